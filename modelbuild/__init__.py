@@ -1,0 +1,48 @@
+"""Build neural networks with SCons: checked, cached and reproducible.
+
+The names in `__all__` and the module `modelbuild.custom` are the whole Python interface.
+Every other module is private and may change in any release.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from modelbuild.errors import ModelError
+from modelbuild.version import __version__
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from os import PathLike
+
+    from numpy.typing import ArrayLike, NDArray
+
+__all__ = ["ModelError", "__version__", "exists", "generate", "run"]
+
+# Each function imports on use: SCons loads this module on every build and must not pay for NumPy.
+
+
+def generate(env: Any) -> None:
+    """Add modelbuild's builders to an SCons environment."""
+    from modelbuild.scons import tool
+
+    tool.generate(env)
+
+
+def exists(env: Any) -> bool:
+    """Tell SCons that the tool is available."""
+    return True
+
+
+def run(
+    artifact: str | PathLike[str], inputs: Mapping[str, ArrayLike], *, raw: bool = False
+) -> dict[str, NDArray[Any]]:
+    """Simulate an artifact's runtime on its bytes, and return its outputs in order, then any memory outputs.
+
+    Tensors have the source model's names and layouts, by the manifest beside the artifact. With `raw` they have the
+    artifact's own, and no manifest is needed. Raises `ModelError` for a file that the real runtime would refuse or
+    compute wrongly, and for an operator that is not simulated.
+    """
+    from modelbuild.targets import running
+
+    return running.run(artifact, inputs, raw=raw)

@@ -1,0 +1,1 @@
+"""References, metrics and reports: how far an artifact is from its source."""

@@ -1,0 +1,47 @@
+"""The errors that reach users as a message, with no traceback."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_MOST_NAMES_LISTED = 40
+
+
+class ModelError(Exception):
+    """A model, an artifact or its data is at fault. The message says how, and what to do."""
+
+
+class UsageError(ModelError):
+    """A call is at fault: an unknown option, or a value that it does not take."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What is wrong with one node, under the name and operator that its source file gave it."""
+
+    node: str
+    operator: str
+    reason: str
+
+
+def refusal(summary: str, faults: Iterable[Fault], way_out: str) -> ModelError:
+    """One error for all the nodes at fault, with a line for each operator and reason."""
+    groups: dict[tuple[str, str], dict[str, None]] = {}
+    for fault in faults:
+        groups.setdefault((fault.operator, fault.reason), {})[fault.node] = None
+    lines = [f"  {operator} {listing(nodes)}: {reason}" for (operator, reason), nodes in groups.items()]
+    return ModelError("\n".join([f"{summary}:", *lines, way_out]))
+
+
+def listing(names: Iterable[str]) -> str:
+    """Quoted names for a message, cut short where they would bury it."""
+    quoted = [repr(name) for name in names]
+    surplus = len(quoted) - _MOST_NAMES_LISTED
+    return ", ".join(quoted[:_MOST_NAMES_LISTED]) + (f" and {surplus} more" if surplus > 0 else "")
+
+
+def missing_extra(extra: str, purpose: str) -> ModelError:
+    """The error for an optional dependency that is not installed."""
+    return ModelError(
+        f"{purpose} needs modelbuild's {extra!r} extra. "
+        f'Install it from your copy of modelbuild with: pip install ".[{extra}]"'
+    )

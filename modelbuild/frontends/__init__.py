@@ -1,0 +1,1 @@
+"""Source formats, read into the core graph."""

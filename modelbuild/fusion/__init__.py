@@ -1,0 +1,1 @@
+"""Rules that fold and fuse the core graph, and their order."""

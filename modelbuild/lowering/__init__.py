@@ -1,0 +1,1 @@
+"""Exact rewrites and the layout pass, shared by the targets."""

@@ -1,0 +1,1 @@
+"""From samples to QDQ graphs: calibration, the lock, equalisation and bias correction."""

@@ -1,0 +1,1 @@
+"""The runtimes: for each, its limits, its emitter and its simulator."""
