@@ -1,0 +1,1 @@
+"""NumPy kernels that the simulators share. Images are channels last, and nothing here knows a runtime's quirks."""

@@ -1,0 +1,1 @@
+"""MACE's NetDef: the file format, the emitter and the simulator."""
