@@ -1,0 +1,115 @@
+"""Expected outputs from TensorFlow itself, running the user's own graph, SavedModel or Keras file."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Arrays
+from modelbuild.errors import Fault, ModelError, refusal
+from modelbuild.frontends.tensorflow.attributes import type_code
+from modelbuild.frontends.tensorflow.files import MESSAGES, Message, read_graph
+from modelbuild.frontends.tensorflow.freezing.frozen import freeze
+from modelbuild.frontends.tensorflow.freezing.loading import is_stored_model, load
+from modelbuild.frontends.tensorflow.freezing.stored import StoredModel, import_extra
+from modelbuild.frontends.tensorflow.nodes import Library, Node, Tensor, element_type
+
+# The frontend never reads what only an assertion needs, so such an operation could get this far.
+_REACHES_OUTSIDE = re.compile(r"File|PyFunc|Dataset|Checkpoint|Summary|Reader|Rpc|^Save|^Restore|^Debug[IN]|^PrintV2")
+
+
+class TensorFlowReference:
+    """A session over the part of a model between some inputs and outputs, which may be any of its tensors."""
+
+    def __init__(self, source: Path, inputs: Sequence[str], outputs: Sequence[str], signature: str | None = None):
+        self._tf = tf = import_extra("tensorflow", "Running a TensorFlow model")
+        self.description = f"TensorFlow {tf.__version__}"
+        model = load(source, signature) if is_stored_model(source) else StoredModel(read_graph(source), {}, {}, {})
+        graph = _cut(model, inputs, outputs)
+        _refuse_outside_effects(graph)
+        self._feeds = {name: f"{node.name}:0" for name, node in zip(inputs, graph.node, strict=False)}
+        ends = [Tensor.parse(node.input[0]) for node in graph.node[-len(outputs) :]]
+        self._fetches = {name: f"{end.node}:{end.port}" for name, end in zip(outputs, ends, strict=True)}
+        del graph.node[-len(outputs) :]  # an inner tensor's type is only a guess, which TensorFlow would hold them to
+        try:
+            self._session, self._weights = _open_session(tf, graph, model.variables)
+        except (ValueError, tf.errors.OpError) as error:
+            raise ModelError(f"TensorFlow cannot load it: {_cause(error)}") from None
+
+    def run(self, feeds: Arrays) -> Arrays:
+        """The outputs for one value of each input."""
+        fed = self._weights | {self._feeds[name]: value for name, value in feeds.items()}
+        try:
+            return {name: np.asarray(value) for name, value in self._session.run(self._fetches, fed).items()}
+        except (ValueError, self._tf.errors.OpError) as error:
+            raise ModelError(f"TensorFlow cannot run it: {_cause(error)}") from None
+
+
+def _cut(model: StoredModel, inputs: Sequence[str], outputs: Sequence[str]) -> Message:
+    """The model's own nodes between the tensors, so that nothing beyond them need be known to this TensorFlow.
+
+    As in any frozen graph, the first nodes are the inputs and the last are Identity nodes that read the outputs.
+    """
+    feeds, fetches = [model.tensor(name) for name in inputs], [model.tensor(name) for name in outputs]
+    nodes = Library(model.graph).inline(model.graph.node)
+    visible = {definition.name for definition in model.graph.node}
+    is_inside_call = any(tensor.node not in visible for tensor in (*feeds, *fetches))
+    graph = _graph_of(nodes.values(), model.graph) if is_inside_call else model.graph
+
+    def ports(role: str, tensors: list[Tensor]) -> dict[str, Message]:
+        return {f"reference/{role}_{index}": _tensor_info(nodes, tensor) for index, tensor in enumerate(tensors)}
+
+    cut = freeze(StoredModel(graph, {}, ports("input", feeds), ports("output", fetches)))
+    cut.versions.CopyFrom(model.graph.versions)  # TensorFlow keeps old operators only for old producers
+    return cut
+
+
+def _tensor_info(nodes: dict[str, Node], tensor: Tensor) -> Message:
+    if tensor.node not in nodes:
+        raise ModelError(f"TensorFlow finds no tensor {str(tensor)!r} in it.")
+    dtype = type_code(element_type(nodes[tensor.node], tensor.port))
+    return MESSAGES["TensorInfo"](name=str(tensor), dtype=dtype, tensor_shape={"unknown_rank": True})
+
+
+def _graph_of(nodes: Iterable[Node], original: Message) -> Message:
+    graph = MESSAGES["GraphDef"](library=original.library)
+    for node in nodes:
+        inputs = [*map(str, node.inputs), *(f"^{control}" for control in node.controls)]
+        attributes = [{"key": key, "value": value} for key, value in node.attributes.items()]
+        graph.node.add(name=node.name, op=node.operator, input=inputs, attr=attributes)
+    return graph
+
+
+def _refuse_outside_effects(graph: Message) -> None:
+    definitions = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+    reason = "it reaches outside the graph"
+    if faults := [Fault(node.name, node.op, reason) for node in definitions if _REACHES_OUTSIDE.search(node.op)]:
+        raise refusal("TensorFlow was not let run it", faults, "Export the model without these nodes.")
+
+
+def _open_session(tf: Any, graph: Message, variables: Arrays) -> tuple[Any, Arrays]:
+    """A session whose resource variables are set, and the values to feed for the other kinds."""
+    held = {node.name: node for node in graph.node if node.name in variables}
+    resources = {name for name, node in held.items() if node.op == "VarHandleOp" or _is_handle(node)}
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})  # a GPU's convolutions round to fewer bits
+    config.graph_options.rewrite_options.cpu_layout_conversion = "NCHW_TO_NHWC"  # few CPU kernels take NCHW
+    with tf.Graph().as_default():
+        fresh = {name: tf.Variable(variables[name]) for name in resources}
+        handles = {f"{name}:0": variable.handle for name, variable in fresh.items()}
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(graph.SerializeToString()), handles, name="")
+        session = tf.compat.v1.Session(config=config)
+    session.run([variable.initializer for variable in fresh.values()])
+    return session, {f"{name}:0": variables[name] for name in held.keys() - resources}
+
+
+def _is_handle(definition: Message) -> bool:
+    return any(entry.key == "dtype" and entry.value.type == type_code("resource") for entry in definition.attr)
+
+
+def _cause(error: Exception) -> str:
+    """TensorFlow's message, without the Python stack that it appends."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    plain = [line for line in lines if not line.startswith(("File ", "Detected at", "Graph execution", "Node:"))]
+    return plain[0][:400] if plain else type(error).__name__

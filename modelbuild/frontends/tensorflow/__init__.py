@@ -1,0 +1,1 @@
+"""TensorFlow: GraphDefs are read without TensorFlow; SavedModel and Keras files are first frozen with it."""

@@ -1,0 +1,118 @@
+"""TensorFlow's attribute values as Python values, and tensors as arrays."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.errors import ModelError
+from modelbuild.frontends.tensorflow.files import MESSAGES, Message
+from modelbuild.limits import MAX_FOLDED_BYTES
+
+PartialShape: TypeAlias = tuple[int | None, ...] | None  # None for a size, or a rank, that is not known
+
+_DATA_TYPE = MESSAGES["TensorProto"].DESCRIPTOR.fields_by_name["dtype"].enum_type
+_REFERENCE_OFFSET = 100  # DT_FLOAT_REF is DT_FLOAT + 100
+_NUMPY_NAMES = {"float": "float32", "double": "float64", "half": "float16"}
+_ELEMENT_FIELDS = {
+    "bfloat16": "half_val",
+    "bool": "bool_val",
+    "float16": "half_val",
+    "float32": "float_val",
+    "float64": "double_val",
+    "int8": "int_val",
+    "int16": "int_val",
+    "int32": "int_val",
+    "int64": "int64_val",
+    "uint8": "int_val",
+    "uint16": "int_val",
+    "uint32": "uint32_val",
+    "uint64": "uint64_val",
+}
+
+
+def type_name(code: int) -> str:
+    """A DataType as NumPy would name it; TensorFlow's own types keep their names, such as "string"."""
+    name = _DATA_TYPE.values_by_number[code % _REFERENCE_OFFSET].name.removeprefix("DT_").lower()
+    return _NUMPY_NAMES.get(name, str(name))
+
+
+def type_code(name: str) -> int:
+    """The DataType that `type_name` calls so."""
+    return next(int(code) for code in sorted(_DATA_TYPE.values_by_number) if type_name(code) == name)
+
+
+def decode_shape(shape: Message) -> PartialShape:
+    """A TensorShapeProto's sizes."""
+    return None if shape.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
+
+
+def decode_tensor(tensor: Message) -> Array:
+    """A TensorProto's numbers."""
+    name = type_name(tensor.dtype)
+    if name not in _ELEMENT_FIELDS:
+        raise ModelError(f"tensors of type {name} are not supported")
+    shape = [dim.size for dim in tensor.tensor_shape.dim]
+    if min(shape, default=0) < 0:
+        raise ModelError(f"its shape {shape} has a negative size")
+    field = _ELEMENT_FIELDS[name]
+    stored = np.dtype("uint16" if field == "half_val" else name)  # 16-bit floats are stored as their bits
+    count = math.prod(shape)
+    if content := tensor.tensor_content:
+        if len(content) != count * stored.itemsize:
+            raise ModelError(f"it holds {len(content)} bytes, which is not {name} of shape {shape}")
+        elements = np.frombuffer(content, stored)
+    else:
+        elements = _repeat_last(np.array(getattr(tensor, field)).astype(stored), count)
+    if name == "bfloat16":
+        return (elements.astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    return elements.view(name).reshape(shape)
+
+
+def _repeat_last(listed: Array, count: int) -> Array:
+    """A list of elements may stop early: its last one fills the tensor, or zero if there is none."""
+    if len(listed) == count:
+        return listed
+    if len(listed) > count:
+        raise ModelError(f"it lists {len(listed)} values for a shape that holds {count}")
+    if count * listed.itemsize > MAX_FOLDED_BYTES:
+        raise ModelError(f"it repeats one value over more than the limit of {MAX_FOLDED_BYTES} bytes")
+    elements = np.full(count, listed[-1] if len(listed) else 0, listed.dtype)
+    elements[: len(listed)] = listed
+    return elements
+
+
+def encode_tensor(array: Array, tensor: Message) -> None:
+    """Fill a TensorProto."""
+    tensor.dtype = type_code(array.dtype.name)
+    tensor.tensor_shape.SetInParent()
+    for size in array.shape:
+        tensor.tensor_shape.dim.add(size=size)
+    tensor.tensor_content = array.tobytes()
+
+
+def decode_attribute(attribute: Message) -> Any:
+    """An AttrValue's value. Types are given by name, functions by name, and lists as tuples."""
+    for field, value in attribute.ListFields():
+        return _DECODERS[field.name](value)
+    return ()
+
+
+def _decode_list(lists: Message) -> tuple[Any, ...]:
+    return tuple(_DECODERS[field.name](item) for field, items in lists.ListFields() for item in items)
+
+
+_DECODERS: dict[str, Callable[[Any], Any]] = {
+    "b": bool,
+    "f": float,
+    "func": lambda function: function.name,
+    "i": int,
+    "list": _decode_list,
+    "placeholder": str,
+    "s": lambda text: text.decode(errors="replace"),
+    "shape": decode_shape,
+    "tensor": decode_tensor,
+    "type": type_name,
+}

@@ -1,0 +1,59 @@
+"""GraphDef and SavedModel files, binary or text, as protobuf messages."""
+
+import re
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from google.protobuf.message import DecodeError
+
+from modelbuild import schema, wire
+from modelbuild.errors import ModelError
+
+Message: TypeAlias = Any  # the classes are made at run time
+
+MESSAGES = schema.messages(Path(__file__).with_name("graphdef.proto"))
+
+_TEXT_PREAMBLE = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*+"
+_TEXT_GRAPH = re.compile(_TEXT_PREAMBLE + rb"(?:node|library|versions)\s*:?\s*[{<\[]")
+_TEXT_SAVED_MODEL = re.compile(_TEXT_PREAMBLE + rb"(?:saved_model_schema_version|meta_graphs)\s*[:{<]")
+_BINARY_SAVED_MODEL = b"\x08\x01\x12"  # schema version 1, then the first graph
+
+
+def is_saved_model(content: memoryview) -> bool:
+    """Whether the bytes are a `saved_model.pb` or its text form."""
+    return content[:3] == _BINARY_SAVED_MODEL or bool(_TEXT_SAVED_MODEL.match(content))
+
+
+def read_graph(path: Path) -> Message:
+    """The GraphDef that a file holds."""
+    content = wire.mapped(path)
+    if is_saved_model(content):
+        raise ModelError("it is part of a SavedModel, not a frozen graph. Give the folder that holds it as the source.")
+    graph = _parse("GraphDef", content, is_text=bool(_TEXT_GRAPH.match(content)))
+    if not graph.node:
+        raise ModelError("it is not a TensorFlow graph: it holds no nodes.")
+    return graph
+
+
+def read_saved_model(path: Path) -> Message:
+    """The SavedModel message that a file holds."""
+    content = wire.mapped(path)
+    return _parse("SavedModel", content, is_text=bool(_TEXT_SAVED_MODEL.match(content)))
+
+
+def _parse(kind: str, content: memoryview, *, is_text: bool) -> Message:
+    if is_text:
+        return _parse_text(kind, content)
+    try:
+        return MESSAGES[kind].FromString(content)
+    except DecodeError:
+        raise ModelError(f"it is not a whole TensorFlow {kind}: it is truncated or damaged. Export it again.") from None
+
+
+def _parse_text(kind: str, content: memoryview) -> Message:
+    from google.protobuf import text_format
+
+    try:
+        return text_format.Parse(str(content, "utf-8-sig"), MESSAGES[kind](), allow_unknown_field=True)
+    except (text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
+        raise ModelError(f"it is not a valid TensorFlow {kind} in text format: {str(error)[:200]}") from None

@@ -1,0 +1,1 @@
+"""SavedModel folders and Keras files, made into frozen GraphDefs. Only this package imports TensorFlow."""

@@ -1,0 +1,99 @@
+"""A Keras file's configuration, read and vetted before any Keras sees it.
+
+Keras would unmarshal a Lambda layer's bytecode, import the modules that a file names, and call any TensorFlow
+function that an operator layer names. None of that may happen to someone who only builds a model.
+"""
+
+import json
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from modelbuild.errors import Fault, ModelError, refusal
+from modelbuild.frontends.tensorflow.freezing.stored import import_extra
+
+_HOLDS_CODE = {"FlaxLayer", "JaxLayer", "Lambda", "TFSMLayer", "TorchModuleWrapper", "__lambda__"}
+_OPENS_FILES = {"IndexLookup", "IntegerLookup", "StringLookup", "TextVectorization"}
+_KERAS_MODULE = re.compile(
+    r"builtins|(tf_|tensorflow\.(python\.)?)?keras"
+    r"(\.src)?(\.(activations|applications|backend|constraints|dtype_policies|engine|initializers|layers|legacy"
+    r"|mixed_precision|models|ops|regularizers)(\.\w+)*)?"
+)
+_PURE_FUNCTION = re.compile(
+    r"(compat\.v[12]\.)?((__operators__|image|linalg|math|nn|quantization|signal)\.\w+|reduce_\w+|batch_to_space\w*"
+    r"|space_to_batch\w*|broadcast_to|cast|clip_by_value|concat|convert_to_tensor|depth_to_space|einsum|expand_dims"
+    r"|fill|gather|gather_nd|identity|norm|one_hot|ones|ones_like|pad|range|realdiv|repeat|reshape|reverse|roll|shape"
+    r"|size|slice|space_to_depth|split|squeeze|stack|stop_gradient|strided_slice|tensordot|tile|transpose|unstack"
+    r"|where|zeros|zeros_like)"
+)
+
+
+@dataclass(frozen=True)
+class KerasFile:
+    """What must be known of a file to choose its loader."""
+
+    is_archive: bool  # .keras, as against HDF5
+    major_version: int
+
+
+def vet(source: Path) -> KerasFile:
+    """Refuse a file that holds code, with every layer that does."""
+    is_archive = zipfile.is_zipfile(source)
+    try:
+        version, text = _read_archive(source) if is_archive else _read_hdf5(source)
+        config = json.loads(text)
+        config.pop("compile_config", None)  # losses and optimizers are never loaded
+        faults = list(_faults(config, "the model"))
+        file = KerasFile(is_archive, int(version.partition(".")[0]))
+    except (OSError, LookupError, ValueError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile) as error:
+        raise ModelError(f"it is not a whole Keras model ({error}). Save it again with `model.save`.") from None
+    if faults:
+        raise refusal(
+            "loading it would run code that it stores or names",
+            faults,
+            "In the program that defines these layers, export the model as a SavedModel, and give that folder.",
+        )
+    return file
+
+
+def _read_archive(source: Path) -> tuple[str, bytes]:
+    with zipfile.ZipFile(source) as archive:
+        return json.loads(archive.read("metadata.json"))["keras_version"], archive.read("config.json")
+
+
+def _read_hdf5(source: Path) -> tuple[str, str | bytes]:
+    h5py = import_extra("h5py", "Reading a Keras file")
+    with h5py.File(source, "r") as file:
+        if "model_config" not in file.attrs:
+            raise ModelError("it holds weights but no model. Save it with `model.save`, not `model.save_weights`.")
+        version = file.attrs.get("keras_version", "2")
+        return version.decode() if isinstance(version, bytes) else version, file.attrs["model_config"]
+
+
+def _faults(item: Any, layer: str) -> Iterator[Fault]:
+    if isinstance(item, list):
+        for element in item:
+            yield from _faults(element, layer)
+    elif isinstance(item, dict):
+        kind, config = str(item.get("class_name", "")), item.get("config")
+        settings = config if isinstance(config, dict) else {}
+        layer = str(settings.get("name", layer))
+        if reason := _objection(kind, item.get("module"), settings):
+            yield Fault(layer, kind, reason)
+        else:
+            yield from _faults(list(item.values()), layer)
+
+
+def _objection(kind: str, module: str | None, settings: dict[str, Any]) -> str | None:
+    if kind in _HOLDS_CODE:
+        return "it holds Python code"
+    if kind in _OPENS_FILES:
+        return "it needs a lookup table"
+    if module and not _KERAS_MODULE.fullmatch(module):
+        return f"it is defined in the module {module!r}, which is not part of Keras' layers"
+    if kind in ("TFOpLambda", "SlicingOpLambda") and not _PURE_FUNCTION.fullmatch(settings["function"]):
+        return f"it calls tf.{settings['function']}, which is not known to be plain arithmetic"
+    return None

@@ -1,0 +1,30 @@
+"""Which kind of stored model a source is, by its content."""
+
+from pathlib import Path
+
+from modelbuild import wire
+from modelbuild.errors import UsageError
+from modelbuild.frontends.tensorflow.files import is_saved_model
+from modelbuild.frontends.tensorflow.freezing.keras_file import load_keras_file
+from modelbuild.frontends.tensorflow.freezing.saved_model import load_saved_model
+from modelbuild.frontends.tensorflow.freezing.stored import StoredModel
+
+_KERAS_MAGIC = (b"PK\x03\x04", b"\x89HDF")
+
+
+def is_stored_model(source: Path) -> bool:
+    """Whether a source is a SavedModel or a Keras file, as against a frozen graph."""
+    return source.is_dir() or _is_keras_file(source) or is_saved_model(wire.mapped(source))
+
+
+def load(source: Path, signature: str | None) -> StoredModel:
+    """A SavedModel's signature, or a Keras file's model."""
+    if not _is_keras_file(source):
+        return load_saved_model(source, signature)
+    if signature:
+        raise UsageError("it is a Keras file, and only a SavedModel has signatures. Leave `signature` out.")
+    return load_keras_file(source)
+
+
+def _is_keras_file(source: Path) -> bool:
+    return source.is_file() and bytes(wire.mapped(source)[:4]) in _KERAS_MAGIC

@@ -1,0 +1,49 @@
+"""What SavedModel folders and Keras files have in common once loaded."""
+
+import os
+from collections.abc import Container
+from dataclasses import dataclass
+from importlib import import_module
+from itertools import chain, count
+from typing import Any
+
+from modelbuild.arrays import Arrays
+from modelbuild.errors import missing_extra
+from modelbuild.frontends.tensorflow.files import Message
+from modelbuild.frontends.tensorflow.nodes import Tensor
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A graph that still has variables, their values, and the signature to call it by."""
+
+    graph: Message
+    variables: Arrays  # by the name of the node that is the variable or its handle
+    inputs: dict[str, Message]  # a TensorInfo for each of the signature's keys
+    outputs: dict[str, Message]
+
+    def named_outputs(self) -> dict[str, Message]:
+        """The outputs under the names that users see: a key that an input has too is numbered."""
+        return {unused_name(key, self.inputs): info for key, info in self.outputs.items()}
+
+    def tensor(self, name: str) -> Tensor:
+        """The tensor that a key, or else a name in the graph, stands for."""
+        ports = self.named_outputs() | self.inputs
+        info = ports.get(name) or ports.get(name.removesuffix(":0"))
+        return Tensor.parse(info.name if info else name)
+
+
+def import_extra(module: str, purpose: str) -> Any:
+    """TensorFlow or a Keras on top of it, whatever back end the user's own Keras is set to."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    try:
+        return import_module(module)
+    except ImportError:
+        raise missing_extra("tensorflow", purpose) from None
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """The name, or the first of `name_1`, `name_2`... that is free."""
+    candidates = chain([name], (f"{name}_{number}" for number in count(1)))
+    return next(candidate for candidate in candidates if candidate not in taken)

@@ -1,0 +1,191 @@
+"""A GraphDef as nodes by name, with its function calls inlined."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from modelbuild.errors import ModelError
+from modelbuild.frontends.tensorflow.attributes import decode_attribute
+from modelbuild.frontends.tensorflow.files import MESSAGES, Message
+from modelbuild.limits import MAX_NESTING, MAX_NODES
+
+_CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
+_TYPE_ATTRIBUTES = ("DstT", "out_type", "output_type", "dtype", "element_dtype", "Tout", "Tparams", "T", "Tidx")
+_PREDICATES = {
+    *("Equal", "NotEqual", "Greater", "GreaterEqual", "Less", "LessEqual"),
+    *("LogicalAnd", "LogicalNot", "LogicalOr", "All", "Any"),
+}
+
+# Inside a function, a tensor is spelt `node:argument:index`. These are the places of arguments that do not come first.
+_BATCH_NORM = {"batch_mean": 1, "batch_variance": 2, "reserve_space_1": 3, "reserve_space_2": 4, "reserve_space_3": 5}
+_LATER_OUTPUTS = {
+    "FusedBatchNorm": _BATCH_NORM,
+    "FusedBatchNormV2": _BATCH_NORM,
+    "FusedBatchNormV3": _BATCH_NORM,
+    "MaxPoolWithArgmax": {"argmax": 1},
+    "Merge": {"value_index": 1},
+    "Switch": {"output_true": 1},
+    "TensorArrayV3": {"flow": 1},
+    "TensorListPopBack": {"tensor": 1},
+    "TopKV2": {"indices": 1},
+}
+
+
+class Tensor(NamedTuple):
+    """One output of a node."""
+
+    node: str
+    port: int = 0
+
+    @classmethod
+    def parse(cls, name: str) -> "Tensor":
+        """From `node` or `node:port`."""
+        node, colon, port = name.rpartition(":")
+        return cls(node, int(port)) if colon and port.isdecimal() else cls(name)
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.port}" if self.port else self.node
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One operation. Its attributes are still AttrValue messages, since most of a file's bytes are in them."""
+
+    name: str
+    operator: str
+    inputs: tuple[Tensor, ...]
+    controls: tuple[str, ...]  # the nodes that must have run first
+    attributes: Mapping[str, Message]
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        """The value of one attribute."""
+        return decode_attribute(self.attributes[name]) if name in self.attributes else default
+
+
+@dataclass(frozen=True)
+class Body:
+    """A function's nodes, apart from any caller."""
+
+    nodes: dict[str, Node]
+    parameters: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+    result_types: Message  # as an attribute
+    effects: tuple[str, ...]  # the nodes that run whether or not a result needs them
+
+
+class Library:
+    """The functions of a GraphDef."""
+
+    def __init__(self, graph: Message) -> None:
+        self._functions = {function.signature.name: function for function in graph.library.function}
+        self._bodies: dict[str, Body] = {}
+        self._open: list[str] = []
+
+    def inline(self, definitions: Iterable[Message]) -> dict[str, Node]:
+        """The nodes of a graph. A call becomes its function's nodes, named `call/node`, and an IdentityN."""
+        return self._inline(_node(definition, map(Tensor.parse, _operands(definition))) for definition in definitions)
+
+    def body(self, name: str) -> Body:
+        """A function, with its own calls inlined."""
+        if name not in self._bodies:
+            if name not in self._functions:
+                raise ModelError(f"the graph calls the function {name!r}, which the file does not hold.")
+            if name in self._open or len(self._open) >= MAX_NESTING:
+                raise ModelError(f"the function {name!r} calls itself, or lies over {MAX_NESTING} calls deep.")
+            self._open.append(name)
+            try:
+                self._bodies[name] = self._read_body(self._functions[name])
+            finally:
+                self._open.pop()
+        return self._bodies[name]
+
+    def _read_body(self, function: Message) -> Body:
+        operators = {definition.name: definition.op for definition in function.node_def}
+
+        def tensor(reference: str) -> Tensor:
+            named, port = Tensor.parse(reference)
+            node, _, argument = named.partition(":")
+            return Tensor(node, port + self._first_port(operators.get(node, ""), argument))
+
+        returned = {entry.key: entry.value for entry in function.ret}
+        return Body(
+            self._inline(_node(definition, map(tensor, _operands(definition))) for definition in function.node_def),
+            parameters=tuple(Tensor(argument.name) for argument in function.signature.input_arg),
+            results=tuple(tensor(returned.get(argument.name, "")) for argument in function.signature.output_arg),
+            result_types=MESSAGES["AttrValue"](
+                list={"type": [output.type for output in function.signature.output_arg]}
+            ),
+            effects=tuple(sorted(entry.value for entry in function.control_ret)),
+        )
+
+    def _first_port(self, operator: str, argument: str) -> int:
+        if operator in self._functions:
+            ports = {output.name: port for port, output in enumerate(self._functions[operator].signature.output_arg)}
+            return ports.get(argument, 0)
+        return _LATER_OUTPUTS.get(operator, {}).get(argument, 0)
+
+    def _inline(self, written: Iterable[Node]) -> dict[str, Node]:
+        nodes: dict[str, Node] = {}
+        for node in written:
+            for part in self._expand(node):
+                if nodes.setdefault(part.name, part) is not part:
+                    raise ModelError(f"two nodes are named {part.name!r}, so the graph is damaged. Export it again.")
+            if len(nodes) > MAX_NODES:
+                raise ModelError(f"the graph has more than the limit of {MAX_NODES} nodes.")
+        return nodes
+
+    def _expand(self, node: Node) -> Iterable[Node]:
+        if node.operator in _CALLS:
+            return _instantiate(self.body(node.attribute("f")), node)
+        if node.operator in self._functions:  # TensorFlow 1 calls a function by its name
+            return _instantiate(self.body(node.operator), node)
+        return (node,)
+
+
+def _operands(definition: Message) -> list[str]:
+    return [name for name in definition.input if not name.startswith("^")]
+
+
+def _node(definition: Message, inputs: Iterable[Tensor]) -> Node:
+    controls = tuple(name[1:] for name in definition.input if name.startswith("^"))
+    # An attribute with a leading underscore is an annotation, which TensorFlow's kernels never see.
+    attributes = {entry.key: entry.value for entry in definition.attr if not entry.key.startswith("_")}
+    return Node(definition.name, definition.op, tuple(inputs), controls, attributes)
+
+
+def _instantiate(body: Body, call: Node) -> Iterator[Node]:
+    if len(call.inputs) != len(body.parameters):
+        raise ModelError(f"{call.name!r} passes {len(call.inputs)} tensors to a function of {len(body.parameters)}.")
+    arguments = dict(zip(body.parameters, call.inputs, strict=True))
+
+    def outer(tensor: Tensor) -> Tensor:
+        return arguments.get(tensor) or Tensor(f"{call.name}/{tensor.node}", tensor.port)
+
+    def after(controls: Iterable[str]) -> tuple[str, ...]:
+        return (*(outer(Tensor(name)).node for name in controls), *call.controls)
+
+    for node in body.nodes.values():
+        attributes = {name: call.attributes.get(value.placeholder, value) for name, value in node.attributes.items()}
+        inputs = tuple(map(outer, node.inputs))
+        yield Node(f"{call.name}/{node.name}", node.operator, inputs, after(node.controls), attributes)
+    yield Node(call.name, "IdentityN", tuple(map(outer, body.results)), after(body.effects), {"T": body.result_types})
+
+
+def element_type(node: Node, port: int) -> str:
+    """The type of a node's output, as its attributes tell it."""
+    if node.operator in _PREDICATES:
+        return "bool"
+    types = next((node.attribute(name) for name in _TYPE_ATTRIBUTES if name in node.attributes), "float32")
+    return str(types if isinstance(types, str) else dict(enumerate(types)).get(port, "float32"))
+
+
+def ancestors(nodes: Mapping[str, Node], roots: Iterable[str]) -> list[Node]:
+    """The roots and all that must run before them, in file order."""
+    reached, pending = set(), list(roots)
+    while pending:
+        name = pending.pop()
+        if name in nodes and name not in reached:
+            reached.add(name)
+            pending += [tensor.node for tensor in nodes[name].inputs]
+            pending += nodes[name].controls
+    return [node for name, node in nodes.items() if name in reached]
