@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.arrays import Array, Arrays, Shape
 from modelbuild.errors import ModelError
 
 FORMAT = 1
@@ -51,7 +51,20 @@ class Manifest:
     outputs: Sequence[Port]
     state: Mapping[str, str] = field(default_factory=dict)
     preprocess: Mapping[str, Any] | None = None
+    # A source tensor that the artifact holds as equal parts of its last axis, and the ports of those parts.
+    splits: Mapping[str, Sequence[str]] = field(default_factory=dict)
     extras: Mapping[str, Any] = field(default_factory=dict)
+
+    def with_parts(self, arrays: Arrays) -> Arrays:
+        """Source tensors by the names of the ports: each split tensor in its parts, unless a part is given itself."""
+        ports = {port.name for port in (*self.inputs, *self.outputs)}
+        parts = {
+            name: part
+            for whole, names in self.splits.items()
+            if whole in arrays
+            for name, part in zip(names, np.array_split(arrays[whole], len(names), -1), strict=True)
+        }
+        return parts | {name: array for name, array in arrays.items() if name in ports or name not in self.splits}
 
     def text(self) -> str:
         entries = asdict(self)
@@ -72,6 +85,7 @@ class Manifest:
                 outputs=[Port.from_json(entry) for entry in entries.pop("outputs")],
                 state={pair["input"]: pair["output"] for pair in entries.pop("state", [])},
                 preprocess=entries.pop("preprocess", None),
+                splits=entries.pop("splits", {}),
                 extras=entries,
             )
         except OSError as error:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from onnx_ir import Graph
+from modelbuild.targets.manifest import Port
 
-    from modelbuild.arrays import Chunks
-    from modelbuild.targets.manifest import Port
+if TYPE_CHECKING:
+    from modelbuild.arrays import Chunks, Shape
+    from modelbuild.graph import Graph, Value
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Artifact:
     outputs: Sequence[Port]
     layers: Sequence[Port] = ()  # the inner tensors that stand for a tensor of the fused graph, in running order
     state: Mapping[str, str] = field(default_factory=dict)  # input to output, by source names
+    splits: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as in the manifest
     extras: Mapping[str, Any] = field(default_factory=dict)  # further entries for the manifest
 
 
@@ -36,3 +38,33 @@ class Target:
     lower: Callable[..., Graph] | None = None  # (fused graph, **options): inside the uint8 limits, before quantizing
     # (main file): the name of each operator that can end a model, and the main file cut after it
     cuts: Callable[[Path], Iterator[tuple[str, bytes]]] | None = None
+
+
+def target_named(name: str) -> Target:
+    """Only the target that is asked for is imported."""
+    target: Target = import_module(f"modelbuild.targets.{name}.target").TARGET
+    return target
+
+
+def port_for(
+    value: Value,
+    artifact_name: str | None = None,
+    artifact_shape: Shape | None = None,
+    artifact_dtype: str | None = None,
+    *,
+    dtype: str | None = None,
+) -> Port:
+    """The port of a lowered value. What is left out is the value's own; `dtype` is the source tensor's."""
+    return Port(
+        name=value.label,
+        shape=_declared(value.origin.dims),
+        dtype=dtype or value.element.name,
+        artifact_name=artifact_name or value.label,
+        artifact_shape=_declared(value.dims if artifact_shape is None else artifact_shape),
+        artifact_dtype=artifact_dtype or value.element.name,
+        perm=value.origin.perm,
+    )
+
+
+def _declared(dims: Shape) -> Shape:
+    return tuple(max(size, -1) for size in dims)

@@ -52,6 +52,7 @@ def run_as_source(program: Program, manifest: Manifest, feeds: Arrays) -> Arrays
 
 def artifact_feeds(manifest: Manifest, feeds: Arrays) -> Arrays:
     """The source model's inputs as the artifact takes them. State that is left out starts at zero."""
+    feeds = manifest.with_parts(feeds)
     ports = {port.name: port for port in manifest.inputs}
     if unknown := [name for name in feeds if name not in ports]:
         raise ModelError(f"no input is called {listing(unknown)}; the inputs are {listing(ports)}")

@@ -1,0 +1,79 @@
+"""The free batch: shape arithmetic on it, and binding it to a size.
+
+A shape that holds the batch is folded once for each of a few batch sizes. A size that comes out proportional to them
+is a multiple of the batch; anything else is refused, and the frontend then binds the batch.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from modelbuild.arrays import Shape
+from modelbuild.graph.builder import Builder, varying
+from modelbuild.graph.shapes import at_batch, inferred_size, is_free, require, with_size
+from modelbuild.graph.structure import Graph, Origin, Value
+
+_PROBES = (1, 2, 7, 4099)
+
+
+def shape_of(x: Value, element: DTypeLike = np.int64) -> Value:
+    """A value's shape, as a tensor that folds."""
+    return varying([np.array(at_batch(x.dims, batch), element) for batch in _PROBES])
+
+
+def sizes_in(shape: Value) -> Shape:
+    """The sizes that a tensor holds, with -k for k times the free batch."""
+    entries = _entries(shape)
+    require(all(size >= 0 for size, _ in entries), "a size is negative")
+    return tuple(-size if per_batch else size for size, per_batch in entries)
+
+
+def reshape_target(x: Value, shape: Value, *, zero_copies: bool) -> Shape:
+    """The shape that a source's Reshape asks for: -1 is inferred and, if `zero_copies`, 0 keeps the input's size."""
+    entries = _entries(shape)
+    inferred = [axis for axis, (size, _) in enumerate(entries) if size < 0]
+    require(len(inferred) <= 1, "more than one size is left to infer")
+    dims = tuple(-size if per_batch else size for size, per_batch in entries)
+    if zero_copies:
+        require(all(dims[x.rank :]), "it copies the size of an axis that its input lacks")
+        dims = tuple(size or x.dims[axis] for axis, size in enumerate(dims))
+    for axis in inferred:
+        dims = with_size(dims, axis, inferred_size(x.dims, dims[:axis] + dims[axis + 1 :]))
+    return dims
+
+
+def _entries(shape: Value) -> Sequence[tuple[int, bool]]:
+    """Each entry at batch 1, and whether it grows with the batch."""
+    if not shape.by_batch:
+        return [(int(size), False) for size in shape.array.ravel()]
+    entries = []
+    for sizes in np.reshape(shape.by_batch, (len(_PROBES), -1)).T:
+        grows = bool((sizes != sizes[0]).any())
+        require(not grows or (sizes == sizes[0] * np.array(_PROBES)).all(), "a size is no multiple of the free batch")
+        entries.append((int(sizes[0]), grows))
+    return entries
+
+
+def has_free_batch(graph: Graph) -> bool:
+    return any(is_free(value.dims) for value in graph.feeds)
+
+
+def bind_batch(graph: Graph, batch: int = 1) -> Graph:
+    """The graph with a fixed batch. A graph that has one already is returned as it is."""
+    if not has_free_batch(graph):
+        return graph
+    g = Builder(graph.emptied())
+    bound = {value: g.input(value.label, at_batch(value.dims, batch), value.element) for value in graph.feeds}
+    for node in graph:
+        g.sources = node.sources
+        changes = {"shape": at_batch(node.attrs["shape"], batch)} if node.op_type == "Reshape" else {}
+        results = g.repeat(node, *(bound.get(value, value) for value in node.operands), **changes)
+        for old, new in zip(node.results, results, strict=True):
+            bound[old] = new
+            if new.node is not None and new.is_anonymous:
+                new.name = old.name
+                new.moved = old.moved and Origin(at_batch(old.moved.dims, batch), old.moved.perm)
+    for value in graph.fetches:
+        g.output(bound[value], value.label)
+    return g.finish()

@@ -1,0 +1,199 @@
+"""The one way to make nodes: each is checked, typed, folded if its operands are constant, and put in canonical form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from modelbuild import limits
+from modelbuild.arrays import Array, Shape
+from modelbuild.errors import ModelError
+from modelbuild.graph import folding
+from modelbuild.graph.grid import Grid
+from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, integers, permuted, require, shown
+from modelbuild.graph.shortcuts import SHORTCUTS
+from modelbuild.graph.structure import Graph, Node, Source, Value
+from modelbuild.graph.table import FLOAT, OPERATORS, Kind, Signature
+
+Operand: TypeAlias = Value | ArrayLike
+
+
+class Builder:
+    """Adds nodes to a graph: `g.Relu(x)`, or `g.apply("Split", x, axis=1, sizes=[2, 2])` for several results.
+
+    An array among the operands becomes a constant, and a bare number takes the type of the tensor beside it. What is
+    malformed raises `ModelError` with the reason alone; the caller knows which source node to blame.
+    """
+
+    def __init__(self, graph: Graph | None = None, *, after: Node | None = None) -> None:
+        self.graph = Graph() if graph is None else graph
+        self.sources: tuple[Source, ...] = after.sources if after is not None else ()  # what new nodes remember
+        self.made: list[Node] = []
+        self._after = after
+
+    def __getattr__(self, op: str) -> Callable[..., Value]:
+        if op not in OPERATORS:
+            raise AttributeError(f"{op} is not a core operator")
+
+        def make(*operands: Operand, **attrs: Any) -> Value:
+            (result,) = self.apply(op, *operands, **attrs)
+            return result
+
+        return make
+
+    def apply(self, op: str, /, *operands: Operand, **attrs: Any) -> Sequence[Value]:
+        values = self._values(op, operands)
+        signature = self._signature(op, values, attrs)
+        if all(value.is_constant or value.by_batch for value in values):
+            if op in folding.FOLDABLE:
+                return _folded(op, values, signature)
+            if (body := OPERATORS[op].body) and not self.graph.channels_last:
+                return as_values(body(self, *values, **signature.attrs))
+        if not any(math.prod(dims) for dims, _ in signature.results):
+            return [self.constant(np.zeros(np.abs(dims), element)) for dims, element in signature.results]
+        require(not any(value.by_batch for value in values), "it computes with the size of the free batch")
+        if op in SHORTCUTS and (simpler := SHORTCUTS[op](self, *values, **signature.attrs)) is not None:
+            return as_values(simpler)
+        return self._insert(op, values, signature).results
+
+    def repeat(self, node: Node, *operands: Operand, **changes: Any) -> Sequence[Value]:
+        """Apply a node's operator again, to other operands or with other attributes."""
+        return self.apply(node.op_type, *operands, **{**node.attrs, **changes})
+
+    def restore(self, op: str, operands: list[Value], attrs: Mapping[str, Any]) -> Node:
+        """Add a node exactly as it is given, neither folded nor shortened."""
+        return self._insert(op, operands, self._signature(op, operands, attrs))
+
+    @staticmethod
+    def constant(content: ArrayLike, element: DTypeLike | None = None, *, grid: Grid | None = None) -> Value:
+        """A constant. Real numbers become float32, and an array of the right type is not copied."""
+        array = np.asarray(content, element)
+        if array.dtype.kind == "f" and array.dtype != FLOAT:
+            with np.errstate(over="ignore"):
+                array = array.astype(FLOAT)
+        require(array.dtype.kind in "fiub", f"the core graph has no {array.dtype} tensors")
+        value = Value(array.shape, array.dtype)
+        value.content, value.grid = array, grid
+        return value
+
+    def input(self, name: str, dims: Sequence[int], element: DTypeLike = FLOAT) -> Value:
+        value = Value(integers(dims), np.dtype(element), name)
+        _check_size(value.dims)
+        self.graph.reserve_name(name)
+        self.graph.inputs.append(value)
+        return value
+
+    def name(self, value: Value, name: str) -> Value:
+        """Record that a value is the source model's tensor `name`, unless it already stands for another."""
+        if value.node is not None and value.is_anonymous and not value.is_graph_output():
+            self.graph.reserve_name(name)
+            value.name = name
+        return value
+
+    def output(self, value: Value, name: str) -> Value:
+        """Make a value the graph's next output."""
+        taken = any(name == other.name for other in (*self.graph.feeds, *self.graph.fetches))
+        require(not taken, f"{name!r} cannot be an output, since it is already an input or an output")
+        output = self._distinct(value)
+        output.name, output.moved = name, None
+        self.graph.reserve_name(name)
+        self.graph.outputs.append(output)
+        return output
+
+    def replace(self, old: Value, new: Value) -> None:
+        """Make all that read `old` read `new`, which inherits its name unless it has a better one."""
+        if old.is_graph_output():
+            new = self._distinct(new)
+        if new.node is not None and not new.is_graph_output() and (new.is_anonymous or old.is_graph_output()):
+            new.stand_for(old)
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+    def finish(self) -> Graph:
+        """The graph, without the nodes that no output needs."""
+        self.graph.prune()
+        return self.graph
+
+    def _distinct(self, value: Value) -> Value:
+        """The value, or a copy where it could not take an output's name."""
+        require(not value.by_batch, "an output is the size of the free batch")
+        if value.node is not None and not value.is_graph_output():
+            return value
+        return self.restore("Identity", [value], {}).result
+
+    def _values(self, op: str, operands: Sequence[Operand]) -> list[Value]:
+        data = operands[1:] if op == "Where" else () if op == "Gather" else operands
+        beside = next((operand.element for operand in data if isinstance(operand, Value)), None)
+        return [
+            operand
+            if isinstance(operand, Value)
+            else self.constant(operand, beside if type(operand) in (int, float) else None)
+            for operand in operands
+        ]
+
+    def _signature(self, op: str, values: list[Value], attrs: Mapping[str, Any]) -> Signature:
+        operator = OPERATORS[op]
+        if operator.kind is Kind.SPATIAL and self.graph.channels_last:
+            image = Value(permuted(values[0].dims, TO_CHANNELS_FIRST), values[0].element)
+            results, attrs = operator.signature(image, *values[1:], **attrs)
+            return Signature([(permuted(dims, TO_CHANNELS_LAST), element) for dims, element in results], attrs)
+        return operator.signature(*values, **attrs)
+
+    def _insert(self, op: str, values: list[Value], signature: Signature) -> Node:
+        stem = self.sources[-1].name if self.sources else op
+        results = [Value(dims, element, self.graph.fresh_name(stem)) for dims, element in signature.results]
+        for result in results:
+            _check_size(result.dims)
+        node = Node(op, values, results, signature.attrs, self.sources)
+        if self._after is None:
+            self.graph.append(node)
+        else:
+            self.graph.insert_after(self.made[-1] if self.made else self._after, node)
+        self.made.append(node)
+        if len(self.graph) > limits.MAX_NODES:
+            raise ModelError(f"the graph grows past the limit of {limits.MAX_NODES:,} nodes")
+        return node
+
+
+def as_values(results: Value | Sequence[Value]) -> Sequence[Value]:
+    return [results] if isinstance(results, Value) else results
+
+
+def check_folded_size(dims: Shape, element: np.dtype[Any]) -> None:
+    if math.prod(dims) * element.itemsize > limits.MAX_FOLDED_BYTES:
+        raise ModelError(f"it makes a constant of {shown(dims)}, past the limit of {limits.MAX_FOLDED_BYTES >> 20} MiB")
+
+
+def _check_size(dims: Shape) -> None:
+    if abs(math.prod(dims)) > limits.MAX_TENSOR_ELEMENTS:
+        raise ModelError(f"a tensor of {shown(dims)} is past the limit of {limits.MAX_TENSOR_ELEMENTS:,} elements")
+    require(sum(size < 0 for size in dims) <= 1, "two axes of a tensor would be the free batch")
+
+
+def _folded(op: str, values: list[Value], signature: Signature) -> list[Value]:
+    for dims, element in signature.results:
+        if math.prod(dims) > values[0].size:
+            check_folded_size(dims, element)
+
+    def evaluate(arrays: list[Array]) -> list[Value]:
+        results = zip(folding.evaluate(op, arrays, signature.attrs), signature.results, strict=True)
+        grid = folding.grid_after(op, values[0], signature.attrs)
+        with np.errstate(all="ignore"):
+            return [Builder.constant(array, element, grid=grid) for array, (_, element) in results]
+
+    probes = max(len(value.by_batch or ()) for value in values)
+    if not probes:
+        return evaluate([value.array for value in values])
+    runs = [evaluate([value.by_batch[i] if value.by_batch else value.array for value in values]) for i in range(probes)]
+    return [varying([result.array for result in results]) for results in zip(*runs, strict=True)]
+
+
+def varying(by_batch: Sequence[Array]) -> Value:
+    """A value known at build time for each of several batch sizes. It is a constant if they all agree."""
+    value = Builder.constant(by_batch[0])
+    if any(not np.array_equal(array, by_batch[0]) for array in by_batch):
+        value.content, value.by_batch = None, tuple(by_batch)
+    return value

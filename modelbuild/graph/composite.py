@@ -1,0 +1,49 @@
+"""Defining a core operator by a body of other core operators."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from modelbuild.graph.builder import Builder, as_values
+from modelbuild.graph.structure import Graph, Value
+from modelbuild.graph.table import OPERATORS, F, Kind, Operator, Signature
+
+
+def composite(op: str, kind: Kind = Kind.OTHER) -> Callable[[F], F]:
+    """Define `op` as a function of a builder, the operands and, by keyword, the attributes.
+
+    The body may read its operands' shapes but not their content. Attributes are numbers, strings and sequences of
+    them, and reach the body as Python scalars and tuples.
+    """
+
+    def register(body: F) -> F:
+        parameters = inspect.signature(body).parameters.values()
+        defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is not p.empty}
+
+        def signature(*operands: Value, **given: Any) -> Signature:
+            attrs = {name: plain(value) for name, value in sorted((defaults | given).items())}
+            results = body_graph(body, operands, attrs).fetches
+            return Signature([(result.dims, result.element) for result in results], attrs)
+
+        OPERATORS[op] = Operator(signature, kind, body)
+        return body
+
+    return register
+
+
+def body_graph(body: Callable[..., Any], operands: Sequence[Value], attrs: Mapping[str, Any]) -> Graph:
+    """A composite's body as a graph of its own, for operands of these types."""
+    g = Builder()
+    inputs = [g.input(f"input{index}", value.dims, value.element) for index, value in enumerate(operands)]
+    for index, result in enumerate(as_values(body(g, *inputs, **attrs))):
+        g.output(result, f"output{index}")
+    return g.finish()
+
+
+def plain(attribute: Any) -> Any:
+    """An attribute as Python scalars and tuples, which compare and hash."""
+    if isinstance(attribute, np.ndarray | np.generic):
+        attribute = attribute.tolist()
+    return tuple(map(plain, attribute)) if isinstance(attribute, list | tuple | range) else attribute

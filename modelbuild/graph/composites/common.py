@@ -1,0 +1,75 @@
+"""Composites that several source formats need."""
+
+import numpy as np
+
+from modelbuild.arrays import Shape
+from modelbuild.graph import idioms
+from modelbuild.graph.builder import Builder
+from modelbuild.graph.composite import composite
+from modelbuild.graph.shapes import require, shown, with_size
+from modelbuild.graph.structure import Value
+from modelbuild.graph.table import Kind
+
+
+@composite("Swish", Kind.ELEMENTWISE)
+def swish(g: Builder, x: Value) -> Value:
+    return g.Mul(x, g.Sigmoid(x))
+
+
+@composite("L2Normalize")
+def l2_normalize(g: Builder, x: Value, *, axes: Shape, epsilon: float) -> Value:
+    """`epsilon` is the floor of the sum of squares."""
+    return g.Div(x, g.Sqrt(g.Max(g.ReduceSum(g.Mul(x, x), axes=axes), epsilon)))
+
+
+@composite("SymmetricPad")
+def symmetric_pad(g: Builder, x: Value, *, pads: Shape) -> Value:
+    """A mirror that repeats the edge."""
+    return idioms.pad_by_gather(g, x, pads=pads, mode="symmetric")
+
+
+@composite("OneHot")
+def one_hot(g: Builder, indices: Value, *, depth: int, on: float = 1.0, off: float = 0.0) -> Value:
+    """Real numbers along a new last axis. An index out of range, or negative, gives all `off`."""
+    hits = g.Equal(idioms.unsqueeze(g, g.Cast(indices, to="float32"), [-1]), np.arange(depth, dtype=np.float32))
+    return g.Cast(hits, to="float32") if (on, off) == (1, 0) else g.Where(hits, np.float32(on), np.float32(off))
+
+
+@composite("RepeatBatch")
+def repeat_batch(g: Builder, x: Value, like: Value, *, axis: int) -> Value:
+    """`x`, tiled along `axis` once for each entry of the batch that `like` starts with."""
+    column = g.Cast(idioms.cut(g, idioms.flatten(g, like), 1, 0, 1), to="float32")
+    zeros = g.Cast(g.Less(column, column), to="float32")  # unlike a product with 0, this is 0 for NaN too
+    zeros = g.Reshape(zeros, shape=with_size((1,) * (x.rank + 1), axis, like.dims[0]))
+    carrier = x.element if x.element.kind != "b" else "float32"
+    copies = g.Add(g.Cast(idioms.unsqueeze(g, x, [axis]), to=carrier), g.Cast(zeros, to=carrier))
+    return g.Cast(g.Reshape(copies, shape=with_size(x.dims, axis, x.dims[axis] * like.dims[0])), to=x.element)
+
+
+@composite("ChannelShuffle", Kind.SPATIAL)
+def channel_shuffle(g: Builder, x: Value, *, group: int) -> Value:
+    """The channels, seen as `[group, channels / group]`, transposed."""
+    require(x.rank == 4 and group > 0 and x.dims[1] % group == 0, f"{shown(x.dims)} has no {group} groups of channels")
+    return g.Gather(x, np.arange(x.dims[1]).reshape(group, -1).T.ravel(), axis=1)
+
+
+@composite("SpaceToBatch", Kind.SPATIAL)
+def space_to_batch(g: Builder, x: Value, *, block: Shape, pads: Shape) -> Value:
+    """TensorFlow's SpaceToBatchND on an image. `pads` is top, left, bottom, right."""
+    padded = g.Pad(x, pads=(0, 0, *pads[:2], 0, 0, *pads[2:]))
+    batch, channels, height, width = padded.dims
+    require(min(block) > 0, f"{list(block)} is no block")
+    rows, columns = height // block[0], width // block[1]
+    blocks = g.Reshape(padded, shape=(batch, channels, rows, block[0], columns, block[1]))
+    moved = g.Transpose(blocks, perm=(3, 5, 0, 1, 2, 4))
+    return g.Reshape(moved, shape=(batch * block[0] * block[1], channels, rows, columns))
+
+
+@composite("BatchToSpace", Kind.SPATIAL)
+def batch_to_space(g: Builder, x: Value, *, block: Shape, crops: Shape) -> Value:
+    """TensorFlow's BatchToSpaceND on an image. `crops` is top, left, bottom, right."""
+    require(x.rank == 4 and min(block) > 0, f"{shown(x.dims)} holds no blocks of {list(block)}")
+    batch, (channels, rows, columns) = x.dims[0] // (block[0] * block[1]), x.dims[1:]
+    moved = g.Transpose(g.Reshape(x, shape=(*block, batch, channels, rows, columns)), perm=(2, 3, 4, 0, 5, 1))
+    whole = g.Reshape(moved, shape=(batch, channels, rows * block[0], columns * block[1]))
+    return idioms.pad(g, whole, [-crop for crop in (0, 0, *crops[:2], 0, 0, *crops[2:])])

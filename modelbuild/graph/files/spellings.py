@@ -1,0 +1,158 @@
+"""How ONNX spells each core operator whose attributes are not simply ONNX's own."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.graph.files.container import element_type
+from modelbuild.graph.operators.reductions import REDUCTIONS
+from modelbuild.graph.structure import Node, Value
+from modelbuild.graph.table import F
+
+
+class Spelling(NamedTuple):
+    inputs: list[Value | Array | None]
+    attributes: dict[str, Any]
+
+
+_SPELLINGS: dict[str, Callable[..., Spelling]] = {}
+
+
+def spelling(node: Node, opset: int) -> Spelling:
+    """A node's ONNX inputs and attributes, at opset 13 or later."""
+    if node.op_type in REDUCTIONS and node.op_type != "ReduceSum" and opset < 18:
+        return _spelt(*node.operands, **node.attrs)
+    return _SPELLINGS.get(node.op_type, _spelt)(*node.operands, **node.attrs)
+
+
+def _spelt(*inputs: Value | Array | None, **attributes: Any) -> Spelling:
+    return Spelling(list(inputs), attributes)
+
+
+def _spells(*ops: str) -> Callable[[F], F]:
+    def register(spell: F) -> F:
+        _SPELLINGS.update(dict.fromkeys(ops, spell))
+        return spell
+
+    return register
+
+
+def _int64(values: Any) -> Array:
+    return np.array(values, np.int64)
+
+
+@_spells("Cast")
+def _cast(x: Value, *, to: str) -> Spelling:
+    return _spelt(x, to=element_type(np.dtype(to)))
+
+
+@_spells("Clip")
+def _clip(x: Value, *, low: float, high: float) -> Spelling:
+    return _spelt(x, *(np.array(bound, np.float32) if math.isfinite(bound) else None for bound in (low, high)))
+
+
+@_spells("Conv", "ConvTranspose")
+def _conv(x: Value, weight: Value, bias: Value, **attrs: Any) -> Spelling:
+    return _spelt(x, weight, bias, kernel_shape=weight.dims[2:], **attrs)
+
+
+@_spells("AveragePool")
+def _average_pool(x: Value, *, dilations: Shape, **attrs: Any) -> Spelling:
+    return _spelt(x, **attrs, **({"dilations": dilations} if max(dilations) > 1 else {}))  # new in opset 19
+
+
+@_spells("BatchNormalization")
+def _batch_normalization(x: Value, scale: Value, shift: Value) -> Spelling:
+    return _spelt(x, scale, shift, np.zeros(scale.dims, np.float32), np.ones(scale.dims, np.float32), epsilon=0.0)
+
+
+@_spells("Resize")
+def _resize(
+    x: Value,
+    *,
+    size: Shape,
+    mode: str,
+    coordinates: str,
+    rounding: str,
+    scales: tuple[float, ...],
+    cubic_a: float,
+    exclude_outside: bool,
+) -> Spelling:
+    attributes = {"mode": mode, "coordinate_transformation_mode": coordinates}
+    details = {
+        "nearest": {"nearest_mode": rounding},
+        "cubic": {"cubic_coeff_a": cubic_a, "exclude_outside": exclude_outside},
+    }
+    attributes |= details.get(mode, {})  # type: ignore[call-overload]
+    if not scales and x.dims[0] > 0:
+        return _spelt(x, None, None, _int64([*x.dims[:2], *size]), **attributes)
+    scales = scales or tuple(map(_scale_for, x.dims[2:], size))  # sizes cannot leave the batch free
+    return _spelt(x, None, np.array([1, 1, *scales], np.float32), **attributes)
+
+
+def _scale_for(old: int, new: int) -> float:
+    """The ratio of two sizes, raised by one step if its product with the old size would round down past the new."""
+    scale = np.float32(new) / np.float32(old)
+    return float(scale if float(scale) * old >= new else np.nextafter(scale, np.float32(np.inf)))
+
+
+@_spells("Reshape")
+def _reshape(x: Value, *, shape: Shape) -> Spelling:
+    return _spelt(x, _int64([max(size, -1) for size in shape]))
+
+
+@_spells("Split")
+def _split(x: Value, *, axis: int, sizes: Shape) -> Spelling:
+    return _spelt(x, _int64(sizes), axis=axis)
+
+
+@_spells("Slice")
+def _slice(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Spelling:
+    return _spelt(x, *map(_int64, (starts, ends, axes, steps)))
+
+
+@_spells("Pad")
+def _pad(x: Value, *, pads: Shape, mode: str, value: float) -> Spelling:
+    return _spelt(x, _int64(pads), np.array(value, x.element) if value else None, mode=mode)
+
+
+@_spells("Tile")
+def _tile(x: Value, *, repeats: Shape) -> Spelling:
+    return _spelt(x, _int64(repeats))
+
+
+@_spells(*REDUCTIONS)
+def _reduction(x: Value, *, axes: Shape) -> Spelling:
+    return _spelt(x, _int64(axes))
+
+
+@_spells("CumSum")
+def _cumulative_sum(x: Value, *, axis: int, **attrs: bool) -> Spelling:
+    return _spelt(x, _int64(axis), **attrs)
+
+
+@_spells("Gemm")
+def _gemm(*operands: Value) -> Spelling:
+    return _spelt(*operands, transB=1)
+
+
+@_spells("LSTM", "GRU")
+def _recurrent(x: Value, weight: Value, recurrence: Value, bias: Value, *states: Value, **attrs: bool) -> Spelling:
+    return _spelt(x, weight, recurrence, bias, None, *states, hidden_size=recurrence.dims[2], **attrs)
+
+
+@_spells("RandomNormalLike", "RandomUniformLike")
+def _random(like: Value, *, seed: int, **attrs: float) -> Spelling:
+    return _spelt(like, dtype=element_type(np.dtype(np.float32)), **attrs, **_seeded(seed))
+
+
+@_spells("Multinomial")
+def _multinomial(logits: Value, *, sample_size: int, seed: int) -> Spelling:
+    return _spelt(logits, dtype=element_type(np.dtype(np.int64)), sample_size=sample_size, **_seeded(seed))
+
+
+def _seeded(seed: int) -> dict[str, float]:
+    return {"seed": float(seed)} if seed else {}

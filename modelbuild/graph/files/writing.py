@@ -1,0 +1,157 @@
+"""A core graph as a valid ONNX model.
+
+Each node also carries a note with its core form and its source nodes, which is all that `reading` needs to rebuild it.
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from modelbuild.arrays import Array, Arrays, Chunks
+from modelbuild.graph.composite import body_graph
+from modelbuild.graph.files import container
+from modelbuild.graph.files.spellings import spelling
+from modelbuild.graph.folding import activation_grid
+from modelbuild.graph.grid import Grid
+from modelbuild.graph.shapes import batch_symbol
+from modelbuild.graph.structure import Graph, Node, Value
+from modelbuild.graph.table import OPERATORS
+
+OPSET = 20
+DOMAIN = "modelbuild"  # of the composites, and the key of the notes
+_IR_VERSION_WITH_NOTES = 10
+_SHARED_ELEMENTS = 8  # equal parameters of up to this size are written once
+
+
+def write_graph(graph: Graph, path: Path) -> None:
+    with path.open("wb") as file:
+        file.writelines(serialized(graph))
+
+
+def serialized(graph: Graph, *, opset: int = OPSET, notes: bool = True, exposed: Sequence[Value] = ()) -> Chunks:
+    """The bytes of a channels-first graph. `exposed` values become further outputs, to be measured or compared."""
+    functions: dict[bytes, onnx.FunctionProto] = {}
+    scope = _Scope(graph, opset, functions, notes)
+    outputs = list(dict.fromkeys([*graph.fetches, *exposed]))
+    listed = set(outputs)
+    proto = onnx.GraphProto(name="model", node=scope.nodes)
+    proto.input.extend(map(_described, graph.feeds))
+    proto.output.extend(map(_described, outputs))
+    proto.value_info.extend(_described(value) for node in graph for value in node.results if value not in listed)
+    imports = _imports(opset, bool(functions))
+    model = onnx.ModelProto(producer_name="modelbuild", opset_import=imports, functions=functions.values())
+    model.ir_version = _IR_VERSION_WITH_NOTES if notes or functions else helper.find_min_ir_version_for(imports)
+    if notes:
+        model.metadata_props.add(key=DOMAIN, value=json.dumps({"state": graph.state, "facts": graph.facts}))
+    return container.joined(model, proto, scope.constants)
+
+
+class _Scope:
+    """The nodes and constants of a graph, or of a composite's body."""
+
+    def __init__(self, graph: Graph, opset: int, functions: dict[bytes, onnx.FunctionProto], notes: bool) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: Arrays = {}
+        self._opset, self._functions, self._notes = opset, functions, notes
+        self._taken = {value.label for value in graph.feeds} | {value.label for node in graph for value in node.results}
+        self._names: dict[object, str] = {}
+        for node in graph:
+            self._write(node)
+
+    def _write(self, node: Node) -> None:
+        stem = node.result.label
+        operands = [self._name(operand, f"{stem}:{index}") for index, operand in enumerate(node.operands)]
+        results = [value.label for value in node.results]
+        if node.op_type == "FakeQuantize":
+            grid, codes = self._grid(activation_grid(**node.attrs), stem), self._unique(f"{stem}:codes")
+            self._add("QuantizeLinear", [*operands, *grid], [codes])
+            proto = self._add("DequantizeLinear", [codes, *grid], results)
+        elif OPERATORS[node.op_type].body:
+            proto = self._add(self._function(node), operands, results, domain=DOMAIN)
+        else:
+            inputs, attributes = spelling(node, self._opset)
+            while inputs[-1] is None:
+                inputs.pop()
+            names = [self._name(entry, f"{stem}:{index}") for index, entry in enumerate(inputs)]
+            proto = self._add(node.op_type, names, results, **attributes)
+        if self._notes:
+            note = [node.op_type, operands, node.attrs, node.sources, [value.moved for value in node.results]]
+            proto.metadata_props.add(key=DOMAIN, value=json.dumps(note))
+
+    def _add(self, op: str, inputs: list[str], outputs: list[str], /, **attributes: Any) -> onnx.NodeProto:
+        self.nodes.append(helper.make_node(op, inputs, outputs, outputs[0], **attributes))
+        return self.nodes[-1]
+
+    def _name(self, entry: Value | Array | None, wish: str) -> str:
+        """The name that a node reads an input by. A constant is stored on first use."""
+        if entry is None:
+            return ""
+        if not isinstance(entry, Value):
+            return self._stored(entry, wish)
+        if entry.is_constant and entry not in self._names:
+            self._names[entry] = (
+                self._quantized(entry.array, entry.grid, wish) if entry.grid else self._stored(entry.array, wish)
+            )
+        return self._names.get(entry, entry.label)
+
+    def _quantized(self, array: Array, grid: Grid, wish: str) -> str:
+        name = self._unique(wish)
+        inputs = [self._stored(grid.codes(array), f"{name}:codes"), *self._grid(grid, name)]
+        self._add("DequantizeLinear", inputs, [name], axis=grid.axis)
+        return name
+
+    def _grid(self, grid: Grid, stem: str) -> list[str]:
+        return [self._stored(grid.scale, f"{stem}:scale"), self._stored(grid.zero_point, f"{stem}:zero_point")]
+
+    def _stored(self, array: Array, wish: str) -> str:
+        small = array.dtype == np.int64 and array.size <= _SHARED_ELEMENTS
+        key = (array.shape, array.tobytes()) if small else object()
+        if key not in self._names:
+            self._names[key] = self._unique(wish)
+            self.constants[self._names[key]] = array
+        return self._names[key]
+
+    def _unique(self, name: str) -> str:
+        while name in self._taken:
+            name += "'"
+        self._taken.add(name)
+        return name
+
+    def _function(self, node: Node) -> str:
+        """The name of a function with the node's body. Nodes whose bodies come out equal share one."""
+        body = OPERATORS[node.op_type].body
+        assert body is not None
+        graph = body_graph(body, node.operands, node.attrs)
+        scope = _Scope(graph, self._opset, self._functions, notes=False)
+        constants = [
+            helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.asarray(array)))
+            for name, array in scope.constants.items()
+        ]
+        function = onnx.FunctionProto(
+            name=node.op_type,
+            domain=DOMAIN,
+            input=[value.label for value in graph.feeds],
+            output=[value.label for value in graph.fetches],
+            node=constants + scope.nodes,
+            opset_import=_imports(self._opset, True),
+        )
+        key = function.SerializeToString(deterministic=True)
+        if key not in self._functions:
+            if namesakes := sum(other.name.split("_")[0] == node.op_type for other in self._functions.values()):
+                function.name += f"_{namesakes + 1}"
+            self._functions[key] = function
+        return self._functions[key].name
+
+
+def _imports(opset: int, composites: bool) -> list[onnx.OperatorSetIdProto]:
+    return [helper.make_opsetid("", opset), *[helper.make_opsetid(DOMAIN, 1)] * composites]
+
+
+def _described(value: Value) -> onnx.ValueInfoProto:
+    dims = [size if size >= 0 else batch_symbol(size) for size in value.dims]
+    return helper.make_tensor_value_info(value.label, container.element_type(value.element), dims)

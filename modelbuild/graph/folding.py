@@ -1,0 +1,166 @@
+"""Core operators on constants, in NumPy.
+
+Whatever IEEE 754 does not fix to the last bit is computed in float64 and rounded once, so that constants have the
+same bytes on every CPU. An operator that is absent here stays in the graph.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.errors import ModelError
+from modelbuild.graph.grid import Grid
+from modelbuild.graph.structure import Value
+
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+
+def _divide(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return a / b
+    if not b.all():
+        raise ModelError("it divides an integer by zero")
+    return (a - np.fmod(a, b)) // b
+
+
+def _slice(x: Array, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Array:
+    cuts = dict(zip(axes, map(slice, starts, ends, steps), strict=True))
+    return x[tuple(cuts.get(axis, slice(None)) for axis in range(x.ndim))]
+
+
+def _pad(x: Array, *, pads: Shape, mode: Any, value: float) -> Any:
+    widths = list(zip(pads[: x.ndim], pads[x.ndim :], strict=True))
+    return np.pad(x, widths, constant_values=value) if mode == "constant" else np.pad(x, widths, mode)
+
+
+def _extreme_index(find: Callable[..., Any], x: Array, *, axis: int, select_last_index: bool) -> Any:
+    if select_last_index:
+        return x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=True)
+    return find(x, axis, keepdims=True)
+
+
+def _cumulative_sum(x: Array, *, axis: int, exclusive: bool, reverse: bool) -> Any:
+    sums = np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
+    return sums - x if exclusive else sums
+
+
+def _log_softmax(x: Array, *, axis: int) -> Any:
+    shifted = x - x.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def _fake_quantize(x: Array, *, scale: float, zero_point: int) -> Array:
+    grid = activation_grid(scale=scale, zero_point=zero_point)
+    return grid.real(grid.codes(x))
+
+
+_EXACT: dict[str, Callable[..., Any]] = {
+    "Abs": np.abs,
+    "Add": np.add,
+    "And": np.logical_and,
+    "ArgMax": partial(_extreme_index, np.argmax),
+    "ArgMin": partial(_extreme_index, np.argmin),
+    "Cast": lambda x, to: x.astype(to),
+    "Ceil": np.ceil,
+    "Clip": lambda x, low, high: np.clip(x, low, high),
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Div": _divide,
+    "Equal": np.equal,
+    "FakeQuantize": _fake_quantize,
+    "Floor": np.floor,
+    "Gather": lambda x, indices, axis: np.take(x, indices, axis),
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Identity": lambda x: x,
+    "LeakyRelu": lambda x, alpha: np.where(x < 0, x * alpha, x),
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Or": np.logical_or,
+    "Pad": _pad,
+    "PRelu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "Reciprocal": lambda x: 1 / x,
+    "ReduceMax": lambda x, axes: x.max(axes, keepdims=True),
+    "ReduceMin": lambda x, axes: x.min(axes, keepdims=True),
+    "Relu": lambda x: np.maximum(x, 0),
+    "Reshape": lambda x, shape: x.reshape(shape),
+    "Round": np.rint,
+    "Sign": np.sign,
+    "Slice": _slice,
+    "Split": lambda x, axis, sizes: np.split(x, np.cumsum(sizes)[:-1], axis),
+    "Sqrt": np.sqrt,
+    "Sub": np.subtract,
+    "Tile": lambda x, repeats: np.tile(x, repeats),
+    "Transpose": lambda x, perm: x.transpose(perm),
+    "Where": np.where,
+    "Xor": np.logical_xor,
+}
+
+_IN_FLOAT64: dict[str, Callable[..., Any]] = {
+    "Acos": np.arccos,
+    "Acosh": np.arccosh,
+    "Asin": np.arcsin,
+    "Asinh": np.arcsinh,
+    "Atan": np.arctan,
+    "Atanh": np.arctanh,
+    "Cos": np.cos,
+    "Cosh": np.cosh,
+    "CumSum": _cumulative_sum,
+    "Elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+    "Erf": _erf,
+    "Exp": np.exp,
+    "Gemm": lambda x, weight, bias: x @ weight.T + bias,
+    "Log": np.log,
+    "LogSoftmax": _log_softmax,
+    "MatMul": np.matmul,
+    "Pow": lambda a, b: a**b if (b >= 0).all() else a.astype(np.float64) ** b,
+    "ReduceMean": lambda x, axes: x.mean(axes, keepdims=True),
+    "ReduceProd": lambda x, axes: x.prod(axes, keepdims=True),
+    "ReduceSum": lambda x, axes: x.sum(axes, keepdims=True),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Sin": np.sin,
+    "Sinh": np.sinh,
+    "Softmax": lambda x, axis: np.exp(_log_softmax(x, axis=axis)),
+    "Softplus": lambda x: np.logaddexp(x, 0),
+    "Tan": np.tan,
+    "Tanh": np.tanh,
+}
+
+FOLDABLE = frozenset(_EXACT.keys() | _IN_FLOAT64.keys())
+
+
+def evaluate(op: str, arrays: list[Array], attrs: Mapping[str, Any]) -> list[Array]:
+    """The results of a foldable operator, which the caller rounds to their types."""
+    if op in _IN_FLOAT64:
+        arrays = [array.astype(np.float64) if array.dtype.kind == "f" else array for array in arrays]
+    with np.errstate(all="ignore"):  # infinities and NaNs are results like any other
+        results = (_EXACT.get(op) or _IN_FLOAT64[op])(*arrays, **attrs)
+    return results if isinstance(results, list) else [results]
+
+
+def activation_grid(*, scale: float, zero_point: int) -> Grid:
+    """The grid of a FakeQuantize node with these attributes."""
+    return Grid(np.array(scale, np.float32), np.array(zero_point, np.uint8))
+
+
+def grid_after(op: str, x: Value, attrs: Mapping[str, Any]) -> Grid | None:
+    """The grid that a folded result lies on, where that follows from its first operand's."""
+    if op == "FakeQuantize":
+        return activation_grid(**attrs)
+    if x.grid is None:
+        return None
+    if op == "Transpose":
+        return x.grid.transposed(attrs["perm"])
+    if op == "Reshape":
+        return x.grid.reshaped(x.dims, attrs["shape"])
+    along = attrs.get("axes", (attrs.get("axis"),))
+    keeps = op in ("Slice", "Split") and x.grid.axis not in along
+    return x.grid if keeps or (op in ("Identity", "Gather", "Tile") and x.grid.axis is None) else None

@@ -1,0 +1,47 @@
+"""Matrix products, and the recurrent layers made of them."""
+
+from modelbuild.graph.shapes import broadcast, fixed_size, require, shown
+from modelbuild.graph.structure import Value
+from modelbuild.graph.table import Signature, defines, gives
+
+
+@defines("Gemm")
+def gemm(x: Value, weight: Value, bias: Value) -> Signature:
+    """A dense layer, `x @ weight.T + bias`: `[rows, in]`, a constant `[out, in]` and a constant `[out]`."""
+    fits = x.rank == weight.rank == 2 and x.dims[1] == weight.dims[1] and bias.dims == weight.dims[:1]
+    require(fits, f"a weight of {shown(weight.dims)} and a bias of {shown(bias.dims)} do not fit {shown(x.dims)}")
+    return gives((x.dims[0], weight.dims[0]), x.element)
+
+
+@defines("MatMul")
+def matmul(a: Value, b: Value) -> Signature:
+    """Both operands have rank 2 or more."""
+    fits = min(a.rank, b.rank) >= 2 and a.dims[-1] == b.dims[-2] and a.element == b.element
+    require(fits, f"{a.element}{shown(a.dims)} and {b.element}{shown(b.dims)} do not multiply")
+    return gives((*broadcast(a.dims[:-2], b.dims[:-2]), a.dims[-2], b.dims[-1]), a.element)
+
+
+@defines("LSTM")
+def lstm(x: Value, weight: Value, recurrence: Value, bias: Value, hidden: Value, cell: Value) -> Signature:
+    """Forward only, time first, with ONNX's shapes, gate order and default activations. Gives Y, Y_h and Y_c."""
+    return _recurrent(4, x, weight, recurrence, bias, hidden, cell)
+
+
+@defines("GRU")
+def gru(
+    x: Value, weight: Value, recurrence: Value, bias: Value, hidden: Value, *, linear_before_reset: bool
+) -> Signature:
+    """As LSTM. Gives Y and Y_h."""
+    results = _recurrent(3, x, weight, recurrence, bias, hidden).results
+    return Signature(results, {"linear_before_reset": bool(linear_before_reset)})
+
+
+def _recurrent(gates: int, x: Value, weight: Value, recurrence: Value, bias: Value, *states: Value) -> Signature:
+    require(x.rank == recurrence.rank == 3, f"it needs [steps, batch, features], not {shown(x.dims)}")
+    steps, batch, features, size = fixed_size(x.dims, 0), x.dims[1], x.dims[2], recurrence.dims[2]
+    wanted = [(1, gates * size, features), (1, gates * size, size), (1, 2 * gates * size)]
+    for operand, dims in zip(
+        [weight, recurrence, bias, *states], wanted + [(1, batch, size)] * len(states), strict=True
+    ):
+        require(operand.dims == dims, f"an operand of {shown(operand.dims)} should be {shown(dims)}")
+    return Signature([((steps, 1, batch, size), x.element), *((state.dims, x.element) for state in states)], {})

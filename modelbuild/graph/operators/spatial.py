@@ -1,0 +1,196 @@
+"""Operators on images, `[N, C, H, W]`. Convolutions and pools also take volumes; `idioms` raises 1-D forms to 2-D.
+
+`pads` has ONNX's order: top, left, bottom, right. No padding is automatic, and there is no ceil mode.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from modelbuild.arrays import Shape
+from modelbuild.graph.shapes import extent, integers, is_free, require, shown
+from modelbuild.graph.structure import Value
+from modelbuild.graph.table import Kind, Signature, defines, gives
+
+Sizes = Sequence[int] | None
+
+RESIZE_COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric", "align_corners")
+RESIZE_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+
+
+def _image(x: Value, *ranks: int) -> None:
+    require(x.rank in (ranks or (4,)), f"it needs an image, not {shown(x.dims)}")
+    require(not is_free(x.dims[1:]), "its channels, height or width would be the free batch")
+
+
+def _per_channel(channels: int, *vectors: Value) -> None:
+    for vector in vectors:
+        require(vector.dims == (channels,), f"it has {channels} channels, but a parameter of {shown(vector.dims)}")
+
+
+def _steps(given: Sizes, count: int, name: str, least: int) -> Shape:
+    steps = (least,) * count if given is None else integers(given)
+    require(
+        len(steps) == count and min(steps) >= least, f"{name}={list(steps)} needs {count} entries of at least {least}"
+    )
+    return steps
+
+
+def _window(x: Value, kernel: Shape, strides: Sizes, pads: Sizes, dilations: Sizes) -> tuple[Shape, dict[str, Any]]:
+    """The result's spatial sizes, and the window's attributes with no more end padding than the windows reach."""
+    count = x.rank - 2
+    strides, dilations = _steps(strides, count, "strides", 1), _steps(dilations, count, "dilations", 1)
+    pads = _steps(pads, 2 * count, "pads", 0)
+    dilations = tuple(dilation if k > 1 else 1 for k, dilation in zip(kernel, dilations, strict=True))
+    sizes, ends = [], []
+    for axis, size in enumerate(x.dims[2:]):
+        span = extent(kernel[axis], dilations[axis])
+        room = size + pads[axis] + pads[axis + count] - span
+        require(room >= 0, f"its window of {shown(kernel)} is larger than its input of {shown(x.dims)}")
+        sizes.append(room // strides[axis] + 1)
+        ends.append(max(0, pads[axis + count] - room % strides[axis]))
+    return tuple(sizes), {"strides": strides, "pads": (*pads[:count], *ends), "dilations": dilations}
+
+
+@defines("Conv", kind=Kind.SPATIAL)
+def conv(
+    x: Value,
+    weight: Value,
+    bias: Value,
+    *,
+    strides: Sizes = None,
+    pads: Sizes = None,
+    dilations: Sizes = None,
+    group: int = 1,
+) -> Signature:
+    """The weight is `[out, in / group, H, W]`. There is always a bias."""
+    _image(x, 4, 5)
+    fits = weight.rank == x.rank and group > 0 and weight.dims[1] * group == x.dims[1] and weight.dims[0] % group == 0
+    require(fits, f"a weight of {shown(weight.dims)} in {group} group(s) does not fit an input of {shown(x.dims)}")
+    _per_channel(weight.dims[0], bias)
+    sizes, window = _window(x, weight.dims[2:], strides, pads, dilations)
+    return gives((x.dims[0], weight.dims[0], *sizes), x.element, **window, group=int(group))
+
+
+@defines("ConvTranspose", kind=Kind.SPATIAL)
+def conv_transpose(
+    x: Value,
+    weight: Value,
+    bias: Value,
+    *,
+    strides: Sizes = None,
+    pads: Sizes = None,
+    dilations: Sizes = None,
+    output_padding: Sizes = None,
+    group: int = 1,
+) -> Signature:
+    """The weight is `[in, out / group, H, W]`. An axis has end padding or output padding, never both."""
+    _image(x, 4, 5)
+    fits = weight.rank == x.rank and group > 0 and weight.dims[0] == x.dims[1] and x.dims[1] % group == 0
+    require(fits, f"a weight of {shown(weight.dims)} in {group} group(s) does not fit an input of {shown(x.dims)}")
+    count, channels = x.rank - 2, weight.dims[1] * group
+    _per_channel(channels, bias)
+    strides, dilations = _steps(strides, count, "strides", 1), _steps(dilations, count, "dilations", 1)
+    pads, extra = _steps(pads, 2 * count, "pads", 0), _steps(output_padding, count, "output_padding", 0)
+    ends = [pads[count + axis] - extra[axis] for axis in range(count)]
+    sizes = [
+        (size - 1) * strides[axis] + extent(weight.dims[2 + axis], dilations[axis]) - pads[axis] - ends[axis]
+        for axis, size in enumerate(x.dims[2:])
+    ]
+    require(min(sizes) > 0, "its padding leaves no output")
+    return gives(
+        (x.dims[0], channels, *sizes),
+        x.element,
+        strides=strides,
+        pads=(*pads[:count], *(max(end, 0) for end in ends)),
+        dilations=dilations,
+        output_padding=tuple(max(-end, 0) for end in ends),
+        group=int(group),
+    )
+
+
+@defines("MaxPool", "AveragePool", kind=Kind.SPATIAL)
+def pool(
+    x: Value, *, kernel_shape: Sequence[int], strides: Sizes = None, pads: Sizes = None, dilations: Sizes = None
+) -> Signature:
+    """Padding never counts, neither towards a maximum nor in an average's divisor."""
+    _image(x, 4, 5)
+    kernel = _steps(kernel_shape, x.rank - 2, "kernel_shape", 1)
+    sizes, window = _window(x, kernel, strides, pads, dilations)
+    spans = [extent(k, dilation) for k, dilation in zip(kernel, window["dilations"], strict=True)]
+    require(all(pad < span for pad, span in zip(window["pads"], spans * 2, strict=True)), "a window holds only padding")
+    return gives((*x.dims[:2], *sizes), x.element, kernel_shape=kernel, **window)
+
+
+@defines("BatchNormalization", kind=Kind.SPATIAL)
+def batch_normalization(x: Value, scale: Value, shift: Value) -> Signature:
+    """`x * scale + shift` for each channel: the statistics are folded in."""
+    _image(x)
+    _per_channel(x.dims[1], scale, shift)
+    return gives(x.dims, x.element)
+
+
+@defines("InstanceNormalization", kind=Kind.SPATIAL)
+def instance_normalization(x: Value, scale: Value, shift: Value, *, epsilon: float) -> Signature:
+    _image(x)
+    _per_channel(x.dims[1], scale, shift)
+    return gives(x.dims, x.element, epsilon=float(epsilon))
+
+
+@defines("LRN", kind=Kind.SPATIAL)
+def lrn(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Signature:
+    _image(x)
+    require(size > 0, f"size={size} is not positive")
+    return gives(x.dims, x.element, size=int(size), alpha=float(alpha), beta=float(beta), bias=float(bias))
+
+
+@defines("Resize", kind=Kind.SPATIAL)
+def resize(
+    x: Value,
+    *,
+    size: Sequence[int],
+    mode: str,
+    coordinates: str = "half_pixel",
+    rounding: str = "floor",
+    scales: Sequence[float] = (),
+    cubic_a: float = -0.75,
+    exclude_outside: bool = False,
+) -> Signature:
+    """Height and width only. `scales` is empty unless the source's differ from the ratio of the sizes."""
+    _image(x)
+    size = _steps(size, 2, "size", 1)
+    require(mode in ("nearest", "linear", "cubic"), f"the mode {mode!r} is unknown")
+    require(coordinates in RESIZE_COORDINATES, f"the coordinate transformation {coordinates!r} is not supported")
+    require(rounding in RESIZE_ROUNDINGS, f"the rounding {rounding!r} is unknown")
+    implied = all(scale * old == new for scale, old, new in zip(scales, x.dims[2:], size, strict=False))
+    return gives(
+        (*x.dims[:2], *size),
+        x.element,
+        size=size,
+        mode=mode,
+        coordinates=coordinates,
+        rounding=rounding if mode == "nearest" else "floor",
+        scales=() if implied else tuple(map(float, scales)),
+        cubic_a=float(cubic_a) if mode == "cubic" else -0.75,
+        exclude_outside=bool(exclude_outside) and mode == "cubic",
+    )
+
+
+@defines("DepthToSpace", kind=Kind.SPATIAL)
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Signature:
+    _image(x)
+    batch, channels, height, width = x.dims
+    require(blocksize > 0 and channels % blocksize**2 == 0, f"{channels} channels make no blocks of {blocksize}")
+    require(mode in ("DCR", "CRD"), f"the mode {mode!r} is unknown")
+    dims = integers((batch, channels // blocksize**2, height * blocksize, width * blocksize))
+    return gives(dims, x.element, blocksize=int(blocksize), mode=mode if dims[1] > 1 else "DCR")
+
+
+@defines("SpaceToDepth", kind=Kind.SPATIAL)
+def space_to_depth(x: Value, *, blocksize: int) -> Signature:
+    _image(x)
+    batch, channels, height, width = x.dims
+    require(
+        blocksize > 0 and height % blocksize == width % blocksize == 0, f"{shown(x.dims)} has no blocks of {blocksize}"
+    )
+    dims = integers((batch, channels * blocksize**2, height // blocksize, width // blocksize))
+    return gives(dims, x.element, blocksize=int(blocksize))

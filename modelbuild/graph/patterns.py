@@ -1,0 +1,215 @@
+"""Patterns on the data flow.
+
+`op.Mul(x, op.Sigmoid(x))` matches whichever way round the product is written. A wildcard that stands twice must meet
+the same thing twice, be it a value or an attribute. A bare number matches a constant that is filled with it.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from modelbuild.graph.structure import Node, Value
+from modelbuild.graph.table import COMMUTATIVE, OPERATORS
+
+_NUMBER_TOLERANCE = 1e-6  # exporters print 1/6 and the like to about seven digits
+
+
+@dataclass(frozen=True)
+class Match:
+    """What a pattern has met so far."""
+
+    bound: Mapping[str, Any] = field(default_factory=dict)
+    nodes: tuple[Node, ...] = ()  # the matched nodes that the rule will make redundant
+    kept: tuple[Value, ...] = ()  # inner values that the rule replaces too
+
+    def binding(self, name: str, found: Any) -> Iterator[Match]:
+        if name not in self.bound:
+            yield Match({**self.bound, name: found}, self.nodes, self.kept)
+        elif self.bound[name] is found or (not isinstance(found, Value | Node) and self.bound[name] == found):
+            yield self
+
+
+class Pattern(ABC):
+    @abstractmethod
+    def matches(self, value: Value, match: Match) -> Iterator[Match]:
+        """Every way in which a value extends a match."""
+
+    @property
+    def roots(self) -> frozenset[str]:
+        """The operators that can compute a matching value."""
+        return frozenset()
+
+    def __or__(self, other: Pattern) -> Pattern:
+        return _Either(self, other)
+
+
+@dataclass(frozen=True)
+class Wildcard(Pattern):
+    """Any value, or any attribute, passed to the rule under this name."""
+
+    name: str
+
+    def matches(self, value: Value, match: Match) -> Iterator[Match]:
+        return match.binding(self.name, value)
+
+
+@dataclass(frozen=True)
+class Constant(Pattern):
+    """Any constant."""
+
+    name: str
+
+    def matches(self, value: Value, match: Match) -> Iterator[Match]:
+        if value.is_constant:
+            yield from match.binding(self.name, value)
+
+
+@dataclass(frozen=True)
+class Scalar(Pattern):
+    """A real constant filled with one number, which is what the rule gets."""
+
+    name: str
+
+    def matches(self, value: Value, match: Match) -> Iterator[Match]:
+        if value.is_float and (number := value.scalar) is not None:
+            yield from match.binding(self.name, number)
+
+
+@dataclass(frozen=True)
+class _Number(Pattern):
+    number: float
+
+    def matches(self, value: Value, match: Match) -> Iterator[Match]:
+        if (found := value.scalar) is not None and _equal(found, self.number):
+            yield match
+
+
+@dataclass(frozen=True)
+class _Either(Pattern):
+    first: Pattern
+    second: Pattern
+
+    @property
+    def roots(self) -> frozenset[str]:
+        return self.first.roots | self.second.roots
+
+    def matches(self, value: Value, match: Match) -> Iterator[Match]:
+        yield from self.first.matches(value, match)
+        yield from self.second.matches(value, match)
+
+
+@dataclass(frozen=True)
+class Each:
+    """All of a node's operands match `branch`. The rule gets a list for each name that was first met in a branch."""
+
+    branch: Pattern
+
+    def matches(self, values: Sequence[Value], match: Match) -> Iterator[Match]:
+        lists: dict[str, list[Any]] = {}
+        nodes = match.nodes
+        for value in values:
+            found = next(self.branch.matches(value, Match(match.bound)), None)
+            if found is None:
+                return
+            nodes += found.nodes
+            for name in found.bound.keys() - match.bound.keys():
+                lists.setdefault(name, []).append(found.bound[name])
+        yield Match({**match.bound, **lists}, nodes, match.kept)
+
+
+@dataclass(frozen=True)
+class Call(Pattern):
+    """A result of a node. Attributes that the pattern leaves out may be anything."""
+
+    ops: frozenset[str]
+    operands: tuple[Pattern, ...] | Each
+    attrs: Mapping[str, Any]
+    name: str | None = None
+    position: int | None = None
+    is_shared: bool = False
+    is_kept: bool = False
+
+    def named(self, name: str) -> Call:
+        """Pass the node to the rule."""
+        return replace(self, name=name)
+
+    def shared(self) -> Call:
+        """Let nodes outside the match read this value too. The node then stays for them."""
+        return replace(self, is_shared=True)
+
+    def kept(self) -> Call:
+        """Let others read this value too. The rule returns a replacement for it, after the root's."""
+        return replace(self, is_kept=True)
+
+    def __getitem__(self, position: int) -> Call:
+        """One result of a node that has several."""
+        return replace(self, position=position)
+
+    @property
+    def roots(self) -> frozenset[str]:
+        return self.ops
+
+    def matches(self, value: Value, match: Match) -> Iterator[Match]:
+        node = value.node
+        if node is None or node.op_type not in self.ops or self.position not in (None, value.index()):
+            return
+        nodes = match.nodes if self.is_shared else (*match.nodes, node)
+        found = [Match(match.bound, nodes, (*match.kept, value) if self.is_kept else match.kept)]
+        if self.name:
+            found = list(found[0].binding(self.name, node))
+        for attribute, wanted in self.attrs.items():
+            if isinstance(wanted, Wildcard):
+                found = [more for one in found for more in one.binding(wanted.name, node.attrs[attribute])]
+            elif not _equal(node.attrs[attribute], wanted):
+                return
+        for one in found:
+            yield from self._operand_matches(node, one)
+
+    def _operand_matches(self, node: Node, match: Match) -> Iterator[Match]:
+        if isinstance(self.operands, Each):
+            yield from self.operands.matches(node.operands, match)
+        elif len(self.operands) == len(node.operands):
+            yield from _all_match(self.operands, node.operands, match)
+            if node.op_type in COMMUTATIVE:
+                yield from _all_match(self.operands, node.operands[::-1], match)
+
+
+def _all_match(patterns: Sequence[Pattern], values: Sequence[Value], match: Match) -> Iterator[Match]:
+    if not patterns:
+        yield match
+        return
+    for found in patterns[0].matches(values[0], match):
+        yield from _all_match(patterns[1:], values[1:], found)
+
+
+def _equal(found: Any, wanted: Any) -> bool:
+    if isinstance(wanted, float):
+        return math.isclose(found, wanted, rel_tol=_NUMBER_TOLERANCE)
+    return bool(found == wanted)
+
+
+class _Operators:
+    """`op.Relu(x)`, or `op["Min", "Max"](x, y)` for any of several."""
+
+    def __getattr__(self, name: str) -> Callable[..., Call]:
+        if name not in OPERATORS:
+            raise AttributeError(f"{name} is not a core operator")
+        return self[name,]
+
+    def __getitem__(self, names: tuple[str, ...]) -> Callable[..., Call]:
+        def call(*operands: Pattern | Each | float, **attrs: Any) -> Call:
+            if isinstance(operands[0], Each):
+                return Call(frozenset(names), operands[0], attrs)
+            patterns = [
+                _Number(float(operand)) if isinstance(operand, int | float) else operand for operand in operands
+            ]
+            return Call(frozenset(names), tuple(p for p in patterns if isinstance(p, Pattern)), attrs)
+
+        return call
+
+
+op = _Operators()

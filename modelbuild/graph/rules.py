@@ -1,0 +1,65 @@
+"""Rules that replace what a pattern matches, and the sweep that applies them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+from modelbuild.graph.builder import Builder, as_values
+from modelbuild.graph.patterns import Match, Pattern
+from modelbuild.graph.structure import Graph, Node, Value
+
+Replacement = Callable[..., Value | Sequence[Value] | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    pattern: Pattern
+    replacement: Replacement
+
+
+def fuses(*patterns: Pattern) -> Callable[[Replacement], Rule]:
+    """Make a rule of a function that takes a builder and what the patterns bind. It returns None to decline."""
+    return lambda replacement: Rule(reduce(or_, patterns), replacement)
+
+
+def apply_rules(graph: Graph, rules: Iterable[Rule]) -> bool:
+    """Sweep the graph once, and tell whether it changed. New nodes are swept too, so chains collapse in one go."""
+    by_root: dict[str, list[Rule]] = {}
+    for rule in rules:
+        for root in rule.pattern.roots:
+            by_root.setdefault(root, []).append(rule)
+    changed = unsorted = False
+    for node in graph:
+        for rule in by_root.get(node.op_type, ()):
+            if match := next(
+                (m for m in rule.pattern.matches(node.result, Match()) if _applied(graph, node, rule, m)), None
+            ):
+                changed, unsorted = True, unsorted or bool(match.kept)
+                break
+    if unsorted:
+        graph.sort()  # a reader of a kept value may stand before its replacement
+    return changed
+
+
+def _applied(graph: Graph, root: Node, rule: Rule, match: Match) -> bool:
+    replaced = [*root.results, *dict.fromkeys(match.kept)]
+    inner = set(match.nodes)
+    for node in inner:
+        for value in node.results:
+            if value not in replaced and (value.is_graph_output() or not inner.issuperset(value.readers)):
+                return False
+    g = Builder(graph, after=root)
+    g.sources = tuple(dict.fromkeys(source for node in reversed(match.nodes) for source in node.sources))
+    results = rule.replacement(g, **match.bound)
+    # A constant in a pattern may have broadcast the result to a larger shape, which the replacement would lose.
+    fits = results is not None and _types(as_values(results)) == _types(replaced)
+    if results is not None and fits:
+        for old, new in zip(replaced, as_values(results), strict=True):
+            g.replace(old, new)
+    graph.prune([*g.made, *match.nodes, root])
+    return fits
+
+
+def _types(values: Iterable[Value]) -> list[object]:
+    return [(value.dims, value.element) for value in values]

@@ -1,0 +1,112 @@
+"""Arithmetic on shapes.
+
+A shape is a tuple of sizes. At most one is negative: -1 is the free batch, and -k is k times the batch. Products and
+sums of sizes then need no special case.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from modelbuild.arrays import Shape
+from modelbuild.errors import ModelError
+
+TO_CHANNELS_LAST = (0, 2, 3, 1)
+TO_CHANNELS_FIRST = (0, 3, 1, 2)
+
+
+def require(holds: object, otherwise: str) -> None:
+    """Refuse the node that is being built, unless a condition holds."""
+    if not holds:
+        raise ModelError(otherwise)
+
+
+def shown(dims: Iterable[int]) -> str:
+    """A shape for a message."""
+    return "[" + ", ".join(str(size) if size >= 0 else batch_symbol(size) for size in dims) + "]"
+
+
+def batch_symbol(size: int) -> str:
+    return "N" if size == -1 else f"{-size}*N"
+
+
+def integers(values: Iterable[int]) -> Shape:
+    return tuple(int(value) for value in values)
+
+
+def is_free(dims: Iterable[int]) -> bool:
+    return any(size < 0 for size in dims)
+
+
+def at_batch(dims: Iterable[int], batch: int) -> Shape:
+    return tuple(size if size >= 0 else -size * batch for size in dims)
+
+
+def normal_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    return int(axis) % rank
+
+
+def normal_axes(axes: Iterable[int], rank: int) -> Shape:
+    return tuple(sorted({normal_axis(axis, rank) for axis in axes}))
+
+
+def fixed_size(dims: Shape, axis: int) -> int:
+    """The size of an axis that an operator cannot work along if it is the free batch."""
+    require(dims[axis] >= 0, "it works along the free batch")
+    return dims[axis]
+
+
+def with_size(dims: Shape, axis: int, size: int) -> Shape:
+    return (*dims[:axis], size, *dims[axis + 1 :])
+
+
+def with_rank(dims: Shape, rank: int) -> Shape:
+    """The shape as broadcasting sees it: padded with leading ones."""
+    return (1,) * (rank - len(dims)) + dims
+
+
+def permuted(entries: Sequence[int], perm: Iterable[int]) -> Shape:
+    return tuple(entries[axis] for axis in perm)
+
+
+def inverse(perm: Sequence[int]) -> Shape:
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+def keeps_order(dims: Shape, perm: Iterable[int]) -> bool:
+    """Whether a transposition moves only axes of size 1, and so no data."""
+    moved = [axis for axis in perm if dims[axis] != 1]
+    return moved == sorted(moved)
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result = []
+    for sizes in zip(*(with_rank(dims, rank) for dims in shapes), strict=True):
+        wide = set(sizes) - {1}
+        if len(wide) > 1:
+            raise ModelError(f"the shapes {' and '.join(map(shown, shapes))} do not broadcast")
+        result.append(wide.pop() if wide else 1)
+    return tuple(result)
+
+
+def inferred_size(dims: Shape, others: Sequence[int]) -> int:
+    """The size that, beside `others`, holds as many elements as `dims`."""
+    whole, rest = math.prod(dims), math.prod(others)
+    require(rest and whole % rest == 0, f"{shown(dims)} does not divide into {shown(others)} and one more size")
+    return whole // rest
+
+
+def extent(kernel: int, dilation: int) -> int:
+    """How many input cells a dilated window spans."""
+    return (kernel - 1) * dilation + 1
+
+
+def same_pads(sizes: Shape, kernel: Shape, strides: Shape, dilations: Shape, *, lower: bool = False) -> Shape:
+    """SAME padding in ONNX's order: every axis' start, then every axis' end. `lower` puts an odd cell first."""
+    totals = [
+        max(0, (-(-size // stride) - 1) * stride + extent(k, dilation) - size)
+        for size, k, stride, dilation in zip(sizes, kernel, strides, dilations, strict=True)
+    ]
+    befores = [(total + lower) // 2 for total in totals]
+    return (*befores, *(total - before for total, before in zip(totals, befores, strict=True)))

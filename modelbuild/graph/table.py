@@ -1,0 +1,58 @@
+"""The table of core operators.
+
+An operator is defined by one function. Its parameters are the operands and, by keyword, the attributes. It refuses
+what is malformed, and returns the results' types with the attributes in canonical form.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from modelbuild.arrays import Shape
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FLOAT = np.dtype(np.float32)
+BOOL = np.dtype(np.bool_)
+INT64 = np.dtype(np.int64)
+
+
+class Kind(Enum):
+    """How an operator relates to the order of its operands' axes."""
+
+    ELEMENTWISE = auto()  # operands broadcast, and any order will do
+    SPATIAL = auto()  # the first operand and the result are images; the others are weights
+    OTHER = auto()
+
+
+class Signature(NamedTuple):
+    results: Sequence[tuple[Shape, np.dtype[Any]]]
+    attrs: Mapping[str, Any]
+
+
+def gives(dims: Shape, element: np.dtype[Any], /, **attrs: Any) -> Signature:
+    """The signature of a node with one result."""
+    return Signature([(dims, element)], attrs)
+
+
+@dataclass(frozen=True)
+class Operator:
+    signature: Callable[..., Signature]
+    kind: Kind = Kind.OTHER
+    body: Callable[..., Any] | None = None  # a composite's meaning, in other core operators
+
+
+OPERATORS: dict[str, Operator] = {}
+COMMUTATIVE = frozenset({"Add", "And", "Equal", "Max", "Min", "Mul", "Or", "Xor"})
+RANDOM = frozenset({"Multinomial", "RandomNormalLike", "RandomUniformLike"})
+
+
+def defines(*ops: str, kind: Kind = Kind.OTHER) -> Callable[[F], F]:
+    def register(signature: F) -> F:
+        OPERATORS.update(dict.fromkeys(ops, Operator(signature, kind)))
+        return signature
+
+    return register
