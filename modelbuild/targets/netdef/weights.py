@@ -41,14 +41,20 @@ def read_beside(graph_file: Path) -> memoryview:
 
 def constants(net: Message, weights: memoryview) -> Arrays:
     """A net's tensors by name, as views of the weight file in their stored types."""
+    own = share_of(net, weights)
+    return {tensor.name: view(tensor, own) for tensor in net.tensors}
+
+
+def share_of(net: Message, weights: memoryview) -> memoryview:
+    """The part of the weight file that a net's offsets count from."""
     end = net.data_offset + net.data_size if net.data_size else len(weights)
     if not 0 <= net.data_offset <= end <= len(weights):
         raise ModelError(f"the weight file has {len(weights)} bytes and the graph needs {end}, so it is truncated")
-    own = weights[net.data_offset : end]
-    return {tensor.name: _view(tensor, own) for tensor in net.tensors}
+    return weights[net.data_offset : end]
 
 
-def _view(tensor: Message, weights: memoryview) -> Array:
+def view(tensor: Message, weights: memoryview) -> Array:
+    """One tensor, within its net's share of the weight file."""
     if tensor.data_type not in DTYPES:
         raise ModelError(f"tensor {tensor.name!r} has data type {tensor.data_type}, which ordinary MACE builds lack")
     if min(tensor.dims, default=0) < 0 or tensor.data_size != math.prod(tensor.dims):

@@ -1,0 +1,141 @@
+"""Activations and arithmetic on float and int32 tensors."""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.targets.kernels import activations
+from modelbuild.targets.netdef.format import DataFormat, DataType, Eltwise
+from modelbuild.targets.netdef.simulator.step import Floats, Step, kernel, require
+
+NUMBERS = (DataType.FLOAT, DataType.INT32)
+
+
+def _divide(a: Array, b: Array) -> Array:
+    quotient: Array = a / b
+    return quotient if a.dtype.kind == "f" else np.trunc(quotient)
+
+
+_BINARY: Mapping[int, Callable[[Array, Array], Array]] = {
+    Eltwise.SUM: np.add,
+    Eltwise.SUB: np.subtract,
+    Eltwise.PROD: np.multiply,
+    Eltwise.DIV: _divide,
+    Eltwise.MIN: np.minimum,
+    Eltwise.MAX: np.maximum,
+    Eltwise.SQR_DIFF: lambda a, b: np.square(a - b),
+    Eltwise.POW: np.power,
+    Eltwise.EQUAL: np.equal,
+    Eltwise.NOT_EQUAL: np.not_equal,
+    Eltwise.FLOOR_DIV: lambda a, b: np.floor(_divide(a, b)),
+}
+_UNARY: Mapping[int, Callable[[Array], Array]] = {Eltwise.NEG: np.negative, Eltwise.ABS: np.abs, Eltwise.SIGN: np.sign}
+
+
+def activate(
+    step: Step,
+    x: Array,
+    *,
+    activation: str = "NOOP",
+    max_limit: float = 0.0,
+    activation_coefficient: float = 0.0,
+    hardsigmoid_alpha: float = 0.0,
+    hardsigmoid_beta: float = 0.0,
+) -> Array:
+    """The activation that the step's arguments ask for."""
+    functions: dict[str, Callable[[], Array]] = {
+        "NOOP": lambda: x,
+        "RELU": lambda: np.maximum(x, 0),
+        "RELUX": lambda: np.clip(x, 0, max_limit),
+        "LEAKYRELU": lambda: activations.leaky_relu(x, activation_coefficient),
+        "ELU": lambda: activations.elu(x, activation_coefficient),
+        "TANH": lambda: np.tanh(x),
+        "SIGMOID": lambda: activations.sigmoid(x),
+    }
+    if step.version != "1.0" and not step.on_gpu:
+        functions["HARDSIGMOID"] = lambda: np.clip(x * hardsigmoid_alpha + hardsigmoid_beta, 0, 1)
+    require(activation in functions, f"this kernel lacks the activation {activation}")
+    return functions[activation]()
+
+
+def finish(step: Step, image: Array, bias: Array | None = None) -> Array:
+    """Add the bias to a channels-last result, and apply the fused activation."""
+    if bias is not None:
+        image = image + per_channel(bias, image)
+    return step.held(step.call(activate, image))
+
+
+def per_channel(vector: Array, image: Array) -> Array:
+    require(vector.shape == image.shape[-1:], f"it has {image.shape[-1]} channels and a vector of {list(vector.shape)}")
+    return vector
+
+
+@kernel("Activation")
+def standalone_activation(step: Step, x: Array, alpha: Array | None = None, *, activation: str = "NOOP") -> Array:
+    require(activation != "NOOP", "a NOOP activation leaves its output unwritten")
+    if activation == "PRELU" and alpha is not None:
+        image = step.image(x)
+        return step.held(activations.leaky_relu(image, per_channel(alpha, image)))
+    result: Array = step.call(activate, x)
+    return result
+
+
+@kernel("BiasAdd")
+def bias_add(step: Step, x: Array, bias: Array) -> Array:
+    if step.remaps(x.ndim) or (x.ndim == 4 and step.tag == DataFormat.NCHW):
+        return step.held(step.image(x) + per_channel(bias, step.image(x)))
+    total: Array = x + per_channel(bias, x)
+    return total
+
+
+@kernel("AddN")
+def add_n(step: Step, *terms: Array) -> Array:
+    require(len({term.shape for term in terms}) == 1, "it does not broadcast")
+    return reduce(np.add, terms)
+
+
+@kernel("Eltwise", "ScalarMath", takes=NUMBERS)
+def eltwise(
+    step: Step,
+    a: Array,
+    b: Array | None = None,
+    *,
+    type: int,
+    coeff: Floats = (),
+    scalar_input: float = 1.0,
+    scalar_input_index: int = 1,
+) -> Array:
+    if type in _UNARY:
+        return _UNARY[type](a)
+    if type == Eltwise.CLIP:
+        require(len(coeff) == 2 and coeff[0] < coeff[1], "CLIP needs a lower and a higher bound")
+        return np.clip(a, coeff[0], coeff[1])
+    require(type in _BINARY, f"there is no element-wise type {type}")
+    if type in (Eltwise.EQUAL, Eltwise.NOT_EQUAL):
+        require(step.output_types == [DataType.INT32], "a comparison writes int32, which output_type must say")
+    a, b = (a, np.array(scalar_input).astype(a.dtype)) if b is None else _aligned(step, a, b)
+    if scalar_input_index == 0:
+        a, b = b, a
+    if coeff and type == Eltwise.SUM:
+        a, b = a * coeff[0], b * coeff[1]
+    return _BINARY[type](a, b)
+
+
+def _aligned(step: Step, a: Array, b: Array) -> tuple[Array, Array]:
+    """The operands, shaped so that NumPy broadcasts them as MACE does."""
+    if (a.ndim, a.size) < (b.ndim, b.size):
+        b, a = _aligned(step, b, a)
+    elif step.remaps(a.ndim):
+        require(b.ndim in (0, 4) or b.shape == a.shape[1:2], "with has_data_format, an operand has rank 0, 4 or is [C]")
+        b = b.reshape(-1, 1, 1) if b.ndim == 1 else b
+        require(np.broadcast_shapes(a.shape, b.shape) == a.shape, "with has_data_format, only one operand broadcasts")
+    elif a.ndim == 4:
+        require(b.ndim not in (2, 3), "MACE aligns rank 2 or 3 with the leading axes of rank 4, unlike NumPy")
+    return a, b
+
+
+@kernel("Cast", takes=NUMBERS)
+def cast(step: Step, x: Array) -> Array:
+    return x  # every result is converted to its output type

@@ -1,0 +1,158 @@
+"""Which operators MACE places on the GPU, and which of those its OpenCL kernels then cannot run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from modelbuild.arrays import Shape
+from modelbuild.targets.netdef.format import DataFormat, DataType, Eltwise, Framework
+from modelbuild.targets.netdef.simulator.step import Ints, Step, require
+
+
+class Operand(NamedTuple):
+    """What the runtime knows of an input when it places an operator."""
+
+    shape: Shape
+    constant: bool = False
+    on_gpu: bool = False
+
+
+Operands: TypeAlias = Sequence[Operand]
+
+_HEAVY = frozenset({"Conv2D", "DepthwiseConv2d", "Deconv2D", "DepthwiseDeconv2d", "FullyConnected"})
+_ALWAYS_ELIGIBLE = _HEAVY | {
+    *("BatchNorm", "InstanceNorm", "LpNorm", "MVNorm", "SqrDiffMean", "Pooling", "Pad", "Identity"),
+    *("ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"),
+    *("DepthToSpace", "SpaceToDepth", "SpaceToBatchND", "BatchToSpaceND"),
+}
+
+
+def placed_on_gpu(step: Step, inputs: Operands) -> bool:
+    """A light operator goes to the GPU only to join one of its producers."""
+    if step.type in _ELIGIBLE_IF:
+        eligible = not step.declared_shapes or _ELIGIBLE_IF[step.type](step, inputs, step.declared_shapes[0])
+    else:
+        eligible = step.type in _ALWAYS_ELIGIBLE
+    return eligible and (step.type in _HEAVY or any(operand.on_gpu for operand in inputs))
+
+
+def _formatted(step: Step, inputs: Operands, output: Shape) -> bool:
+    return len(output) == 4 and bool(step.integer("has_data_format"))
+
+
+def _concat(step: Step, inputs: Operands, output: Shape) -> bool:
+    if not _formatted(step, inputs, output) or step.integer("axis", 3) != 3:
+        return False
+    return len(inputs) == 2 or all(operand.shape[-1] % 4 == 0 for operand in inputs)
+
+
+def _split(step: Step, inputs: Operands, output: Shape) -> bool:
+    return step.integer("axis", 3) == 3 and all(len(part) == 4 and part[3] % 4 == 0 for part in step.declared_shapes)
+
+
+def _reduce(step: Step, inputs: Operands, output: Shape) -> bool:
+    return len(inputs[0].shape) == 4 and bool(step.integer("keepdims")) and step.arguments.get("axis") in ((1, 2), (3,))
+
+
+def _reshape(step: Step, inputs: Operands, output: Shape) -> bool:
+    if len(inputs) > 1 and step.version != "1.0":
+        return inputs[1].constant
+    if step.version == "1.0" and step.integer("has_data_format"):
+        return True
+    return step.integer("data_format") == DataFormat.NHWC and len(inputs[0].shape) == 4 and len(output) in (2, 4)
+
+
+_ELIGIBLE_IF: Mapping[str, Callable[[Step, Operands, Shape], bool]] = {
+    **dict.fromkeys(("Activation", "AddN", "BiasAdd", "Crop"), _formatted),
+    **dict.fromkeys(("Softmax", "Squeeze"), lambda step, inputs, output: len(output) in (2, 4)),
+    "Concat": _concat,
+    "Split": _split,
+    "Reduce": _reduce,
+    "Reshape": _reshape,
+    "Eltwise": lambda step, inputs, output: all(len(each.shape) in (1, 4) for each in inputs if each.constant),
+    "ChannelShuffle": lambda step, inputs, output: (
+        step.integer("group", 1) % 4 == 0 and output[-1] // step.integer("group", 1) % 4 == 0
+    ),
+    "GroupNorm": lambda step, inputs, output: output[-1] // step.integer("group_num", 32) % 4 == 0,
+    "ExtractImagePatches": lambda step, inputs, output: inputs[0].shape[-1] % 4 == 0,
+}
+
+
+def require_runnable(step: Step, inputs: Operands) -> None:
+    """Refuse a step that is on the GPU, where MACE aborts rather than fall back."""
+    require(step.data_type == DataType.FLOAT, "the GPU has float kernels only")
+    require(step.type not in ("Identity", "LpNorm", "MVNorm"), "its GPU kernel aborts or is unverified")
+    shapes = [operand.shape for operand in inputs if not operand.constant] + step.declared_shapes
+    require(all(len(shape) in (1, 2, 4) for shape in shapes), "a GPU image holds rank 1, 2 or 4")
+    require(step.type == "Eltwise" or not inputs[0].constant, "the GPU cannot take a constant as its data")
+    if step.type in _LIMITS:
+        step.call(_LIMITS[step.type], inputs)
+
+
+def _eltwise_limits(step: Step, inputs: Operands, *, type: int) -> None:
+    require(type not in (Eltwise.EQUAL, Eltwise.NOT_EQUAL), "the GPU cannot compare")
+    small, large = sorted([inputs[0].shape, inputs[-1].shape], key=lambda shape: (len(shape), sum(shape)))
+    require(len(large) == 4, "the GPU kernel takes rank 4")
+    batch, height, width, channels = large
+    forms = (large, (channels,), (1, 1, 1, channels), (batch, 1, 1, channels), (batch, height, width, 1))
+    require(small in forms and (small == large or small != (1, 1, 1, 1)), "the GPU lacks this broadcast")
+
+
+def _conv_limits(step: Step, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
+    require(dilations[0] == 1 or inputs[1].shape[2] > 1, "the GPU cannot dilate a filter that has one row")
+
+
+def _depthwise_limits(step: Step, inputs: Operands) -> None:
+    require(inputs[1].shape[0] == 1, "the GPU has neither depthwise multipliers nor groups")
+
+
+def _grouped_deconv_limits(step: Step, inputs: Operands, *, group: int = 1) -> None:
+    require(inputs[1].shape[:2] == (1, group), "the GPU's groups must be single channels")
+
+
+def _deconv_limits(step: Step, inputs: Operands, *, framework_type: int = 0, dim: Ints = ()) -> None:
+    require(dim or framework_type != Framework.TENSORFLOW, "the GPU reads the output's shape from the argument 'dim'")
+
+
+def _pool_limits(step: Step, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
+    require(dilations == (1, 1), "the GPU cannot dilate a pool")
+
+
+def _pad_limits(step: Step, inputs: Operands, *, paddings: Ints) -> None:
+    require(not any(paddings[:2] + paddings[6:]), "the GPU pads height and width only")
+
+
+def _concat_limits(step: Step, inputs: Operands) -> None:
+    require(not any(operand.constant for operand in inputs), "the GPU cannot join a constant")
+
+
+def _nearest_limits(
+    step: Step, inputs: Operands, *, size: Ints = (), height_scale: float = 0.0, coordinate_transformation_mode: int = 0
+) -> None:
+    require(size or height_scale, "the GPU reads the size from its arguments")
+    require(coordinate_transformation_mode < 2, "the GPU lacks this coordinate mode")
+
+
+def _depth_to_space_limits(step: Step, inputs: Operands, *, block_size: int = 1, mode: str = "DCR") -> None:
+    channels = inputs[0].shape[3] // block_size**2
+    require(channels < 4 or channels % 4 == 0, "the GPU needs under 4 output channels, or a multiple of 4")
+    require(mode == "DCR" or block_size == 2, "the GPU has the CRD order for blocks of 2 only")
+
+
+def _space_to_depth_limits(step: Step, inputs: Operands) -> None:
+    channels = inputs[0].shape[3]
+    require(channels < 4 or channels % 4 == 0, "the GPU needs under 4 input channels, or a multiple of 4")
+
+
+_LIMITS: Mapping[str, Callable[..., None]] = {
+    "Eltwise": _eltwise_limits,
+    "Conv2D": _conv_limits,
+    "DepthwiseConv2d": _depthwise_limits,
+    "DepthwiseDeconv2d": _grouped_deconv_limits,
+    "Deconv2D": _deconv_limits,
+    "Pooling": _pool_limits,
+    "Pad": _pad_limits,
+    "Concat": _concat_limits,
+    "ResizeNearestNeighbor": _nearest_limits,
+    "DepthToSpace": _depth_to_space_limits,
+    "SpaceToDepth": _space_to_depth_limits,
+}

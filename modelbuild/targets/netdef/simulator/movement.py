@@ -1,0 +1,188 @@
+"""Operators that reshape, join, cut and index tensors without computing on them."""
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.targets.netdef.format import Framework, PadType
+from modelbuild.targets.netdef.simulator.elementwise import NUMBERS
+from modelbuild.targets.netdef.simulator.step import TO_NCHW, TO_NHWC, Ints, Step, kernel, permuted, require
+
+
+def _integers(tensor: Array) -> list[int]:
+    require(tensor.dtype.kind == "i", "shapes and indices must be int32")
+    return list(tensor.reshape(-1).tolist())
+
+
+@kernel("Identity", takes=NUMBERS)
+def identity(step: Step, x: Array) -> Array:
+    return x
+
+
+@kernel("Reshape", takes=NUMBERS)
+def reshape(
+    step: Step,
+    x: Array,
+    shape: Array | None = None,
+    *,
+    dim: Ints = (),
+    has_data_format: int = 0,
+    framework_type: int = Framework.TENSORFLOW,
+) -> Array:
+    if step.on_gpu:
+        require(dim, "the GPU reads the shape from the argument 'dim' alone")
+    elif step.version == "1.0" or not dim:
+        require(shape is not None, "it needs the shape as input 1")
+        dim = () if shape is None else tuple(_integers(shape))
+    sizes = [size or x.shape[axis] for axis, size in enumerate(step.per_axis(dim))]
+    if step.on_gpu and has_data_format and framework_type in (Framework.ONNX, Framework.PYTORCH):
+        return x.transpose(TO_NCHW).reshape(permuted(sizes, TO_NCHW)).transpose(TO_NHWC)
+    return x.reshape(sizes)
+
+
+@kernel("Squeeze")
+def squeeze(step: Step, x: Array, *, axis: Ints = ()) -> Array:
+    axes = (2, 3) if axis == (1, 2) and step.remaps(x.ndim) else axis or range(x.ndim)
+    return x.reshape([size for index, size in enumerate(x.shape) if size > 1 or index not in axes])
+
+
+@kernel("Unsqueeze", takes=NUMBERS)
+def unsqueeze(step: Step, x: Array, *, axis: Ints) -> Array:
+    require(min(axis) >= 0, "its axes cannot be negative")
+    for position in axis:
+        x = np.expand_dims(x, position)
+    return x
+
+
+@kernel("ExpandDims", takes=NUMBERS)
+def expand_dims(step: Step, x: Array, *, axis: int = 0) -> Array:
+    return np.expand_dims(x, axis)
+
+
+@kernel("Transpose")
+def transpose(step: Step, x: Array, *, dims: Ints) -> Array:
+    require(2 <= x.ndim <= 4, "it takes ranks 2 to 4")
+    return x.transpose(dims)
+
+
+@kernel("Concat", takes=NUMBERS)
+def concat(step: Step, *parts: Array, axis: int = 3) -> Array:
+    return np.concatenate(parts, step.axis(axis, parts[0].ndim))
+
+
+@kernel("Split")
+def split(step: Step, x: Array, sizes: Array | None = None, *, axis: int = 3) -> list[Array]:
+    count, axis = len(step.definition.output), step.axis(axis, x.ndim)
+    require(count > 1, "it needs at least two outputs")
+    if sizes is None or step.on_gpu or step.version == "1.0":
+        return np.split(x, count, axis)
+    require(sum(_integers(sizes)) == x.shape[axis], "its sizes do not add up to the axis")
+    return np.split(x, np.cumsum(sizes)[:-1], axis)
+
+
+@kernel("Stack", takes=NUMBERS)
+def stack(step: Step, *parts: Array, axis: int = 0) -> Array:
+    return np.stack(parts, axis)
+
+
+@kernel("Unstack", takes=NUMBERS)
+def unstack(step: Step, x: Array, *, axis: int = 0) -> list[Array]:
+    return list(np.moveaxis(x, axis, 0))
+
+
+@kernel("Pad")
+def pad(
+    step: Step, x: Array, *, paddings: Ints, pad_type: int = PadType.CONSTANT, constant_value: float = 0.0
+) -> Array:
+    require(x.ndim == 4 and len(paddings) == 8, "it takes rank 4 and 8 paddings")
+    amounts = step.per_axis(list(zip(paddings[::2], paddings[1::2], strict=True)))
+    if pad_type == PadType.CONSTANT:
+        return np.pad(x, amounts, constant_values=constant_value)
+    require((np.max(amounts, 1) < x.shape).all(), "a mirrored border must be narrower than the axis")
+    return np.pad(x, amounts, "reflect" if PadType(pad_type) == PadType.REFLECT else "symmetric")
+
+
+@kernel("StridedSlice", takes=NUMBERS)
+def strided_slice(
+    step: Step,
+    x: Array,
+    begin: Array,
+    end: Array,
+    strides: Array | None = None,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+) -> Array:
+    require(not ellipsis_mask and not new_axis_mask, "it has no ellipsis_mask or new_axis_mask")
+    require(1 <= x.ndim <= 4, "it takes ranks 1 to 4")
+    steps = [1] * begin.size if strides is None else _integers(strides)
+    picks: list[slice | int] = [slice(None)] * x.ndim
+    for axis, (start, stop, stride) in enumerate(zip(_integers(begin), _integers(end), steps, strict=True)):
+        if step.integer("slice"):
+            picks[axis] = slice(start, None if stop == -1 else start + stop)
+        elif shrink_axis_mask >> axis & 1:
+            picks[axis] = start
+        else:
+            picks[axis] = slice(
+                None if begin_mask >> axis & 1 else start, None if end_mask >> axis & 1 else stop, stride
+            )
+    result: Array = x[step.per_axis(picks)]
+    require(result.size, "its result is empty")
+    return result
+
+
+@kernel("Slice", takes=NUMBERS)
+def slice_one_axis(step: Step, x: Array, *bounds: Array, starts: Ints = (), ends: Ints = (), axes: Ints = ()) -> Array:
+    given = [_integers(bound) for bound in bounds] or [list(starts), list(ends), list(axes)]
+    require(len(given) >= 3 and all(len(entry) == 1 for entry in given), "it slices exactly one axis")
+    start, end, axis, stride, *_ = [entry[0] for entry in given] + [1]
+    start, end = (bound + x.shape[axis] if bound < 0 else bound for bound in (start, end))
+    require(0 <= start < end <= x.shape[axis] and stride > 0, "it neither clamps its bounds nor steps backwards")
+    return x.take(range(start, end, stride), axis)
+
+
+@kernel("Crop")
+def crop(step: Step, x: Array, reference: Array, *, offset: Ints) -> Array:
+    picks = [
+        slice(None) if start < 0 else slice(start, start + size)
+        for start, size in zip(step.per_axis(offset), reference.shape, strict=True)
+    ]
+    return x[tuple(picks)]
+
+
+@kernel("Tile")
+def tile(step: Step, x: Array, multiples: Array) -> Array:
+    require(multiples.shape == (x.ndim,), "it needs a multiple for each axis")
+    return np.tile(x, step.per_axis(_integers(multiples)))
+
+
+@kernel("Reverse")
+def reverse(step: Step, x: Array, axis: Array) -> Array:
+    require(axis.shape == (1,), "it reverses exactly one axis")
+    return np.flip(x, _integers(axis))
+
+
+@kernel("Gather")
+def gather(step: Step, x: Array, indices: Array, *, axis: int = 0) -> Array:
+    require(indices.dtype.kind == "i", "its indices must be int32")
+    require(((indices >= 0) & (indices < x.shape[axis])).all(), f"an index is outside 0 to {x.shape[axis] - 1}")
+    return np.asarray(x.take(indices, axis))
+
+
+@kernel("OneHot")
+def one_hot(
+    step: Step, indices: Array, *, depth: int, on_value: float = 1.0, off_value: float = 0.0, axis: int = -1
+) -> Array:
+    return np.moveaxis(np.where(indices[..., None] == np.arange(depth), on_value, off_value), -1, axis)
+
+
+@kernel("Shape")
+def shape_of(step: Step, x: Array) -> Array:
+    return np.array(x.shape)
+
+
+@kernel("Fill")
+def fill(step: Step, shape: Array, value: Array) -> Array:
+    return np.full(_integers(shape), value)

@@ -1,0 +1,110 @@
+"""A NetDef file as a whole: its nets in a chain, what an app exchanges with them, and what they cost."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from modelbuild.arrays import Array, Arrays, Shape
+from modelbuild.errors import listing
+from modelbuild.targets.netdef.format import DTYPES, Container, DataType, Message
+from modelbuild.targets.netdef.simulator import execution, loading
+from modelbuild.targets.netdef.simulator.loading import Net
+from modelbuild.targets.netdef.simulator.step import Step, require
+from modelbuild.targets.program import Operation, Tensor
+
+
+class NetDefProgram:
+    memories: Sequence[tuple[Tensor, Tensor]] = ()  # the format cannot mark state
+
+    def __init__(self, container: Container, weight_file: memoryview) -> None:
+        has_weights = any(net.tensors for net in container.nets)
+        require(has_weights or not len(weight_file), "a net without weights needs an empty weight file")
+        self._version = container.version
+        self._nets = [loading.load(net, container.version, weight_file) for net in container.nets]
+        self.inputs = _tensors(container.inputs, [info for net in container.nets for info in net.input_info])
+        self.outputs = _tensors(container.outputs, [info for net in container.nets for info in net.output_info])
+
+    @property
+    def description(self) -> str:
+        net = self._nets[0]
+        half = net.definition.data_type == DataType.HALF
+        container = "NetDef" if self._version == "1.0" else "MultiNetDef"
+        precision = "uint8" if net.quantized else "fp16" if half else "fp32"
+        return f"MACE {container}, {'GPU' if net.for_gpu else 'CPU'}, {precision} weights"
+
+    def operations(self) -> Sequence[Operation]:
+        return [operation for net in self._nets for operation in _operations(net)]
+
+    def run(self, feeds: Mapping[str, Array]) -> Arrays:
+        known = self._checked(feeds)
+        for net in self._nets:
+            known |= _run(net, known)
+        return {tensor.name: known[tensor.name] for tensor in self.outputs}
+
+    def trace(self, feeds: Mapping[str, Array]) -> Arrays:
+        known, traced = self._checked(feeds), {}
+        for net in self._nets:
+            traced |= execution.trace(net, _feeds(net, known))
+            if net is not self._nets[-1]:
+                known |= _run(net, known)
+        return traced
+
+    def _checked(self, feeds: Mapping[str, Array]) -> Arrays:
+        names = [tensor.name for tensor in self.inputs]
+        require(set(feeds) == set(names), f"the inputs are {listing(names)}, and it was given {listing(feeds)}")
+        for tensor in self.inputs:
+            shape = feeds[tensor.name].shape
+            require(shape == tensor.shape, f"{tensor.name!r} has shape {list(shape)}; it must be {list(tensor.shape)}")
+        return {tensor.name: feeds[tensor.name].astype(tensor.dtype, copy=False) for tensor in self.inputs}
+
+
+def _tensors(names: Sequence[str], infos: Sequence[Message]) -> Sequence[Tensor]:
+    declared = {info.name: Tensor(info.name, tuple(info.dims), DTYPES[info.data_type].name) for info in infos}
+    require(set(names) <= set(declared), f"no net declares all of {listing(names)}")
+    return [declared[name] for name in names]
+
+
+def _feeds(net: Net, known: Arrays) -> Arrays:
+    """A net's inputs, from the app or from the nets before it."""
+    sources = {info.name: info.name if info.name in known else info.alias for info in net.definition.input_info}
+    require(set(sources.values()) <= set(known), f"nothing feeds all of {listing(sources)}")
+    return {name: known[source] for name, source in sources.items()}
+
+
+def _run(net: Net, known: Arrays) -> Arrays:
+    outputs = execution.run(net, _feeds(net, known))
+    return outputs | {info.alias: outputs[info.name] for info in net.definition.output_info if info.alias}
+
+
+def _operations(net: Net) -> Iterator[Operation]:
+    uncounted = dict(net.constants)  # a shared weight counts for its first reader
+    for step in net.steps:
+        operator = step.definition
+        shapes = step.declared_shapes or [()] * len(operator.output)
+        types = [DTYPES.get(kind, DTYPES[DataType.FLOAT]) for kind in step.output_types]
+        names = ["float32" if dtype.kind == "f" and not step.on_gpu else dtype.name for dtype in types]
+        yield Operation(
+            operator.name,
+            operator.type,
+            tuple(operator.input),
+            tuple(map(Tensor, operator.output, shapes, names)),
+            macs=_macs(
+                step, [(net.slots.get(name) or net.constants[name]).shape for name in operator.input], shapes[0]
+            ),
+            weight_bytes=sum(uncounted.pop(name).nbytes for name in operator.input if name in uncounted),
+            falls_back=net.for_gpu and not step.on_gpu,
+        )
+
+
+def _macs(step: Step, inputs: Sequence[Shape], output: Shape) -> int:
+    if len(inputs) < 2 or not inputs[0] or not inputs[1] or not output:
+        return 0
+    results, weights = math.prod(output), math.prod(inputs[1])
+    if step.type in ("Conv2D", "FullyConnected"):
+        return results * weights // inputs[1][0]
+    if step.type == "DepthwiseConv2d":
+        return results * math.prod(inputs[1][:2] if step.data_type == DataType.UINT8 else inputs[1][2:])
+    if step.type in ("Deconv2D", "DepthwiseDeconv2d"):
+        return math.prod(inputs[0]) * weights // inputs[1][1]
+    if step.type == "DynamicLSTM":
+        return math.prod(output[:-1]) * sum(map(math.prod, inputs[3:6:2]))
+    return results * inputs[0][-2 if step.integer("transpose_a") else -1] if step.type == "MatMul" else 0

@@ -1,0 +1,141 @@
+"""Operators that combine many elements: products, reductions and normalisations."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.targets.kernels import activations, convolution
+from modelbuild.targets.netdef.format import DataFormat, DataType, Framework, Reduce
+from modelbuild.targets.netdef.simulator.elementwise import NUMBERS, finish, per_channel
+from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel, require
+
+_REDUCTIONS: Mapping[int, Callable[..., Array]] = {
+    Reduce.MEAN: np.mean,
+    Reduce.MIN: np.min,
+    Reduce.MAX: np.max,
+    Reduce.PROD: np.prod,
+    Reduce.SUM: np.sum,
+}
+
+
+@kernel("MatMul")
+def matmul(
+    step: Step, a: Array, b: Array, bias: Array | None = None, *, transpose_a: int = 0, transpose_b: int = 0
+) -> Array:
+    require(min(a.ndim, b.ndim) >= 2, "it takes ranks of 2 and more")
+    require(a.shape[:-2] == b.shape[:-2] or 2 in (a.ndim, b.ndim), "it does not broadcast batches")
+    product = convolution.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)
+    if bias is None:
+        return product
+    rows, columns = product.shape[-2:]
+    require(columns > 1 or rows == 1 or transpose_a, "with one output column, it indexes the bias by row")
+    total: Array = product + per_channel(bias, product)
+    return total
+
+
+@kernel("Reduce", takes=NUMBERS)
+def reduce(step: Step, x: Array, *, reduce_type: int = Reduce.MEAN, axis: Ints = (), keepdims: int = 0) -> Array:
+    require(all(index > -x.ndim for index in axis), "an axis must be above minus the rank")
+    axes = tuple({step.axis(index, x.ndim) for index in axis}) or tuple(range(x.ndim))
+    reduced = [index in axes for index, size in enumerate(x.shape) if size > 1]
+    require(np.count_nonzero(np.diff(reduced)) < 4, "it takes at most four runs of reduced and kept axes")
+    return _REDUCTIONS[Reduce(reduce_type)](x, axes, keepdims=bool(keepdims))
+
+
+@kernel("Cumsum")
+def cumsum(step: Step, x: Array, *, axis: int = 0, exclusive: int = 0, reverse: int = 0) -> Array:
+    axis = step.axis(axis, x.ndim)
+    terms = np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
+    if exclusive:
+        terms = np.concatenate([np.zeros_like(terms[:1]), terms[:-1]])
+    return np.moveaxis(terms.cumsum(0)[:: -1 if reverse else 1], 0, axis)
+
+
+@kernel("ArgMax")
+def argmax(
+    step: Step,
+    x: Array,
+    given: Array | None = None,
+    *,
+    axis: int = 0,
+    argmin: int = 0,
+    keepdims: int = 1,
+    top_k: int = 1,
+    out_val: int = 0,
+    framework_type: int = Framework.TENSORFLOW,
+) -> Array:
+    caffe = framework_type == Framework.CAFFE
+    require(not caffe or "axis" in step.arguments, "Caffe's form without an axis is not simulated")
+    require(out_val or step.output_types == [DataType.INT32], "it writes int32, which output_type must say")
+    axis = range(x.ndim)[axis if given is None else int(given)]
+    require(axis or x.size == len(x), "along axis 0 of a matrix, it reads the wrong cells")
+    order = np.argsort(x, axis, kind="stable")  # so the maximum is the last of equals, and the minimum the first
+    best = (order if argmin else np.flip(order, axis)).take(range(top_k), axis)
+    result = np.take_along_axis(x, best, axis) if out_val else best
+    return result if caffe or keepdims else result.squeeze(axis)
+
+
+@kernel("Softmax")
+def softmax(step: Step, x: Array, *, use_log: int = 0, axis: int = 1) -> Array:
+    require(x.ndim >= 2, "it takes ranks of 2 and more")
+    planar = step.remaps(x.ndim) or (x.ndim == 4 and step.tag == DataFormat.NCHW)
+    along = 1 if planar and (axis == 1 or step.version == "1.0") else -1
+    # MACE takes the logarithm of the finished softmax, which underflows where a stable form would not.
+    return np.log(activations.softmax(x, along)) if use_log else activations.softmax(x, along)
+
+
+@kernel("BatchNorm")
+def batch_norm(step: Step, x: Array, scale: Array, offset: Array, *moments: Array, epsilon: float = 1e-4) -> Array:
+    image = step.image(x)
+    if moments:
+        mean, variance = moments
+        scale = scale / np.sqrt(variance + epsilon)
+        offset = offset - mean * scale
+    return finish(step, image * per_channel(scale, image), offset)
+
+
+@kernel("InstanceNorm")
+def instance_norm(step: Step, x: Array, *parameters: Array, epsilon: float = 1e-4, affine: int = 0) -> Array:
+    image = activations.standardize(step.image(x), (1, 2), epsilon)
+    require(bool(affine) == bool(parameters), "it uses a scale and an offset exactly when affine is 1")
+    scale, offset = parameters or (None, None)
+    return finish(step, image if scale is None else image * per_channel(scale, image), offset)
+
+
+@kernel("GroupNorm")
+def group_norm(step: Step, x: Array, *, group_num: int = 32, epsilon: float = 1e-5) -> Array:
+    image = step.image(x)
+    groups = image.reshape(*image.shape[:3], group_num, -1)
+    return finish(step, activations.standardize(groups, (1, 2, 4), epsilon).reshape(image.shape))
+
+
+@kernel("MVNorm")
+def mean_variance_norm(
+    step: Step, x: Array, *, normalize_variance: int = 1, across_channels: int = 0, epsilon: float = 1e-9
+) -> Array:
+    image, axes = step.image(x), (1, 2, 3) if across_channels else (1, 2)
+    centred = image - image.mean(axes, keepdims=True)
+    return step.held(centred / (image.std(axes, keepdims=True) + epsilon) if normalize_variance else centred)
+
+
+@kernel("LpNorm")
+def lp_norm(step: Step, x: Array, *, p: int = 2, axis: int = -1) -> Array:
+    require(p in (1, 2), "p is 1 or 2")
+    norms = (np.abs(x) ** p).sum(tuple(range(x.ndim)[axis:]), keepdims=True) ** (1 / p)
+    result: Array = x / (norms + 1e-6)
+    return result
+
+
+@kernel("LocalResponseNorm")
+def local_response_norm(
+    step: Step, x: Array, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
+) -> Array:
+    image = step.image(x)
+    energy = activations.neighbour_sums(np.square(image), depth_radius, depth_radius)
+    return step.held(image * (bias + alpha * energy) ** -beta)
+
+
+@kernel("SqrDiffMean")
+def squared_difference_mean(step: Step, x: Array, mean: Array) -> Array:
+    return step.held(np.square(step.image(x) - step.image(mean)).mean((1, 2), keepdims=True))
