@@ -1,0 +1,157 @@
+"""Giving each input a static shape, but for the batch, and each bound constant its type."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.errors import ModelError
+from modelbuild.frontends.request import Request
+from modelbuild.frontends.source import Declared, SourceModel
+from modelbuild.graph import Builder, Value
+from modelbuild.graph.builder import check_folded_size
+from modelbuild.graph.shapes import require
+
+FREE = -1
+
+_BATCH_SYMBOL = re.compile(r"n|.*batch.*", re.IGNORECASE)
+_LENGTH_SYMBOL = re.compile(r"t|.*(seq|time|frame|len|step).*", re.IGNORECASE)  # a first axis that is no batch
+
+
+class Binding:
+    """The `Feeds` of one translation. `batch` is the size of each batch that nothing fixes, or FREE."""
+
+    def __init__(self, g: Builder, model: SourceModel, request: Request, batch: int) -> None:
+        self.left_batch_open = False
+        self._g, self._model, self._batch = g, model, batch
+        self._shapes = {self._own(name): shape for name, shape in request.inputs.items()}
+        self._written = {self._own(name): name for name in (*request.state, *request.inputs)}
+        self._order = list(dict.fromkeys([*self._shapes, *model.inputs(), *self._written]))
+        self._open = frozenset(self._order)
+        self._values = {
+            self._own(name): g.constant(_bound(name, value, model.declared(self._own(name))))
+            for name, value in request.constants.items()
+        }
+        self._batch_symbols = {None, *(dims[0] for dims in self._declared_shapes() if dims and _may_be_batch(dims[0]))}
+        self._symbols = dict(self._given_symbols())
+
+    def __contains__(self, tensor: str) -> bool:
+        return tensor in self._open or tensor in self._values
+
+    def __getitem__(self, tensor: str) -> Value:
+        if tensor not in self._values:
+            declared = self._model.declared(tensor)
+            name = self._written.get(tensor, tensor)
+            self._values[tensor] = self._g.input(name, self._dims(tensor, declared), _element(declared))
+        return self._values[tensor]
+
+    def finish(self) -> None:
+        """Add the inputs that the user named though no output needs them, and put all in order."""
+        for tensor in self._written:
+            self[tensor]
+        values = [self._values.get(tensor) for tensor in self._order]
+        self._g.graph.inputs.clear()
+        self._g.graph.inputs.extend(value for value in values if value is not None and not value.is_constant)
+
+    def overrides(self) -> Iterator[str]:
+        """A sentence for each of the user's shapes that departs from the model's."""
+        for tensor, shape in self._shapes.items():
+            dims = self._model.declared(tensor).dims
+            if dims is not None and _departs(shape, dims):
+                name = self._written[tensor]
+                yield f"`inputs` gives {name!r} the shape {list(shape)}, but the model declares {_shown(dims)}."
+
+    def _own(self, name: str) -> str:
+        return self._model.find(name) or name
+
+    def _declared_shapes(self) -> Iterator[Sequence[int | str | None]]:
+        return (self._model.declared(tensor).dims or () for tensor in self._order)
+
+    def _given_symbols(self) -> Iterator[tuple[str | None, int]]:
+        """The sizes that the user's shapes give to the model's symbols. The batch goes by None."""
+        for tensor, shape in self._shapes.items():
+            for axis, (symbol, size) in enumerate(zip(self._model.declared(tensor).dims or (), shape, strict=False)):
+                if size is not None and not isinstance(symbol, int):
+                    if symbol is not None:
+                        yield symbol, size
+                    if self._is_batch(symbol, axis):
+                        yield None, size
+
+    def _is_batch(self, symbol: str | None, axis: int) -> bool:
+        return axis == 0 if symbol is None else symbol in self._batch_symbols or bool(_BATCH_SYMBOL.fullmatch(symbol))
+
+    def _dims(self, tensor: str, declared: Declared) -> Shape:
+        if tensor in self._shapes:
+            shape = self._shapes[tensor]
+            require(declared.dims is None or len(shape) == len(declared.dims), "its shape has the wrong rank")
+            require(None not in shape[1:], "only its first size may be None")
+            return tuple(self._open_batch(0) if size is None else size for size in shape)
+        if declared.dims is None:
+            raise ModelError(f"the model gives no shape for it. Write one, as in inputs={{{tensor!r}: [1, ...]}}")
+        sizes = [self._size(size, axis) for axis, size in enumerate(declared.dims)]
+        if None in sizes:
+            wanted = ", ".join(
+                f"<{symbol or 'size'}>" if size is None else str(abs(size))
+                for symbol, size in zip(declared.dims, sizes, strict=True)
+            )
+            raise ModelError(
+                f"its shape {_shown(declared.dims)} leaves more than the batch free. "
+                f"Write the sizes in: inputs={{{tensor!r}: [{wanted}]}}"
+            )
+        return tuple(size for size in sizes if size is not None)
+
+    def _size(self, declared: int | str | None, axis: int) -> int | None:
+        if isinstance(declared, int):
+            return declared
+        if declared is not None and declared in self._symbols:
+            return self._symbols[declared]
+        if not self._is_batch(declared, axis):
+            return None
+        return self._symbols.get(None) or self._open_batch(axis)
+
+    def _open_batch(self, axis: int) -> int:
+        self.left_batch_open = True
+        require(axis == 0 or self._batch != FREE, "the batch is not its first axis")
+        return self._batch
+
+
+def _may_be_batch(size: int | str | None) -> bool:
+    return isinstance(size, str) and not _LENGTH_SYMBOL.fullmatch(size)
+
+
+def _departs(shape: Sequence[int | None], dims: Sequence[int | str | None]) -> bool:
+    if len(shape) != len(dims):
+        return True
+    return any(isinstance(own, int) and own != (size or 1) for size, own in zip(shape, dims, strict=True))
+
+
+def _shown(dims: Iterable[int | str | None]) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in dims) + "]"
+
+
+def _element(declared: Declared) -> np.dtype[Any]:
+    """Real numbers of every width enter as float32."""
+    if re.fullmatch(r"b?float(16|32|64)", declared.element):
+        return np.dtype(np.float32)
+    require(re.fullmatch(r"bool|u?int(8|16|32|64)", declared.element), f"{declared.element} inputs are not supported")
+    return np.dtype(declared.element)
+
+
+def _bound(name: str, value: Any, declared: Declared) -> Array:
+    """A user's value in the type and shape of the tensor that it stands for."""
+    try:
+        given = np.asarray(value)
+        with np.errstate(all="ignore"):
+            array = given.astype(_element(declared))
+        require(array.dtype.kind == "f" or (array == given).all(), f"it is not of type {array.dtype}")
+        if declared.dims is None:
+            return array
+        sizes = (1,) * (len(declared.dims) - array.ndim) + array.shape
+        dims = tuple(own if isinstance(own, int) else size for own, size in zip(declared.dims, sizes, strict=False))
+        check_folded_size(dims, array.dtype)
+        return array.reshape(dims) if array.size == np.prod(dims) else np.broadcast_to(array, dims)
+    except (ValueError, ModelError) as error:
+        wanted = declared.element + ("" if declared.dims is None else _shown(declared.dims))
+        raise ModelError(f"`constants` gives {name!r} a value that does not fit its type, {wanted}.") from error

@@ -1,0 +1,132 @@
+"""Translating a model that is a list of nodes joined by tensor names, as ONNX's and Caffe's are."""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from modelbuild.errors import Fault, ModelError, listing
+from modelbuild.frontends.source import Feeds
+from modelbuild.graph import Builder, Source, Value
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Step:
+    """A node of the source. An input or output that it leaves out has the empty name."""
+
+    name: str
+    operator: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    definition: Any  # the format's own record of it
+
+    def fault(self, reason: str) -> Fault:
+        return Fault(self.name, self.operator, reason)
+
+
+class StepReader(Protocol):
+    def read(self, step: Step, operands: Sequence[Value | None]) -> Sequence[Value | None]:
+        """The step's results. Raises ModelError with the reason alone, or Faulty for the nodes inside it."""
+
+    def objection(self, step: Step) -> str | None:
+        """What would be wrong with the step, whatever its operands."""
+
+
+class Faulty(ModelError):
+    """The nodes of a graph that cannot be read."""
+
+    def __init__(self, faults: Sequence[Fault]) -> None:
+        super().__init__(faults[0].reason)
+        self.faults = faults
+
+
+def producers(steps: Iterable[Step]) -> dict[str, Step]:
+    """The step that makes each tensor."""
+    makers: dict[str, Step] = {}
+    for step in steps:
+        for tensor in filter(None, step.outputs):
+            if makers.setdefault(tensor, step) is not step:
+                raise ModelError(
+                    f"{makers[tensor].name!r} and {step.name!r} both make the tensor {tensor!r}, "
+                    "so the model is damaged. Export it again."
+                )
+    return makers
+
+
+def ordered(makers: Mapping[str, Step], outputs: Iterable[str], cuts: Container[str]) -> list[Step]:
+    """The steps that `outputs` need, each after those that it reads. The order in the file has no say."""
+    done: dict[Step, None] = {}
+    path: dict[Step, None] = {}
+    pending = [iter(outputs)]
+    while pending:
+        tensor = next(pending[-1], None)
+        if tensor is None:
+            pending.pop()
+            if path:
+                done[path.popitem()[0]] = None
+        elif (step := makers.get(tensor)) and step not in done and tensor not in cuts:
+            if step in path:
+                cycle = [member.name for member in list(path)[list(path).index(step) :]]
+                raise ModelError(f"the nodes {listing(cycle)} form a cycle, so the model is damaged. Export it again.")
+            path[step] = None
+            pending.append(iter(step.inputs))
+    return list(done)
+
+
+class Walk:
+    """One translation of a list of steps. After a fault it goes on, to find the others."""
+
+    def __init__(self, g: Builder, reader: StepReader, feeds: Feeds, stored: Callable[[str], Value | None]) -> None:
+        """`stored` gives the tensors that are neither fed nor made by a step."""
+        self._g, self._reader, self._feeds, self._stored = g, reader, feeds, stored
+        self._values: dict[str, Value | None] = {}  # None once a fault has been recorded for it or upstream
+        self._unmade: dict[str, Step] = {}
+        self._faults: list[Fault] = []
+
+    def run(self, makers: Mapping[str, Step], outputs: Sequence[str], *, naming: bool = True) -> list[Value]:
+        """The values of `outputs`. With `naming`, each result takes its tensor's name. Raises Faulty."""
+        for step in ordered(makers, outputs, self._feeds):
+            results = self._results(step)
+            for index, tensor in enumerate(step.outputs):
+                if tensor and tensor not in self._feeds:
+                    value = results[index] if results is not None and index < len(results) else None
+                    if value is None and results is not None:
+                        self._unmade[tensor] = step
+                    else:
+                        self._values[tensor] = self._g.name(value, tensor) if value is not None and naming else value
+        values = [self._value(tensor) for tensor in outputs]
+        if self._faults:
+            raise Faulty(self._faults)
+        return [value for value in values if value is not None]
+
+    def _results(self, step: Step) -> Sequence[Value | None] | None:
+        operands = [self._value(tensor) if tensor else None for tensor in step.inputs]
+        try:
+            if all(operand is not None or not tensor for operand, tensor in zip(operands, step.inputs, strict=True)):
+                self._g.sources = (Source(step.name, step.operator),)
+                return self._reader.read(step, operands)
+            if objection := self._reader.objection(step):
+                self._faults.append(step.fault(objection))
+        except Faulty as inner:
+            self._faults += inner.faults
+        except ModelError as error:
+            self._faults.append(step.fault(str(error)))
+        return None
+
+    def _value(self, tensor: str) -> Value | None:
+        if tensor not in self._values:
+            self._values[tensor] = self._first_value(tensor)
+        return self._values[tensor]
+
+    def _first_value(self, tensor: str) -> Value | None:
+        if step := self._unmade.get(tensor):
+            self._faults.append(step.fault(f"its output {tensor!r} is not supported"))
+            return None
+        is_fed = tensor in self._feeds
+        try:
+            if (value := self._feeds[tensor] if is_fed else self._stored(tensor)) is not None:
+                return value
+            reason = "it is needed, but nothing in the model makes it"
+        except ModelError as error:
+            reason = str(error)
+        self._faults.append(Fault(tensor, "Input" if is_fed else "Tensor", reason))
+        return None

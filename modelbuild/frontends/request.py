@@ -1,0 +1,88 @@
+"""What the user asks of a model: where it starts and ends, and what is bound at build time."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from modelbuild.errors import ModelError, UsageError, listing
+from modelbuild.frontends.source import SourceModel, closest
+
+
+@dataclass(frozen=True)
+class Request:
+    """Names are as the user wrote them. A profile sets the last four, which apply where the model has such tensors."""
+
+    inputs: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+    outputs_matching: str | None = None
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    state: Mapping[str, str] = field(default_factory=dict)
+    optional_outputs: Sequence[str] = ()
+    optional_constants: Mapping[str, Any] = field(default_factory=dict)
+    optional_state: Mapping[str, str] = field(default_factory=dict)
+    keep_constants: bool = False
+
+    def settled(self, model: SourceModel) -> Self:
+        """The request with every output listed and nothing optional, once its names are found in the model."""
+        _check_names(model, "inputs", self.inputs, model.inputs())
+        _check_names(model, "constants", self.constants, model.inputs())
+        _check_names(model, "state", self.state, model.inputs())
+        _check_names(model, "state", self.state.values(), model.outputs())
+        _check_names(model, "outputs", self.outputs, model.outputs())
+        bound = {model.find(name) for name in self.constants}
+        if both := [name for name in (*self.inputs, *self.state) if model.find(name) in bound]:
+            raise UsageError(f"{listing(both)} cannot be both an input and one of `constants`.")
+
+        named = {model.find(name) for name in (*self.inputs, *self.constants)} | {None}
+        constants = {name: value for name, value in self.optional_constants.items() if model.find(name) not in named}
+        pairs = self.state or {
+            fed: made for fed, made in self.optional_state.items() if model.find(fed) and model.find(made)
+        }
+        outputs = self._outputs(model, pairs.values())
+        inputs = {model.find(name): name for name in self.inputs}
+        return replace(
+            type(self)(),
+            inputs=self.inputs,
+            outputs=list(outputs.values()),
+            constants={**constants, **self.constants},
+            state={inputs.get(model.find(fed), fed): outputs[model.find(made)] for fed, made in pairs.items()},
+        )
+
+    def _outputs(self, model: SourceModel, carried: Iterable[str]) -> dict[str | None, str]:
+        """Each output's name as it will come out, by the model's own."""
+        chosen = [*self.outputs, *self._matching(model)]
+        chosen = chosen or [name for name in self.optional_outputs if model.find(name)] or list(model.outputs())
+        if not chosen:
+            raise ModelError("it has no outputs of its own. Name the tensors that you want with `outputs`.")
+        outputs: dict[str | None, str] = {}
+        for name in (*chosen, *carried, *(model.loose_constants() if self.keep_constants else ())):
+            outputs.setdefault(model.find(name) or name, name)
+        return outputs
+
+    def _matching(self, model: SourceModel) -> list[str]:
+        if self.outputs_matching is None:
+            return []
+        try:
+            pattern = re.compile(self.outputs_matching)
+        except re.error as error:
+            raise UsageError(f"outputs_matching is not a regular expression: {error}.") from None
+        fed = {*model.inputs(), *map(model.find, self.inputs)}
+        if matching := [name for name in model.tensors() if pattern.fullmatch(name) and name not in fed]:
+            return matching
+        raise ModelError(
+            f"outputs_matching={self.outputs_matching!r} matches the whole name of no tensor. "
+            f"The model's outputs are {listing(model.outputs())}."
+        )
+
+
+def _check_names(model: SourceModel, option: str, names: Iterable[str], usual: Sequence[str]) -> None:
+    unknown = [name for name in names if model.find(name) is None]
+    if not unknown:
+        return
+    message = f"`{option}` names {listing(unknown)}, but the model has no such tensor."
+    if usual:
+        message += f" It declares {listing(usual)}."
+    if near := [match for name in unknown for match in closest(name, model.tensors()) if match not in usual]:
+        message += f" Tensors with similar names are {listing(dict.fromkeys(near))}."
+    raise ModelError(message)

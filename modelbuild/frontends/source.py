@@ -1,0 +1,64 @@
+"""What each format tells the shared parts about a model, and what it gets from them."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from modelbuild.errors import Fault, ModelError, refusal
+from modelbuild.graph import Builder, Value
+
+
+class Declared(NamedTuple):
+    """What a model says of a tensor. A size is a number, a symbol, or None; `dims` is None if the rank is unknown."""
+
+    dims: tuple[int | str | None, ...] | None = None
+    element: str = "float32"  # as NumPy names it
+
+
+class Feeds(Protocol):
+    """The tensors at which translation stops, by the model's own names: its inputs, and the user's cuts."""
+
+    def __contains__(self, tensor: str) -> bool: ...
+
+    def __getitem__(self, tensor: str) -> Value:
+        """Raises ModelError with the reason if it cannot be bound. Only those asked for become the graph's inputs."""
+
+
+class SourceModel(Protocol):
+    """A model as its file has it. It may be translated twice, the second time with a fixed batch."""
+
+    def tensors(self) -> Sequence[str]:
+        """The model's own name for each tensor, in file order."""
+
+    def find(self, name: str) -> str | None:
+        """The model's own name for a tensor as a user may write it, if there is such a tensor."""
+
+    def declared(self, tensor: str) -> Declared: ...
+
+    def inputs(self) -> Sequence[str]:
+        """The tensors that have no value unless they are fed."""
+
+    def outputs(self) -> Sequence[str]:
+        """The outputs that the model declares or implies."""
+
+    def loose_constants(self) -> Sequence[str]:
+        """The numeric constants that no node reads, in which ML-Agents keeps its settings."""
+
+    def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
+        """Build what `outputs` need, and no more. Raises `unreadable` with all the nodes at fault."""
+
+
+def unreadable(faults: Iterable[Fault]) -> ModelError:
+    """The error for all the nodes that cannot be read."""
+    return refusal(
+        "these nodes cannot be read",
+        faults,
+        "Export the model without them, cut it around them with `inputs` and `outputs`, "
+        "or give an operator a reader of your own with `readers`.",
+    )
+
+
+def closest(name: str, names: Collection[str]) -> list[str]:
+    """The names that a user may have meant."""
+    from difflib import get_close_matches
+
+    return get_close_matches(name, names, n=5)

@@ -1,0 +1,109 @@
+"""The table of a format's readers.
+
+A reader is a function of a builder, the operands and, by keyword, the attributes. Its signature is all that it takes:
+a node with any other attribute is refused, so none is ever dropped.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from modelbuild.errors import ModelError, listing
+from modelbuild.graph import Builder, Value
+from modelbuild.graph.table import F
+
+# What Python and NumPy raise when a file gives an attribute or an operand of a kind that no valid model would.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class _Takes:
+    """What a reader's signature allows."""
+
+    least: int
+    most: float
+    named: frozenset[str]
+    required: tuple[str, ...]
+    anything: bool
+
+
+@dataclass(frozen=True)
+class _Reader:
+    function: Callable[..., Any]
+
+    @cached_property
+    def takes(self) -> _Takes:
+        parameters = list(inspect.signature(self.function).parameters.values())[1:]
+        operands = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        attributes = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+        return _Takes(
+            least=sum(p.default is p.empty for p in operands),
+            most=math.inf if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(operands),
+            named=frozenset(p.name for p in attributes),
+            required=tuple(p.name for p in attributes if p.default is p.empty),
+            anything=any(p.kind is p.VAR_KEYWORD for p in parameters),
+        )
+
+
+class Readers:
+    """Readers by operator. An instance is the decorator that fills it: `@reads("Relu")`.
+
+    `on_request` names the attributes that reach only the readers that name them: facts that the operands already tell,
+    and whatever the frontend adds about the node. `op`, the operator's name, is always one of them.
+    """
+
+    def __init__(self, *, on_request: Iterable[str] = ()) -> None:
+        self._readers: dict[str, _Reader] = {}
+        self._on_request = frozenset({"op", *on_request})
+
+    def __call__(self, *ops: str) -> Callable[[F], F]:
+        def register(function: F) -> F:
+            self._readers.update(dict.fromkeys(ops, _Reader(function)))
+            return function
+
+        return register
+
+    def __contains__(self, op: str) -> bool:
+        return op in self._readers
+
+    @property
+    def operators(self) -> list[str]:
+        return sorted(self._readers)
+
+    def extended(self, custom: Self) -> Self:
+        """This table with a user's readers, which take the place of its own."""
+        both = type(self)(on_request=self._on_request)
+        both._readers = self._readers | custom._readers
+        return both
+
+    def objection(self, op: str, attributes: Collection[str]) -> str | None:
+        """Why a node with these attributes cannot be read, whatever its operands."""
+        if op not in self._readers:
+            return "the operator is not supported"
+        takes = self._readers[op].takes
+        unknown = [name for name in attributes if name not in takes.named and name not in self._on_request]
+        if unknown and not takes.anything:
+            return f"the attribute {listing(sorted(unknown))} is not supported"
+        missing = [name for name in takes.required if name not in attributes and name not in self._on_request]
+        return f"it lacks the attribute {listing(missing)}" if missing else None
+
+    def read(self, g: Builder, op: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
+        """A node's results. An operand that the node leaves out is None. Raises ModelError with the reason alone."""
+        if objection := self.objection(op, attributes):
+            raise ModelError(objection)
+        reader = self._readers[op]
+        takes = reader.takes
+        if len(operands) > takes.most:
+            raise ModelError(f"it has {len(operands)} inputs, but takes at most {takes.most}")
+        if len(operands) < takes.least or any(operand is None for operand in operands[: takes.least]):
+            raise ModelError(f"it needs {takes.least} input(s), and lacks one")
+        unasked = self._on_request - takes.named
+        keywords = {name: value for name, value in {**attributes, "op": op}.items() if name not in unasked}
+        try:
+            results = reader.function(g, *operands, **keywords)
+        except _MALFORMED as error:
+            raise ModelError(f"its inputs or attributes are malformed ({error})") from error
+        return [results] if isinstance(results, Value) else list(results)

@@ -1,0 +1,57 @@
+"""From a source model and a request to the core graph."""
+
+from modelbuild.errors import ModelError
+from modelbuild.frontends.binding import FREE, Binding
+from modelbuild.frontends.request import Request
+from modelbuild.frontends.source import SourceModel
+from modelbuild.graph import Builder, Graph, Source
+from modelbuild.graph.shapes import shown
+
+
+def translate(model: SourceModel, request: Request) -> Graph:
+    """The graph with a free batch where the model allows one, and else with a batch of 1.
+
+    In the second case `facts["batch_fixed"]` says why, and `facts["batch_required"]` is set if the user asked for it.
+    """
+    request = request.settled(model)
+    g = Builder()
+    binding = Binding(g, model, request, FREE)
+    try:
+        return _translated(g, model, request, binding)
+    except ModelError as error:
+        if not binding.left_batch_open:
+            raise
+        obstacle = str(error)
+    g = Builder()
+    graph = _translated(g, model, request, Binding(g, model, request, 1))
+    faults = [line.strip() for line in obstacle.splitlines() if line.startswith(" ")]
+    graph.facts["batch_fixed"] = faults[0] if faults else obstacle
+    if any(None in shape for shape in request.inputs.values()):
+        graph.facts["batch_required"] = True
+    return graph
+
+
+def _translated(g: Builder, model: SourceModel, request: Request, binding: Binding) -> Graph:
+    try:
+        values = model.translate(g, binding, [model.find(name) or name for name in request.outputs])
+        binding.finish()
+    except ModelError as error:
+        raise ModelError("\n".join([str(error), *binding.overrides()])) from error
+    for name, value in zip(request.outputs, values, strict=True):
+        if not value.size:
+            raise ModelError(f"the output {name!r} is empty: its shape is {shown(value.dims)}.")
+        g.sources = (Source(name, "Identity"),)
+        g.output(value, name)
+    g.graph.state |= request.state
+    if request.constants:
+        bound = {name: binding[model.find(name) or name].array.tolist() for name in sorted(request.constants)}
+        g.graph.facts["constants"] = bound  # a reference must be fed the same
+    _check_state(g.graph)
+    return g.finish()
+
+
+def _check_state(graph: Graph) -> None:
+    ports = {value.label: value for value in (*graph.feeds, *graph.fetches)}
+    for fed, made in graph.state.items():
+        if (ports[fed].dims, ports[fed].element) != (ports[made].dims, ports[made].element):
+            raise ModelError(f"`state` feeds {ports[made]} back into {ports[fed]}, but their types or shapes differ.")
