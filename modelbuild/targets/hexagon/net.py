@@ -1,0 +1,184 @@
+"""A DSP net under construction: node ids, constants, and the three edges that carry each quantized tensor."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from modelbuild.arrays import Array, Chunks, Shape
+from modelbuild.targets.hexagon import nnlib
+from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
+from modelbuild.targets.netdef import format as netdef
+from modelbuild.targets.netdef.format import DataFormat, DataType, Message
+from modelbuild.targets.netdef.weights import WeightFile
+
+_LARGEST_SHARED = 64  # bytes: equal constants up to this size are written once
+
+
+class Edge(NamedTuple):
+    name: str
+    node: int
+    port: int = 0
+
+
+@dataclass(frozen=True)
+class Tensor:
+    data: Edge
+    min: Edge
+    max: Edge
+    shape: Shape
+    range: Range | None  # None where the DSP measures it on each run
+
+
+class Extent(NamedTuple):
+    """A stride or a window, which nnlib reads from the shape of an empty constant."""
+
+    height: int
+    width: int
+
+
+Operand: TypeAlias = Tensor | Sequence[Tensor] | Edge | Range | Extent | Array | Sequence[int] | float | int
+
+
+class Net:
+    def __init__(self, inputs: Mapping[str, Shape]) -> None:
+        self._net = netdef.NetDef()
+        self._weights = WeightFile()
+        self._shared: dict[tuple[str, Shape, bytes], Edge] = {}
+        self._names: set[str] = set()
+        shapes = [four_dimensional(shape) for shape in inputs.values()]
+        ports = [port for shape in shapes for port in _quantized_ports(shape, DataType.UINT8)]
+        edges = self._node(nnlib.INPUT, "input", [], ports)
+        self.inputs = {}
+        for index, (name, shape) in enumerate(zip(inputs, shapes, strict=True)):
+            data, low, high = edges[3 * index : 3 * index + 3]
+            self.inputs[name] = Tensor(data, low, high, shape, None)
+            _describe(self._net.input_info.add(), name, shape)
+
+    def quantized(self, codes: Array, ends: Range, name: str = "constant") -> Tensor:
+        """A constant of uint8 or int32 codes."""
+        low, high = (self._edge(float(end), "") for end in ends)
+        return Tensor(self._constant(codes, name), low, high, four_dimensional(codes.shape), ends)
+
+    def add(
+        self,
+        operator: str,
+        name: str,
+        shape: Sequence[int],
+        operands: Mapping[str, Operand],
+        *,
+        padding: Padding = Padding.NA,
+        ends: Range | None = None,
+        data_type: DataType = DataType.UINT8,
+    ) -> Tensor:
+        """Append an operator with one quantized result. `ends` records the range that it is known to give."""
+        shape = four_dimensional(shape)
+        ports = _quantized_ports(shape, data_type)
+        data, low, high = self._node(operator, name, self._wire(operator, operands), ports, padding)
+        return Tensor(data, low, high, shape, ends)
+
+    def add_plain(
+        self, operator: str, name: str, shape: Sequence[int], operands: Mapping[str, Operand], data_type: DataType
+    ) -> Edge:
+        """Append an operator whose one result has no range."""
+        return self._node(operator, name, self._wire(operator, operands), [(four_dimensional(shape), data_type)])[0]
+
+    def finish(self, outputs: Mapping[str, Tensor], dsp_mode: int = 0) -> tuple[Chunks, Chunks]:
+        """The graph file and the weight file."""
+        edges = [edge for tensor in outputs.values() for edge in (tensor.data, tensor.min, tensor.max)]
+        self._node(nnlib.OUTPUT, "output", edges, [])
+        for name, tensor in outputs.items():
+            _describe(self._net.output_info.add(), name, tensor.shape)
+        arguments = {
+            "runtime_type": netdef.Runtime.HEXAGON,
+            "opencl_mem_type": netdef.Memory.GPU_IMAGE,  # MACE loads no net without it
+            "quantize_flag": 1,
+            "dsp_mode": dsp_mode,
+        }
+        netdef.add_arguments(self._net, arguments)
+        self._net.data_size = self._weights.size
+        return [netdef.write(self._net)], self._weights.chunks
+
+    def _wire(self, operator: str, operands: Mapping[str, Operand]) -> list[Edge]:
+        lists = {name: operand for name, operand in operands.items() if isinstance(operand, list)}
+        forms = nnlib.forms(operator, items=max(map(len, lists.values()), default=0))
+        (form,) = (form for form in forms if {slot.operand for slot in form} == set(operands))
+        return [
+            self._edge(operands[slot.operand] if slot.item is None else lists[slot.operand][slot.item], slot.part)
+            for slot in form
+        ]
+
+    def _edge(self, operand: Operand, part: str) -> Edge:
+        match operand:
+            case Tensor():
+                return {"": operand.data, "min": operand.min, "max": operand.max}[part]
+            case Edge():
+                return operand
+            case Range():
+                return self._edge(float(getattr(operand, part)), "")
+            case Extent():
+                return self._constant(np.empty((1, *operand, 1), "V0"), "extent")
+            case np.ndarray():
+                return self._constant(operand, "parameter")
+            case _:
+                return self._constant(np.array(operand, "f4" if isinstance(operand, float) else "i4", ndmin=1), "value")
+
+    def _constant(self, array: Array, name: str) -> Edge:
+        key = (array.dtype.str, array.shape, array.tobytes()) if array.nbytes <= _LARGEST_SHARED else None
+        if key in self._shared:
+            return self._shared[key]
+        edge = Edge(self._unique(name), self._next_id())
+        if array.itemsize:
+            tensor = self._weights.add(self._net, edge.name, array)
+        else:
+            tensor = self._net.tensors.add(name=edge.name, dims=array.shape, data_type=DataType.INT32, data_size=0)
+        tensor.node_id = edge.node
+        if key:
+            self._shared[key] = edge
+        return edge
+
+    def _node(
+        self,
+        operator: str,
+        name: str,
+        inputs: Sequence[Edge],
+        ports: Sequence[tuple[Shape, DataType]],
+        padding: Padding = Padding.NA,
+    ) -> list[Edge]:
+        name, node_id = self._unique(name), self._next_id()
+        op = self._net.op.add(name=name, type=operator, node_id=node_id, padding=padding, output=[name] * bool(ports))
+        connect(op, inputs)
+        for shape, data_type in ports:
+            op.output_shape.add(dims=shape)
+            op.output_type.append(data_type)
+            op.out_max_byte_size.append(math.prod(shape) * netdef.DTYPES[data_type].itemsize)
+        return [Edge(f"{name}:{port}" if port else name, node_id, port) for port in range(len(ports))]
+
+    def _next_id(self) -> int:
+        return len(self._net.tensors) + len(self._net.op)
+
+    def _unique(self, name: str) -> str:
+        name = name.replace(":", "_")  # a colon marks a port
+        while name in self._names:
+            name = f"{name}_{self._next_id()}"
+        self._names.add(name)
+        return name
+
+
+def connect(op: Message, inputs: Sequence[Edge]) -> None:
+    """Give an operator its inputs. nnlib follows the ids; the names are for people and for viewers."""
+    for edge in inputs:
+        op.input.append(edge.name)
+        op.node_input.add(node_id=edge.node, output_port=edge.port)
+
+
+def _quantized_ports(shape: Shape, data_type: DataType) -> list[tuple[Shape, DataType]]:
+    return [(shape, data_type), ((1,), DataType.FLOAT), ((1,), DataType.FLOAT)]
+
+
+def _describe(info: Message, name: str, shape: Shape) -> None:
+    info.name = info.alias = name
+    info.dims.extend(shape)
+    info.data_type, info.data_format = DataType.FLOAT, DataFormat.NHWC

@@ -1,0 +1,155 @@
+"""What a Hexagon graph file means: nnlib's operators, the order of their inputs, its ranges and its padding modes."""
+
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from functools import cache
+from typing import NamedTuple
+
+from modelbuild.arrays import Shape
+
+INPUT = "QuantizeINPUT_f_to_8"
+OUTPUT = "DequantizeOUTPUT_8tof"
+CONCAT = "QuantizedConcat_8"
+
+_SUPERNODE = "x w x.range w.range stride bias bias.range out.range | scales"
+_BINARY = "a b a.range b.range | out.range"
+_UNARY = "x x.range"
+_POOL = "x x.range window stride"
+_RESIZE = "x size x.range | align_corners | half_pixel"
+
+# Each operator's inputs in order. A tensor's codes and the two ends of its range travel on separate edges, for which
+# `x.range` is short. Inputs after a bar may be left out, and a starred input is repeated for each tensor of a list.
+_SIGNATURES = {
+    INPUT: "",
+    "Supernode_8x8p32to8": _SUPERNODE,
+    "Supernode_8x8p8to8": _SUPERNODE,
+    "DepthwiseSupernode_8x8p32to8": _SUPERNODE,
+    "DepthwiseSupernode_8x8p8to8": _SUPERNODE,
+    "QuantizedTransposeConv2d_8x8p32to8": "x w x.range w.range crops stride bias bias.range out.range",
+    "QuantizedGroupedConv2d_8x8p32to8": "x w bias x.range w.range bias.range stride groups out.range",
+    "QuantizedDilatedConv2d_8x8p32to8": "x w bias x.range w.range bias.range stride dilation out.range",
+    "SuperFC_8x8p32to8": "x w x.range w.range bias bias.range out.range",
+    "QuantizedBatchNorm_8x8p32to8": "x w x.range w.range bias bias.range out.range",
+    "QuantizedBatchNorm_8x8p8to8": "x w x.range w.range bias bias.range out.range",
+    "QuantizedAdd_8p8to8": _BINARY,
+    "QuantizedSub_8p8to8": _BINARY,
+    "QuantizedMul_8x8to8": _BINARY,
+    "QuantizedDiv_8": _BINARY,
+    "QuantizedMinimum_8": _BINARY,
+    "QuantizedMaximum_8": _BINARY,
+    "QuantizedRelu_8": _UNARY,
+    "QuantizedReluX_8": "x x.range high",
+    "QuantizedClamp_8": "x x.range low high",
+    "QuantizedPRelu_8": "x x.range slopes",
+    "QuantizedPRelu_8_V2": "x x.range slopes slopes.range out.range",
+    "QuantizedHardSwish_8": "x x.range out.range",
+    "QuantizedSigmoid_8": _UNARY,
+    "QuantizedTanh_8": _UNARY,
+    "QuantizedSqrt_8": _UNARY,
+    "QuantizedRecip_8": _UNARY,
+    "QuantizedSoftmax_8": "x x.range | beta",
+    "QuantizedInstanceNorm_8": _UNARY,
+    "Requantize_8to8": "x x.range out.range",
+    "CastUInt8ToInt32": "codes",
+    "Gather_8": "indices table table.range axis rank",
+    "QuantizedMaxPool_8": _POOL,
+    "QuantizedAvgPool_8": _POOL,
+    "QuantizedMean_8": "x x.range axes | out.range",
+    "QuantizedMin_8": "x x.range axes",
+    "QuantizedMax_8": "x x.range axes",
+    "QuantizedResizeBilinear_8": _RESIZE,
+    "ResizeNearestNeighbor_8": _RESIZE,
+    CONCAT: "axis *xs *xs.min *xs.max",
+    "QuantizedSplit_8": "axis x x.range",
+    "QuantizedReshape": "x shape x.range",
+    "Transpose_8": "x perm x.range",
+    "QuantizedTile_8": "x repeats x.range",
+    "QuantizedPad_8": "x x.range pads | value",
+    "MirrorPad_8": "x pads x.range",
+    "QuantizedStridedSlice_8": "x begin end strides begin_mask end_mask shrink_mask x.range",
+    "SpaceToBatchND_8": "x block pads x.range",
+    "BatchToSpaceND_8": "x block crops x.range",
+    "SpaceToDepth_8": "x block x.range",
+    "DepthToSpace_8": "x block x.range",
+    "QuantizedConv2d_8x8to32": "x w x.range w.range stride",
+    "QuantizedDepthwiseConv2d_8x8to32": "x w x.range w.range stride",
+    "QuantizedBatchMatMul_8x8to32": "a b a.range b.range",
+    "QuantizedBiasAdd_8p8to32": "x bias x.range bias.range",
+    "QuantizedBiasAdd_32p32to32": "x bias x.range bias.range",
+    "RequantizationRange_32": _UNARY,
+    "Requantize_32to8": "x x.range out.range",
+    "QuantizeDownAndShrinkRange_32to8": _UNARY,
+    "Dequantize": _UNARY,
+    "Quantize": "x out.range",
+    "AutoQuantize": "x",
+}
+
+
+class Slot(NamedTuple):
+    """One input of an operator: the codes or plain value of an operand, or one end of its range."""
+
+    operand: str
+    part: str  # "", "min" or "max"
+    item: int | None = None  # its place, where the operand is a list
+
+
+@cache
+def forms(operator: str, items: int) -> Sequence[Sequence[Slot]]:
+    """The lists of inputs that an operator takes, shortest first. `items` is the length of its list, if it has one."""
+    found: list[list[Slot]] = [[]]
+    for word in _SIGNATURES[operator].split():
+        operand, _, part = word.lstrip("*").partition(".")
+        if word == "|":
+            found.append(list(found[-1]))
+        elif word.startswith("*"):
+            found[-1] += [Slot(operand, part, item) for item in range(items)]
+        else:
+            found[-1] += [Slot(operand, end) for end in (("min", "max") if part == "range" else (part,))]
+    return found
+
+
+class Range(NamedTuple):
+    """The real numbers that the lowest and the highest code stand for."""
+
+    min: float
+    max: float
+
+    @property
+    def step(self) -> float:
+        return (self.max - self.min) / 255
+
+    @property
+    def zero(self) -> int:
+        """The code that stands for zero."""
+        return min(max(int(0.5 - self.min / self.step), 0), 255) if self.step else 0
+
+
+class Padding(IntEnum):
+    """One mode covers both axes of a window. These are not the numbers of MACE's own `padding` argument."""
+
+    NA = 0
+    SAME = 1
+    VALID = 2
+    MIRROR_REFLECT = 3
+    MIRROR_SYMMETRIC = 4
+    SAME_CAFFE = 5
+
+    def pads(self, sizes: Sequence[int], kernel: Sequence[int], strides: Sequence[int]) -> Shape:
+        """What the mode adds to an image: top, left, bottom, right."""
+        if self is Padding.VALID:
+            return (0, 0, 0, 0)
+        before, after = [], []
+        for size, span, stride in zip(sizes, kernel, strides, strict=True):
+            count = size // stride if self is Padding.NA else -(-size // stride)
+            total = max((count - 1) * stride + span - size, 0)
+            before.append((total + (self is Padding.SAME_CAFFE)) // 2)
+            after.append((count - 1) * stride + span - size - before[-1])
+        return (*before, *after)
+
+
+MIRROR_MODES: Mapping[Padding, str] = {Padding.MIRROR_REFLECT: "reflect", Padding.MIRROR_SYMMETRIC: "symmetric"}
+
+
+def four_dimensional(shape: Sequence[int]) -> Shape:
+    """A shape as nnlib holds it: batch, height, width, depth."""
+    return (*[1] * (4 - len(shape)), *shape)

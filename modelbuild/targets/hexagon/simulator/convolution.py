@@ -1,0 +1,131 @@
+"""Operators that sum products, add a bias and requantize in one step."""
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.errors import ModelError
+from modelbuild.targets.hexagon.nnlib import Padding, Range
+from modelbuild.targets.hexagon.simulator.nodes import Node
+from modelbuild.targets.hexagon.simulator.quantized import Quantized, fixed, quantize
+from modelbuild.targets.hexagon.simulator.table import (
+    floats,
+    height_and_width,
+    integer,
+    integers,
+    simulates,
+    window_pads,
+)
+from modelbuild.targets.kernels.convolution import conv2d, conv_transpose2d, depthwise_conv2d
+from modelbuild.targets.kernels.windows import extent
+
+_BIAS = ("bias",)
+
+
+def takes_image_kernel(filter_depth: int, stride_width: int, has_scales: bool) -> bool:
+    """Whether prepare gives a Supernode the kernel for shallow inputs, and not the one for blocks of 32 channels."""
+    return filter_depth <= 4 and stride_width <= 4 and not has_scales
+
+
+@simulates("Supernode_8x8p8to8")
+@simulates("Supernode_8x8p32to8", int32=_BIAS)
+def supernode(
+    node: Node, *, x: Quantized, w: Quantized, stride: Array, bias: Quantized, out: Range, scales: Array | None = None
+) -> Quantized:
+    strides = height_and_width(stride)
+    pads = window_pads(node, x.shape, w.shape[:2], strides)
+    shallow = takes_image_kernel(w.shape[2], strides[1], scales is not None)
+    if shallow and strides[1] == 3 and node.padding != Padding.VALID:
+        raise ModelError("with at most 4 input channels and a width stride of 3, nnlib misplaces the padding")
+    return _finish(conv2d(x.centred, w.centred, strides, pads=pads), x.step * w.step, bias, out, scales)
+
+
+@simulates("DepthwiseSupernode_8x8p8to8")
+@simulates("DepthwiseSupernode_8x8p32to8", int32=_BIAS)
+def depthwise(
+    node: Node, *, x: Quantized, w: Quantized, stride: Array, bias: Quantized, out: Range, scales: Array | None = None
+) -> Quantized:
+    strides = height_and_width(stride)
+    height, width, _, multiplier = w.shape
+    if height < 2 or width not in (3, 5, 7) or strides[1] > 2 or multiplier != 1:
+        raise ModelError(
+            f"nnlib fails or is wrong for a filter of {list(w.shape)} with strides {list(strides)}: it needs a height "
+            "of 2 or more, a width of 3, 5 or 7, a multiplier of 1 and a width stride of 1 or 2"
+        )
+    sums = depthwise_conv2d(x.centred, w.centred, strides, pads=window_pads(node, x.shape, w.shape[:2], strides))
+    return _finish(sums, x.step * w.step, bias, out, scales)
+
+
+@simulates("QuantizedGroupedConv2d_8x8p32to8", int32=_BIAS)
+def grouped(
+    node: Node, *, x: Quantized, w: Quantized, bias: Quantized, stride: Array, groups: Array, out: Range
+) -> Quantized:
+    strides = height_and_width(stride)
+    pads = window_pads(node, x.shape, w.shape[:2], strides)
+    images, filters = (np.split(tensor.centred, integer(groups), 3) for tensor in (x, w))
+    sums = [conv2d(image, weights, strides, pads=pads) for image, weights in zip(images, filters, strict=True)]
+    return _finish(np.concatenate(sums, 3), x.step * w.step, bias, out)
+
+
+@simulates("QuantizedDilatedConv2d_8x8p32to8", int32=_BIAS)
+def dilated(
+    node: Node, *, x: Quantized, w: Quantized, bias: Quantized, stride: Array, dilation: Array, out: Range
+) -> Quantized:
+    strides, dilations = height_and_width(stride), integers(dilation)
+    if strides != (1, 1):
+        raise ModelError("a dilated convolution takes no stride")
+    pads = window_pads(node, x.shape, tuple(map(extent, w.shape[:2], dilations)), strides)
+    return _finish(conv2d(x.centred, w.centred, strides, dilations, pads), x.step * w.step, bias, out)
+
+
+@simulates("QuantizedTransposeConv2d_8x8p32to8", int32=_BIAS)
+def transposed(
+    node: Node, *, x: Quantized, w: Quantized, crops: Array, stride: Array, bias: Quantized, out: Range
+) -> Quantized:
+    """The declared shape, not the bottom and right crops, decides where the result ends."""
+    strides = height_and_width(stride)
+    before = integers(crops)[::2]
+    after = []
+    for size, span, step, start, wanted in zip(
+        x.shape[1:3], w.shape[1:3], strides, before, node.shapes[0][1:3], strict=True
+    ):
+        if start + wanted > (size - 1 + -(-span // step)) * step:
+            raise ModelError(f"its declared shape {list(node.shapes[0])} ends past what nnlib computes")
+        after.append((size - 1) * step + span - start - wanted)
+    sums = conv_transpose2d(x.centred, w.centred.transpose(1, 2, 3, 0), strides, crops=(*before, *after))
+    return _finish(sums, x.step * w.step, bias, out)
+
+
+@simulates("SuperFC_8x8p32to8", int32=_BIAS)
+def fully_connected(node: Node, *, x: Quantized, w: Quantized, bias: Quantized, out: Range) -> Quantized:
+    matrix = w.centred.reshape(-1, w.shape[3])
+    if len(matrix) < 32 or len(matrix) % 16:
+        raise ModelError(f"it has {len(matrix)} inputs; nnlib needs at least 32, and a multiple of 16")
+    return _finish(x.centred.reshape(1, 1, -1, len(matrix)) @ matrix, x.step * w.step, bias, out)
+
+
+@simulates("QuantizedBatchNorm_8x8p8to8")
+@simulates("QuantizedBatchNorm_8x8p32to8", int32=_BIAS)
+def batch_norm(node: Node, *, x: Quantized, w: Quantized, bias: Quantized, out: Range) -> Quantized:
+    if {w.shape, bias.shape} - {(1, 1, 1, 1), (1, 1, 1, x.shape[3])}:
+        raise ModelError("its factor and its bias must each be one number, or one for each channel")
+    return quantize(x.real * w.real + bias.real, fixed(out))
+
+
+def _finish(sums: Array, unit: float, bias: Quantized, out: Range, scales: Array | None = None) -> Quantized:
+    """Scale each channel of the sums, which count in `unit`, add the bias and requantize."""
+    out = fixed(out)
+    if bias.shape != (1, 1, 1, sums.shape[3]):
+        raise ModelError(f"its bias has shape {list(bias.shape)}, for {sums.shape[3]} channels")
+    offsets = np.rint(bias.real / unit)
+    if not np.abs(offsets).max() - out.min / unit < 2**31:
+        raise ModelError(
+            f"its input's step times its filter's is {unit:.3g}, so fine that the bias overflows 32 bits and nnlib "
+            "returns wrong numbers. An input that is nearly all zeros does this unless it is requantized first."
+        )
+    if scales is not None:
+        factors = floats(scales)
+        if not 2**-11 <= factors.min() <= factors.max() <= 1:
+            raise ModelError("its channel scales must lie between 1/2048 and 1")
+        sums *= factors
+    sums += offsets
+    return quantize(sums, out, unit)

@@ -1,0 +1,106 @@
+"""Arithmetic, activations and normalisations."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.errors import ModelError
+from modelbuild.targets.hexagon.nnlib import Range
+from modelbuild.targets.hexagon.simulator.nodes import Node
+from modelbuild.targets.hexagon.simulator.quantized import Quantized, fixed, nudged, quantize, quantize_to_fit
+from modelbuild.targets.hexagon.simulator.table import floats, number, simulates
+from modelbuild.targets.kernels import activations
+
+_UNIT = Range(0.0, 1.0)
+_ARITHMETIC: Mapping[str, Callable[[Array, Array], Array]] = {
+    "QuantizedAdd_8p8to8": np.add,
+    "QuantizedSub_8p8to8": np.subtract,
+    "QuantizedMul_8x8to8": np.multiply,
+    "QuantizedDiv_8": np.divide,
+    "QuantizedMinimum_8": np.minimum,
+    "QuantizedMaximum_8": np.maximum,
+}
+
+
+@simulates(*_ARITHMETIC)
+def arithmetic(node: Node, *, a: Quantized, b: Quantized, out: Range | None = None) -> Quantized:
+    """Without a range nnlib searches for one that holds the results. The tightest stands in for it here."""
+    if np.broadcast_shapes(a.shape, b.shape) not in (a.shape, b.shape):
+        raise ModelError(f"nnlib cannot broadcast both {list(a.shape)} and {list(b.shape)}")
+    if node.type == "QuantizedDiv_8" and (b.shape[:3] != (1, 1, 1) or not b.centred.all()):
+        raise ModelError("its divisor must be one number or one for each channel, and never 0")
+    values = _ARITHMETIC[node.type](a.real, b.real)
+    return quantize(values, fixed(out)) if out else quantize_to_fit(values)
+
+
+@simulates("QuantizedRelu_8", "QuantizedReluX_8", "QuantizedClamp_8")
+def clamp(node: Node, *, x: Quantized, low: Array | None = None, high: Array | None = None) -> Quantized:
+    limits = np.array([0 if low is None else number(low), np.inf if high is None else number(high)])
+    return x.with_codes(np.clip(x.codes, *quantize(limits, x.range).codes))
+
+
+@simulates("QuantizedPRelu_8")
+def prelu(node: Node, *, x: Quantized, slopes: Array) -> Quantized:
+    factors = floats(slopes)
+    low, high = x.range
+    return _leak(x, factors, Range(low * factors.max(), max(high, low * factors.min())))
+
+
+@simulates("QuantizedPRelu_8_V2")
+def prelu_with_range(node: Node, *, x: Quantized, slopes: Quantized, out: Range) -> Quantized:
+    return _leak(x, slopes.real.ravel(), out)
+
+
+def _leak(x: Quantized, slopes: Array, out: Range) -> Quantized:
+    if len(slopes) != x.shape[3]:
+        raise ModelError(f"it has {len(slopes)} slopes, and needs one for each of its {x.shape[3]} channels")
+    return quantize(activations.leaky_relu(x.real, slopes), nudged(out))
+
+
+@simulates("QuantizedHardSwish_8")
+def hard_swish(node: Node, *, x: Quantized, out: Range) -> Quantized:
+    return _through_table(x, lambda level: level * np.clip(level / 6 + 0.5, 0, 1), out)
+
+
+@simulates("QuantizedSigmoid_8")
+def sigmoid(node: Node, *, x: Quantized) -> Quantized:
+    return _through_table(x, activations.sigmoid, _UNIT)
+
+
+@simulates("QuantizedTanh_8")
+def tanh(node: Node, *, x: Quantized) -> Quantized:
+    return _through_table(x, np.tanh, Range(-1.0, 128 / 127))
+
+
+@simulates("Requantize_8to8")
+def requantize(node: Node, *, x: Quantized, out: Range) -> Quantized:
+    if nudged(out) != out:
+        raise ModelError(f"zero does not fall on a code of its range {list(out)}")
+    if x.step >= out.step * 2**15:
+        raise ModelError(f"its range {list(out)} is over 32768 times narrower than its input's, {list(x.range)}")
+    return _through_table(x, np.positive, out)
+
+
+def _through_table(x: Quantized, function: Callable[[Array], Array], out: Range) -> Quantized:
+    levels = x.with_codes(np.arange(256, dtype=np.uint8)).real
+    return Quantized(quantize(function(levels), out).codes[x.codes], out)
+
+
+@simulates("QuantizedSqrt_8", "QuantizedRecip_8")
+def power(node: Node, *, x: Quantized) -> Quantized:
+    values = x.real ** (0.5 if node.type == "QuantizedSqrt_8" else -1)
+    if not (np.isfinite(values) & (values >= 0)).all():
+        raise ModelError("it is simulated for positive inputs only")
+    return quantize_to_fit(values)
+
+
+@simulates("QuantizedSoftmax_8")
+def softmax(node: Node, *, x: Quantized, beta: Array | None = None) -> Quantized:
+    return quantize(activations.softmax(x.real * (1 if beta is None else number(beta)), 3), _UNIT)
+
+
+@simulates("QuantizedInstanceNorm_8")
+def instance_norm(node: Node, *, x: Quantized) -> Quantized:
+    """nnlib adds no epsilon to the variance: it only sets a constant channel to zero."""
+    return quantize_to_fit(activations.standardize(x.centred, (1, 2), 1e-20))

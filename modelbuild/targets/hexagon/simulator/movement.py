@@ -1,0 +1,130 @@
+"""Operators that move codes about and keep their range, and Concat."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.errors import ModelError
+from modelbuild.targets.hexagon import nnlib
+from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
+from modelbuild.targets.hexagon.simulator.nodes import Node
+from modelbuild.targets.hexagon.simulator.quantized import Quantized, nudged, quantize
+from modelbuild.targets.hexagon.simulator.table import integer, integers, number, simulates
+from modelbuild.targets.kernels import resampling, windows
+
+
+@simulates(nnlib.CONCAT)
+def concat(node: Node, *, axis: Array, xs: Sequence[Quantized]) -> Quantized:
+    if not 0 <= integer(axis) <= 3:
+        raise ModelError(f"its axis is {integer(axis)}, and must be 0 to 3")
+    union = nudged(Range(min(x.range.min for x in xs), max(x.range.max for x in xs)))
+    parts = [x if x.range == union else quantize(x.centred, union, x.step) for x in xs]
+    return Quantized(np.concatenate([part.codes for part in parts], integer(axis)), union)
+
+
+@simulates("QuantizedSplit_8")
+def split(node: Node, *, axis: Array, x: Quantized) -> list[Quantized]:
+    return [x.with_codes(part) for part in np.split(x.codes, len(node.shapes) - 2, integer(axis))]
+
+
+@simulates("QuantizedReshape")
+def reshape(node: Node, *, x: Quantized, shape: Array) -> Quantized:
+    return x.with_codes(x.codes.reshape(four_dimensional(integers(shape))))
+
+
+@simulates("Transpose_8")
+def transpose(node: Node, *, x: Quantized, perm: Array) -> Quantized:
+    return x.with_codes(x.codes.transpose(integers(perm)))
+
+
+@simulates("QuantizedTile_8")
+def tile(node: Node, *, x: Quantized, repeats: Array) -> Quantized:
+    return x.with_codes(np.tile(x.codes, integers(repeats)))
+
+
+@simulates("CastUInt8ToInt32")
+def cast(node: Node, *, codes: Array) -> Array:
+    return codes.astype(np.int32, casting="safe")
+
+
+@simulates("Gather_8")
+def gather(node: Node, *, indices: Array, table: Quantized, axis: Array, rank: Array) -> Quantized:
+    if indices.min() < 0:
+        raise ModelError("it has a negative index")
+    picked = table.codes.take(indices.reshape(indices.shape[4 - integer(rank) :]), integer(axis))
+    return table.with_codes(picked.reshape(four_dimensional(picked.shape[-4:])))
+
+
+@simulates("QuantizedPad_8")
+def pad(node: Node, *, x: Quantized, pads: Array, value: Array | None = None) -> Quantized:
+    fill = 0.0 if value is None else number(value)
+    if not x.range.min <= fill <= x.range.max:
+        raise ModelError(f"it pads with {fill:g}, which is outside its input's range {list(x.range)}")
+    code = quantize(np.array([fill]), x.range).codes.item()
+    return x.with_codes(np.pad(x.codes, np.reshape(integers(pads), (4, 2)), constant_values=code))
+
+
+@simulates("MirrorPad_8")
+def mirror_pad(node: Node, *, x: Quantized, pads: Array) -> Quantized:
+    amounts = np.reshape(integers(pads), (4, 2))
+    if node.padding == Padding.MIRROR_REFLECT:
+        return x.with_codes(np.pad(x.codes, amounts, "reflect"))
+    if node.padding == Padding.MIRROR_SYMMETRIC:
+        return x.with_codes(np.pad(x.codes, amounts, "symmetric"))
+    raise ModelError(f"its padding mode is {node.padding}, which is no mirror")
+
+
+@simulates("QuantizedStridedSlice_8")
+def strided_slice(
+    node: Node,
+    *,
+    x: Quantized,
+    begin: Array,
+    end: Array,
+    strides: Array,
+    begin_mask: Array,
+    end_mask: Array,
+    shrink_mask: Array,
+) -> Quantized:
+    if integer(shrink_mask):
+        raise ModelError("a shrink mask is not simulated")
+    bounds = zip(_unmasked(begin, begin_mask), _unmasked(end, end_mask), integers(strides), strict=True)
+    return x.with_codes(x.codes[tuple(slice(*bound) for bound in bounds)])
+
+
+def _unmasked(indices: Array, mask: Array) -> list[int | None]:
+    return [None if integer(mask) >> axis & 1 else index for axis, index in enumerate(integers(indices))]
+
+
+@simulates("SpaceToBatchND_8")
+def space_to_batch(node: Node, *, x: Quantized, block: Array, pads: Array) -> Quantized:
+    rows, columns = integers(block)
+    padded = windows.pad(x.codes, _borders(pads), x.range.zero)
+    batch, height, width, depth = padded.shape
+    blocks = padded.reshape(batch, height // rows, rows, width // columns, columns, depth).transpose(2, 4, 0, 1, 3, 5)
+    return x.with_codes(blocks.reshape(-1, *blocks.shape[3:]))
+
+
+@simulates("BatchToSpaceND_8")
+def batch_to_space(node: Node, *, x: Quantized, block: Array, crops: Array) -> Quantized:
+    rows, columns = integers(block)
+    _, height, width, depth = x.shape
+    blocks = x.codes.reshape(rows, columns, -1, height, width, depth).transpose(2, 3, 0, 4, 1, 5)
+    whole = blocks.reshape(-1, height * rows, width * columns, depth)
+    return x.with_codes(windows.pad(whole, [-amount for amount in _borders(crops)]))
+
+
+def _borders(amounts: Array) -> Shape:
+    top, bottom, left, right = integers(amounts)
+    return (top, left, bottom, right)
+
+
+@simulates("SpaceToDepth_8")
+def space_to_depth(node: Node, *, x: Quantized, block: Array) -> Quantized:
+    return x.with_codes(resampling.space_to_depth(x.codes, integer(block)))
+
+
+@simulates("DepthToSpace_8")
+def depth_to_space(node: Node, *, x: Quantized, block: Array) -> Quantized:
+    return x.with_codes(resampling.depth_to_space(x.codes, integer(block)))

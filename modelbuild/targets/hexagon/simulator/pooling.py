@@ -1,0 +1,78 @@
+"""Pools, reductions and resizing."""
+
+import math
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.errors import ModelError
+from modelbuild.targets.hexagon.nnlib import Range
+from modelbuild.targets.hexagon.simulator.nodes import Node
+from modelbuild.targets.hexagon.simulator.quantized import Quantized, measured, nudged, quantize
+from modelbuild.targets.hexagon.simulator.table import height_and_width, integer, integers, simulates, window_pads
+from modelbuild.targets.kernels import pooling, resampling
+
+
+@simulates("QuantizedMaxPool_8")
+def max_pool(node: Node, *, x: Quantized, window: Array, stride: Array) -> Quantized:
+    kernel, strides = height_and_width(window), height_and_width(stride)
+    pads = window_pads(node, x.shape, kernel, strides)
+    if pads[1] > 4:
+        raise ModelError(f"it pads {pads[1]} columns on the left, and nnlib has room for 4")
+    return x.with_codes(pooling.max_pool(x.codes, kernel, strides, pads=pads))
+
+
+@simulates("QuantizedAvgPool_8")
+def average_pool(node: Node, *, x: Quantized, window: Array, stride: Array) -> Quantized:
+    kernel, strides = height_and_width(window), height_and_width(stride)
+    means = pooling.average_pool(x.centred, kernel, strides, pads=window_pads(node, x.shape, kernel, strides))
+    if means.shape[1:3] != (1, 1):
+        return quantize(means, x.range, x.step)
+    # A single pixel takes the range of its values, but no finer a step than its sum has.
+    fitted = measured(means * x.step)
+    widening = max(x.step / math.prod(kernel) / fitted.step, 1)
+    return quantize(means, nudged(Range(fitted.min * widening, fitted.max * widening)), x.step)
+
+
+@simulates("QuantizedMean_8")
+def mean(node: Node, *, x: Quantized, axes: Array, out: Range | None = None) -> Quantized:
+    return quantize(x.centred.mean(integers(axes), keepdims=True), out or x.range, x.step)
+
+
+@simulates("QuantizedMin_8", "QuantizedMax_8")
+def extreme(node: Node, *, x: Quantized, axes: Array) -> Quantized:
+    pick = np.minimum if node.type == "QuantizedMin_8" else np.maximum
+    return x.with_codes(pick.reduce(x.codes, integers(axes), keepdims=True))
+
+
+@simulates("QuantizedResizeBilinear_8")
+def resize_bilinear(
+    node: Node, *, x: Quantized, size: Array, align_corners: Array | None = None, half_pixel: Array | None = None
+) -> Quantized:
+    rows, columns = _positions(x, size, _is_set(align_corners), _is_set(half_pixel))
+    return quantize(resampling.bilinear(x.centred, rows, columns), x.range, x.step)
+
+
+@simulates("ResizeNearestNeighbor_8")
+def resize_nearest(
+    node: Node, *, x: Quantized, size: Array, align_corners: Array | None = None, half_pixel: Array | None = None
+) -> Quantized:
+    aligned, centred = _is_set(align_corners), _is_set(half_pixel)
+    rounding = 0.5 if aligned or centred else 0
+    rows, columns = (np.floor(positions + rounding) for positions in _positions(x, size, aligned, centred))
+    return x.with_codes(resampling.nearest(x.codes, rows, columns))
+
+
+def _is_set(flag: Array | None) -> bool:
+    return flag is not None and bool(integer(flag))
+
+
+def _positions(x: Quantized, size: Array, aligned: bool, centred: bool) -> list[Array]:
+    """Where in the input each output row and column lies."""
+    if aligned and (centred or min(integers(size)) < 2):
+        raise ModelError("aligned corners need at least two rows and columns, and exclude half-pixel centres")
+    shift = 0.5 if centred else 0
+    return [
+        (np.arange(wanted) + shift) * (given - aligned) / (wanted - aligned) - shift
+        for given, wanted in zip(x.shape[1:3], integers(size), strict=True)
+    ]

@@ -1,0 +1,147 @@
+"""A loaded Hexagon artifact."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from modelbuild.arrays import Array, Arrays, Shape
+from modelbuild.errors import ModelError
+from modelbuild.targets.hexagon import nnlib
+from modelbuild.targets.hexagon.nnlib import Range, four_dimensional
+from modelbuild.targets.hexagon.simulator import convolution, elementwise, movement, pooling, table, unfused  # noqa: F401
+from modelbuild.targets.hexagon.simulator.nodes import Edge, Node, read_constants, read_nodes
+from modelbuild.targets.hexagon.simulator.prepare import prepare
+from modelbuild.targets.hexagon.simulator.quantized import Quantized, quantize_input
+from modelbuild.targets.netdef import format as netdef
+from modelbuild.targets.program import Operation, Tensor
+
+
+class HexagonProgram:
+    description = "MACE MultiNetDef, Hexagon DSP, uint8"
+    memories: Sequence[tuple[Tensor, Tensor]] = ()
+
+    def __init__(self, container: netdef.Container, data: memoryview) -> None:
+        if len(container.nets) > 1:
+            raise ModelError("it holds several nets, and only a file that runs wholly on the DSP is simulated")
+        (net,) = container.nets
+        arguments = netdef.arguments(net)
+        if container.version != "1.0" and (
+            arguments.get("runtime_type") != netdef.Runtime.HEXAGON or "opencl_mem_type" not in arguments
+        ):
+            raise ModelError("MACE loads a DSP net only with the arguments runtime_type=3 and opencl_mem_type")
+        self.inputs = [Tensor(info.name, tuple(info.dims)) for info in net.input_info]
+        self.outputs = [Tensor(info.name, four_dimensional(info.dims)) for info in net.output_info]
+        self._constants = read_constants(net, data)
+        self._nodes = read_nodes(net, self._constants)
+        self._check_structure()
+        prepare(self._nodes, self._constants)
+
+    def operations(self) -> Sequence[Operation]:
+        tensors = {
+            Edge(node.id, port): Tensor(node.port_names[port], node.shapes[port], node.dtypes[port].name)
+            for node in self._nodes
+            for port in _data_ports(node)
+        }
+        return [
+            Operation(
+                name=node.name,
+                type=node.type,
+                inputs=tuple(tensors[edge].name for edge in node.inputs if edge in tensors),
+                outputs=tuple(tensors[Edge(node.id, port)] for port in _data_ports(node)),
+                macs=self._macs(node, tensors),
+                weight_bytes=sum(self._constants[edge].nbytes for edge in node.inputs if edge in self._constants),
+            )
+            for node in self._nodes
+        ]
+
+    def run(self, feeds: Mapping[str, Array]) -> Arrays:
+        values = self._execute(feeds)
+        last = self._nodes[-1]
+        results = {}
+        with last.blamed():
+            for index, declared in enumerate(self.outputs):
+                codes, low, high = (values[edge] for edge in last.inputs[3 * index : 3 * index + 3])
+                if (codes.dtype, codes.shape) != (np.uint8, declared.shape):
+                    raise ModelError(
+                        f"the output {declared.name!r} is {codes.dtype} of shape {list(codes.shape)}, "
+                        f"and must be uint8 of the declared shape {list(declared.shape)}"
+                    )
+                results[declared.name] = _real(codes, low, high)
+        return results
+
+    def trace(self, feeds: Mapping[str, Array]) -> Arrays:
+        values = self._execute(feeds)
+        traced = {}
+        for node in self._nodes:
+            for port in _data_ports(node):
+                ends = (port + 1, port + 2) if node.type == nnlib.INPUT else range(len(node.shapes))[1:][-2:]
+                codes, *limits = (values[Edge(node.id, place)] for place in (port, *ends))
+                traced[node.port_names[port]] = _real(codes, *limits) if limits else codes
+        return traced
+
+    def _check_structure(self) -> None:
+        nodes = self._nodes
+        if len(nodes) < 2 or (nodes[0].type, nodes[-1].type) != (nnlib.INPUT, nnlib.OUTPUT):
+            raise ModelError(f"MACE needs a DSP net to start with {nnlib.INPUT} and end with {nnlib.OUTPUT}")
+        if nodes[0].inputs or len(nodes[0].shapes) != 3 * len(self.inputs):
+            raise ModelError(f"{nnlib.INPUT} must read nothing, and have three ports for each of the net's inputs")
+        if nodes[-1].shapes or len(nodes[-1].inputs) != 3 * len(self.outputs):
+            raise ModelError(f"{nnlib.OUTPUT} must have no ports, and three inputs for each of the net's outputs")
+        for node in nodes[1:-1]:
+            with node.blamed():
+                table.slots(node)
+                if not node.shapes:
+                    raise ModelError("it declares no output")
+
+    def _execute(self, feeds: Mapping[str, Array]) -> dict[Edge, Array]:
+        values = dict(self._constants)
+        for node in self._nodes[:-1]:
+            with node.blamed(), np.errstate(all="ignore"):
+                ports = list(self._fed(feeds)) if node is self._nodes[0] else table.ports(table.evaluate(node, values))
+                _check_capacity(node, ports)
+            values.update({Edge(node.id, port): value for port, value in enumerate(ports)})
+        return values
+
+    def _fed(self, feeds: Mapping[str, Array]) -> Iterator[Array]:
+        for tensor in self.inputs:
+            if tensor.name not in feeds:
+                raise ModelError(f"no value was given for the input {tensor.name!r}")
+            value = np.asarray(feeds[tensor.name], np.float32)
+            if value.ndim != 4 or value.shape != four_dimensional(tensor.shape):
+                wanted = list(four_dimensional(tensor.shape))
+                raise ModelError(f"the input {tensor.name!r} has shape {list(value.shape)}; it must be {wanted}")
+            if not np.isfinite(value).all():
+                raise ModelError(f"the input {tensor.name!r} holds NaN or infinity, which the DSP cannot quantize")
+            yield from table.ports(quantize_input(value))
+
+    def _macs(self, node: Node, tensors: Mapping[Edge, Tensor]) -> int:
+        if node.type in (nnlib.INPUT, nnlib.OUTPUT):
+            return 0
+        shapes: dict[str, Shape] = {
+            slot.operand: tensors[edge].shape if edge in tensors else self._constants[edge].shape
+            for slot, edge in zip(table.slots(node), node.inputs, strict=True)
+            if not slot.part and (edge in tensors or edge in self._constants)
+        }
+        if "MatMul" in node.type:
+            return math.prod(node.shapes[0]) * shapes["a"][3]
+        pixels = shapes["x"] if "TransposeConv" in node.type else node.shapes[0]
+        return math.prod(pixels[:3]) * math.prod(shapes["w"]) if "w" in shapes else 0
+
+
+def _data_ports(node: Node) -> range:
+    """The ports that carry tensors, and not the ends of ranges."""
+    count = len(node.shapes)
+    return range(0, count, 3) if node.type == nnlib.INPUT else range(count if count < 2 else count - 2)
+
+
+def _check_capacity(node: Node, ports: Sequence[Array]) -> None:
+    if len(ports) != len(node.shapes):
+        raise ModelError(f"it declares {len(node.shapes)} outputs, and has {len(ports)}")
+    for value, shape, dtype in zip(ports, node.shapes, node.dtypes, strict=True):
+        if value.ndim != 4 or not 0 < value.nbytes <= math.prod(shape) * dtype.itemsize:
+            raise ModelError(f"its result of shape {list(value.shape)} does not fit the declared {list(shape)}")
+
+
+def _real(codes: Array, low: Array, high: Array) -> Array:
+    return Quantized(codes, Range(table.number(low), table.number(high))).real.astype(np.float32)

@@ -1,0 +1,99 @@
+"""Quantized tensors, and the ways in which nnlib settles on a range."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.errors import ModelError
+from modelbuild.targets.hexagon.nnlib import Range
+
+_NEARLY_WHOLE = 2.0**-14  # a zero point this near to an integer is left alone
+_NARROWEST = 1e-18
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """uint8 codes with a zero point, or int32 codes without one."""
+
+    codes: Array
+    range: Range
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.codes.shape)
+
+    @property
+    def step(self) -> float:
+        return self.range.step if self.codes.dtype == np.uint8 else (self.range.max - self.range.min) / 2**32
+
+    @property
+    def centred(self) -> Array:
+        """The values in steps, as float64, in which their products add up exactly."""
+        return np.subtract(self.codes, self.range.zero if self.codes.dtype == np.uint8 else 0, dtype=np.float64)
+
+    @property
+    def real(self) -> Array:
+        return self.centred * self.step
+
+    def with_codes(self, codes: Array) -> "Quantized":
+        return Quantized(codes, self.range)
+
+
+def quantize(values: Array, onto: Range, unit: float = 1.0) -> Quantized:
+    """Round `values * unit` half up, and saturate."""
+    if not onto.step > 0:
+        raise ModelError(f"its output range {list(onto)} is empty")
+    steps = values * (unit / onto.step)
+    steps += onto.zero + 0.5
+    return Quantized(np.clip(steps, 0, 255, out=steps).astype(np.uint8), onto)
+
+
+def quantize_to_fit(values: Array) -> Quantized:
+    return quantize(values, measured(values))
+
+
+def measured(values: Array) -> Range:
+    return nudged(Range(float(values.min()), float(values.max())))
+
+
+def nudged(given: Range) -> Range:
+    """Widen a range to hold zero, then move the one end that puts zero on a code at least cost."""
+    low = np.float32(min(given.min, 0))
+    high = np.maximum(np.float32(max(given.max, 0)), low + np.float32(_NARROWEST))
+    zero = -low * (255 / (high - low))
+    below = np.floor(zero)
+    excess = zero - below
+    if _NEARLY_WHOLE < excess < 1 - _NEARLY_WHOLE:
+        if below > 0 and (below > 253 or (excess - 1) * low >= excess * high):
+            high = low - 255 * low / below
+        else:
+            low = high * (below + 1) / (below - 254)
+    return Range(float(low), float(high))
+
+
+def fixed(given: Range) -> Range:
+    """Put zero on the nearest code of a range that the file gives, keeping the end that is further from zero."""
+    if not (math.isfinite(given.step) and given.min <= 0 <= given.max and given.step > 0):
+        raise ModelError(f"its output range {list(given)} must be finite, hold 0 and not be empty")
+    zero = -given.min / given.step
+    if abs(zero - given.zero) <= _NEARLY_WHOLE:
+        return given
+    if zero <= 63.75:
+        return Range(given.max * given.zero / (given.zero - 255), given.max)
+    if zero >= 192.25:
+        return Range(given.min, given.min - 255 * given.min / given.zero)
+    shift = (zero - given.zero) * given.step
+    return Range(given.min + shift, given.max + shift)
+
+
+def quantize_input(x: Array) -> Quantized:
+    """The input node's fixed-point quantizer, to the bit. It measures its range anew on every run."""
+    onto = measured(x)
+    span = float((np.float32(onto.max) - np.float32(onto.min)) * np.float32(256 / 255))
+    unit = 2.0 ** (math.frexp(span)[1] - 20)
+    units = int(span / unit)
+    offset = math.floor(-onto.min / unit) + (units >> 9)
+    codes = ((x.astype(np.float64) / unit).astype(np.int64) + offset) * ((2**32 - 1) // units) >> 24
+    return Quantized(codes.clip(0, 255).astype(np.uint8), onto)

@@ -1,0 +1,114 @@
+"""The table of simulated operators, and how values on edges become a function's keyword arguments and back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.errors import ModelError
+from modelbuild.targets.hexagon import nnlib
+from modelbuild.targets.hexagon.nnlib import Padding, Range
+from modelbuild.targets.hexagon.simulator.nodes import Edge, Node
+from modelbuild.targets.hexagon.simulator.quantized import Quantized
+
+Result: TypeAlias = Quantized | Range | Array | list[Quantized]  # the tensors of a list share one range
+_Function = TypeVar("_Function", bound=Callable[..., Result])
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    function: Callable[..., Result]
+    int32: Sequence[str]  # the quantized operands that are not uint8
+
+
+_KERNELS: dict[str, _Kernel] = {}
+
+
+def simulates(*operators: str, int32: Sequence[str] = ()) -> Callable[[_Function], _Function]:
+    """Register a function of the node and, by keyword, the operands that `nnlib.forms` names."""
+
+    def register(function: _Function) -> _Function:
+        _KERNELS.update(dict.fromkeys(operators, _Kernel(function, int32)))
+        return function
+
+    return register
+
+
+def slots(node: Node) -> Sequence[nnlib.Slot]:
+    if node.type not in _KERNELS:
+        raise ModelError("nnlib has no such operator, or modelbuild does not simulate it")
+    for form in nnlib.forms(node.type, items=len(node.inputs) // 3):
+        if len(form) == len(node.inputs):
+            return form
+    raise ModelError(f"it does not take {len(node.inputs)} inputs")
+
+
+def evaluate(node: Node, values: Mapping[Edge, Array]) -> Result:
+    parts: dict[tuple[str, int | None], dict[str, Array]] = {}
+    for slot, edge in zip(slots(node), node.inputs, strict=True):
+        parts.setdefault((slot.operand, slot.item), {})[slot.part] = values[edge]
+    kernel = _KERNELS[node.type]
+    operands: dict[str, Any] = {}
+    for (name, item), found in parts.items():
+        operand = _operand(name, found, np.dtype(np.int32 if name in kernel.int32 else np.uint8))
+        operands[name] = operand if item is None else [*operands.get(name, ()), operand]
+    return kernel.function(node, **operands)
+
+
+def ports(result: Result) -> list[Array]:
+    """What each output port carries."""
+    if isinstance(result, Quantized):
+        return [result.codes, *ports(result.range)]
+    if isinstance(result, Range):
+        return [np.array(end, np.float32, ndmin=4) for end in result]
+    if isinstance(result, list):
+        return [*(part.codes for part in result), *ports(result[0].range)]
+    return [result]
+
+
+def _operand(name: str, parts: Mapping[str, Array], dtype: np.dtype[np.generic]) -> Result:
+    if "min" not in parts:
+        return parts[""]
+    ends = Range(number(parts["min"]), number(parts["max"]))
+    if "" not in parts:
+        return ends
+    if parts[""].dtype != dtype:
+        raise ModelError(f"its input {name} is {parts[''].dtype}, and nnlib would read the bytes as {dtype}")
+    return Quantized(parts[""], ends)
+
+
+def floats(array: Array) -> Array:
+    if array.dtype != np.float32:
+        raise ModelError(f"an input that must be float32 is {array.dtype}")
+    return array.ravel().astype(np.float64)
+
+
+def number(array: Array) -> float:
+    return float(floats(array).item())
+
+
+def integers(array: Array) -> Shape:
+    if array.dtype != np.int32:
+        raise ModelError(f"an input that must hold int32 values is {array.dtype}")
+    return tuple(array.ravel().tolist())
+
+
+def integer(array: Array) -> int:
+    (value,) = integers(array)
+    return value
+
+
+def height_and_width(shape_only: Array) -> Shape:
+    """A stride or a window, which is the shape of its constant and not its content."""
+    batch, height, width, depth = shape_only.shape
+    if (batch, depth) != (1, 1):
+        raise ModelError(f"a stride or window is a constant of shape [1, h, w, 1], not {list(shape_only.shape)}")
+    return (height, width)
+
+
+def window_pads(node: Node, image: Shape, kernel: Sequence[int], strides: Sequence[int]) -> Shape:
+    if node.padding in nnlib.MIRROR_MODES:
+        raise ModelError("mirrored padding is for MirrorPad_8 alone")
+    return Padding(node.padding).pads(image[1:3], kernel, strides)

@@ -1,0 +1,55 @@
+"""Operators that pass int32 or float tensors between them, as in TensorFlow's older quantized graphs."""
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.targets.hexagon.nnlib import Range
+from modelbuild.targets.hexagon.simulator.nodes import Node
+from modelbuild.targets.hexagon.simulator.quantized import Quantized, measured, nudged, quantize, quantize_to_fit
+from modelbuild.targets.hexagon.simulator.table import floats, height_and_width, simulates, window_pads
+from modelbuild.targets.kernels.convolution import conv2d, depthwise_conv2d
+
+
+@simulates("QuantizedConv2d_8x8to32", "QuantizedDepthwiseConv2d_8x8to32")
+def convolution(node: Node, *, x: Quantized, w: Quantized, stride: Array) -> Quantized:
+    convolve = conv2d if node.type == "QuantizedConv2d_8x8to32" else depthwise_conv2d
+    strides = height_and_width(stride)
+    pads = window_pads(node, x.shape, w.shape[:2], strides)
+    return _int32(convolve(x.centred, w.centred, strides, pads=pads), x.step * w.step)
+
+
+@simulates("QuantizedBatchMatMul_8x8to32")
+def matmul(node: Node, *, a: Quantized, b: Quantized) -> Quantized:
+    return _int32(a.centred @ b.centred, a.step * b.step)
+
+
+@simulates("QuantizedBiasAdd_8p8to32")
+@simulates("QuantizedBiasAdd_32p32to32", int32=("x", "bias"))
+def bias_add(node: Node, *, x: Quantized, bias: Quantized) -> Quantized:
+    step = max(map(abs, (*x.range, *bias.range))) / 2**30
+    return _int32((x.real + bias.real) / step, step)
+
+
+def _int32(steps: Array, step: float) -> Quantized:
+    return Quantized(np.rint(steps).astype(np.int32), Range(-(2**31) * step, 2**31 * step))
+
+
+@simulates("RequantizationRange_32", int32=("x",))
+def range_of(node: Node, *, x: Quantized) -> Range:
+    return measured(x.real)
+
+
+@simulates("Requantize_32to8", "QuantizeDownAndShrinkRange_32to8", int32=("x",))
+def narrow(node: Node, *, x: Quantized, out: Range | None = None) -> Quantized:
+    return quantize(x.real, nudged(out)) if out else quantize_to_fit(x.real)
+
+
+@simulates("Quantize", "AutoQuantize")
+def from_float(node: Node, *, x: Array, out: Range | None = None) -> Quantized:
+    values = floats(x).reshape(x.shape)
+    return quantize(values, nudged(out)) if out else quantize_to_fit(values)
+
+
+@simulates("Dequantize")
+def to_float(node: Node, *, x: Quantized) -> Array:
+    return x.real.astype(np.float32)
