@@ -1,0 +1,59 @@
+"""The `modelbuild` command.
+
+A subcommand is a module here with `configure(parser)` and `main(arguments)`, and a line in `COMMANDS`. `main` may
+return an exit status. Only the chosen module is imported.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from modelbuild.errors import UsageError
+from modelbuild.version import __version__
+
+COMMANDS = {
+    "convert": "build one artifact, as SCons would",
+    "run": "run an artifact on its simulator",
+    "inspect": "show an artifact's inputs, outputs, operators and cost",
+    "check": "compare an artifact with its source model",
+    "diff": "show how two artifacts differ",
+    "ops": "list the operators that each target takes",
+    "init": "write an SConstruct for the models in a folder",
+    "cache": "show or prune a local cache",
+}
+MODEL_AT_FAULT, WRONG_CALL, INTERRUPTED = 1, 2, 130
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if words is None else words
+    arguments = _parser(words[0] if words else "").parse_args(words)
+    try:
+        status: int = arguments.main(arguments) or 0
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader, `head` say, has had enough; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except Exception as error:
+        from modelbuild.execution.call import explain, wants_traceback
+
+        print(f"modelbuild {words[0]}: {explain(error, traceback=wants_traceback())}", file=sys.stderr)
+        return WRONG_CALL if isinstance(error, UsageError) else MODEL_AT_FAULT
+    return status
+
+
+def _parser(chosen: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="modelbuild", description="Build neural networks for phones and games.")
+    parser.add_argument("--version", action="version", version=f"modelbuild {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        # An abbreviation that works today would stop working when a flag is added.
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            module = import_module(f"modelbuild.cli.{name}")
+            module.configure(command)
+            command.set_defaults(main=module.main)
+    return parser

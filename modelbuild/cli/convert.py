@@ -1,0 +1,56 @@
+"""`modelbuild convert`: one artifact, by the same plan as a builder's."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from modelbuild.cli import flags
+from modelbuild.cli.building import carry_out, work_folder
+from modelbuild.errors import UsageError
+from modelbuild.execution.runner import shown
+from modelbuild.plan import quantization
+from modelbuild.plan.artifact import MODEL_OPTIONS, artifact, target_options
+from modelbuild.plan.options import Option, Table
+from modelbuild.plan.targets import TARGETS
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a model, or Caffe's two files")
+    parser.add_argument("--to", required=True, choices=TARGETS, type=str.lower, help="the target")
+    parser.add_argument("-o", "--output", required=True, metavar="STEM", help="the artifact's path, less its suffix")
+    parser.add_argument("--write-lock", action="store_true", help="calibrate and write --lock first")
+    parser.add_argument("--cache-dir", type=Path, metavar="FOLDER", help="a cache, which SCons' CacheDir can share")
+    flags.add(parser, "options of the model", MODEL_OPTIONS)
+    flags.add(parser, "options of the targets", _options_of_any_target())
+
+
+def main(arguments: argparse.Namespace) -> None:
+    target = TARGETS[arguments.to]
+    options = flags.options(arguments, {**MODEL_OPTIONS, **target_options(target)})
+    if arguments.write_lock and not options["lock"]:
+        raise UsageError("--write-lock needs --lock, to say which file")
+    if not Path(arguments.output).name or arguments.output.endswith(("/", "\\")):
+        raise UsageError(f"-o needs the artifact's name as well as its folder, as in {Path(arguments.output, 'model')}")
+    with work_folder() as work:
+        planned = artifact(target, Path(arguments.output).absolute(), flags.locate(arguments.sources), options, work)
+        locking = quantization.locking_steps(planned.model) if arguments.write_lock else []
+        carry_out([*planned.model.steps(), *locking, *planned.steps()], arguments.cache_dir)
+    print(*map(shown, planned.published.files), sep="\n")
+
+
+def _options_of_any_target() -> Table:
+    """For the help text. Targets that share an option's name may differ in its values."""
+    owners: dict[str, dict[str, Option]] = {}
+    for target in TARGETS.values():
+        for name, option in target_options(target).items():
+            owners.setdefault(name, {})[target.name] = option
+    return {name: _merged(by_target) for name, by_target in owners.items()}
+
+
+def _merged(by_target: dict[str, Option]) -> Option:
+    first, *others = by_target.values()
+    if all(option == first for option in others):
+        owners = "" if len(by_target) == len(TARGETS) else f"{', '.join(by_target)}: "
+        return replace(first, help=owners + first.help)
+    each = "; ".join(f"{name}: {option.help} {option.kind.metavar}" for name, option in by_target.items())
+    return Option(replace(first.kind, metavar="VALUE"), each)

@@ -1,0 +1,56 @@
+"""Command-line flags from the builders' option tables."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from modelbuild.errors import UsageError
+from modelbuild.plan.kinds import BOOLEAN
+from modelbuild.plan.options import Option, Table, resolve
+
+_PREFIX = "option_"
+
+
+def add(parser: argparse.ArgumentParser, title: str, table: Table) -> None:
+    """A flag for each option. One that is on by default also gets its `--no-` form."""
+    group = parser.add_argument_group(title)
+    for name, option in table.items():
+        collected: dict[str, Any] = {"dest": _PREFIX + name, "help": option.help.replace("%", "%%")}
+        if option.kind is not BOOLEAN:
+            group.add_argument(_flag(name), action="append", metavar=option.kind.metavar, **collected)
+        elif not option.default:
+            group.add_argument(_flag(name), action="append_const", const="true", **collected)
+        if option.default is True:
+            collected["help"] = f"turn off {name}"
+            group.add_argument(_flag(f"no_{name}"), action="append_const", const="false", **collected)
+
+
+def options(arguments: argparse.Namespace, table: Table) -> dict[str, Any]:
+    """Every option of the table, checked, from the flags that `add` made."""
+    texts = {key.removeprefix(_PREFIX): value for key, value in vars(arguments).items() if key.startswith(_PREFIX)}
+    given = {name: value for name, value in texts.items() if value}
+    if foreign := [_flag(name) for name in given if name not in table]:
+        raise UsageError(f"{foreign[0]} is for another target")
+    return resolve(table, {name: _value(table[name], value) for name, value in given.items()}, locate)
+
+
+def locate(value: str | Iterable[str]) -> list[Path]:
+    return [Path(name).absolute() for name in ([value] if isinstance(value, str) else value)]
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _value(option: Option, texts: list[str]) -> Any:
+    """A repeated flag adds to a list or a dict, and replaces anything else."""
+    merged = None
+    for value in map(option.kind.read, texts):
+        if isinstance(merged, list) and isinstance(value, list):
+            merged += value
+        elif isinstance(merged, dict) and isinstance(value, dict):
+            merged |= value
+        else:
+            merged = value
+    return merged

@@ -1,0 +1,131 @@
+"""The code that a stage can reach, found by reading imports and never by running them."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from modelbuild.execution.memo import Memo
+
+PACKAGE = Path(__file__).parent.parent
+
+_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([^)]*\)|.*)|import[ \t]+([\w.]+))", re.M)
+_IMPORT_BY_NAME = re.compile(r"import_module\(\s*(?:f?\"([^\"]*)\")?")
+_COMMENT_OR_ALIAS = re.compile(r"#.*|\bas\s+\w+")
+_ANY_TARGET = "modelbuild.targets.*"
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What can bear on a stage's results."""
+
+    modules: frozenset[str]
+    digest: str  # of those modules and the data files beside them
+    foreign: frozenset[str]  # the top-level names that they import from outside modelbuild
+
+
+class Code:
+    """The sources of this package."""
+
+    def __init__(self, memo: Memo) -> None:
+        self._memo = memo
+        self._reaches: dict[tuple[str, str | None], Reach] = {}
+        self._summaries: dict[str, tuple[str, list[str]]] = {}
+
+    def reach(self, stage: str, target: str | None) -> Reach:
+        """Where the code picks a target by name, only `target` counts; with None, all do."""
+        if (stage, target) not in self._reaches:
+            self._reaches[stage, target] = self._explore(f"modelbuild.stages.{stage}", target)
+        return self._reaches[stage, target]
+
+    def _explore(self, root: str, target: str | None) -> Reach:
+        modules: set[str] = set()
+        foreign: set[str] = set()
+        pending = [root]
+        while pending:
+            name = pending.pop()
+            if not name.startswith("modelbuild."):  # the package's own __init__ serves users, and no stage
+                foreign.add(name.partition(".")[0])
+            elif "*" in name:
+                pending += self._matching(name.replace(_ANY_TARGET, f"modelbuild.targets.{target or '*'}"))
+            elif name in self._modules and name not in modules:
+                modules.add(name)
+                pending += [name.rpartition(".")[0], *self._summary(self._modules[name])[1]]
+        files = {self._modules[name] for name in modules} | {file for name in modules for file in self._data(name)}
+        listing = "".join(f"{file} {self._summary(file)[0]}\n" for file in sorted(files))
+        return Reach(frozenset(modules), hashlib.sha256(listing.encode()).hexdigest(), frozenset(foreign))
+
+    def _matching(self, pattern: str) -> list[str]:
+        form = re.compile(".*".join(map(re.escape, pattern.split("*"))))
+        return [name for name in self._modules if form.fullmatch(name)]
+
+    def _summary(self, file: str) -> tuple[str, list[str]]:
+        if file not in self._summaries:
+            self._summaries[file] = self._memo.fact(PACKAGE / file, "source", _summarize)
+        return self._summaries[file]
+
+    def _data(self, module: str) -> list[str]:
+        return self._data_files.get(module, [])
+
+    @cached_property
+    def _files(self) -> list[str]:
+        files = []
+        for parent, folders, names in os.walk(PACKAGE):
+            folders[:] = [folder for folder in folders if folder != "__pycache__"]
+            prefix = parent[len(str(PACKAGE)) + 1 :].replace(os.sep, "/")
+            files += [f"{prefix}/{name}".lstrip("/") for name in names if not name.startswith(".")]
+        return files
+
+    @cached_property
+    def _modules(self) -> dict[str, str]:
+        return {_module_name(file): file for file in self._files if file.endswith(".py")}
+
+    @cached_property
+    def _data_files(self) -> dict[str, list[str]]:
+        """Schemas and templates, under the package that holds them."""
+        data: dict[str, list[str]] = {}
+        for file in self._files:
+            if not file.endswith(".py"):
+                package = _module_name(file.rpartition("/")[0])
+                while package not in self._modules:
+                    package = package.rpartition(".")[0]
+                data.setdefault(package, []).append(file)
+        return data
+
+
+def _module_name(file: str) -> str:
+    return f"modelbuild/{file}".removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def _summarize(path: Path) -> tuple[str, list[str]]:
+    """A file's digest, whichever line ends a checkout gave it, and the names that it may import."""
+    content = path.read_bytes().replace(b"\r\n", b"\n")
+    package = ".".join(("modelbuild", *path.parent.relative_to(PACKAGE).parts))
+    names = imported_names(content.decode(), package) if path.suffix == ".py" else set()
+    return hashlib.sha256(content).hexdigest(), sorted(names)
+
+
+def imported_names(source: str, package: str) -> set[str]:
+    """All that a module of `package` may import, anywhere in its text. `*` stands for what is chosen at run time.
+
+    Parsing would take fifty times as long. A test holds this to the parser's answer for every module.
+    """
+    names = set()
+    for origin, members, module in _IMPORT.findall(source):
+        origin = _absolute(origin or module, package)
+        names.add(origin)
+        if origin.startswith("modelbuild"):
+            names.update(f"{origin}.{member}" for member in re.findall(r"\w+", _COMMENT_OR_ALIAS.sub("", members)))
+    for literal in _IMPORT_BY_NAME.findall(source):
+        pattern = re.sub(r"\{[^}]*\}", "*", literal)
+        names.add(_absolute(pattern, package) if pattern[:1] not in ("", "*") else f"{package}.*")
+    return names
+
+
+def _absolute(name: str, package: str) -> str:
+    relative = name.lstrip(".")
+    if relative == name:
+        return name
+    return f"{package.rsplit('.', len(name) - len(relative) - 1)[0]}.{relative}".rstrip(".")

@@ -1,0 +1,55 @@
+"""Every file that a step reads: those it is given, those in its folders, and the weights that its models name."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+
+from modelbuild import wire
+from modelbuild.execution.memo import Memo
+from modelbuild.plan.step import Step
+
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
+_SAVED_MODEL_PARTS = ("variables", "assets")
+# ONNX names an external file in a pair of strings whose key is "location". Searching for that pair's encoding finds it
+# at any depth of subgraph or function, and far sooner than a walk of the nodes. A chance match only adds a dependency.
+_LOCATION = re.compile(rb"\n\x08location(?=\x12)")
+
+
+def files_of(step: Step, given: Path, memo: Memo) -> list[Path]:
+    """The files that one of a step's inputs stands for. Some may not exist."""
+    if given.is_dir():
+        return sorted(_members(given))
+    if given not in step.models or not given.exists():
+        return [given]
+    if given.name.startswith("saved_model."):
+        return [given, *sorted(file for part in _SAVED_MODEL_PARTS for file in _members(given.with_name(part)))]
+    return [given, *(given.parent / location for location in memo.fact(given, "locations", _locations))]
+
+
+def is_visible(name: str) -> bool:
+    """Whether a file in a folder of the user's is theirs, and not their file manager's."""
+    return not name.startswith(".") and name.lower() not in _CLUTTER
+
+
+def _members(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = filter(is_visible, folders)
+        yield from (Path(parent, name) for name in names if is_visible(name))
+
+
+def _locations(model: Path) -> list[str]:
+    content = wire.mapped(model)
+    found = set()
+    for match in _LOCATION.finditer(content):
+        try:
+            found.add(bytes(next(wire.fields(content[match.end() :])).payload).decode())
+        except (wire.WireError, UnicodeDecodeError):
+            continue
+    return sorted(filter(_stays_inside, found))
+
+
+def _stays_inside(location: str) -> bool:
+    """The frontend refuses any other location, so nothing here may read it or send it to a cluster."""
+    path = PureWindowsPath(location)  # which knows both kinds of separator
+    return bool(path.parts) and not path.anchor and ".." not in path.parts and "\0" not in location

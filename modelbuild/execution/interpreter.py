@@ -1,0 +1,68 @@
+"""The Python that runs the stages, and the versions of its libraries, learnt without importing any."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Self
+
+from modelbuild.errors import UsageError
+
+_PROBE = "import json, sys; print(json.dumps([sys.version_info >= (3, 11), sys.path]))"
+_METADATA = re.compile(r"([^-]+)-([^-]+?)(?:-py.*)?\.(?:dist|egg)-info")
+# The distributions behind an import, where they are not just the one of its name. Any other import is its own.
+_DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "cv2": r"opencv_\w+",
+    "google": "protobuf",
+    "modelbuild": "",  # signed by its code, which a release may leave as it was
+    "onnx": "onnx|onnx_weekly|protobuf|numpy|ml_dtypes",
+    "onnx_ir": "onnx_ir|onnx|onnx_weekly|protobuf|numpy|ml_dtypes",
+    "onnxruntime": "onnxruntime(_(gpu|directml|openvino|qnn))?",
+    "rich": "",  # it only draws on terminals
+    "tensorflow": "tensorflow(_(cpu|intel|macos|aarch64))?|tf_nightly|keras|tf_keras|h5py",
+    "yaml": "pyyaml",
+}
+
+
+class Interpreter:
+    def __init__(self, executable: str, search_path: Sequence[str]) -> None:
+        self.executable = executable
+        self.search_path = [entry for entry in search_path if entry]
+
+    @classmethod
+    def current(cls) -> Self:
+        return cls(sys.executable, sys.path)
+
+    @classmethod
+    def at(cls, executable: str) -> Self:
+        import subprocess
+
+        try:
+            printed = subprocess.run([executable, "-c", _PROBE], capture_output=True, check=True).stdout
+            recent, search_path = json.loads(printed.splitlines()[-1])
+        except (OSError, subprocess.CalledProcessError, ValueError, LookupError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "it did not answer as Python does"
+            raise UsageError(f"MODELBUILD_PYTHON is {executable!r}, which cannot be run: {reason}") from None
+        if not recent:
+            raise UsageError(f"MODELBUILD_PYTHON is {executable!r}, which is older than Python 3.11")
+        return cls(executable, search_path)
+
+    def versions(self, imports: Iterable[str]) -> dict[str, str]:
+        """The installed distributions behind some top-level imports."""
+        patterns = [_DISTRIBUTIONS.get(name, name.lower()) for name in sorted(set(imports) - sys.stdlib_module_names)]
+        wanted = re.compile("|".join(patterns))
+        return {name: version for name, version in self._installed.items() if wanted.fullmatch(name)}
+
+    @cached_property
+    def _installed(self) -> dict[str, str]:
+        """From the names of metadata folders, since importlib.metadata alone outlasts a build with nothing to do."""
+        found = {}
+        for folder in reversed(self.search_path):
+            with suppress(OSError):
+                names = sorted(entry.name for entry in os.scandir(folder) if entry.name.endswith("-info"))
+                found |= {match[1].lower(): match[2] for match in map(_METADATA.fullmatch, names) if match}
+        return dict(sorted(found.items()))

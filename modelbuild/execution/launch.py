@@ -1,0 +1,30 @@
+"""The script that starts a worker: `python -P launch.py SEARCH_PATH STAGE`.
+
+It loads the copy of modelbuild that it lies in, since that is the code that the driver signed. The folder around
+that copy stays off the search path, as it may hold another interpreter's libraries.
+"""
+
+import importlib.util
+import json
+import signal
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, and silently
+    search_path, first_stage = sys.argv[1:]
+    sys.path[:] = json.loads(search_path)
+    spec = importlib.util.spec_from_file_location("modelbuild", Path(__file__).parent.parent / "__init__.py")
+    assert spec
+    assert spec.loader
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+
+    from modelbuild.execution import worker
+
+    worker.serve(first_stage)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""What has been worked out from files' contents, kept for as long as each file stays as it was."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_FORMAT = 1
+_SECOND = 10**9
+# A file can change twice within one tick of its file system's clock and keep its stamp.
+_FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Memo:
+    """Facts about files, by size, times and inode. Losing it costs time and nothing else."""
+
+    def __init__(self, store: Path | None = None) -> None:
+        self._store = store
+        self._files: dict[str, dict[str, Any]] = _load(store) if store else {}
+        self._changed = False
+
+    def digest(self, path: Path) -> str | None:
+        """The SHA-256 of a file, or None if there is none."""
+        try:
+            return self.fact(path, "sha256", sha256)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def fact(self, path: Path, name: str, compute: Callable[[Path], T]) -> T:
+        """`compute(path)`, which must be JSON and depend on the file's content alone."""
+        status = path.stat()
+        facts = self._files.get(str(path), {})
+        if facts.get("stamp") != _stamp(status):
+            facts = {"stamp": _stamp(status)}
+        if name not in facts:
+            settled = _is_settled(status)
+            facts[name] = compute(path)
+            if settled:
+                self._keep(path, facts)
+        value: T = facts[name]
+        return value
+
+    def record(self, path: Path, digest: str) -> None:
+        """Note the digest of a file that this process has just written."""
+        self._keep(path, {"stamp": _stamp(path.stat()), "sha256": digest})
+
+    def save(self) -> None:
+        if not (self._store and self._changed):
+            return
+        files = {name: facts for name, facts in self._files.copy().items() if Path(name).exists()}
+        with suppress(OSError):  # a torn memo is not JSON, so the next build starts an empty one
+            self._store.write_text(json.dumps({"format": _FORMAT, "files": files}), encoding="ascii")
+
+    def _keep(self, path: Path, facts: dict[str, Any]) -> None:
+        self._files[str(path)] = facts
+        self._changed = True
+
+
+def _load(store: Path) -> dict[str, dict[str, Any]]:
+    try:
+        stored = json.loads(store.read_bytes())
+        files = stored["files"].items() if stored["format"] == _FORMAT else ()
+        return {name: facts for name, facts in files if isinstance(facts, dict)}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return {}
+
+
+def _stamp(status: os.stat_result) -> list[int]:
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def _is_settled(status: os.stat_result) -> bool:
+    tick = _FINE_TICK if status.st_mtime_ns % _SECOND else _COARSE_TICK
+    return abs(time.time_ns() - status.st_mtime_ns) > tick

@@ -1,0 +1,123 @@
+"""Worker processes, started on first need and kept warm. A crash in one fails a single step."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from modelbuild.execution.call import Call, Outcome
+from modelbuild.execution.interpreter import Interpreter
+
+_LAUNCH = Path(__file__).with_name("launch.py")
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+class Pool:
+    """Up to `size` workers, for callers on any thread."""
+
+    def __init__(self, interpreter: Interpreter, size: int) -> None:
+        self._interpreter = interpreter
+        self._size = size
+        self._changed = threading.Condition()
+        self._workers: list[_Worker] = []
+        self._idle: list[_Worker] = []
+        self._starting = 0
+        self._waiting = 0
+
+    def warm_up(self, stage: str) -> None:
+        """Have a worker import a stage while the caller is still hashing its inputs."""
+        with self._changed:
+            if not self._workers:
+                self._start(stage)
+
+    def perform(self, call: Call) -> Outcome:
+        worker = self._acquire(call["stage"])
+        outcome = worker.perform(call)
+        with self._changed:
+            if outcome is None:
+                self._workers.remove(worker)
+            else:
+                self._idle.append(worker)
+            self._changed.notify_all()
+        return Outcome(error=worker.cause_of_death()) if outcome is None else outcome
+
+    def close(self) -> None:
+        """Workers hold nothing worth saving, and unloading their libraries in order would take longer than a step."""
+        for worker in self._workers:
+            worker.kill()
+
+    def _acquire(self, stage: str) -> "_Worker":
+        """Whichever worker is free first. A busy one often finishes long before a new one has imported NumPy."""
+        with self._changed:
+            self._waiting += 1
+            try:
+                while not self._idle:
+                    if self._starting < self._waiting and len(self._workers) < self._size:
+                        self._start(stage)
+                    self._changed.wait()
+                return self._idle.pop()
+            finally:
+                self._waiting -= 1
+
+    def _start(self, stage: str) -> None:
+        worker = _Worker(self._interpreter, stage, threads=max(1, _cores() // self._size))
+        self._workers.append(worker)
+        self._starting += 1
+        threading.Thread(target=self._offer_when_ready, args=(worker,), daemon=True).start()
+
+    def _offer_when_ready(self, worker: "_Worker") -> None:
+        worker.await_ready()
+        with self._changed:
+            self._starting -= 1
+            self._idle.insert(0, worker)  # even if it has died, so that a step fails and says so
+            self._changed.notify_all()
+
+
+class _Worker:
+    """It shares the driver's standard error, which is how a stage's progress reaches the terminal."""
+
+    def __init__(self, interpreter: Interpreter, stage: str, threads: int) -> None:
+        defaults = dict.fromkeys(_THREAD_LIMITS, str(threads)) | {"TF_CPP_MIN_LOG_LEVEL": "3"}
+        self._process = subprocess.Popen(
+            [interpreter.executable, "-P", _LAUNCH, json.dumps(interpreter.search_path), stage],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=defaults | dict(os.environ),
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+
+    def await_ready(self) -> None:
+        for line in self._replies:  # a site-wide hook may print before the worker has taken the pipe
+            if line.endswith(b'"ready"\n'):
+                return
+
+    def perform(self, call: Call) -> Outcome | None:
+        """None if the worker is dead."""
+        try:
+            self._requests.write(json.dumps(call).encode() + b"\n")
+            self._requests.flush()
+            outcome: Outcome = json.loads(self._replies.readline())
+        except (OSError, ValueError):
+            return None
+        return outcome
+
+    def cause_of_death(self) -> str:
+        with suppress(OSError):
+            self._requests.close()
+        status = self._process.wait()
+        if status == -signal.SIGINT:
+            return "interrupted"
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return f"the worker process died ({how}). If memory ran out, try fewer jobs at once."
+
+    def kill(self) -> None:
+        self._process.kill()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

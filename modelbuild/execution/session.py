@@ -1,0 +1,125 @@
+"""What lasts for one run of a driver: the memo, the workers and the connections, each made on first need."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from modelbuild.execution.interpreter import Interpreter
+from modelbuild.execution.memo import Memo
+from modelbuild.execution.settings import Settings
+from modelbuild.execution.signature import Job, Signer
+from modelbuild.plan.step import PUBLISH, Step
+
+if TYPE_CHECKING:
+    from modelbuild.execution.cache import Cache
+    from modelbuild.execution.pool import Pool
+    from modelbuild.execution.runner import Backend
+
+T = TypeVar("T")
+
+
+class Session:
+    """Safe to use from several threads. With `in_process`, stages need no worker unless the settings name one."""
+
+    def __init__(self, memo: Memo, *, in_process: bool = False) -> None:
+        self.memo = memo
+        self._in_process = in_process
+        self._lock = threading.RLock()
+        self._made: dict[Hashable, Any] = {}
+        self._closing = ExitStack()
+        self._closing.callback(memo.save)
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def recipe(self, step: Step, settings: Settings) -> bytes:
+        """All that decides a step's outputs, but for its inputs' contents."""
+        return self._signer(settings).recipe(step)
+
+    def job(self, step: Step, settings: Settings, seen: Mapping[Path, str]) -> Job:
+        return self._signer(settings).job(step, seen)
+
+    def expect(self, step: Step, settings: Settings) -> None:
+        """Say that a step will probably run. Its imports take longer than all else before it."""
+        if step.stage != PUBLISH and not settings.cluster:
+            self._pool(settings).warm_up(step.stage)
+
+    def run(self, job: Job, settings: Settings) -> list[str]:
+        """Run a step and return its notes."""
+        from modelbuild.execution import runner
+
+        return runner.run(job, lambda *work: self._backend(settings)(*work), self.memo)
+
+    def retrieve(self, job: Job, settings: Settings) -> list[str] | None:
+        """Put a step's cached outputs in place and return its notes, or return None."""
+        from modelbuild.execution import runner
+
+        cache = self._cache(job.step, settings)
+        return runner.retrieve(job, cache, self.memo) if cache else None
+
+    def store(self, job: Job, settings: Settings, notes: list[str]) -> None:
+        """Cache the outputs of a step, which are in place."""
+        if cache := self._cache(job.step, settings):
+            from modelbuild.execution.cache import Hit
+
+            files = job.step.output_paths
+            cache.store(job.key, files, Hit([str(self.memo.digest(file)) for file in files], notes))
+
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._made:
+                self._made[key] = make()
+            made: T = self._made[key]
+            return made
+
+    def _interpreter(self, settings: Settings) -> Interpreter:
+        python = settings.python
+        return self._once(("python", python), lambda: Interpreter.at(python) if python else Interpreter.current())
+
+    def _signer(self, settings: Settings) -> Signer:
+        return self._once(("signer", settings.python), lambda: Signer(self.memo, self._interpreter(settings)))
+
+    def _pool(self, settings: Settings) -> Pool:
+        from modelbuild.execution.pool import Pool
+
+        def start() -> Pool:
+            pool = Pool(self._interpreter(settings), settings.jobs)
+            self._closing.callback(pool.close)
+            return pool
+
+        return self._once(("pool", settings.python), start)
+
+    def _backend(self, settings: Settings) -> Backend:
+        from modelbuild.execution import call, runner
+
+        if settings.cluster:
+            return self._once(("cluster", settings.cluster), lambda: self._connect(settings))
+        in_process = self._in_process and not settings.python
+        return runner.on_this_machine(call.perform if in_process else self._pool(settings).perform)
+
+    def _connect(self, settings: Settings) -> Backend:
+        from modelbuild.execution.cluster import Cluster
+
+        cluster = Cluster(settings.cluster, settings.timeout)
+        self._closing.callback(cluster.close)
+        return cluster.perform
+
+    def _cache(self, step: Step, settings: Settings) -> Cache | None:
+        folder, remote = settings.cache_dir, settings.remote
+        if step.stage == PUBLISH or not (folder or remote):
+            return None
+        from modelbuild.execution.cache import Cache, Shelf
+        from modelbuild.execution.folder_store import FolderStore
+
+        writable = not settings.cache_read_only
+        shelves = [self._once(folder, lambda: Shelf(FolderStore(folder), writable=writable))] if folder else []
+        if remote:
+            from modelbuild.execution.http_store import HttpStore
+
+            store = self._once(("server", remote), lambda: HttpStore(remote.url, remote.token, settings.timeout))
+            shelves.append(self._once(remote, lambda: Shelf(store, writable=writable and not remote.read_only)))
+        return Cache(shelves)

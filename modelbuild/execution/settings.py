@@ -1,0 +1,49 @@
+"""Where steps run and where their results are kept. None of this changes a result."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from modelbuild.errors import UsageError
+
+# Each is a construction variable that defaults to the environment variable of its name.
+VARIABLES = (
+    "MODELBUILD_PYTHON",
+    "MODELBUILD_CLUSTER",
+    "MODELBUILD_REMOTE_CACHE",
+    "MODELBUILD_REMOTE_CACHE_TOKEN",
+    "MODELBUILD_REMOTE_CACHE_READ_ONLY",
+    "MODELBUILD_TIMEOUT",
+)
+_DEFAULT_TIMEOUT = 10.0
+
+
+class Remote(NamedTuple):
+    url: str
+    token: str
+    read_only: bool
+
+
+class Settings(NamedTuple):
+    python: str = ""  # empty for the driver's own
+    cluster: str = ""
+    remote: Remote | None = None
+    timeout: float = _DEFAULT_TIMEOUT  # in seconds, for a server to answer
+    cache_dir: Path | None = None
+    cache_read_only: bool = False
+    jobs: int = 1
+
+    @classmethod
+    def from_variables(cls, lookup: Callable[[str], str]) -> Self:
+        python, cluster, url, token, read_only, timeout = (lookup(name).strip() for name in VARIABLES)
+        remote = Remote(url, token, read_only.lower() not in ("", "0", "false", "no", "off")) if url else None
+        return cls(python, cluster, remote, _seconds(timeout) if timeout else _DEFAULT_TIMEOUT)
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < (seconds := float(text)) < 1e6:
+            return seconds
+    except ValueError:
+        pass
+    raise UsageError(f"MODELBUILD_TIMEOUT is {text!r}; it must be a number of seconds above zero")

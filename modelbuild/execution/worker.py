@@ -1,0 +1,57 @@
+"""A worker's life: a line of JSON in for each call, and a line out for its outcome."""
+
+import gc
+import json
+import os
+import sys
+import threading
+from contextlib import suppress
+from importlib import import_module
+from queue import SimpleQueue
+from typing import BinaryIO
+
+from modelbuild.execution.call import Call, perform
+
+# Stages build large graphs and free little, so the usual collection after every 700 objects is wasted on them.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
+
+def serve(first_stage: str) -> None:
+    requests, replies = _private_pipes()
+    calls: SimpleQueue[Call] = SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, calls), daemon=True).start()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    with suppress(Exception):  # the call itself will meet the same failure, and report it
+        import_module(f"modelbuild.stages.{first_stage}")
+    gc.freeze()
+    _reply(replies, "ready")
+    while True:
+        outcome = perform(calls.get())
+        gc.collect()  # graphs are cyclic and hold mapped files, which Windows will not let the driver replace
+        gc.freeze()
+        sys.stdout.flush()
+        _reply(replies, outcome)
+
+
+def _private_pipes() -> tuple[BinaryIO, BinaryIO]:
+    """Move the pipes off the standard streams, where a library's stray print would damage a reply."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return requests, replies
+
+
+def _listen(requests: BinaryIO, calls: SimpleQueue[Call]) -> None:
+    """The pipe closes when the driver ends, however it ends, and the worker then goes too."""
+    for line in requests:
+        with suppress(ValueError):  # half a line, from a driver that was killed
+            calls.put(json.loads(line))
+    os._exit(0)
+
+
+def _reply(replies: BinaryIO, message: object) -> None:
+    try:
+        replies.write(json.dumps(message).encode() + b"\n")
+        replies.flush()
+    except OSError:
+        os._exit(0)

@@ -1,0 +1,55 @@
+"""Tables of options, and checking a call against one."""
+
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from modelbuild.errors import UsageError
+from modelbuild.plan.kinds import PATH, PATHS, Kind, Unfit, nearest
+
+
+@dataclass(frozen=True)
+class Option:
+    """A builder's keyword, which is also a flag of `modelbuild convert`."""
+
+    kind: Kind
+    help: str
+    default: Any = None
+
+
+Table: TypeAlias = Mapping[str, Option]
+Options: TypeAlias = Mapping[str, Any]
+Locate: TypeAlias = Callable[[Any], Sequence[Path]]  # the absolute paths that a value names; raises Unfit
+
+
+def resolve(table: Table, given: Options, locate: Locate) -> dict[str, Any]:
+    """Every option of the table, checked and in its one form. `None` asks for the default."""
+    for name in given:
+        if name not in table:
+            raise UsageError(f"there is no option {name!r}. {nearest(name, table)}")
+    return {
+        name: option.default if given.get(name) is None else _accepted(name, option.kind, given[name], locate)
+        for name, option in table.items()
+    }
+
+
+def pick(table: Table, options: Options) -> dict[str, Any]:
+    """The options that belong to one table."""
+    return {name: options[name] for name in table}
+
+
+def _accepted(name: str, kind: Kind, value: Any, locate: Locate) -> Any:
+    try:
+        if kind not in (PATH, PATHS):
+            return kind.accept(value)
+        paths = tuple(locate(value))
+        if not paths:
+            raise Unfit("it names no file")
+        if kind is PATH and len(paths) > 1:
+            raise Unfit
+        return paths[0] if kind is PATH else paths
+    except Unfit as unfit:
+        reason = str(unfit) or f"it must be {kind.description}"
+        raise UsageError(f"{name}={reprlib.repr(value)}: {reason}") from None

@@ -1,0 +1,65 @@
+"""One call of a stage."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+Files: TypeAlias = Mapping[str, Path | tuple[Path, ...] | None]
+
+# The one stage with no module: it copies the input `files` to the output `copies`, silently and uncached.
+PUBLISH = "publish"
+
+
+@dataclass(frozen=True)
+class Step:
+    """A call of `modelbuild.stages.<stage>.run`, whose keywords are the inputs, the outputs and the options.
+
+    Paths are absolute. The stage gets a list for each tuple. An input may be a folder, and then every visible file
+    in it counts; an output never is.
+    """
+
+    name: str  # as a build prints it
+    stage: str
+    inputs: Files
+    outputs: Files
+    options: Mapping[str, Any] = field(default_factory=dict)  # JSON
+    subject: Path | None = None  # the user's file that messages are about, since intermediates hold no paths
+    models: tuple[Path, ...] = ()  # the inputs that may keep weights in files beside them
+    may_lack: tuple[Path, ...] = ()  # the inputs whose absence the stage explains better than the driver can
+    withdraws: tuple[Path, ...] = ()  # what a failure of this step proves stale, and so removes
+    evidence: Path | None = None  # where the first output goes if the stage wrote it and then failed
+    obsoletes: tuple[Path, ...] = ()  # what other options would have left, and success removes
+
+    @property
+    def input_paths(self) -> list[Path]:
+        return list(_flattened(self.inputs))
+
+    @property
+    def output_paths(self) -> list[Path]:
+        return list(_flattened(self.outputs))
+
+
+def publish(copies: Mapping[Path, Path], *, obsoletes: tuple[Path, ...] = ()) -> Step:
+    """The step that puts finished files where users look for them, in the order given."""
+    files = {"files": tuple(copies)}
+    return Step("Publish", PUBLISH, files, {"copies": tuple(copies.values())}, obsoletes=obsoletes)
+
+
+def extended(stem: Path, suffix: str) -> Path:
+    """The stem with a suffix added. Unlike `Path.with_suffix`, it keeps a dot in the stem."""
+    return stem.with_name(stem.name + suffix)
+
+
+def stem_of(target: Path, *suffixes: str) -> Path:
+    """A target as users write it, with or without its suffix, as a stem."""
+    suffix = next((suffix for suffix in suffixes if target.name.endswith(suffix)), "")
+    return target.with_name(target.name.removesuffix(suffix) or target.name)
+
+
+def _flattened(files: Files) -> Iterator[Path]:
+    for entry in files.values():
+        if isinstance(entry, tuple):
+            yield from entry
+        elif entry is not None:
+            yield entry

@@ -1,0 +1,26 @@
+"""The C# class that gives a Unity script an artifact's tensor names and shapes."""
+
+from pathlib import Path
+
+from modelbuild.errors import UsageError
+from modelbuild.plan.artifact import Artifact
+from modelbuild.plan.kinds import matching
+from modelbuild.plan.options import Option, Options, Table
+from modelbuild.plan.step import Step, extended, stem_of
+
+OPTIONS: Table = {
+    "namespace": Option(matching(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "a C# namespace, such as Game.Models"), "its namespace")
+}
+
+
+def step(target: Path, artifact: Artifact, options: Options) -> Step:
+    if artifact.target.name not in ("barracuda", "onnx"):
+        raise UsageError(f"Unity loads Barracuda and Onnx artifacts, and this is a {artifact.target.builder}")
+    stem = stem_of(target, ".cs")
+    return Step(
+        "Embed",
+        "unity_class",
+        {"manifest": artifact.published.manifest},
+        {"code": extended(stem, ".cs")},
+        {"name": stem.name, **options},
+    )

@@ -1,0 +1,150 @@
+"""The SCons action that carries out one step."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import SCons.Action
+import SCons.CacheDir
+import SCons.Errors
+import SCons.Node.FS
+import SCons.Script
+
+from modelbuild.errors import ModelError
+from modelbuild.execution import inputs
+from modelbuild.execution.settings import Settings
+from modelbuild.execution.signature import Job
+from modelbuild.plan.step import PUBLISH, Step
+from modelbuild.scons import context
+from modelbuild.scons.context import session
+from modelbuild.scons.nodes import Node, path_of, tracked
+
+
+class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
+    def __init__(self, step: Step) -> None:
+        # FunctionAction's own constructor does nothing but hash bytecode, which differs from Python to Python.
+        super(SCons.Action.FunctionAction, self).__init__()
+        self.step = step
+        self.execfunction = self._execute
+        self._retrieved = False
+        self._handled = False
+
+    def __str__(self) -> str:
+        """What `--debug=explain` shows of an action that has changed."""
+        options = ", ".join(f"{name}={value!r}" for name, value in self.step.options.items() if value is not None)
+        return f"{self.step.name}({options})"
+
+    def strfunction(self, target: list[Node], source: list[Node], env: Any, executor: Any = None) -> str:
+        if self.step.stage == PUBLISH:
+            return ""
+        named = env.Override({"MODELBUILD_STEP": self.step.name})
+        return str(named.subst("$MODELBUILD_COMSTR", SCons.Action.SUBST_RAW, target, source))
+
+    def get_presig(self, target: list[Node], source: list[Node], env: Any, executor: Any = None) -> bytes:
+        try:
+            return session().recipe(self.step, context.settings(env))
+        except ModelError as error:
+            raise SCons.Errors.StopError(str(error)) from None
+
+    def get_implicit_deps(self, target: list[Node], source: list[Node], env: Any, executor: Any = None) -> list[Node]:
+        """The files in folders and beside models. SCons asks again once a generated source has been built."""
+        if not target[0].exists():
+            self._expect(env)
+        for node in source:
+            tracked(node.disambiguate())
+        given = {path_of(node) for node in source}
+        found = [path for path in self._candidates(env) if path not in given]
+        nodes = [env.fs.Entry(str(path)) for path in dict.fromkeys(found)]
+        return [tracked(node.disambiguate()) for node in nodes if node.has_builder() or path_of(node).is_file()]
+
+    def retrieve(self, target: Node) -> bool:
+        """SCons asks for each target in turn, and the first one brings them all."""
+        if path_of(target) == self.step.output_paths[0]:
+            self._retrieved = self._handled = SCons.Action.execute_actions and self._retrieve(target)
+        return self._retrieved
+
+    def store_up_to_date(self, target: Node) -> None:
+        """For `--cache-force`. The notes are long gone."""
+        if not self._handled and SCons.Action.execute_actions:
+            self._handled = True
+            settings = _settings(target)
+            session().store(self._job(target, settings), settings, [])
+
+    def _expect(self, env: Any) -> None:
+        """Start a worker while the inputs are hashed, unless a cache may spare it."""
+        if SCons.Action.execute_actions and not any(map(SCons.Script.GetOption, ("clean", "question"))):
+            try:
+                settings = context.settings_with_caches(env, cached=True)
+                if not settings.remote:
+                    session().expect(self.step, settings)
+            except (ModelError, OSError):
+                return  # the step itself will meet this, and report it
+
+    def _candidates(self, env: Any) -> Iterator[Path]:
+        for given in self.step.input_paths:
+            node = env.fs.Entry(str(given))
+            if isinstance(node, SCons.Node.FS.Dir):
+                yield from sorted(_generated_files(node))
+            try:
+                yield from inputs.files_of(self.step, given, session().memo)
+            except OSError:
+                continue  # the step itself will meet this, and report it
+
+    def _job(self, target: Node, settings: Settings) -> Job:
+        files = [child for child in target.children() if isinstance(child, SCons.Node.FS.File)]
+        return session().job(self.step, settings, {path_of(file): file.get_csig() for file in files if file.exists()})
+
+    def _retrieve(self, target: Node) -> bool:
+        try:
+            settings = _settings(target)
+            notes = session().retrieve(self._job(target, settings), settings)
+        except (ModelError, OSError) as error:
+            raise _failure(target, error) from None
+        if notes is None:
+            return False
+        if SCons.CacheDir.cache_show:
+            target.build(presub=False, execute=False)
+        elif SCons.Action.print_actions:
+            env = target.get_build_env()
+            show = env.get("PRINT_CMD_LINE_FUNC") or self.print_cmd_line
+            show(f"Retrieved `{target.get_internal_path()}' from cache", [target], target.sources, env)
+        self._show(notes)
+        return True
+
+    def _execute(self, target: list[Node], source: list[Node], env: Any) -> Any:
+        self._handled = True
+        try:
+            settings = _settings(target[0])
+            job = self._job(target[0], settings)
+            notes = session().run(job, settings)
+            self._show(notes)
+            session().store(job, settings, notes)
+        except (ModelError, OSError) as error:
+            return _failure(target[0], error)
+        return None
+
+    def _show(self, notes: list[str]) -> None:
+        from modelbuild.execution.runner import note_lines
+
+        sys.stderr.write(note_lines(self.step, notes))
+
+
+def _settings(target: Node) -> Settings:
+    return context.settings_with_caches(target.get_build_env(), cached=not target.nocache)
+
+
+def _failure(target: Node, error: Exception) -> Any:
+    from modelbuild.execution.call import explain
+
+    return SCons.Errors.BuildError(target, explain(error), status=2)
+
+
+def _generated_files(folder: Node) -> Iterator[Path]:
+    """What other builders are to write in a folder."""
+    for name, entry in folder.entries.items():
+        if inputs.is_visible(name):
+            if isinstance(entry, SCons.Node.FS.Dir):
+                yield from _generated_files(entry)
+            elif entry.has_builder():
+                yield path_of(entry)

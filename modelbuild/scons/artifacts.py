@@ -1,0 +1,56 @@
+"""`env.NetDef` and the other targets' builders."""
+
+from functools import partial
+from typing import Any
+
+from modelbuild.errors import UsageError
+from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact, artifact, target_options
+from modelbuild.plan.targets import Target
+from modelbuild.scons.models import declare_lock, model_of
+from modelbuild.scons.request import Builder, Request
+
+ALIAS = "all-models"
+
+
+def builder(target: Target) -> Builder:
+    return partial(_build, target)
+
+
+def declare(request: Request, planned: Artifact) -> Any:
+    """Add an artifact to the build, and return the nodes of the files that its runtime loads."""
+    request.declare(planned.steps())
+    files = request.nodes(planned.published.files)
+    for file in files:
+        file.attributes.modelbuild_artifact = planned
+    request.env.Alias(ALIAS, files)
+    return files
+
+
+def artifacts_of(request: Request) -> list[Artifact]:
+    """The artifacts whose files are a call's sources, each once, in the order given."""
+    found: dict[int, Artifact] = {}
+    for node in request.sources:
+        planned = getattr(node.attributes, "modelbuild_artifact", None)
+        if planned is None:
+            raise UsageError(f"{node} is not an artifact. Pass what env.NetDef or another target's builder returned.")
+        found[id(planned)] = planned
+    return list(found.values())
+
+
+def artifact_of(request: Request) -> Artifact:
+    artifacts = artifacts_of(request)
+    if len(artifacts) != 1:
+        raise UsageError(f"it takes one artifact, and {len(artifacts)} were given")
+    return artifacts[0]
+
+
+def _build(target: Target, request: Request) -> Any:
+    model = model_of(request.sources[0]) if len(request.sources) == 1 else None
+    if model and (misplaced := [name for name in request.keywords if name in MODEL_OPTIONS]):
+        raise UsageError(f"{misplaced[0]} is an option of the model. Give it to the env.Model call.")
+    options = request.options(target_options(target) if model else {**target_options(target), **MODEL_OPTIONS})
+    source = model or request.locate(request.sources)
+    planned = artifact(target, request.target, source, options, request.work_folder())
+    if not model:
+        declare_lock(request, planned.model)
+    return declare(request, planned)

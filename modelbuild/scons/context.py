@@ -1,0 +1,53 @@
+"""The session of this SCons process, and the settings that an environment and SCons' flags amount to."""
+
+import atexit
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import SCons.CacheDir
+import SCons.Node.FS
+import SCons.SConsign
+import SCons.Script
+
+from modelbuild.execution.memo import Memo
+from modelbuild.execution.session import Session
+from modelbuild.execution.settings import Settings
+
+_MEMO_NAME = ".modelbuild.digests"
+
+
+@cache
+def session() -> Session:
+    """First called once the SConscripts are read, when the place of SCons' signature file is final."""
+    signatures = _top() / (SCons.SConsign.DB_Name or ".sconsign")
+    opened = Session(Memo(signatures.with_name(_MEMO_NAME)))
+    atexit.register(opened.close)
+    return opened
+
+
+def settings(env: Any) -> Settings:
+    """Where steps run. Every build needs this much, to sign them."""
+    given = Settings.from_variables(lambda name: _text(env, name))
+    python = given.python
+    if python.startswith("#"):
+        python = str(_top() / python.lstrip("#/"))
+    return given._replace(python=python, jobs=SCons.Script.GetOption("num_jobs") or 1)
+
+
+def settings_with_caches(env: Any, *, cached: bool) -> Settings:
+    if not (cached and SCons.CacheDir.cache_enabled):
+        return settings(env)._replace(remote=None)
+    folder = env.get_CacheDir().path
+    return settings(env)._replace(cache_dir=folder and _top() / folder, cache_read_only=SCons.CacheDir.cache_readonly)
+
+
+def _top() -> Path:
+    return Path(SCons.Node.FS.get_default_fs().Top.get_abspath())
+
+
+def _text(env: Any, name: str) -> str:
+    value = env.get(name) or ""
+    if isinstance(value, SCons.Node.FS.Base):
+        return str(value.get_abspath())
+    return str(env.subst(value) if isinstance(value, str) and "$" in value else value)

@@ -1,0 +1,47 @@
+"""Entering a step into SCons' dependency graph."""
+
+from pathlib import Path
+from typing import Any
+
+import SCons.Builder
+import SCons.Node.FS
+import SCons.Script
+
+from modelbuild.errors import UsageError
+from modelbuild.plan.step import Step
+from modelbuild.scons.action import StepAction
+from modelbuild.scons.nodes import Node, action_of, tracked
+
+
+def declare(env: Any, step: Step) -> None:
+    targets = [_target(env, path) for path in step.output_paths]
+    if (known := action_of(targets[0])) and known.step == step:
+        return
+    for target in targets:
+        if target.has_builder():
+            raise UsageError(f"{target} is already a target of another call. Give each call a name of its own.")
+    if overwritten := set(step.output_paths) & set(step.input_paths):
+        raise UsageError(f"{overwritten.pop()} would be written over its own source")
+
+    # A folder is no source, or every hidden file in it would be one. The action finds its files when it is scanned.
+    inputs = [env.fs.Entry(str(path)) for path in step.input_paths if path not in step.may_lack]
+    action = StepAction(step)
+    SCons.Builder.Builder(action=action)(env, targets, [node for node in inputs if not _is_folder(node)])
+    for target in targets:
+        target.attributes.modelbuild_action = action
+        target.set_precious()  # the old file stays until the new one is whole
+    if SCons.Script.GetOption("clean"):
+        from modelbuild.execution.drafts import Drafts
+
+        env.Clean(targets, [str(path) for path in (*Drafts(step.output_paths).folders, *step.obsoletes)])
+
+
+def _target(env: Any, path: Path) -> Node:
+    try:
+        return tracked(env.fs.File(str(path)))
+    except TypeError:
+        raise UsageError(f"{path} cannot be written, since it or a name above it is in use as another kind") from None
+
+
+def _is_folder(node: Node) -> bool:
+    return not node.has_explicit_builder() and (isinstance(node, SCons.Node.FS.Dir) or Path(node.abspath).is_dir())

@@ -1,0 +1,81 @@
+"""File nodes that go by exact content. SCons' own can miss a change, and hash a model on every build."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import SCons.CacheDir
+import SCons.Node.FS
+
+from modelbuild.scons.context import session
+
+if TYPE_CHECKING:
+    from modelbuild.scons.action import StepAction
+
+Node: TypeAlias = Any
+
+
+def path_of(node: Node) -> Path:
+    return Path(node.get_abspath())
+
+
+def action_of(node: Node) -> StepAction | None:
+    """The action of ours that writes this file."""
+    return getattr(node.attributes, "modelbuild_action", None)
+
+
+def tracked(node: Node) -> Node:
+    """Make a file node a `TrackedFile`, in place, as SCons itself turns an Entry into a File."""
+    if type(node) is SCons.Node.FS.File:
+        node.__class__ = TrackedFile
+        node.Decider(_content_differs)
+    return node
+
+
+def _content_differs(dependency: Node, target: Node, recorded: Any, repo_node: Node = None) -> bool:
+    return bool(dependency.get_csig() != getattr(recorded, "csig", None))
+
+
+class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
+    """A file that a step reads or writes. Its content signature is its SHA-256, from the memo."""
+
+    __slots__ = ()
+
+    def get_max_drift_csig(self) -> str | None:
+        """SCons asks this before it hashes a file, and would otherwise trust an old date alone."""
+        try:
+            return session().memo.digest(path_of(self.rfile()))
+        except OSError:
+            return None  # SCons then reads the file itself, and reports the failure
+
+    def builder_set(self, builder: Any) -> None:
+        super().builder_set(builder)
+        self.Decider(_content_differs)
+
+    def srcnode(self) -> Node:
+        """The inherited one wants the original to be of this very class."""
+        return next((folder.File(self.name) for folder in self.dir.srcdir_list()), self)
+
+    def is_up_to_date(self) -> bool:
+        """An output that was edited or damaged since it was written is stale too."""
+        if not super().is_up_to_date():
+            return False
+        recorded = getattr(self.rfile().get_stored_info().ninfo, "csig", None)
+        return not action_of(self) or recorded == self.get_max_drift_csig()
+
+    # A step's outputs are cached together and verified, in place of SCons' entry for each file.
+
+    def retrieve_from_cache(self) -> bool:
+        action = action_of(self)
+        return bool(action.retrieve(self) if action else super().retrieve_from_cache())
+
+    def push_to_cache(self) -> None:
+        if not action_of(self):  # the action itself stores what it has built
+            super().push_to_cache()
+
+    def visited(self) -> None:
+        if SCons.CacheDir.cache_force and (action := action_of(self)):
+            action.store_up_to_date(self)
+            self.set_nocache()
+        super().visited()

@@ -1,0 +1,110 @@
+"""One call of a builder, with SCons' conventions for paths and keywords applied."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import SCons.Errors
+import SCons.Node.FS
+import SCons.Util
+
+from modelbuild.errors import ModelError, UsageError
+from modelbuild.plan import options
+from modelbuild.plan.kinds import Unfit
+from modelbuild.plan.step import Step
+from modelbuild.scons import graph
+from modelbuild.scons.nodes import Node, path_of
+
+
+class Request:
+    def __init__(self, env: Any, target: Any, source: Any, keywords: dict[str, Any]) -> None:
+        overrides = {name: value for name, value in keywords.items() if name.isupper()}
+        self.env = env.Override(overrides)
+        self.keywords = {name: value for name, value in keywords.items() if name not in overrides}
+        if target is None or source is None:
+            raise UsageError("it takes a target and a source")
+        try:
+            (self.target,) = self._paths(target)
+            self.sources = self._nodes(source)
+        except (Unfit, ValueError):
+            raise UsageError("the target must be one path, and each source a path or a node") from None
+
+    def options(self, table: options.Table) -> dict[str, Any]:
+        return options.resolve(table, self.keywords, self.locate)
+
+    def locate(self, value: Any) -> list[Path]:
+        """The files or folders to read for some paths or nodes."""
+        return [path_of(_original(node)) for node in self._nodes(value)]
+
+    def work_folder(self) -> Path:
+        """The folder under `$MODELBUILD_DIR` that stands for the target's own."""
+        top, folder = path_of(self.env.fs.Top), self.target.parent
+        if folder.is_relative_to(top):
+            apart = folder.relative_to(top)
+        else:
+            apart = Path(".outside", hashlib.sha256(os.fsencode(folder)).hexdigest()[:12])
+        return self._paths(self.env["MODELBUILD_DIR"])[0] / apart
+
+    def declare(self, steps: Iterable[Step]) -> None:
+        """Add steps to SCons' graph. One that is there already is shared."""
+        for step in steps:
+            graph.declare(self.env, step)
+
+    def nodes(self, files: Iterable[Path]) -> Any:
+        """Declared files, as a builder returns them."""
+        return SCons.Node.NodeList([self.env.fs.File(str(file)) for file in files])
+
+    def _nodes(self, value: Any) -> list[Node]:
+        return [self._node(entry) for entry in SCons.Util.flatten([value])]
+
+    def _node(self, entry: Any) -> Node:
+        if isinstance(entry, SCons.Node.FS.Base):
+            return entry
+        return self.env.fs.Entry(str(self._path(entry)))
+
+    def _paths(self, value: Any) -> list[Path]:
+        return [self._path(entry) for entry in SCons.Util.flatten([value])]
+
+    def _path(self, entry: Any) -> Path:
+        """Without making a node, since a target's stem is no file, and may share its name with a folder."""
+        if isinstance(entry, SCons.Node.FS.Base):
+            return path_of(entry)
+        if not isinstance(entry, str | os.PathLike) or not entry:
+            raise Unfit
+        name = self.env.subst(entry) if isinstance(entry, str) and "$" in entry else os.fspath(entry)
+        base = self.env.fs.Top if name.startswith("#") else self.env.fs.getcwd()
+        relative = name[1:].lstrip("/" + os.sep) if name.startswith("#") else name
+        return Path(os.path.normpath(path_of(base) / relative))
+
+
+Builder: TypeAlias = Callable[[Request], Any]
+
+
+def as_method(name: str, builder: Builder) -> Callable[..., Any]:
+    """A builder as a method of environments, whose errors name the line that called it."""
+
+    def method(env: Any, target: Any = None, source: Any = None, **keywords: Any) -> Any:
+        try:
+            return builder(Request(env, target, source, keywords))
+        except ModelError as error:
+            raise SCons.Errors.StopError(f"{_caller()}: {name}: {str(error).rstrip()}") from None
+
+    return method
+
+
+def _original(node: Node) -> Node:
+    """A source under a VariantDir is read where it really is. ONNX readers refuse the links that SCons would make."""
+    if node.has_builder():
+        return node
+    original = next((folder.Entry(node.name) for folder in node.dir.srcdir_list()), node)
+    return original if original.has_builder() or path_of(original).exists() else node
+
+
+def _caller() -> str:
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("SCons.Util"):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
