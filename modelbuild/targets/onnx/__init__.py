@@ -1,0 +1,1 @@
+"""Standard ONNX, as onnxruntime, Sentis and Qualcomm's tools read it."""
