@@ -1,0 +1,1 @@
+"""Unity Barracuda's `.nn` files."""

@@ -1,0 +1,203 @@
+"""Forms that the simulator runs but that some CPU back end, or some release, gets wrong."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from modelbuild.arrays import Shape
+from modelbuild.errors import Fault
+from modelbuild.targets.barracuda.geometry import columns_reach_image, explicit_pads
+from modelbuild.targets.barracuda.model import CLASSIC_VERSION, PADS, REDUCTIONS, Activation, Layer, Type
+from modelbuild.targets.barracuda.releases import Release, first_release
+from modelbuild.targets.barracuda.simulator import Worker, load
+from modelbuild.targets.barracuda.simulator.movement import wrapped
+
+
+@dataclass(frozen=True)
+class Site:
+    """A layer in its model."""
+
+    layer: Layer
+    worker: Worker
+
+    @property
+    def operands(self) -> list[Shape]:
+        shapes = [self.worker.shapes[name] for name in self.layer.inputs]
+        return shapes + [dataset.values.shape for dataset in self.layer.datasets]
+
+    @property
+    def input(self) -> Shape:
+        return self.operands[0]
+
+    @property
+    def output(self) -> Shape:
+        return self.worker.shapes[self.layer.name]
+
+    @property
+    def kernel(self) -> Sequence[int]:
+        """The window, width first."""
+        if self.layer.type in _POOLS:
+            return self.layer.pool
+        shape = self.operands[1]
+        return (shape[1], shape[0]) if len(shape) == 4 else (shape[5], shape[2])
+
+    def pads(self, *, by_width: bool = True) -> list[int]:
+        _, height, width, _ = self.input
+        return explicit_pads(self.layer.pad, self.kernel, self.layer.stride, (width, width if by_width else height))
+
+
+Test: TypeAlias = Callable[[Site], bool]
+
+_POOLS = (Type.MaxPool2D, Type.AvgPool2D)
+_NEED_PARAMETERS = ("Elu", "LeakyRelu", "Selu", "HardSigmoid", "Clip", "Pow")
+_RULES: list[tuple[Sequence[Type], Release, str, Test]] = []
+
+
+def hazards(path: Path, *, version: str) -> list[Fault]:
+    """What keeps the file from being right on every CPU back end of release `version` and of all later ones."""
+    return list(find_hazards(load(path), Release.named(version)))
+
+
+def find_hazards(worker: Worker, oldest: Release) -> Iterator[Fault]:
+    model = worker.model
+    if oldest < Release.V3 and model.version != CLASSIC_VERSION:
+        yield Fault(str(model.version), "file version", f"Barracuda {oldest.version} does not load it")
+    halves = {layer.name for layer in worker.layers if model.half and layer.type is Type.Load}
+    for layer in worker.layers:
+        reasons = [
+            reason
+            for types, newest, reason, test in _RULES
+            if layer.type in types and oldest <= newest and test(Site(layer, worker))
+        ]
+        if (first := max(first_release(layer.type), first_release(layer.activation))) > oldest:
+            reasons.append(f"it is not implemented before Barracuda {first.version}")
+        if not halves.isdisjoint(layer.inputs[:1] if layer.type is Type.MatMul else layer.inputs):
+            reasons.append("the Burst back end cannot mix its half-precision constant with float tensors")
+        yield from (Fault(layer.name, layer.kind, reason) for reason in reasons)
+
+
+def _hazard(*types: Type, until: Release = Release.V3) -> Callable[[Test], Test]:
+    """A test for layers of `types` (or all) that releases up to `until` get wrong. Its docstring is the reason."""
+
+    def register(test: Test) -> Test:
+        _RULES.append((types or tuple(Type), until, test.__doc__ or test.__name__, test))
+        return test
+
+    return register
+
+
+def _is_matrix(shape: Shape) -> bool:
+    return shape[1:-1] == (1, 1)
+
+
+@_hazard(Type.DepthwiseConv2D, *_POOLS)
+def _uneven_start(site: Site) -> bool:
+    """the Burst back end takes its top pad for its left pad"""
+    left, top, _, _ = site.pads()
+    return left != top
+
+
+@_hazard(Type.Conv2D, Type.DepthwiseConv2D, *_POOLS)
+def _automatic_padding(site: Site) -> bool:
+    """from Barracuda 1.3 on, its automatic padding of the height is worked out from the width"""
+    return site.pads() != site.pads(by_width=False)
+
+
+@_hazard(Type.Conv2D)
+def _column_outside_image(site: Site) -> bool:
+    """a column of its kernel meets only padding, which the unsafe and Burst back ends do not expect"""
+    left, _, right, _ = site.pads()
+    return not columns_reach_image(site.input[2], site.kernel[0], site.layer.stride[0], left, right)
+
+
+@_hazard()
+def _split_activation(site: Site) -> bool:
+    """Barracuda splits off its activation, and loses the activation's parameters"""
+    return site.layer.type is not Type.Activation and site.layer.activation.name in _NEED_PARAMETERS
+
+
+@_hazard(Type.Activation)
+def _several_slopes(site: Site) -> bool:
+    """only the reference back end takes more than one slope"""
+    return site.layer.activation is Activation.PRelu and math.prod(site.operands[1]) > 1
+
+
+@_hazard(*PADS, until=Release.V2)
+def _six_pads(site: Site) -> bool:
+    """before Barracuda 3.0, not every back end takes six pads"""
+    return len(site.layer.pad) == 6
+
+
+@_hazard(Type.Activation, until=Release.V2)
+def _softmax_of_image(site: Site) -> bool:
+    """before Barracuda 3.0, back ends agree only on the last axis of a matrix"""
+    softmax = site.layer.activation in (Activation.Softmax, Activation.LogSoftmax)
+    return softmax and not (_is_matrix(site.input) and site.layer.axis in (-1, 7))
+
+
+@_hazard(Type.OneHot, until=Release.V2)
+def _one_hot_layout(site: Site) -> bool:
+    """each release lays out its result differently, unless it has one index for each item of the batch"""
+    return not (_is_matrix(site.output) and site.output[-1] == site.layer.pool[0] and site.input[1:] == (1, 1, 1))
+
+
+@_hazard(Type.OneHot)
+def _guessed_rank(site: Site) -> bool:
+    """it does not state its input's rank, and Barracuda 3.0 guesses another for a batch of 1"""
+    return site.layer.axis < 0 and site.input[0] == 1
+
+
+@_hazard(until=Release.V1)
+def _eight_axes(site: Site) -> bool:
+    """Barracuda 1.0 has only four axes"""
+    lists = (site.output, site.layer.pool, *site.operands)
+    return any(len(entries) > 4 for entries in lists)
+
+
+@_hazard(*REDUCTIONS, until=Release.V1)
+def _reduction_axis(site: Site) -> bool:
+    """Barracuda 1.0 reduces only channels"""
+    return site.layer.axis not in (-1, 7)
+
+
+@_hazard(Type.Transpose, until=Release.V1)
+def _permutation(site: Site) -> bool:
+    """Barracuda 1.0 transposes only matrices"""
+    return not (_is_matrix(site.input) and tuple(site.layer.pool) == (3, 1, 2, 0))
+
+
+@_hazard(Type.Gather, until=Release.V1)
+def _batch_of_indices(site: Site) -> bool:
+    """Barracuda 1.0 reads only the first row of its indices"""
+    return site.operands[1][0] > 1
+
+
+@_hazard(Type.LRN, until=Release.V1)
+def _bias_by_position(site: Site) -> bool:
+    """Barracuda 1.0 takes the first weight in the file for its bias"""
+    first = next(dataset for layer in site.worker.layers for dataset in layer.datasets)
+    return bool(first.values.flat[0] != site.layer.datasets[0].values.flat[0])
+
+
+@_hazard(Type.Flatten, until=Release.V1)
+def _dropped_flatten(site: Site) -> bool:
+    """Barracuda 1.0 leaves it out, which only a Dense layer makes up for"""
+    readers = [layer for layer in site.worker.layers if site.layer.name in layer.inputs]
+    dropped = site.layer.name not in site.worker.model.results
+    return dropped and site.input != site.output and any(reader.type is not Type.Dense for reader in readers)
+
+
+@_hazard(Type.StridedSlice, until=Release.V1)
+def _slice_length(site: Site) -> bool:
+    """Barracuda 1.0 gives it another length"""
+    layer = site.layer
+    return tuple(map(_first_release_length, site.input, layer.pad, layer.pool, layer.stride)) != site.output
+
+
+def _first_release_length(size: int, start: int, end: int, step: int) -> int | None:
+    if start >= size or step < 0:
+        return None
+    span = size if start == end else wrapped(end, size) - wrapped(start, size)
+    return span // step if 0 < step < size else 1

@@ -1,0 +1,81 @@
+"""Activation layers, computed as the runtime does where that overflows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.errors import ModelError
+from modelbuild.targets.barracuda.erf import ERF_POLYNOMIAL, ERF_SCALE
+from modelbuild.targets.barracuda.model import Activation, Layer, Type
+from modelbuild.targets.barracuda.simulator.axes import chosen_axis
+from modelbuild.targets.barracuda.simulator.table import simulates
+from modelbuild.targets.kernels.activations import elu, leaky_relu, log_softmax, sigmoid, softmax
+
+
+def _erf(x: Array) -> Array:
+    t = 1 / (1 + ERF_SCALE * np.abs(x))
+    result: Array = np.sign(x) * (1 - t * np.polyval(ERF_POLYNOMIAL, t) * np.exp(-x * x))
+    return result
+
+
+def _leaky_relu(layer: Layer, x: Array) -> Array:
+    if layer.alpha > 1:
+        raise ModelError(f"its slope is {layer.alpha}, and Barracuda takes none above 1")
+    return leaky_relu(x, layer.alpha)
+
+
+def _prelu(layer: Layer, x: Array, slope: Array) -> Array:
+    """The slope is repeated along the flattened input, whatever its shape."""
+    return leaky_relu(x, np.resize(slope, x.shape))
+
+
+PLAIN: dict[Activation, Callable[[Array], Array]] = {
+    Activation.Identity: lambda x: x,
+    Activation.Relu: lambda x: np.maximum(x, 0),
+    Activation.Relu6: lambda x: np.clip(x, 0, 6),
+    Activation.Tanh: np.tanh,
+    Activation.Sigmoid: sigmoid,
+    Activation.Swish: lambda x: x * sigmoid(x),
+    Activation.Softplus: lambda x: np.log(np.exp(x) + 1),
+    Activation.Abs: np.abs,
+    Activation.Neg: np.negative,
+    Activation.Ceil: np.ceil,
+    Activation.Floor: np.floor,
+    Activation.Round: np.rint,
+    Activation.Reciprocal: np.reciprocal,
+    Activation.Sqrt: np.sqrt,
+    Activation.Exp: np.exp,
+    Activation.Log: np.log,
+    Activation.Acos: np.arccos,
+    Activation.Acosh: lambda x: np.log(x + np.sqrt(x * x - 1)),
+    Activation.Asin: np.arcsin,
+    Activation.Asinh: lambda x: np.log(x + np.sqrt(x * x + 1)),
+    Activation.Atan: np.arctan,
+    Activation.Atanh: lambda x: np.log((1 + x) / (1 - x)) / 2,
+    Activation.Cos: np.cos,
+    Activation.Cosh: np.cosh,
+    Activation.Sin: np.sin,
+    Activation.Sinh: np.sinh,
+    Activation.Tan: np.tan,
+    Activation.Erf: _erf,
+}
+
+_PARAMETRIC: dict[Activation, Callable[..., Array]] = {
+    Activation.Softmax: lambda layer, x: softmax(x, chosen_axis(layer)),
+    Activation.LogSoftmax: lambda layer, x: log_softmax(x, chosen_axis(layer)),
+    Activation.Elu: lambda layer, x: elu(x, layer.alpha),
+    Activation.Selu: lambda layer, x: layer.beta * elu(x, layer.alpha),
+    Activation.HardSigmoid: lambda layer, x: np.clip(layer.alpha * x + layer.beta, 0, 1),
+    Activation.Clip: lambda layer, x: np.clip(x, layer.alpha, layer.beta),
+    Activation.Pow: lambda layer, x: np.power(x, layer.alpha),
+    Activation.LeakyRelu: _leaky_relu,
+    Activation.PRelu: _prelu,
+}
+
+
+@simulates(Type.Activation)
+def activate(layer: Layer, x: Array, *others: Array) -> Array:
+    if layer.activation in PLAIN:
+        return PLAIN[layer.activation](x)
+    return _PARAMETRIC[layer.activation](layer, x, *others)

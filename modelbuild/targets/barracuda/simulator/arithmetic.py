@@ -1,0 +1,103 @@
+"""Elementwise layers, reductions and normalisations."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.errors import ModelError
+from modelbuild.targets.barracuda.model import Layer, Type
+from modelbuild.targets.barracuda.simulator.axes import bounded, chosen_axis, image, vector
+from modelbuild.targets.barracuda.simulator.table import simulates
+from modelbuild.targets.kernels.activations import neighbour_sums, standardize
+
+_FOLDS: dict[Type, Callable[[Array, Array], Array]] = {
+    Type.Add: np.add,
+    Type.Sub: np.subtract,
+    Type.Mul: np.multiply,
+    Type.Div: np.divide,
+    Type.Pow: np.power,
+    Type.Min: lambda a, b: np.where(a < b, a, b),  # unlike NumPy's, these give `b` where `a` is NaN
+    Type.Max: lambda a, b: np.where(a > b, a, b),
+}
+_FIXED_ARITY: dict[Type, tuple[Callable[..., Array], int]] = {
+    Type.Greater: (np.greater, 2),
+    Type.GreaterEqual: (np.greater_equal, 2),
+    Type.Less: (np.less, 2),
+    Type.LessEqual: (np.less_equal, 2),
+    Type.Equal: (np.equal, 2),
+    Type.LogicalOr: (np.logical_or, 2),
+    Type.LogicalAnd: (np.logical_and, 2),
+    Type.LogicalXor: (np.logical_xor, 2),
+    Type.LogicalNot: (np.logical_not, 1),
+    Type.Sign: (np.sign, 1),
+    Type.Where: (np.where, 3),
+}
+_REDUCTIONS: dict[Type, Callable[..., Array]] = {
+    Type.ReduceMax: np.max,
+    Type.ReduceMean: np.mean,
+    Type.ReduceMin: np.min,
+    Type.ReduceProd: np.prod,
+    Type.ReduceSum: np.sum,
+}
+_SEARCHES: dict[Type, Callable[..., Array]] = {Type.ArgMax: np.argmax, Type.ArgMin: np.argmin}
+_SMALLEST_FLOAT = 1e-45
+
+
+def _broadcast(operands: tuple[Array, ...]) -> tuple[Array, ...]:
+    bounded(np.broadcast_shapes(*(operand.shape for operand in operands)))
+    return operands
+
+
+@simulates(*_FOLDS)
+def fold(layer: Layer, *operands: Array) -> Array:
+    result: Array = reduce(_FOLDS[layer.type], _broadcast(operands))
+    return result
+
+
+@simulates(Type.Mean)
+def mean(layer: Layer, *operands: Array) -> Array:
+    result: Array = reduce(np.add, _broadcast(operands)) / len(operands)
+    return result
+
+
+@simulates(*_FIXED_ARITY)
+def elementwise(layer: Layer, *operands: Array) -> Array:
+    function, arity = _FIXED_ARITY[layer.type]
+    if len(operands) != arity:
+        raise ModelError(f"it takes {arity} operands, not {len(operands)}")
+    return function(*_broadcast(operands))
+
+
+@simulates(*_REDUCTIONS)
+def reduction(layer: Layer, x: Array, *unused: Array) -> Array:
+    """ML-Agents' converter leaves the axis as a second input, which Barracuda ignores."""
+    return _REDUCTIONS[layer.type](x, axis=chosen_axis(layer), keepdims=True)
+
+
+@simulates(*_SEARCHES)
+def search(layer: Layer, x: Array) -> Array:
+    return _SEARCHES[layer.type](x, axis=chosen_axis(layer, last_by_default=False), keepdims=True)
+
+
+@simulates(Type.ScaleBias)
+def scale_bias(layer: Layer, x: Array, scale: Array, bias: Array) -> Array:
+    result: Array = x * vector(scale, x.shape[-1]) + vector(bias, x.shape[-1])
+    return result
+
+
+@simulates(Type.Normalization)
+def instance_normalization(layer: Layer, x: Array, scale: Array, bias: Array) -> Array:
+    if chosen_axis(layer) != 7:
+        raise ModelError("Barracuda normalises only by channel")
+    return scale_bias(layer, standardize(image(x), (1, 2), layer.beta or _SMALLEST_FLOAT), scale, bias)
+
+
+@simulates(Type.LRN)
+def local_response_normalization(layer: Layer, x: Array, bias: Array) -> Array:
+    (size,) = bounded(layer.pool)
+    channels = x.shape[-1]
+    squares = neighbour_sums(x * x, min((size - 1) // 2, channels), min(size // 2, channels))
+    result: Array = x / (bias.flat[0] + layer.alpha / size * squares) ** layer.beta
+    return result

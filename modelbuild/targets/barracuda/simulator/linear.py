@@ -1,0 +1,73 @@
+"""Matrix products, and the LSTM layer."""
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.errors import ModelError
+from modelbuild.targets.barracuda.model import Layer, Type
+from modelbuild.targets.barracuda.simulator.axes import bounded, image, matrix, vector
+from modelbuild.targets.barracuda.simulator.table import simulates
+from modelbuild.targets.kernels.activations import sigmoid
+
+# For each rank, the order of N, H, W and C that puts a stack of matrices in the last two axes.
+_STACK_ORDERS = {2: (1, 2, 0, 3), 3: (1, 0, 3, 2), 4: (0, 3, 1, 2)}
+
+
+def _product(a: Array, b: Array) -> Array:
+    if a.shape[-1] != b.shape[-2]:
+        raise ModelError(f"it multiplies rows of {a.shape[-1]} by columns of {b.shape[-2]}")
+    bounded((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+    result: Array = a @ b
+    return result
+
+
+def _stack(x: Array, rank: int) -> Array:
+    stack = image(x).transpose(_STACK_ORDERS[rank])
+    if any(size != 1 for size in stack.shape[: 4 - rank]):
+        raise ModelError(f"{list(image(x).shape)} is not a tensor of rank {rank}")
+    return stack
+
+
+def _unstack(stack: Array, rank: int) -> Array:
+    return stack.transpose(np.argsort(_STACK_ORDERS[rank]).tolist())
+
+
+def _guessed_rank(x: Array) -> int:
+    _, height, width, _ = image(x).shape
+    if height > 1 or width > 1:
+        raise ModelError("it does not state its operands' ranks, and Barracuda's guess is not simulated")
+    return 2
+
+
+@simulates(Type.Dense)
+def dense(layer: Layer, x: Array, weights: Array, bias: Array) -> Array:
+    result: Array = _product(matrix(x), matrix(weights)) + vector(bias, matrix(weights).shape[1])
+    return result
+
+
+@simulates(Type.Dense3)
+def dense3(layer: Layer, x: Array, weights: Array, bias: Array) -> Array:
+    return _unstack(_product(_stack(x, 3), matrix(weights)) + vector(bias, weights.shape[-1]), 3)
+
+
+@simulates(Type.MatMul)
+def matmul(layer: Layer, a: Array, b: Array) -> Array:
+    rank_a, rank_b = layer.pool or (_guessed_rank(a), _guessed_rank(b))
+    return _unstack(_product(_stack(a, rank_a), _stack(b, rank_b)), max(rank_a, rank_b))
+
+
+@simulates(Type.LSTM)
+def lstm(layer: Layer, x: Array, hidden: Array, cell: Array, *datasets: Array) -> Array:
+    """The datasets are input weights, recurrent weights, input biases and recurrent biases, four gates of each."""
+    if len(datasets) != 16:
+        raise ModelError("it is simulated only with its weights in 16 datasets")
+    weights, recurrent, *biases = (np.hstack(list(map(matrix, datasets[at : at + 4]))) for at in range(0, 16, 4))
+    hidden, cell = matrix(hidden), matrix(cell)
+    steps = []
+    for features in _stack(x, 3)[0]:
+        gates = _product(features, weights) + _product(hidden, recurrent) + sum(biases)
+        admit, emit, keep, candidate = np.split(gates, 4, axis=1)
+        cell = sigmoid(keep) * cell + sigmoid(admit) * np.tanh(candidate)
+        hidden = sigmoid(emit) * np.tanh(cell)
+        steps.append(hidden)
+    return np.stack(steps)[..., None]

@@ -1,0 +1,59 @@
+"""What Barracuda does to a file's layers, and what stops it, before the first of them runs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from modelbuild.errors import Fault, ModelError, listing, refusal
+from modelbuild.targets.barracuda.model import CLASSIC_VERSION, FOUR_AXIS_TYPES, IMAGE_AXES, PADS, Layer, Model, Type
+from modelbuild.targets.barracuda.simulator.table import KERNELS
+
+_WEIGHTED = (Type.Dense, Type.Dense3, Type.Conv2D, Type.DepthwiseConv2D, Type.Conv2DTrans, Type.Load)
+
+
+def prepare(model: Model) -> list[Layer]:
+    """The layers to run, each with one result and with `axis` counted among eight."""
+    layers = [_with_wide_axis(part, model.version) for layer in model.layers for part in _parts(layer)]
+    known = {*model.inputs, *(memory.input for memory in model.memories)}
+    faults = list(_misjudged(layers))
+    for layer in layers:
+        faults += [Fault(layer.name, layer.kind, reason) for reason in _defects(layer, known)]
+        known.add(layer.name)
+    if faults:
+        raise refusal("these layers cannot be run", faults, "Convert the model's source again.")
+    if missing := [name for name in model.results if name not in known]:
+        raise ModelError(f"no layer makes the output {listing(missing)}")
+    return layers
+
+
+def _parts(layer: Layer) -> list[Layer]:
+    if layer.type is Type.Load and len(layer.datasets) > 1:
+        return [Layer(dataset.name, Type.Load, datasets=[dataset]) for dataset in layer.datasets]
+    return [layer]
+
+
+def _with_wide_axis(layer: Layer, version: int) -> Layer:
+    if version == CLASSIC_VERSION and layer.type in FOUR_AXIS_TYPES and layer.axis >= 0:
+        return replace(layer, axis=IMAGE_AXES[layer.axis] if layer.axis < len(IMAGE_AXES) else 8)
+    return layer
+
+
+def _defects(layer: Layer, known: set[str]) -> Iterator[str]:
+    if layer.type not in KERNELS:
+        yield "modelbuild does not simulate it"
+    if layer.name in known:
+        yield "its name is already taken"
+    if unknown := [name for name in layer.inputs if name not in known]:
+        yield f"nothing before it makes {listing(unknown)}"
+    if layer.type in _WEIGHTED and not layer.datasets:
+        yield "its weights must be datasets"
+
+
+def _misjudged(layers: Sequence[Layer]) -> Iterator[Fault]:
+    """From 2.3 on, the pass that sizes buffers takes the wrong shape for a pad layer with four amounts."""
+    doubtful: set[str] = set()
+    for layer in layers:
+        follows = not doubtful.isdisjoint(layer.inputs)
+        if follows and layer.type in (Type.Concat, Type.Reshape):
+            yield Fault(layer.name, layer.kind, "Barracuda 2.3 and later misjudge the size of a pad layer before it")
+        elif (follows and layer.type is not Type.Dense) or (layer.type in PADS and len(layer.pad) == 4):
+            doubtful.add(layer.name)

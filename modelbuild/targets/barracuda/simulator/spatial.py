@@ -1,0 +1,141 @@
+"""Layers that work on the height and width of images."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.errors import ModelError
+from modelbuild.targets.barracuda.geometry import explicit_pads
+from modelbuild.targets.barracuda.model import PADS, Layer, Type
+from modelbuild.targets.barracuda.simulator.axes import bounded, image, vector, widen
+from modelbuild.targets.barracuda.simulator.table import simulates
+from modelbuild.targets.kernels import convolution, pooling, resampling
+
+_MIRRORS: dict[Type, Literal["reflect", "symmetric", "edge"]] = {
+    Type.Pad2DReflect: "reflect",
+    Type.Pad2DSymmetric: "symmetric",
+    Type.Pad2DEdge: "edge",
+}
+_DCR, _CRD = 0, 1
+
+
+def _window(layer: Layer, x: Array, kernel: Sequence[int], channels: int) -> dict[str, Sequence[int]]:
+    """The strides and pads, height first. Barracuda works out automatic padding from the width, on both axes."""
+    batch, height, width, _ = image(x).shape
+    left, top, right, bottom = explicit_pads(layer.pad, kernel[::-1], layer.stride, (width, width))
+    bounded((batch, top + height + bottom, left + width + right, channels))
+    return {"strides": layer.stride[::-1], "pads": (top, left, bottom, right)}
+
+
+@simulates(Type.Conv2D)
+def conv(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
+    kernel = image(kernel)
+    window = _window(layer, x, kernel.shape[:2], max(kernel.shape[2:]))
+    result: Array = convolution.conv2d(image(x), kernel, **window) + vector(bias, kernel.shape[3])
+    return result
+
+
+@simulates(Type.Conv3D)
+def conv_volume(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
+    """A sum of 2-D convolutions, one for each depth of the kernel."""
+    (*stride, step), (left, top, front, right, bottom, back) = layer.stride, layer.pad
+    planar = replace(layer, stride=stride, pad=(left, top, right, bottom))
+    x, planes = x.squeeze((0, 1, 3)), kernel.squeeze((0, 3, 4))
+    batch, depth = bounded((len(x), front + x.shape[1] + back, *x.shape[2:]))[:2]
+    x = np.pad(x, [(0, 0), (front, back), (0, 0), (0, 0), (0, 0)])
+    total = vector(bias, planes.shape[-1])
+    for offset, plane in enumerate(planes):
+        images = x[:, offset : depth - len(planes) + offset + 1 : step].reshape(-1, *x.shape[2:])
+        total = total + conv(planar, widen(images), widen(plane), np.zeros_like(bias))
+    return total.reshape(batch, -1, *total.shape[1:])
+
+
+@simulates(Type.DepthwiseConv2D)
+def depthwise_conv(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
+    kernel, channels = image(kernel), x.shape[-1]
+    if kernel.shape[2:] != (1, channels):
+        raise ModelError(f"its kernel must have shape [H, W, 1, {channels}], not {list(kernel.shape)}")
+    window = _window(layer, x, kernel.shape[:2], channels)
+    result: Array = convolution.depthwise_conv2d(image(x), kernel.swapaxes(2, 3), **window) + vector(bias, channels)
+    return result
+
+
+@simulates(Type.Conv2DTrans)
+def conv_transpose(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
+    kernel = image(kernel)
+    window = _window(layer, x, kernel.shape[:2], kernel.shape[3])
+    top, left, bottom, right = window["pads"]
+    if (top, left) != (bottom, right) or layer.stride[0] != layer.stride[1]:
+        raise ModelError("Barracuda needs equal pads on opposite sides, and equal strides")
+    (batch, height, width, _), (rows, columns, _, channels), stride = image(x).shape, kernel.shape, layer.stride[0]
+    wider, taller = layer.pool or np.fmod([width + 2 * left - columns, height + 2 * top - rows], stride).tolist()
+    bounded((batch, height * stride + rows + abs(taller), width * stride + columns + abs(wider), channels))
+    crops = (top, left, bottom - taller, right - wider)
+    result: Array = convolution.conv_transpose2d(image(x), kernel, window["strides"], crops=crops)
+    return result + vector(bias, channels)
+
+
+@simulates(Type.MaxPool2D, Type.AvgPool2D)
+def pool(layer: Layer, x: Array) -> Array:
+    function = pooling.max_pool if layer.type is Type.MaxPool2D else pooling.average_pool
+    return function(image(x), layer.pool[::-1], **_window(layer, x, layer.pool[::-1], x.shape[-1]))
+
+
+@simulates(Type.GlobalMaxPool2D, Type.GlobalAvgPool2D)
+def global_pool(layer: Layer, x: Array) -> Array:
+    function = np.max if layer.type is Type.GlobalMaxPool2D else np.mean
+    result: Array = function(image(x), axis=(1, 2), keepdims=True)
+    return result
+
+
+@simulates(*PADS)
+def pad(layer: Layer, x: Array) -> Array:
+    amounts = layer.pad if len(layer.pad) != 4 else (*layer.pad[:2], 0, *layer.pad[2:], 0)
+    left, top, front, right, bottom, back = amounts
+    x, sides = image(x), np.array([(0, 0), (top, bottom), (left, right), (front, back)])
+    added, cropped = np.maximum(sides, 0), np.maximum(-sides, 0)
+    bounded((x.shape + added.sum(1)).tolist())
+    if layer.type is Type.Border2D:
+        x = np.pad(x, added, constant_values=layer.beta)
+    elif layer.type is Type.Pad2DEdge or (added.max(1) < x.shape).all():
+        x = np.pad(x, added, _MIRRORS[layer.type])
+    else:
+        raise ModelError("Barracuda mirrors only once, so its pads must be smaller than its input")
+    return x[tuple(slice(start, size - end) for (start, end), size in zip(cropped, x.shape, strict=True))]
+
+
+@simulates(Type.Upsample2D, Type.Resample2D)
+def resize(layer: Layer, x: Array) -> Array:
+    x, (width, height) = image(x), layer.pool
+    if layer.type is Type.Upsample2D:
+        height, width = height * x.shape[1], width * x.shape[2]
+    bounded((len(x), height, width, x.shape[3]))
+    # In float32, which decides the side that a position on a pixel's edge falls to.
+    cells = [np.arange(size, dtype=np.float32) for size in (height, width)]
+    scales = np.divide((height, width), x.shape[1:3], dtype=np.float32)
+    if layer.axis > 0:
+        return resampling.bilinear(x, *((at + 0.5) / scale - 0.5 for at, scale in zip(cells, scales, strict=True)))
+    return resampling.nearest(x, *(np.floor(at / scale) for at, scale in zip(cells, scales, strict=True)))
+
+
+@simulates(Type.DepthToSpace)
+def depth_to_space(layer: Layer, x: Array) -> Array:
+    """Unlike other runtimes' blocks, these need not be square."""
+    (batch, height, width, _), (columns, rows) = image(x).shape, bounded(layer.pool)
+    if layer.axis == _DCR:
+        blocks = x.reshape(batch, height, width, rows, columns, -1).transpose(0, 1, 3, 2, 4, 5)
+    elif layer.axis == _CRD:
+        blocks = x.reshape(batch, height, width, -1, rows, columns).transpose(0, 1, 4, 2, 5, 3)
+    else:
+        raise ModelError(f"Barracuda gives zeros for mode {layer.axis}")
+    return blocks.reshape(batch, height * rows, width * columns, -1)
+
+
+@simulates(Type.SpaceToDepth)
+def space_to_depth(layer: Layer, x: Array) -> Array:
+    (batch, height, width, channels), (columns, rows) = image(x).shape, bounded(layer.pool)
+    blocks = x.reshape(batch, height // rows, rows, width // columns, columns, channels).transpose(0, 1, 3, 2, 4, 5)
+    return blocks.reshape(batch, height // rows, width // columns, -1)

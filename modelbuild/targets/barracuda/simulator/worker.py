@@ -1,0 +1,173 @@
+"""Running a model's layers in file order."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from modelbuild.arrays import Array, Arrays, Shape
+from modelbuild.errors import ModelError, listing
+from modelbuild.targets.barracuda.model import Activation, Layer, Model, Type
+from modelbuild.targets.barracuda.simulator import (  # noqa: F401 (they fill the table)
+    activations,
+    arithmetic,
+    linear,
+    movement,
+    sampling,
+    spatial,
+)
+from modelbuild.targets.barracuda.simulator.axes import bounded, compact, spread, widen
+from modelbuild.targets.barracuda.simulator.loading import prepare
+from modelbuild.targets.barracuda.simulator.table import KERNELS
+from modelbuild.targets.program import Operation, Tensor
+
+
+class Worker:
+    """A loaded `.nn` file."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.layers = prepare(model)
+        self._declared = {**model.inputs, **{memory.input: memory.shape for memory in model.memories}}
+
+    @property
+    def description(self) -> str:
+        return f"Barracuda, file version {self.model.version}, {'fp16' if self.model.half else 'fp32'} weights"
+
+    @property
+    def inputs(self) -> Sequence[Tensor]:
+        return [Tensor(name, _declared_shape(shape, free=-1)) for name, shape in self.model.inputs.items()]
+
+    @property
+    def outputs(self) -> Sequence[Tensor]:
+        return [self._result(name) for name in self.model.outputs]
+
+    @property
+    def memories(self) -> Sequence[tuple[Tensor, Tensor]]:
+        return [
+            (Tensor(memory.input, _declared_shape(memory.shape, free=1)), self._result(memory.output))
+            for memory in self.model.memories
+        ]
+
+    @cached_property
+    def shapes(self) -> Mapping[str, Shape]:
+        """The shape of every tensor, with a free batch of 1. The file holds none, so this is a run on zeros."""
+        try:
+            return self._shapes(batch=1)
+        except ModelError:
+            # Some of ML-Agents' files run only with several agents, as Barracuda guesses ranks from sizes.
+            two, three = self._shapes(batch=2), self._shapes(batch=3)
+            return {name: tuple(2 * a - b for a, b in zip(two[name], three[name], strict=False)) for name in two}
+
+    def operations(self) -> Sequence[Operation]:
+        return [
+            Operation(
+                name=layer.name,
+                type=layer.kind,
+                inputs=tuple(layer.inputs),
+                outputs=(Tensor(layer.name, self.shapes[layer.name]),),
+                macs=_multiply_adds(layer, self.shapes),
+                weight_bytes=sum(dataset.values.nbytes for dataset in layer.datasets),
+            )
+            for layer in self.layers
+        ]
+
+    def run(self, feeds: Mapping[str, Array]) -> Arrays:
+        wanted = dict.fromkeys(self.model.results)
+        found = {name: tensor for name, tensor in self._execute(feeds) if name in wanted}
+        return {name: found[name].copy() for name in wanted}
+
+    def trace(self, feeds: Mapping[str, Array]) -> Arrays:
+        return dict(self._execute(feeds))
+
+    @cached_property
+    def _doubled_shapes(self) -> Mapping[str, Shape]:
+        free = any(tensor.shape[0] < 0 for tensor in self.inputs)
+        return self._shapes(batch=2) if free else self.shapes
+
+    def _result(self, name: str) -> Tensor:
+        sizes = zip(self.shapes[name], self._doubled_shapes[name], strict=False)
+        return Tensor(name, tuple(size if size == doubled else -1 for size, doubled in sizes))
+
+    def _shapes(self, batch: int) -> dict[str, Shape]:
+        shapes = {name: bounded(_declared_shape(shape, free=batch)) for name, shape in self.model.inputs.items()}
+        feeds = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+        return {name: tensor.shape for name, tensor in self._execute(feeds, sizing=True)}
+
+    def _execute(self, feeds: Mapping[str, Array], *, sizing: bool = False) -> Iterator[tuple[str, Array]]:
+        """Each input and each layer's result. A tensor is let go after its last use."""
+        tensors = self._fed(feeds)
+        yield from ((name, tensor.reshape(compact(tensor.shape))) for name, tensor in tensors.items())
+        last_reader = {name: layer for layer in self.layers for name in layer.inputs}
+        for layer in self.layers:
+            operands = [tensors[name] for name in layer.inputs]
+            result = tensors[layer.name] = _evaluate(layer, _stand_ins(layer, operands) if sizing else operands)
+            yield layer.name, result.reshape(compact(result.shape))
+            for name in layer.inputs:
+                if last_reader[name] is layer:
+                    tensors.pop(name, None)
+
+    def _fed(self, feeds: Mapping[str, Array]) -> Arrays:
+        if unknown := [name for name in feeds if name not in self._declared]:
+            raise ModelError(f"no input is called {listing(unknown)}; the inputs are {listing(self._declared)}")
+        read = {*self.model.results, *(name for layer in self.layers for name in layer.inputs)}
+        if missing := [name for name in self.model.inputs if name in read and name not in feeds]:
+            raise ModelError(f"no value was given for the input {listing(missing)}")
+        tensors = {name: widen(np.asarray(value, np.float32)) for name, value in feeds.items()}
+        free = [tensor.name for tensor in self.inputs if tensor.shape[0] < 0 and tensor.name in tensors]
+        for memory in self.model.memories:
+            shape = list(spread(_declared_shape(memory.shape, free=1)))
+            shape[2] = tensors[free[0]].shape[2] if free else shape[2]
+            tensors.setdefault(memory.input, np.zeros(bounded(shape), np.float32))
+        return tensors
+
+
+def _declared_shape(shape: Shape, *, free: int) -> Shape:
+    """A size below 1 is free: `free` for the batch, and 1 elsewhere."""
+    return compact(tuple(size if size > 0 else free if axis == 2 else 1 for axis, size in enumerate(spread(shape))))
+
+
+def _stand_ins(layer: Layer, inputs: list[Array]) -> list[Array]:
+    """Inputs of the same shapes, for the layers that could refuse what a run on zeros gives them."""
+    if layer.type is Type.Gather:
+        return inputs[:1] + [np.zeros_like(indices) for indices in inputs[1:]]
+    if layer.type is Type.TopKIndices:
+        return [np.arange(x.size, dtype=np.float32).reshape(x.shape) for x in inputs[:1]] + inputs[1:]
+    return inputs
+
+
+def _evaluate(layer: Layer, inputs: list[Array]) -> Array:
+    try:
+        with np.errstate(all="ignore"):
+            # Weights need not be aligned in a version 16 file, and BLAS needs them to be.
+            datasets = [widen(np.require(dataset.values, np.float32, "A")) for dataset in layer.datasets]
+            result = widen(KERNELS[layer.type](layer, *inputs, *datasets))
+            if layer.type is not Type.Activation and layer.activation is not Activation.Identity:
+                # Whether Barracuda fuses the activation or splits it off, it has no parameters.
+                result = activations.activate(Layer(layer.name, Type.Activation, activation=layer.activation), result)
+        bounded(result.shape)
+        return result.astype(np.float32, copy=False)
+    except ModelError as error:
+        raise ModelError(f"{layer.kind} {layer.name!r} cannot be run: {error}") from error
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:  # where Barracuda asserts or throws
+        shapes = [list(compact(tensor.shape)) for tensor in inputs]
+        raise ModelError(
+            f"{layer.kind} {layer.name!r} cannot be run: its fields and {len(layer.datasets)} datasets "
+            f"do not fit inputs of shapes {shapes}"
+        ) from error
+
+
+def _multiply_adds(layer: Layer, shapes: Mapping[str, Shape]) -> int:
+    result = shapes[layer.name]
+    if layer.type is Type.MatMul:
+        columns_axis = -1 if not layer.pool or layer.pool[0] == 2 else -2
+        return math.prod(result) * shapes[layer.inputs[0]][columns_axis]
+    positions = {
+        Type.Dense: result[:1],
+        Type.Dense3: (result[0], result[-1]),
+        Type.Conv2D: result[:-1],
+        Type.DepthwiseConv2D: result[:-1],
+        Type.Conv2DTrans: shapes[layer.inputs[0]][:-1] if layer.inputs else (),
+    }
+    return math.prod(positions[layer.type]) * layer.datasets[0].values.size if layer.type in positions else 0
