@@ -1,1 +1,1 @@
-"""From samples to QDQ graphs: calibration, the lock, equalisation and bias correction."""
+"""From samples and a float graph to a QDQ graph: calibration, the lock, equalisation and rounding."""

@@ -13,6 +13,7 @@ from modelbuild.targets.manifest import Port
 if TYPE_CHECKING:
     from modelbuild.arrays import Chunks, Shape
     from modelbuild.graph import Graph, Value
+    from modelbuild.lowering.scheme import Scheme
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Target:
     emit: Callable[..., Artifact]  # (fused or QDQ graph, **options)
     operators: Callable[..., Mapping[str, str]]  # (**options): each core operator that it takes, and how
     lower: Callable[..., Graph] | None = None  # (fused graph, **options): inside the uint8 limits, before quantizing
+    scheme: Callable[..., Scheme] | None = None  # (**options): what its uint8 kernels can do
     # (main file): the name of each operator that can end a model, and the main file cut after it
     cuts: Callable[[Path], Iterator[tuple[str, bytes]]] | None = None
 

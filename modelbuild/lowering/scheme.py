@@ -1,0 +1,48 @@
+"""What a target's 8-bit kernels can do, as the quantizer needs to know it."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from modelbuild.graph import Node
+
+# Operators whose results are elements of their first operand, or averages of such, so that its grid can hold them.
+REARRANGING = frozenset(
+    {"Identity", "Reshape", "Transpose", "Slice", "Split", "Gather", "Tile", "Pad", "SymmetricPad", "ChannelShuffle"}
+    | {"DepthToSpace", "SpaceToDepth", "SpaceToBatch", "BatchToSpace"}
+)
+SELECTING = frozenset({"MaxPool", "ReduceMax", "ReduceMin"})
+AVERAGING = frozenset({"AveragePool", "ReduceMean", "Resize"})
+
+# Layers: operators that multiply their first operand by their second, where that is a constant.
+WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
+
+
+@dataclass(frozen=True)
+class WeightCodes:
+    """The integers that stand for weights."""
+
+    element: str = "uint8"
+    low: int = 0
+    high: int = 255
+    zero_point: int | None = None  # None leaves it to the range
+    pair_limit: int | None = None  # on the sum of two codes that are neighbours in a dot product
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """Activations are uint8 with one scale and zero point to a tensor, and biases are int32. This says the rest."""
+
+    # Whether a node has a uint8 kernel; the others run in float. It is asked before lowering too, and may say no to
+    # whatever it does not know. None is for a runtime with no float kernels, whose lowering leaves only uint8 ones.
+    has_kernel: Callable[[Node], bool] | None = None
+
+    per_tensor: WeightCodes = WeightCodes()
+    per_channel: Mapping[str, WeightCodes] = field(default_factory=dict)  # the layers with a scale for each output
+    scale_spread: float = math.inf  # the most that a layer's largest weight scale may be, over its smallest
+    max_multiplier: float = math.inf  # input scale * weight scale / output scale stays below it
+
+    fixed_grids: Mapping[str, tuple[float, int]] = field(default_factory=dict)  # by operator: scale and zero point
+    keeps_grid: frozenset[str] = frozenset()  # operators whose results have their first operand's grid
+    saturates: frozenset[str] = frozenset()  # operators that do a following Relu or Clip by the ends of their range
+    coded_constants: frozenset[str] = frozenset()  # operators, other than layers, whose constant operands are uint8

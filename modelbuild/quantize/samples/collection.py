@@ -1,0 +1,76 @@
+"""The samples in a list of files and folders."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Arrays
+from modelbuild.errors import ModelError, listing
+from modelbuild.graph import Graph
+from modelbuild.graph.shapes import at_batch
+from modelbuild.quantize.samples.arrays import ARRAY_SUFFIXES, ArrayFile, Input
+from modelbuild.quantize.samples.images import IMAGE_SUFFIXES, Preprocessor
+
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r")
+_FORMS = "Samples are .npz or .npy files, or images, or a folder of those."
+
+
+class Samples:
+    """Feeds for a graph, read anew on each pass so that memory does not grow with their number.
+
+    A free batch is 1. An input that the graph carries as state is left out of a sample whose file lacks it.
+    """
+
+    def __init__(self, paths: Sequence[Path], graph: Graph, preprocess: Mapping[str, Any] | None = None) -> None:
+        inputs = [Input(v.label, at_batch(v.dims, 1), v.element, v.label in graph.state) for v in graph.feeds]
+        files = [file for path in paths for file in _files_in(path)]
+        self.skipped = [file for file in files if file.suffix.lower() not in ARRAY_SUFFIXES + IMAGE_SUFFIXES]
+        self._arrays = [ArrayFile(file, inputs) for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
+        self._images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+        self._preprocessor = Preprocessor(self._images[0], inputs, preprocess or {}) if self._images else None
+        if not len(self):
+            others = f", only {listing(file.name for file in self.skipped[:5])}" if self.skipped else ""
+            raise ModelError(f"{', '.join(map(str, paths))}: there are no samples{others}. {_FORMS}")
+
+    def __len__(self) -> int:
+        return sum(map(len, self._arrays)) + len(self._batch_starts())
+
+    def __iter__(self) -> Iterator[Arrays]:
+        for file in self._arrays:
+            yield from file
+        if preprocessor := self._preprocessor:
+            images = cycle(self._images)  # the first images fill up the last batch
+            for _ in self._batch_starts():
+                yield preprocessor.feeds(list(islice(images, preprocessor.batch)))
+
+    def digest(self) -> str:
+        """Of the samples alone: not of their names, their order, or how arrays are spread over files and compressed.
+
+        An image counts by its bytes, since decoders differ in the last bit.
+        """
+        parts = [_digest(feeds) for file in self._arrays for feeds in file]
+        parts += [hashlib.sha256(image.read_bytes()).digest() for image in self._images]
+        return hashlib.sha256(b"".join(sorted(parts))).hexdigest()
+
+    def _batch_starts(self) -> range:
+        return range(0, len(self._images), self._preprocessor.batch if self._preprocessor else 1)
+
+
+def _digest(feeds: Arrays) -> bytes:
+    digest = hashlib.sha256()
+    for _, array in sorted(feeds.items()):
+        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+    return digest.digest()
+
+
+def _files_in(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise ModelError(f"{path}: there is no such file or folder. {_FORMS}")
+    visible = (entry for entry in path.iterdir() if entry.name[0] != "." and entry.name.lower() not in _CLUTTER)
+    return [file for entry in sorted(visible, key=lambda entry: entry.name) for file in _files_in(entry)]
