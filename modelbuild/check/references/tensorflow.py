@@ -61,9 +61,7 @@ def _cut(model: StoredModel, inputs: Sequence[str], outputs: Sequence[str]) -> M
     def ports(role: str, tensors: list[Tensor]) -> dict[str, Message]:
         return {f"reference/{role}_{index}": _tensor_info(nodes, tensor) for index, tensor in enumerate(tensors)}
 
-    cut = freeze(StoredModel(graph, {}, ports("input", feeds), ports("output", fetches)))
-    cut.versions.CopyFrom(model.graph.versions)  # TensorFlow keeps old operators only for old producers
-    return cut
+    return freeze(StoredModel(graph, {}, ports("input", feeds), ports("output", fetches)))
 
 
 def _tensor_info(nodes: dict[str, Node], tensor: Tensor) -> Message:
@@ -74,7 +72,7 @@ def _tensor_info(nodes: dict[str, Node], tensor: Tensor) -> Message:
 
 
 def _graph_of(nodes: Iterable[Node], original: Message) -> Message:
-    graph = MESSAGES["GraphDef"](library=original.library)
+    graph = MESSAGES["GraphDef"](library=original.library, versions=original.versions)
     for node in nodes:
         inputs = [*map(str, node.inputs), *(f"^{control}" for control in node.controls)]
         attributes = [{"key": key, "value": value} for key, value in node.attributes.items()]
@@ -93,7 +91,7 @@ def _open_session(tf: Any, graph: Message, variables: Arrays) -> tuple[Any, Arra
     """A session whose resource variables are set, and the values to feed for the other kinds."""
     held = {node.name: node for node in graph.node if node.name in variables}
     resources = {name for name, node in held.items() if node.op == "VarHandleOp" or _is_handle(node)}
-    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})  # a GPU's convolutions round to fewer bits
+    config = tf.compat.v1.ConfigProto()
     config.graph_options.rewrite_options.cpu_layout_conversion = "NCHW_TO_NHWC"  # few CPU kernels take NCHW
     with tf.Graph().as_default():
         fresh = {name: tf.Variable(variables[name]) for name in resources}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,6 +34,7 @@ _ELEMENT_FIELDS = {
 }
 
 
+@cache
 def type_name(code: int) -> str:
     """A DataType as NumPy would name it; TensorFlow's own types keep their names, such as "string"."""
     name = _DATA_TYPE.values_by_number[code % _REFERENCE_OFFSET].name.removeprefix("DT_").lower()
@@ -52,6 +54,7 @@ def decode_shape(shape: Message) -> PartialShape:
 def decode_tensor(tensor: Message) -> Array:
     """A TensorProto's numbers."""
     name = type_name(tensor.dtype)
+    name = "uint8" if name == "quint8" else name  # its range is in other tensors
     if name not in _ELEMENT_FIELDS:
         raise ModelError(f"tensors of type {name} are not supported")
     shape = [dim.size for dim in tensor.tensor_shape.dim]

@@ -6,7 +6,7 @@ is a generator that yields the evaluations it waits for, since graphs are deeper
 
 import re
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias
 
 from modelbuild.arrays import Array
@@ -29,6 +29,15 @@ class Failed:
     fault: Fault | None
     causes: tuple["Failed", ...] = ()
     is_effect: bool = False  # it matters even to nodes that only wait for it
+    is_undecided: bool = False  # it lies in a branch that may or may not be taken, as does whatever waits for it
+
+
+class Given(Protocol):
+    """The tensors at which evaluation stops: a graph's feeds, or a function's arguments."""
+
+    def __contains__(self, tensor: Tensor, /) -> bool: ...
+
+    def __getitem__(self, tensor: Tensor, /) -> Any: ...
 
 
 class Reader(Protocol):
@@ -49,18 +58,18 @@ class _Scope:
     """The graph, one run of a function, or one iteration of a TensorFlow 1 loop."""
 
     nodes: Mapping[str, Node]
-    given: Mapping[Tensor, Any]
+    given: Given
     depth: int = 0
     outer: "_Scope | None" = None  # where an iteration's Enter nodes read
     previous: "_Scope | None" = None  # the iteration before
-    results: dict[Tensor | str, Any] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)
     endings: dict[Tensor, Any] = field(default_factory=dict)  # by a loop's condition: its last iteration
 
 
 class Flow:
     """Evaluates the tensors of one graph."""
 
-    def __init__(self, nodes: Mapping[str, Node], library: Library, given: Mapping[Tensor, Any], reader: Reader):
+    def __init__(self, nodes: Mapping[str, Node], library: Library, given: Given, reader: Reader):
         self._top = _Scope(nodes, given)
         self._library = library
         self._reader = reader
@@ -115,14 +124,14 @@ class Flow:
 
     def _wait(self, scope: _Scope, controls: Sequence[str]) -> Task:
         """_DEAD or a Failed if that is what the nodes waited for mean for their follower, else None."""
-        effects = []
+        obstacles = []
         for control in controls:
             results = None if Tensor(control) in scope.given else (yield from self._results(scope, control))
             if results is _DEAD:
                 return _DEAD
-            if isinstance(results, Failed) and results.is_effect:
-                effects.append(results)
-        return _after(effects) if effects else None
+            if isinstance(results, Failed) and (results.is_effect or results.is_undecided):
+                obstacles.append(results)
+        return _after(obstacles) if obstacles else None
 
     def _operands(self, scope: _Scope, tensors: Sequence[Tensor]) -> Task:
         operands = []
@@ -171,7 +180,7 @@ class Flow:
     def _switch(self, scope: _Scope, node: Node) -> Task:
         taken = self._decide(node, (yield from self._tensor(scope, node.inputs[-1])), _UNKNOWN_BRANCH)
         if not isinstance(taken, int):
-            return taken
+            return taken if taken is _DEAD else replace(taken, is_undecided=True)
         data = yield from self._tensor(scope, node.inputs[0])
         return (_DEAD, data) if taken else (data, _DEAD)
 
@@ -186,7 +195,7 @@ class Flow:
                     failures.append(operand)
                 elif operand is not _DEAD:
                     return (operand,)
-        return _after(failures) if failures else _DEAD
+        return replace(_after(failures), is_undecided=False) if failures else _DEAD
 
     def _enter(self, scope: _Scope, node: Node) -> Task:
         if scope.outer is None:
@@ -286,7 +295,8 @@ def _fail(node: Node, reason: str) -> Failed:
 
 
 def _after(causes: Sequence[Failed], fault: Fault | None = None) -> Failed:
-    return Failed(fault, tuple(causes), is_effect=any(cause.is_effect for cause in causes))
+    is_effect, is_undecided = any(cause.is_effect for cause in causes), any(cause.is_undecided for cause in causes)
+    return Failed(fault, tuple(causes), is_effect, is_undecided)
 
 
 def _operator(scope: _Scope, tensor: Tensor) -> str:

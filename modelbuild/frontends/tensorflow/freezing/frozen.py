@@ -24,7 +24,7 @@ def freeze(model: StoredModel) -> Message:
         control, tensor = "^" * reference.startswith("^"), Tensor.parse(reference.removeprefix("^"))
         return control + (fed.get(tensor) or str(tensor._replace(node=names.get(tensor.node, tensor.node))))
 
-    graph = MESSAGES["GraphDef"]()
+    graph = MESSAGES["GraphDef"](versions={"producer": model.graph.versions.producer})
     for key, info in model.inputs.items():
         _add_placeholder(graph, key, info)
     for definition in kept:

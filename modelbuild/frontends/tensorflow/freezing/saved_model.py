@@ -27,7 +27,7 @@ def load_saved_model(source: Path, signature: str | None) -> StoredModel:
     file = _graph_file(source) if source.is_dir() else source
     meta_graph = _serving_graph(read_saved_model(file))
     called = _signature(meta_graph, signature)
-    inputs, outputs = _by_key(called.inputs), _by_key(called.outputs)
+    inputs, outputs = _ports(called.inputs), _ports(called.outputs)
     nodes = Library(meta_graph.graph_def).inline(meta_graph.graph_def.node)
     needed = {node.name for node in ancestors(nodes, [Tensor.parse(info.name).node for info in outputs.values()])}
     restored = _restored_variables(nodes, Tensor.parse(meta_graph.saver_def.restore_op_name).node)
@@ -64,6 +64,11 @@ def _signature(meta_graph: Message, wanted: str | None) -> Message:
 def _by_key(entries: Message) -> dict[str, Message]:
     """A protobuf map, sorted, since its order in the file is a matter of chance."""
     return {entry.key: entry.value for entry in sorted(entries, key=lambda entry: entry.key)}
+
+
+def _ports(entries: Message) -> dict[str, Message]:
+    """A signature's tensors. Their keys will name nodes, where a colon would mean an output's number."""
+    return {key.removesuffix(":0").replace(":", "_"): info for key, info in _by_key(entries).items()}
 
 
 def _restored_variables(nodes: Mapping[str, Node], restore: str) -> Iterator[tuple[str, _Entry]]:

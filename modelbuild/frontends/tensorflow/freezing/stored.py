@@ -34,8 +34,9 @@ class StoredModel:
 
 
 def import_extra(module: str, purpose: str) -> Any:
-    """TensorFlow or a Keras on top of it, whatever back end the user's own Keras is set to."""
+    """TensorFlow or a Keras on top of it, whatever back end the user's own Keras is set to, and on the CPU."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # given a GPU, Keras traces other operators and kernels round more
     os.environ["KERAS_BACKEND"] = "tensorflow"
     try:
         return import_module(module)

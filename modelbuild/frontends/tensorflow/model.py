@@ -1,0 +1,98 @@
+"""A frozen GraphDef as a source model: its tensors' names, and which of them are its inputs and outputs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from modelbuild.frontends.source import Declared, Feeds
+from modelbuild.frontends.table import Readers
+from modelbuild.frontends.tensorflow.files import Message, read_graph
+from modelbuild.frontends.tensorflow.nodes import Library, Node, Tensor, element_type
+from modelbuild.frontends.tensorflow.readers.table import reads
+from modelbuild.frontends.tensorflow.translation import translate
+from modelbuild.graph import Builder, Value
+
+_PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+_GIVES_NO_TENSOR = ("Assert", "NoOp", "ControlTrigger")
+_LEFT_UNREAD = re.compile(
+    r"(Ref)?(Exit|Switch|NextIteration)|Assign.*|Apply.*|Resource.*|Save.*|.*Summary.*|TensorArray.*"
+)
+_FIRST_PRODUCER_OF_SCALAR_INPUTS = 22  # before it, and in graphs with no version, an empty shape is an unknown one
+
+
+def open_model(path: Path, custom: Readers) -> "FrozenGraph":
+    return FrozenGraph(read_graph(path), reads.extended(custom))
+
+
+class FrozenGraph:
+    """A tensor's own name is its node's, with `:port` for any output but the first."""
+
+    def __init__(self, graph: Message, readers: Readers) -> None:
+        self._library = Library(graph)
+        self._nodes = self._library.inline(graph.node)
+        self._top_level = [self._nodes[definition.name] for definition in graph.node]
+        self._producer = graph.versions.producer
+        self._readers = readers
+
+    def tensors(self) -> Sequence[str]:
+        return [name for node in self._nodes.values() for name in _tensors_of(node)]
+
+    def find(self, name: str) -> str | None:
+        tensor = Tensor.parse(name)
+        return str(tensor) if tensor.node in self._nodes else None
+
+    def declared(self, tensor: str) -> Declared:
+        name, port = Tensor.parse(tensor)
+        node = self._nodes[name]
+        dims = node.attribute("shape") if node.operator.startswith("Placeholder") else None
+        is_unknown = dims == () and self._producer < _FIRST_PRODUCER_OF_SCALAR_INPUTS
+        return Declared(None if is_unknown else dims, element_type(node, port))
+
+    def inputs(self) -> Sequence[str]:
+        return [node.name for node in self._top_level if node.operator in _PLACEHOLDERS]
+
+    def outputs(self) -> Sequence[str]:
+        """The tensors that nothing reads, less those that no input bears on and the loose ends of control flow."""
+        fed = self._descendants(self.inputs())
+        ends = [node for node in self._top_level if node.name not in self._followers and not self._is_loose_end(node)]
+        return [name for node in [node for node in ends if node.name in fed] or ends for name in _tensors_of(node)]
+
+    def loose_constants(self) -> Sequence[str]:
+        constants = (node for node in self._top_level if node.operator == "Const" and node.name not in self._followers)
+        return [node.name for node in constants if element_type(node, 0) != "string"]
+
+    def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
+        return translate(g, self._nodes, self._library, self._readers, feeds, outputs)
+
+    @cached_property
+    def _followers(self) -> dict[str, list[str]]:
+        followers = defaultdict(list)
+        for node in self._nodes.values():
+            for name in (*(tensor.node for tensor in node.inputs), *node.controls):
+                followers[name].append(node.name)
+        return dict(followers)
+
+    def _descendants(self, names: Sequence[str]) -> set[str]:
+        reached, pending = set(), list(names)
+        while pending:
+            if (name := pending.pop()) not in reached:
+                reached.add(name)
+                pending += self._followers.get(name, ())
+        return reached
+
+    def _is_loose_end(self, node: Node) -> bool:
+        if node.operator == "Identity" and node.inputs and node.inputs[0].node in self._nodes:
+            return self._nodes[node.inputs[0].node].operator in ("Switch", "RefSwitch")
+        return node.operator in (*_PLACEHOLDERS, "Const") or bool(_LEFT_UNREAD.fullmatch(node.operator))
+
+
+def _tensors_of(node: Node) -> Iterator[str]:
+    if node.operator in _GIVES_NO_TENSOR:
+        count = 0
+    elif node.operator == "IdentityN":
+        count = len(node.inputs)
+    else:
+        count = node.attribute("num_split") or node.attribute("num") or 1
+    return (str(Tensor(node.name, port)) for port in range(count))

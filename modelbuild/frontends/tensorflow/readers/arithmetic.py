@@ -1,0 +1,162 @@
+"""Elementwise operators."""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from modelbuild.frontends.tensorflow.readers.operands import along_channels, core_type
+from modelbuild.frontends.tensorflow.readers.table import reads
+from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph.operators.elementwise import TRIGONOMETRIC
+from modelbuild.graph.shapes import broadcast, require
+
+_UNARY = (
+    *("Abs", "Ceil", "Erf", "Exp", "Floor", "Log", "Neg", "Reciprocal", "Round", "Sign", "Sqrt"),
+    *("Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh"),
+    *TRIGONOMETRIC,
+)
+_CORE_NAMES = {
+    **{name: name for name in (*_UNARY, "Add", "Div", "Greater", "Less", "Mul", "Pow", "Sub")},
+    "AddV2": "Add",
+    "GreaterEqual": "GreaterOrEqual",
+    "Inv": "Reciprocal",
+    "LessEqual": "LessOrEqual",
+    "LogicalAnd": "And",
+    "LogicalNot": "Not",
+    "LogicalOr": "Or",
+    "Maximum": "Max",
+    "Minimum": "Min",
+    "RealDiv": "Div",
+    "Rint": "Round",
+}
+
+
+@reads(*_CORE_NAMES)
+def as_in_core(g: Builder, *operands: Value, op: str) -> Value:
+    return g.apply(_CORE_NAMES[op], *operands)[0]
+
+
+@reads("AddN")
+def add_n(g: Builder, *terms: Value) -> Value:
+    return reduce(g.Add, terms)
+
+
+@reads("BiasAdd", "BiasAddV1")
+def bias_add(g: Builder, x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
+    return g.Add(x, along_channels(g, bias, x.rank, data_format))
+
+
+@reads("Square")
+def square(g: Builder, x: Value) -> Value:
+    return g.Mul(x, x)
+
+
+@reads("SquaredDifference")
+def squared_difference(g: Builder, a: Value, b: Value) -> Value:
+    return square(g, g.Sub(a, b))
+
+
+@reads("Rsqrt")
+def reciprocal_root(g: Builder, x: Value) -> Value:
+    return g.Reciprocal(g.Sqrt(x))
+
+
+@reads("Erfc")
+def erfc(g: Builder, x: Value) -> Value:
+    return g.Sub(1.0, g.Erf(x))
+
+
+@reads("Log1p")
+def log1p(g: Builder, x: Value) -> Value:
+    return g.Log(g.Add(x, 1.0))
+
+
+@reads("Expm1")
+def expm1(g: Builder, x: Value) -> Value:
+    return g.Sub(g.Exp(x), 1.0)
+
+
+@reads("DivNoNan")
+def divide_or_zero(g: Builder, a: Value, b: Value) -> Value:
+    """Nothing is ever divided by zero, since targets that select by arithmetic would pass the NaN on."""
+    is_other = g.Cast(g.Greater(g.Abs(b), 0.0), to=b.element)
+    return g.Mul(a, g.Div(is_other, g.Add(b, g.Sub(1.0, is_other))))
+
+
+@reads("FloorDiv")
+def floor_divide(g: Builder, a: Value, b: Value) -> Value:
+    quotient = g.Div(a, b)
+    if a.is_float:
+        return g.Floor(quotient)
+    remainder = g.Sub(a, g.Mul(quotient, b))
+    was_rounded_up = g.Less(g.Mul(g.Sign(remainder), g.Sign(b)), 0)
+    return g.Sub(quotient, g.Cast(was_rounded_up, to=a.element))
+
+
+@reads("FloorMod")
+def floor_modulo(g: Builder, a: Value, b: Value) -> Value:
+    return g.Sub(a, g.Mul(floor_divide(g, a, b), b))
+
+
+@reads("Equal")
+def equal(g: Builder, a: Value, b: Value, *, incompatible_shape_error: bool = True) -> Value:
+    """Shapes that do not broadcast are refused either way."""
+    return g.Equal(a, b)
+
+
+@reads("NotEqual")
+def not_equal(g: Builder, a: Value, b: Value, *, incompatible_shape_error: bool = True) -> Value:
+    return g.Not(g.Equal(a, b))
+
+
+@reads("IsNan")
+def is_nan(g: Builder, x: Value) -> Value:
+    return not_equal(g, x, x)
+
+
+@reads("IsFinite")
+def is_finite(g: Builder, x: Value) -> Value:
+    return g.Less(g.Abs(x), math.inf)
+
+
+@reads("SelectV2")
+def select(g: Builder, condition: Value, a: Value, b: Value) -> Value:
+    if (always := condition.scalar) is not None:
+        return idioms.broadcast_to(g, a if always else b, broadcast(condition.dims, a.dims, b.dims))
+    return g.Where(condition, a, b)
+
+
+@reads("Select")
+def select_rows(g: Builder, condition: Value, a: Value, b: Value) -> Value:
+    """In this older form a vector of conditions runs along the first axis."""
+    return select(g, g.Reshape(condition, shape=condition.dims + (1,) * (a.rank - condition.rank)), a, b)
+
+
+@reads("Cast")
+def cast(g: Builder, x: Value, *, DstT: str, Truncate: bool = False) -> Value:
+    require(not Truncate, "Truncate=True is not supported")
+    if DstT == "float16" and x.is_constant:
+        with np.errstate(over="ignore"):
+            return g.constant(x.array.astype(np.float16))
+    return g.Cast(x, to=core_type(DstT))
+
+
+@reads("ClipByValue")
+def clip(g: Builder, x: Value, low: Value, high: Value) -> Value:
+    return g.Max(g.Min(x, high), low)
+
+
+@reads("Relu6")
+def relu6(g: Builder, x: Value) -> Value:
+    return g.Clip(x, low=0.0, high=6.0)
+
+
+@reads("LeakyRelu")
+def leaky_relu(g: Builder, x: Value, *, alpha: float = 0.2) -> Value:
+    return g.LeakyRelu(x, alpha=alpha)
+
+
+@reads("Elu")
+def elu(g: Builder, x: Value) -> Value:
+    return g.Elu(x, alpha=1.0)

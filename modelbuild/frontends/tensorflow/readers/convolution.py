@@ -1,0 +1,169 @@
+"""Convolutions and pools."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from modelbuild.arrays import Shape
+from modelbuild.frontends.tensorflow.readers.operands import from_core, is_channels_last, to_core, transposed, vector
+from modelbuild.frontends.tensorflow.readers.table import reads
+from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph.shapes import extent, require, same_pads, shown
+
+
+def _spatial(entries: Sequence[int], data_format: str, name: str, neutral: int = 1) -> Shape:
+    """The spatial entries of an attribute that has one for every axis."""
+    entries = entries or [neutral] * len(data_format)
+    require(len(entries) == len(data_format), f"{name}={list(entries)} does not fit {data_format}")
+    channels = entries[-1] if is_channels_last(data_format) else entries[1]
+    require(entries[0] == channels == neutral, f"{name}={list(entries)} reaches across the batch or the channels")
+    spatial = tuple(size for size, axis in zip(entries, data_format, strict=True) if axis not in "NC")
+    require(min(spatial) >= neutral, f"{name}={list(entries)} has an entry below {neutral}")
+    return spatial
+
+
+def _window(
+    sizes: Shape,
+    kernel: Shape,
+    data_format: str,
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int],
+    dilations: Sequence[int] = (),
+) -> dict[str, Shape]:
+    """The core attributes of a window that moves over an input of these spatial sizes."""
+    require(padding in ("SAME", "VALID", "EXPLICIT"), f"padding={padding!r} is unknown")
+    require(len(kernel) == len(sizes), f"its window of {shown(kernel)} does not fit {data_format}")
+    strides, dilations = _spatial(strides, data_format, "strides"), _spatial(dilations, data_format, "dilations")
+    befores, afters = (_spatial(explicit_paddings[side::2], data_format, "explicit_paddings", 0) for side in (0, 1))
+    pads = same_pads(sizes, kernel, strides, dilations) if padding == "SAME" else befores + afters
+    return {"strides": strides, "pads": pads, "dilations": dilations}
+
+
+def _core_weight(g: Builder, weight: Value) -> Value:
+    """`[H, W, a, b]` as `[b, a, H, W]`."""
+    require(weight.rank in (4, 5) and weight.size, f"{shown(weight.dims)} is no filter")
+    return transposed(g, weight, [weight.rank - 1, weight.rank - 2, *range(weight.rank - 2)])
+
+
+def _grouped(g: Builder, weight: Value) -> Value:
+    """A depthwise filter, `[H, W, channels, multiplier]`, as that of a convolution with a group for each channel."""
+    require(weight.rank == 4, f"{shown(weight.dims)} is no filter")
+    return g.Reshape(weight, shape=(*weight.dims[:2], 1, weight.dims[2] * weight.dims[3]))
+
+
+@reads("Conv2D", "Conv3D")
+def conv(
+    g: Builder,
+    x: Value,
+    weight: Value,
+    *,
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    data_format: str = "",
+) -> Value:
+    data_format = data_format or _default_format(x)
+    x, weight = to_core(g, x, data_format), _core_weight(g, weight)
+    window = _window(x.dims[2:], weight.dims[2:], data_format, strides, padding, explicit_paddings, dilations)
+    return from_core(g, idioms.conv(g, x, weight, group=x.dims[1] // weight.dims[1], **window), data_format)
+
+
+@reads("DepthwiseConv2dNative")
+def depthwise_conv(
+    g: Builder,
+    x: Value,
+    weight: Value,
+    *,
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    data_format: str = "NHWC",
+) -> Value:
+    window: dict[str, Any] = {"padding": padding, "explicit_paddings": explicit_paddings, "dilations": dilations}
+    return conv(g, x, _grouped(g, weight), strides=strides, data_format=data_format, **window)
+
+
+@reads("Conv2DBackpropInput", "Conv3DBackpropInputV2")
+def transposed_conv(
+    g: Builder,
+    result_shape: Value,
+    weight: Value,
+    x: Value,
+    *,
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    data_format: str = "",
+) -> Value:
+    """The attributes are those of the convolution that would take the result back to `x`."""
+    data_format = data_format or _default_format(x)
+    x, weight = to_core(g, x, data_format), _core_weight(g, weight)
+    kernel, group = weight.dims[2:], 1
+    if result_shape.size == x.rank:  # else it has the spatial sizes alone
+        order = [data_format.index(axis) for axis in "CDHW" if axis in data_format]
+        channels, *sizes = vector(g.Gather(result_shape, order, axis=0))
+        group = channels // weight.dims[1]
+    else:
+        sizes = list(vector(result_shape))
+    window = _window(tuple(sizes), kernel, data_format, strides, padding, explicit_paddings, dilations)
+    befores, afters = window["pads"][: len(sizes)], window["pads"][len(sizes) :]
+    ends = []
+    for axis, size in enumerate(sizes):
+        stride, span = window["strides"][axis], extent(kernel[axis], window["dilations"][axis])
+        fits = (size + befores[axis] + afters[axis] - span) // stride + 1 == x.dims[2 + axis]
+        require(fits, f"an input of {shown(x.dims[2:])} cannot give a result of {shown(sizes)}")
+        ends.append((x.dims[2 + axis] - 1) * stride + span - befores[axis] - size)
+    window["pads"] = (*befores, *ends)
+    return from_core(g, idioms.conv_transpose(g, x, weight, group=group, **window), data_format)
+
+
+@reads("DepthwiseConv2dNativeBackpropInput")
+def transposed_depthwise_conv(
+    g: Builder,
+    result_shape: Value,
+    weight: Value,
+    x: Value,
+    *,
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    data_format: str = "NHWC",
+) -> Value:
+    window: dict[str, Any] = {"padding": padding, "explicit_paddings": explicit_paddings, "dilations": dilations}
+    return transposed_conv(g, result_shape, _grouped(g, weight), x, strides=strides, data_format=data_format, **window)
+
+
+@reads("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D")
+def pool(
+    g: Builder,
+    x: Value,
+    *,
+    op: str,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = "",
+) -> Value:
+    data_format = data_format or _default_format(x)
+    x, kernel = to_core(g, x, data_format), _spatial(ksize, data_format, "ksize")
+    window = _window(x.dims[2:], kernel, data_format, strides, padding, explicit_paddings)
+    core = g.MaxPool if op.startswith("Max") else g.AveragePool
+    return from_core(g, core(x, kernel_shape=kernel, **window), data_format)
+
+
+@reads("MaxPoolV2")
+def max_pool_by_operands(
+    g: Builder, x: Value, ksize: Value, strides: Value, *, padding: str, data_format: str = "NHWC"
+) -> Value:
+    return pool(
+        g, x, op="MaxPool", ksize=vector(ksize), strides=vector(strides), padding=padding, data_format=data_format
+    )
+
+
+def _default_format(x: Value) -> str:
+    return "NDHWC" if x.rank == 5 else "NHWC"

@@ -1,0 +1,123 @@
+"""Operators that reshape, join, repeat and pad tensors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from modelbuild.frontends.tensorflow.readers.operands import integer, real, starts_then_ends, vector
+from modelbuild.frontends.tensorflow.readers.table import reads
+from modelbuild.graph import Builder, Value, batches, idioms
+from modelbuild.graph.shapes import fixed_size, normal_axis, require, shown, with_size
+from modelbuild.graph.table import BOOL
+
+
+@reads("Reshape")
+def reshape(g: Builder, x: Value, shape: Value) -> Value:
+    return g.Reshape(x, shape=batches.reshape_target(x, shape, zero_copies=False))
+
+
+@reads("ExpandDims")
+def expand_dims(g: Builder, x: Value, axis: Value) -> Value:
+    return idioms.unsqueeze(g, x, [integer(axis)])
+
+
+@reads("Squeeze")
+def squeeze(g: Builder, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
+    require(squeeze_dims or -1 not in x.dims, "it drops the free batch whenever that is 1")
+    return idioms.squeeze(g, x, squeeze_dims or None)
+
+
+@reads("Transpose")
+def transpose(g: Builder, x: Value, perm: Value) -> Value:
+    return g.Transpose(x, perm=vector(perm))
+
+
+@reads("Concat")
+def concat_axis_first(g: Builder, axis: Value, *parts: Value) -> Value:
+    return g.Concat(*parts, axis=integer(axis))
+
+
+@reads("ConcatV2")
+def concat(g: Builder, *parts_then_axis: Value) -> Value:
+    return g.Concat(*parts_then_axis[:-1], axis=integer(parts_then_axis[-1]))
+
+
+@reads("Pack")
+def pack(g: Builder, *parts: Value, axis: int = 0) -> Value:
+    return idioms.stack(g, parts, axis)
+
+
+@reads("Unpack")
+def unpack(g: Builder, x: Value, *, num: int, axis: int = 0) -> list[Value]:
+    require(x.dims[normal_axis(axis, x.rank)] == num, f"axis {axis} of {shown(x.dims)} does not have {num} entries")
+    return idioms.unstack(g, x, axis)
+
+
+@reads("Split")
+def split_evenly(g: Builder, axis: Value, x: Value, *, num_split: int) -> Sequence[Value]:
+    return idioms.split_evenly(g, x, integer(axis), num_split)
+
+
+@reads("SplitV")
+def split(g: Builder, x: Value, sizes: Value, axis: Value, *, num_split: int) -> Sequence[Value]:
+    given = vector(sizes)
+    rest = x.dims[normal_axis(integer(axis), x.rank)] - sum(size for size in given if size >= 0)
+    return g.apply("Split", x, axis=integer(axis), sizes=[rest if size < 0 else size for size in given])
+
+
+@reads("Tile")
+def tile(g: Builder, x: Value, multiples: Value) -> Value:
+    repeats = batches.sizes_in(multiples)
+    tiled = g.Tile(x, repeats=[abs(times) for times in repeats])
+    for axis, times in enumerate(repeats):
+        if times < 0:  # once for each entry of the free batch
+            spread = idioms.unsqueeze(g, tiled, [axis])
+            copies = idioms.broadcast_to(g, spread, with_size(spread.dims, axis, -1))
+            tiled = g.Reshape(copies, shape=with_size(tiled.dims, axis, -tiled.dims[axis]))
+    return tiled
+
+
+@reads("BroadcastTo")
+def broadcast_to(g: Builder, x: Value, shape: Value) -> Value:
+    return idioms.broadcast_to(g, x, batches.sizes_in(shape))
+
+
+@reads("ReverseV2")
+def reverse(g: Builder, x: Value, axes: Value) -> Value:
+    for axis in vector(axes):
+        x = idioms.flip(g, x, axis)
+    return x
+
+
+@reads("ReverseSequence")
+def reverse_sequence(g: Builder, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
+    require(lengths.scalar == x.dims[seq_dim], "only sequences that are known to fill their axis can be reversed")
+    return idioms.flip(g, x, seq_dim)
+
+
+@reads("Roll")
+def roll(g: Builder, x: Value, shifts: Value, axes: Value) -> Value:
+    for shift, axis in zip(vector(shifts), vector(axes), strict=True):
+        size = fixed_size(x.dims, normal_axis(axis, x.rank))
+        seam = -shift % size
+        x = g.Concat(idioms.cut(g, x, axis, seam, size), idioms.cut(g, x, axis, 0, seam), axis=axis)
+    return x
+
+
+@reads("Pad", "PadV2")
+def pad(g: Builder, x: Value, paddings: Value, value: Value | None = None) -> Value:
+    return g.Pad(x, pads=starts_then_ends(paddings), value=0.0 if value is None else real(value))
+
+
+@reads("MirrorPad")
+def mirror_pad(g: Builder, x: Value, paddings: Value, *, mode: str) -> Value:
+    require(mode in ("REFLECT", "SYMMETRIC"), f"mode={mode!r} is unknown")
+    return idioms.pad(g, x, starts_then_ends(paddings), mode.lower())
+
+
+@reads("MatrixBandPart")
+def band_part(g: Builder, x: Value, below: Value, above: Value) -> Value:
+    rows, columns = np.indices((fixed_size(x.dims, -2), fixed_size(x.dims, -1)), sparse=True)
+    lower, upper = integer(below), integer(above)
+    kept = ((lower < 0) | (rows - columns <= lower)) & ((upper < 0) | (columns - rows <= upper))
+    return g.And(x, kept) if x.element == BOOL else g.Where(kept, x, g.constant(0, x.element))

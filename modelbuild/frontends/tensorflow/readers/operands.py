@@ -1,0 +1,72 @@
+"""Reading the operands that TensorFlow uses as parameters, and moving between its layouts and the core graph's."""
+
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from modelbuild.arrays import Shape
+from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph.shapes import integers, require, shown
+
+_transposed_weights: WeakKeyDictionary[Value, dict[Shape, Value]] = WeakKeyDictionary()
+
+
+def integer(operand: Value) -> int:
+    require(operand.array.size == 1, f"a parameter of {shown(operand.dims)} should be one number")
+    return int(operand.array.item())
+
+
+def real(operand: Value) -> float:
+    require(operand.array.size == 1, f"a parameter of {shown(operand.dims)} should be one number")
+    return float(operand.array.item())
+
+
+def vector(operand: Value) -> Shape:
+    return integers(operand.array.ravel())
+
+
+def starts_then_ends(pairs: Value) -> Shape:
+    """TensorFlow's `[[before, after], ...]` in ONNX's order."""
+    require(pairs.dims[1:] == (2,), f"its paddings of {shown(pairs.dims)} are not pairs")
+    return integers(pairs.array.T.ravel())
+
+
+def core_type(name: str) -> np.dtype[np.generic]:
+    """The element type that stands for one of TensorFlow's. All real numbers are float32."""
+    if name in ("bfloat16", "float16", "float64"):
+        return np.dtype(np.float32)
+    require(name.startswith(("bool", "float", "int", "uint")), f"tensors of type {name} are not supported")
+    return np.dtype(name)
+
+
+def transposed(g: Builder, weight: Value, perm: Sequence[int]) -> Value:
+    """A weight in another order. The steps of an unrolled loop all get the same one, so it is stored once."""
+    if not weight.is_constant or list(perm) == sorted(perm):
+        return g.Transpose(weight, perm=perm)
+    known = _transposed_weights.setdefault(weight, {})
+    if tuple(perm) not in known:
+        known[tuple(perm)] = g.Transpose(weight, perm=perm)
+    return known[tuple(perm)]
+
+
+def is_channels_last(data_format: str) -> bool:
+    require(data_format in ("NHWC", "NDHWC", "NCHW", "NCDHW"), f"data_format={data_format!r} is not supported")
+    return data_format.endswith("C")
+
+
+def to_core(g: Builder, x: Value, data_format: str = "NHWC") -> Value:
+    """An image or a volume with its channels first."""
+    require(x.rank == len(data_format), f"{shown(x.dims)} is not {data_format}")
+    return idioms.move_axis(g, x, -1, 1) if is_channels_last(data_format) else x
+
+
+def from_core(g: Builder, x: Value, data_format: str = "NHWC") -> Value:
+    """The inverse of `to_core`."""
+    return idioms.move_axis(g, x, 1, -1) if is_channels_last(data_format) else x
+
+
+def along_channels(g: Builder, entries: Value, rank: int, data_format: str) -> Value:
+    """A vector with one entry for each channel, shaped to broadcast against a tensor of the given rank."""
+    require(entries.rank == 1, f"a parameter of {shown(entries.dims)} should be a vector")
+    return entries if is_channels_last(data_format) else g.Reshape(entries, shape=entries.dims + (1,) * (rank - 2))

@@ -1,0 +1,74 @@
+"""The ranges of quantization-aware training, and weights that were stored in eight bits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.frontends.tensorflow.readers.operands import real
+from modelbuild.frontends.tensorflow.readers.table import reads
+from modelbuild.graph import Builder, Grid, Value
+from modelbuild.graph.shapes import require
+
+
+class _Range(NamedTuple):
+    """A range, moved so that zero is one of its steps. It has one entry, or one for each channel."""
+
+    low: Array
+    high: Array
+    scale: Array
+    zero_point: Array
+
+
+def _nudged(low: Array, high: Array, num_bits: int, narrow_range: bool) -> _Range:
+    """In float32 throughout, as TensorFlow computes it: the zero point often lies on a tie."""
+    require(2 <= num_bits <= 16, f"num_bits={num_bits} is not between 2 and 16")
+    require((low < high).all(), "its minimum is not below its maximum")
+    first, last = np.float32(narrow_range), np.float32(2**num_bits - 1)
+    scale = (high - low) / (last - first)
+    zero_point = np.floor(np.clip(first - low / scale, first, last) + np.float32(0.5))
+    return _Range((first - zero_point) * scale, (last - zero_point) * scale, scale, zero_point)
+
+
+@reads("FakeQuantWithMinMaxArgs")
+def fake_quantize_by_attributes(
+    g: Builder, x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+) -> Value:
+    return fake_quantize(g, x, g.constant(min), g.constant(max), num_bits=num_bits, narrow_range=narrow_range)
+
+
+@reads("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quantize(
+    g: Builder, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
+) -> Value:
+    if low.scalar == high.scalar == 0:  # a range that training never set
+        return g.Mul(x, 0.0)
+    span = _nudged(low.array, high.array, num_bits, narrow_range)
+    if num_bits <= 8 and not x.is_constant and not low.rank:
+        x = x if num_bits == 8 and not narrow_range else g.Clip(x, low=span.low, high=span.high)
+        return g.FakeQuantize(x, scale=float(span.scale), zero_point=int(span.zero_point))
+    above_low = g.Sub(g.Max(g.Min(x, span.high), span.low), span.low)
+    stepped = g.Add(g.Mul(g.Floor(g.Add(g.Div(above_low, span.scale), 0.5)), span.scale), span.low)
+    if num_bits > 8 or not x.is_constant:
+        return stepped
+    grid = Grid(np.asarray(span.scale), np.asarray(span.zero_point, np.uint8), x.rank - 1 if low.rank else None)
+    return g.constant(grid.real(grid.codes(stepped.array)), grid=grid)
+
+
+@reads("Dequantize")
+def dequantize(
+    g: Builder,
+    codes: Value,
+    low: Value,
+    high: Value,
+    *,
+    mode: str = "MIN_COMBINED",
+    narrow_range: bool = False,  # bears only on the mode SCALED
+    axis: int = -1,
+) -> Value:
+    require(mode in ("MIN_COMBINED", "MIN_FIRST"), f"mode={mode!r} is not supported")
+    require(axis == -1 and codes.element == np.uint8, "only quint8 with one range is supported")
+    first, step = real(low), (real(high) - real(low)) / 255
+    if mode == "MIN_FIRST" and step:
+        first = np.trunc(first / step + np.copysign(0.5, first)) * step
+    return g.constant(first + codes.array * step)

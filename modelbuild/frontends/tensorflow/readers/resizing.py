@@ -1,0 +1,63 @@
+"""Resizes of whole images."""
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.frontends.tensorflow.readers.operands import from_core, to_core, vector
+from modelbuild.frontends.tensorflow.readers.table import reads
+from modelbuild.graph import Builder, Value, resampling
+from modelbuild.graph.builder import check_folded_size
+from modelbuild.graph.composites.bicubic import tensorflow_positions
+from modelbuild.graph.shapes import require
+
+# ONNX's ways to choose a neighbour that can equal TensorFlow's, the most widely supported first.
+_NEAREST_FORMS = (("asymmetric", "floor"), ("half_pixel", "round_prefer_ceil"), ("align_corners", "round_prefer_ceil"))
+
+
+def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
+    require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers are both set")
+    return "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
+
+
+def _size(size: Value) -> Shape:
+    sizes = vector(size)
+    require(len(sizes) == 2 and min(sizes) > 0, f"{list(sizes)} is not a height and a width")
+    check_folded_size(sizes, size.element)
+    return sizes
+
+
+@reads("ResizeBilinear")
+def bilinear(
+    g: Builder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    image, coordinates = to_core(g, g.Cast(x, to="float32")), _coordinates(align_corners, half_pixel_centers)
+    return from_core(g, g.Resize(image, size=_size(size), mode="linear", coordinates=coordinates))
+
+
+@reads("ResizeBicubic")
+def bicubic(
+    g: Builder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    image, coordinates = to_core(g, g.Cast(x, to="float32")), _coordinates(align_corners, half_pixel_centers)
+    return from_core(g, g.TableBicubic(image, size=_size(size), coordinates=coordinates))
+
+
+@reads("ResizeNearestNeighbor")
+def nearest(
+    g: Builder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    """TensorFlow multiplies where ONNX divides, so on a boundary they may choose different neighbours."""
+    image, coordinates = to_core(g, x), _coordinates(align_corners, half_pixel_centers)
+    axes = list(zip(image.dims[2:], _size(size), strict=True))
+    rows, columns = (_neighbours(old, new, coordinates) for old, new in axes)
+    for form, rounding in _NEAREST_FORMS:
+        chosen = [resampling.taps(*axis, mode="nearest", coordinates=form, rounding=rounding)[0][0] for axis in axes]
+        if np.array_equal(chosen[0], rows) and np.array_equal(chosen[1], columns):
+            resized = g.Resize(image, size=_size(size), mode="nearest", coordinates=form, rounding=rounding)
+            return from_core(g, resized)
+    return g.Gather(g.Gather(x, rows, axis=1), columns, axis=2)
+
+
+def _neighbours(old: int, new: int, coordinates: str) -> Array:
+    positions = tensorflow_positions(old, new, coordinates).astype(np.float64)
+    return np.asarray(np.minimum(np.floor(positions + (coordinates == "align_corners") / 2), old - 1), np.int64)

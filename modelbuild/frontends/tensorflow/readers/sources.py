@@ -1,0 +1,130 @@
+"""Operators that make tensors from parameters or shapes, and those that pass a tensor on unchanged."""
+
+import math
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.frontends.tensorflow.readers.operands import core_type, integer, real, vector
+from modelbuild.frontends.tensorflow.readers.table import reads
+from modelbuild.graph import Builder, Value, batches, idioms
+from modelbuild.graph.builder import check_folded_size
+from modelbuild.graph.shapes import inverse, require
+
+_SEEDS = 2**24  # ONNX keeps a seed in a float32
+
+
+@reads("Const")
+def constant(g: Builder, *, value: Array) -> Value:
+    return g.constant(value)
+
+
+@reads("Identity", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "DeepCopy", "GuaranteeConst")
+def identity(g: Builder, x: Value, *, message: str = "") -> Value:
+    return x
+
+
+@reads("PlaceholderWithDefault", "EnsureShape", "ReadVariableOp")
+def declared_identity(g: Builder, x: Value, *, shape: object = None) -> Value:
+    """`inputs` overrides the sizes that a model declares. A variable, once frozen, is a constant."""
+    return x
+
+
+@reads("NoOp")
+def no_operation(g: Builder) -> tuple[()]:
+    return ()
+
+
+@reads("Shape", "VariableShape")
+def shape(g: Builder, x: Value, *, out_type: str = "int32") -> Value:
+    return batches.shape_of(x, core_type(out_type))
+
+
+@reads("ShapeN")
+def shapes(g: Builder, *tensors: Value, out_type: str = "int32") -> list[Value]:
+    return [shape(g, x, out_type=out_type) for x in tensors]
+
+
+@reads("Size")
+def size(g: Builder, x: Value, *, out_type: str = "int32") -> Value:
+    return idioms.reduce(g, "ReduceProd", shape(g, x, out_type=out_type), [0], keepdims=False)
+
+
+@reads("Rank")
+def rank(g: Builder, x: Value) -> Value:
+    return g.constant(x.rank, np.int32)
+
+
+@reads("BroadcastArgs")
+def broadcast_shape(g: Builder, a: Value, b: Value) -> Value:
+    a, b = (g.Pad(sizes, pads=[max(a.size, b.size) - sizes.size, 0], value=1) for sizes in (a, b))
+    return g.Where(g.Equal(a, 1), b, a)
+
+
+@reads("InvertPermutation")
+def invert_permutation(g: Builder, perm: Value) -> Value:
+    return g.constant(inverse(vector(perm)), perm.element)
+
+
+@reads("ListDiff")
+def list_difference(g: Builder, x: Value, removed: Value, *, out_idx: str = "int32") -> tuple[Value, Value]:
+    (kept,) = np.nonzero(~np.isin(x.array, removed.array))
+    return g.constant(x.array[kept]), g.constant(kept, core_type(out_idx))
+
+
+@reads("Fill")
+def fill(g: Builder, dims: Value, value: Value) -> Value:
+    return idioms.broadcast_to(g, value, batches.sizes_in(dims))
+
+
+@reads("ZerosLike")
+def zeros_like(g: Builder, x: Value) -> Value:
+    return idioms.broadcast_to(g, g.constant(0, x.element), x.dims)
+
+
+@reads("OnesLike")
+def ones_like(g: Builder, x: Value) -> Value:
+    return idioms.broadcast_to(g, g.constant(1, x.element), x.dims)
+
+
+@reads("Range")
+def range_(g: Builder, start: Value, limit: Value, delta: Value) -> Value:
+    first, step = real(start), real(delta)
+    require(step and math.isfinite(steps := (real(limit) - first) / step), "it never reaches its limit")
+    check_folded_size((math.ceil(steps),), np.dtype(np.float64))
+    return g.constant(first + np.arange(math.ceil(steps)) * step, start.element)
+
+
+@reads("LinSpace")
+def linear_space(g: Builder, start: Value, stop: Value, count: Value) -> Value:
+    check_folded_size((integer(count),), np.dtype(np.float64))
+    return g.constant(np.linspace(real(start), real(stop), integer(count)))
+
+
+@reads("OneHot")
+def one_hot(g: Builder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
+    marks = g.OneHot(indices, depth=integer(depth), on=real(on), off=real(off))
+    return g.Cast(idioms.move_axis(g, marks, -1, axis), to=on.element)
+
+
+@reads("RandomStandardNormal")
+def random_normal(g: Builder, dims: Value, *, seed: int = 0, seed2: int = 0) -> Value:
+    return g.RandomNormalLike(fill(g, dims, g.constant(0.0)), seed=_one_seed(seed, seed2))
+
+
+@reads("RandomUniform")
+def random_uniform(g: Builder, dims: Value, *, seed: int = 0, seed2: int = 0) -> Value:
+    return g.RandomUniformLike(fill(g, dims, g.constant(0.0)), seed=_one_seed(seed, seed2))
+
+
+@reads("Multinomial")
+def multinomial(
+    g: Builder, logits: Value, count: Value, *, output_dtype: str = "int64", seed: int = 0, seed2: int = 0
+) -> Value:
+    drawn = g.Multinomial(logits, sample_size=integer(count), seed=_one_seed(seed, seed2))
+    return g.Cast(drawn, to=core_type(output_dtype))
+
+
+def _one_seed(graph_seed: int, node_seed: int) -> int:
+    """No other runtime draws TensorFlow's numbers, so all that carries over is whether they repeat."""
+    return (31 * graph_seed + node_seed) % (_SEEDS - 1) + 1 if graph_seed or node_seed else 0
