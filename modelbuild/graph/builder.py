@@ -50,7 +50,11 @@ class Builder:
         signature = self._signature(op, values, attrs)
         if all(value.is_constant or value.by_batch for value in values):
             if op in folding.FOLDABLE:
-                return _folded(op, values, signature)
+                # Remembered, so that what each step of an unrolled loop derives from one weight is stored once.
+                key = (op, *signature.attrs.values(), *(value.identity for value in values[1:]))
+                if key not in values[0].derived:
+                    values[0].derived[key] = _folded(op, values, signature)
+                return values[0].derived[key]
             if (body := OPERATORS[op].body) and not self.graph.channels_last:
                 return as_values(body(self, *values, **signature.attrs))
         if not any(math.prod(dims) for dims, _ in signature.results):
@@ -63,6 +67,17 @@ class Builder:
     def repeat(self, node: Node, *operands: Operand, **changes: Any) -> Sequence[Value]:
         """Apply a node's operator again, to other operands or with other attributes."""
         return self.apply(node.op_type, *operands, **{**node.attrs, **changes})
+
+    @property
+    def replacing(self) -> Node:
+        """The node that a rule or a rewrite is replacing."""
+        assert self._after is not None
+        return self._after
+
+    def again(self, *operands: Operand, **changes: Any) -> Value:
+        """`repeat` for the node being replaced, which has one result."""
+        (result,) = self.repeat(self.replacing, *operands, **changes)
+        return result
 
     def restore(self, op: str, operands: list[Value], attrs: Mapping[str, Any]) -> Node:
         """Add a node exactly as it is given, neither folded nor shortened."""

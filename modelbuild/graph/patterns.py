@@ -59,13 +59,13 @@ class Wildcard(Pattern):
 
 @dataclass(frozen=True)
 class Constant(Pattern):
-    """Any constant."""
+    """Any constant. Without a name, the rule does not get it."""
 
-    name: str
+    name: str | None = None
 
     def matches(self, value: Value, match: Match) -> Iterator[Match]:
         if value.is_constant:
-            yield from match.binding(self.name, value)
+            yield from match.binding(self.name, value) if self.name else [match]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ sums of sizes then need no special case.
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from modelbuild.arrays import Shape
 from modelbuild.errors import ModelError
@@ -77,6 +78,19 @@ def keeps_order(dims: Shape, perm: Iterable[int]) -> bool:
     """Whether a transposition moves only axes of size 1, and so no data."""
     moved = [axis for axis in perm if dims[axis] != 1]
     return moved == sorted(moved)
+
+
+def simplest_transposition(dims: Shape, perm: Iterable[int]) -> tuple[Shape, Shape]:
+    """The sizes and the order of the same move, with axes of size 1 dropped and axes that stay neighbours merged."""
+    wide = [axis for axis, size in enumerate(dims) if size != 1]
+    blocks = consecutive(wide.index(axis) for axis in perm if dims[axis] != 1)
+    held = sorted(blocks)
+    return tuple(math.prod(dims[wide[at]] for at in block) for block in held), tuple(map(held.index, blocks))
+
+
+def consecutive(numbers: Iterable[int]) -> list[list[int]]:
+    """The numbers in runs that climb by 1."""
+    return [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -17,6 +17,7 @@ from modelbuild.graph.grid import Grid
 from modelbuild.graph.shapes import permuted, shown
 
 _GENERATED_NAME = re.compile(r"(.*)~(\d+)", re.DOTALL)
+_COMPARED_BYTES = 1 << 14
 
 
 class Source(NamedTuple):
@@ -43,6 +44,7 @@ class Value(ir.Value):
         self.content: Array | None = None
         self.grid: Grid | None = None  # a constant's content lies on it
         self.by_batch: tuple[Array, ...] | None = None  # shape arithmetic on a free batch: see `batches`
+        self.derived: dict[Hashable, Sequence[Value]] = {}  # the constants that were folded from this one
         self.moved: Origin | None = None  # set where the value is laid out differently from its source tensor
 
     @property
@@ -91,6 +93,13 @@ class Value(ir.Value):
             return None
         first = self.content.flat[0]
         return float(first) if self.content.flat[-1] == first and (self.content == first).all() else None
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for one and the same value, and for small constants with equal content."""
+        if self.content is None or self.grid or self.content.nbytes > _COMPARED_BYTES:
+            return self
+        return self.dims, self.element, self.content.tobytes()
 
     @property
     def node(self) -> Node | None:

@@ -6,7 +6,9 @@ import onnxruntime
 
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.files import serialized
-from modelbuild.graph.shapes import at_batch
+from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, at_batch
+from modelbuild.graph.table import OPERATORS, Kind
+from modelbuild.targets.protocol import port_for
 
 
 def weights(*dims, seed=None):
@@ -63,3 +65,20 @@ def assert_close(got, wanted, tolerance=1e-5):
         np.testing.assert_allclose(
             got[name].astype(np.float64), expected, rtol=0, atol=tolerance * largest, err_msg=name
         )
+
+
+def run_laid_out(graph, feeds):
+    """The outputs of a graph after the layout pass, fed and read in the source's layouts."""
+    g = Builder()
+    values = {value: g.input(value.label, value.dims, value.element) for value in graph.feeds}
+    for node in graph:
+        first, *rest = (values.get(value, value) for value in node.operands)
+        wrapped = graph.channels_last and OPERATORS[node.op_type].kind is Kind.SPATIAL
+        results = g.repeat(node, g.Transpose(first, perm=TO_CHANNELS_FIRST) if wrapped else first, *rest)
+        for old, new in zip(node.results, results, strict=True):
+            values[old] = g.Transpose(new, perm=TO_CHANNELS_LAST) if wrapped else new
+    for value in graph.fetches:
+        g.output(values[value], value.label)
+    fed = {value.label: port_for(value).to_artifact(feeds[value.label]) for value in graph.feeds}
+    results = run_graph(g.finish(), fed)
+    return {value.label: port_for(value).to_source(results[value.label]) for value in graph.fetches}

@@ -1,0 +1,100 @@
+"""Scales and shifts, folded into the layer before them."""
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.fusion.forms import x
+from modelbuild.graph import Builder, Node, Value, idioms
+from modelbuild.graph.patterns import Constant, op
+from modelbuild.graph.rules import fuses
+from modelbuild.graph.shapes import with_rank, with_size
+
+weight, bias, amount = Constant("weight"), Constant("bias"), Constant("amount")
+
+# Each of these ends in `weight` applied to something, plus `bias`.
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization", "LayerNormalization")
+_layer = op[_LAYERS](x, weight, bias).named("layer")
+_arithmetic = op["Add", "Sub", "Mul", "Div"]
+
+
+@fuses(op.MatMul(x, weight))
+def dense(g: Builder, x: Value, weight: Value) -> Value | None:
+    """A product with a constant matrix is a dense layer, whatever the rank of its input."""
+    if not x.is_float or weight.size != weight.dims[-2] * weight.dims[-1] or weight.rank > x.rank:
+        return None
+    return idioms.dense(g, x, g.Transpose(g.Reshape(weight, shape=weight.dims[-2:]), perm=(1, 0)))
+
+
+@fuses(op.BatchNormalization(_layer, Constant("scale"), Constant("shift")))
+def batch_norm_after_layer(
+    g: Builder, x: Value, weight: Value, bias: Value, layer: Node, scale: Value, shift: Value
+) -> Value | None:
+    """A batch norm becomes new weights. Weights that another layer shares are left as they are for it."""
+    spread = (1, scale.size, 1, 1)
+    return _folded(g, layer, scale.array.reshape(spread), shift.array.reshape(spread))
+
+
+@fuses(_arithmetic(_layer, amount), op.Sub(amount, _layer))
+def arithmetic_after_layer(
+    g: Builder, x: Value, weight: Value, bias: Value, layer: Node, amount: Value
+) -> Value | None:
+    """So does arithmetic with a constant that varies only from channel to channel: a bias, above all."""
+    return _folded(g, layer, *_as_line(g.replacing, amount))
+
+
+@fuses(_arithmetic(_arithmetic(x, Constant("first")).named("inner"), amount))
+def batch_norm(g: Builder, x: Value, first: Value, inner: Node, amount: Value) -> Value | None:
+    """Two steps of arithmetic on an image's channels, such as Mul then Add, are a batch norm."""
+    if x.rank != 4 or not x.is_float or x.dims != g.replacing.result.dims or max(first.size, amount.size) == 1:
+        return None
+    (scale, shift), (later_scale, later_shift) = _as_line(inner, first), _as_line(g.replacing, amount)
+    with np.errstate(all="ignore"):
+        vectors = _per_channel(
+            with_size((1, 1, 1, 1), 1, x.dims[1]), scale * later_scale, shift * later_scale + later_shift
+        )
+    return g.BatchNormalization(x, *(vector.ravel() for vector in vectors)) if vectors else None
+
+
+def _as_line(node: Node, amount: Value) -> tuple[Array, Array]:
+    """The scale and the shift of a node that has one constant operand."""
+    number, one, zero = amount.array.astype(np.float64), np.ones(()), np.zeros(())
+    with np.errstate(divide="ignore"):
+        lines = {"Add": (one, number), "Sub": (one, -number), "Mul": (number, zero), "Div": (1 / number, zero)}
+    return (-one, number) if node.op_type == "Sub" and node.operands[0] is amount else lines[node.op_type]
+
+
+def _per_channel(channels: Shape, *arrays: Array) -> list[Array]:
+    """The arrays in the shape `channels`; or nothing, unless all are finite and broadcast to it."""
+    for array in arrays:
+        sizes = zip(with_rank(array.shape, len(channels)), channels, strict=False)
+        if array.ndim > len(channels) or min(channels) < 0 or any(size not in (1, wanted) for size, wanted in sizes):
+            return []
+    return [np.broadcast_to(array, channels) for array in arrays] if all(np.isfinite(a).all() for a in arrays) else []
+
+
+def _folded(g: Builder, layer: Node, scale: Array, shift: Array) -> Value | None:
+    x, weight, bias = layer.operands
+    rank = layer.result.rank
+    channels = with_rank(bias.dims, rank) if "axis" in layer.attrs else with_size((1,) * rank, 1, bias.size)
+    vectors = _per_channel(channels, scale, shift)
+    if not vectors:
+        return None
+    scale, shift = (vector.reshape(bias.dims).astype(np.float64) for vector in vectors)
+    if (scale != 1).any():
+        if weight.grid:
+            return None  # weights that arrived quantized keep their grid
+        weight = g.constant(scaled_outputs(layer, scale))
+    return g.repeat(layer, x, weight, bias.array * scale + shift)[0]
+
+
+def scaled_outputs(layer: Node, scale: Array) -> Array:
+    """A layer's weights, with those of each output channel multiplied by its entry of `scale`."""
+    weight, factors = layer.operands[1].array, scale.astype(np.float32)
+    if layer.op_type == "ConvTranspose":
+        group = layer.attrs["group"]
+        by_group = weight.reshape(group, len(weight) // group, weight.shape[1], -1)
+        return np.reshape(by_group * factors.reshape(group, 1, -1, 1), weight.shape)
+    return np.asarray(weight * factors.reshape(factors.shape + (1,) * (weight.ndim - factors.ndim)))
+
+
+RULES = (dense, batch_norm_after_layer, arithmetic_after_layer, batch_norm)

@@ -1,0 +1,18 @@
+"""Pieces of patterns, for what exporters spell in more than one way."""
+
+from modelbuild.graph.patterns import Pattern, Wildcard, op
+
+x = Wildcard("x")
+
+
+def over(dividend: Pattern, divisor: Pattern) -> Pattern:
+    return op.Div(dividend, divisor) | op.Mul(dividend, op.Reciprocal(divisor))
+
+
+def times(factor: Pattern, number: float) -> Pattern:
+    return op.Mul(factor, number) | op.Div(factor, 1 / number)
+
+
+def product(a: Pattern, b: Pattern, number: float) -> Pattern:
+    """`a * b * number`, however it is bracketed."""
+    return times(op.Mul(a, b), number) | op.Mul(times(a, number), b) | op.Mul(a, times(b, number))

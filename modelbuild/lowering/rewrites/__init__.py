@@ -1,0 +1,9 @@
+"""Exact rewrites: each builds a node's numbers from other core operators.
+
+A target picks among them in its limits. Rewrites of spatial operators expect a channels-first graph.
+"""
+
+from modelbuild.lowering.rewrites import activations, movement, normalizations, recurrent, resizing
+from modelbuild.lowering.rewrites.standard import STANDARD
+
+__all__ = ["STANDARD", "activations", "movement", "normalizations", "recurrent", "resizing"]

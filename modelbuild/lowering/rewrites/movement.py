@@ -1,0 +1,84 @@
+"""One way of moving elements, by another."""
+
+import math
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Shape
+from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph.shapes import with_size
+from modelbuild.lowering.rewrites.standard import standard
+
+
+@standard("Split")
+def split_by_slices(g: Builder, x: Value, *, axis: int, sizes: Shape) -> list[Value]:
+    return [idioms.cut(g, x, axis, end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
+def slice_by_gather(g: Builder, x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Value:
+    for axis, bounds in zip(axes, map(slice, starts, ends, steps), strict=True):
+        x = g.Gather(x, np.arange(x.dims[axis])[bounds], axis=axis)
+    return x
+
+
+def gather_by_slices(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
+    """A slice for each run of constant indices that climbs by even steps."""
+    runs: list[range] = []
+    for index in indices.array.ravel().tolist():
+        last = runs[-1] if runs else range(0)
+        step = index - last[0] if len(last) == 1 else last.step
+        if last and step > 0 and index == last[-1] + step:
+            runs[-1] = range(last.start, index + 1, step)
+        else:
+            runs.append(range(index, index + 1))
+    parts = {run: idioms.cut(g, x, axis, run.start, run.stop, run.step) for run in dict.fromkeys(runs)}
+    return g.Reshape(g.Concat(*(parts[run] for run in runs), axis=axis), shape=g.replacing.result.dims)
+
+
+@standard("Tile")
+def tile_by_concat(g: Builder, x: Value, *, repeats: Shape) -> Value:
+    for axis, times in enumerate(repeats):
+        x = g.Concat(*[x] * times, axis=axis)
+    return x
+
+
+@standard("Pad")
+def pad_by_concat(g: Builder, x: Value, *, pads: Shape, mode: str, value: float) -> Value:
+    """Constant padding by Concat, and the other modes by Gather."""
+    if mode != "constant":
+        return idioms.pad_by_gather(g, x, pads=pads, mode=mode)
+    filler = g.constant(value, x.element)
+    for axis, amounts in enumerate(zip(pads[: x.rank], pads[x.rank :], strict=True)):
+        before, after = ([idioms.broadcast_to(g, filler, with_size(x.dims, axis, n))] if n else [] for n in amounts)
+        x = g.Concat(*before, x, *after, axis=axis)
+    return x
+
+
+@standard("DepthToSpace")
+def depth_to_space_by_transpose(g: Builder, x: Value, *, blocksize: int, mode: str) -> Value:
+    batch, channels, height, width = x.dims
+    depth, block = channels // blocksize**2, (blocksize, blocksize)
+    factors, perm = ((*block, depth), (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ((depth, *block), (0, 1, 4, 2, 5, 3))
+    moved = g.Transpose(g.Reshape(x, shape=(batch, *factors, height, width)), perm=perm)
+    return g.Reshape(moved, shape=g.replacing.result.dims)
+
+
+def crd_by_shuffle(g: Builder, x: Value, *, blocksize: int, mode: str) -> Value:
+    """DepthToSpace in PyTorch's order is TensorFlow's, after a channel shuffle."""
+    return g.DepthToSpace(g.ChannelShuffle(x, group=x.dims[1] // blocksize**2), blocksize=blocksize)
+
+
+@standard("SpaceToDepth")
+def space_to_depth_by_transpose(g: Builder, x: Value, *, blocksize: int) -> Value:
+    batch, channels, height, width = x.dims
+    blocks = g.Reshape(x, shape=(batch, channels, height // blocksize, blocksize, width // blocksize, blocksize))
+    return g.Reshape(g.Transpose(blocks, perm=(0, 3, 5, 1, 2, 4)), shape=g.replacing.result.dims)
+
+
+def along_last_axis(g: Builder, x: Value, *, axis: int, **_: Any) -> Value:
+    """An operator with one `axis`, on the rows of a matrix."""
+    moved = idioms.move_axis(g, x, axis, -1)
+    rows = g.again(g.Reshape(moved, shape=(math.prod(moved.dims[:-1]), moved.dims[-1])), axis=1)
+    return idioms.move_axis(g, g.Reshape(rows, shape=(*moved.dims[:-1], rows.dims[1])), -1, axis)

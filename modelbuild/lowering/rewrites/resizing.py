@@ -1,0 +1,57 @@
+"""Resizing, in whichever form a runtime has, or from first principles."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.graph import Builder, Value, idioms, resampling
+from modelbuild.graph.shapes import with_size
+from modelbuild.lowering.rewrites.standard import standard
+
+_SAME_WEIGHT = 2e-5  # positions are computed in float32, so spellings differ by a few of its steps
+
+
+def resize_taps(
+    sizes: Shape, *, size: Shape, scales: tuple[float, ...] = (), **attrs: Any
+) -> list[tuple[Array, Array]]:
+    """The taps of a Resize along the height and the width, for an input of these two sizes."""
+    return [
+        resampling.taps(old, new, scale=scale, **attrs)
+        for old, new, scale in zip(sizes, size, scales or (None, None), strict=True)
+    ]
+
+
+def resizes_alike(sizes: Shape, attrs: Mapping[str, Any], **other: Any) -> bool:
+    """Whether a Resize of an input of this height and width gives the same numbers with `other` attributes."""
+    pairs = zip(sizes, resize_taps(sizes, **attrs), resize_taps(sizes, size=attrs["size"], **other), strict=True)
+    return all(
+        np.allclose(resampling.matrix(old, *ours), resampling.matrix(old, *theirs), rtol=0, atol=_SAME_WEIGHT)
+        for old, ours, theirs in pairs
+    )
+
+
+@standard("Resize")
+def resize_by_gather(g: Builder, x: Value, **attrs: Any) -> Value:
+    for axis, (indices, weights) in enumerate(resize_taps(x.dims[2:], **attrs), start=2):
+        total = None
+        for cells, shares in zip(indices, weights, strict=True):
+            if not shares.any():
+                continue
+            term = x if np.array_equal(cells, np.arange(x.dims[axis])) else g.Gather(x, cells, axis=axis)
+            if (shares != 1).any():
+                term = g.Mul(term, shares.reshape(with_size((1, 1, 1, 1), axis, len(shares))))
+            total = term if total is None else g.Add(total, term)
+        assert total is not None
+        x = total
+    return x
+
+
+def resize_by_dense(g: Builder, x: Value, **attrs: Any) -> Value:
+    """A matrix product along each axis, for a runtime with no Gather."""
+    for axis, taps in enumerate(resize_taps(x.dims[2:], **attrs), start=2):
+        weight = resampling.matrix(x.dims[axis], *taps).T
+        if not np.array_equal(weight, np.eye(x.dims[axis])):
+            x = idioms.move_axis(g, idioms.dense(g, idioms.move_axis(g, x, axis, -1), g.constant(weight)), -1, axis)
+    return x
