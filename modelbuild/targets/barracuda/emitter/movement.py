@@ -1,0 +1,70 @@
+"""Operators that move elements."""
+
+import math
+from collections.abc import Mapping
+
+from modelbuild.arrays import Shape
+from modelbuild.graph import Value
+from modelbuild.graph.shapes import with_size
+from modelbuild.targets.barracuda.emitter.broadcasting import combine
+from modelbuild.targets.barracuda.emitter.network import Network
+from modelbuild.targets.barracuda.emitter.table import emits
+from modelbuild.targets.barracuda.emitter.tensor import PLACES, Tensor, folded
+from modelbuild.targets.barracuda.emitter.transposing import permute
+from modelbuild.targets.barracuda.model import Type
+
+_PAD_LAYERS = {"constant": Type.Border2D, "reflect": Type.Pad2DReflect, "edge": Type.Pad2DEdge}
+
+
+@emits("Identity", "Reshape")
+def reshape(net: Network, result: Value, x: Tensor, *, shape: Shape = ()) -> Tensor:
+    return x
+
+
+@emits("Transpose")
+def transpose(net: Network, result: Value, x: Tensor, *, perm: Shape) -> Tensor:
+    return permute(net, x, perm)
+
+
+@emits("Concat")
+def concat(net: Network, result: Value, *parts: Tensor, axis: int) -> Tensor:
+    place = net.axis(Type.Concat, PLACES[result.rank][axis])
+    return net.add(Type.Concat, folded(result.dims), *map(net.view, parts), axis=place)
+
+
+@emits("Gather")
+def gather(net: Network, result: Value, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    if indices.content is None:  # Barracuda does not count negative indices from the end
+        wrap = combine(net, Type.Mul, combine(net, Type.Less, indices, 0), x.dims[axis])
+        indices = combine(net, Type.Add, indices, wrap)
+    count = math.prod(indices.dims)
+    row = net.view(indices, (1, 1, 1, count))  # Barracuda 1.0 reads only the first row of indices
+    place = net.axis(Type.Gather, PLACES[x.rank][axis])
+    return net.add(Type.Gather, folded(with_size(x.dims, axis, count)), net.view(x), row, axis=place)
+
+
+@emits("Slice")
+def slice_(net: Network, result: Value, x: Tensor, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Tensor:
+    bounds = zip(axes, starts, ends, steps, strict=True)
+    return cut(net, x, {axis: range(x.dims[axis])[start:end:step] for axis, start, end, step in bounds})
+
+
+def cut(net: Network, x: Tensor, taken: Mapping[int, range]) -> Tensor:
+    dims = tuple(len(taken[axis]) if axis in taken else size for axis, size in enumerate(x.dims))
+    placed = {PLACES[x.rank][axis]: cells for axis, cells in taken.items()}
+    spans = [placed.get(place, range(0)) for place in range(4)]  # 0 to 0 is a whole axis, even a free one
+    starts, steps = [cells.start for cells in spans], [cells.step for cells in spans]
+    ends = [cells.start + len(cells) * cells.step for cells in spans]
+    return net.add(Type.StridedSlice, folded(dims), net.view(x), pad=starts, pool=ends, stride=steps)
+
+
+@emits("Tile")
+def tile(net: Network, result: Value, x: Tensor, *, repeats: Shape) -> Tensor:
+    return net.add(Type.Tile, folded(result.dims), net.view(x), pool=folded(repeats))
+
+
+@emits("Pad")
+def pad(net: Network, result: Value, x: Tensor, *, pads: Shape, mode: str, value: float) -> Tensor:
+    sides = [dict(zip(PLACES[x.rank], side, strict=True)) for side in (pads[: x.rank], pads[x.rank :])]
+    amounts = [side.get(place, 0) for side in sides for place in (2, 1, 3)]  # width, height, channels
+    return net.add(_PAD_LAYERS[mode], folded(result.dims), net.view(x), pad=amounts, beta=value)

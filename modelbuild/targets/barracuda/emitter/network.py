@@ -1,0 +1,147 @@
+"""The list of layers that is being written."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.graph.shapes import is_free, require
+from modelbuild.targets.barracuda.emitter.tensor import Tensor, folded
+from modelbuild.targets.barracuda.model import FOUR_AXIS_TYPES, IMAGE_AXES, Activation, Dataset, Layer, Type
+from modelbuild.targets.barracuda.releases import Release
+
+_ONE = (1, 1, 1, 1)
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+_HALF_EXPONENT = 15  # every magnitude below 2**15 is a finite half
+_SAMPLED_WEIGHTS = 256
+_MOST_EXACT_ELEMENTS = 4096  # a larger real constant counts as a weight
+
+
+class Network:
+    def __init__(self, release: Release, *, half: bool, fresh_name: Callable[[], str]) -> None:
+        self.release = release
+        self.half = half
+        self.inputs: list[Tensor] = []
+        self.layers: list[Layer] = []
+        self._fresh_name = fresh_name
+        self._made: dict[object, Tensor] = {}
+        self._seen: set[object] = set()
+
+    def input(self, name: str, dims: Shape) -> Tensor:
+        self.inputs.append(Tensor(dims, name, folded(dims)))
+        return self.inputs[-1]
+
+    def add(self, kind: Type, shape: Shape, *inputs: Tensor, weights: Sequence[Array] = (), **fields: Any) -> Tensor:
+        """A layer whose result has the four sizes `shape`. It reads `inputs` as they are held: see `view`."""
+        name = self._fresh_name()
+        datasets = [Dataset(name, self._storable(values)) for values in weights]
+        self.layers.append(Layer(name, kind, [tensor.layer for tensor in inputs], datasets, **fields))
+        return Tensor(shape, name, shape)
+
+    def activate(self, function: Activation, x: Tensor, **fields: Any) -> Tensor:
+        held = self.view(x, x.held or folded(x.dims))
+        return self.add(Type.Activation, held.held, held, activation=function, **fields).reshaped(*x.dims)
+
+    def axis(self, kind: Type, place: int) -> int:
+        """The `axis` field for one of N, H, W and C. Only half-precision files leave version 16."""
+        return place if kind in FOUR_AXIS_TYPES and not self.half else IMAGE_AXES[place]
+
+    def view(self, x: Tensor, shape: Shape | None = None) -> Tensor:
+        """`x`, held in four given sizes, or else in its usual ones."""
+        shape = shape or folded(x.dims)
+        if x.content is not None:
+            return self._constant(x.content.reshape(shape))
+        if x.held == shape:
+            return x.reshaped(*shape)
+        sizes = [max(size, -1) for size in shape]  # Barracuda infers the free one
+        return self._once((x.layer, shape), lambda: self.add(Type.Reshape, shape, x, pool=sizes))
+
+    def load(self, values: Array) -> Tensor:
+        """A constant of four axes in the file's own precision. In half precision only MatMul can read it."""
+        return self._once(("load", *_identity(values)), lambda: self.add(Type.Load, values.shape, weights=[values]))
+
+    def repeats(self, weights: Array) -> bool:
+        """Whether weights that start alike were asked about before. Mistaking two for one does no harm."""
+        key, count = (weights.shape, weights.flat[:_SAMPLED_WEIGHTS].tobytes()), len(self._seen)
+        self._seen.add(key)
+        return len(self._seen) == count
+
+    def named_constant(self, values: Array) -> Tensor:
+        """A constant in a layer that nothing else reads: a Load, unless that would round it."""
+        with np.errstate(over="ignore"):
+            rounded = self.half and bool(self.inputs) and (values.astype(np.float16) != values).any()
+        if rounded:
+            return self.add(Type.Nop, values.shape, self._constant(values))
+        return self.add(Type.Load, values.shape, weights=[values])
+
+    def filled(self, dims: Shape, value: float) -> Tensor:
+        """A tensor of one value, which takes no room in the file and may follow the free batch."""
+        row = (1, 1, 1, abs(math.prod(dims)))
+        result = self.view(Tensor.constant(value))
+        if row != _ONE:
+            result = self.add(Type.Expand, row, result, pool=row)
+        if is_free(dims):
+            result = self.add(Type.Add, (-1, *row[1:]), result, self._zeros(-1))
+        return result.reshaped(*dims)
+
+    def _once(self, key: object, make: Callable[[], Tensor]) -> Tensor:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def _zeros(self, count: int) -> Tensor:
+        """One zero, or with -1 one for each item of the batch, computed from an input."""
+
+        def compute() -> Tensor:
+            source = next((x for x in self.inputs if count > 0 or x.held[0] == count), None)
+            require(source, "it needs the size of the batch, and no input starts with it")
+            assert source is not None
+            ends, shape = (max(count, 0), 1, 1, 1), (count, 1, 1, 1)
+            cell = self.add(Type.StridedSlice, shape, source, pad=(0, 0, 0, 0), pool=ends, stride=_ONE)
+            return self.add(Type.Less, shape, cell, cell)  # unlike a difference, this is 0 for NaN too
+
+        return self._once(("zeros", count), compute)
+
+    def _constant(self, values: Array) -> Tensor:
+        if self.half and self.inputs:
+            return self._once(("widened", *_identity(values)), lambda: self._widened(values))
+        return self.load(values)
+
+    def _widened(self, values: Array) -> Tensor:
+        """A float tensor from half-precision storage, since the Burst back end mixes the two only in products.
+
+        The constant is a float power of two times a half. Indices and small constants add a second half for
+        what the first rounds away, which gives 22 bits.
+        """
+        wide = values.astype(np.float64).reshape(1, 1, 1, -1)
+        finite = np.isfinite(wide)
+        if wide.size == 1 and finite.all():
+            return self._number(wide.item())
+        scale = 2.0 ** max(math.frexp(np.abs(wide[finite]).max(initial=0))[1] - _HALF_EXPONENT, -126)
+        coarse = (wide / scale).astype(np.float16)
+        if values.dtype.kind == "f" and wide.size > _MOST_EXACT_ELEMENTS:
+            row = self.add(Type.MatMul, wide.shape, self._number(scale), self.load(coarse), pool=(2, 2))
+        else:
+            rest = np.subtract(wide, coarse.astype(np.float64) * scale, out=np.zeros_like(wide), where=finite)
+            fine = np.clip(rest, -_LARGEST_HALF, _LARGEST_HALF).astype(np.float16)
+            require(values.dtype.kind == "f" or (fine == rest).all(), "its whole numbers are too large for fp16")
+            row = self.add(Type.Dense, wide.shape, self._number(scale), weights=[coarse, fine])
+        return self.view(row, values.shape)
+
+    def _number(self, value: float) -> Tensor:
+        """A layer's own fields stay float32, whatever the weights are."""
+        clip = Activation.Clip
+        return self._once(("number", value), lambda: self.activate(clip, self._zeros(1), alpha=value, beta=value))
+
+    def _storable(self, values: Array) -> Array:
+        if self.half and values.dtype != np.float16:
+            largest = np.abs(values[np.isfinite(values)]).max(initial=0)
+            require(largest <= _LARGEST_HALF, f'a weight of {largest:g} is too large for precision="fp16"')
+        return values
+
+
+def _identity(values: Array) -> tuple[object, ...]:
+    return values.shape, values.dtype, hashlib.sha256(np.ascontiguousarray(values).data).digest()

@@ -1,0 +1,54 @@
+"""Operators that work along axes."""
+
+import math
+from functools import partial
+
+from modelbuild.arrays import Shape
+from modelbuild.graph import Value
+from modelbuild.graph.shapes import with_size
+from modelbuild.targets.barracuda.emitter.elementwise import truncate
+from modelbuild.targets.barracuda.emitter.network import Network
+from modelbuild.targets.barracuda.emitter.table import emits
+from modelbuild.targets.barracuda.emitter.tensor import PLACES, Tensor, folded
+from modelbuild.targets.barracuda.emitter.transposing import permute
+from modelbuild.targets.barracuda.model import REDUCTIONS, Activation, Type
+from modelbuild.targets.barracuda.releases import Release
+
+_GLOBAL_POOLS = {Type.ReduceMean: Type.GlobalAvgPool2D, Type.ReduceMax: Type.GlobalMaxPool2D}
+_CHANNELS = 3
+
+
+def _reduce(kind: Type, net: Network, result: Value, x: Tensor, *, axes: Shape) -> Tensor:
+    wide = [axis for axis in axes if x.dims[axis] != 1]
+    places = {PLACES[x.rank][axis] for axis in wide}
+    if kind in _GLOBAL_POOLS and places <= {1, 2} and folded(result.dims)[1:3] == (1, 1):
+        x = net.add(_GLOBAL_POOLS[kind], folded(result.dims), net.view(x))
+    elif net.release is Release.V1 and places != {_CHANNELS}:  # it reduces only channels
+        moved = permute(net, x, (*(axis for axis in range(x.rank) if axis not in wide), *wide))
+        x = _along(kind, net, moved.reshaped(result.size, math.prod(x.dims) // result.size), 1)
+    else:
+        for axis in wide:
+            x = _along(kind, net, x, axis)
+    return truncate(net, x) if kind is Type.ReduceMean and not result.is_float else x
+
+
+def _along(kind: Type, net: Network, x: Tensor, axis: int) -> Tensor:
+    dims = with_size(x.dims, axis, 1)
+    return net.add(kind, folded(dims), net.view(x), axis=net.axis(kind, PLACES[x.rank][axis])).reshaped(*dims)
+
+
+def _search(kind: Type, net: Network, result: Value, x: Tensor, *, axis: int, select_last_index: bool) -> Tensor:
+    return _along(kind, net, x, axis)
+
+
+def _softmax(function: Activation, net: Network, result: Value, x: Tensor, *, axis: int) -> Tensor:
+    place = PLACES[x.rank][axis]
+    return net.activate(function, net.view(x), axis=-1 if place == _CHANNELS else net.axis(Type.Activation, place))
+
+
+for _type in REDUCTIONS:
+    emits(_type.name)(partial(_reduce, _type))
+for _type in (Type.ArgMax, Type.ArgMin):
+    emits(_type.name)(partial(_search, _type))
+for _activation in (Activation.Softmax, Activation.LogSoftmax):
+    emits(_activation.name)(partial(_softmax, _activation))

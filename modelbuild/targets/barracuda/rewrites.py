@@ -1,0 +1,78 @@
+"""Exact rewrites for what only Barracuda lacks, above all its first release."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Shape
+from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph.shapes import fixed_size, with_size
+from modelbuild.targets.barracuda.erf import ERF_POLYNOMIAL, ERF_SCALE
+
+
+def erf_by_formula(g: Builder, x: Value) -> Value:
+    """The arithmetic of Barracuda 3.0's own layer, which is within float32's rounding of the function."""
+    t = g.Reciprocal(g.Add(g.Mul(g.Abs(x), ERF_SCALE), 1.0))
+    tail = g.Mul(t, ERF_POLYNOMIAL[0])
+    for coefficient in ERF_POLYNOMIAL[1:]:
+        tail = g.Mul(g.Add(tail, coefficient), t)
+    return g.Mul(g.Sign(x), g.Sub(1.0, g.Mul(tail, g.Exp(g.Neg(g.Mul(x, x))))))
+
+
+def asinh_by_log(g: Builder, x: Value) -> Value:
+    """On the magnitude, since Barracuda's own layer loses every digit for a large negative x."""
+    return g.Mul(g.Sign(x), g.Log(g.Add(g.Abs(x), g.Sqrt(g.Add(g.Mul(x, x), 1.0)))))
+
+
+def acosh_by_log(g: Builder, x: Value) -> Value:
+    return g.Log(g.Add(x, g.Sqrt(g.Sub(g.Mul(x, x), 1.0))))
+
+
+def atanh_by_log(g: Builder, x: Value) -> Value:
+    return g.Mul(g.Log(g.Div(g.Add(x, 1.0), g.Sub(1.0, x))), 0.5)
+
+
+def index_by_comparing(g: Builder, x: Value, *, axis: int, select_last_index: bool) -> Value:
+    """ArgMax or ArgMin: of the cells that equal the extreme, the one that scores highest."""
+    size = fixed_size(x.dims, axis)
+    (extreme,) = g.apply(g.replacing.op_type.replace("Arg", "Reduce"), x, axes=[axis])
+    scores = np.arange(size)[:: 1 if select_last_index else -1].reshape(with_size((1,) * x.rank, axis, size))
+    best = g.ReduceMax(g.Mul(g.Cast(g.Equal(x, extreme), to="int64"), scores), axes=[axis])
+    return best if select_last_index else g.Sub(size - 1, best)
+
+
+def matmul_by_dense(g: Builder, a: Value, b: Value) -> Value:
+    """A product in which either operand is one constant matrix."""
+
+    def transposed(x: Value) -> Value:
+        return idioms.move_axis(g, x, -1, -2)
+
+    if is_one_constant_matrix(b):
+        product = idioms.dense(g, a, transposed(g.Reshape(b, shape=b.dims[-2:])))
+    else:
+        product = transposed(idioms.dense(g, transposed(b), g.Reshape(a, shape=a.dims[-2:])))
+    return g.Reshape(product, shape=g.replacing.result.dims)
+
+
+def is_one_constant_matrix(x: Value) -> bool:
+    return x.is_constant and math.prod(x.dims[:-2]) == 1
+
+
+def matmul_by_sum(g: Builder, a: Value, b: Value) -> Value:
+    """Every product of two elements, then their sums."""
+    products = g.Mul(idioms.unsqueeze(g, a, [-2]), idioms.unsqueeze(g, idioms.move_axis(g, b, -1, -2), [-3]))
+    return idioms.reduce(g, "ReduceSum", products, [-1], keepdims=False)
+
+
+def bias_to_add(g: Builder, x: Value, weight: Value, bias: Value, **_: Any) -> Value:
+    """A convolution whose bias is computed."""
+    unbiased = g.again(x, weight, np.zeros(bias.dims))
+    return g.Add(unbiased, g.Reshape(bias, shape=with_size((1,) * x.rank, 1, bias.size)))
+
+
+def max_pads_to_edge(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
+    """A MaxPool with equal top and left pads. A repeated edge never changes a maximum."""
+    shared = min(pads[:2])
+    widened = g.Pad(x, pads=(0, 0, pads[0] - shared, pads[1] - shared, 0, 0, 0, 0), mode="edge")
+    return g.again(widened, pads=(shared, shared, *pads[2:]))
