@@ -1,0 +1,100 @@
+"""Activations, and joining each to the operator before it."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from modelbuild.targets.netdef.emitter import arithmetic
+from modelbuild.targets.netdef.emitter.net import Layout, Net
+from modelbuild.targets.netdef.emitter.table import emits
+from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Scale, Tensor
+from modelbuild.targets.netdef.format import Argument, DataType, Eltwise
+
+_ACTIVATING = frozenset(
+    {"Conv2D", "DepthwiseConv2d", "Deconv2D", "DepthwiseDeconv2d", "FullyConnected", "BatchNorm", "InstanceNorm"}
+)
+
+
+def _activation(net: Net, x: Tensor, name: str, codes: Scale | None = None, **arguments: Argument) -> Tensor:
+    held = x.as_held
+    return net.add("Activation", [held], held.dims, Layout.EITHER, codes=codes, activation=name, **arguments)
+
+
+@emits("Sigmoid")
+def sigmoid(net: Net, x: Tensor) -> Tensor:
+    return _activation(net, x, "SIGMOID")
+
+
+@emits("Tanh")
+def tanh(net: Net, x: Tensor) -> Tensor:
+    return _activation(net, x, "TANH")
+
+
+@emits("LeakyRelu")
+def leaky_relu(net: Net, x: Tensor, *, alpha: float) -> Tensor:
+    return _activation(net, x, "LEAKYRELU", activation_coefficient=alpha)
+
+
+@emits("Elu")
+def elu(net: Net, x: Tensor, *, alpha: float) -> Tensor:
+    return _activation(net, x, "ELU", activation_coefficient=alpha)
+
+
+@emits("HardSigmoid")
+def hard_sigmoid(net: Net, x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return _activation(net, x, "HARDSIGMOID", hardsigmoid_alpha=alpha, hardsigmoid_beta=beta)
+
+
+@emits("Relu", "Clip")
+def clip(net: Net, x: Tensor, *, low: float = 0.0, high: float = math.inf) -> Tensor:
+    codes = x.buffer.scale
+    if codes and low <= (0.5 - codes.zero_point) * codes.step and high >= (254.5 - codes.zero_point) * codes.step:
+        return x  # the ends of the range have done it
+    if high == math.inf:
+        return arithmetic.maximum(net, x, low) if low else _activation(net, x, "RELU", codes)
+    if low == 0:
+        return _activation(net, x, "RELUX", codes, max_limit=high)
+    if low == -math.inf:
+        return arithmetic.minimum(net, x, high)
+    if low == high:
+        return arithmetic.minimum(net, arithmetic.maximum(net, x, low), high)
+    return arithmetic.unary(Eltwise.CLIP, net, x, coeff=(low, high))
+
+
+@emits("PRelu")
+def prelu(net: Net, x: Tensor, slope: Tensor) -> Tensor:
+    if slope.is_constant and (slope.array == slope.array.flat[0]).all():
+        return leaky_relu(net, x, alpha=float(slope.array.flat[0]))
+    held = x.as_held
+    if slope.is_constant and held.rank == 4 and slope.array.size == slope.dims[-1] == held.dims[3]:
+        return net.add(
+            "Activation",
+            [held, slope.reshaped(held.dims[3])],
+            held.dims,
+            Layout.IMAGE,
+            activation="PRELU",
+            has_data_format=1,
+        )
+    negative = arithmetic.multiply(net, arithmetic.minimum(net, x, 0), slope)
+    return arithmetic.add(net, arithmetic.maximum(net, x, 0), negative)
+
+
+def joined(operators: Sequence[Operator], outputs: Collection[Buffer]) -> list[Operator]:
+    """The operators, without the activations that the one before can apply. Those operators are changed to do so."""
+    readers = Counter([*outputs, *(buffer for operator in operators for buffer in operator.inputs)])
+    kept = []
+    for operator in operators:
+        before = operator.inputs[0].producer
+        if (
+            operator.type == "Activation"
+            and len(operator.inputs) == readers[operator.inputs[0]] == 1
+            and before is not None
+            and before.type in _ACTIVATING
+            and before.kind == DataType.FLOAT
+            and "activation" not in before.arguments
+        ):
+            before.arguments |= {name: value for name, value in operator.arguments.items() if "format" not in name}
+            before.outputs = operator.outputs
+        else:
+            kept.append(operator)
+    return kept

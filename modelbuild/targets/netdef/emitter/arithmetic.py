@@ -1,0 +1,155 @@
+"""Arithmetic, comparisons and logic, on MACE's Eltwise. Integers and booleans are computed as floats."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from modelbuild.arrays import Shape
+from modelbuild.graph.shapes import broadcast, with_rank
+from modelbuild.targets.netdef.emitter.net import Layout, Net
+from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
+from modelbuild.targets.netdef.emitter.tensors import Tensor
+from modelbuild.targets.netdef.format import Argument, DataType, Eltwise
+
+LARGEST = float(np.finfo(np.float32).max)
+
+
+def unary(type: Eltwise, net: Net, x: Tensor, **arguments: Argument) -> Tensor:
+    """An Eltwise with one input. The GPU kernel takes rank 4 only."""
+    held = x.as_held
+    compares = type == Eltwise.EQUAL
+    gives = DataType.INT32 if compares else DataType.FLOAT
+    on_cpu = compares or held.rank != 4
+    layout = Layout.PLAIN if compares else Layout.EITHER
+    result = net.add("Eltwise", [held], held.dims, layout, on_cpu=on_cpu, gives=gives, type=type, **arguments)
+    return result.reshaped(*x.dims)
+
+
+def binary(type: Eltwise, net: Net, a: Tensor | float, b: Tensor | float) -> Tensor:
+    """An Eltwise that broadcasts as NumPy does."""
+    a, b = (x if isinstance(x, Tensor) else Tensor.constant([x]) for x in (a, b))
+    dims = broadcast(a.dims, b.dims)
+    for position, (number, other) in enumerate([(a, b), (b, a)]):
+        if number.is_constant and number.array.size == 1:
+            value = float(number.array.item())
+            return unary(type, net, other, scalar_input=value, scalar_input_index=position).reshaped(*dims)
+    a, b = _in_held_shape(*(x.reshaped(*with_rank(x.dims, len(dims))) for x in (a, b)))
+    shape = broadcast(a.dims, b.dims)
+    compares = type == Eltwise.EQUAL
+    one_sided = shape in (a.dims, b.dims)
+    result = net.add(
+        "Eltwise",
+        [a, _as_vector(b)] if a.dims == shape else [_as_vector(a), b] if one_sided else [a, b],
+        shape,
+        Layout.EITHER if one_sided and not compares else Layout.PLAIN,
+        on_cpu=compares or not _gpu_broadcasts(a.dims, b.dims),
+        gives=DataType.INT32 if compares else DataType.FLOAT,
+        type=type,
+    )
+    return result.reshaped(*dims)
+
+
+def _in_held_shape(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The operands in the shape that one is held in, where that changes nothing and so saves a Reshape."""
+    if a.is_constant and not b.is_constant:
+        b, a = _in_held_shape(b, a)
+        return a, b
+    held = a.buffer.dims
+    if a.dims == b.dims and (b.is_constant or b.buffer.dims == held):
+        return a.as_held, b.reshaped(*held)
+    if b.is_constant and b.array.size == b.dims[-1] == a.dims[-1] == held[-1]:
+        return a.as_held, b.reshaped(*with_rank(b.dims[-1:], len(held)))
+    return a, b
+
+
+def _as_vector(x: Tensor) -> Tensor:
+    """A constant with a number for each channel, as the `[C]` that the fast kernels take."""
+    return x.reshaped(x.dims[-1]) if x.is_constant and x.array.size == x.dims[-1] else x
+
+
+def _gpu_broadcasts(a: Shape, b: Shape) -> bool:
+    if len(a) != 4:
+        return False
+    small, large = sorted([a, b], key=math.prod)
+    batch, height, width, channels = large
+    forms = ((1, 1, 1, channels), (batch, 1, 1, channels), (batch, height, width, 1))
+    return small == large or (small in forms and math.prod(small) > 1)
+
+
+add, subtract, multiply = (partial(binary, type) for type in (Eltwise.SUM, Eltwise.SUB, Eltwise.PROD))
+divide, minimum, maximum = (partial(binary, type) for type in (Eltwise.DIV, Eltwise.MIN, Eltwise.MAX))
+negate, magnitude, sign = (partial(unary, type) for type in (Eltwise.NEG, Eltwise.ABS, Eltwise.SIGN))
+
+EMITTERS.update(Add=add, Sub=subtract, Mul=multiply, Div=divide, Min=minimum, Max=maximum)
+EMITTERS.update(Neg=negate, Abs=magnitude, Sign=sign, And=minimum, Or=maximum)
+EMITTERS.update(Equal=partial(binary, Eltwise.EQUAL), Xor=partial(binary, Eltwise.SQR_DIFF))
+
+
+@emits("Pow")
+def power(net: Net, base: Tensor, exponent: Tensor) -> Tensor:
+    if exponent.is_constant and exponent.array.size == 1 and exponent.array.item() == 2:
+        return multiply(net, base, base)
+    return binary(Eltwise.POW, net, base, exponent)
+
+
+@emits("Floor")
+def floor(net: Net, x: Tensor) -> Tensor:
+    return binary(Eltwise.FLOOR_DIV, net, x, 1)
+
+
+@emits("Not")
+def invert(net: Net, x: Tensor) -> Tensor:
+    return subtract(net, 1, x)
+
+
+@emits("Greater")
+def greater(net: Net, a: Tensor, b: Tensor) -> Tensor:
+    return maximum(net, sign(net, subtract(net, a, b)), 0)
+
+
+@emits("Less")
+def less(net: Net, a: Tensor, b: Tensor) -> Tensor:
+    return greater(net, b, a)
+
+
+@emits("LessOrEqual")
+def at_most(net: Net, a: Tensor, b: Tensor) -> Tensor:
+    return invert(net, greater(net, a, b))
+
+
+@emits("GreaterOrEqual")
+def at_least(net: Net, a: Tensor, b: Tensor) -> Tensor:
+    return at_most(net, b, a)
+
+
+@emits("Where")
+def where(net: Net, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """By bounds, since a product with 0 would turn the infinity of a mask into NaN."""
+    if condition.is_constant:
+        bounds = [Tensor.constant(np.where(condition.array, side, -side)) for side in (LARGEST, -LARGEST)]
+    else:
+        bound = multiply(net, subtract(net, multiply(net, condition, 2), 1), LARGEST)
+        bounds = [bound, negate(net, bound)]
+    return maximum(net, minimum(net, bounds[0], a), minimum(net, bounds[1], b))
+
+
+@emits("Cast")
+def cast(net: Net, x: Tensor, *, to: str) -> Tensor:
+    if to == "bool":
+        return magnitude(net, sign(net, x))
+    return x if to == "float32" else net.truncated(x)
+
+
+@emits("Log")
+def logarithm(net: Net, x: Tensor) -> Tensor:
+    """Kaldi's normalisation can append log(rms), which for one number is its logarithm.
+
+    It floors small numbers, so it gets the square root or its reciprocal, whichever is at least 1.
+    """
+    root = binary(Eltwise.POW, net, x, 0.5)
+    count = math.prod(x.dims)
+    column = maximum(net, root, divide(net, 1, root)).reshaped(count, 1)
+    pairs = net.add("TargetRMSNorm", [column], (count, 2), add_log_stddev=1)
+    halves = net.add("Slice", [pairs], (count, 1), starts=[1], ends=[2], axes=[1]).reshaped(*x.dims)
+    return multiply(net, halves, multiply(net, sign(net, subtract(net, x, 1)), 2))

@@ -1,0 +1,99 @@
+"""Emitting a lowered, channels-last graph, from its inputs to the finished artifact."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from modelbuild.graph import Graph, Node, Value
+from modelbuild.targets.manifest import Port
+from modelbuild.targets.netdef.emitter import activations, quantized
+from modelbuild.targets.netdef.emitter.net import Net
+from modelbuild.targets.netdef.emitter.table import EMITTERS
+from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Tensor
+from modelbuild.targets.netdef.emitter.writing import Writer
+from modelbuild.targets.netdef.format import DTYPES, DataType
+from modelbuild.targets.netdef.options import Options
+from modelbuild.targets.protocol import Artifact, port_for
+
+__all__ = ["EMITTERS", "assemble"]
+
+
+def assemble(graph: Graph, options: Options) -> Artifact:
+    net = Net(options)
+    inputs = {value: net.input(value.dims or (1,), _outer_kind(value, options)).buffer for value in graph.feeds}
+    tensors = {value: Tensor.of(buffer) for value, buffer in inputs.items()}
+    if options.gpu:  # half-precision images would round large integers
+        tensors |= {value: net.copied(x) for value, x in tensors.items() if not value.is_float}
+    for node in graph:
+        _emit(net, node, tensors)
+    outputs = _outputs(net, graph, tensors)
+    operators = activations.joined(_needed(net.operators, outputs.values()), outputs.values())
+    writer = Writer(options, *({value.label: buffer for value, buffer in ends.items()} for ends in (inputs, outputs)))
+    files = writer.files(operators)
+
+    def port(value: Value, buffer: Buffer) -> Port:
+        kind = DataType.FLOAT if buffer.scale else buffer.kind
+        return port_for(value, writer.names[buffer], buffer.dims, DTYPES[kind].name)
+
+    results = [buffer for operator in operators for buffer in operator.outputs]
+    return Artifact(
+        files,
+        inputs=[port(*entry) for entry in inputs.items()],
+        outputs=[port(*entry) for entry in outputs.items()],
+        layers=[port(buffer.value, buffer) for buffer in results if buffer.value],
+        state=graph.state,
+    )
+
+
+def _outer_kind(value: Value, options: Options) -> DataType:
+    """A GPU net aborts on an int32 input."""
+    return DataType.FLOAT if value.is_float or options.gpu else DataType.INT32
+
+
+def _emit(net: Net, node: Node, tensors: dict[Value, Tensor]) -> None:
+    net.source = node.sources[-1].name if node.sources else node.op_type
+    for value in node.operands:
+        if value not in tensors:
+            kind = DataType.FLOAT if value.is_float else DataType.INT32
+            tensors[value] = Tensor.of(Buffer(value.dims or (1,), kind, content=value.array.reshape(value.dims or 1)))
+    operands = [tensors[value] for value in node.operands]
+    results: Tensor | Sequence[Tensor] | None = quantized.on_own_grid(net, node, operands)
+    if results is None:
+        operands = [net.floats(x) if x.is_uint8 and not quantized.keeps_codes(node, x) else x for x in operands]
+        results = EMITTERS[node.op_type](net, *operands, **node.attrs)
+    for value, result in zip(node.results, [results] if isinstance(results, Tensor) else results, strict=True):
+        tensors[value] = result.reshaped(*value.dims)
+        # A uint8 buffer may turn out to hold the clamped result already.
+        if result.buffer.producer and (result.buffer.value is None or node.op_type in ("Relu", "Clip")):
+            result.buffer.value = None if value.is_anonymous else value
+
+
+def _outputs(net: Net, graph: Graph, tensors: dict[Value, Tensor]) -> dict[Value, Buffer]:
+    """A buffer for each output that keeps its content until the app reads it."""
+    outputs = {}
+    for value in graph.fetches:
+        net.source, x = value.label, tensors[value]
+        is_state = value.label in graph.state.values()
+        if not is_state and x.rank == 2 and x.buffer.dims == (x.dims[0], 1, 1, x.dims[1]):
+            x = x.as_held  # a dense layer's result, which is the same bytes in every layout
+        outputs[value] = net.exported(x, DataType.FLOAT if value.is_float else DataType.INT32)
+    # MACE reuses a buffer after its last reader, even an output's, and a Reshape is only a view of one.
+    operators = _needed(net.operators, outputs.values())
+    uses = Counter([*outputs.values(), *(buffer for operator in operators for buffer in operator.inputs)])
+    fleeting = [value for value, buffer in outputs.items() if uses[buffer] > 1 or buffer.producer is None]
+    views = [value for value, buffer in outputs.items() if Tensor.of(buffer).made_by("Reshape")]
+    ends_in_the_view = len(views) == 1 and outputs[views[0]].producer is operators[-1]
+    if fleeting or net.options.gpu or not ends_in_the_view:
+        for value in dict.fromkeys(fleeting + views):
+            net.source = value.label
+            outputs[value] = net.copied(Tensor.of(outputs[value])).buffer
+    for value, buffer in outputs.items():
+        buffer.value = value
+    return outputs
+
+
+def _needed(operators: Sequence[Operator], outputs: Collection[Buffer]) -> list[Operator]:
+    wanted = {buffer.producer for buffer in outputs}
+    for operator in reversed(operators):
+        if operator in wanted:
+            wanted.update(buffer.producer for buffer in operator.inputs)
+    return [operator for operator in operators if operator in wanted]

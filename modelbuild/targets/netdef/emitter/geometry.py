@@ -1,0 +1,68 @@
+"""MACE's ways to say a window's padding and a resize's sampling, where it has one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Shape
+from modelbuild.graph.composites.bicubic import tensorflow_positions
+from modelbuild.graph.shapes import extent
+from modelbuild.lowering.rewrites.resizing import resize_taps, resizes_alike
+from modelbuild.targets.netdef.format import Argument, Coordinates
+
+SAMPLINGS: Mapping[str, dict[str, Argument]] = {
+    "asymmetric": {},
+    "half_pixel": {"coordinate_transformation_mode": Coordinates.HALF_PIXEL},
+    "align_corners": {"align_corners": 1},
+}
+
+
+def slid(sizes: Sequence[int], kernel: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Shape:
+    """The height and width of a window's result."""
+    return tuple(
+        (size + pads[axis] + pads[axis + 2] - extent(kernel[axis], dilations[axis])) // strides[axis] + 1
+        for axis, size in enumerate(sizes)
+    )
+
+
+def padding_totals(
+    sizes: Sequence[int], kernel: Shape, strides: Shape, pads: Shape, dilations: Shape, *, ceil: bool = False
+) -> Shape | None:
+    """MACE pads an axis by a total, of which half, rounded down, comes first."""
+    wanted, totals = slid(sizes, kernel, strides, pads, dilations), []
+    for axis, size in enumerate(sizes):
+        room = size - extent(kernel[axis], dilations[axis])
+        slack = strides[axis] - 1 if ceil else 0
+        options = (2 * pads[axis], 2 * pads[axis] + 1)
+        totals += [t for t in options if room + t >= 0 and (room + t + slack) // strides[axis] + 1 == wanted[axis]][:1]
+    return tuple(totals) if len(totals) == 2 else None
+
+
+def pool_padding(sizes: Sequence[int], *, kernel_shape: Shape, **window: Shape) -> dict[str, Argument] | None:
+    for ceil in (False, True):
+        if totals := padding_totals(
+            sizes, kernel_shape, window["strides"], window["pads"], window["dilations"], ceil=ceil
+        ):
+            return {"padding_values": totals, "round_mode": int(ceil)}
+    return None
+
+
+def sampling(sizes: Shape, attrs: Mapping[str, Any]) -> dict[str, Argument] | None:
+    """The arguments with which MACE's nearest or bilinear resize reads the same cells as a Resize."""
+    for coordinates, arguments in SAMPLINGS.items():
+        if attrs["mode"] == "linear" and resizes_alike(sizes, attrs, mode="linear", coordinates=coordinates):
+            return arguments
+        if attrs["mode"] == "nearest" and _picks_alike(sizes, attrs, coordinates):
+            return arguments
+    return None
+
+
+def _picks_alike(sizes: Shape, attrs: Mapping[str, Any], coordinates: str) -> bool:
+    # MACE's float32 arithmetic is TensorFlow's. The last bit decides wherever a position falls on a boundary.
+    for old, new, (wanted, _) in zip(sizes, attrs["size"], resize_taps(sizes, **attrs), strict=True):
+        positions = tensorflow_positions(old, new, coordinates).astype(np.float64)
+        picked = np.floor(positions + (0.5 if coordinates == "align_corners" else 0))
+        if not np.array_equal(np.minimum(picked, old - 1), wanted[0]):
+            return False
+    return True

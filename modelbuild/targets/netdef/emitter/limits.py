@@ -1,0 +1,107 @@
+"""Which core nodes the emitter takes as they are, and which exact rewrite brings in each of the others."""
+
+from typing import Any
+
+from modelbuild.arrays import Shape
+from modelbuild.graph import Builder, Node, Value
+from modelbuild.graph.table import OPERATORS, Kind
+from modelbuild.lowering.limits import Limits, Verdict, standard_rewrite
+from modelbuild.lowering.rewrites import convolutions, movement, normalizations, pools, ranks, resizing
+from modelbuild.targets.netdef.emitter import geometry
+from modelbuild.targets.netdef.emitter.assembly import EMITTERS
+from modelbuild.targets.netdef.options import Options
+
+
+def before_layout(options: Options) -> Limits:
+    """The limits of a channels-first graph."""
+    limits = Limits()
+    lacking = set() if options.quantized else {"FakeQuantize"}
+    if options.version == "1.0":
+        lacking |= {"HardSigmoid", "InstanceNormalization", "TableBicubic"}
+    if options.gpu:
+        lacking |= {"HardSigmoid"}
+    limits.take(*EMITTERS.keys() - lacking)
+    limits.guard(_fixed_images)
+    limits.guard(_whole_quotients)
+    limits.of("Conv")(lambda *operands, **attrs: _conv(options, *operands, **attrs))
+    limits.of("ConvTranspose")(_conv_transpose)
+    limits.of("MaxPool")(lambda x, **attrs: _pool(x, pools.max_pads_to_pad, pools.max_by_slices, **attrs))
+    limits.of("AveragePool")(lambda x, **attrs: _pool(x, pools.average_pads_to_pad, pools.average_by_conv, **attrs))
+    limits.of("Resize")(_resize)
+    limits.of("LRN")(lambda x, *, size, **_: None if size % 2 else normalizations.lrn_by_convolution)
+    limits.of("Pad")(lambda x, *, mode, **_: movement.pad_by_concat if mode == "edge" else None)
+    limits.of("SymmetricPad")(_symmetric_pad)
+    for op in ("SpaceToBatch", "BatchToSpace"):
+        limits.of(op)(lambda x, *, block, op=op, **_: None if min(block) > 1 else standard_rewrite(op))
+    if options.version == "1.0" or options.quantized:
+        limits.of("DepthToSpace")(lambda x, *, mode, **_: movement.crd_by_shuffle if mode == "CRD" else None)
+    return limits
+
+
+def after_layout() -> Limits:
+    """The limit on rank, which comes last so that the layout pass can first absorb Transposes of any rank."""
+    limits = Limits()
+    limits.take(*EMITTERS)
+    limits.guard(ranks.beyond_rank_4)
+    return limits
+
+
+def _fixed_images(node: Node) -> Verdict:
+    if OPERATORS[node.op_type].kind is not Kind.SPATIAL:
+        return None
+    if node.result.rank != 4:
+        return "MACE has no operators on volumes"
+    if all(value.is_constant for value in node.operands[1:]):
+        return None
+    return standard_rewrite(node.op_type) or "MACE needs its weights at build time"
+
+
+def _whole_quotients(node: Node) -> Verdict:
+    return _through_floats if node.op_type in ("Div", "ReduceMean") and not node.result.is_float else None
+
+
+def _through_floats(g: Builder, *operands: Value, **_: Any) -> Value:
+    return g.Cast(g.again(*(g.Cast(value, to="float32") for value in operands)), to=operands[0].element)
+
+
+def _conv(
+    options: Options, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int
+) -> Verdict:
+    kernel = weight.dims[2:]
+    if 1 < group < x.dims[1]:
+        return convolutions.groups_to_slices
+    if options.gpu and 1 < group < weight.dims[0]:
+        return convolutions.multiplier_to_shuffle
+    if _strides_and_dilates(strides, dilations):
+        return convolutions.dilation_to_zeros
+    if options.quantized and group == 1 and max(dilations) > 1:
+        return convolutions.dilation_to_batches if min(dilations) > 1 else convolutions.dilation_to_zeros
+    pointwise = group == 1 and {*kernel, *strides} == {1}
+    if (pointwise and any(pads)) or not geometry.padding_totals(x.dims[2:], kernel, strides, pads, dilations):
+        return convolutions.pads_to_pad
+    return None
+
+
+def _conv_transpose(x: Value, weight: Value, bias: Value, *, dilations: Shape, group: int, **_: Shape) -> Verdict:
+    if group > 1 and weight.dims[:2] != (group, 1):
+        return convolutions.groups_to_slices
+    return convolutions.dilation_to_zeros if max(dilations) > 1 else None
+
+
+def _pool(x: Value, unpadded: Verdict, by_other_means: Verdict, **window: Shape) -> Verdict:
+    if _strides_and_dilates(window["strides"], window["dilations"]):
+        return by_other_means
+    return None if geometry.pool_padding(x.dims[2:], **window) else unpadded
+
+
+def _strides_and_dilates(strides: Shape, dilations: Shape) -> bool:
+    return any(min(pair) > 1 for pair in zip(strides, dilations, strict=True))
+
+
+def _resize(x: Value, **attrs: Any) -> Verdict:
+    return resizing.resize_by_gather if geometry.sampling(x.dims[2:], attrs) is None else None
+
+
+def _symmetric_pad(x: Value, *, pads: Shape) -> Verdict:
+    narrow = all(amount < size for amount, size in zip(pads, x.dims * 2, strict=True))
+    return None if narrow else standard_rewrite("SymmetricPad")

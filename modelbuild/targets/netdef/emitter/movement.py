@@ -1,0 +1,111 @@
+"""Operators that move elements. Gather stands in for those that have no uint8 kernel."""
+
+import math
+from functools import partial, reduce
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from modelbuild.arrays import Shape
+from modelbuild.graph.shapes import keeps_order, permuted, with_rank, with_size
+from modelbuild.targets.netdef.emitter import arithmetic
+from modelbuild.targets.netdef.emitter.net import Layout, Net
+from modelbuild.targets.netdef.emitter.table import emits
+from modelbuild.targets.netdef.emitter.tensors import Scale, Tensor, integers
+from modelbuild.targets.netdef.format import Eltwise, PadType
+
+_PAD_TYPES = {"constant": PadType.CONSTANT, "reflect": PadType.REFLECT, "symmetric": PadType.SYMMETRIC}
+
+
+@emits("Identity", "Reshape")
+def view(net: Net, x: Tensor, *, shape: Shape = ()) -> Tensor:
+    return x
+
+
+@emits("Transpose")
+def transpose(net: Net, x: Tensor, *, perm: Shape) -> Tensor:
+    dims = permuted(x.dims, perm)
+    if keeps_order(x.dims, perm):
+        return x.reshaped(*dims)
+    return net.add("Transpose", [x], dims, codes=x.buffer.scale, dims=perm)
+
+
+@emits("Concat")
+def concat(net: Net, *parts: Tensor, axis: int, codes: Scale | None = None) -> Tensor:
+    rank = parts[0].rank
+    on_cpu = any(part.is_constant for part in parts)
+    gpu_joins = (rank, axis) == (4, 3) and not on_cpu and any(part.buffer.maybe_on_gpu for part in parts)
+    if gpu_joins and len(parts) > 2 and any(part.dims[3] % 4 for part in parts):
+        return reduce(partial(concat, net, axis=axis), parts)  # the GPU joins odd channel counts two at a time
+    dims = with_size(parts[0].dims, axis, sum(part.dims[axis] for part in parts))
+    return net.add("Concat", parts, dims, Layout.EITHER, on_cpu=on_cpu and rank == 4, codes=codes, axis=axis)
+
+
+@emits("Split")
+def split(net: Net, x: Tensor, *, axis: int, sizes: Shape) -> list[Tensor]:
+    if len(set(sizes)) == 1 and not x.is_uint8:
+        return net.add_many("Split", [x], [with_size(x.dims, axis, size) for size in sizes], Layout.EITHER, axis=axis)
+    bounds = zip(sizes, accumulate(sizes), strict=True)
+    return [cut(net, x, axes=(axis,), starts=(end - size,), ends=(end,), steps=(1,)) for size, end in bounds]
+
+
+@emits("Slice")
+def cut(net: Net, x: Tensor, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Tensor:
+    cuts = dict(zip(axes, map(slice, starts, ends, steps), strict=True))
+    if x.is_uint8:
+        for axis, bounds in cuts.items():
+            x = picked(net, x, range(x.dims[axis])[bounds], axis)
+        return x
+    slices = [cuts.get(axis, slice(0, size, 1)) for axis, size in enumerate(x.dims)]
+    dims = tuple(len(range(size)[bounds]) for size, bounds in zip(x.dims, slices, strict=True))
+    vectors = zip(*((bounds.start, bounds.stop, bounds.step) for bounds in slices), strict=True)
+    return net.add("StridedSlice", [x, *map(integers, vectors)], dims, Layout.EITHER)
+
+
+def picked(net: Net, x: Tensor, indices: ArrayLike, axis: int) -> Tensor:
+    return _gathered(net, x, integers(np.ravel(indices)), axis)
+
+
+@emits("Gather")
+def gather(net: Net, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    if indices.is_constant:
+        return picked(net, x, indices.array, axis)
+    if not indices.made_by("ArgMax"):  # MACE would read before the buffer for a negative index
+        laps = arithmetic.binary(Eltwise.MIN, net, arithmetic.sign(net, indices), 0)
+        indices = arithmetic.subtract(net, indices, arithmetic.multiply(net, laps, x.dims[axis]))
+    return _gathered(net, x, net.truncated(indices).as_held, axis)
+
+
+def _gathered(net: Net, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    dims = (*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :])
+    return net.add("Gather", [x, indices], dims, codes=x.buffer.scale, axis=axis)
+
+
+@emits("Pad")
+def pad(net: Net, x: Tensor, *, pads: Shape, mode: str, value: float = 0.0) -> Tensor:
+    befores, afters = ((0,) * (4 - x.rank) + side for side in (pads[: x.rank], pads[x.rank :]))
+    image = x.reshaped(*with_rank(x.dims, 4))
+    paddings = [amount for pair in zip(befores, afters, strict=True) for amount in pair]
+    return net.add(
+        "Pad",
+        [image],
+        tuple(map(sum, zip(befores, image.dims, afters, strict=True))),
+        Layout.EITHER,
+        on_cpu=any(paddings[:2] + paddings[6:]),
+        codes=x.buffer.scale if math.isfinite(value) else None,
+        paddings=paddings,
+        pad_type=_PAD_TYPES[mode],
+        constant_value=value,
+    )
+
+
+@emits("SymmetricPad")
+def symmetric_pad(net: Net, x: Tensor, *, pads: Shape) -> Tensor:
+    return pad(net, x, pads=pads, mode="symmetric")
+
+
+@emits("Tile")
+def tile(net: Net, x: Tensor, *, repeats: Shape) -> Tensor:
+    dims = tuple(size * times for size, times in zip(x.dims, repeats, strict=True))
+    return net.add("Tile", [x, integers(repeats)], dims, Layout.EITHER)

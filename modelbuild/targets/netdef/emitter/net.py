@@ -1,0 +1,220 @@
+"""A net under construction. Adding an operator also adds whatever its inputs need first.
+
+Every tensor is the plain row-major array that its shape says, so a rank-4 one is NHWC. MACE's float CPU kernels want
+images as NCHW instead, which the runtime arranges by itself between operators tagged AUTO and those tagged NHWC.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from modelbuild.arrays import Shape
+from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, permuted
+from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Scale, Tensor, integers
+from modelbuild.targets.netdef.format import Argument, DataFormat, DataType, Eltwise
+from modelbuild.targets.netdef.options import Options
+
+# MACE puts these on the GPU wherever they stand, and most others if it has put any of their producers there.
+_ALWAYS_ON_GPU = frozenset({"Conv2D", "DepthwiseConv2d", "Deconv2D", "DepthwiseDeconv2d", "FullyConnected"})
+_NEVER_ON_GPU = frozenset({"ArgMax", "Cast", "Cumsum", "Gather", "MatMul", "StridedSlice", "Tile", "Transpose"})
+_IMAGE_SIDE = 8192  # what every OpenCL device allows
+
+
+class Layout(Enum):
+    """What an operator's kernel assumes about a rank-4 input."""
+
+    IMAGE = auto()  # the device's own layout
+    EITHER = auto()  # whichever it is told
+    PLAIN = auto()  # the order that the shape says
+
+
+@dataclass
+class Net:
+    options: Options
+    operators: list[Operator] = field(default_factory=list)
+    source: str = ""  # the source node that is being emitted
+    _derived: dict[Hashable, Tensor] = field(default_factory=dict)
+
+    def input(self, dims: Shape, kind: DataType) -> Tensor:
+        image = len(dims) == 4 and kind == DataType.FLOAT  # MACE has no int32 Transpose to apply at the door
+        tag = DataFormat.AUTO if image else DataFormat.NONE
+        return Tensor.of(Buffer(dims, kind, tag=tag, maybe_on_gpu=self.options.gpu))
+
+    def add(
+        self,
+        type: str,
+        inputs: Sequence[Tensor],
+        dims: Shape,
+        layout: Layout = Layout.PLAIN,
+        /,
+        *,
+        on_cpu: bool = False,
+        codes: Scale | None = None,
+        gives: DataType = DataType.FLOAT,
+        **arguments: Argument,
+    ) -> Tensor:
+        """Add an operator with one result. With `codes`, it runs in uint8 and its result has that scale.
+
+        `on_cpu` is for a form that MACE would place on the GPU and then abort on.
+        """
+        return self.add_many(type, inputs, [dims], layout, on_cpu, codes, gives, **arguments)[0]
+
+    def add_many(
+        self,
+        type: str,
+        inputs: Sequence[Tensor],
+        shapes: Sequence[Shape],
+        layout: Layout = Layout.PLAIN,
+        on_cpu: bool = False,
+        codes: Scale | None = None,
+        gives: DataType = DataType.FLOAT,
+        /,
+        **arguments: Argument,
+    ) -> list[Tensor]:
+        if codes:
+            ready = [self._shaped(x) for x in inputs]
+            return self._append(type, DataType.UINT8, ready, shapes, DataFormat.AUTO, arguments, scale=codes)
+        # Indices stay int32, and everything else is computed in float.
+        ready = [
+            self._shaped(x if x.buffer.kind == DataType.INT32 and _takes_integers(type, at) else self.floats(x))
+            for at, x in enumerate(inputs)
+        ]
+        if layout is Layout.IMAGE and self.options.quantized:
+            return [self._channels_first_island(type, ready, shapes[0], arguments)]
+        tag = self._tag(layout, ready)
+        if on_cpu or not (type in _ALWAYS_ON_GPU or fits_gpu_image(*shapes, *(x.dims for x in ready))):
+            ready = [self._off_gpu(x, tag) for x in ready]
+        if layout is Layout.EITHER and tag == DataFormat.AUTO:
+            arguments["has_data_format"] = 1
+        return self._append(type, DataType.FLOAT, ready, shapes, tag, arguments, gives)
+
+    def floats(self, x: Tensor) -> Tensor:
+        """The tensor as real numbers."""
+        if x.buffer.kind == DataType.FLOAT:
+            return x
+        if x.is_constant:
+            return Tensor.constant(x.array)
+        return self._converted("Dequantize" if x.is_uint8 else "Cast", x, x.buffer.kind, DataType.FLOAT)
+
+    def truncated(self, x: Tensor) -> Tensor:
+        """The tensor as int32."""
+        if x.buffer.kind == DataType.INT32:
+            return x
+        return self._converted("Cast", self.floats(x), DataType.FLOAT, DataType.INT32)
+
+    def quantized(self, x: Tensor, scale: Scale) -> Tensor:
+        """The tensor as uint8 codes."""
+        if x.buffer.scale == scale:
+            return x
+        return self._converted("Quantize", self.floats(x), DataType.UINT8, DataType.UINT8, scale)
+
+    def exported(self, x: Tensor, kind: DataType) -> Buffer:
+        """A buffer of exactly this shape and type."""
+        real = self._shaped(self.floats(x)) if kind == DataType.FLOAT or x.dims != x.buffer.dims else x
+        if real.is_constant:
+            real = self.copied(self.floats(real))
+        return (self.truncated(real) if kind == DataType.INT32 else real).buffer
+
+    def copied(self, x: Tensor) -> Tensor:
+        """A buffer of its own. Identity will not do, since it aborts on the GPU."""
+        if x.buffer.kind == DataType.INT32:
+            return self._append("Cast", DataType.INT32, [x], [x.dims], DataFormat.NHWC, {})[0]
+        return self._times_one(x, self._tag(Layout.EITHER, [x]))
+
+    def _tag(self, layout: Layout, inputs: Sequence[Tensor]) -> DataFormat:
+        if layout is Layout.IMAGE:
+            return DataFormat.AUTO
+        if layout is Layout.PLAIN or self.options.quantized or all(x.rank != 4 for x in inputs):
+            return DataFormat.NHWC
+        if self.options.version == "1.0" and any(x.is_constant and x.rank == 4 for x in inputs):
+            return DataFormat.NHWC  # only 1.1 transposes constants
+        follows = any(x.buffer.tag == DataFormat.AUTO or x.buffer.maybe_on_gpu for x in inputs)
+        return DataFormat.AUTO if follows else DataFormat.NHWC
+
+    def _shaped(self, x: Tensor) -> Tensor:
+        if x.dims == x.buffer.dims:
+            return x
+        if x.is_constant:
+            return self._once(x, lambda: Tensor.of(replace(x.buffer, dims=x.dims, content=x.array)))
+        return self._once(x, lambda: self._reshape(x))
+
+    def _reshape(self, x: Tensor) -> Tensor:
+        if x.buffer.scale:  # Reshape has no uint8 kernel
+            quantize = x.made_by("Quantize")
+            real = Tensor(quantize.inputs[0], x.dims) if quantize else self.floats(x)
+            return self.quantized(self._shaped(real), x.buffer.scale)
+        # MACE 1.0 reads the shape from an input. That input would draw 1.1 to the GPU, whatever the ranks.
+        held = x.as_held if fits_gpu_image(x.dims, x.buffer.dims) else self._off_gpu(x.as_held, DataFormat.NHWC)
+        inputs = [held, integers(x.dims)] if self.options.version == "1.0" else [held]
+        return self._append("Reshape", x.buffer.kind, inputs, [x.dims], DataFormat.NHWC, {"dim": x.dims})[0]
+
+    def _converted(self, type: str, x: Tensor, kind: DataType, gives: DataType, scale: Scale | None = None) -> Tensor:
+        def convert() -> Tensor:
+            held = x.as_held
+            return self._append(type, kind, [held], [held.dims], DataFormat.NHWC, {}, gives, scale)[0]
+
+        return self._once((x.buffer, gives, scale), convert).reshaped(*x.dims)
+
+    def _off_gpu(self, x: Tensor, tag: DataFormat) -> Tensor:
+        return self._once((x, tag), lambda: self._times_one(x, tag)) if x.buffer.maybe_on_gpu else x
+
+    def _times_one(self, x: Tensor, tag: DataFormat) -> Tensor:
+        """A copy, on the CPU: the GPU takes no constant of rank 0."""
+        tag = tag if x.rank == 4 else DataFormat.NHWC
+        inputs = [x, Tensor.constant(1)] if self.options.gpu else [x]
+        (copy,) = self._append("Eltwise", DataType.FLOAT, inputs, [x.dims], tag, {"type": Eltwise.PROD})
+        copy.buffer.maybe_on_gpu = False
+        return copy
+
+    def _channels_first_island(
+        self, type: str, inputs: list[Tensor], dims: Shape, arguments: dict[str, Argument]
+    ) -> Tensor:
+        """In a uint8 net AUTO means NHWC, though the float kernels still read NCHW."""
+        x, *rest = inputs
+        earlier = x.made_by("Transpose")
+        if earlier and earlier.arguments["dims"] == TO_CHANNELS_LAST:
+            planar = Tensor.of(earlier.inputs[0])
+        else:
+            planar = self._once((x, TO_CHANNELS_FIRST), lambda: self._transposed(x, TO_CHANNELS_FIRST))
+        shape = permuted(dims, TO_CHANNELS_FIRST)
+        (result,) = self._append(type, DataType.FLOAT, [planar, *rest], [shape], DataFormat.NONE, arguments)
+        return self._transposed(result, TO_CHANNELS_LAST)
+
+    def _transposed(self, x: Tensor, perm: Shape) -> Tensor:
+        shape = permuted(x.dims, perm)
+        return self._append("Transpose", DataType.FLOAT, [x], [shape], DataFormat.NHWC, {"dims": perm})[0]
+
+    def _once(self, key: Hashable, derive: Callable[[], Tensor]) -> Tensor:
+        if key not in self._derived:
+            self._derived[key] = derive()
+        return self._derived[key]
+
+    def _append(
+        self,
+        type: str,
+        kind: DataType,
+        inputs: Sequence[Tensor],
+        shapes: Sequence[Shape],
+        tag: DataFormat,
+        arguments: dict[str, Argument],
+        gives: DataType | None = None,
+        scale: Scale | None = None,
+    ) -> list[Tensor]:
+        if all(len(dims) != 4 for dims in [*shapes, *(x.dims for x in inputs)]):
+            tag = DataFormat.NONE
+        operator = Operator(type, kind, [x.buffer for x in inputs], {**arguments, "data_format": tag}, self.source)
+        drawn = any(x.buffer.maybe_on_gpu and (x.rank == 4 or type == "Softmax") for x in inputs)
+        on_gpu = self.options.gpu and (type in _ALWAYS_ON_GPU or (drawn and type not in _NEVER_ON_GPU))
+        operator.outputs = [Buffer(dims, gives or kind, scale, None, operator, tag, on_gpu) for dims in shapes]
+        self.operators.append(operator)
+        return [Tensor.of(buffer) for buffer in operator.outputs]
+
+
+def fits_gpu_image(*shapes: Shape) -> bool:
+    """Whether each shape of rank 2 or 4 makes a small enough image, at four channels to a pixel."""
+    images = [(dims[0], 1, 1, dims[1]) if len(dims) == 2 else dims for dims in shapes if len(dims) in (2, 4)]
+    return all(max(n * h, w * -(-c // 4)) <= _IMAGE_SIDE for n, h, w, c in images)
+
+
+def _takes_integers(type: str, position: int) -> bool:
+    return position > 0 and type in ("Gather", "Split", "StridedSlice", "SumGroup", "Tile")

@@ -1,0 +1,102 @@
+"""The uint8 side of a net: what the quantizer is told, and which nodes of its graph then run on integers.
+
+A node that has no uint8 form here runs in float, between a Dequantize and a Quantize, so any placement of
+FakeQuantize nodes gives the graph's numbers.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from modelbuild.graph import Node, Value
+from modelbuild.lowering.scheme import AVERAGING, REARRANGING, SELECTING, Scheme, WeightCodes
+from modelbuild.targets.netdef.emitter import movement, reductions, spatial
+from modelbuild.targets.netdef.emitter.net import Net
+from modelbuild.targets.netdef.emitter.table import emits
+from modelbuild.targets.netdef.emitter.tensors import Scale, Tensor
+from modelbuild.targets.netdef.format import DataType, Eltwise
+
+_LAYERS = {"Conv": spatial.conv, "Gemm": reductions.dense}
+_SUMS = {"Add": Eltwise.SUM, "Sub": Eltwise.SUB}
+_CLAMPS = frozenset({"Relu", "Clip"})
+_KEEPS_GRID = (REARRANGING - {"Tile"}) | SELECTING | AVERAGING | _CLAMPS
+
+
+def _has_kernel(node: Node) -> bool:
+    if node.op_type in (*_SUMS, "Concat"):
+        same_shapes = node.op_type == "Concat" or node.operands[0].dims == node.operands[1].dims
+        return same_shapes and not any(value.is_constant for value in node.operands)
+    if node.op_type in AVERAGING and node.result.dims[2:] == (1, 1):
+        return False  # the kernel keeps its input's grid, which is far too coarse for a global average
+    return node.op_type in _LAYERS or node.op_type in _KEEPS_GRID
+
+
+# Softmax and Sigmoid have uint8 kernels too, but those truncate to steps of 1/255, and float is nearly as quick.
+SCHEME = Scheme(
+    has_kernel=_has_kernel,
+    per_tensor=WeightCodes(low=1),  # the fast integer product is wrong for code 0
+    max_multiplier=1,
+    keeps_grid=_KEEPS_GRID,
+    saturates=frozenset({*_LAYERS, *_SUMS}),
+)
+
+
+@emits("FakeQuantize")
+def fake_quantize(net: Net, x: Tensor, *, scale: float, zero_point: int) -> Tensor:
+    return net.quantized(x, Scale(scale, zero_point))
+
+
+def on_own_grid(net: Net, node: Node, operands: Sequence[Tensor]) -> Tensor | None:
+    """The node as a uint8 operator that rescales its result, if it can be one."""
+    codes = _next_grid(node.result)
+    if not codes or not operands[0].is_uint8:
+        return None
+    if node.op_type in _LAYERS:
+        parameters = _coded_parameters(operands[0], codes, *node.operands[1:])
+        layer: Tensor | None = parameters and _LAYERS[node.op_type](net, operands[0], *parameters, codes, **node.attrs)
+        return layer
+    if not all(x.is_uint8 for x in operands):
+        return None
+    if node.op_type == "Concat":
+        return movement.concat(net, *operands, codes=codes, **node.attrs)
+    if node.op_type in _SUMS and operands[0].dims == operands[1].dims:
+        pair = [x.reshaped(*operands[0].buffer.dims) for x in operands]
+        return net.add("Eltwise", pair, pair[0].dims, codes=codes, type=_SUMS[node.op_type])
+    return None
+
+
+def keeps_codes(node: Node, x: Tensor) -> bool:
+    """Whether the node may take `x` as it is. Emitters run in uint8 when they are given it and have such a kernel."""
+    exact = node.op_type in REARRANGING | SELECTING | {"FakeQuantize", "Relu"} and not node.attrs.get("value")
+    return exact or (node.op_type in _KEEPS_GRID and _next_grid(node.result) == x.buffer.scale)
+
+
+def _next_grid(value: Value) -> Scale | None:
+    """The grid that a result is put on next, if nothing but a clamp comes first."""
+    reader = value.sole_reader
+    if reader and reader.op_type in _CLAMPS:
+        return _next_grid(reader.result)
+    if reader and reader.op_type == "FakeQuantize":
+        return Scale(reader.attrs["scale"], reader.attrs["zero_point"])
+    return None
+
+
+def _coded_parameters(x: Tensor, result: Scale, weight: Value, bias: Value) -> tuple[Tensor, Tensor] | None:
+    """A layer's weight and bias as integers, if MACE's kernels compute rightly with them."""
+    if weight.grid is None or x.buffer.scale is None:
+        return None
+    steps, zero_points = np.unique(weight.grid.scale), np.unique(weight.grid.zero_point)
+    if len(steps) > 1 or len(zero_points) > 1:
+        return None
+    step, centred = float(steps[0]), weight.grid.codes(weight.array).astype(np.int32) - int(zero_points[0])
+    low, high = min(int(centred.min()), 0), max(int(centred.max()), 0)
+    if high - low == 255:  # a source model's own grid may use all 256 codes; one must go
+        step = float(np.float32(step * 255 / 253))
+        centred = np.rint(weight.array.astype(np.float64) / step).astype(np.int32)
+        low = min(int(centred.min()), 0)
+    sum_step = np.float32(x.buffer.scale.step) * np.float32(step)
+    sums = np.rint(bias.array.astype(np.float64) / float(sum_step))
+    if not 0 < sum_step / np.float32(result.step) < 1 or np.abs(sums).max() >= 2**30:
+        return None
+    coded = Tensor.constant(centred + (1 - low), DataType.UINT8, Scale(step, 1 - low))
+    return coded, Tensor.constant(sums, DataType.INT32, Scale(float(sum_step), 0))

@@ -1,0 +1,184 @@
+"""Operators on images."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Shape
+from modelbuild.graph.shapes import extent
+from modelbuild.lowering.rewrites.resizing import resize_taps
+from modelbuild.targets.netdef.emitter import geometry, movement
+from modelbuild.targets.netdef.emitter.net import Layout, Net
+from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
+from modelbuild.targets.netdef.emitter.tensors import Scale, Tensor
+from modelbuild.targets.netdef.format import Argument, Framework, Pooling
+
+
+def with_bias(bias: Tensor, *inputs: Tensor) -> list[Tensor]:
+    return [*inputs, bias] if bias.array.any() else [*inputs]
+
+
+@emits("Conv")
+def conv(
+    net: Net,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    codes: Scale | None = None,
+    *,
+    strides: Shape = (1, 1),
+    pads: Shape = (0, 0, 0, 0),
+    dilations: Shape = (1, 1),
+    group: int = 1,
+) -> Tensor:
+    """With `codes`, in uint8, whose kernels take their filters in other orders."""
+    outputs, kernel = weight.dims[0], weight.dims[2:]
+    window = (x.dims[1:3], kernel, strides, pads, dilations)
+    totals = geometry.padding_totals(*window)
+    assert totals is not None
+    arguments: dict[str, Argument] = {"strides": strides, "dilations": dilations, "padding_values": totals}
+    if group > 1:
+        weight = weight.reshaped(group, outputs // group, *kernel).rearranged((2, 3, 0, 1) if codes else (1, 0, 2, 3))
+    elif codes:
+        weight = weight.rearranged((0, 2, 3, 1))
+    elif net.options.winograd and net.options.gpu and (kernel, strides, dilations) == ((3, 3), (1, 1), (1, 1)):
+        arguments["wino_block_size"] = net.options.winograd
+    dims = (x.dims[0], *geometry.slid(*window), outputs)
+    type = "Conv2D" if group == 1 else "DepthwiseConv2d"
+    return net.add(type, with_bias(bias, x, weight), dims, Layout.IMAGE, codes=codes, **arguments)
+
+
+@emits("ConvTranspose")
+def conv_transpose(
+    net: Net,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    *,
+    strides: Shape,
+    pads: Shape,
+    output_padding: Shape,
+    group: int,
+    dilations: Shape,
+) -> Tensor:
+    """MACE crops both ends alike, or the far end by one more. Zeros around the kernel make any crop such a one."""
+    margins, totals, sizes = [], [], []
+    for axis in (0, 1):
+        before, after = pads[axis], pads[axis + 2] - output_padding[axis]
+        lead, trail = max(after - before - 1, 0), max(before - after, 0)
+        margins.append((lead, trail))
+        totals.append(before + lead + after + trail)
+        sizes.append(extent(x.dims[1 + axis], strides[axis]) + weight.dims[2 + axis] - 1 - before - after)
+    filters = Tensor.constant(np.pad(weight.array, [(0, 0), (0, 0), *margins]).swapaxes(0, 1))
+    arguments: dict[str, Argument] = {"strides": strides, "padding_values": totals, "framework_type": Framework.CAFFE}
+    if group > 1:
+        arguments["group"] = group
+    type = "Deconv2D" if group == 1 else "DepthwiseDeconv2d"
+    return net.add(type, with_bias(bias, x, filters), (x.dims[0], *sizes, *bias.dims), Layout.IMAGE, **arguments)
+
+
+def pool(
+    kind: Pooling, net: Net, x: Tensor, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape
+) -> Tensor:
+    padding = geometry.pool_padding(
+        x.dims[1:3], kernel_shape=kernel_shape, strides=strides, pads=pads, dilations=dilations
+    )
+    assert padding is not None
+    dilated = max(dilations) > 1
+    return net.add(
+        "Pooling",
+        [x],
+        (x.dims[0], *geometry.slid(x.dims[1:3], kernel_shape, strides, pads, dilations), x.dims[3]),
+        Layout.IMAGE,
+        on_cpu=dilated,
+        codes=None if dilated else x.buffer.scale,
+        pooling_type=kind,
+        kernels=kernel_shape,
+        strides=strides,
+        dilations=dilations,
+        **padding,
+    )
+
+
+EMITTERS.update(MaxPool=partial(pool, Pooling.MAX), AveragePool=partial(pool, Pooling.AVERAGE))
+
+
+@emits("BatchNormalization")
+def batch_normalization(net: Net, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return net.add("BatchNorm", [x, scale, shift], x.dims, Layout.IMAGE)
+
+
+@emits("InstanceNormalization")
+def instance_normalization(net: Net, x: Tensor, scale: Tensor, shift: Tensor, *, epsilon: float) -> Tensor:
+    return net.add("InstanceNorm", [x, scale, shift], x.dims, Layout.IMAGE, epsilon=epsilon, affine=1)
+
+
+@emits("LRN")
+def lrn(net: Net, x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
+    return net.add(
+        "LocalResponseNorm", [x], x.dims, Layout.IMAGE, depth_radius=size // 2, alpha=alpha / size, beta=beta, bias=bias
+    )
+
+
+@emits("Resize")
+def resize(net: Net, x: Tensor, **attrs: Any) -> Tensor:
+    size, nearest = attrs["size"], attrs["mode"] == "nearest"
+    if nearest and x.is_uint8:
+        for axis, (cells, _) in enumerate(resize_taps(x.dims[1:3], **attrs), start=1):
+            x = movement.picked(net, x, cells[0], axis)
+        return x
+    sampling = geometry.sampling(x.dims[1:3], attrs)
+    assert sampling is not None
+    type = "ResizeNearestNeighbor" if nearest else "ResizeBilinear"
+    return net.add(type, [x], (x.dims[0], *size, x.dims[3]), Layout.IMAGE, codes=x.buffer.scale, size=size, **sampling)
+
+
+@emits("TableBicubic")
+def bicubic(net: Net, x: Tensor, *, size: Shape, coordinates: str) -> Tensor:
+    dims = (x.dims[0], *size, x.dims[3])
+    return net.add("ResizeBicubic", [x], dims, Layout.IMAGE, size=size, **geometry.SAMPLINGS[coordinates])
+
+
+def _fills_gpu_pixels(channels: int) -> bool:
+    return channels < 4 or channels % 4 == 0
+
+
+@emits("DepthToSpace")
+def depth_to_space(net: Net, x: Tensor, *, blocksize: int, mode: str) -> Tensor:
+    batch, height, width, channels = x.dims
+    dims = (batch, height * blocksize, width * blocksize, channels // blocksize**2)
+    on_cpu = not _fills_gpu_pixels(dims[3]) or mode == "CRD"
+    codes = x.buffer.scale
+    return net.add("DepthToSpace", [x], dims, Layout.IMAGE, on_cpu=on_cpu, codes=codes, block_size=blocksize, mode=mode)
+
+
+@emits("SpaceToDepth")
+def space_to_depth(net: Net, x: Tensor, *, blocksize: int) -> Tensor:
+    batch, height, width, channels = x.dims
+    dims = (batch, height // blocksize, width // blocksize, channels * blocksize**2)
+    on_cpu = not _fills_gpu_pixels(channels)
+    return net.add("SpaceToDepth", [x], dims, Layout.IMAGE, on_cpu=on_cpu, codes=x.buffer.scale, block_size=blocksize)
+
+
+@emits("SpaceToBatch")
+def space_to_batch(net: Net, x: Tensor, *, block: Shape, pads: Shape) -> Tensor:
+    sizes = [(x.dims[1 + axis] + pads[axis] + pads[2 + axis]) // block[axis] for axis in (0, 1)]
+    dims, paddings = (x.dims[0] * block[0] * block[1], *sizes, x.dims[3]), pads[::2] + pads[1::2]
+    return net.add(
+        "SpaceToBatchND", [x], dims, Layout.IMAGE, codes=x.buffer.scale, block_shape=block, paddings=paddings
+    )
+
+
+@emits("BatchToSpace")
+def batch_to_space(net: Net, x: Tensor, *, block: Shape, crops: Shape) -> Tensor:
+    sizes = [x.dims[1 + axis] * block[axis] - crops[axis] - crops[2 + axis] for axis in (0, 1)]
+    dims, amounts = (x.dims[0] // (block[0] * block[1]), *sizes, x.dims[3]), crops[::2] + crops[1::2]
+    return net.add("BatchToSpaceND", [x], dims, Layout.IMAGE, codes=x.buffer.scale, block_shape=block, crops=amounts)
+
+
+@emits("ChannelShuffle")
+def channel_shuffle(net: Net, x: Tensor, *, group: int) -> Tensor:
+    if x.is_uint8:
+        return movement.picked(net, x, np.arange(x.dims[3]).reshape(group, -1).T.ravel(), 3)
+    return net.add("ChannelShuffle", [x], x.dims, Layout.IMAGE, group=group)

@@ -1,0 +1,106 @@
+"""What the emitter knows about the operators that it has made, and about their results."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.graph import Value
+from modelbuild.targets.netdef.format import Argument, DataFormat, DataType
+
+
+class Scale(NamedTuple):
+    """How integer codes stand for real numbers: `step * (code - zero_point)`."""
+
+    step: float
+    zero_point: int
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A tensor of the file: a net input, a constant, or an operator's result. A rank-4 shape is NHWC."""
+
+    dims: Shape
+    kind: DataType = DataType.FLOAT
+    scale: Scale | None = None
+    content: Array | None = None
+    producer: Operator | None = None
+    tag: DataFormat = DataFormat.NONE
+    maybe_on_gpu: bool = False
+    value: Value | None = None  # the source tensor that it holds, if any
+
+
+@dataclass(eq=False)
+class Operator:
+    type: str
+    kind: DataType
+    inputs: list[Buffer]
+    arguments: dict[str, Argument]
+    source: str  # the name of the source node that it came from
+    outputs: list[Buffer] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A buffer's elements, seen in some shape. No Reshape is emitted until an operator needs that very shape."""
+
+    buffer: Buffer
+    dims: Shape
+
+    @classmethod
+    def of(cls, buffer: Buffer) -> Tensor:
+        return cls(buffer, buffer.dims)
+
+    @classmethod
+    def constant(cls, content: ArrayLike, kind: DataType = DataType.FLOAT, scale: Scale | None = None) -> Tensor:
+        element = {DataType.FLOAT: np.float32, DataType.INT32: np.int32, DataType.UINT8: np.uint8}[kind]
+        array: Array = np.asarray(content, element)
+        return cls.of(Buffer(array.shape, kind, scale, array))
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.buffer.content is not None
+
+    @property
+    def is_uint8(self) -> bool:
+        return self.buffer.kind == DataType.UINT8
+
+    @property
+    def is_image(self) -> bool:
+        """Whether the runtime holds it in the layout of its spatial kernels."""
+        return self.buffer.tag == DataFormat.AUTO
+
+    @property
+    def array(self) -> Array:
+        assert self.buffer.content is not None
+        return self.buffer.content.reshape(self.dims)
+
+    @property
+    def as_held(self) -> Tensor:
+        """The tensor in its buffer's own shape, for operators to which any shape will do."""
+        return Tensor.of(self.buffer)
+
+    def reshaped(self, *dims: int) -> Tensor:
+        """A scalar has the shape [1], since MACE cannot reshape to rank 0."""
+        return replace(self, dims=dims or (1,))
+
+    def rearranged(self, perm: Shape) -> Tensor:
+        """A constant with its axes in another order."""
+        return Tensor.constant(self.array.transpose(perm), self.buffer.kind, self.buffer.scale)
+
+    def made_by(self, type: str) -> Operator | None:
+        producer = self.buffer.producer
+        return producer if producer is not None and producer.type == type else None
+
+
+def integers(content: ArrayLike) -> Tensor:
+    """A constant that an operator reads as int32: a shape, bounds or indices."""
+    return Tensor.constant(content, DataType.INT32)
