@@ -16,7 +16,7 @@ from modelbuild.graph.shapes import require
 
 FREE = -1
 
-_BATCH_SYMBOL = re.compile(r"n|.*batch.*", re.IGNORECASE)
+_BATCH_SYMBOL = re.compile(r".*batch.*", re.IGNORECASE)
 _LENGTH_SYMBOL = re.compile(r"t|.*(seq|time|frame|len|step).*", re.IGNORECASE)  # a first axis that is no batch
 
 

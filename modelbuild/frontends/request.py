@@ -36,9 +36,7 @@ class Request:
 
         named = {model.find(name) for name in (*self.inputs, *self.constants)} | {None}
         constants = {name: value for name, value in self.optional_constants.items() if model.find(name) not in named}
-        pairs = self.state or {
-            fed: made for fed, made in self.optional_state.items() if model.find(fed) and model.find(made)
-        }
+        pairs = self.state or self._implied_state(model)
         outputs = self._outputs(model, pairs.values())
         inputs = {model.find(name): name for name in self.inputs}
         return replace(
@@ -48,6 +46,13 @@ class Request:
             constants={**constants, **self.constants},
             state={inputs.get(model.find(fed), fed): outputs[model.find(made)] for fed, made in pairs.items()},
         )
+
+    def _implied_state(self, model: SourceModel) -> dict[str, str]:
+        pairs = {fed: made for fed, made in self.optional_state.items() if model.find(fed) and model.find(made)}
+        if {model.find(name) for name in self.outputs} <= set(model.outputs()):  # not a cut
+            pairs |= {fed: made for fed in model.inputs() if (made := model.declared(fed).follows)}
+        bound = {model.find(name) for name in self.constants}
+        return {fed: made for fed, made in pairs.items() if model.find(fed) not in bound}
 
     def _outputs(self, model: SourceModel, carried: Iterable[str]) -> dict[str | None, str]:
         """Each output's name as it will come out, by the model's own."""

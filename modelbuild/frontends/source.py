@@ -12,6 +12,7 @@ class Declared(NamedTuple):
 
     dims: tuple[int | str | None, ...] | None = None
     element: str = "float32"  # as NumPy names it
+    follows: str | None = None  # the output of the step before that this input takes
 
 
 class Feeds(Protocol):
@@ -49,6 +50,11 @@ class SourceModel(Protocol):
 
 def unreadable(faults: Iterable[Fault]) -> ModelError:
     """The error for all the nodes that cannot be read."""
+    faults = list(faults)
+    if all(fault.operator in ("Input", "Placeholder") for fault in faults):
+        return refusal(
+            "these inputs cannot be bound", faults, "Give each a shape in `inputs`, or a value in `constants`."
+        )
     return refusal(
         "these nodes cannot be read",
         faults,

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from modelbuild.errors import ModelError, listing
-from modelbuild.graph import Builder, Value
+from modelbuild.graph import Builder
 from modelbuild.graph.table import F
 
 # What Python and NumPy raise when a file gives an attribute or an operand of a kind that no valid model would.
@@ -106,4 +106,4 @@ class Readers:
             results = reader.function(g, *operands, **keywords)
         except _MALFORMED as error:
             raise ModelError(f"its inputs or attributes are malformed ({error})") from error
-        return [results] if isinstance(results, Value) else list(results)
+        return list(results) if isinstance(results, Sequence) else [results]

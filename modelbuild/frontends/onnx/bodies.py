@@ -1,0 +1,65 @@
+"""ONNX's graphs and functions in one form: steps, with the tensors that go in and come out."""
+
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
+from onnx import SparseTensorProto as SparseTensor
+from onnx import TensorProto as Tensor
+
+from modelbuild.frontends.dataflow import Step, producers
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+@dataclass(frozen=True)
+class Body:
+    makers: Mapping[str, Step]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    initializers: Mapping[str, Tensor | SparseTensor] = field(default_factory=dict)
+
+    @classmethod
+    def of_graph(cls, graph: GraphProto) -> Self:
+        initializers: dict[str, Tensor | SparseTensor] = {tensor.name: tensor for tensor in graph.initializer}
+        initializers |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+        inputs = dict.fromkeys(port.name for port in graph.input if port.name not in initializers)
+        outputs = tuple(port.name for port in graph.output)
+        return cls(producers(map(_step, graph.node)), tuple(inputs), outputs, initializers)
+
+    @classmethod
+    def of_function(cls, function: FunctionProto, absent: Container[str]) -> Self:
+        """`absent` are the inputs that the call leaves out, which its nodes then leave out too."""
+        steps = [
+            replace(step, inputs=["" if name in absent else name for name in step.inputs])
+            for step in map(_step, function.node)
+        ]
+        return cls(producers(steps), tuple(function.input), tuple(function.output))
+
+
+def standard_opset(imports: Iterable[OperatorSetIdProto]) -> int | None:
+    return next((entry.version for entry in imports if entry.domain in STANDARD_DOMAINS), None)
+
+
+def qualified(node: NodeProto) -> str:
+    """A node's operator, after its domain unless that is ONNX's own."""
+    return node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+
+
+def _step(node: NodeProto) -> Step:
+    """A step's inputs are the node's own, then what its subgraphs read from outside."""
+    outputs = tuple(node.output)
+    name = node.name or next(filter(None, outputs), "")
+    return Step(name, node.op_type, (*node.input, *_captured(node)), outputs, node)
+
+
+def _captured(node: NodeProto) -> Iterator[str]:
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH:
+            graph = attribute.g
+            own = {"", *(tensor.name for tensor in (*graph.input, *graph.initializer))}
+            own.update(name for inner in graph.node for name in inner.output)
+            own.update(tensor.values.name for tensor in graph.sparse_initializer)
+            read = [name for inner in graph.node for name in (*inner.input, *_captured(inner))]
+            yield from (name for name in (*read, *(port.name for port in graph.output)) if name not in own)

@@ -1,0 +1,49 @@
+"""The definitions of operators that have no reader: the model's own functions, and those in ONNX's standard."""
+
+from collections.abc import Sequence
+
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
+from onnx.defs import OpSchema
+
+from modelbuild.errors import ModelError, listing
+from modelbuild.frontends.onnx.bodies import STANDARD_DOMAINS
+from modelbuild.graph import Value
+from modelbuild.graph.files.container import element_type
+
+
+def standard_schema(node: NodeProto, opset: int) -> OpSchema | None:
+    """The schema of a node's operator, if ONNX defines it in terms of others."""
+    if node.domain not in STANDARD_DOMAINS or not onnx.defs.has(node.op_type, opset):
+        return None
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    return schema if schema.has_function or schema.has_context_dependent_function else None  # type: ignore[attr-defined]
+
+
+def standard_function(
+    schema: OpSchema, node: NodeProto, attributes: Sequence[AttributeProto], operands: Sequence[Value | None]
+) -> FunctionProto:
+    """ONNX's definition of a node, which may depend on its attributes and on its operands' types."""
+    if unknown := [attribute.name for attribute in attributes if attribute.name not in schema.attributes]:
+        raise ModelError(f"the attribute {listing(unknown)} is not supported")
+    if schema.has_function:  # type: ignore[attr-defined]
+        content = schema.get_function_with_opset_version(schema.function_opset_versions[0])  # type: ignore[attr-defined]
+    else:
+        call = NodeProto(op_type=node.op_type, input=node.input, output=node.output, attribute=attributes)
+        types = [_type(operand).SerializeToString() for operand in operands]
+        try:
+            content = schema.get_context_dependent_function(call.SerializeToString(), types)  # type: ignore[attr-defined]
+        except (RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError) as error:
+            raise ModelError(f"its inputs or attributes are malformed ({error})") from error
+    function = FunctionProto.FromString(content)
+    if not function.node:
+        raise ModelError("its inputs or attributes are malformed")
+    function.attribute_proto.extend(entry.default_value for entry in schema.attributes.values())
+    return function
+
+
+def _type(operand: Value | None) -> TypeProto:
+    if operand is None:
+        return TypeProto()
+    dims = [size if size >= 0 else None for size in operand.dims]
+    return helper.make_tensor_type_proto(element_type(operand.element), dims)

@@ -1,0 +1,133 @@
+"""An ONNX file as a source model."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import onnx
+
+from modelbuild import limits, wire
+from modelbuild.errors import ModelError
+from modelbuild.frontends.dataflow import Faulty, Walk
+from modelbuild.frontends.onnx.bodies import Body, qualified, standard_opset
+from modelbuild.frontends.onnx.readers import reads
+from modelbuild.frontends.onnx.scope import Dialect, Scope
+from modelbuild.frontends.onnx.tensors import Storage, type_name
+from modelbuild.frontends.source import Declared, Feeds, unreadable
+from modelbuild.frontends.table import Readers
+from modelbuild.graph import Builder, Value
+from modelbuild.graph.files import container
+
+OLDEST_OPSET = 7
+
+
+class OnnxModel:
+    format = "onnx"
+
+    def __init__(
+        self, proto: onnx.ModelProto, payloads: Mapping[int, memoryview], folder: Path, dialect: Dialect
+    ) -> None:
+        self._proto, self._dialect, self._storage = proto, dialect, Storage(folder)
+        self._payloads = {proto.graph.initializer[index].name: payload for index, payload in payloads.items()}
+        self._body = Body.of_graph(proto.graph)
+        self._ports = {port.name: port for port in proto.graph.input}
+        self._tensors = dict.fromkeys([*self._body.inputs, *self._body.initializers, *self._body.makers])
+
+    def tensors(self) -> Sequence[str]:
+        return list(self._tensors)
+
+    def find(self, name: str) -> str | None:
+        return name if name in self._tensors else None
+
+    def declared(self, tensor: str) -> Declared:
+        if tensor in self._ports:
+            return _declared(self._ports[tensor].type)
+        if isinstance(stored := self._body.initializers.get(tensor), onnx.TensorProto):
+            return Declared(tuple(stored.dims), type_name(stored.data_type))
+        return Declared(element=self._inner_elements.get(tensor, "float32"))  # recorded shapes are often stale
+
+    def inputs(self) -> Sequence[str]:
+        return self._body.inputs
+
+    def outputs(self) -> Sequence[str]:
+        return self._body.outputs
+
+    def loose_constants(self) -> Sequence[str]:
+        """ML-Agents lists them as outputs, which may pass through an Identity."""
+        return [name for name in self._body.outputs if self._is_constant(name)]
+
+    def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
+        g.graph.facts["format"] = self.format
+        functions = {(entry.domain, entry.name, entry.overload): entry for entry in self._proto.functions}
+        opset = standard_opset(self._proto.opset_import) or OLDEST_OPSET
+        scope = Scope(g, self._dialect, self._storage, functions, opset)
+        try:
+            return Walk(g, scope, feeds, self._stored).run(self._body.makers, outputs)
+        except Faulty as error:
+            raise unreadable(error.faults) from None
+
+    def _stored(self, tensor: str) -> Value | None:
+        stored = self._body.initializers.get(tensor)
+        return None if stored is None else self._storage.constant(stored, self._payloads.get(tensor))
+
+    def _is_constant(self, tensor: str) -> bool:
+        step = self._body.makers.get(tensor)
+        if step and step.operator == "Identity" and step.inputs:
+            tensor, step = step.inputs[0], self._body.makers.get(step.inputs[0])
+        return step.operator == "Constant" if step else tensor in self._body.initializers
+
+    @cached_property
+    def _inner_elements(self) -> dict[str, str]:
+        try:
+            graph = onnx.shape_inference.infer_shapes(self._proto).graph
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            graph = self._proto.graph
+        known = [port for port in (*graph.value_info, *graph.output) if port.type.tensor_type.elem_type]
+        return {port.name: type_name(port.type.tensor_type.elem_type) for port in known}
+
+
+def open_model(path: Path, custom: Readers) -> OnnxModel:
+    try:
+        proto, payloads = container.split(wire.mapped(path))
+    except wire.WireError as error:
+        raise ModelError(f"{error}. Export or fetch it again.") from error
+    if len(proto.graph.node) > limits.MAX_NODES:
+        raise ModelError(f"it has {len(proto.graph.node):,} nodes, past the limit of {limits.MAX_NODES:,}.")
+    if any("kaldi" in entry.domain for entry in proto.opset_import):
+        from modelbuild.frontends.kaldi.model import KaldiModel
+
+        return KaldiModel(proto, payloads, path.parent, custom)
+    _check_opset(proto)
+
+    def key(node: onnx.NodeProto) -> str:
+        """A user's reader may leave out the domain."""
+        name = qualified(node)
+        return node.op_type if name not in custom and node.op_type in custom else name
+
+    return OnnxModel(proto, payloads, path.parent, Dialect(reads.extended(custom), key))
+
+
+def _check_opset(proto: onnx.ModelProto) -> None:
+    if not proto.opset_import:
+        raise ModelError("it names no opset, so it is truncated or older than ONNX 1.0. Export it again.")
+    opset, newest = standard_opset(proto.opset_import) or OLDEST_OPSET, onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= opset <= newest:
+        raise ModelError(
+            f"it uses opset {opset}, but only {OLDEST_OPSET} to {newest} can be read. "
+            "Export it at one of those, or convert it with onnx.version_converter."
+        )
+
+
+def _declared(kind: onnx.TypeProto) -> Declared:
+    if not kind.HasField("tensor_type"):
+        return Declared(element=(kind.WhichOneof("value") or "untyped").removesuffix("_type"))
+    tensor = kind.tensor_type
+    if not tensor.HasField("shape"):
+        return Declared(None, type_name(tensor.elem_type))
+    # Exporters write -1, 0, "?" and one word over and over for sizes that are unknown and unrelated.
+    symbols = [dim.dim_param for dim in tensor.shape.dim]
+    dims = [
+        dim.dim_value if dim.dim_value > 0 else symbol if symbols.count(symbol) == 1 and symbol.strip("?") else None
+        for dim, symbol in zip(tensor.shape.dim, symbols, strict=True)
+    ]
+    return Declared(tuple(dims), type_name(tensor.elem_type))

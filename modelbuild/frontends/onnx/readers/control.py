@@ -1,0 +1,73 @@
+"""Control flow, resolved while the model is read: a branch is chosen, and a loop is unrolled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from modelbuild.frontends.onnx.readers.table import Ints, Subgraph, number, reads
+from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph.shapes import require
+
+MAX_ITERATIONS = 10_000
+
+
+@reads("If")
+def if_(g: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Value]:
+    """Where the condition depends on the inputs, both branches are computed and one is kept."""
+    if condition.is_constant or condition.by_batch:
+        return then_branch() if number(condition) else else_branch()
+    pairs = list(zip(then_branch(), else_branch(), strict=True))
+    alike = all(a.dims == b.dims and a.size for a, b in pairs)
+    require(alike, "its condition depends on the model's inputs, and its branches give different shapes")
+    return [g.Where(g.Reshape(condition, shape=()), a, b) for a, b in pairs]
+
+
+@reads("Loop")
+def loop(
+    g: Builder, count: Value | None = None, condition: Value | None = None, *carried: Value, body: Subgraph
+) -> Sequence[Value]:
+    unknown = "how often it runs depends on the model's inputs, so it cannot be unrolled"
+    require(count is None or count.is_constant, unknown)
+    going, rows = g.constant(True) if condition is None else condition, list[Sequence[Value]]()
+    while count is None or len(rows) < number(count):
+        require(condition is None or going.is_constant, unknown)
+        if condition is not None and not number(going):
+            break
+        require(len(rows) < MAX_ITERATIONS, f"it runs past the limit of {MAX_ITERATIONS:,} iterations")
+        going, *results = body(g.constant(len(rows), np.int64), going, *carried)
+        rows.append(results[len(carried) :])
+        carried = tuple(results[: len(carried)])
+    return [*carried, *(idioms.stack(g, column, 0) for column in zip(*rows, strict=True))]
+
+
+@reads("Scan")
+def scan(
+    g: Builder,
+    *operands: Value,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Ints = None,
+    scan_input_directions: Ints = None,
+    scan_output_axes: Ints = None,
+    scan_output_directions: Ints = None,
+    opset: int,
+) -> Sequence[Value]:
+    require(opset > 8, "its form in opset 8 is not supported")
+    carried, scanned = list(operands[:-num_scan_inputs]), operands[-num_scan_inputs:]
+    columns = [
+        idioms.unstack(g, x, _entry(scan_input_axes, index))[:: -1 if _entry(scan_input_directions, index) else 1]
+        for index, x in enumerate(scanned)
+    ]
+    rows = []
+    for frames in zip(*columns, strict=True):
+        results = body(*carried, *frames)
+        rows.append(results[len(carried) :])
+        carried = results[: len(carried)]
+    return carried + [
+        idioms.stack(g, column[:: -1 if _entry(scan_output_directions, index) else 1], _entry(scan_output_axes, index))
+        for index, column in enumerate(zip(*rows, strict=True))
+    ]
+
+
+def _entry(entries: Ints, index: int) -> int:
+    return entries[index] if entries else 0

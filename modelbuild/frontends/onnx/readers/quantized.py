@@ -1,0 +1,200 @@
+"""Quantized operators.
+
+8-bit codes that are dequantized on the grid they were made on never appear: a FakeQuantize stands for the pair. An
+operator on codes becomes its real form between such pairs, which is how QDQ models are written.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from modelbuild.frontends.onnx.readers.table import element_for, number, reads
+from modelbuild.frontends.onnx.tensors import NARROW
+from modelbuild.graph import Builder, Grid, Value, idioms
+from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, fixed_size, normal_axis, require, with_size
+
+_MADE_FROM = "made from"  # in the `meta` of codes: the real value on their grid
+_KEEP_GRID = ("Reshape", "Transpose", "Slice", "Split", "Gather", "Tile", "MaxPool", "DepthToSpace", "SpaceToDepth")
+_ORT = "com.microsoft."
+
+
+class _Steps(NamedTuple):
+    """FakeQuantize's attributes."""
+
+    scale: float
+    zero_point: int
+
+
+def _steps(scale: Value, zero_point: Value) -> _Steps | None:
+    """One 8-bit grid for a whole tensor, with int8 moved to uint8."""
+    is_plain = all(part.is_constant and part.size == 1 for part in (scale, zero_point))
+    if not is_plain or zero_point.element not in (np.uint8, np.int8) or not 0 < number(scale) < np.inf:
+        return None
+    return _Steps(number(scale), number(zero_point) + 128 * (zero_point.element == np.int8))
+
+
+def _spread(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    """A scale or a zero point as real numbers that broadcast against `x`."""
+    parameter = g.Cast(parameter, to=np.float32)
+    if parameter.size == 1:
+        return g.Reshape(parameter, shape=())
+    axis = normal_axis(axis, x.rank)
+    if block_size:
+        return g.Gather(parameter, np.arange(fixed_size(x.dims, axis)) // block_size, axis=axis)
+    return g.Reshape(parameter, shape=with_size((1,) * x.rank, axis, parameter.size))
+
+
+@reads("QuantizeLinear", f"{_ORT}QuantizeLinear")
+def quantize(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    """`saturate` concerns 8-bit reals alone, which are refused."""
+    require(precision in (0, TensorProto.FLOAT), f"precision={precision} is not supported")
+    if zero_point is None:
+        zero_point = g.constant(0, element_for(output_dtype or TensorProto.UINT8))
+    require(NARROW not in zero_point.meta, f"the type {zero_point.meta.get(NARROW)} is not supported")
+    x, bounds = g.Cast(x, to=np.float32), np.iinfo(zero_point.element)
+    steps = None if x.is_constant else _steps(scale, zero_point)
+    real = x if steps is None else g.FakeQuantize(x, **steps._asdict())
+    step, origin = (_spread(g, part, x, axis, block_size) for part in (scale, zero_point))
+    codes = g.Clip(g.Add(g.Round(g.Div(real, step)), origin), low=bounds.min, high=bounds.max)
+    codes = g.Cast(codes, to=zero_point.element)
+    if steps is not None:
+        codes.meta[_MADE_FROM] = (real, steps)
+    return codes
+
+
+@reads("DequantizeLinear", f"{_ORT}DequantizeLinear")
+def dequantize(
+    g: Builder,
+    codes: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    """Every `output_dtype` is real, and so float32."""
+    zero_point = g.constant(0, codes.element) if zero_point is None else zero_point
+    steps = _steps(scale, zero_point)
+    if steps is not None and (real := _real(g, codes, steps)) is not None:
+        return real
+    if not block_size and (grid := _weight_grid(codes, scale, zero_point, axis)):
+        return g.constant(grid.real(codes.array), grid=grid)
+    step, origin = (_spread(g, part, codes, axis, block_size) for part in (scale, zero_point))
+    real = g.Mul(g.Sub(g.Cast(codes, to=np.float32), origin), step)
+    return real if steps is None or real.is_constant else g.FakeQuantize(real, **steps._asdict())
+
+
+def _real(g: Builder, codes: Value, steps: _Steps) -> Value | None:
+    """The real value that codes on this grid were made from, through any operators that only moved them."""
+    real, made_on = codes.meta.get(_MADE_FROM, (None, None))
+    if made_on == steps:
+        return real  # type: ignore[no-any-return]
+    node = codes.made_by(*_KEEP_GRID)
+    if node is None or (real := _real(g, node.operands[0], steps)) is None:
+        return None
+    moved = g.repeat(node, real, *node.operands[1:])[list(node.results).index(codes)]
+    codes.meta[_MADE_FROM] = (g.FakeQuantize(moved, **steps._asdict()), steps)
+    return _real(g, codes, steps)
+
+
+def _weight_grid(codes: Value, scale: Value, zero_point: Value, axis: int) -> Grid | None:
+    is_known = all(part.is_constant for part in (codes, scale, zero_point))
+    if not is_known or codes.element not in (np.uint8, np.int8) or not (scale.array > 0).all():
+        return None
+    dims = () if scale.size == 1 else (codes.dims[normal_axis(axis, codes.rank)],)
+    origins = np.broadcast_to(zero_point.array.squeeze(), dims).astype(codes.element)
+    return Grid(scale.array.reshape(dims), origins, normal_axis(axis, codes.rank) if dims else None)
+
+
+def _real_bias(g: Builder, bias: Value | None, x_scale: Value, weight_scale: Value) -> Value | None:
+    return None if bias is None else dequantize(g, bias, g.Mul(x_scale, weight_scale), axis=-1)
+
+
+def _as_real(g: Builder, op: str, operands: Sequence[Value | None], attributes: dict[str, Any]) -> Value:
+    result: Value = reads.read(g, op, operands, {"opset": 13} | attributes)[0]
+    return result
+
+
+@reads("QLinearConv")
+def conv(g: Builder, *operands: Value, **attributes: Any) -> Value:
+    x, weight, y, bias = operands[:3], operands[3:6], operands[6:8], operands[8] if operands[8:] else None
+    real = [dequantize(g, *x), dequantize(g, *weight, axis=0), _real_bias(g, bias, x[1], weight[1])]
+    return quantize(g, _as_real(g, "Conv", real, attributes), *y)
+
+
+@reads("QLinearMatMul")
+def matmul(g: Builder, *operands: Value) -> Value:
+    a, b = dequantize(g, *operands[:3], axis=-2), dequantize(g, *operands[3:6], axis=-1)
+    return quantize(g, idioms.matmul(g, a, b), *operands[6:])
+
+
+@reads(f"{_ORT}QGemm")
+def gemm(g: Builder, *operands: Value, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Value:
+    a, b, bias, y = operands[:3], operands[3:6], operands[6] if operands[6:] else None, operands[7:]
+    real = [dequantize(g, *a), dequantize(g, *b, axis=int(not transB)), _real_bias(g, bias, a[1], b[1])]
+    product = _as_real(g, "Gemm", real, {"alpha": alpha, "beta": alpha, "transA": transA, "transB": transB})
+    return quantize(g, product, *y) if y else product
+
+
+@reads(f"{_ORT}QLinearAdd", f"{_ORT}QLinearMul")
+def binary(g: Builder, *operands: Value, op: str) -> Value:
+    real = [dequantize(g, *operands[:3]), dequantize(g, *operands[3:6])]
+    return _like(g, _as_real(g, op.removeprefix(f"{_ORT}QLinear"), real, {}), operands[0], *operands[6:])
+
+
+@reads(*(f"{_ORT}QLinear{op}" for op in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")))
+def unary(g: Builder, *operands: Value, channels_last: int = 0, op: str, opset: int, **attributes: Any) -> Value:
+    """QLinearSoftmax has an attribute `opset` of its own, which takes the place of the model's."""
+    x = dequantize(g, *operands[:3])
+    x = g.Transpose(x, perm=TO_CHANNELS_FIRST) if channels_last else x
+    y = _as_real(g, op.removeprefix(f"{_ORT}QLinear"), [x], attributes | {"opset": opset})
+    return _like(g, g.Transpose(y, perm=TO_CHANNELS_LAST) if channels_last else y, operands[0], *operands[3:])
+
+
+@reads(f"{_ORT}QLinearConcat")
+def concat(g: Builder, scale: Value, zero_point: Value, *operands: Value, axis: int) -> Value:
+    parts = [dequantize(g, *operands[start : start + 3]) for start in range(0, len(operands), 3)]
+    return quantize(g, g.Concat(*parts, axis=axis), scale, zero_point)
+
+
+def _like(g: Builder, real: Value, codes: Value, scale: Value, zero_point: Value | None = None) -> Value:
+    """Quantize to the type of other codes."""
+    return quantize(g, real, scale, g.constant(0, codes.element) if zero_point is None else zero_point)
+
+
+@reads("MatMulInteger")
+def integer_matmul(g: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    product = idioms.matmul(g, _centred(g, a, a_zero, -2), _centred(g, b, b_zero, -1))
+    return g.Cast(product, to=np.int32)
+
+
+@reads("ConvInteger")
+def integer_conv(
+    g: Builder,
+    x: Value,
+    weight: Value,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    **attributes: Any,
+) -> Value:
+    real = [_centred(g, x, x_zero, 1), _centred(g, weight, weight_zero, 0)]
+    return g.Cast(g.Round(_as_real(g, "Conv", real, attributes)), to=np.int32)
+
+
+def _centred(g: Builder, codes: Value, zero_point: Value | None, axis: int) -> Value:
+    real = g.Cast(codes, to=np.float32)
+    return real if zero_point is None else g.Sub(real, _spread(g, zero_point, codes, axis, 0))

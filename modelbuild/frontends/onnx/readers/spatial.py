@@ -1,0 +1,154 @@
+"""Convolutions, pools and blocks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from modelbuild.arrays import Shape
+from modelbuild.frontends.onnx.readers.table import Ints, reads
+from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph.shapes import extent, integers, require, same_pads, shown
+
+_SAME = ("SAME_UPPER", "SAME_LOWER")
+
+
+def _steps(x: Value, given: Ints) -> Shape:
+    return integers(given or [1] * (x.rank - 2))
+
+
+def _pads(x: Value, kernel: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> Ints:
+    require(auto_pad in ("", "NOTSET", "VALID", *_SAME), f"auto_pad={auto_pad!r} is unknown")
+    if auto_pad not in _SAME:
+        return None if auto_pad == "VALID" else pads or None
+    steps = _steps(x, strides), _steps(x, dilations)
+    return same_pads(x.dims[2:], integers(kernel), *steps, lower=auto_pad == "SAME_LOWER")
+
+
+def _check_kernel(weight: Value, kernel_shape: Ints) -> None:
+    fits = not kernel_shape or tuple(kernel_shape) == weight.dims[2:]
+    require(fits, f"kernel_shape does not fit a weight of {shown(weight.dims)}")
+
+
+@reads("Conv")
+def conv(
+    g: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    _check_kernel(weight, kernel_shape)
+    pads = _pads(x, weight.dims[2:], auto_pad, pads, strides, dilations)
+    return idioms.conv(g, x, weight, bias, strides=strides or None, pads=pads, dilations=dilations or None, group=group)
+
+
+@reads("ConvTranspose")
+def conv_transpose(
+    g: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    _check_kernel(weight, kernel_shape)
+    sizes, strides, dilations = np.array(x.dims[2:]), _steps(x, strides), _steps(x, dilations)
+    if output_shape or auto_pad in _SAME:
+        wanted = output_shape[-len(sizes) :] if output_shape else sizes * strides
+        spans = list(map(extent, weight.dims[2:], dilations))
+        surplus = (sizes - 1) * strides + spans + (output_padding or 0) - wanted
+        before = np.maximum(surplus + (auto_pad != "SAME_UPPER"), 0) // 2
+        pads = integers([*before, *(surplus - before)])
+    else:
+        pads = _pads(x, weight.dims[2:], auto_pad, pads, strides, dilations)
+    window = {"strides": strides, "pads": pads, "dilations": dilations, "output_padding": output_padding}
+    return idioms.conv_transpose(g, x, weight, bias, group=group, **window)
+
+
+@reads("MaxPool", "AveragePool")
+def pool(
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    storage_order: int = 0,
+    strides: Ints = None,
+    op: str,
+) -> Value:
+    """`storage_order` concerns only MaxPool's indices, which are refused."""
+    return idioms.pool(
+        g,
+        op,
+        x,
+        kernel_shape=kernel_shape,
+        strides=strides,
+        pads=_pads(x, kernel_shape, auto_pad, pads, strides, dilations),
+        dilations=dilations,
+        ceil_mode=bool(ceil_mode),
+        count_include_pad=bool(count_include_pad) and op == "AveragePool",
+    )
+
+
+@reads("LpPool")
+def norm_pool(
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    p: int = 2,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    require(not ceil_mode, "ceil_mode=1 is not supported")
+    pads = _pads(x, kernel_shape, auto_pad, pads, strides, dilations)
+    powers, window = g.Pow(g.Abs(x), p), {"strides": strides, "pads": pads, "dilations": dilations}
+    mean = idioms.pool(g, "AveragePool", powers, kernel_shape=kernel_shape, count_include_pad=True, **window)  # type: ignore[arg-type]
+    return g.Pow(g.Mul(mean, int(np.prod(kernel_shape))), 1 / p)
+
+
+@reads("GlobalAveragePool")
+def global_average_pool(g: Builder, x: Value) -> Value:
+    return g.ReduceMean(x, axes=range(2, x.rank))
+
+
+@reads("GlobalMaxPool")
+def global_max_pool(g: Builder, x: Value) -> Value:
+    return g.ReduceMax(x, axes=range(2, x.rank))
+
+
+@reads("GlobalLpPool")
+def global_norm_pool(g: Builder, x: Value, *, p: int = 2) -> Value:
+    return g.Pow(g.ReduceSum(g.Pow(g.Abs(x), p), axes=range(2, x.rank)), 1 / p)
+
+
+@reads("DepthToSpace")
+def depth_to_space(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    return g.DepthToSpace(x, blocksize=blocksize, mode=mode)
+
+
+@reads("SpaceToDepth")
+def space_to_depth(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    require(mode in ("DCR", "CRD"), f"the mode {mode!r} is unknown")
+    blocks = g.SpaceToDepth(x, blocksize=blocksize)
+    return blocks if mode == "DCR" else g.ChannelShuffle(blocks, group=blocksize**2)

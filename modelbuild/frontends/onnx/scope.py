@@ -1,0 +1,162 @@
+"""Reading the nodes of a graph, a subgraph or a function. Calls are inlined as they are met."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, NodeProto
+
+from modelbuild import limits
+from modelbuild.errors import ModelError, listing
+from modelbuild.frontends.dataflow import Faulty, Step, Walk
+from modelbuild.frontends.onnx.bodies import Body, qualified, standard_opset
+from modelbuild.frontends.onnx.functions import standard_function, standard_schema
+from modelbuild.frontends.onnx.readers.sequences import check_sequences
+from modelbuild.frontends.onnx.tensors import Storage
+from modelbuild.frontends.table import Readers
+from modelbuild.graph import Builder, Source, Value
+from modelbuild.graph.shapes import require
+
+_PLAIN: dict[int, Callable[[AttributeProto], Any]] = {
+    AttributeProto.FLOAT: lambda attribute: attribute.f,
+    AttributeProto.INT: lambda attribute: attribute.i,
+    AttributeProto.STRING: lambda attribute: attribute.s.decode(errors="replace"),
+    AttributeProto.FLOATS: lambda attribute: tuple(attribute.floats),
+    AttributeProto.INTS: lambda attribute: tuple(attribute.ints),
+    AttributeProto.STRINGS: lambda attribute: tuple(text.decode(errors="replace") for text in attribute.strings),
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the operators of a model mean."""
+
+    readers: Readers
+    key: Callable[[NodeProto], str] = qualified  # a node's name in `readers`
+    facts: Mapping[str, Any] = field(default_factory=dict)  # for the readers that ask
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The `StepReader` of one body."""
+
+    g: Builder
+    dialect: Dialect
+    storage: Storage
+    functions: Mapping[tuple[str, str, str], FunctionProto]
+    opset: int
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # the attributes of the call
+    callers: tuple[Step, ...] = ()
+    blamed: Source | None = None  # inside one of ONNX's definitions, of which the user has never heard
+    steps: Iterator[int] = field(default_factory=count)
+
+    def objection(self, step: Step) -> str | None:
+        node, readers = step.definition, self.dialect.readers
+        key = self.dialect.key(node)
+        if function := self._function(node):
+            unknown = [inner.op_type for inner in function.node if not self._is_known(inner)]
+            return f"it holds {listing(dict.fromkeys(unknown))}, which is not supported" if unknown else None
+        if key not in readers and standard_schema(node, self.opset):
+            return None
+        return readers.objection(key, [attribute.name for attribute in node.attribute])
+
+    def read(self, step: Step, operands: Sequence[Value | None]) -> Sequence[Value | None]:
+        if next(self.steps) > limits.MAX_NODES:
+            raise ModelError(f"with calls and loops written out, it is past the limit of {limits.MAX_NODES:,} nodes")
+        node, key = step.definition, self.dialect.key(step.definition)
+        if self.callers:
+            self.g.sources = (self.blamed or Source(self._path(step.name), step.operator),)
+        own = operands[: len(node.input)]
+        attributes = self._attributes(node)
+        if function := self._function(node):
+            return self._call(step, function, attributes, own, self.blamed)
+        if key not in self.dialect.readers and (schema := standard_schema(node, self.opset)):
+            definition = standard_function(schema, node, list(attributes.values()), own)
+            try:
+                return self._call(step, definition, attributes, own, self.g.sources[0])
+            except Faulty as inner:
+                raise ModelError(f"in its {inner.faults[0].operator}, {inner}") from None
+        check_sequences(key, own)
+        captured = dict(zip(step.inputs[len(own) :], operands[len(own) :], strict=True))
+        keywords = {name: self._decoded(step, attribute, captured) for name, attribute in attributes.items()}
+        output_count = max(index for index, name in enumerate(step.outputs, 1) if name)
+        while own and own[-1] is None:
+            own = own[:-1]
+        facts = {**self.dialect.facts, "opset": self.opset, "output_count": output_count}
+        return self.dialect.readers.read(self.g, key, own, facts | keywords)
+
+    def _is_known(self, node: NodeProto) -> bool:
+        key = self.dialect.key(node)
+        return key in self.dialect.readers or bool(self._function(node) or standard_schema(node, self.opset))
+
+    def _function(self, node: NodeProto) -> FunctionProto | None:
+        if not self.functions or self.dialect.key(node) in self.dialect.readers:
+            return None
+        return self.functions.get((node.domain, node.op_type, node.overload))
+
+    def _attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
+        """A node's attributes, with those that refer to the call's filled in."""
+        attributes = {}
+        for attribute in node.attribute:
+            if not attribute.ref_attr_name:
+                attributes[attribute.name] = attribute
+            elif attribute.ref_attr_name in self.arguments:
+                attributes[attribute.name] = filled = AttributeProto()
+                filled.CopyFrom(self.arguments[attribute.ref_attr_name])
+                filled.name = attribute.name
+        return attributes
+
+    def _decoded(self, step: Step, attribute: AttributeProto, captured: Mapping[str, Value | None]) -> Any:
+        """A tensor becomes a constant, and a subgraph a function from its inputs to its outputs."""
+        if attribute.type in _PLAIN:
+            return _PLAIN[attribute.type](attribute)
+        if attribute.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
+            return self.storage.constant(attribute.t if attribute.HasField("t") else attribute.sparse_tensor)
+        require(
+            attribute.type == AttributeProto.GRAPH, f"the type of its attribute {attribute.name!r} is not supported"
+        )
+        body = Body.of_graph(attribute.g)
+
+        def subgraph(*arguments: Value) -> list[Value]:
+            require(len(arguments) == len(body.inputs), f"its {attribute.name} does not take {len(arguments)} inputs")
+            return self._inside(step, body, {**captured, **dict(zip(body.inputs, arguments, strict=True))})
+
+        return subgraph
+
+    def _call(
+        self,
+        step: Step,
+        function: FunctionProto,
+        attributes: Mapping[str, AttributeProto],
+        operands: Sequence[Value | None],
+        blamed: Source | None,
+    ) -> list[Value]:
+        require(len(operands) <= len(function.input), f"it has more inputs than the {len(function.input)} it takes")
+        defaults = {default.name: default for default in function.attribute_proto if default.name}
+        opset = standard_opset(function.opset_import) or self.opset
+        given = dict.fromkeys(function.input) | dict(zip(function.input, operands, strict=False))
+        body = Body.of_function(function, absent={name for name, value in given.items() if value is None})
+        scope = replace(self, opset=opset, arguments={**defaults, **attributes}, blamed=blamed)
+        return scope._inside(step, replace(body, outputs=body.outputs[: len(step.outputs)]), given)
+
+    def _inside(self, step: Step, body: Body, given: Mapping[str, Value | None]) -> list[Value]:
+        require(len(self.callers) < limits.MAX_NESTING, f"it is nested past the limit of {limits.MAX_NESTING} levels")
+        require(all(caller.definition != step.definition for caller in self.callers), "it calls itself")
+
+        def stored(tensor: str) -> Value | None:
+            return self.storage.constant(body.initializers[tensor]) if tensor in body.initializers else None
+
+        scope, sources = replace(self, callers=(*self.callers, step)), self.g.sources
+        feeds = {name: value for name, value in given.items() if value is not None}
+        try:
+            return Walk(self.g, scope, feeds, stored).run(body.makers, body.outputs, naming=False)
+        except Faulty as inner:
+            raise Faulty([replace(fault, node=f"{step.name}/{fault.node}") for fault in inner.faults]) from None
+        finally:
+            self.g.sources = sources
+
+    def _path(self, name: str) -> str:
+        return "/".join([*(caller.name for caller in self.callers), name])

@@ -1,0 +1,97 @@
+"""ONNX's tensors as arrays, with large and external ones left mapped."""
+
+import math
+import os
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+
+from modelbuild import wire
+from modelbuild.arrays import Array
+from modelbuild.errors import ModelError
+from modelbuild.graph import Builder, Value
+from modelbuild.graph.builder import check_folded_size
+from modelbuild.graph.shapes import require, shown
+
+NARROW = "narrow"  # in a constant's `meta`: the file's type, where it has fewer bits than NumPy can hold
+
+_NAMES = {"float": "float32", "double": "float64"}
+_UNREADABLE = ("undefined", "string", "complex64", "complex128")
+
+
+def type_name(code: int) -> str:
+    """A data type as NumPy would name it."""
+    require(code in TensorProto.DataType.values(), f"the data type {code} is unknown")
+    name = TensorProto.DataType.Name(code).lower()
+    return _NAMES.get(name, name)
+
+
+class Storage:
+    """Reads the tensors of one model, whose external data lies in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files: dict[str, memoryview] = {}
+
+    def constant(self, tensor: TensorProto | SparseTensorProto, payload: memoryview | None = None) -> Value:
+        """`payload` is the tensor's `raw_data`, if that was left in the file."""
+        array = self._dense(tensor) if isinstance(tensor, SparseTensorProto) else self._array(tensor, payload)
+        if array.dtype.isbuiltin != 2:  # 2 marks the types that ml_dtypes adds to NumPy
+            return Builder.constant(array)
+        value = Builder.constant(array.astype(np.int8 if "int" in array.dtype.name else np.float32))
+        value.meta[NARROW] = array.dtype.name
+        return value
+
+    def _array(self, tensor: TensorProto, payload: memoryview | None) -> Array:
+        name = type_name(tensor.data_type)
+        require(name not in _UNREADABLE, f"tensors of type {name} are not supported")
+        require(min(tensor.dims, default=0) >= 0, "its shape has a negative size")
+        element = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            payload = self._external(tensor, math.prod(tensor.dims) * element.itemsize)
+        elif payload is None and tensor.HasField("raw_data"):
+            payload = memoryview(tensor.raw_data)
+        try:
+            if payload is None:
+                return numpy_helper.to_array(tensor)
+            if element.isbuiltin == 2:  # it may pack several elements into a byte
+                whole = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(payload))
+                return numpy_helper.to_array(whole)
+            return np.frombuffer(payload, element).reshape(tensor.dims)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ModelError(f"its data is not {name} of shape {shown(tensor.dims)}") from error
+
+    def _dense(self, sparse: SparseTensorProto) -> Array:
+        values, indices = self._array(sparse.values, None), self._array(sparse.indices, None)
+        check_folded_size(tuple(sparse.dims), values.dtype)
+        try:
+            dense = np.zeros(sparse.dims, values.dtype)
+            dense[tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, dense.shape)] = values
+        except (ValueError, TypeError, IndexError) as error:
+            raise ModelError(f"its sparse data does not fit the shape {shown(sparse.dims)}") from error
+        return dense
+
+    def _external(self, tensor: TensorProto, size: int) -> memoryview:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, offset, length = entries.get("location", ""), entries.get("offset", "0"), entries.get("length", size)
+        require(offset.isdecimal() and str(length).isdecimal(), f"its place in {location!r} is not a number")
+        if location not in self._files:
+            self._files[location] = self._mapped(location)
+        data = self._files[location][int(offset) : int(offset) + int(length)]
+        require(len(data) == int(length), f"its data lies past the end of {location!r}, so that file is truncated")
+        return data
+
+    def _mapped(self, location: str) -> memoryview:
+        # The name alone is judged. Links in the folder are the user's own: caches and VariantDir make them.
+        relative = PureWindowsPath(os.path.normpath(location))
+        outside = relative.anchor or ".." in PureWindowsPath(location).parts
+        require(not outside, f"its data is said to be in {location!r}, which is outside the model's folder")
+        path = self._folder.joinpath(*relative.parts)
+        try:
+            require(path.is_file(), f"its data is in {location!r}, which is missing. Put that file beside the model")
+            content = wire.mapped(path)
+        except OSError as error:
+            raise ModelError(f"its data is in {location!r}, which cannot be read: {error.strerror}") from error
+        require(content[:23] != b"version https://git-lfs", f"{location!r} is a Git LFS pointer. Run: git lfs pull")
+        return content
