@@ -22,6 +22,10 @@ class Edge(NamedTuple):
     node: int
     port: int = 0
 
+    @classmethod
+    def of(cls, op: Message, port: int) -> "Edge":
+        return cls(f"{op.name}:{port}" if port else op.name, op.node_id, port)
+
 
 @dataclass(frozen=True)
 class Tensor:
@@ -30,6 +34,20 @@ class Tensor:
     max: Edge
     shape: Shape
     range: Range | None  # None where the DSP measures it on each run
+
+    @property
+    def known_range(self) -> Range:
+        assert self.range is not None, f"the range of {self.data.name} is not known at build time"
+        return self.range
+
+    @property
+    def step(self) -> float:
+        return self.known_range.step
+
+    @property
+    def is_as_computed(self) -> bool:
+        """Whether it is an operator's result, with the range that the operator gave it."""
+        return self.data.node == self.min.node
 
 
 class Extent(NamedTuple):
@@ -55,11 +73,14 @@ class Net:
         for index, (name, shape) in enumerate(zip(inputs, shapes, strict=True)):
             data, low, high = edges[3 * index : 3 * index + 3]
             self.inputs[name] = Tensor(data, low, high, shape, None)
-            _describe(self._net.input_info.add(), name, shape)
+            describe(self._net.input_info.add(), name, shape)
+
+    def number(self, value: float) -> Edge:
+        return self._constant(np.array([value], np.float32), "number")
 
     def quantized(self, codes: Array, ends: Range, name: str = "constant") -> Tensor:
         """A constant of uint8 or int32 codes."""
-        low, high = (self._edge(float(end), "") for end in ends)
+        low, high = map(self.number, ends)
         return Tensor(self._constant(codes, name), low, high, four_dimensional(codes.shape), ends)
 
     def add(
@@ -90,7 +111,7 @@ class Net:
         edges = [edge for tensor in outputs.values() for edge in (tensor.data, tensor.min, tensor.max)]
         self._node(nnlib.OUTPUT, "output", edges, [])
         for name, tensor in outputs.items():
-            _describe(self._net.output_info.add(), name, tensor.shape)
+            describe(self._net.output_info.add(), name, tensor.shape)
         arguments = {
             "runtime_type": netdef.Runtime.HEXAGON,
             "opencl_mem_type": netdef.Memory.GPU_IMAGE,  # MACE loads no net without it
@@ -117,13 +138,15 @@ class Net:
             case Edge():
                 return operand
             case Range():
-                return self._edge(float(getattr(operand, part)), "")
+                return self.number(getattr(operand, part))
             case Extent():
                 return self._constant(np.empty((1, *operand, 1), "V0"), "extent")
             case np.ndarray():
                 return self._constant(operand, "parameter")
+            case float():
+                return self.number(operand)
             case _:
-                return self._constant(np.array(operand, "f4" if isinstance(operand, float) else "i4", ndmin=1), "value")
+                return self._constant(np.array(operand, np.int32, ndmin=1), "integers")
 
     def _constant(self, array: Array, name: str) -> Edge:
         key = (array.dtype.str, array.shape, array.tobytes()) if array.nbytes <= _LARGEST_SHARED else None
@@ -154,7 +177,7 @@ class Net:
             op.output_shape.add(dims=shape)
             op.output_type.append(data_type)
             op.out_max_byte_size.append(math.prod(shape) * netdef.DTYPES[data_type].itemsize)
-        return [Edge(f"{name}:{port}" if port else name, node_id, port) for port in range(len(ports))]
+        return [Edge.of(op, port) for port in range(len(ports))]
 
     def _next_id(self) -> int:
         return len(self._net.tensors) + len(self._net.op)
@@ -178,7 +201,7 @@ def _quantized_ports(shape: Shape, data_type: DataType) -> list[tuple[Shape, Dat
     return [(shape, data_type), ((1,), DataType.FLOAT), ((1,), DataType.FLOAT)]
 
 
-def _describe(info: Message, name: str, shape: Shape) -> None:
+def describe(info: Message, name: str, shape: Shape) -> None:
     info.name = info.alias = name
     info.dims.extend(shape)
     info.data_type, info.data_format = DataType.FLOAT, DataFormat.NHWC

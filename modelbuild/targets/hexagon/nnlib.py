@@ -1,6 +1,6 @@
 """What a Hexagon graph file means: nnlib's operators, the order of their inputs, its ranges and its padding modes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from modelbuild.arrays import Shape
 INPUT = "QuantizeINPUT_f_to_8"
 OUTPUT = "DequantizeOUTPUT_8tof"
 CONCAT = "QuantizedConcat_8"
+INSTANCE_NORM_EPSILON = 1e-5  # built into InstanceNorm_f
 
 _SUPERNODE = "x w x.range w.range stride bias bias.range out.range | scales"
 _BINARY = "a b a.range b.range | out.range"
@@ -63,6 +64,7 @@ _SIGNATURES = {
     "QuantizedSplit_8": "axis x x.range",
     "QuantizedReshape": "x shape x.range",
     "Transpose_8": "x perm x.range",
+    "QuantizedChannelShuffle_8": "groups x x.range",
     "QuantizedTile_8": "x repeats x.range",
     "QuantizedPad_8": "x x.range pads | value",
     "MirrorPad_8": "x pads x.range",
@@ -82,6 +84,13 @@ _SIGNATURES = {
     "Dequantize": _UNARY,
     "Quantize": "x out.range",
     "AutoQuantize": "x",
+    "Add_f": "a b",
+    "Sub_f": "a b",
+    "Mul_f": "a b",
+    "InstanceNorm_f": "x",
+    "LRN_f": "x window bias alpha beta",
+    "Softmax_f": "x",
+    "LogSoftmax_f": "x",
 }
 
 
@@ -145,9 +154,6 @@ class Padding(IntEnum):
             before.append((total + (self is Padding.SAME_CAFFE)) // 2)
             after.append((count - 1) * stride + span - size - before[-1])
         return (*before, *after)
-
-
-MIRROR_MODES: Mapping[Padding, str] = {Padding.MIRROR_REFLECT: "reflect", Padding.MIRROR_SYMMETRIC: "symmetric"}
 
 
 def four_dimensional(shape: Sequence[int]) -> Shape:

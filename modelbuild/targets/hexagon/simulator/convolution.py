@@ -36,7 +36,10 @@ def supernode(
     shallow = takes_image_kernel(w.shape[2], strides[1], scales is not None)
     if shallow and strides[1] == 3 and node.padding != Padding.VALID:
         raise ModelError("with at most 4 input channels and a width stride of 3, nnlib misplaces the padding")
-    return _finish(conv2d(x.centred, w.centred, strides, pads=pads), x.step * w.step, bias, out, scales)
+    weights = w.centred
+    if scales is not None and (w.shape, strides) == ((3, 3, 2, 2), (1, 1)):
+        weights, scales = np.rint(weights * floats(scales)), None  # this shape has a kernel of its own, with no scales
+    return _finish(conv2d(x.centred, weights, strides, pads=pads), x.step * w.step, bias, out, scales)
 
 
 @simulates("DepthwiseSupernode_8x8p8to8")
@@ -45,14 +48,18 @@ def depthwise(
     node: Node, *, x: Quantized, w: Quantized, stride: Array, bias: Quantized, out: Range, scales: Array | None = None
 ) -> Quantized:
     strides = height_and_width(stride)
-    height, width, _, multiplier = w.shape
+    height, width, channels, multiplier = w.shape
     if height < 2 or width not in (3, 5, 7) or strides[1] > 2 or multiplier != 1:
         raise ModelError(
             f"nnlib fails or is wrong for a filter of {list(w.shape)} with strides {list(strides)}: it needs a height "
             "of 2 or more, a width of 3, 5 or 7, a multiplier of 1 and a width stride of 1 or 2"
         )
-    sums = depthwise_conv2d(x.centred, w.centred, strides, pads=window_pads(node, x.shape, w.shape[:2], strides))
-    return _finish(sums, x.step * w.step, bias, out, scales)
+    pads = window_pads(node, x.shape, w.shape[:2], strides)
+    if max(pads) > 4:
+        raise ModelError(f"it pads {max(pads)} rows, and nnlib has room for 4")
+    if scales is not None and channels > 32 and (width, strides[1]) in ((5, 2), (7, 1)):
+        raise ModelError("at this filter width and stride, nnlib applies the wrong scales beyond channel 32")
+    return _finish(depthwise_conv2d(x.centred, w.centred, strides, pads=pads), x.step * w.step, bias, out, scales)
 
 
 @simulates("QuantizedGroupedConv2d_8x8p32to8", int32=_BIAS)

@@ -30,8 +30,15 @@ def arithmetic(node: Node, *, a: Quantized, b: Quantized, out: Range | None = No
         raise ModelError(f"nnlib cannot broadcast both {list(a.shape)} and {list(b.shape)}")
     if node.type == "QuantizedDiv_8" and (b.shape[:3] != (1, 1, 1) or not b.centred.all()):
         raise ModelError("its divisor must be one number or one for each channel, and never 0")
+    if out and node.type in ("QuantizedMinimum_8", "QuantizedMaximum_8") and not (_holds(out, a) and _holds(out, b)):
+        raise ModelError(f"an input leaves its output range {list(out)}, where nnlib wraps around")
     values = _ARITHMETIC[node.type](a.real, b.real)
     return quantize(values, fixed(out)) if out else quantize_to_fit(values)
+
+
+def _holds(ends: Range, x: Quantized) -> bool:
+    values = x.real
+    return bool(ends.min - ends.step / 2 < values.min() and values.max() < ends.max + ends.step / 2)
 
 
 @simulates("QuantizedRelu_8", "QuantizedReluX_8", "QuantizedClamp_8")

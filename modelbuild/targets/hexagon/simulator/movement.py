@@ -38,6 +38,11 @@ def transpose(node: Node, *, x: Quantized, perm: Array) -> Quantized:
     return x.with_codes(x.codes.transpose(integers(perm)))
 
 
+@simulates("QuantizedChannelShuffle_8")
+def channel_shuffle(node: Node, *, groups: Array, x: Quantized) -> Quantized:
+    return x.with_codes(x.codes.reshape(-1, integer(groups), x.shape[3] // integer(groups)).mT.reshape(x.shape))
+
+
 @simulates("QuantizedTile_8")
 def tile(node: Node, *, x: Quantized, repeats: Array) -> Quantized:
     return x.with_codes(np.tile(x.codes, integers(repeats)))
@@ -100,6 +105,8 @@ def _unmasked(indices: Array, mask: Array) -> list[int | None]:
 @simulates("SpaceToBatchND_8")
 def space_to_batch(node: Node, *, x: Quantized, block: Array, pads: Array) -> Quantized:
     rows, columns = integers(block)
+    if x.shape[2] < columns:
+        raise ModelError("nnlib pads wrongly where the image is narrower than the block")
     padded = windows.pad(x.codes, _borders(pads), x.range.zero)
     batch, height, width, depth = padded.shape
     blocks = padded.reshape(batch, height // rows, rows, width // columns, columns, depth).transpose(2, 4, 0, 1, 3, 5)

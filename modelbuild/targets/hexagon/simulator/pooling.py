@@ -36,7 +36,10 @@ def average_pool(node: Node, *, x: Quantized, window: Array, stride: Array) -> Q
 
 @simulates("QuantizedMean_8")
 def mean(node: Node, *, x: Quantized, axes: Array, out: Range | None = None) -> Quantized:
-    return quantize(x.centred.mean(integers(axes), keepdims=True), out or x.range, x.step)
+    means, out = x.centred.mean(integers(axes), keepdims=True), out or x.range
+    if x.step * means.size / x.codes.size > out.step * 1.001:
+        raise ModelError("its output's step is finer than its input's step over the count, and nnlib caps that gain")
+    return quantize(means, out, x.step)
 
 
 @simulates("QuantizedMin_8", "QuantizedMax_8")

@@ -9,7 +9,7 @@ from modelbuild.arrays import Array, Arrays, Shape
 from modelbuild.errors import ModelError
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.nnlib import Range, four_dimensional
-from modelbuild.targets.hexagon.simulator import convolution, elementwise, movement, pooling, table, unfused  # noqa: F401
+from modelbuild.targets.hexagon.simulator import convolution, elementwise, floating, movement, pooling, table, unfused  # noqa: F401
 from modelbuild.targets.hexagon.simulator.nodes import Edge, Node, read_constants, read_nodes
 from modelbuild.targets.hexagon.simulator.prepare import prepare
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, quantize_input

@@ -109,6 +109,6 @@ def height_and_width(shape_only: Array) -> Shape:
 
 
 def window_pads(node: Node, image: Shape, kernel: Sequence[int], strides: Sequence[int]) -> Shape:
-    if node.padding in nnlib.MIRROR_MODES:
+    if node.padding in (Padding.MIRROR_REFLECT, Padding.MIRROR_SYMMETRIC):
         raise ModelError("mirrored padding is for MirrorPad_8 alone")
     return Padding(node.padding).pads(image[1:3], kernel, strides)

@@ -1,4 +1,4 @@
-"""Operators that pass int32 or float tensors between them, as in TensorFlow's older quantized graphs."""
+"""Operators that pass int32 tensors between them, as in TensorFlow's older quantized graphs."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from modelbuild.arrays import Array
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.simulator.nodes import Node
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, measured, nudged, quantize, quantize_to_fit
-from modelbuild.targets.hexagon.simulator.table import floats, height_and_width, simulates, window_pads
+from modelbuild.targets.hexagon.simulator.table import height_and_width, simulates, window_pads
 from modelbuild.targets.kernels.convolution import conv2d, depthwise_conv2d
 
 
@@ -42,14 +42,3 @@ def range_of(node: Node, *, x: Quantized) -> Range:
 @simulates("Requantize_32to8", "QuantizeDownAndShrinkRange_32to8", int32=("x",))
 def narrow(node: Node, *, x: Quantized, out: Range | None = None) -> Quantized:
     return quantize(x.real, nudged(out)) if out else quantize_to_fit(x.real)
-
-
-@simulates("Quantize", "AutoQuantize")
-def from_float(node: Node, *, x: Array, out: Range | None = None) -> Quantized:
-    values = floats(x).reshape(x.shape)
-    return quantize(values, nudged(out)) if out else quantize_to_fit(values)
-
-
-@simulates("Dequantize")
-def to_float(node: Node, *, x: Quantized) -> Array:
-    return x.real.astype(np.float32)

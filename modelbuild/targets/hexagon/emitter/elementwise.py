@@ -1,0 +1,145 @@
+"""Requantizing, arithmetic and activations."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.graph import Builder, Value
+from modelbuild.graph.folding import FOLDABLE
+from modelbuild.lowering.rewrites.standard import STANDARD
+from modelbuild.targets.hexagon.emitter import coding
+from modelbuild.targets.hexagon.emitter.emission import Emission, emits
+from modelbuild.targets.hexagon.emitter.layers import affine, with_depth
+from modelbuild.targets.hexagon.limits import TABULATED
+from modelbuild.targets.hexagon.net import Tensor
+from modelbuild.targets.hexagon.nnlib import Range
+from modelbuild.targets.hexagon.rewrites import varying_axes
+from modelbuild.targets.netdef.format import DataType
+
+_LARGEST_SUM_GAIN = 2**11  # nnlib refuses an Add whose inputs' steps together are twice this many of its own
+
+
+@emits("FakeQuantize")
+def fake_quantize(e: Emission, x: Value, **_: float) -> Tensor:
+    """Most operators give the wanted range themselves.
+
+    An input never does: its range is measured on each run, and a black frame's is so fine that a bias would overflow.
+    """
+    held = e.tensor(x)
+    ranges_itself = held.range is None and held not in e.net.inputs.values()
+    return held if ranges_itself else e.requantized(held, e.out)
+
+
+@emits("Relu", "Clip")
+def clip(e: Emission, x: Value, *, low: float = 0.0, high: float = math.inf) -> Tensor:
+    """Never nnlib's Relu, which prepare folds into a range that a Concat may then widen."""
+    return _clamped(e, e.tensor(x), low, high)
+
+
+def _clamped(e: Emission, x: Tensor, low: float, high: float) -> Tensor:
+    ends = x.known_range
+    if not (low <= ends.max and high >= ends.min):
+        x = e.requantized(x, ends := e.out)
+    if low < ends.min + ends.step / 2 and high > ends.max - ends.step / 2:
+        return x
+    return e.op("QuantizedClamp_8", x.shape, x=x, low=max(low, ends.min), high=min(high, ends.max))
+
+
+def _by_depth(e: Emission, constant: Value, other: Value) -> bool:
+    """Whether an operand is one constant number, or one for each entry of the other's last axis."""
+    rank = len(e.dims)
+    return constant.is_constant and other.dims == e.dims and varying_axes(constant, rank) in ([], [rank - 1])
+
+
+def _entries(constant: Value) -> Array | float:
+    return constant.array.ravel() if constant.scalar is None else constant.scalar
+
+
+@emits("Add", "Sub")
+def add(e: Emission, a: Value, b: Value) -> Tensor:
+    sign = 1 if e.node.op_type == "Add" else -1
+    if _by_depth(e, b, a):
+        return affine(e, a, 1, sign * _entries(b))
+    if _by_depth(e, a, b):
+        return affine(e, b, sign, _entries(a))
+    left, right = e.shaped(a), e.shaped(b)
+    out = coding.no_finer_than((left.step + right.step) / _LARGEST_SUM_GAIN, e.out)
+    return e.op("QuantizedAdd_8p8to8" if sign > 0 else "QuantizedSub_8p8to8", e.dims, a=left, b=right, out=out)
+
+
+@emits("Mul")
+def mul(e: Emission, a: Value, b: Value) -> Tensor:
+    for x, factor in ((a, b), (b, a)):
+        if _by_depth(e, factor, x):
+            positive = factor.scalar is not None and factor.scalar > 0
+            return e.scaled(e.tensor(x), factor.array.item(0)) if positive else affine(e, x, _entries(factor), 0)
+    return e.op("QuantizedMul_8x8to8", e.dims, a=e.shaped(a), b=e.shaped(b), out=e.out)
+
+
+@emits("Neg")
+def neg(e: Emission, x: Value) -> Tensor:
+    return affine(e, x, -1, 0)
+
+
+@emits("Min", "Max")
+def extreme(e: Emission, a: Value, b: Value) -> Tensor:
+    """These kernels wrap around where an input leaves the output's range, so the inputs are saturated first."""
+    operator = "QuantizedMinimum_8" if e.node.op_type == "Min" else "QuantizedMaximum_8"
+    return e.op(operator, e.dims, a=e.on(e.out, a), b=e.on(e.out, b), out=e.out)
+
+
+@emits("PRelu")
+def prelu(e: Emission, x: Value, slope: Value) -> Tensor:
+    return _leaked(e, with_depth(e, x), _entries(slope))
+
+
+@emits("LeakyRelu", "Abs")
+def leaky_relu(e: Emission, x: Value, *, alpha: float = -1.0) -> Tensor:
+    return _leaked(e, e.tensor(x), alpha)
+
+
+def _leaked(e: Emission, x: Tensor, slopes: Array | float) -> Tensor:
+    return e.op("QuantizedPRelu_8_V2", x.shape, x=x, slopes=e.constant(np.full(x.shape[3], slopes)), out=e.out)
+
+
+@emits("Sigmoid")
+def sigmoid(e: Emission, x: Value) -> Tensor:
+    held = e.tensor(x)
+    return e.op("QuantizedSigmoid_8", held.shape, x=held, gives=Range(0.0, 1.0))
+
+
+@emits("Tanh")
+def tanh(e: Emission, x: Value) -> Tensor:
+    held = e.tensor(x)
+    return e.op("QuantizedTanh_8", held.shape, x=held, gives=Range(-1.0, 128 / 127))
+
+
+@emits("Swish")
+def swish(e: Emission, x: Value) -> Tensor:
+    held = e.tensor(x)
+    return e.op("QuantizedMul_8x8to8", held.shape, a=held, b=sigmoid(e, x), out=e.out)
+
+
+@emits("HardSigmoid")
+def hard_sigmoid(e: Emission, x: Value, *, alpha: float, beta: float) -> Tensor:
+    return _clamped(e, affine(e, x, alpha, beta), 0.0, 1.0)
+
+
+@emits("HardSwish")
+def hard_swish(e: Emission, x: Value) -> Tensor:
+    held = e.tensor(x)
+    return e.op("QuantizedHardSwish_8", held.shape, x=held, out=e.out)
+
+
+@emits(*TABULATED, "Pow", "Div")
+def tabulated(e: Emission, *operands: Value, **attrs: Any) -> Tensor:
+    """Any function of one tensor, as a table of its 256 results."""
+    (x,) = (e.tensor(value) for value in operands if not value.is_constant)
+    g, op = Builder(), e.node.op_type
+    arguments = [value if value.is_constant else g.constant(coding.levels(x.known_range)) for value in operands]
+    results = g.apply(op, *arguments, **attrs)[0] if op in FOLDABLE else STANDARD[op](g, *arguments, **attrs)
+    indices = e.plain_op("CastUInt8ToInt32", x.shape, DataType.INT32, codes=x)
+    table = e.constant(results.array.ravel(), e.out)
+    return e.op("Gather_8", x.shape, indices=indices, table=table, axis=3, rank=4, gives=e.out)

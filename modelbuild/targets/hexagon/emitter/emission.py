@@ -1,0 +1,141 @@
+"""The state of one emission, and the table of the functions that emit each core operator."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.graph import Node, Value
+from modelbuild.targets.hexagon.emitter import coding
+from modelbuild.targets.hexagon.net import Edge, Net, Operand, Tensor
+from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
+from modelbuild.targets.netdef.format import DataType
+
+_Function = TypeVar("_Function", bound=Callable[..., Tensor])
+_LARGEST_GAIN = 2**14  # of one Requantize
+
+EMITTERS: dict[str, Callable[..., Tensor]] = {}
+
+
+def emits(*ops: str) -> Callable[[_Function], _Function]:
+    """Register a function of the emission, a node's operands and, by keyword, its attributes."""
+
+    def register(function: _Function) -> _Function:
+        EMITTERS.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+class Emission:
+    """A value's tensor holds its elements in order, in any 4-D shape. It is reshaped only for a reader that cares."""
+
+    node: Node  # the one being emitted
+
+    def __init__(self, net: Net) -> None:
+        self.net = net
+        self.held: dict[Value, Tensor] = {}
+        self._derived: dict[tuple[Tensor, Range | Shape], Tensor] = {}
+
+    def emit(self, node: Node) -> None:
+        self.node = node
+        self.held[node.result] = EMITTERS[node.op_type](self, *node.operands, **node.attrs)
+
+    @property
+    def dims(self) -> Shape:
+        """The shape of the node's result."""
+        return self.node.result.dims
+
+    @property
+    def rounding(self) -> Node | None:
+        """The FakeQuantize that the node's result goes to, past any activation that its range does."""
+        node: Node | None = self.node
+        while node is not None and node.op_type != "FakeQuantize":
+            node = node.result.sole_reader
+        return node
+
+    @property
+    def out(self) -> Range:
+        """The range that the quantizer chose for the node's result."""
+        assert self.rounding is not None, f"{self.node} was not quantized"
+        return coding.range_of(self.rounding.attrs["scale"], self.rounding.attrs["zero_point"])
+
+    def tensor(self, value: Value) -> Tensor:
+        """A value, in whatever shape it is held."""
+        if value not in self.held:
+            self.held[value] = self.constant(value.array.reshape(folded(value.dims)))
+        return self.held[value]
+
+    def shaped(self, value: Value, dims: Sequence[int] | None = None) -> Tensor:
+        """A value in its own shape, or in the given one."""
+        return self.reshaped(self.tensor(value), value.dims if dims is None else dims)
+
+    def on(self, ends: Range, value: Value) -> Tensor:
+        """A value in its own shape, with the given range."""
+        if value.is_constant:
+            return self.constant(value.array.reshape(folded(value.dims)), ends)
+        return self.requantized(self.shaped(value), ends)
+
+    def constant(self, values: Array, ends: Range | None = None) -> Tensor:
+        ends = ends or coding.holding(values)
+        return self.net.quantized(coding.codes(values, ends), ends, f"{self.name}/constant")
+
+    def op(
+        self,
+        operator: str,
+        dims: Sequence[int],
+        *,
+        padding: Padding = Padding.NA,
+        gives: Range | None = None,
+        **operands: Operand,
+    ) -> Tensor:
+        """Add an operator. Its range is `gives`, or else the one that it is given, or else its input's."""
+        given = operands.get("out") or operands.get("x")
+        ends = gives or (given.range if isinstance(given, Tensor) else given)
+        assert ends is None or isinstance(ends, Range)
+        return self.net.add(operator, self.name, dims, operands, padding=padding, ends=ends)
+
+    def int32_op(self, operator: str, dims: Sequence[int], **operands: Operand) -> Tensor:
+        return self.net.add(operator, f"{self.name}/sums", dims, operands, data_type=DataType.INT32)
+
+    def plain_op(
+        self, operator: str, dims: Sequence[int], data_type: DataType = DataType.FLOAT, **operands: Operand
+    ) -> Edge:
+        """Add an operator whose result is not quantized."""
+        return self.net.add_plain(operator, f"{self.name}/{operator}", dims, operands, data_type)
+
+    def reshaped(self, x: Tensor, dims: Sequence[int]) -> Tensor:
+        shape = four_dimensional(dims)
+        if x.shape != shape and (x, shape) not in self._derived:
+            operands: dict[str, Operand] = {"x": x, "shape": shape}
+            self._derived[x, shape] = self.net.add(
+                "QuantizedReshape", f"{x.data.name}/reshaped", shape, operands, ends=x.range
+            )
+        return self._derived.get((x, shape), x)
+
+    def requantized(self, x: Tensor, ends: Range) -> Tensor:
+        if x.range and coding.alike(x.range, ends):
+            return x
+        if (x, ends) not in self._derived:
+            nearer = (
+                self.requantized(x, coding.no_finer_than(x.step / _LARGEST_GAIN, ends))
+                if x.range and x.step > 2 * _LARGEST_GAIN * ends.step
+                else x
+            )
+            self._derived[x, ends] = self.op("Requantize_8to8", x.shape, x=nearer, out=ends)
+        return self._derived[x, ends]
+
+    def scaled(self, x: Tensor, factor: float) -> Tensor:
+        """A tensor times a positive number, at no cost: the same codes, read with another range."""
+        ends = coding.range_of(x.step * factor, x.known_range.zero)
+        return replace(x, min=self.net.number(ends.min), max=self.net.number(ends.max), range=ends)
+
+    @property
+    def name(self) -> str:
+        return (self.rounding or self.node).result.label
+
+
+def folded(dims: Shape) -> Shape:
+    """Four axes for a tensor of any rank."""
+    return (math.prod(dims[:-3]), *four_dimensional(dims)[-3:])

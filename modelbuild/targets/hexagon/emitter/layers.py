@@ -1,0 +1,103 @@
+"""Convolutions, dense layers and matrix products."""
+
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.graph import Grid, Value
+from modelbuild.targets.hexagon.emitter import coding
+from modelbuild.targets.hexagon.emitter.emission import Emission, emits
+from modelbuild.targets.hexagon.net import Extent, Operand, Tensor
+from modelbuild.targets.hexagon.nnlib import Padding, Range
+from modelbuild.targets.hexagon.windows import padding_mode
+
+_HEADROOM = 2**30  # of the 32-bit sum, for the bias and the output's zero point
+
+
+@emits("Conv")
+def conv(
+    e: Emission, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, group: int, **_: Any
+) -> Tensor:
+    operator, perm = (
+        ("Supernode_8x8p32to8", (2, 3, 1, 0)) if group == 1 else ("DepthwiseSupernode_8x8p32to8", (2, 3, 0, 1))
+    )
+    padding = padding_mode(x.dims[1:3], weight.dims[2:], strides, pads)
+    assert padding is not None
+    operands = _operands(e, e.shaped(x), weight.array, weight.grid, bias.array, e.out, perm)
+    return e.op(operator, e.dims, padding=padding, stride=Extent(*strides), **operands)
+
+
+@emits("ConvTranspose")
+def conv_transpose(
+    e: Emission, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, **_: Any
+) -> Tensor:
+    filters = weight.array.swapaxes(0, 1)
+    operands = _operands(e, e.shaped(x), filters, weight.grid, bias.array, e.out, (0, 2, 3, 1), per_channel=False)
+    crops = np.array([[[pads[0::2], pads[1::2]]]], np.int32)
+    operator = "QuantizedTransposeConv2d_8x8p32to8"
+    return e.op(operator, e.dims, padding=Padding.VALID, crops=crops, stride=Extent(*strides), **operands)
+
+
+@emits("Gemm")
+def gemm(e: Emission, x: Value, weight: Value, bias: Value) -> Tensor:
+    """A 1x1 convolution. nnlib's own dense layer has no channel scales, and takes only some sizes."""
+    rows = with_depth(e, x)
+    operands = _operands(e, rows, weight.array[..., None, None], weight.grid, bias.array, e.out, (2, 3, 1, 0))
+    dims = (*rows.shape[:3], e.dims[1])
+    return e.op("Supernode_8x8p32to8", dims, padding=Padding.VALID, stride=Extent(1, 1), **operands)
+
+
+@emits("MatMul")
+def matmul(e: Emission, a: Value, b: Value) -> Tensor:
+    sums = e.int32_op("QuantizedBatchMatMul_8x8to32", e.dims, a=e.shaped(a), b=e.shaped(b))
+    return e.op("Requantize_32to8", e.dims, x=sums, out=e.out)
+
+
+@emits("BatchNormalization")
+def batch_normalization(e: Emission, x: Value, scale: Value, shift: Value) -> Tensor:
+    return affine(e, x, scale.array, shift.array)
+
+
+def affine(e: Emission, x: Value, scale: Array | float, shift: Array | float) -> Tensor:
+    """`x * scale + shift` along the last axis.
+
+    nnlib's batch norm rounds all the factors to one 8-bit grid. The smallest depthwise filter has a scale for each.
+    """
+    image = with_depth(e, x)
+    filters = np.zeros((image.shape[3], 1, 2, 3), np.float32)
+    filters[:, 0, 0, 1] = np.ravel(scale)  # the cell that SAME padding puts over the pixel
+    biases = np.broadcast_to(np.ravel(shift), len(filters))
+    operands = _operands(e, image, filters, None, biases, e.out, (2, 3, 0, 1))
+    return e.op("DepthwiseSupernode_8x8p32to8", image.shape, padding=Padding.SAME, stride=Extent(1, 1), **operands)
+
+
+def with_depth(e: Emission, x: Value) -> Tensor:
+    """A value with its last axis as the depth."""
+    held, depth = e.tensor(x), x.dims[-1] if x.rank else 1
+    return held if held.shape[3] == depth else e.shaped(x, (x.size // depth, depth))
+
+
+def _operands(
+    e: Emission,
+    x: Tensor,
+    filters: Array,
+    grid: Grid | None,
+    bias: Array,
+    out: Range,
+    perm: Shape,
+    *,
+    per_channel: bool = True,
+) -> dict[str, Any]:
+    """What every convolution takes. `perm` turns filters with their outputs first into the operator's order."""
+    largest_offset = float(np.abs(bias).max()) + out.max - out.min
+    coded = coding.coded_filter(filters, grid, largest_offset / (_HEADROOM * x.step), per_channel=per_channel)
+    unit = coding.range_of(x.step * coded.range.step, 0).step
+    bias_codes = np.rint(bias.astype(np.float64) / unit).astype(np.int32)
+    operands: dict[str, Operand] = {
+        "x": x,
+        "w": e.net.quantized(coded.codes.transpose(perm), coded.range, f"{e.name}/filter"),
+        "bias": e.net.quantized(bias_codes, Range(-(2**31) * unit, 2**31 * unit), f"{e.name}/bias"),
+        "out": out,
+    }
+    return operands if coded.scales is None else operands | {"scales": coded.scales}

@@ -1,0 +1,95 @@
+"""Operators that move codes. Their axes count in nnlib's four, which start with ones for a lower rank."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.graph import Value
+from modelbuild.targets.hexagon import nnlib
+from modelbuild.targets.hexagon.emitter.emission import Emission, emits
+from modelbuild.targets.hexagon.net import Tensor
+from modelbuild.targets.hexagon.nnlib import Padding, four_dimensional
+
+
+@emits("Identity", "Reshape", "Cast")
+def unchanged(e: Emission, x: Value, **_: Any) -> Tensor:
+    return e.tensor(x)
+
+
+@emits("Transpose")
+def transpose(e: Emission, x: Value, *, perm: Shape) -> Tensor:
+    extra = 4 - x.rank
+    return e.op("Transpose_8", e.dims, x=e.shaped(x), perm=(*range(extra), *(axis + extra for axis in perm)))
+
+
+@emits("Concat")
+def concat(e: Emission, *parts: Value, axis: int) -> Tensor:
+    """All parts get one range first, so prepare has no range to widen, and no Relu that lies in one is lost."""
+    xs = [e.on(e.out, part) for part in parts]
+    return e.op(nnlib.CONCAT, e.dims, axis=axis + 4 - len(e.dims), xs=xs, gives=e.out)
+
+
+@emits("Slice")
+def slice_(e: Emission, x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Tensor:
+    begin, end, strides, open_ends = [0] * 4, list(four_dimensional(x.dims)), [1] * 4, 0
+    for axis, start, stop, step in zip(axes, starts, ends, steps, strict=True):
+        place = axis + 4 - x.rank
+        begin[place], end[place], strides[place] = start, max(stop, 0), step
+        open_ends |= (stop < 0) << place
+    masks = {"begin_mask": 0, "end_mask": open_ends, "shrink_mask": 0}
+    return e.op("QuantizedStridedSlice_8", e.dims, x=e.shaped(x), begin=begin, end=end, strides=strides, **masks)
+
+
+@emits("Gather")
+def gather(e: Emission, x: Value, indices: Value, *, axis: int) -> Tensor:
+    table, place = e.shaped(x), axis + 4 - x.rank
+    dims = (*table.shape[:place], math.prod(indices.dims), *table.shape[place + 1 :])
+    picks = indices.array.ravel().astype(np.int32)
+    return e.op("Gather_8", dims, indices=picks, table=table, axis=place, rank=1, gives=table.range)
+
+
+@emits("Tile")
+def tile(e: Emission, x: Value, *, repeats: Shape) -> Tensor:
+    return e.op("QuantizedTile_8", e.dims, x=e.shaped(x), repeats=four_dimensional(repeats))
+
+
+@emits("Pad")
+def pad(e: Emission, x: Value, *, pads: Shape, mode: str, value: float) -> Tensor:
+    if mode == "reflect":
+        return e.op("MirrorPad_8", e.dims, padding=Padding.MIRROR_REFLECT, x=e.shaped(x), pads=_by_axis(pads, 4))
+    image = e.on(e.out, x)
+    low, high = image.known_range
+    return e.op("QuantizedPad_8", e.dims, x=image, pads=_by_axis(pads, 4), value=min(max(value, low), high))
+
+
+@emits("SymmetricPad")
+def symmetric_pad(e: Emission, x: Value, *, pads: Shape) -> Tensor:
+    return e.op("MirrorPad_8", e.dims, padding=Padding.MIRROR_SYMMETRIC, x=e.shaped(x), pads=_by_axis(pads, 4))
+
+
+@emits("ChannelShuffle")
+def channel_shuffle(e: Emission, x: Value, *, group: int) -> Tensor:
+    return e.op("QuantizedChannelShuffle_8", e.dims, groups=group, x=e.shaped(x))
+
+
+@emits("DepthToSpace", "SpaceToDepth")
+def depth_and_space(e: Emission, x: Value, *, blocksize: int, **_: str) -> Tensor:
+    return e.op(f"{e.node.op_type}_8", e.dims, x=e.shaped(x), block=blocksize)
+
+
+@emits("SpaceToBatch")
+def space_to_batch(e: Emission, x: Value, *, block: Shape, pads: Shape) -> Tensor:
+    return e.op("SpaceToBatchND_8", e.dims, x=e.shaped(x), block=block, pads=_by_axis(pads, 2))
+
+
+@emits("BatchToSpace")
+def batch_to_space(e: Emission, x: Value, *, block: Shape, crops: Shape) -> Tensor:
+    return e.op("BatchToSpaceND_8", e.dims, x=e.shaped(x), block=block, crops=_by_axis(crops, 2))
+
+
+def _by_axis(pads: Shape, axes: int) -> Array:
+    """A row of before and after for each axis, from all the befores followed by all the afters."""
+    rows = np.array(pads, np.int32).reshape(2, -1).T
+    return np.pad(rows, [(axes - len(rows), 0), (0, 0)])[None, None]

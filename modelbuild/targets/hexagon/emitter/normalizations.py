@@ -1,0 +1,68 @@
+"""Softmax and the normalisations. Where nnlib's uint8 kernel is too rough, they run in float on the DSP."""
+
+import math
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.graph import Value
+from modelbuild.targets.hexagon.emitter.emission import Emission, emits
+from modelbuild.targets.hexagon.emitter.layers import with_depth
+from modelbuild.targets.hexagon.net import Edge, Tensor
+from modelbuild.targets.hexagon.nnlib import INSTANCE_NORM_EPSILON, Range
+
+_MANY_CLASSES = 256  # an even share is then less than one step of 1/255
+_MOST_IN_FLOAT = 1 << 16
+
+
+def _floats(e: Emission, x: Tensor) -> Edge:
+    return e.plain_op("Dequantize", x.shape, x=x)
+
+
+@emits("Softmax")
+def softmax(e: Emission, x: Value, **_: int) -> Tensor:
+    rows = with_depth(e, x)
+    ends_model = e.rounding is not None and not e.rounding.result.readers
+    if ends_model and _MANY_CLASSES <= rows.shape[3] <= x.size <= _MOST_IN_FLOAT:
+        shares = e.plain_op("Softmax_f", rows.shape, x=_floats(e, rows))
+        return e.op("AutoQuantize", rows.shape, x=shares)  # its 255 steps reach only to the largest share
+    return e.op("QuantizedSoftmax_8", rows.shape, x=rows, gives=Range(0.0, 1.0))
+
+
+@emits("LogSoftmax")
+def log_softmax(e: Emission, x: Value, **_: int) -> Tensor:
+    rows = with_depth(e, x)
+    return e.op("Quantize", rows.shape, x=e.plain_op("LogSoftmax_f", rows.shape, x=_floats(e, rows)), out=e.out)
+
+
+@emits("LRN")
+def lrn(e: Emission, x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
+    window = np.full(size, size, np.float32)
+    result = e.plain_op("LRN_f", e.dims, x=_floats(e, e.shaped(x)), window=window, bias=bias, alpha=alpha, beta=beta)
+    return e.op("Quantize", e.dims, x=result, out=e.out)
+
+
+@emits("InstanceNormalization")
+def instance_normalization(e: Emission, x: Value, scale: Value, shift: Value, *, epsilon: float) -> Tensor:
+    return _normalized(e, e.shaped(x), scale.array, shift.array, epsilon)
+
+
+@emits("LayerNormalization")
+def layer_normalization(e: Emission, x: Value, scale: Value, shift: Value, *, epsilon: float, **_: int) -> Tensor:
+    """An instance norm of images that have one row and one channel."""
+    images = e.shaped(x, (x.size // scale.size, 1, scale.size, 1))
+    return _normalized(e, images, scale.array.reshape(-1, 1), shift.array.reshape(-1, 1), epsilon)
+
+
+def _normalized(e: Emission, x: Tensor, scale: Array, shift: Array, epsilon: float) -> Tensor:
+    """The kernel's epsilon is fixed, so the input is scaled until that stands for the model's.
+
+    Its variance is a difference of float32 sums, which for a flat image can be negative. Centring first prevents that.
+    """
+    x = e.scaled(x, math.sqrt(INSTANCE_NORM_EPSILON / max(epsilon, (x.step * 1e-4) ** 2)))
+    pixel: Shape = (x.shape[0], 1, 1, x.shape[3])
+    mean = e.op("QuantizedMean_8", pixel, x=x, axes=(1, 2))
+    centred = e.plain_op("Sub_f", x.shape, a=_floats(e, x), b=_floats(e, mean))
+    standard = e.plain_op("InstanceNorm_f", x.shape, x=centred)
+    result = e.plain_op("Add_f", x.shape, a=e.plain_op("Mul_f", x.shape, a=standard, b=scale), b=shift)
+    return e.op("Quantize", x.shape, x=result, out=e.out)

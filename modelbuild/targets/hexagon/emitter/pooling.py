@@ -1,0 +1,44 @@
+"""Pools, reductions and resizing."""
+
+from typing import Any
+
+from modelbuild.arrays import Shape
+from modelbuild.graph import Value
+from modelbuild.targets.hexagon.emitter import coding
+from modelbuild.targets.hexagon.emitter.emission import Emission, emits
+from modelbuild.targets.hexagon.limits import bilinear_coordinates
+from modelbuild.targets.hexagon.net import Extent, Tensor
+from modelbuild.targets.hexagon.windows import padding_mode
+
+
+@emits("MaxPool", "AveragePool")
+def pool(e: Emission, x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, **_: Shape) -> Tensor:
+    operator = "QuantizedMaxPool_8" if e.node.op_type == "MaxPool" else "QuantizedAvgPool_8"
+    padding = padding_mode(x.dims[1:3], kernel_shape, strides, pads)
+    assert padding is not None
+    return e.op(operator, e.dims, padding=padding, x=e.shaped(x), window=Extent(*kernel_shape), stride=Extent(*strides))
+
+
+@emits("ReduceMean", "ReduceSum")
+def mean(e: Emission, x: Value, *, axes: Shape) -> Tensor:
+    count, terms = x.size // e.node.result.size, e.shaped(x)
+    if e.node.op_type == "ReduceSum":
+        terms = e.scaled(terms, count)
+    out = coding.no_finer_than(terms.step / count, e.out)  # the kernel caps its gain on the sum at 1
+    return e.op("QuantizedMean_8", e.dims, x=terms, axes=[axis + 4 - x.rank for axis in axes], out=out)
+
+
+@emits("ReduceMax", "ReduceMin")
+def extreme(e: Emission, x: Value, *, axes: Shape) -> Tensor:
+    operator = "QuantizedMax_8" if e.node.op_type == "ReduceMax" else "QuantizedMin_8"
+    return e.op(operator, e.dims, x=e.shaped(x), axes=[axis + 4 - x.rank for axis in axes])
+
+
+@emits("Resize")
+def resize(e: Emission, x: Value, **attrs: Any) -> Tensor:
+    if attrs["mode"] == "nearest":
+        # Centred positions are never on the boundary between two cells, where rounding would decide.
+        return e.op("ResizeNearestNeighbor_8", e.dims, x=e.shaped(x), size=attrs["size"], align_corners=0, half_pixel=1)
+    coordinates = bilinear_coordinates(x.dims[1:3], attrs)
+    flags = {"align_corners": int(coordinates == "align_corners"), "half_pixel": int(coordinates == "half_pixel")}
+    return e.op("QuantizedResizeBilinear_8", e.dims, x=e.shaped(x), size=attrs["size"], **flags)

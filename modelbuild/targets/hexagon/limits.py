@@ -1,0 +1,237 @@
+"""What nnlib's kernels compute rightly, and the exact rewrite for each thing that they do not."""
+
+from typing import Any
+
+from modelbuild.arrays import Shape
+from modelbuild.graph import Node, Value, idioms
+from modelbuild.graph.operators.elementwise import FLOAT_FUNCTIONS
+from modelbuild.graph.shapes import broadcast, extent
+from modelbuild.lowering.limits import Limits, Verdict, standard_rewrite
+from modelbuild.lowering.rewrites import convolutions, movement, pools, ranks
+from modelbuild.lowering.rewrites.resizing import resize_by_gather, resizes_alike
+from modelbuild.lowering.scheme import REARRANGING, SELECTING, Scheme, WeightCodes
+from modelbuild.targets.hexagon import rewrites
+from modelbuild.targets.hexagon.rewrites import BLOCK, varying_axes
+from modelbuild.targets.hexagon.windows import padding_mode
+
+RUNTIME = "The Hexagon DSP"
+SCALE_SPREAD = 1024  # nnlib goes wrong, with no error, somewhere past 2048
+TABULATED = (*FLOAT_FUNCTIONS, "Elu", "Gelu", "Selu", "Sign", "Softplus", "Softsign")  # looked up, code by code
+BILINEAR_COORDINATES = ("asymmetric", "align_corners", "half_pixel")
+
+_BORDER = 4  # the rows and columns around a tensor that depthwise and max-pool kernels can use as padding
+_WIDEST_DEPTHWISE = 7
+_NEGLIGIBLE_EPSILON = 1e-6
+
+SCHEME = Scheme(
+    per_channel=dict.fromkeys(["Conv", "Gemm"], WeightCodes(low=1, zero_point=128)),
+    scale_spread=SCALE_SPREAD,
+    fixed_grids={"Sigmoid": (1 / 255, 0), "Softmax": (1 / 255, 0), "Tanh": (1 / 127, 127)},
+    keeps_grid=REARRANGING | SELECTING | {"AveragePool", "Resize", "Relu", "Clip"},
+    saturates=frozenset(
+        {"Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "Sub", "Mul", "BatchNormalization"}
+        | {"InstanceNormalization", "LayerNormalization"}
+    ),
+)
+
+# These hold before quantizing, while the graph is channels first.
+LIMITS = Limits()
+LIMITS.take("FakeQuantize", "Identity", "Reshape", "Transpose", "Concat", "Slice", "Tile", "ChannelShuffle")
+LIMITS.take("SpaceToDepth", "BatchToSpace", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin")
+LIMITS.take("Relu", "Clip", "LeakyRelu", "Abs", "Neg", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Swish")
+LIMITS.take("Softmax", "LogSoftmax", *TABULATED)
+
+
+@LIMITS.guard
+def real_images(node: Node) -> Verdict:
+    if "strides" in node.attrs and node.result.rank > 4:
+        return "the DSP has no kernels for volumes"
+    computed = [value for value in (*node.operands, *node.results) if not value.is_constant]
+    if node.op_type == "Cast" and computed[0].node is None and node.result.is_float:
+        return None  # an integer input is fed as floats
+    other = next((value.element for value in computed if not value.is_float), None)
+    return None if other is None else f"it works with {other}, and every tensor on the DSP stands for real numbers"
+
+
+LIMITS.take("Cast")
+
+
+def _computed(*weights: Value) -> Verdict:
+    return None if all(weight.is_constant for weight in weights) else "its weights must be known at build time"
+
+
+@LIMITS.of("Gemm", "BatchNormalization", "InstanceNormalization", "LayerNormalization")
+def weighted(x: Value, *weights: Value, **_: Any) -> Verdict:
+    return _computed(*weights)
+
+
+@LIMITS.of("Conv")
+def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int) -> Verdict:
+    channels, kernel = x.dims[1], weight.dims[2:]
+    is_depthwise = group == channels > 1
+    if verdict := _computed(weight, bias):
+        return verdict
+    if max(dilations) > 1:
+        stays_small = is_depthwise and max(map(extent, kernel, dilations)) <= _WIDEST_DEPTHWISE
+        return convolutions.dilation_to_zeros if stays_small or max(strides) > 1 else convolutions.dilation_to_batches
+    if group > 1:
+        verdict = _depthwise(weight, strides, group) if is_depthwise else rewrites.without_groups(channels, group)
+        if verdict:
+            return verdict
+    # The kernel for shallow images misplaces its own padding at a width stride of 3.
+    has_room = max(pads) <= _BORDER if is_depthwise else not (channels <= 4 and strides[1] == 3 and any(pads))
+    return None if has_room and padding_mode(x.dims[2:], kernel, strides, pads) else convolutions.pads_to_pad
+
+
+def _depthwise(weight: Value, strides: Shape, channels: int) -> Verdict:
+    outputs, _, height, width = weight.dims
+    if outputs > channels:
+        return convolutions.multiplier_to_gather
+    if width > _WIDEST_DEPTHWISE:
+        return rewrites.turned if height <= _WIDEST_DEPTHWISE else rewrites.without_groups(channels, channels)
+    if strides[1] > 2:
+        return rewrites.width_stride_to_slice
+    # Two of the six kernels apply the first block's channel scales to every block.
+    if channels > BLOCK and (width, strides[1]) == (5, 2):
+        return rewrites.enlarged_to(height, 7)
+    if channels > BLOCK and (width, strides[1]) == (7, 1):
+        return rewrites.in_slices(BLOCK)
+    fitting = (max(height, 2), max(width | 1, 3))
+    return None if fitting == (height, width) else rewrites.enlarged_to(*fitting)
+
+
+@LIMITS.of("ConvTranspose")
+def conv_transpose(
+    x: Value, weight: Value, bias: Value, *, pads: Shape, dilations: Shape, output_padding: Shape, group: int, **_: Any
+) -> Verdict:
+    if verdict := _computed(weight, bias):
+        return verdict
+    if group > 1:
+        return rewrites.without_groups(x.dims[1], group)
+    if max(dilations) > 1:
+        return convolutions.dilation_to_zeros
+    if any(output_padding):
+        return convolutions.output_padding_to_zeros
+    within_kernel = all(crop < span for crop, span in zip(pads, weight.dims[2:] * 2, strict=True))
+    return None if within_kernel else convolutions.crops_to_slice
+
+
+@LIMITS.of("MatMul")
+def matmul(a: Value, b: Value) -> Verdict:
+    if b.is_constant and b.rank == 2:
+        return lambda g, x, weight: idioms.dense(g, x, g.Transpose(weight, perm=(1, 0)))
+    return None if a.dims[:-2] == b.dims[:-2] else rewrites.stacks_in_full
+
+
+@LIMITS.of("MaxPool")
+def max_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Verdict:
+    if max(dilations) > 1:
+        return pools.max_by_slices
+    fits = max(pads) <= _BORDER and padding_mode(x.dims[2:], kernel_shape, strides, pads)
+    return None if fits else pools.max_pads_to_pad
+
+
+@LIMITS.of("AveragePool")
+def average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Verdict:
+    if max(dilations) > 1:
+        return pools.average_by_conv
+    if all(x.dims[2 + a] + pads[a] + pads[2 + a] < kernel_shape[a] + strides[a] for a in (0, 1)):
+        return rewrites.one_window_to_mean  # the pool would take its range from the data, and from stale memory
+    return None if padding_mode(x.dims[2:], kernel_shape, strides, pads) else pools.average_pads_to_pad
+
+
+@LIMITS.of("Resize")
+def resize(x: Value, **attrs: Any) -> Verdict:
+    if attrs["mode"] == "nearest":
+        # At other ratios, which cell is nearest can depend on how nnlib rounds.
+        repeats = all(new % old == 0 for old, new in zip(x.dims[2:], attrs["size"], strict=True))
+        native = repeats and resizes_alike(x.dims[2:], attrs, mode="nearest", coordinates="asymmetric")
+    else:
+        native = bilinear_coordinates(x.dims[2:], attrs) is not None
+    return None if native else resize_by_gather
+
+
+def bilinear_coordinates(sizes: Shape, attrs: dict[str, Any]) -> str | None:
+    """The mode in which nnlib's bilinear kernel does what a Resize with these attributes does."""
+    modes = [mode for mode in BILINEAR_COORDINATES if mode != "align_corners" or min(attrs["size"]) > 1]
+    return next((mode for mode in modes if resizes_alike(sizes, attrs, mode="linear", coordinates=mode)), None)
+
+
+@LIMITS.of("Add", "Sub", "Mul", "Min", "Max")
+def binary(a: Value, b: Value) -> Verdict:
+    size = Value(broadcast(a.dims, b.dims), a.element).size
+    return None if size in (a.size, b.size) else rewrites.first_operand_in_full
+
+
+@LIMITS.of("Div")
+def div(a: Value, b: Value) -> Verdict:
+    return None if a.scalar is not None and a.size == 1 else rewrites.div_by_reciprocal
+
+
+@LIMITS.of("Pow")
+def power(a: Value, b: Value) -> Verdict:
+    tabulated = any(value.is_constant and value.size == 1 for value in (a, b))
+    return None if tabulated else "its base or its exponent must be one constant number"
+
+
+@LIMITS.of("PRelu")
+def prelu(x: Value, slope: Value) -> Verdict:
+    return None if slope.is_constant and len(varying_axes(slope, x.rank)) <= 1 else standard_rewrite("PRelu")
+
+
+@LIMITS.of("L2Normalize")
+def l2_normalize(x: Value, *, epsilon: float, **_: Any) -> Verdict:
+    return rewrites.l2_by_layer_norm if epsilon <= _NEGLIGIBLE_EPSILON else standard_rewrite("L2Normalize")
+
+
+@LIMITS.of("LRN")
+def lrn(x: Value, *, size: int, bias: float, **_: float) -> Verdict:
+    return None if size % 2 and bias > 0 else standard_rewrite("LRN")
+
+
+@LIMITS.of("Gather")
+def gather(x: Value, indices: Value, **_: int) -> Verdict:
+    return None if indices.is_constant else "its indices must be known at build time"
+
+
+@LIMITS.of("Pad")
+def pad(x: Value, *, mode: str, **_: Any) -> Verdict:
+    return idioms.pad_by_gather if mode == "edge" else None
+
+
+@LIMITS.of("SymmetricPad")
+def symmetric_pad(x: Value, *, pads: Shape) -> Verdict:
+    once = all(amount < size for amount, size in zip(pads, x.dims * 2, strict=True))
+    return None if once and x.rank <= 4 else standard_rewrite("SymmetricPad")
+
+
+@LIMITS.of("DepthToSpace")
+def depth_to_space(x: Value, *, mode: str, **_: int) -> Verdict:
+    return None if mode == "DCR" else movement.crd_by_shuffle
+
+
+@LIMITS.of("SpaceToBatch")
+def space_to_batch(x: Value, *, block: Shape, pads: Shape) -> Verdict:
+    """Where the image is narrower than the block, nnlib leaves some of the padding unwritten."""
+    return None if x.dims[3] >= block[1] else rewrites.pads_before_blocks
+
+
+# These hold after the layout pass, which settles what the last axis is. Their rewrites only move codes.
+LAID_OUT = Limits()
+LAID_OUT.take(*LIMITS.operators)
+
+
+@LAID_OUT.guard
+def four_axes(node: Node) -> Verdict:
+    indifferent = len(node.operands) == 1 and node.op_type in ("FakeQuantize", "Identity", "Cast", "Relu", "Clip")
+    return None if indifferent else ranks.beyond_rank_4(node)
+
+
+@LAID_OUT.of("Softmax", "LogSoftmax")
+def softmax(x: Value, *, axis: int) -> Verdict:
+    return None if axis == x.rank - 1 else movement.along_last_axis
+
+
+@LAID_OUT.of("PRelu")
+def prelu_on_depth(x: Value, slope: Value) -> Verdict:
+    return None if varying_axes(slope, x.rank) in ([], [x.rank - 1]) else rewrites.slopes_last

@@ -1,0 +1,118 @@
+"""Exact rewrites that only the DSP's kernels call for."""
+
+import math
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Shape
+from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph.shapes import with_rank
+from modelbuild.lowering.limits import Rewrite
+from modelbuild.lowering.rewrites.convolutions import groups_to_block_diagonal
+from modelbuild.targets.hexagon.windows import padding_mode
+
+BLOCK = 32  # the kernels work on this many channels at once
+_SWAP_HEIGHT_AND_WIDTH = (0, 1, 3, 2)
+
+
+def without_groups(channels: int, group: int) -> Rewrite:
+    """Groups that fit in one block of channels cost nothing more as one dense filter. Others are cut apart first."""
+    return groups_to_block_diagonal if channels <= BLOCK else in_slices(max(BLOCK * group // channels, 1))
+
+
+def in_slices(most_groups: int) -> Rewrite:
+    return partial(_in_slices, most_groups)
+
+
+def _in_slices(most_groups: int, g: Builder, *operands: Value, group: int, **_: Any) -> Value:
+    """A grouped Conv or ConvTranspose as several, each with a run of its groups."""
+    parts = []
+    for first in range(0, group, most_groups):
+        last = min(first + most_groups, group)
+        shares = [
+            idioms.cut(g, whole, axis, whole.dims[axis] // group * first, whole.dims[axis] // group * last)
+            for whole, axis in zip(operands, (1, 0, 0), strict=True)
+        ]
+        parts.append(g.again(*shares, group=last - first))
+    return g.Concat(*parts, axis=1)
+
+
+def enlarged_to(height: int, width: int) -> Rewrite:
+    return partial(_enlarged, (height, width))
+
+
+def _enlarged(kernel: Shape, g: Builder, x: Value, weight: Value, bias: Value, *, pads: Shape, **attrs: Any) -> Value:
+    """A Conv with zeros around its kernel, placed so that a padding mode fits if any placing does."""
+    rows, columns = kernel[0] - weight.dims[2], kernel[1] - weight.dims[3]
+    margins = [(top, left, rows - top, columns - left) for top, left in product(range(rows + 1), range(columns + 1))]
+    padded = {margin: np.add(pads, margin).tolist() for margin in margins}
+    margin = max(margins, key=lambda m: padding_mode(x.dims[2:], kernel, attrs["strides"], padded[m]) is not None)
+    return g.again(x, g.Pad(weight, pads=(0, 0, *margin[:2], 0, 0, *margin[2:])), bias, pads=padded[margin])
+
+
+def turned(g: Builder, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, **_: Any) -> Value:
+    """A Conv on the image with its height and width swapped."""
+    x, weight = (g.Transpose(value, perm=_SWAP_HEIGHT_AND_WIDTH) for value in (x, weight))
+    top, left, bottom, right = pads
+    result = g.again(x, weight, bias, strides=strides[::-1], pads=(left, top, right, bottom))
+    return g.Transpose(result, perm=_SWAP_HEIGHT_AND_WIDTH)
+
+
+def width_stride_to_slice(g: Builder, *operands: Value, strides: Shape, **_: Any) -> Value:
+    """A Conv that computes more columns than are wanted, then a Slice."""
+    stride = math.gcd(strides[1], 2)
+    dense = g.again(*operands, strides=(strides[0], stride))
+    return idioms.cut(g, dense, 3, 0, dense.dims[3], strides[1] // stride)
+
+
+def pads_before_blocks(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
+    """A SpaceToBatch without padding, after a Pad."""
+    return g.again(g.Pad(x, pads=(0, 0, *pads[:2], 0, 0, *pads[2:])), pads=(0, 0, 0, 0))
+
+
+def one_window_to_mean(g: Builder, x: Value, *, kernel_shape: Shape, pads: Shape, **_: Any) -> Value:
+    """An AveragePool with a single window, as the mean of the cells in it."""
+    ends = [span - before for span, before in zip(kernel_shape, pads, strict=False)]
+    return g.ReduceMean(g.Slice(x, axes=(2, 3), starts=(0, 0), ends=ends), axes=(2, 3))
+
+
+def first_operand_in_full(g: Builder, a: Value, b: Value) -> Value:
+    """An elementwise operator that broadcasts only its second operand."""
+    return g.again(idioms.broadcast_to(g, a, g.replacing.result.dims), b)
+
+
+def stacks_in_full(g: Builder, a: Value, b: Value) -> Value:
+    """A MatMul that broadcasts neither operand."""
+    stack = g.replacing.result.dims[:-2]
+    return g.again(*(idioms.broadcast_to(g, value, (*stack, *value.dims[-2:])) for value in (a, b)))
+
+
+def div_by_reciprocal(g: Builder, a: Value, b: Value) -> Value:
+    return g.Mul(a, g.Reciprocal(b))
+
+
+def l2_by_layer_norm(g: Builder, x: Value, *, axes: Shape, epsilon: float) -> Value:
+    """A vector beside its negation has no mean, so normalising the pair divides by the root mean square.
+
+    `epsilon` is then added and no longer a floor, which shows only for vectors about as short as its root.
+    """
+    order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+    moved, count = g.Transpose(x, perm=order), math.prod(x.dims[axis] for axis in axes)
+    rows = g.Reshape(moved, shape=(x.size // count, count))
+    scale, shift = np.full(2 * count, count**-0.5), np.zeros(2 * count)
+    pairs = g.LayerNormalization(g.Concat(rows, g.Neg(rows), axis=1), scale, shift, axis=1, epsilon=epsilon / count)
+    return g.Transpose(g.Reshape(idioms.cut(g, pairs, 1, 0, count), shape=moved.dims), perm=np.argsort(order))
+
+
+def varying_axes(constant: Value, rank: int) -> list[int]:
+    """The axes, of a tensor of this rank, along which a constant that broadcasts to it has several entries."""
+    return [] if constant.scalar is not None else [a for a, n in enumerate(with_rank(constant.dims, rank)) if n > 1]
+
+
+def slopes_last(g: Builder, x: Value, slope: Value) -> Value:
+    """A PRelu with the axis of its slopes moved to the end."""
+    (axis,) = varying_axes(slope, x.rank)
+    return idioms.move_axis(g, g.again(idioms.move_axis(g, x, axis, -1), slope.array.ravel()), -1, axis)
