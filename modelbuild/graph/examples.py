@@ -1,0 +1,98 @@
+"""A small, typical use of each core operator, to ask a target what it takes."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.graph.builder import Builder
+from modelbuild.graph.operators.reductions import REDUCTIONS
+from modelbuild.graph.structure import Graph, Value
+from modelbuild.graph.table import OPERATORS, Kind
+
+_IMAGE, _ROWS = (1, 8, 4, 4), (1, 8)
+
+
+def _weights(*dims: int) -> Array:
+    return np.linspace(-1, 1, int(np.prod(dims))).reshape(dims)
+
+
+def _truth(g: Builder) -> Value:
+    return g.Greater(_feed(g, _IMAGE), 0.0)
+
+
+def _indices(g: Builder) -> Value:
+    return g.Cast(_feed(g, (1, 2)), to="int32")
+
+
+def _feed(g: Builder, dims: Shape) -> Value:
+    return g.input(f"x{len(g.graph.feeds)}", dims)
+
+
+# A shape is an input, an array a constant, and a function builds its operand.
+_Example = tuple[list[Shape | Array | Callable[[Builder], Value]], Mapping[str, Any]]
+_CHANNELS = [_weights(8), _weights(8)]
+_EXAMPLES: dict[str, _Example] = {
+    **dict.fromkeys(("And", "Or", "Xor"), ([_truth, _truth], {})),
+    **dict.fromkeys(("ArgMax", "ArgMin", "CumSum", "LogSoftmax", "Softmax"), ([_ROWS], {"axis": 1})),
+    **dict.fromkeys(("AveragePool", "MaxPool"), ([_IMAGE], {"kernel_shape": (2, 2)})),
+    **dict.fromkeys(("Conv", "ConvTranspose"), ([_IMAGE, _weights(8, 8, 3, 3), _weights(8)], {})),
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), ([_IMAGE], {"blocksize": 2})),
+    **dict.fromkeys(("Elu", "LeakyRelu"), ([_IMAGE], {"alpha": 0.1})),
+    **dict.fromkeys(("Multinomial", "RandomNormalLike", "RandomUniformLike"), ([_ROWS], {})),
+    **dict.fromkeys(("Pad", "SymmetricPad"), ([_IMAGE], {"pads": (0, 0, 1, 1, 0, 0, 1, 1)})),
+    **dict.fromkeys(REDUCTIONS, ([_IMAGE], {"axes": (2, 3)})),
+    "BatchNormalization": ([_IMAGE, *_CHANNELS], {}),
+    "BatchToSpace": ([(4, 8, 2, 2)], {"block": (2, 2), "crops": (0, 0, 0, 0)}),
+    "Cast": ([_truth], {"to": "float32"}),
+    "ChannelShuffle": ([_IMAGE], {"group": 2}),
+    "Clip": ([_IMAGE], {"low": 0, "high": 6}),
+    "Concat": ([_IMAGE, _IMAGE], {"axis": 1}),
+    "FakeQuantize": ([_IMAGE], {"scale": 0.1, "zero_point": 128}),
+    "Gather": ([_IMAGE, np.array([2, 0])], {"axis": 1}),
+    "Gemm": ([_ROWS, _weights(4, 8), _weights(4)], {}),
+    "GRU": ([(2, 1, 8), _weights(1, 6, 8), _weights(1, 6, 2), _weights(1, 12), (1, 1, 2)], {"linear_before_reset": 1}),
+    "GRUCell": ([_ROWS, _ROWS, _weights(24, 16), _weights(24)], {}),
+    "HardSigmoid": ([_IMAGE], {"alpha": 0.2, "beta": 0.5}),
+    "InstanceNormalization": ([_IMAGE, *_CHANNELS], {"epsilon": 1e-5}),
+    "L2Normalize": ([_ROWS], {"axes": (1,), "epsilon": 1e-12}),
+    "LayerNormalization": ([_ROWS, *_CHANNELS], {"axis": 1, "epsilon": 1e-5}),
+    "LRN": ([_IMAGE], {"size": 3, "alpha": 0.1, "beta": 0.75, "bias": 1}),
+    "LSTM": ([(2, 1, 8), _weights(1, 8, 8), _weights(1, 8, 2), _weights(1, 16), (1, 1, 2), (1, 1, 2)], {}),
+    "LSTMCell": ([_ROWS, _ROWS, _ROWS, _weights(32, 16), _weights(32)], {}),
+    "MatMul": ([(1, 2, 3), (1, 3, 4)], {}),
+    "Not": ([_truth], {}),
+    "OneHot": ([_indices], {"depth": 3}),
+    "Pow": ([_IMAGE, np.array(2.0)], {}),
+    "PRelu": ([_IMAGE, _weights(8, 1, 1)], {}),
+    "Reshape": ([_IMAGE], {"shape": (1, 8, 16)}),
+    "Resize": ([_IMAGE], {"size": (8, 8), "mode": "linear"}),
+    "Slice": ([_IMAGE], {"axes": [1], "starts": [2], "ends": [6]}),
+    "SpaceToBatch": ([_IMAGE], {"block": (2, 2), "pads": (0, 0, 0, 0)}),
+    "Split": ([_IMAGE], {"axis": 1, "sizes": (4, 4)}),
+    "Tile": ([_IMAGE], {"repeats": (1, 2, 1, 1)}),
+    "Transpose": ([(2, 3, 4)], {"perm": (0, 2, 1)}),
+    "Where": ([_truth, _IMAGE, _IMAGE], {}),
+}
+
+
+def example(op: str) -> Graph | None:
+    """A graph that ends in the operator. The composites that one source format has for itself have none."""
+    operator = OPERATORS[op]
+    if op in _EXAMPLES:
+        operands, attrs = _EXAMPLES[op]
+    elif operator.kind is Kind.ELEMENTWISE:
+        parameters = list(inspect.signature(operator.body or operator.signature).parameters.values())
+        count = sum(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters) - bool(operator.body)
+        operands, attrs = [_IMAGE] * count, {}
+    else:
+        return None
+    g = Builder()
+    values = [
+        _feed(g, entry) if isinstance(entry, tuple) else entry(g) if callable(entry) else entry for entry in operands
+    ]
+    for index, result in enumerate(g.apply(op, *values, **attrs)):
+        g.output(result, f"y{index}")
+    return g.finish()
