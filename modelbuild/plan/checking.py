@@ -9,45 +9,75 @@ from modelbuild.plan.options import Option, Table
 from modelbuild.plan.step import Step
 
 if TYPE_CHECKING:
-    from modelbuild.plan.artifact import Artifact
-    from modelbuild.plan.model import Model
+    from pathlib import Path
 
-_LIMITS = record(max_error=number(0), min_cosine=number(-1, 1), min_sqnr=number(), min_top1_agreement=number(0, 1))
+    from modelbuild.plan.artifact import Artifact
+
+LIMITS = record(max_error=number(0), min_cosine=number(-1, 1), min_sqnr=number(), min_top1_agreement=number(0, 1))
 
 MODEL_OPTIONS: Table = {"samples": Option(PATHS, "inputs for the check, in the forms that calibration takes")}
 TARGET_OPTIONS: Table = {
-    "check": Option(either(BOOLEAN, _LIMITS), "whether to check the artifact, or a limit to check it against", True),
+    "check": Option(either(BOOLEAN, LIMITS), "whether to check the artifact, or a limit to check it against", True),
     "budget": Option(record(bytes=POSITIVE, macs=POSITIVE, peak_memory=POSITIVE), "the most that it may cost"),
 }
 
 
 def steps(artifact: Artifact) -> list[Step]:
-    """None, or steps of which the last writes `artifact.staged.report`."""
-    limits = artifact.options["check"]
-    if limits is False:
-        return []
-    staged, published = artifact.staged, artifact.published
-    reference = _reference(artifact.model)
-    check = Step(
-        "Check",
-        "check",
-        {"files": staged.files, "manifest": staged.manifest, "expected": reference.outputs["expected"]},
-        {"report": staged.report},
-        {"limits": {} if limits is True else limits},
-        subject=artifact.model.subject,
-        withdraws=(*published.files, published.manifest, published.report),
-        evidence=published.report,
-    )
-    return [reference, check]
+    """The steps that must succeed before the artifact is published."""
+    checks = [] if artifact.options["check"] is False else [reference(artifact), _check(artifact)]
+    return [_budget(artifact), *checks] if artifact.options["budget"] else checks
 
 
-def _reference(model: Model) -> Step:
-    samples = model.options["samples"] or model.options["calibration"] or ()
+def reference(artifact: Artifact) -> Step:
+    """The step for the right outputs, which all the artifacts of a model share unless one goes by its QDQ graph."""
+    model, graph = artifact.model, reference_graph(artifact)
+    if graph == artifact.qdq:
+        expected = artifact.staged.beside(".expected.npz")
+        return Step("Reference", "reference", {"graph": graph}, {"expected": expected}, subject=model.subject)
+    origin = "samples" if model.options["samples"] else "calibration"
     return Step(
         "Reference",
         "reference",
-        {"sources": tuple(model.sources), "graph": model.graph, "samples": samples},
+        {"sources": tuple(model.sources), "graph": graph, origin: model.options[origin] or ()},
         {"expected": model.file(".expected.npz")},
+        {name: model.options[name] for name in ("preprocess", "signature")},
         subject=model.subject,
         models=tuple(model.sources),
     )
+
+
+def reference_graph(artifact: Artifact) -> Path:
+    """Random inputs lie outside the ranges that uint8 was calibrated for, so there the float model is no yardstick."""
+    has_samples = artifact.model.options["samples"] or artifact.model.options["calibration"]
+    return artifact.qdq if artifact.qdq and not has_samples else artifact.model.graph
+
+
+def _check(artifact: Artifact) -> Step:
+    staged, limits = artifact.staged, artifact.options["check"]
+    yardstick = {"graph": reference_graph(artifact), **reference(artifact).outputs}
+    return Step(
+        "Check",
+        "check",
+        {"files": staged.files, "manifest": staged.manifest, **yardstick},
+        {"report": staged.report},
+        {"target": artifact.target.name, "limits": {} if limits is True else limits},
+        subject=artifact.model.subject,
+        withdraws=_published(artifact),
+        evidence=artifact.published.report,
+    )
+
+
+def _budget(artifact: Artifact) -> Step:
+    return Step(
+        "Check",
+        "budget",
+        {"files": artifact.staged.files},
+        {"costs": artifact.staged.beside(".costs.json")},
+        {"target": artifact.target.name, "budget": artifact.options["budget"]},
+        subject=artifact.model.subject,
+        withdraws=_published(artifact),
+    )
+
+
+def _published(artifact: Artifact) -> tuple[Path, ...]:
+    return (*artifact.published.files, artifact.published.manifest, artifact.published.report)

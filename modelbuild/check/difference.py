@@ -1,0 +1,89 @@
+"""How two artifacts differ: in interface, operators, size and numbers."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from modelbuild import wire
+from modelbuild.check.interface import Interface
+from modelbuild.check.metrics import Figures, measure
+from modelbuild.check.summary import Summary, files_of
+from modelbuild.graph.shapes import at_batch, shown
+from modelbuild.targets.manifest import Port, manifest_path
+
+T = TypeVar("T")
+
+_RANDOM_SAMPLES = 2
+
+
+class Pair(NamedTuple, Generic[T]):
+    old: T
+    new: T
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`interface` and `operators` hold only what differs."""
+
+    identical: bool  # byte for byte
+    description: Pair[str]
+    interface: dict[str, Pair[str | None]]
+    operators: dict[str, Pair[int]]
+    costs: dict[str, Pair[int]]
+    numbers: dict[str, Figures]  # of each output that both have in one shape, with the old as the reference
+    not_compared: str | None = None  # why there are no numbers
+
+
+def difference(paths: Pair[Path], samples: Sequence[Path]) -> Difference:
+    raw = not all(manifest_path(path).exists() for path in paths)
+    old, new = sides = [Interface(path, raw=raw) for path in paths]
+    summaries = [Summary.of(side.program, files_of(path)) for side, path in zip(sides, paths, strict=True)]
+    contents = [[wire.mapped(file) for file in files_of(path)] for path in paths]
+    costs = [asdict(summary.costs) for summary in summaries]
+    takes_the_same = _fed_shapes(old) == _fed_shapes(new)
+    numbers = _numbers(old, new, samples) if takes_the_same else {}
+    obstacle = "no output has the same name and shape in both" if takes_the_same else "their inputs differ"
+    return Difference(
+        identical=contents[0] == contents[1],
+        description=Pair(*(summary.description for summary in summaries)),
+        interface=_changes(_ports(old), _ports(new), None),
+        operators=_changes(summaries[0].operators, summaries[1].operators, 0),
+        costs={name: Pair(costs[0][name], costs[1][name]) for name in costs[0]},
+        numbers=numbers,
+        not_compared=None if numbers else obstacle,
+    )
+
+
+def _changes(old: dict[str, T], new: dict[str, T], absent: T) -> dict[str, Pair[T]]:
+    pairs = {key: Pair(old.get(key, absent), new.get(key, absent)) for key in old | new}
+    return {key: pair for key, pair in pairs.items() if pair.old != pair.new}
+
+
+def _ports(side: Interface) -> dict[str, str | None]:
+    """All that an application must know of the artifact, in words."""
+    facts: dict[str, str | None] = {f"state {fed}": f"from {made}" for fed, made in side.state.items()}
+    if not side.manifest:
+        roles = {"input": side.inputs, "output": side.outputs}
+        return {f"{role} {t.name}": f"{t.dtype}{shown(t.shape)}" for role in roles for t in roles[role]} | facts
+    facts |= {f"preprocess {key}": str(value) for key, value in (side.manifest.preprocess or {}).items()}
+    ports = {"input": side.manifest.inputs, "output": side.manifest.outputs}
+    return {f"{role} {port.name}": _described(port) for role in ports for port in ports[role]} | facts
+
+
+def _described(port: Port) -> str:
+    source, held = f"{port.dtype}{shown(port.shape)}", f"{port.artifact_dtype}{shown(port.artifact_shape)}"
+    name = f" {port.artifact_name!r}" * (port.artifact_name != port.name)
+    order = f", axes {list(port.perm)}" * (list(port.perm) != sorted(port.perm))
+    return source if held == source and not name and not order else f"{source} as{name} {held}{order}"
+
+
+def _fed_shapes(side: Interface) -> dict[str, tuple[int, ...]]:
+    return {tensor.name: at_batch(tensor.shape, 1) for tensor in side.inputs}
+
+
+def _numbers(old: Interface, new: Interface, paths: Sequence[Path]) -> dict[str, Figures]:
+    samples = old.samples(paths, random_count=_RANDOM_SAMPLES)
+    before, after = list(old.run(samples)), list(new.run(samples))
+    shared = [name for name, result in before[0].items() if name in after[0] and after[0][name].shape == result.shape]
+    return {name: measure([run[name] for run in after], [run[name] for run in before]) for name in shared}

@@ -1,0 +1,66 @@
+"""An artifact as something to feed, where there is no source model to go by."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+
+from modelbuild.arrays import Arrays
+from modelbuild.check.random_inputs import DISTRIBUTIONS, random_samples
+from modelbuild.graph import Builder, Graph
+from modelbuild.quantize.samples import Samples
+from modelbuild.targets import running
+from modelbuild.targets.manifest import Manifest, Port, manifest_path
+from modelbuild.targets.program import Tensor
+
+
+class Interface:
+    """By the source's names and layouts, which the manifest gives, or with `raw` by the artifact's own."""
+
+    def __init__(self, path: Path, *, raw: bool) -> None:
+        self.program = program = running.load(path)
+        self.manifest = None if raw else Manifest.read(manifest_path(path))
+        if self.manifest:
+            self.inputs = whole_tensors(self.manifest.inputs, self.manifest.splits)
+            self.outputs = whole_tensors(self.manifest.outputs, self.manifest.splits)
+            self.state = dict(self.manifest.state)
+        else:
+            self.inputs = [*program.inputs, *(fed for fed, _ in program.memories)]
+            self.outputs = [*program.outputs, *(made for _, made in program.memories)]
+            self.state = {fed.name: made.name for fed, made in program.memories}
+
+    def samples(self, paths: Sequence[Path], *, random_count: int) -> Iterable[Arrays]:
+        """The inputs that the files hold, or with no files some seeded random ones."""
+        if paths:
+            return Samples(paths, self._inputs_alone(), self.manifest.preprocess if self.manifest else None)
+        return list(islice(random_samples(self._inputs_alone(), DISTRIBUTIONS[1]), random_count))
+
+    def run(self, samples: Iterable[Arrays]) -> Iterator[Arrays]:
+        """The outputs for each sample. State that a sample lacks comes from the one before."""
+        state: Arrays = {}
+        for sample in samples:
+            if self.manifest:
+                results = running.run_as_source(self.program, self.manifest, state | self.manifest.with_parts(sample))
+            else:
+                results = self.program.run(state | sample)
+            state = {fed: results[made] for fed, made in self.state.items()}
+            yield results
+
+    def _inputs_alone(self) -> Graph:
+        """The readers of samples ask a graph what it takes."""
+        g = Builder()
+        for tensor in self.inputs:
+            g.input(tensor.name, tensor.shape, tensor.dtype)
+        splits = self.manifest.splits if self.manifest else {}
+        g.graph.state = self.state | {whole: whole for whole, parts in splits.items() if parts[0] in self.state}
+        return g.graph
+
+
+def whole_tensors(ports: Sequence[Port], splits: Mapping[str, Sequence[str]]) -> list[Tensor]:
+    """The source's tensors behind some ports, with the parts of a split one joined."""
+    wholes = {part: whole for whole, parts in splits.items() for part in parts}
+    tensors = {}
+    for port in ports:
+        name = wholes.get(port.name, port.name)
+        shape = (*port.shape[:-1], port.shape[-1] * len(splits[name])) if port.name in wholes else port.shape
+        tensors[name] = Tensor(name, shape, port.dtype)
+    return list(tensors.values())

@@ -1,0 +1,113 @@
+"""Layer by layer: where an artifact first leaves its source, and which layers cost it most."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Arrays
+from modelbuild.check.expected import Basis, Expected
+from modelbuild.check.metrics import Figures, Limits, breaches, measure
+from modelbuild.check.references.choice import Original
+from modelbuild.check.trials import random_values
+from modelbuild.graph.files import read_graph
+from modelbuild.targets import running
+from modelbuild.targets.manifest import Manifest, Port
+from modelbuild.targets.program import Operation
+
+_MOST_CALLS = 4  # every tensor of each is held, twice
+_COSTLIEST = 5
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str  # of the source's tensor
+    operator: str  # that computes it in the artifact
+    figures: Figures
+    error: float  # root mean square, relative to the source tensor's
+    added_error: float  # over that of the layers that it reads
+    problems: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Layers:
+    reference: Basis
+    layers: Sequence[Layer]  # in running order
+
+    @property
+    def first_bad(self) -> Layer | None:
+        return next((layer for layer in self.layers if layer.problems), None)
+
+    @property
+    def costliest(self) -> list[Layer]:
+        ranked = sorted(self.layers, key=lambda layer: -layer.added_error)
+        return [layer for layer in ranked[:_COSTLIEST] if layer.added_error > 0]
+
+    def as_json(self) -> dict[str, Any]:
+        first_bad = self.first_bad and self.first_bad.name
+        return {**asdict(self), "first_bad": first_bad, "costliest": [layer.name for layer in self.costliest]}
+
+
+def read_table(path: Path) -> list[Port]:
+    """The inner tensors that a target's step listed."""
+    return [Port.from_json(entry) for entry in json.loads(path.read_bytes())]
+
+
+def trace_layers(
+    path: Path,
+    manifest: Manifest,
+    table: Path,
+    qdq: Path | None,
+    original: Original,
+    expected: Expected,
+    limits: Limits,
+) -> Layers:
+    """Compare each tensor in the artifact's `table` of layers with the source's tensor of its name."""
+    program = running.load(path)
+    gains = read_graph(qdq).facts.get("gains", {}) if qdq else {}  # by which equalisation rescaled some on purpose
+    feeds = [call.feeds for call in expected.trials[0].calls[:_MOST_CALLS]]
+    traces = [program.trace(running.artifact_feeds(manifest, feed)) for feed in feeds]
+    ports = _comparable([*read_table(table), *manifest.outputs], original, traces[0])
+    sources, basis = original.consult([port.name for port in ports.values()], lambda run: list(map(run, feeds)))
+
+    def figures_of(port: Port) -> Figures | None:
+        gain = np.asarray(gains.get(port.name, 1), np.float32)
+        got = [port.to_source(trace[port.artifact_name]) / gain for trace in traces]
+        wanted = [source[port.name] for source in sources]
+        # A frontend may hold a tensor with other axes than its framework does.
+        return measure(got, wanted, channels_last=expected.channels_last) if got[0].shape == wanted[0].shape else None
+
+    measured = {name: (port.name, figures) for name, port in ports.items() if (figures := figures_of(port))}
+    inner_limits = {name: limit for name, limit in limits.items() if name != "min_top1_agreement"}
+    return Layers(basis, _in_running_order(program.operations(), measured, inner_limits))
+
+
+def _comparable(ports: Sequence[Port], original: Original, trace: Arrays) -> dict[str, Port]:
+    """By artifact name, the last tensor to stand for each of the source's."""
+    random = random_values(original.graph)
+    known = {v.label for node in original.graph for v in node.results if not v.is_anonymous and v not in random}
+    by_source = {port.name: port for port in ports if port.name in known and port.artifact_name in trace}
+    return {port.artifact_name: port for port in by_source.values()}
+
+
+def _in_running_order(
+    operations: Sequence[Operation], measured: Mapping[str, tuple[str, Figures]], limits: Limits
+) -> list[Layer]:
+    layers = []
+    errors: dict[str, float] = {}  # of each tensor, or of the worst measured one behind it
+    makers: dict[str, str] = {}
+    for operation in operations:
+        inherited = max((errors.get(name, 0.0) for name in operation.inputs), default=0.0)
+        for tensor in operation.outputs:
+            errors[tensor.name] = inherited
+            is_conversion = "quantize" in operation.type.lower() and operation.inputs
+            makers[tensor.name] = (is_conversion and makers.get(operation.inputs[0])) or operation.type
+            if tensor.name in measured:
+                name, figures = measured[tensor.name]
+                errors[tensor.name] = error = 10 ** (-figures.sqnr / 20)
+                problems = list(breaches(figures, limits))
+                layers.append(Layer(name, makers[tensor.name], figures, error, error - inherited, problems))
+    return layers

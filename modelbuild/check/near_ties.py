@@ -1,0 +1,90 @@
+"""How far a right artifact's outputs may stray because the model itself turns on a hair.
+
+ArgMax, comparisons and rounding make a whole step of the smallest error. So the graph is run twice more, with each
+such decision pushed down and then up by the error that the check allows. Outputs that move are in doubt by that much,
+and all others stay exact. An exact tie is not pushed: it comes from the model's structure, as a ReLU's zeros do.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from modelbuild.arrays import Arrays
+from modelbuild.check.references.core import GraphReference
+from modelbuild.graph import Builder, Node, Value
+from modelbuild.graph.files import read_graph
+from modelbuild.graph.table import F
+
+_SATURATION_ERROR = 2.0**-22
+
+# (builder, node, relative margin with the push's sign): the node's result when pushed, or None to leave it
+_PUSHES: dict[str, Callable[[Builder, Node, float], Value | None]] = {}
+
+
+def doubts(graph: Path, feeds: Sequence[Arrays], margin: float) -> list[Arrays]:
+    """For each set of inputs, how far each element of each output may be from the reference's."""
+    variants = [_pushed(graph, push) for push in (0, -margin, margin)]
+    spans = []
+    for feed in feeds:
+        runs = [variant.run(feed) for variant in variants]
+        stacked = {name: np.nan_to_num(np.array([run[name] for run in runs], np.float32)) for name in runs[0]}
+        spans.append({name: np.ptp(values.astype(np.float64), axis=0) for name, values in stacked.items()})
+    return spans
+
+
+def _pushed(path: Path, push: float) -> GraphReference:
+    graph = read_graph(path)
+    for node in list(graph):
+        if push and node.op_type in _PUSHES and node.operands[0].is_float:
+            g = Builder(graph, after=node)
+            if (result := _PUSHES[node.op_type](g, node, push)) is not None:
+                g.replace(node.result, result)
+                graph.prune([node])
+    return GraphReference(graph, [value.label for value in graph.fetches])
+
+
+def _pushes(*ops: str) -> Callable[[F], F]:
+    def register(push: F) -> F:
+        _PUSHES.update(dict.fromkeys(ops, push))
+        return push
+
+    return register
+
+
+def _shifted(g: Builder, x: Value, push: float, *, tie: Value | float) -> Value:
+    typical = g.ReduceMean(g.Abs(x), axes=range(x.rank))
+    return g.Where(g.Equal(x, tie), x, g.Add(x, g.Mul(typical, push)))
+
+
+@_pushes("ArgMax", "ArgMin")
+def _runner_up(g: Builder, node: Node, push: float) -> Value:
+    """The first or the last entry that comes within the margin of the best."""
+    (x,), axes = node.operands, [node.attrs["axis"]]
+    best = g.ReduceMax(x, axes=axes) if node.op_type == "ArgMax" else g.ReduceMin(x, axes=axes)
+    gap = g.Abs(g.Sub(x, best))
+    rivals = g.Cast(g.And(g.Greater(gap, 0), g.LessOrEqual(gap, g.Mul(g.Abs(best), abs(push)))), to="float32")
+    rival = g.ArgMax(rivals, axis=axes[0], select_last_index=push > 0)
+    return g.Where(g.Greater(g.ReduceMax(rivals, axes=axes), 0), rival, *g.repeat(node, x))
+
+
+@_pushes("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+def _comparison(g: Builder, node: Node, push: float) -> Value:
+    return g.repeat(node, _shifted(g, g.Sub(*node.operands), push, tie=0), 0)[0]
+
+
+@_pushes("Floor", "Ceil", "Round", "Cast")
+def _rounding(g: Builder, node: Node, push: float) -> Value | None:
+    (x,) = node.operands
+    return None if node.result.element.kind == "b" else g.repeat(node, _shifted(g, x, push, tie=g.Floor(x)))[0]
+
+
+@_pushes("Sign")
+def _sign(g: Builder, node: Node, push: float) -> Value:
+    return g.Sign(_shifted(g, node.operands[0], push, tie=0))
+
+
+@_pushes("Sigmoid", "Softplus")
+def _saturating(g: Builder, node: Node, push: float) -> Value:
+    """Near 0 these are computed to an absolute error, which is all there is to a detector's scores on noise."""
+    return g.Add(*g.repeat(node, *node.operands), float(np.copysign(_SATURATION_ERROR, push)))

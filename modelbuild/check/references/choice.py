@@ -1,0 +1,65 @@
+"""Choosing the reference for a model, and falling back where its framework cannot run it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from modelbuild.arrays import Arrays
+from modelbuild.check.expected import Basis
+from modelbuild.check.references.core import GraphReference
+from modelbuild.errors import ModelError
+from modelbuild.graph import Graph
+
+T = TypeVar("T")
+Compute = Callable[[Arrays], Arrays]
+
+
+class Reference(Protocol):
+    """A source model between some of its tensors. Making or running one raises `ModelError` where it cannot be done."""
+
+    description: str  # the framework and its version
+
+    def run(self, feeds: Arrays) -> Arrays: ...
+
+
+@dataclass(frozen=True)
+class Original:
+    """The user's files, and the graph that the frontend read from them. A QDQ graph comes with no files."""
+
+    sources: Sequence[Path]
+    graph: Graph
+    signature: str | None = None
+
+    def consult(self, outputs: Sequence[str], work: Callable[[Compute], T]) -> tuple[T, Basis]:
+        """The result of `work` with the best reference that can do all of it, and which one that was."""
+        if not self.sources:
+            ours = GraphReference(self.graph, outputs)
+            return work(ours.run), Basis("qdq", f"the QDQ graph in {ours.description}")
+        constants = {name: np.asarray(value) for name, value in self.graph.facts.get("constants", {}).items()}
+        try:
+            framework = self._framework([*(value.label for value in self.graph.feeds), *constants], outputs)
+            basis = Basis("source", f"the source model in {framework.description}")
+            return work(lambda feeds: framework.run(constants | feeds)), basis
+        except ModelError as error:
+            obstacle = " ".join(str(error).split())
+        ours = GraphReference(self.graph, outputs)
+        return work(ours.run), Basis("frontend", f"modelbuild's own frontend graph in {ours.description}", obstacle)
+
+    def _framework(self, inputs: Sequence[str], outputs: Sequence[str]) -> Reference:
+        source_format = self.graph.facts["format"]
+        if source_format == "kaldi":
+            raise ModelError("No framework runs what kaldi2onnx writes.")
+        if source_format == "tensorflow":
+            from modelbuild.check.references.tensorflow import TensorFlowReference
+
+            return TensorFlowReference(self.sources[0], inputs, outputs, self.signature)
+        if source_format == "caffe":
+            from modelbuild.check.references.caffe import CaffeReference
+
+            return CaffeReference(self.sources, inputs, outputs)
+        from modelbuild.check.references.onnx import OnnxReference
+
+        return OnnxReference(self.sources[0], inputs, outputs, {v.label: v.element for v in self.graph.feeds})

@@ -1,0 +1,64 @@
+"""Expected outputs from onnxruntime, running the user's own ONNX file with no optimisation."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from modelbuild import wire
+from modelbuild.arrays import Arrays
+from modelbuild.graph.files import container
+from modelbuild.targets.onnx.cutting import keep_initializers, keep_nodes
+from modelbuild.targets.onnx.session import Session
+
+_IR_VERSION = 10  # later versions add only element types, and onnxruntime lags behind them
+
+
+class OnnxReference:
+    """The part of a model between some of its tensors, with no declared shape to hold its inputs to.
+
+    `elements` has the type of each input that the model may not declare, being an inner tensor.
+    """
+
+    def __init__(
+        self, source: Path, inputs: Sequence[str], outputs: Sequence[str], elements: Mapping[str, np.dtype[Any]]
+    ) -> None:
+        model, payloads = container.split(wire.mapped(source))
+        graph = model.graph
+        types = {name: container.element_type(element) for name, element in elements.items()} | _declared(model)
+        read = keep_nodes(graph, inputs, outputs)
+        self._weights = _mapped_weights(graph, payloads, read)
+        keep_initializers(graph, read.difference(self._weights))
+        for field in ("input", "output", "value_info"):
+            graph.ClearField(field)
+        for name in (*inputs, *self._weights):
+            graph.input.append(helper.make_tensor_value_info(name, types.get(name, onnx.TensorProto.FLOAT), None))
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        model.ir_version = _IR_VERSION
+        self._session = Session(model.SerializeToString(), folder=source.parent)
+        self.description = self._session.description
+
+    def run(self, feeds: Arrays) -> Arrays:
+        return self._session.run(self._weights | feeds)
+
+
+def _declared(model: onnx.ModelProto) -> dict[str, int]:
+    graph = model.graph
+    types = {info.name: info.type.tensor_type.elem_type for info in (*graph.value_info, *graph.input)}
+    types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    return {name: element for name, element in types.items() if element}
+
+
+def _mapped_weights(graph: onnx.GraphProto, payloads: Mapping[int, memoryview], read: set[str]) -> Arrays:
+    """The large initializers, to be fed as inputs, which spares three copies of each."""
+    weights = {}
+    for position, payload in payloads.items():
+        tensor = graph.initializer[position]
+        if tensor.name in read and tensor.data_type == onnx.TensorProto.FLOAT:
+            weights[tensor.name] = np.require(np.frombuffer(payload, np.float32), requirements="A").reshape(tensor.dims)
+        elif tensor.name in read:
+            tensor.raw_data = bytes(payload)
+    return weights

@@ -1,0 +1,52 @@
+"""The summary of a source model, from the graph that its frontend read."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from modelbuild.check.summary import Summary
+from modelbuild.graph import Graph, Node, Source, Value
+from modelbuild.graph.composite import body_graph
+from modelbuild.graph.table import OPERATORS
+from modelbuild.targets.onnx.contents import multiply_adds
+from modelbuild.targets.program import Operation, Tensor
+
+
+def summarize_source(graph: Graph, sources: Sequence[Path]) -> Summary:
+    """Each operation is a node of the source, under its own operator's name, that is left once constants are folded."""
+    groups: dict[Source, list[Node]] = {}
+    for node in graph:
+        groups.setdefault(node.sources[-1] if node.sources else Source(node.result.label, node.op_type), []).append(
+            node
+        )
+    counted: set[Value] = set()
+    operations = [_operation(source, nodes, counted) for source, nodes in groups.items()]
+    files = [file for path in sources for file in (path, *path.rglob("*")) if file.is_file()]
+    inputs, outputs = ([_tensor(value) for value in ports] for ports in (graph.feeds, graph.fetches))
+    size = sum(file.stat().st_size for file in files)
+    return Summary(f"source model ({graph.facts['format']})", inputs, outputs, (), operations, size)
+
+
+def _operation(source: Source, nodes: Sequence[Node], counted: set[Value]) -> Operation:
+    inner = set(nodes)
+    operands = list(dict.fromkeys(value for node in nodes for value in node.operands if value.node not in inner))
+    results = [v for node in nodes for v in node.results if v.is_graph_output() or not inner.issuperset(v.readers)]
+    weights = {value for value in operands if value.is_constant} - counted
+    counted |= weights
+    return Operation(
+        name=source.name,
+        type=source.operator,
+        inputs=tuple(value.label for value in operands if not value.is_constant),
+        outputs=tuple(map(_tensor, results)),
+        macs=sum(map(_multiply_adds, nodes)),
+        weight_bytes=sum(value.array.nbytes for value in weights),
+    )
+
+
+def _multiply_adds(node: Node) -> int:
+    if body := OPERATORS[node.op_type].body:
+        return sum(map(_multiply_adds, body_graph(body, node.operands, node.attrs)))
+    return multiply_adds(node.op_type, node.result.dims, [value.dims for value in node.operands])
+
+
+def _tensor(value: Value) -> Tensor:
+    return Tensor(value.label, tuple(max(size, -1) for size in value.dims), value.element.name)

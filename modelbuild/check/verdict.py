@@ -1,0 +1,82 @@
+"""The outcome of a check, as a file and in words."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from modelbuild.check.expected import Basis
+from modelbuild.check.metrics import Figures, Limits
+from modelbuild.errors import ModelError, listing
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How one output fared."""
+
+    figures: Figures | None  # None if its shape is wrong
+    problems: Sequence[str]
+    near_ties: int = 0  # elements that differ only as far as `near_ties` allows, and so count as right
+
+
+@dataclass(frozen=True)
+class Verdict:
+    artifact: str  # its format, and what ran it
+    reference: Basis
+    samples: Mapping[str, Any]  # their origin, their count and the batch sizes
+    limits: Limits
+    outputs: Mapping[str, Finding] = field(default_factory=dict)
+    not_compared: Mapping[str, str] = field(default_factory=dict)  # with the reason
+    problems: Sequence[str] = ()  # of the artifact as a whole
+
+    @property
+    def faults(self) -> list[str]:
+        by_output = [(name, finding.problems) for name, finding in self.outputs.items() if finding.problems]
+        return [*self.problems, *(f"output {name!r}: {'; '.join(problems)}" for name, problems in by_output)]
+
+    @property
+    def passed(self) -> bool:
+        return not self.faults
+
+    @property
+    def summary(self) -> str:
+        origin = {"random": "random inputs"}.get(self.samples["origin"], f"inputs from `{self.samples['origin']}`")
+        return f"compared with {self.reference.description}, on {self.samples['count']} {origin}"
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"not compared, being random: {listing(self.not_compared)}"] if self.not_compared else []
+
+    def as_json(self) -> dict[str, Any]:
+        outputs = {
+            name: {
+                "passed": not finding.problems,
+                **(asdict(finding.figures) if finding.figures else {}),
+                "near_ties": finding.near_ties,
+                "problems": finding.problems,
+            }
+            for name, finding in self.outputs.items()
+        }
+        return {"format": FORMAT, "passed": self.passed, **asdict(self), "outputs": outputs}
+
+    def write(self, path: Path) -> None:
+        path.write_bytes(json.dumps(self.as_json(), indent=2, allow_nan=False).encode() + b"\n")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            entries = json.loads(path.read_bytes())
+            if (version := entries.pop("format")) != FORMAT:
+                raise ModelError(f"{path}: check file format {version} needs a newer modelbuild")
+            del entries["passed"]
+            outputs = {name: _finding(**entry) for name, entry in entries["outputs"].items()}
+            return cls(**entries | {"reference": Basis(**entries["reference"]), "outputs": outputs})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ModelError(f"{path}: not a modelbuild check file ({error!r}). Build the artifact again.") from error
+
+
+def _finding(*, passed: bool, near_ties: int, problems: Sequence[str], **figures: Any) -> Finding:
+    return Finding(Figures(**figures) if figures else None, problems, near_ties)

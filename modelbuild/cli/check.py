@@ -1,0 +1,130 @@
+"""`modelbuild check`: an artifact against its source, as a whole or layer by layer."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from modelbuild.check.comparison import compare
+from modelbuild.check.expected import Expected
+from modelbuild.check.interface import whole_tensors
+from modelbuild.check.layers import Layers, trace_layers
+from modelbuild.check.references.choice import Original
+from modelbuild.check.verdict import Verdict
+from modelbuild.cli import MODEL_AT_FAULT, flags
+from modelbuild.cli.building import carry_out, work_folder
+from modelbuild.cli.reporting import (
+    FIGURE_HEADINGS,
+    add_json_flag,
+    figure_cells,
+    print_json,
+    print_table,
+    printable,
+    require_files,
+)
+from modelbuild.errors import ModelError, UsageError
+from modelbuild.graph.files import read_graph
+from modelbuild.plan import checking, quantization
+from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact, artifact, target_options
+from modelbuild.plan.options import Option, Options, Table
+from modelbuild.plan.step import PUBLISH
+from modelbuild.plan.targets import TARGETS
+from modelbuild.targets.manifest import Manifest, manifest_path
+
+_LIMIT: Table = {"limit": Option(checking.LIMITS, "a limit in place of the default, as in check={...}")}
+_BUILT_WITH: Table = {**MODEL_OPTIONS, **quantization.TARGET_OPTIONS}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("artifact", type=Path, metavar="ARTIFACT", help="its main file, with the manifest beside it")
+    parser.add_argument("sources", type=Path, nargs="*", metavar="SOURCE", help="its model, or Caffe's two files")
+    parser.add_argument("--layers", action="store_true", help="compare every layer, and name the first bad one")
+    parser.add_argument("--cuts", type=Path, metavar="FOLDER", help="write the artifact cut after each operator")
+    add_json_flag(parser)
+    flags.add(parser, "limits", _LIMIT)
+    flags.add(parser, "options that it was built with, where its manifest does not tell", _BUILT_WITH)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    path, options = arguments.artifact, flags.options(arguments, {**_BUILT_WITH, **_LIMIT})
+    if not arguments.sources and (arguments.layers or not arguments.cuts):
+        raise UsageError("give the source model after the artifact")
+    require_files(path, *arguments.sources)
+    manifest = Manifest.read(manifest_path(path))
+    if manifest.target not in TARGETS:
+        raise ModelError(f"{path}: its manifest names the unknown target {manifest.target!r}")
+    report: dict[str, Any] = {}
+    if arguments.cuts:
+        from modelbuild.check.cuts import write_cuts
+
+        report["cuts"] = write_cuts(path, manifest.target, arguments.cuts)
+        if not arguments.json:
+            print(f"{report['cuts']} cuts are in {arguments.cuts}")
+    if arguments.sources:
+        verdict, layers = _checked(path, manifest, flags.locate(arguments.sources), options, by_layer=arguments.layers)
+        report |= verdict.as_json() | ({"by_layer": layers.as_json()} if layers else {})
+        if not arguments.json:
+            _print_verdict(path, verdict, layers)
+    if arguments.json:
+        print_json(report)
+    return 0 if report.get("passed", True) else MODEL_AT_FAULT
+
+
+def _checked(
+    path: Path, manifest: Manifest, sources: list[Path], options: Options, *, by_layer: bool
+) -> tuple[Verdict, Layers | None]:
+    with work_folder() as work:
+        planned = _planned(path, manifest, sources, options, work)
+        model, reference, graph = planned.model, checking.reference(planned), checking.reference_graph(planned)
+        # Only its target's step knows which of the artifact's tensors is which of the source's.
+        building = planned.steps() if by_layer or graph == planned.qdq else model.steps()
+        carry_out(step for step in [*building, reference] if step.stage != PUBLISH)
+        expected = Expected.read(reference.output_paths[0])
+        verdict = compare(path, manifest, expected, graph, options["limit"] or {})
+        if not by_layer or not verdict.outputs:
+            return verdict, None
+        original = Original(sources, read_graph(model.graph), model.options["signature"])
+        return verdict, trace_layers(path, manifest, planned.layers, planned.qdq, original, expected, verdict.limits)
+
+
+def _planned(path: Path, manifest: Manifest, sources: list[Path], options: Options, work: Path) -> Artifact:
+    """The plan that built the artifact, as far as the manifest and the flags tell."""
+    target = TARGETS[manifest.target]
+    inputs = whole_tensors(manifest.inputs, manifest.splits)
+    told = {
+        "inputs": {t.name: [None if size < 0 else size for size in t.shape] for t in inputs if -1 not in t.shape[1:]},
+        "outputs": [tensor.name for tensor in whole_tensors(manifest.outputs, manifest.splits)],
+        "state": {fed: made for fed, made in manifest.state.items() if any(t.name == fed for t in inputs)},
+        "preprocess": manifest.preprocess,
+    }
+    if not options["lock"] and not options["ranges"]:
+        told["calibration"] = options["samples"]  # which layer is which does not depend on the ranges
+    defaults = {name: option.default for name, option in {**_BUILT_WITH, **target_options(target)}.items()}
+    given = {name: value for name, value in options.items() if name in _BUILT_WITH and value is not None}
+    return artifact(
+        target, path.absolute(), sources, {**defaults, **told, **given, **manifest.options, "check": False}, work
+    )
+
+
+def _print_verdict(path: Path, verdict: Verdict, layers: Layers | None) -> None:
+    print(f"{path}: {verdict.artifact}\n{verdict.summary}")
+    if layers:
+        _print_layers(layers)
+    rows = [
+        (name, *figure_cells(found.figures), "BAD" * bool(found.problems)) for name, found in verdict.outputs.items()
+    ]
+    print_table(("output", *FIGURE_HEADINGS, ""), rows)
+    print("", *verdict.notes, *map(printable, verdict.faults), "passed" if verdict.passed else "failed", sep="\n")
+
+
+def _print_layers(found: Layers) -> None:
+    rows = [
+        (one.name, one.operator, *figure_cells(one.figures)[:3], "BAD" * bool(one.problems)) for one in found.layers
+    ]
+    print_table(("layer", "operator", *FIGURE_HEADINGS[:3], ""), rows)
+    costliest = [(layer.name, layer.operator, f"{layer.added_error:.1e}") for layer in found.costliest]
+    print_table(("costliest layers", "operator", ">added error"), costliest)
+    print("", *found.reference.notes, sep="\n")
+    if bad := found.first_bad:
+        print(f"The first bad layer is {bad.name!r} ({bad.operator}): {'; '.join(bad.problems)}.")
+    else:
+        print("Every layer is within the limits.")

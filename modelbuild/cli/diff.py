@@ -1,0 +1,68 @@
+"""`modelbuild diff`: how two artifacts differ. That they do is no fault, so the status stays 0."""
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from modelbuild.check.difference import Difference, Pair, difference
+from modelbuild.cli.reporting import (
+    FIGURE_HEADINGS,
+    add_json_flag,
+    figure_cells,
+    print_json,
+    print_table,
+    require_files,
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", type=Path, metavar="OLD", help="an artifact's main file")
+    parser.add_argument("new", type=Path, metavar="NEW", help="another, for any target")
+    parser.add_argument(
+        "--samples", type=Path, action="append", default=[], metavar="PATH", help="inputs to run both on; else random"
+    )
+    add_json_flag(parser)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    require_files(arguments.old, arguments.new, *arguments.samples)
+    found = difference(Pair(arguments.old, arguments.new), arguments.samples)
+    if arguments.json:
+        print_json(_with_named_pairs(asdict(found)))
+        return
+    print(f"old: {arguments.old}: {found.description.old}\nnew: {arguments.new}: {found.description.new}")
+    if found.identical and not found.interface:
+        print("\nThey are the same, byte for byte.")
+    else:
+        _print_tables(found)
+
+
+def _with_named_pairs(entry: Any) -> Any:
+    if isinstance(entry, dict):
+        return {key: _with_named_pairs(value) for key, value in entry.items()}
+    return entry._asdict() if isinstance(entry, Pair) else entry
+
+
+def _print_tables(found: Difference) -> None:
+    changed_ports = [(what, old or "-", new or "-") for what, (old, new) in found.interface.items()]
+    print_table(("interface", "old", "new"), changed_ports)
+    print_table(("operator", ">old", ">new"), [(operator, *counts) for operator, counts in found.operators.items()])
+    print_table(
+        ("cost", ">old", ">new", ">change"),
+        [(name, old, new, f"{new / old - 1:+.1%}" if old else "-") for name, (old, new) in found.costs.items()],
+    )
+    print_table(
+        ("output", *FIGURE_HEADINGS, ""),
+        [
+            (name, *figure_cells(figures), f"{figures.not_finite} not finite" if figures.not_finite else "")
+            for name, figures in found.numbers.items()
+        ],
+    )
+    unchanged = [
+        part for part, changes in (("interface", found.interface), ("operators", found.operators)) if not changes
+    ]
+    if unchanged:
+        print(f"\nThe same {' and '.join(unchanged)}.")
+    if found.not_compared:
+        print(f"\nThe numbers were not compared: {found.not_compared}.")

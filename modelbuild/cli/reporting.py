@@ -1,0 +1,49 @@
+"""What the reporting commands share: their arguments, and plain tables."""
+
+import argparse
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from modelbuild.check.metrics import Figures
+from modelbuild.errors import UsageError
+
+FIGURE_HEADINGS = (">max error", ">cosine", ">SQNR (dB)", ">top-1")
+
+
+def add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+
+
+def require_files(*paths: Path) -> None:
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"{path}: there is no such file")
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A table after a blank line, unless it has no rows. A heading that starts with `>` aligns its column right."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
+    if not cells:
+        return
+    cells.insert(0, [heading.removeprefix(">") for heading in headings])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    formats = [f"{'>' if title.startswith('>') else '<'}{width}" for title, width in zip(headings, widths, strict=True)]
+    print("", *("  ".join(map(format, row, formats)).rstrip() for row in cells), sep="\n")
+
+
+def printable(text: str) -> str:
+    """A model's names are any text, and must not steer the terminal."""
+    return text if text.isprintable() else repr(text)
+
+
+def figure_cells(figures: Figures | None) -> list[str]:
+    if figures is None:
+        return ["-"] * len(FIGURE_HEADINGS)
+    agreement = "-" if figures.top1_agreement is None else f"{figures.top1_agreement:.1%}"
+    return [f"{figures.max_error:.1e}", f"{figures.cosine:.6f}", f"{figures.sqnr:.1f}", agreement]

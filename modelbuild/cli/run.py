@@ -1,0 +1,75 @@
+"""`modelbuild run`: an artifact on its simulator."""
+
+import argparse
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from modelbuild.arrays import Array, Arrays
+from modelbuild.check.interface import Interface
+from modelbuild.cli.reporting import add_json_flag, print_json, print_table, require_files
+from modelbuild.errors import UsageError
+from modelbuild.execution.drafts import Drafts
+from modelbuild.graph.shapes import shown
+from modelbuild.targets.manifest import manifest_path
+
+_VALUES_SHOWN = 10
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("artifact", type=Path, metavar="ARTIFACT", help="its main file: .pb, .nn or .onnx")
+    parser.add_argument(
+        "inputs", type=Path, nargs="*", metavar="INPUT", help="an .npz, an .npy, an image or a folder; else random"
+    )
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="an .npz to write the outputs to")
+    parser.add_argument("--raw", action="store_true", help="use the artifact's own names and layouts, not the source's")
+    add_json_flag(parser)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    artifact, output = arguments.artifact, arguments.output
+    require_files(artifact, *arguments.inputs)
+    if output and output.resolve() in [path.resolve() for path in (artifact, *arguments.inputs)]:
+        raise UsageError(f"{output} is read by this command, so the outputs cannot be written to it")
+    interface = Interface(artifact, raw=arguments.raw or not manifest_path(artifact).exists())
+    runs = list(interface.run(interface.samples(arguments.inputs, random_count=1)))
+    outputs = {name: _gathered([run[name] for run in runs]) for name in runs[0]}
+    if output:
+        _save(outputs, output.absolute())
+    if arguments.json:
+        print_json({"outputs": {name: _described(tensor) for name, tensor in outputs.items()}})
+        return
+    fed = f"{len(runs)} sample{'s' * (len(runs) > 1)}" if arguments.inputs else "a random input"
+    print(f"{artifact}: {interface.program.description}, run on {fed}")
+    print_table(
+        ("output", "type", "values"), [(n, f"{t.dtype}{shown(t.shape)}", _glance(t)) for n, t in outputs.items()]
+    )
+
+
+def _gathered(results: Sequence[Array]) -> Array:
+    """Several samples lie as they do in a file of inputs: along a batch of 1, or else along a new first axis."""
+    return np.concatenate(results) if results[0].shape[:1] == (1,) else np.stack(results) if results[1:] else results[0]
+
+
+def _save(outputs: Arrays, path: Path) -> None:
+    """As `np.savez`, which would take an output called "file" for its own parameter."""
+    with Drafts([path]) as drafts:
+        with zipfile.ZipFile(drafts.paths[path], "w") as archive:
+            for name, tensor in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, tensor)
+        drafts.commit()
+
+
+def _described(tensor: Array) -> dict[str, object]:
+    values = np.where(np.isfinite(tensor), tensor.astype(object), np.array(None))  # JSON has no NaN
+    return {"shape": tensor.shape, "dtype": tensor.dtype.name, "values": values.tolist()}
+
+
+def _glance(tensor: Array) -> str:
+    if tensor.size <= _VALUES_SHOWN:
+        return " ".join(f"{value:.4g}" for value in tensor.astype(np.float64).flat)
+    place = list(map(int, np.unravel_index(tensor.argmax(), tensor.shape)))
+    return f"from {float(tensor.min()):.4g} to {float(tensor.max()):.4g} at {place}, mean {tensor.mean():.4g}"

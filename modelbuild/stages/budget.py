@@ -1,0 +1,24 @@
+"""Check, for a budget: fail an artifact that costs more than it may."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from modelbuild.check.summary import Summary
+from modelbuild.errors import ModelError
+from modelbuild.targets import running
+
+
+def run(*, files: Sequence[Path], costs: Path, target: str, budget: Mapping[str, int]) -> None:
+    spent = asdict(Summary.of(running.load(files[0]), files).costs)
+    excesses = [
+        f"  {name} is {spent[name]:,}, which is {spent[name] - most:,} above the budget of {most:,}"
+        for name, most in budget.items()
+        if spent[name] > most
+    ]
+    if excesses:
+        heading = f"the {target} artifact {files[0].name} is over its budget:"
+        way_out = "Lower the precision or the input's size, cut the model with `outputs`, or raise the budget."
+        raise ModelError("\n".join([heading, *excesses, way_out]))
+    costs.write_bytes(json.dumps(spent, indent=2).encode() + b"\n")

@@ -1,0 +1,36 @@
+"""Reference: the outputs that the source model gives, for an artifact to be checked against."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from modelbuild.arrays import Arrays
+from modelbuild.check.references.choice import Original
+from modelbuild.check.trials import expect
+from modelbuild.graph.files import read_graph
+
+_FROM_CALIBRATION = 8
+
+
+def run(
+    *,
+    graph: Path,
+    expected: Path,
+    sources: Sequence[Path] = (),
+    samples: Sequence[Path] = (),
+    calibration: Sequence[Path] = (),
+    preprocess: Mapping[str, Any] | None = None,
+    signature: str | None = None,
+) -> list[str]:
+    """`graph` is what the frontend made of `sources`. With no sources it is a QDQ graph, and itself the reference."""
+    core = read_graph(graph)
+    chosen: list[Arrays] = []
+    if samples or calibration:
+        from modelbuild.quantize.samples import Samples
+
+        stream = Samples(samples or calibration, core, preprocess)
+        chosen = list(islice(stream, None if samples else _FROM_CALIBRATION))
+    outcome = expect(Original(sources, core, signature), chosen, "samples" if samples else "calibration")
+    outcome.write(expected)
+    return outcome.basis.notes

@@ -1,0 +1,99 @@
+"""What an opset can say and onnxruntime's CPU kernels compute rightly, with default optimisations."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from modelbuild.arrays import Shape
+from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.graph.operators.elementwise import COMPARISONS
+from modelbuild.graph.operators.reductions import REDUCTIONS
+from modelbuild.graph.table import OPERATORS, RANDOM
+from modelbuild.lowering.limits import Limits, Rewrite, Verdict, lower, standard_rewrite
+from modelbuild.lowering.rewrites import movement, pools, resizing
+
+_INTRODUCED = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
+_SENTIS_OPSET = 15  # up to here the reader may be Unity's Sentis, which has no GRU and no cubic Resize
+_LAST_OPSET_WITH_RANDOM_KERNELS = 21
+
+# The operators whose kernels take no integers but int32 and int64.
+_WIDE_ONLY = frozenset(
+    {"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Abs", "Neg", "Sign", "Where", "MatMul", "CumSum", "Pad"}
+    | {"ArgMax", "ArgMin", *COMPARISONS, *REDUCTIONS}
+)
+# The operators whose kernels take no integers, and what stands in for them there.
+_FLOAT_ONLY: dict[str, Rewrite] = {
+    "DepthToSpace": movement.depth_to_space_by_transpose,
+    "SpaceToDepth": movement.space_to_depth_by_transpose,
+    "MaxPool": pools.max_by_slices,
+    "Resize": resizing.resize_by_gather,
+}
+
+
+def lowered(graph: Graph, opset: int) -> Graph:
+    return lower(graph, limits(opset), runtime=f"ONNX at opset {opset}")
+
+
+@cache
+def limits(opset: int) -> Limits:
+    table = Limits()
+    for_sentis = opset <= _SENTIS_OPSET
+    lacking = {op for op, since in _INTRODUCED.items() if since > opset} | ({"GRU"} if for_sentis else set())
+    table.take(*(op for op, operator in OPERATORS.items() if not operator.body and op not in lacking))
+    table.guard(_integer_types)
+    table.guard(_zeros_before_maximum)
+
+    @table.of(*RANDOM)
+    def random(*_: Value, **__: Any) -> Verdict:
+        last = _LAST_OPSET_WITH_RANDOM_KERNELS
+        return None if opset <= last else f"onnxruntime draws random numbers only up to opset={last}"
+
+    @table.of("AveragePool")
+    def average_pool(x: Value, *, kernel_shape: Shape, pads: Shape, dilations: Shape, **_: Any) -> Verdict:
+        if max(dilations) == 1 or (opset >= 19 and not _pads_past(kernel_shape, pads)):
+            return None
+        return pools.average_by_conv if x.rank == 4 else "a dilated pool over a volume needs opset=19 and small pads"
+
+    @table.of("MaxPool")
+    def max_pool(x: Value, *, kernel_shape: Shape, pads: Shape, **_: Any) -> Verdict:
+        return pools.max_pads_to_pad if _pads_past(kernel_shape, pads) else None
+
+    @table.of("Resize")
+    def resize(x: Value, *, mode: str, coordinates: str, **_: Any) -> Verdict:
+        too_new = coordinates == "half_pixel_symmetric" and opset < 19
+        return resizing.resize_by_gather if too_new or (mode == "cubic" and for_sentis) else None
+
+    @table.of("LRN")
+    def lrn(x: Value, *, size: int, alpha: float, beta: float, **_: Any) -> Verdict:
+        return None if size % 2 and alpha > 0 and beta > 0 else standard_rewrite("LRN")
+
+    return table
+
+
+def _pads_past(kernel: Shape, pads: Shape) -> bool:
+    """onnxruntime holds a pool's padding below its kernel's size, however far dilation spreads the kernel."""
+    return any(pad >= size for pad, size in zip(pads, kernel * 2, strict=True))
+
+
+def _integer_types(node: Node) -> Verdict:
+    data = node.operands[-1]
+    if data.is_float:
+        return None
+    is_narrow = data.element.name not in ("int32", "int64")
+    return _widened if is_narrow and node.op_type in _WIDE_ONLY else _FLOAT_ONLY.get(node.op_type)
+
+
+def _zeros_before_maximum(node: Node) -> Verdict:
+    """onnxruntime 1.22 merges such a Pad into the pool's own padding, which never wins, although a zero may."""
+    is_zeros = node.op_type == "Pad" and (node.attrs["mode"], node.attrs["value"]) == ("constant", 0)
+    feeds_maximum = any(reader.op_type == "MaxPool" for reader in node.result.readers)
+    return movement.pad_by_concat if is_zeros and feeds_maximum else None
+
+
+def _widened(g: Builder, *operands: Value, **_: Any) -> Sequence[Value]:
+    """The same operator on wider integers. The way back wraps round as the narrow arithmetic would."""
+    node = g.replacing
+    kept = operands[:1] if node.op_type == "Where" else ()
+    wide = "int32" if operands[-1].element.itemsize < 4 else "int64"
+    results = g.repeat(node, *kept, *(g.Cast(operand, to=wide) for operand in operands[len(kept) :]))
+    return [g.Cast(new, to=old.element) for old, new in zip(node.results, results, strict=True)]

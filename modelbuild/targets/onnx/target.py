@@ -1,0 +1,36 @@
+"""The Onnx target: the graph in standard operators alone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from modelbuild.graph import Graph
+from modelbuild.graph.files import serialized
+from modelbuild.graph.table import OPERATORS
+from modelbuild.targets.onnx.cutting import cuts
+from modelbuild.targets.onnx.halving import halve_weights
+from modelbuild.targets.onnx.limits import limits, lowered
+from modelbuild.targets.protocol import Artifact, Target, port_for
+
+
+def emit(graph: Graph, *, precision: str, opset: int, **_: Any) -> Artifact:
+    graph = lowered(graph, opset)
+    if precision == "fp16":
+        halve_weights(graph)
+    return Artifact(
+        files=[serialized(graph, opset=opset, notes=False)],
+        inputs=[port_for(value) for value in graph.feeds],
+        outputs=[port_for(value) for value in graph.fetches],
+        layers=[port_for(value) for node in graph for value in node.results if not value.is_anonymous],
+        state=graph.state,
+    )
+
+
+def lower(graph: Graph, *, opset: int, **_: Any) -> Graph:
+    return lowered(graph, opset)
+
+
+def operators(*, opset: int, **_: Any) -> Mapping[str, str]:
+    return {op: "native" if op in limits(opset).operators else "rewritten" for op in OPERATORS}
+
+
+TARGET = Target("onnx", emit, operators, lower=lower, cuts=cuts)
