@@ -43,12 +43,12 @@ _OWN_SAMPLING = {"nearest": "asymmetric", "linear": "half_pixel"}
 def lowered(graph: Graph, release: Release, input_perms: Mapping[str, Shape]) -> Graph:
     """The graph in channels-last layout, with a layer for every node."""
     runtime = f"Barracuda {release.version}"
-    graph = lower(graph, before_layout(release), runtime=runtime)
-    return lower(channels_last(graph, input_perms=input_perms), _after_layout(release), runtime=runtime)
+    graph = lower(graph, _before_layout(release), runtime=runtime)
+    return lower(channels_last(graph, perms=input_perms), _after_layout(release), runtime=runtime)
 
 
 @cache
-def before_layout(release: Release) -> Limits:
+def _before_layout(release: Release) -> Limits:
     limits = Limits()
     limits.take(*EMITTERS)
     for op in _lacking(release):

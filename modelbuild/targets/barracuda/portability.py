@@ -8,10 +8,12 @@ from typing import TypeAlias
 
 from modelbuild.arrays import Shape
 from modelbuild.errors import Fault
+from modelbuild.targets.barracuda.buffers import unsettled
 from modelbuild.targets.barracuda.geometry import columns_reach_image, explicit_pads
 from modelbuild.targets.barracuda.model import CLASSIC_VERSION, PADS, REDUCTIONS, Activation, Layer, Type
 from modelbuild.targets.barracuda.releases import Release, first_release
 from modelbuild.targets.barracuda.simulator import Worker, load
+from modelbuild.targets.barracuda.simulator.loading import misjudged
 from modelbuild.targets.barracuda.simulator.movement import wrapped
 
 
@@ -61,21 +63,36 @@ def hazards(path: Path, *, version: str) -> list[Fault]:
 
 
 def find_hazards(worker: Worker, oldest: Release) -> Iterator[Fault]:
-    model = worker.model
-    if oldest < Release.V3 and model.version != CLASSIC_VERSION:
-        yield Fault(str(model.version), "file version", f"Barracuda {oldest.version} does not load it")
-    halves = {layer.name for layer in worker.layers if model.half and layer.type is Type.Load}
+    if oldest < Release.V3 and worker.model.version != CLASSIC_VERSION:
+        yield Fault(str(worker.model.version), "file version", f"Barracuda {oldest.version} does not load it")
+    for layer, reason in (*_in_layers(worker, oldest), *_between_layers(worker, oldest)):
+        yield Fault(layer.name, layer.kind, reason)
+
+
+def _in_layers(worker: Worker, oldest: Release) -> Iterator[tuple[Layer, str]]:
     for layer in worker.layers:
-        reasons = [
-            reason
-            for types, newest, reason, test in _RULES
-            if layer.type in types and oldest <= newest and test(Site(layer, worker))
-        ]
         if (first := max(first_release(layer.type), first_release(layer.activation))) > oldest:
-            reasons.append(f"it is not implemented before Barracuda {first.version}")
-        if not halves.isdisjoint(layer.inputs[:1] if layer.type is Type.MatMul else layer.inputs):
-            reasons.append("the Burst back end cannot mix its half-precision constant with float tensors")
-        yield from (Fault(layer.name, layer.kind, reason) for reason in reasons)
+            yield layer, f"it is not implemented before Barracuda {first.version}"
+        for types, newest, reason, test in _RULES:
+            if layer.type in types and oldest <= newest and test(Site(layer, worker)):
+                yield layer, reason
+
+
+def _between_layers(worker: Worker, oldest: Release) -> Iterator[tuple[Layer, str]]:
+    model, layers = worker.model, worker.layers
+    halves = {layer.name for layer in layers if model.half and layer.type is Type.Load}
+    memories = {memory.input for memory in model.memories}
+
+    def sized_by_memory(layer: Layer) -> bool:
+        return not memories.isdisjoint(layer.inputs if layer.type is Type.Concat else layer.inputs[:1])
+
+    for layer in layers:
+        if model.inputs and not halves.isdisjoint(layer.inputs[:1] if layer.type is Type.MatMul else layer.inputs):
+            yield layer, "the Burst back end cannot mix its half-precision constant with float tensors"
+    for layer in misjudged(layers, sized_by_memory) if model.inputs else ():
+        yield layer, "Barracuda sizes its buffers without the shape of a memory before it"
+    for layer in unsettled(layers, model.results, oldest):
+        yield layer, "the unsafe and Burst back ends can mishandle the buffer of its result"
 
 
 def _hazard(*types: Type, until: Release = Release.V3) -> Callable[[Test], Test]:
@@ -122,6 +139,13 @@ def _split_activation(site: Site) -> bool:
 def _several_slopes(site: Site) -> bool:
     """only the reference back end takes more than one slope"""
     return site.layer.activation is Activation.PRelu and math.prod(site.operands[1]) > 1
+
+
+@_hazard(Type.Where)
+def _narrow_condition(site: Site) -> bool:
+    """the unsafe back end broadcasts its condition only if it broadcasts a branch too"""
+    condition, a, b = site.operands
+    return a == b == site.output != condition
 
 
 @_hazard(*PADS, until=Release.V2)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from modelbuild.graph import Graph
+from modelbuild.lowering.support import support
 from modelbuild.targets.barracuda import limits, ml_agents
 from modelbuild.targets.barracuda.cuts import cuts
 from modelbuild.targets.barracuda.emitter.assembly import assemble
@@ -27,7 +28,7 @@ def emit(graph: Graph, *, version: str = "3.0", precision: str = "fp32", profile
 
 
 def operators(*, version: str = "3.0", **_: object) -> Mapping[str, str]:
-    return {}
+    return support(lambda graph: limits.lowered(graph, Release.named(version), {}))
 
 
 TARGET = Target("barracuda", emit, operators, cuts=cuts)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from modelbuild.arrays import Shape
 from modelbuild.errors import Fault, ModelError, refusal
 from modelbuild.graph import Graph, Node, Value
+from modelbuild.targets.barracuda.buffers import settle
 from modelbuild.targets.barracuda.emitter.broadcasting import combine
 from modelbuild.targets.barracuda.emitter.fusing import fuse_activations
 from modelbuild.targets.barracuda.emitter.network import Network
@@ -96,7 +97,8 @@ class _Assembler:
 
     def finish(self) -> tuple[list[Layer], list[Port]]:
         """The layers under their final names, and the ports of those that stand for a source tensor."""
-        layers = fuse_activations(self._net.layers, self._published)
+        fused = fuse_activations(self._net.layers, self._published)
+        layers = settle(fused, self._published, self._net.release, self._graph.fresh_name)
         return [self._renamed(layer) for layer in layers], [
             self._ports[layer.name] for layer in layers if layer.name in self._ports
         ]

@@ -1,6 +1,6 @@
 """What Barracuda does to a file's layers, and what stops it, before the first of them runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from modelbuild.errors import Fault, ModelError, listing, refusal
@@ -14,7 +14,10 @@ def prepare(model: Model) -> list[Layer]:
     """The layers to run, each with one result and with `axis` counted among eight."""
     layers = [_with_wide_axis(part, model.version) for layer in model.layers for part in _parts(layer)]
     known = {*model.inputs, *(memory.input for memory in model.memories)}
-    faults = list(_misjudged(layers))
+    faults = [
+        Fault(layer.name, layer.kind, "Barracuda 2.3 and later misjudge the size of a pad layer before it")
+        for layer in misjudged(layers, lambda layer: layer.type in PADS and len(layer.pad) == 4)
+    ]
     for layer in layers:
         faults += [Fault(layer.name, layer.kind, reason) for reason in _defects(layer, known)]
         known.add(layer.name)
@@ -48,12 +51,12 @@ def _defects(layer: Layer, known: set[str]) -> Iterator[str]:
         yield "its weights must be datasets"
 
 
-def _misjudged(layers: Sequence[Layer]) -> Iterator[Fault]:
-    """From 2.3 on, the pass that sizes buffers takes the wrong shape for a pad layer with four amounts."""
+def misjudged(layers: Sequence[Layer], mistaken: Callable[[Layer], bool]) -> Iterator[Layer]:
+    """The layers at which the pass that sizes buffers may throw, once it has `mistaken` the shapes of some others."""
     doubtful: set[str] = set()
     for layer in layers:
         follows = not doubtful.isdisjoint(layer.inputs)
         if follows and layer.type in (Type.Concat, Type.Reshape):
-            yield Fault(layer.name, layer.kind, "Barracuda 2.3 and later misjudge the size of a pad layer before it")
-        elif (follows and layer.type is not Type.Dense) or (layer.type in PADS and len(layer.pad) == 4):
+            yield layer
+        elif layer.type is not Type.Dense and (follows or mistaken(layer)):
             doubtful.add(layer.name)
