@@ -1,6 +1,5 @@
 """Layer by layer: where an artifact first leaves its source, and which layers cost it most."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,8 +12,8 @@ from modelbuild.check.expected import Basis, Expected
 from modelbuild.check.metrics import Figures, Limits, breaches, measure
 from modelbuild.check.references.choice import Original
 from modelbuild.check.trials import random_values
-from modelbuild.graph.files import read_graph
 from modelbuild.targets import running
+from modelbuild.targets.layer_table import LayerTable
 from modelbuild.targets.manifest import Manifest, Port
 from modelbuild.targets.program import Operation
 
@@ -30,6 +29,10 @@ class Layer:
     error: float  # root mean square, relative to the source tensor's
     added_error: float  # over that of the layers that it reads
     problems: Sequence[str]
+
+    @property
+    def as_first_bad(self) -> str:
+        return f"The first bad layer is {self.name!r} ({self.operator}): {'; '.join(self.problems)}."
 
 
 @dataclass(frozen=True)
@@ -51,26 +54,15 @@ class Layers:
         return {**asdict(self), "first_bad": first_bad, "costliest": [layer.name for layer in self.costliest]}
 
 
-def read_table(path: Path) -> list[Port]:
-    """The inner tensors that a target's step listed."""
-    return [Port.from_json(entry) for entry in json.loads(path.read_bytes())]
-
-
 def trace_layers(
-    path: Path,
-    manifest: Manifest,
-    table: Path,
-    qdq: Path | None,
-    original: Original,
-    expected: Expected,
-    limits: Limits,
+    path: Path, manifest: Manifest, table: LayerTable, original: Original, expected: Expected, limits: Limits
 ) -> Layers:
-    """Compare each tensor in the artifact's `table` of layers with the source's tensor of its name."""
+    """Compare each layer of the artifact at `path` with the original's tensor of its name."""
     program = running.load(path)
-    gains = read_graph(qdq).facts.get("gains", {}) if qdq else {}  # by which equalisation rescaled some on purpose
+    gains = {} if expected.basis.kind == "qdq" else table.gains  # the QDQ graph is rescaled as the artifact is
     feeds = [call.feeds for call in expected.trials[0].calls[:_MOST_CALLS]]
     traces = [program.trace(running.artifact_feeds(manifest, feed)) for feed in feeds]
-    ports = _comparable([*read_table(table), *manifest.outputs], original, traces[0])
+    ports = _comparable([*table.ports, *manifest.outputs], original, traces[0])
     sources, basis = original.consult([port.name for port in ports.values()], lambda run: list(map(run, feeds)))
 
     def figures_of(port: Port) -> Figures | None:

@@ -28,6 +28,7 @@ from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact, artifact, target_o
 from modelbuild.plan.options import Option, Options, Table
 from modelbuild.plan.step import PUBLISH
 from modelbuild.plan.targets import TARGETS
+from modelbuild.targets.layer_table import LayerTable
 from modelbuild.targets.manifest import Manifest, manifest_path
 
 _LIMIT: Table = {"limit": Option(checking.LIMITS, "a limit in place of the default, as in check={...}")}
@@ -82,8 +83,10 @@ def _checked(
         verdict = compare(path, manifest, expected, graph, options["limit"] or {})
         if not by_layer or not verdict.outputs:
             return verdict, None
-        original = Original(sources, read_graph(model.graph), model.options["signature"])
-        return verdict, trace_layers(path, manifest, planned.layers, planned.qdq, original, expected, verdict.limits)
+        original = Original(() if graph == planned.qdq else sources, read_graph(graph), model.options["signature"])
+        return verdict, trace_layers(
+            path, manifest, LayerTable.read(planned.layers), original, expected, verdict.limits
+        )
 
 
 def _planned(path: Path, manifest: Manifest, sources: list[Path], options: Options, work: Path) -> Artifact:
@@ -124,7 +127,4 @@ def _print_layers(found: Layers) -> None:
     costliest = [(layer.name, layer.operator, f"{layer.added_error:.1e}") for layer in found.costliest]
     print_table(("costliest layers", "operator", ">added error"), costliest)
     print("", *found.reference.notes, sep="\n")
-    if bad := found.first_bad:
-        print(f"The first bad layer is {bad.name!r} ({bad.operator}): {'; '.join(bad.problems)}.")
-    else:
-        print("Every layer is within the limits.")
+    print(found.first_bad.as_first_bad if found.first_bad else "Every layer is within the limits.")

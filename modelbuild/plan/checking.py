@@ -58,7 +58,7 @@ def _check(artifact: Artifact) -> Step:
     return Step(
         "Check",
         "check",
-        {"files": staged.files, "manifest": staged.manifest, **yardstick},
+        {"files": staged.files, "manifest": staged.manifest, "layers": artifact.layers, **yardstick},
         {"report": staged.report},
         {"target": artifact.target.name, "limits": {} if limits is True else limits},
         subject=artifact.model.subject,

@@ -1,27 +1,46 @@
 """Check: run an artifact's bytes, and fail unless they give the reference's outputs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from modelbuild.check.comparison import compare
 from modelbuild.check.expected import Expected
+from modelbuild.check.layers import trace_layers
 from modelbuild.check.metrics import Limits
+from modelbuild.check.references.choice import Original
 from modelbuild.errors import ModelError
+from modelbuild.graph.files import read_graph
+from modelbuild.targets.layer_table import LayerTable
 from modelbuild.targets.manifest import Manifest
 
 _WAY_OUT = (
-    "To find the first wrong layer, build it with check=False and run: modelbuild check --layers ARTIFACT SOURCE\n"
-    "If the difference is one that you can accept, set its limit with check={...}."
+    "To see every layer, build it with check=False and run: modelbuild check --layers ARTIFACT SOURCE\n"
+    "If you can accept the difference, set its limit with check={...}."
 )
 
 
 def run(
-    *, files: Sequence[Path], manifest: Path, expected: Path, graph: Path, report: Path, target: str, limits: Limits
+    *,
+    files: Sequence[Path],
+    manifest: Path,
+    layers: Path,
+    expected: Path,
+    graph: Path,
+    report: Path,
+    target: str,
+    limits: Limits,
 ) -> list[str]:
     """`graph` is the one that `expected` was made with. The report is written whatever the verdict."""
-    verdict = compare(files[0], Manifest.read(manifest), Expected.read(expected), graph, limits)
+    described, right = Manifest.read(manifest), Expected.read(expected)
+    verdict = compare(files[0], described, right, graph, limits)
     verdict.write(report)
-    if not verdict.passed:
-        heading = f"the {target} artifact {files[0].name} failed its check ({verdict.summary}):"
-        raise ModelError("\n".join([heading, *(f"  {fault}" for fault in verdict.faults), _WAY_OUT]))
-    return verdict.notes
+    if verdict.passed:
+        return verdict.notes
+    lines = [f"the {target} artifact {files[0].name} failed its check, {verdict.summary}:"]
+    lines += [f"  {fault}" for fault in verdict.faults]
+    with suppress(ModelError):  # an artifact that does not run has no layers to show
+        original = Original((), read_graph(graph))
+        traced = trace_layers(files[0], described, LayerTable.read(layers), original, right, verdict.limits)
+        lines += [traced.first_bad.as_first_bad] if traced.first_bad else []
+    raise ModelError("\n".join([*lines, _WAY_OUT]))

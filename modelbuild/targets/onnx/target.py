@@ -9,6 +9,7 @@ from modelbuild.graph.table import OPERATORS
 from modelbuild.targets.onnx.cutting import cuts
 from modelbuild.targets.onnx.halving import halve_weights
 from modelbuild.targets.onnx.limits import limits, lowered
+from modelbuild.targets.onnx.scheme import scheme
 from modelbuild.targets.protocol import Artifact, Target, port_for
 
 
@@ -33,4 +34,4 @@ def operators(*, opset: int, **_: Any) -> Mapping[str, str]:
     return {op: "native" if op in limits(opset).operators else "rewritten" for op in OPERATORS}
 
 
-TARGET = Target("onnx", emit, operators, lower=lower, cuts=cuts)
+TARGET = Target("onnx", emit, operators, lower=lower, scheme=scheme, cuts=cuts)
