@@ -12,7 +12,7 @@ from modelbuild.execution.memo import Memo
 from modelbuild.execution.runner import note_lines, shown
 from modelbuild.execution.session import Session
 from modelbuild.execution.settings import Settings
-from modelbuild.plan.step import Step
+from modelbuild.plan.step import Step, sources_of
 
 
 @contextmanager
@@ -37,13 +37,10 @@ def carry_out(steps: Iterable[Step], cache_dir: Path | None = None) -> None:
 
 
 def _check_paths(steps: list[Step]) -> None:
-    written: set[Path] = set()
-    read: set[Path] = set()
-    for step in steps:
-        for path in set(step.input_paths) - written:
-            if not path.exists() and path not in step.may_lack:
-                raise UsageError(f"{shown(path)}: there is no such file")
-            read.add(path.resolve())
-        written.update(step.output_paths)
-    if overwritten := [path for path in written if path.resolve() in read]:
-        raise UsageError(f"{shown(overwritten[0])} would be written over its own source")
+    outputs = {path.resolve() for step in steps for path in step.output_paths}
+    optional = {path for step in steps for path in step.may_lack}
+    for path in sorted(sources_of(steps)):
+        if not path.exists() and path not in optional:
+            raise UsageError(f"{shown(path)}: there is no such file")
+        if path.resolve() in outputs:  # under another name
+            raise UsageError(f"{shown(path)} would be written over its own source")

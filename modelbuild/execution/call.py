@@ -1,20 +1,20 @@
 """A stage's call and its outcome, in a form that can cross to another process."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
 from traceback import format_exception
 from typing import Any, TypedDict
 
 from modelbuild.errors import ModelError, UsageError
-from modelbuild.plan.step import Files, Step
+from modelbuild.plan.step import Step
 
 TRACEBACK_SWITCH = "MODELBUILD_TRACEBACK"
 
 
 class Call(TypedDict):
-    stage: str
+    module: str  # whose `run` to call
     files: dict[str, str | list[str] | None]
     options: dict[str, Any]
     traceback: bool
@@ -26,23 +26,34 @@ class Outcome(TypedDict, total=False):
     wrong_call: bool
 
 
-def describe(step: Step, outputs: Callable[[Path], object], inputs: Callable[[Path], object] = str) -> Call:
+def describe(step: Step, outputs: Callable[[Path], str], inputs: Callable[[Path], str] = str) -> Call:
     """The call for a step, with each path put through `inputs` or `outputs`."""
-    files = _mapped(step.inputs, inputs) | _mapped(step.outputs, outputs)
-    return Call(stage=step.stage, files=files, options=dict(step.options), traceback=wants_traceback())
+    files = mapped(step.inputs, inputs) | mapped(step.outputs, outputs)
+    return Call(module=step.module, files=files, options=dict(step.options), traceback=wants_traceback())
 
 
-def perform(call: Call, root: Path = Path()) -> Outcome:
-    """Run a stage in this process. Relative paths are taken from `root`."""
-    files = {
-        keyword: [root / name for name in entry] if isinstance(entry, list) else entry and root / entry
-        for keyword, entry in call["files"].items()
-    }
+def perform(call: Call) -> Outcome:
+    """Run a stage in this process."""
     try:
-        stage = import_module(f"modelbuild.stages.{call['stage']}")
-        return Outcome(notes=list(stage.run(**files, **call["options"]) or ()))
+        run = import_module(call["module"]).run
+        return Outcome(notes=list(run(**mapped(call["files"], Path), **call["options"]) or ()))
     except Exception as error:
         return Outcome(error=explain(error, traceback=call["traceback"]), wrong_call=isinstance(error, UsageError))
+
+
+def notes_of(outcome: Outcome) -> list[str]:
+    """Raises the outcome's error, if it is one."""
+    if "error" in outcome:
+        raise (UsageError if outcome.get("wrong_call") else ModelError)(outcome["error"])
+    return outcome["notes"]
+
+
+def mapped(files: Mapping[str, Any], place: Callable[[Any], object]) -> dict[str, Any]:
+    """A step's or a call's files with each path put through `place`."""
+    return {
+        keyword: [place(path) for path in entry] if isinstance(entry, list | tuple) else entry and place(entry)
+        for keyword, entry in files.items()
+    }
 
 
 def wants_traceback() -> bool:
@@ -65,10 +76,3 @@ def explain(error: Exception, *, traceback: bool = False) -> str:
         f"modelbuild failed unexpectedly with {type(error).__name__}: {str(error).strip()[:500]}\n"
         f"This is a bug in modelbuild. Set {TRACEBACK_SWITCH}=1 to see where, and please report it."
     )
-
-
-def _mapped(files: Files, place: Callable[[Path], object]) -> dict[str, str | list[str] | None]:
-    return {
-        keyword: [str(place(path)) for path in entry] if isinstance(entry, tuple) else entry and str(place(entry))
-        for keyword, entry in files.items()
-    }

@@ -12,8 +12,9 @@ from modelbuild.execution.memo import Memo
 PACKAGE = Path(__file__).parent.parent
 
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([^)]*\)|.*)|import[ \t]+([\w.]+))", re.M)
-_IMPORT_BY_NAME = re.compile(r"import_module\(\s*(?:f?\"([^\"]*)\")?")
-_COMMENT_OR_ALIAS = re.compile(r"#.*|\bas\s+\w+")
+_IMPORT_BY_NAME = re.compile(r"\bimport_\w+\(\s*(?:f?\"([^\"]*)\")?")  # import_module, or a wrapper of it
+_COMMENT = re.compile(r"#.*")
+_MEMBER = re.compile(r"(\w+)(?:\s+as\s+\w+)?")
 _ANY_TARGET = "modelbuild.targets.*"
 
 
@@ -31,16 +32,10 @@ class Code:
 
     def __init__(self, memo: Memo) -> None:
         self._memo = memo
-        self._reaches: dict[tuple[str, str | None], Reach] = {}
         self._summaries: dict[str, tuple[str, list[str]]] = {}
 
-    def reach(self, stage: str, target: str | None) -> Reach:
-        """Where the code picks a target by name, only `target` counts; with None, all do."""
-        if (stage, target) not in self._reaches:
-            self._reaches[stage, target] = self._explore(f"modelbuild.stages.{stage}", target)
-        return self._reaches[stage, target]
-
-    def _explore(self, root: str, target: str | None) -> Reach:
+    def reach(self, root: str, target: str | None) -> Reach:
+        """From the module `root`. Where the code picks a target by name, only `target` counts; with None, all do."""
         modules: set[str] = set()
         foreign: set[str] = set()
         pending = [root]
@@ -53,7 +48,7 @@ class Code:
             elif name in self._modules and name not in modules:
                 modules.add(name)
                 pending += [name.rpartition(".")[0], *self._summary(self._modules[name])[1]]
-        files = {self._modules[name] for name in modules} | {file for name in modules for file in self._data(name)}
+        files = {file for name in modules for file in (self._modules[name], *self._data_files.get(name, ()))}
         listing = "".join(f"{file} {self._summary(file)[0]}\n" for file in sorted(files))
         return Reach(frozenset(modules), hashlib.sha256(listing.encode()).hexdigest(), frozenset(foreign))
 
@@ -65,9 +60,6 @@ class Code:
         if file not in self._summaries:
             self._summaries[file] = self._memo.fact(PACKAGE / file, "source", _summarize)
         return self._summaries[file]
-
-    def _data(self, module: str) -> list[str]:
-        return self._data_files.get(module, [])
 
     @cached_property
     def _files(self) -> list[str]:
@@ -110,14 +102,15 @@ def _summarize(path: Path) -> tuple[str, list[str]]:
 def imported_names(source: str, package: str) -> set[str]:
     """All that a module of `package` may import, anywhere in its text. `*` stands for what is chosen at run time.
 
-    Parsing would take fifty times as long. A test holds this to the parser's answer for every module.
+    Parsing would be far slower. A test holds this to the parser's answer for every module.
     """
+    source = _COMMENT.sub("", source)
     names = set()
     for origin, members, module in _IMPORT.findall(source):
         origin = _absolute(origin or module, package)
         names.add(origin)
         if origin.startswith("modelbuild"):
-            names.update(f"{origin}.{member}" for member in re.findall(r"\w+", _COMMENT_OR_ALIAS.sub("", members)))
+            names.update(f"{origin}.{member}" for member in _MEMBER.findall(members))
     for literal in _IMPORT_BY_NAME.findall(source):
         pattern = re.sub(r"\{[^}]*\}", "*", literal)
         names.add(_absolute(pattern, package) if pattern[:1] not in ("", "*") else f"{package}.*")

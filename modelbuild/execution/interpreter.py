@@ -60,7 +60,7 @@ class Interpreter:
     @cached_property
     def _installed(self) -> dict[str, str]:
         """From the names of metadata folders, since importlib.metadata alone outlasts a build with nothing to do."""
-        found = {}
+        found: dict[str, str] = {}
         for folder in reversed(self.search_path):
             with suppress(OSError):
                 names = sorted(entry.name for entry in os.scandir(folder) if entry.name.endswith("-info"))

@@ -1,4 +1,4 @@
-"""The script that starts a worker: `python -P launch.py SEARCH_PATH STAGE`.
+"""The script that starts a worker: `python -P launch.py SEARCH_PATH FIRST_MODULE`.
 
 It loads the copy of modelbuild that it lies in, since that is the code that the driver signed. The folder around
 that copy stays off the search path, as it may hold another interpreter's libraries.
@@ -13,7 +13,7 @@ from pathlib import Path
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, and silently
-    search_path, first_stage = sys.argv[1:]
+    search_path, first_module = sys.argv[1:]
     sys.path[:] = json.loads(search_path)
     spec = importlib.util.spec_from_file_location("modelbuild", Path(__file__).parent.parent / "__init__.py")
     assert spec
@@ -23,7 +23,7 @@ def main() -> None:
 
     from modelbuild.execution import worker
 
-    worker.serve(first_stage)
+    worker.serve(first_module)
 
 
 if __name__ == "__main__":

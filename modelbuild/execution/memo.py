@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_FORMAT = 1
+_FORMAT = 1  # raise it when any fact comes to be computed differently
 _SECOND = 10**9
 # A file can change twice within one tick of its file system's clock and keep its stamp.
 _FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
@@ -25,8 +25,8 @@ def sha256(path: Path) -> str:
 class Memo:
     """Facts about files, by size, times and inode. Losing it costs time and nothing else."""
 
-    def __init__(self, store: Path | None = None) -> None:
-        self._store = store
+    def __init__(self, store: Path | None = None, *, read_only: bool = False) -> None:
+        self._store = None if read_only else store
         self._files: dict[str, dict[str, Any]] = _load(store) if store else {}
         self._changed = False
 

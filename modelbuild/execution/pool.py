@@ -27,14 +27,14 @@ class Pool:
         self._starting = 0
         self._waiting = 0
 
-    def warm_up(self, stage: str) -> None:
+    def warm_up(self, module: str) -> None:
         """Have a worker import a stage while the caller is still hashing its inputs."""
         with self._changed:
             if not self._workers:
-                self._start(stage)
+                self._start(module)
 
     def perform(self, call: Call) -> Outcome:
-        worker = self._acquire(call["stage"])
+        worker = self._acquire(call["module"])
         outcome = worker.perform(call)
         with self._changed:
             if outcome is None:
@@ -49,21 +49,21 @@ class Pool:
         for worker in self._workers:
             worker.kill()
 
-    def _acquire(self, stage: str) -> "_Worker":
+    def _acquire(self, module: str) -> "_Worker":
         """Whichever worker is free first. A busy one often finishes long before a new one has imported NumPy."""
         with self._changed:
             self._waiting += 1
             try:
                 while not self._idle:
                     if self._starting < self._waiting and len(self._workers) < self._size:
-                        self._start(stage)
+                        self._start(module)
                     self._changed.wait()
                 return self._idle.pop()
             finally:
                 self._waiting -= 1
 
-    def _start(self, stage: str) -> None:
-        worker = _Worker(self._interpreter, stage, threads=max(1, _cores() // self._size))
+    def _start(self, module: str) -> None:
+        worker = _Worker(self._interpreter, module, threads=max(1, _cores() // self._size))
         self._workers.append(worker)
         self._starting += 1
         threading.Thread(target=self._offer_when_ready, args=(worker,), daemon=True).start()
@@ -79,10 +79,10 @@ class Pool:
 class _Worker:
     """It shares the driver's standard error, which is how a stage's progress reaches the terminal."""
 
-    def __init__(self, interpreter: Interpreter, stage: str, threads: int) -> None:
+    def __init__(self, interpreter: Interpreter, module: str, threads: int) -> None:
         defaults = dict.fromkeys(_THREAD_LIMITS, str(threads)) | {"TF_CPP_MIN_LOG_LEVEL": "3"}
         self._process = subprocess.Popen(
-            [interpreter.executable, "-P", _LAUNCH, json.dumps(interpreter.search_path), stage],
+            [interpreter.executable, "-P", _LAUNCH, json.dumps(interpreter.search_path), module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=defaults | dict(os.environ),

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from modelbuild.errors import ModelError, UsageError
-from modelbuild.execution.call import Call, Outcome, describe, explain
+from modelbuild.execution.call import Call, Outcome, describe, explain, notes_of
 from modelbuild.execution.drafts import Drafts
 from modelbuild.execution.memo import Memo, sha256
 from modelbuild.execution.signature import Job
@@ -24,7 +24,7 @@ Backend: TypeAlias = Callable[[Job, Mapping[Path, Path]], Outcome]
 
 
 def on_this_machine(perform: Callable[[Call], Outcome]) -> Backend:
-    return lambda job, drafts: perform(describe(job.step, drafts.__getitem__))
+    return lambda job, drafts: perform(describe(job.step, lambda path: str(drafts[path])))
 
 
 def run(job: Job, backend: Backend, memo: Memo) -> list[str]:
@@ -60,24 +60,26 @@ def shown(path: Path) -> str:
 
 def _produce(job: Job, backend: Backend, drafts: Drafts, memo: Memo) -> list[str]:
     step = job.step
+    notes: list[str]
     if step.stage == PUBLISH:
-        outcome, digests = Outcome(), _copy(job, drafts)
+        notes, digests = [], _copy(job, drafts)
     else:
-        outcome = backend(job, drafts.paths)
-        if "error" in outcome:
-            raise (UsageError if outcome.get("wrong_call") else ModelError)(outcome["error"])
+        notes = notes_of(backend(job, drafts.paths))
         digests = [sha256(draft) for draft in drafts.paths.values()]
     for path, digest in job.digests.items():
         if memo.digest(path) != digest:  # else the new content's results would be cached as the old content's
             raise ModelError(f"{path} changed during the build. Build again.")
     _commit(step, drafts, digests, memo)
-    return [_with_users_paths(note, drafts) for note in outcome.get("notes", [])]
+    return [_with_users_paths(note, drafts) for note in notes]
 
 
 def _copy(job: Job, drafts: Drafts) -> list[str]:
-    for source, draft in zip(job.step.input_paths, drafts.paths.values(), strict=True):
+    if missing := [path for path, digest in job.digests.items() if not digest]:  # a failure that `scons -i` ignored
+        raise ModelError(f"{missing[0]} was not built")
+    sources = job.step.input_paths[: len(drafts.paths)]
+    for source, draft in zip(sources, drafts.paths.values(), strict=True):
         shutil.copyfile(source, draft)
-    return [str(job.digests[source]) for source in job.step.input_paths]
+    return [str(job.digests[source]) for source in sources]
 
 
 def _commit(step: Step, drafts: Drafts, digests: Sequence[str], memo: Memo) -> None:

@@ -45,14 +45,16 @@ class Session:
 
     def expect(self, step: Step, settings: Settings) -> None:
         """Say that a step will probably run. Its imports take longer than all else before it."""
-        if step.stage != PUBLISH and not settings.cluster:
-            self._pool(settings).warm_up(step.stage)
+        from modelbuild.execution import cluster
+
+        if step.stage != PUBLISH:
+            self._pool(settings).warm_up(cluster.RELAY if settings.cluster else step.module)
 
     def run(self, job: Job, settings: Settings) -> list[str]:
         """Run a step and return its notes."""
         from modelbuild.execution import runner
 
-        return runner.run(job, lambda *work: self._backend(settings)(*work), self.memo)
+        return runner.run(job, self._backend(settings), self.memo)
 
     def retrieve(self, job: Job, settings: Settings) -> list[str] | None:
         """Put a step's cached outputs in place and return its notes, or return None."""
@@ -94,19 +96,10 @@ class Session:
         return self._once(("pool", settings.python), start)
 
     def _backend(self, settings: Settings) -> Backend:
-        from modelbuild.execution import call, runner
+        from modelbuild.execution import call, cluster, runner
 
-        if settings.cluster:
-            return self._once(("cluster", settings.cluster), lambda: self._connect(settings))
-        in_process = self._in_process and not settings.python
-        return runner.on_this_machine(call.perform if in_process else self._pool(settings).perform)
-
-    def _connect(self, settings: Settings) -> Backend:
-        from modelbuild.execution.cluster import Cluster
-
-        cluster = Cluster(settings.cluster, settings.timeout)
-        self._closing.callback(cluster.close)
-        return cluster.perform
+        perform = call.perform if self._in_process and not settings.python else self._pool(settings).perform
+        return cluster.backend(perform, settings) if settings.cluster else runner.on_this_machine(perform)
 
     def _cache(self, step: Step, settings: Settings) -> Cache | None:
         folder, remote = settings.cache_dir, settings.remote

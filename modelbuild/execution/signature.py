@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ class Job:
     """A step with its inputs as they are now."""
 
     step: Step
-    digests: Mapping[Path, str | None]  # of every file that it reads; None for one that is missing
+    files: Mapping[Path, Sequence[Path]]  # that each input stands for
+    digests: Mapping[Path, str | None]  # of all those files; None for one that is missing
     toolchain: Mapping[str, str]
     key: str
 
@@ -31,9 +32,9 @@ class Signer:
         self._interpreter = interpreter
         self._toolchains: dict[tuple[str, str | None], dict[str, str]] = {}
 
-    def toolchain(self, step: Step) -> Mapping[str, str]:
+    def toolchain(self, module: str, target: str | None) -> Mapping[str, str]:
         """The digest of the stage's own code, and the version of each library that it can import."""
-        stage = step.stage, step.options.get("target")
+        stage = module, target
         if stage not in self._toolchains:
             reach = self._code.reach(*stage)
             self._toolchains[stage] = {"modelbuild": reach.digest, **self._interpreter.versions(reach.foreign)}
@@ -41,19 +42,20 @@ class Signer:
 
     def recipe(self, step: Step) -> bytes:
         """All but the contents of the inputs."""
-        described = [step.stage, step.options, _names(step.inputs), _names(step.outputs), self.toolchain(step)]
+        toolchain = self.toolchain(step.module, step.target)
+        described = [step.stage, step.options, _names(step.inputs), _names(step.outputs), toolchain]
         return json.dumps(described).encode()
 
     def job(self, step: Step, seen: Mapping[Path, str]) -> Job:
         """`seen` has the digests on which the decision to run the step rested, which are the ones to record."""
-        digests: dict[Path, str | None] = {}
-        contents = []
-        for given in step.input_paths:
-            files = files_of(step, given, self._memo)
-            digests |= {file: seen.get(file) or self._memo.digest(file) for file in files}
-            contents.append([(file.relative_to(given.parent).as_posix(), digests[file]) for file in files])
+        files = {given: files_of(step, given, self._memo) for given in step.input_paths}
+        digests = {file: seen.get(file) or self._memo.digest(file) for group in files.values() for file in group}
+        contents = [
+            [(file.relative_to(given.parent).as_posix(), digests[file]) for file in files[given]]
+            for given in step.input_paths
+        ]
         key = hashlib.sha256(self.recipe(step) + json.dumps(contents).encode()).hexdigest()
-        return Job(step, digests, self.toolchain(step), key)
+        return Job(step, files, digests, self.toolchain(step.module, step.target), key)
 
 
 def _names(files: Files) -> dict[str, Any]:

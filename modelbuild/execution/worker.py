@@ -16,13 +16,13 @@ from modelbuild.execution.call import Call, perform
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
-def serve(first_stage: str) -> None:
+def serve(first_module: str) -> None:
     requests, replies = _private_pipes()
     calls: SimpleQueue[Call] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests, calls), daemon=True).start()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with suppress(Exception):  # the call itself will meet the same failure, and report it
-        import_module(f"modelbuild.stages.{first_stage}")
+        import_module(first_module)
     gc.freeze()
     _reply(replies, "ready")
     while True:

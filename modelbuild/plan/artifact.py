@@ -68,9 +68,10 @@ class Artifact:
     def _publish(self, checks: Sequence[Step]) -> Step:
         staged, published = self.staged, self.published
         copies = dict(zip(staged.files, published.files, strict=True)) | {staged.manifest: published.manifest}
-        if checks:
-            return publish(copies | {staged.report: published.report})
-        return publish(copies, obsoletes=(published.report,))
+        verdicts = tuple(path for step in checks for path in step.output_paths)
+        if staged.report in verdicts:
+            return publish(copies | {staged.report: published.report}, after=verdicts)
+        return publish(copies, after=verdicts, obsoletes=(published.report,))
 
 
 def artifact(target: Target, path: Path, source: Model | Sequence[Path], options: Options, work: Path) -> Artifact:

@@ -1,9 +1,11 @@
 """One call of a stage."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
+
+from modelbuild.errors import UsageError
 
 Files: TypeAlias = Mapping[str, Path | tuple[Path, ...] | None]
 
@@ -32,6 +34,15 @@ class Step:
     obsoletes: tuple[Path, ...] = ()  # what other options would have left, and success removes
 
     @property
+    def module(self) -> str:
+        return f"modelbuild.stages.{self.stage}"
+
+    @property
+    def target(self) -> str | None:
+        """A stage that is told a target depends on that target's code, and on no other's."""
+        return self.options.get("target")
+
+    @property
     def input_paths(self) -> list[Path]:
         return list(_flattened(self.inputs))
 
@@ -40,10 +51,22 @@ class Step:
         return list(_flattened(self.outputs))
 
 
-def publish(copies: Mapping[Path, Path], *, obsoletes: tuple[Path, ...] = ()) -> Step:
-    """The step that puts finished files where users look for them, in the order given."""
-    files = {"files": tuple(copies)}
+def publish(copies: Mapping[Path, Path], *, after: tuple[Path, ...] = (), obsoletes: tuple[Path, ...] = ()) -> Step:
+    """The step that puts finished files where users look for them, once the files in `after` exist too."""
+    files = {"files": tuple(copies), "after": after}
     return Step("Publish", PUBLISH, files, {"copies": tuple(copies.values())}, obsoletes=obsoletes)
+
+
+def sources_of(steps: Sequence[Step]) -> set[Path]:
+    """The inputs that no earlier step writes. Raises if a later one would."""
+    sources: set[Path] = set()
+    written: set[Path] = set()
+    for step in steps:
+        sources |= set(step.input_paths) - written
+        written.update(step.output_paths)
+    if overwritten := sources & written:
+        raise UsageError(f"{min(overwritten)} would be written over its own source")
+    return sources
 
 
 def extended(stem: Path, suffix: str) -> Path:

@@ -67,14 +67,17 @@ _BARRACUDA = Target(
     settle=_settle_barracuda,
     asks_frontend=lambda options: _ML_AGENTS if options["profile"] else {},
 )
-_HEXAGON = Target("hexagon", "Hexagon", (".pb", ".data"), {})
+_HEXAGON = Target(
+    "hexagon", "Hexagon", (".pb", ".data"), {"dsp_mode": Option(integer(0), "MACE's nnlib_graph_mode", 0)}
+)
 _ONNX = Target(
     "onnx",
     "Onnx",
     (".onnx",),
     {
         "precision": _one_of("how numbers are stored", "fp32", "fp16", "uint8"),
-        "opset": Option(integer(7), "the ONNX operator set to write"),
+        "opset": Option(integer(13, 23), "the ONNX operator set to write", 17),
+        "per_channel": Option(BOOLEAN, "for uint8: a weight scale for each output channel", True),
     },
 )
 

@@ -42,8 +42,10 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         return str(named.subst("$MODELBUILD_COMSTR", SCons.Action.SUBST_RAW, target, source))
 
     def get_presig(self, target: list[Node], source: list[Node], env: Any, executor: Any = None) -> bytes:
+        """With the names of the scanned files, since SCons compares only their contents and misses a renaming."""
+        scanned = [node.get_internal_path() for node in target[0].implicit or ()]
         try:
-            return session().recipe(self.step, context.settings(env))
+            return session().recipe(self.step, context.settings(env)) + ascii(scanned).encode()
         except ModelError as error:
             raise SCons.Errors.StopError(str(error)) from None
 
@@ -51,9 +53,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         """The files in folders and beside models. SCons asks again once a generated source has been built."""
         if not target[0].exists():
             self._expect(env)
-        for node in source:
-            tracked(node.disambiguate())
-        given = {path_of(node) for node in source}
+        given = {path_of(tracked(node.disambiguate())) for node in source if isinstance(node, SCons.Node.FS.Base)}
         found = [path for path in self._candidates(env) if path not in given]
         nodes = [env.fs.Entry(str(path)) for path in dict.fromkeys(found)]
         return [tracked(node.disambiguate()) for node in nodes if node.has_builder() or path_of(node).is_file()]
@@ -73,7 +73,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
 
     def _expect(self, env: Any) -> None:
         """Start a worker while the inputs are hashed, unless a cache may spare it."""
-        if SCons.Action.execute_actions and not any(map(SCons.Script.GetOption, ("clean", "question"))):
+        if context.is_building():
             try:
                 settings = context.settings_with_caches(env, cached=True)
                 if not settings.remote:

@@ -21,9 +21,13 @@ _MEMO_NAME = ".modelbuild.digests"
 def session() -> Session:
     """First called once the SConscripts are read, when the place of SCons' signature file is final."""
     signatures = _top() / (SCons.SConsign.DB_Name or ".sconsign")
-    opened = Session(Memo(signatures.with_name(_MEMO_NAME)))
+    opened = Session(Memo(signatures.with_name(_MEMO_NAME), read_only=not is_building()))
     atexit.register(opened.close)
     return opened
+
+
+def is_building() -> bool:
+    return not any(map(SCons.Script.GetOption, ("no_exec", "question", "clean")))
 
 
 def settings(env: Any) -> Settings:

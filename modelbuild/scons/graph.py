@@ -5,6 +5,7 @@ from typing import Any
 
 import SCons.Builder
 import SCons.Node.FS
+import SCons.Node.Python
 import SCons.Script
 
 from modelbuild.errors import UsageError
@@ -20,13 +21,10 @@ def declare(env: Any, step: Step) -> None:
     for target in targets:
         if target.has_builder():
             raise UsageError(f"{target} is already a target of another call. Give each call a name of its own.")
-    if overwritten := set(step.output_paths) & set(step.input_paths):
-        raise UsageError(f"{overwritten.pop()} would be written over its own source")
 
-    # A folder is no source, or every hidden file in it would be one. The action finds its files when it is scanned.
-    inputs = [env.fs.Entry(str(path)) for path in step.input_paths if path not in step.may_lack]
+    sources = [_source(env, path) for path in step.input_paths if path not in step.may_lack]
     action = StepAction(step)
-    SCons.Builder.Builder(action=action)(env, targets, [node for node in inputs if not _is_folder(node)])
+    SCons.Builder.Builder(action=action)(env, targets, sources)
     for target in targets:
         target.attributes.modelbuild_action = action
         target.set_precious()  # the old file stays until the new one is whole
@@ -43,5 +41,8 @@ def _target(env: Any, path: Path) -> Node:
         raise UsageError(f"{path} cannot be written, since it or a name above it is in use as another kind") from None
 
 
-def _is_folder(node: Node) -> bool:
-    return not node.has_explicit_builder() and (isinstance(node, SCons.Node.FS.Dir) or Path(node.abspath).is_dir())
+def _source(env: Any, path: Path) -> Node:
+    """A folder stands as its name, or each hidden file in it would count. The action lists the others when scanned."""
+    node = env.fs.Entry(str(path))
+    is_folder = isinstance(node, SCons.Node.FS.Dir) or path.is_dir()
+    return SCons.Node.Python.Value(path.name) if is_folder and not node.has_explicit_builder() else node

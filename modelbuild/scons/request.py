@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,7 +14,7 @@ import SCons.Util
 from modelbuild.errors import ModelError, UsageError
 from modelbuild.plan import options
 from modelbuild.plan.kinds import Unfit
-from modelbuild.plan.step import Step
+from modelbuild.plan.step import Step, sources_of
 from modelbuild.scons import graph
 from modelbuild.scons.nodes import Node, path_of
 
@@ -48,8 +48,9 @@ class Request:
             apart = Path(".outside", hashlib.sha256(os.fsencode(folder)).hexdigest()[:12])
         return self._paths(self.env["MODELBUILD_DIR"])[0] / apart
 
-    def declare(self, steps: Iterable[Step]) -> None:
+    def declare(self, steps: Sequence[Step]) -> None:
         """Add steps to SCons' graph. One that is there already is shared."""
+        sources_of(steps)
         for step in steps:
             graph.declare(self.env, step)
 

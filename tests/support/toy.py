@@ -5,12 +5,16 @@ from pathlib import Path
 
 from tests.support.project import CHECKOUT, Project
 
-_STAGES = ("freeze", "frontend", "fuse", "calibrate", "quantize", "emit", "reference", "check", "unity_class")
+_STAGES = ("freeze", "frontend", "fuse", "calibrate", "quantize", "emit", "reference", "check", "budget", "unity_class")
 _STAGE = """from modelbuild.stages.toy import run_as
 
 
 def run(**arguments):
     return run_as({name!r}, arguments)
+
+
+def never_called():
+    import numpy  # so that a library's version is part of the signature
 """
 
 

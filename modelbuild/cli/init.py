@@ -1,0 +1,80 @@
+"""`modelbuild init`: a first SConstruct. Each model is tried, so that the file works as it is written."""
+
+import argparse
+import json
+import sys
+from collections import Counter
+from contextlib import chdir
+from pathlib import Path
+
+from modelbuild.cli import flags
+from modelbuild.cli.building import carry_out, work_folder
+from modelbuild.cli.discovery import find_models
+from modelbuild.errors import ModelError, UsageError
+from modelbuild.plan.artifact import MODEL_OPTIONS, artifact, target_options
+from modelbuild.plan.options import resolve
+from modelbuild.plan.targets import TARGETS, Target
+
+_SCONSTRUCT_NAMES = ("SConstruct", "Sconstruct", "sconstruct", "SConstruct.py", "Sconstruct.py", "sconstruct.py")
+_HEADER = '# Run `scons` to build these models into build/.\n\nenv = Environment(tools=["default", "modelbuild"])\n'
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(), help="where the models are (default: here)")
+    parser.add_argument("--to", choices=TARGETS, type=str.lower, default="netdef", help="the target (default: netdef)")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    folder: Path = arguments.folder
+    if not folder.is_dir():
+        raise UsageError(f"{folder}: there is no such folder")
+    if existing := [name for name in _SCONSTRUCT_NAMES if (folder / name).exists()]:
+        raise UsageError(f"{folder / existing[0]} exists already, and is left as it is")
+    with chdir(folder):
+        models = list(find_models(Path()))
+        if not models:
+            raise UsageError(f"{folder} holds no ONNX, TensorFlow, Keras or Caffe model")
+        target = TARGETS[arguments.to]
+        calls = [_entry(target, stem, sources) for stem, sources in zip(_stems(models), models, strict=True)]
+    (folder / "SConstruct").write_text("\n".join([_HEADER, *calls]), encoding="utf-8", newline="\n")
+    print(f"Wrote {folder / 'SConstruct'}. Run `scons` there.")
+
+
+def _stems(models: list[list[Path]]) -> list[str]:
+    """Each model's path less its suffix, which is kept only to tell two models apart."""
+    paths = [sources[-1] for sources in models]
+    uses = Counter(path.with_suffix("") for path in paths)
+    return [
+        path.with_suffix("").as_posix() if uses[path.with_suffix("")] == 1 else path.as_posix().replace(".", "_")
+        for path in paths
+    ]
+
+
+def _entry(target: Target, stem: str, sources: list[Path]) -> str:
+    quoted = [_literal(source.as_posix()) for source in sources]
+    source = quoted[0] if len(quoted) == 1 else f"[{', '.join(quoted)}]"
+    call = f"env.{target.builder}({_literal(f'build/{stem}')}, {source})\n"
+    print(f"Trying {sources[0]}", file=sys.stderr)
+    try:
+        _try(target, sources)
+    except ModelError as error:
+        print(f"{error}\nIts line in the SConstruct is commented out.", file=sys.stderr)
+        return "".join(f"# {_printable(line)}\n" for line in str(error).splitlines()) + f"# {call}"
+    return call
+
+
+def _try(target: Target, sources: list[Path]) -> None:
+    options = resolve({**MODEL_OPTIONS, **target_options(target)}, {}, flags.locate)
+    with work_folder() as work:
+        planned = artifact(target, work / "out/model", [source.absolute() for source in sources], options, work)
+        carry_out(planned.steps())
+
+
+def _literal(path: str) -> str:
+    """A Python string that SCons reads as this very path."""
+    escaped = (f"./{path}" if path.startswith("#") else path).replace("$", "$$")
+    return json.dumps(escaped, ensure_ascii=False) if escaped.isprintable() else ascii(escaped)
+
+
+def _printable(line: str) -> str:
+    return line if line.isprintable() else ascii(line)

@@ -1,0 +1,83 @@
+"""A stage's signature covers all the code that it runs, and no other target's."""
+
+import ast
+import json
+import subprocess
+import sys
+
+import pytest
+
+from modelbuild.execution.code import PACKAGE, Code, imported_names
+from modelbuild.execution.interpreter import Interpreter
+from modelbuild.execution.memo import Memo
+
+CODE = Code(Memo())
+
+
+def parsed_imports(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module
+            if node.module.startswith("modelbuild"):
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_reading_finds_every_import_that_parsing_does():
+    files = list(PACKAGE.rglob("*.py"))
+    assert len(files) > 50
+    for file in files:
+        source = file.read_text(encoding="utf-8")
+        assert set(parsed_imports(source)) <= imported_names(source, "modelbuild"), file
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("from . import sibling", "modelbuild.a.b.sibling"),
+        ("from ..uncle import name", "modelbuild.a.uncle"),
+        ("from modelbuild.c import (\n    one,  # (not) two\n    three as four,\n)", "modelbuild.c.three"),
+        ('import_module(f"modelbuild.targets.{name}.target")', "modelbuild.targets.*.target"),
+        ('import_module(f".{name}", __package__)', "modelbuild.a.b.*"),
+        ("import_module(computed)", "modelbuild.a.b.*"),
+    ],
+)
+def test_less_usual_imports(source, name):
+    assert name in imported_names(source, "modelbuild.a.b")
+
+
+def test_a_target_is_signed_without_the_others():
+    def targets(reach):
+        return {name.split(".")[2] for name in reach.modules if name.startswith("modelbuild.targets.")}
+
+    assert {"netdef", "hexagon", "onnx"} & targets(CODE.reach("modelbuild.stages.emit", "barracuda")) == set()
+    assert {"barracuda", "hexagon"} & targets(CODE.reach("modelbuild.stages.emit", "netdef")) == set()
+    assert "modelbuild.targets.netdef.format" in CODE.reach("modelbuild.stages.emit", "hexagon").modules
+    assert targets(CODE.reach("modelbuild.stages.fuse", None)) == set()
+
+
+def test_only_stages_that_may_import_tensorflow_depend_on_it():
+    assert "tensorflow" in CODE.reach("modelbuild.stages.freeze", None).foreign
+    assert "tensorflow" not in CODE.reach("modelbuild.stages.frontend", None).foreign
+
+
+def test_versions_are_those_that_python_would_import(tmp_path):
+    for name in ("near/protobuf-6.0.dist-info", "far/protobuf-5.0.dist-info", "far/PyYAML-6.0-py3.11.egg-info"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "far/onnxruntime_gpu-1.22.0.dist-info").mkdir()
+    (tmp_path / "far/unrelated-1.0.dist-info").mkdir()
+    python = Interpreter("python", [str(tmp_path / name) for name in ("absent", "near", "far")])
+    assert python.versions(["google", "yaml", "json", "cv2"]) == {"protobuf": "6.0", "pyyaml": "6.0"}
+    assert python.versions(["onnxruntime"]) == {"onnxruntime_gpu": "1.22.0"}
+
+
+def test_the_drivers_need_only_the_standard_library():
+    script = """
+import json, sys
+before = set(sys.modules)
+import modelbuild.cli.convert, modelbuild.execution.pool, modelbuild.execution.http_store, modelbuild.execution.cluster
+print(json.dumps(sorted({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)))
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, cwd=PACKAGE.parent)
+    assert json.loads(printed.stdout) == ["modelbuild"]
