@@ -268,6 +268,22 @@ def test_shuffles(dims, factors, perm, shape, left):
     assert ops(fused(body, x=dims)) == left
 
 
+def test_channels_dealt_into_hands():
+    def body(g, x):
+        hands = g.Reshape(g.Transpose(g.Reshape(x, shape=(4, 2, 36)), perm=(1, 0, 2)), shape=(2, 2, 2, 6, 6))
+        return [g.Gather(hands, index, axis=0) for index in (0, 1)]
+
+    assert ops(fused(body)) == ["Slice", "Slice"]
+
+
+def test_moments_that_lost_their_leading_axes_still_make_an_instance_norm():
+    def body(g, x):
+        mean, variance = (idioms.squeeze(g, value, [1, 2]) for value in moments(g, x, (1, 2)))
+        return g.Div(g.Sub(x, mean), g.Sqrt(g.Add(variance, 1e-3)))
+
+    assert ops(fused(body, x=(1, 6, 6, 4))) == ["Transpose", "InstanceNormalization", "Transpose"]
+
+
 def dense(g, outputs, *parts):
     joined = g.Concat(*parts, axis=1)
     return g.Add(g.MatMul(joined, weights(joined.dims[1], outputs) / 4), weights(outputs))
