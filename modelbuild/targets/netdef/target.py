@@ -7,6 +7,7 @@ from modelbuild.graph import Graph
 from modelbuild.graph.batches import bind_batch
 from modelbuild.lowering.layout import channels_last
 from modelbuild.lowering.limits import lower
+from modelbuild.lowering.support import support
 from modelbuild.targets.netdef.cutting import cuts
 from modelbuild.targets.netdef.emitter import limits, quantized
 from modelbuild.targets.netdef.emitter.assembly import assemble
@@ -38,10 +39,17 @@ def _emit(graph: Graph, **options: Any) -> Artifact:
     return assemble(lower(laid_out, limits.after_layout(), runtime="MACE"), _options(**options))
 
 
+def _operators(**options: Any) -> dict[str, str]:
+    table = support(lambda graph: _lower(graph, **options))
+    if _options(**options).quantized:
+        table |= {op: "float" for op in table if op not in quantized.OPERATORS}
+    return table
+
+
 TARGET = Target(
     "netdef",
     emit=_emit,
-    operators=lambda **options: {},
+    operators=_operators,
     lower=_lower,
     scheme=lambda **_: quantized.SCHEME,
     cuts=cuts,

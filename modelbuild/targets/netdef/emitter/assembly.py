@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.targets.manifest import Port
-from modelbuild.targets.netdef.emitter import activations, quantized
+from modelbuild.targets.netdef.emitter import activations, kaldi, quantized  # noqa: F401 (kaldi adds to EMITTERS)
 from modelbuild.targets.netdef.emitter.net import Net
 from modelbuild.targets.netdef.emitter.table import EMITTERS
 from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Tensor

@@ -1,15 +1,33 @@
 """Which core nodes the emitter takes as they are, and which exact rewrite brings in each of the others."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from modelbuild.arrays import Shape
 from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.table import OPERATORS, Kind
 from modelbuild.lowering.limits import Limits, Verdict, standard_rewrite
-from modelbuild.lowering.rewrites import convolutions, movement, normalizations, pools, ranks, resizing
+from modelbuild.lowering.rewrites import (
+    convolutions,
+    movement,
+    normalizations,
+    pools,
+    ranks,
+    resizing,
+    special_functions,
+    volumes,
+)
 from modelbuild.targets.netdef.emitter import geometry
 from modelbuild.targets.netdef.emitter.assembly import EMITTERS
 from modelbuild.targets.netdef.options import Options
+
+_BY_PLANES: Mapping[str, Verdict] = {"Conv": volumes.conv_by_planes, "ConvTranspose": volumes.transposed_by_planes}
+_SPECIAL_FUNCTIONS = {
+    "Erf": special_functions.erf_by_formula,
+    "Asinh": special_functions.asinh_by_log,
+    "Acosh": special_functions.acosh_by_log,
+    "Atanh": special_functions.atanh_by_log,
+}
 
 
 def before_layout(options: Options) -> Limits:
@@ -30,9 +48,9 @@ def before_layout(options: Options) -> Limits:
     limits.of("Resize")(_resize)
     limits.of("LRN")(lambda x, *, size, **_: None if size % 2 else normalizations.lrn_by_convolution)
     limits.of("Pad")(lambda x, *, mode, **_: movement.pad_by_concat if mode == "edge" else None)
-    limits.of("SymmetricPad")(_symmetric_pad)
-    for op in ("SpaceToBatch", "BatchToSpace"):
-        limits.of(op)(lambda x, *, block, op=op, **_: None if min(block) > 1 else standard_rewrite(op))
+    limits.guard(_inlined_where_mace_differs)
+    for op, rewrite in _SPECIAL_FUNCTIONS.items():
+        limits.rewrite(op, rewrite)
     if options.version == "1.0" or options.quantized:
         limits.of("DepthToSpace")(lambda x, *, mode, **_: movement.crd_by_shuffle if mode == "CRD" else None)
     return limits
@@ -49,11 +67,9 @@ def after_layout() -> Limits:
 def _fixed_images(node: Node) -> Verdict:
     if OPERATORS[node.op_type].kind is not Kind.SPATIAL:
         return None
-    if node.result.rank != 4:
-        return "MACE has no operators on volumes"
-    if all(value.is_constant for value in node.operands[1:]):
-        return None
-    return standard_rewrite(node.op_type) or "MACE needs its weights at build time"
+    if not all(value.is_constant for value in node.operands[1:]):
+        return standard_rewrite(node.op_type) or "MACE needs its weights at build time"
+    return _BY_PLANES.get(node.op_type, volumes.pool_by_planes) if node.result.rank == 5 else None
 
 
 def _whole_quotients(node: Node) -> Verdict:
@@ -102,6 +118,27 @@ def _resize(x: Value, **attrs: Any) -> Verdict:
     return resizing.resize_by_gather if geometry.sampling(x.dims[2:], attrs) is None else None
 
 
-def _symmetric_pad(x: Value, *, pads: Shape) -> Verdict:
-    narrow = all(amount < size for amount, size in zip(pads, x.dims * 2, strict=True))
-    return None if narrow else standard_rewrite("SymmetricPad")
+def _if_defined(x: Value, *cache: Value, forward_indexes: Shape, cache_forward_indexes: Shape) -> bool:
+    undefined = next((frame for frame, index in enumerate(forward_indexes) if index >= 0), len(forward_indexes))
+    caches_fit = all(each.dims == x.dims and len(cache_forward_indexes) == undefined for each in cache)
+    return caches_fit and len(forward_indexes) == x.dims[-2]
+
+
+def _dynamic_lstm(x: Value, outs: Value, cells: Value, *_: Value, **attrs: Shape) -> bool:
+    return (len(attrs["out_cache_indexes"]), len(attrs["cell_cache_indexes"])) == (outs.dims[-2], cells.dims[-2])
+
+
+# The composites for which MACE's kernel covers only some of the cases, and which cases.
+_NATIVE_IF: Mapping[str, Callable[..., bool]] = {
+    **dict.fromkeys(("SpaceToBatch", "BatchToSpace"), lambda x, *, block, **_: min(block) > 1),
+    "SymmetricPad": lambda x, *, pads: all(amount < size for amount, size in zip(pads, x.dims * 2, strict=True)),
+    "PadContext": lambda x, *, left_context, right_context: min(left_context, right_context) > 0,
+    "PNorm": lambda x, *, p, output_dim: p in (0, 1, 2) and output_dim < x.dims[-1],
+    "IfDefined": _if_defined,
+    "DynamicLSTM": _dynamic_lstm,
+}
+
+
+def _inlined_where_mace_differs(node: Node) -> Verdict:
+    is_native = node.op_type not in _NATIVE_IF or _NATIVE_IF[node.op_type](*node.operands, **node.attrs)
+    return None if is_native else standard_rewrite(node.op_type)

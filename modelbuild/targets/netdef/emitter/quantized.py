@@ -21,6 +21,8 @@ _SUMS = {"Add": Eltwise.SUM, "Sub": Eltwise.SUB}
 _CLAMPS = frozenset({"Relu", "Clip"})
 _KEEPS_GRID = (REARRANGING - {"Tile"}) | SELECTING | AVERAGING | _CLAMPS
 
+OPERATORS = frozenset({*_LAYERS, *_SUMS, *_KEEPS_GRID, "Concat", "FakeQuantize"})  # those that can run in uint8
+
 
 def _has_kernel(node: Node) -> bool:
     if node.op_type in (*_SUMS, "Concat"):

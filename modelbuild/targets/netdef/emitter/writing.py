@@ -39,6 +39,8 @@ class Writer:
         for operator in operators:
             self._add(operator)
         options, net = self._options, self._net
+        if not net.tensors:  # MACE aborts on a weight buffer of 0 bytes, unless the app passes it as a null pointer
+            self._weights.add(net, self._fresh("unused"), np.zeros(1, np.float32))
         format.add_arguments(net, {"runtime_type": Runtime.GPU if options.gpu else Runtime.CPU})
         if options.gpu:
             format.add_arguments(net, {"opencl_mem_type": Memory.GPU_IMAGE})

@@ -31,7 +31,11 @@ _BINARY: Mapping[int, Callable[[Array, Array], Array]] = {
     Eltwise.NOT_EQUAL: np.not_equal,
     Eltwise.FLOOR_DIV: lambda a, b: np.floor(_divide(a, b)),
 }
-_UNARY: Mapping[int, Callable[[Array], Array]] = {Eltwise.NEG: np.negative, Eltwise.ABS: np.abs, Eltwise.SIGN: np.sign}
+_UNARY: Mapping[int, Callable[[Array], Array]] = {
+    Eltwise.NEG: np.negative,
+    Eltwise.ABS: np.abs,
+    Eltwise.SIGN: lambda x: np.sign(np.nan_to_num(x)),
+}
 
 
 def activate(

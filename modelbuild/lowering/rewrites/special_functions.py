@@ -1,0 +1,29 @@
+"""The error function and the inverse hyperbolic ones, from Exp and Log."""
+
+from modelbuild.graph import Builder, Value
+
+# Abramowitz and Stegun's formula 7.1.26: for x >= 0, `1 - t * P(t) * exp(-x * x)`, where t is `1 / (1 + scale * x)`.
+_ERF_SCALE = 0.3275911
+_ERF_POLYNOMIAL = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)  # highest power first
+
+
+def erf_by_formula(g: Builder, x: Value) -> Value:
+    """Within 1.5e-7 of the function, which is float32's rounding near 1."""
+    t = g.Reciprocal(g.Add(g.Mul(g.Abs(x), _ERF_SCALE), 1.0))
+    tail = g.Mul(t, _ERF_POLYNOMIAL[0])
+    for coefficient in _ERF_POLYNOMIAL[1:]:
+        tail = g.Mul(g.Add(tail, coefficient), t)
+    return g.Mul(g.Sign(x), g.Sub(1.0, g.Mul(tail, g.Exp(g.Neg(g.Mul(x, x))))))
+
+
+def asinh_by_log(g: Builder, x: Value) -> Value:
+    """On the magnitude, since the plain formula loses every digit for a large negative x."""
+    return g.Mul(g.Sign(x), g.Log(g.Add(g.Abs(x), g.Sqrt(g.Add(g.Mul(x, x), 1.0)))))
+
+
+def acosh_by_log(g: Builder, x: Value) -> Value:
+    return g.Log(g.Add(x, g.Sqrt(g.Sub(g.Mul(x, x), 1.0))))
+
+
+def atanh_by_log(g: Builder, x: Value) -> Value:
+    return g.Mul(g.Log(g.Div(g.Add(x, 1.0), g.Sub(1.0, x))), 0.5)

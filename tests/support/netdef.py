@@ -1,0 +1,42 @@
+"""Emitting a graph as a NetDef, and reading the files back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from modelbuild.fusion.passes import fuse
+from modelbuild.targets.manifest import Manifest
+from modelbuild.targets.netdef import format, simulator
+from modelbuild.targets.netdef.target import TARGET
+from modelbuild.targets.running import run_as_source
+
+
+@dataclass
+class Emitted:
+    path: Path
+    manifest: Manifest
+    layers: list
+
+    @property
+    def net(self):
+        return format.read(self.path.read_bytes()).nets[0]
+
+    @property
+    def types(self):
+        return [operator.type for operator in self.net.op]
+
+    @property
+    def program(self):
+        return simulator.load(self.path)
+
+    def run(self, feeds):
+        return run_as_source(self.program, self.manifest, feeds)
+
+
+def emit(graph, folder, *, fused=True, **options):
+    """The graph is used up."""
+    artifact = TARGET.emit(fuse(graph) if fused else graph, **options)
+    for name, chunks in zip(["model.pb", "model.data"], artifact.files, strict=True):
+        (folder / name).unlink(missing_ok=True)  # an earlier program may still have it mapped
+        (folder / name).write_bytes(b"".join(chunks))
+    manifest = Manifest("netdef", options, artifact.inputs, artifact.outputs, artifact.state)
+    return Emitted(folder / "model.pb", manifest, list(artifact.layers))
