@@ -1,38 +1,67 @@
 """From a fused graph to a QDQ graph, by way of calibration, a lock or a range file."""
 
 from pathlib import Path
+from typing import Any
 
-from modelbuild.plan.kinds import PATH, PATHS, choice, number, record, several
+from modelbuild.errors import UsageError
+from modelbuild.plan.kinds import NAMES, PATH, PATHS, Kind, Unfit, by_name, choice, either, number, record, several
 from modelbuild.plan.model import Model
 from modelbuild.plan.options import Option, Options, Table
 from modelbuild.plan.step import Step, publish
 
 _PER_CHANNEL = several(number(), "a number, or one for each channel")
+_PREPROCESS = record(
+    mean=_PER_CHANNEL,
+    scale=_PER_CHANNEL,
+    channels=choice("RGB", "BGR"),
+    resize=choice("stretch", "crop", "pad"),
+    layout=choice("NCHW", "NHWC"),
+)
+
+
+def _span(value: Any) -> list[float]:
+    ends: list[float] = _PER_CHANNEL.accept(value)
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise Unfit
+    return ends
+
+
+_SPAN = Kind("[min, max], the lower first", _span, _PER_CHANNEL.read, "MIN,MAX")
 
 MODEL_OPTIONS: Table = {
     "calibration": Option(PATHS, "inputs for uint8: an .npz, an .npy, or a folder of those or of images"),
-    "preprocess": Option(
-        record(mean=_PER_CHANNEL, scale=_PER_CHANNEL, channels=choice("RGB", "BGR")), "how images become tensors"
+    "calibration_method": Option(
+        either(number(50, 100), choice("mse", "minmax")),
+        "how ranges are chosen: for the least error (the default), by the extremes, or by a percentile such as 99.99",
     ),
+    "preprocess": Option(_PREPROCESS, "how images become tensors"),
     "lock": Option(PATH, "a file, kept in version control, of all that calibration measured"),
     "ranges": Option(PATH, "a MACE range file, in place of calibration"),
+    "input_ranges": Option(by_name(_SPAN, "a dict from input names to [min, max]"), "an input's range for uint8"),
 }
-TARGET_OPTIONS: Table = {}
+TARGET_OPTIONS: Table = {
+    "float_layers": Option(NAMES, "for uint8: nodes or tensors to compute in float; * matches any")
+}
 
 
 def steps(model: Model, qdq: Path, target: str, emitted: Options, options: Options) -> list[Step]:
     """The steps that write `qdq`. `emitted` are the target's own options, and `options` hold `TARGET_OPTIONS`."""
-    lock = model.options["lock"]
-    calibrating = [_calibrate(model)] if model.options["calibration"] and not lock else []
-    quantize = Step(
-        "Quantize",
-        "quantize",
-        {"fused": model.fused, "statistics": _statistics(model) if calibrating else lock},
-        {"qdq": qdq},
-        {"target": target, "options": emitted},
-        subject=model.subject,
-        may_lack=(lock,) if lock else (),
-    )
+    lock, ranges, calibration = (model.options[name] for name in ("lock", "ranges", "calibration"))
+    if ranges and (lock or calibration):
+        raise UsageError("ranges stands in place of calibration and a lock, so give one or the other")
+    calibrating = [_calibrate(model)] if calibration and not lock else []
+    inputs = {"fused": model.fused, "statistics": _statistics(model) if calibrating else lock, "ranges": ranges}
+    settings = {
+        "target": target,
+        "options": emitted,
+        "input_ranges": model.options["input_ranges"],
+        "float_layers": options["float_layers"],
+    }
+    if lock:  # what the lock must have been measured with
+        inputs["calibration"] = calibration or ()
+        settings |= _measuring(model) if calibration else {"method": model.options["calibration_method"]}
+    may_lack = (lock,) if lock else ()
+    quantize = Step("Quantize", "quantize", inputs, {"qdq": qdq}, settings, subject=model.subject, may_lack=may_lack)
     return [*calibrating, quantize]
 
 
@@ -47,12 +76,16 @@ def _statistics(model: Model) -> Path:
     return model.file(".statistics")
 
 
+def _measuring(model: Model) -> dict[str, Any]:
+    return {"preprocess": model.options["preprocess"], "method": model.options["calibration_method"] or "mse"}
+
+
 def _calibrate(model: Model) -> Step:
     return Step(
         "Calibrate",
         "calibrate",
         {"fused": model.fused, "calibration": model.options["calibration"] or ()},
-        {"statistics": _statistics(model)},
-        {"preprocess": model.options["preprocess"]},
+        {"statistics": _statistics(model), "ranges": model.file(".ranges")},
+        _measuring(model),
         subject=model.subject,
     )

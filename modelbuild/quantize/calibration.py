@@ -1,0 +1,102 @@
+"""Running the float graph on the samples, and measuring its tensors."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from modelbuild.arrays import Array, Arrays
+from modelbuild.errors import ModelError
+from modelbuild.graph import Graph, Value
+from modelbuild.graph.files import serialized
+from modelbuild.quantize.derivation import Derivation
+from modelbuild.quantize.elementwise import is_elementwise
+from modelbuild.quantize.observers import Observer
+from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.samples import Samples
+from modelbuild.quantize.statistics import measured_values
+
+
+def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value, Profile]:
+    """A profile for each measured tensor. `method` is "mse", "minmax" or a percentile."""
+    observers = {value: Observer(value) for value in measured_values(graph)}
+    runner = _Runner(graph, list(observers))
+    for index, tensors in enumerate(runner.run(samples, "ranges")):
+        for value, observer in observers.items():
+            if not observer.add(tensors[value]):
+                raise ModelError(
+                    f"the tensor {value.label!r} is NaN or infinite on calibration sample {index}, so it has no range. "
+                    "Check that the samples are prepared as the model expects, or cut the model around that tensor."
+                )
+    if method == "minmax":
+        return {value: observer.extremes() for value, observer in observers.items()}
+
+    if binned := {v: observer for v, observer in observers.items() if method != "mse" or observer.can_afford_clipping}:
+        for tensors in runner.run(samples, "histograms"):
+            for value, observer in binned.items():
+                observer.add_to_histogram(tensors[value])
+    if method == "mse":
+        return _least_expected_error(graph, observers)
+    return {value: observer.percentile(float(method)) for value, observer in observers.items()}
+
+
+def _least_expected_error(graph: Graph, observers: dict[Value, Observer]) -> dict[Value, Profile]:
+    """Ranges with room for inputs beyond the samples, but none for values that a tensor cannot take."""
+    known = Derivation()
+    for value in graph.feeds:  # an input's bounds are mostly those of its format, such as pixels
+        known[value] = observers[value].least_error() if value in observers else Profile.unknown(value.rank)
+    for node in graph:
+        tight = known.tight(node)
+        for value, possible in zip(node.results, tight or known.loose(node), strict=True):
+            if observer := observers.get(value):
+                seen = observer.least_error()
+                possible = possible.pooled(seen.dims)
+                follows = tight and possible.is_bounded and (is_elementwise(node) or node.op_type == "Softmax")
+                likely = possible if follows else observer.with_headroom(seen).within(possible.low, possible.high)
+                low, high = np.minimum(likely.low, seen.low), np.maximum(likely.high, seen.high)
+                possible = Profile(low, high, seen.mean, seen.deviation)
+            known[value] = possible
+    return {value: known[value] for value in observers}
+
+
+class _Runner:
+    """The graph in onnxruntime. State that a sample lacks is carried over from the sample before."""
+
+    def __init__(self, graph: Graph, wanted: Sequence[Value]) -> None:
+        import onnxruntime
+
+        self._graph = graph
+        self._outputs = list(dict.fromkeys([*graph.fetches, *(value for value in wanted if value.node is not None)]))
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = 1  # sums must not vary with the number of cores
+        options.log_severity_level = 4
+        content = b"".join(serialized(graph, notes=False, exposed=self._outputs))
+        try:
+            self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors have no common base
+            raise ModelError(f"onnxruntime cannot load the model to calibrate it: {error}") from error
+
+    def run(self, samples: Samples, purpose: str) -> Iterator[dict[Value, Array]]:
+        inputs = {value.label: value for value in self._graph.feeds}
+        state = {name: np.zeros(inputs[name].dims, inputs[name].element) for name in self._graph.state}
+        for index, sample in enumerate(_with_progress(samples, purpose)):
+            feeds = state | sample
+            try:
+                results = self._session.run(None, feeds)
+            except Exception as error:
+                raise ModelError(f"the model cannot run on calibration sample {index}: {error}") from error
+            by_name = {value.label: result for value, result in zip(self._outputs, results, strict=True)}
+            state = {read: by_name[written].reshape(inputs[read].dims) for read, written in self._graph.state.items()}
+            yield {inputs[name]: array for name, array in feeds.items()} | dict(
+                zip(self._outputs, results, strict=True)
+            )
+
+
+def _with_progress(samples: Samples, purpose: str) -> Iterable[Arrays]:
+    if not sys.stderr.isatty():
+        return samples
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(samples, f"Calibrating {purpose}", len(samples), console=Console(stderr=True), transient=True)

@@ -1,0 +1,106 @@
+"""Choosing the gains for a graph, and putting them into its weights."""
+
+from collections.abc import Mapping, Set
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.lowering.scheme import REARRANGING, SELECTING, Scheme
+from modelbuild.quantize.equalisation.noise import Noise
+from modelbuild.quantize.equalisation.sensitivity import sensitivities, shared_out
+from modelbuild.quantize.equalisation.ties import PINNED, Ties
+from modelbuild.quantize.exact import steadied
+from modelbuild.quantize.layers import Layer
+from modelbuild.quantize.profile import Profile
+
+_ROUNDS = 5
+_STEPS = 40  # to a round
+
+
+def equalise(graph: Graph, profiles: Mapping[Value, Profile], scheme: Scheme, uint8: Set[Node]) -> dict[Value, Array]:
+    """Rescale the graph's weights in place, and return the gains of the tensors that have any."""
+    if not all(profile.is_bounded for value, profile in profiles.items() if value.is_float):
+        return {}
+    ties, harm, noise = Ties(graph, profiles), sensitivities(graph, profiles), Noise()
+    for node in graph:
+        for value in node.results:
+            if ties[value].any() and _is_rounded(node, value, scheme, uint8):
+                # An activation that is off passes no noise on, as the sensitivity before it has allowed for.
+                rounded = node.operands[0] if node.op_type in ("Relu", "Clip") else value
+                _add_tensor(noise, ties[value], profiles[value], harm[rounded])
+    weights = [_Weights(layer, scheme, ties, noise, harm) for layer in ties.layers if layer.node in uint8]
+
+    gains = np.ones(len(ties.least))
+    for _ in range(_ROUNDS):
+        for weight in weights:
+            weight.add_peaks(gains)
+        gains = noise.descended(gains, ties.least, ties.most, _STEPS)
+    gains = steadied(gains)
+    _apply(ties, gains)
+    return {value: gains[ties[value]] for value in profiles if (gains[ties[value]] != 1).any()}
+
+
+def _is_rounded(node: Node, value: Value, scheme: Scheme, uint8: Set[Node]) -> bool:
+    if node not in uint8:
+        return any(reader in uint8 for reader in value.readers)
+    reader = value.sole_reader
+    is_folded = reader in uint8 and reader.op_type in ("Relu", "Clip") and node.op_type in scheme.saturates
+    return not is_folded and node.op_type not in REARRANGING | SELECTING
+
+
+def _add_tensor(noise: Noise, labels: Array, profile: Profile, harm: Array) -> None:
+    low, high = profile.span
+    if low or high:
+        labels, extent = np.broadcast_arrays(labels, profile.extent)
+        width = (max(high, 0) - min(low, 0)) / extent.max()
+        grid, pool = noise.numbered(2)
+        noise.add_peaks(grid, extent * width, labels, PINNED)
+        noise.add_rows(grid, shared_out(harm, labels.shape), labels, pool)
+        noise.add_columns(pool, 1.0, PINNED)
+
+
+class _Weights:
+    """A layer's part in the noise. Of its weights, only those that have been the peak of a row or a column count."""
+
+    def __init__(self, layer: Layer, scheme: Scheme, ties: Ties, noise: Noise, harm: Mapping[Value, Array]) -> None:
+        self._noise = noise
+        self._sizes = np.abs(layer.matrix).max(3, keepdims=True)
+        self._counted = np.zeros(self._sizes.shape, bool)
+        self._over, self._under = _labels(layer, ties)
+        per_channel = layer.node.op_type in scheme.per_channel
+        self._grids = noise.numbered(self._over.size).reshape(self._over.shape) if per_channel else noise.numbered(1)
+        pools = noise.numbered(layer.groups).reshape(-1, 1, 1, 1)
+        rows = layer.by_output(shared_out(harm[layer.node.result], layer.output_channels))
+        x = layer.seen(ties.profiles[layer.input])
+        noise.add_rows(self._grids, rows * layer.matrix.shape[3], self._over, pools)
+        noise.add_columns(pools, x.power if layer.bias is None else x.variance, self._under)  # a bias mends the mean
+
+    def add_peaks(self, gains: Array) -> None:
+        heights = self._sizes * gains[self._over].astype(np.float32) / gains[self._under].astype(np.float32)
+        if self._grids.size > 1:
+            heights /= np.maximum(heights.max(2, keepdims=True), np.finfo(np.float32).tiny)
+        peaks = np.zeros(heights.shape, bool)
+        for axis in (1, 2):
+            np.put_along_axis(peaks, heights.argmax(axis, keepdims=True), True, axis)
+        new = np.nonzero(peaks & ~self._counted)
+        self._counted |= peaks
+        grids, over, under = (np.broadcast_to(x, peaks.shape)[new] for x in (self._grids, self._over, self._under))
+        self._noise.add_peaks(grids, 2 * self._sizes[new].astype(np.float64), over, under)
+
+
+def _labels(layer: Layer, ties: Ties) -> tuple[Array, Array]:
+    """Of the layer's outputs and of its inputs, laid out to broadcast against its matrix."""
+    outputs = layer.by_output(ties.of_channels(layer.node.result, layer.output_channels))
+    return outputs, layer.by_input(ties.of_channels(layer.input, layer.input_channels))
+
+
+def _apply(ties: Ties, gains: Array) -> None:
+    for layer in ties.layers:
+        over, under = (gains[labels] for labels in _labels(layer, ties))
+        if layer.bias is not None:
+            layer.node.replace_input_with(2, Builder.constant(layer.bias.array * over.ravel()))
+        layer.node.replace_input_with(1, Builder.constant(layer.stored(layer.matrix * (over / under))))
+    for node in ties.shifts:
+        index = int(node.operands[1].is_constant)
+        node.replace_input_with(index, Builder.constant(node.operands[index].array * gains[ties[node.result]]))

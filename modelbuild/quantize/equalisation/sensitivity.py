@@ -1,0 +1,106 @@
+"""How much noise in each channel harms the model's outputs, worked out from the outputs back.
+
+A channel's sensitivity is the outputs' squared error, relative to their power, that noise of variance 1 in all of its
+elements would cause. Channels are taken to be independent, so it passes through a layer by the squared weights.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.graph import Graph, Node, Value
+from modelbuild.graph.shapes import with_rank
+from modelbuild.graph.table import F
+from modelbuild.lowering.scheme import AVERAGING, SELECTING
+from modelbuild.quantize import tracing
+from modelbuild.quantize.elementwise import is_elementwise, variables
+from modelbuild.quantize.exact import average, ratio, surplus_axes, total, totals_by
+from modelbuild.quantize.layers import Layer
+from modelbuild.quantize.profile import Profile
+
+_LEAST_ACTIVITY = 0.02  # a unit that was off on all the samples may be on for other inputs
+
+_Profiles: TypeAlias = Mapping[Value, Profile]
+_Rule: TypeAlias = Callable[[Node, Value, Array, _Profiles], Array]
+_RULES: dict[str, _Rule] = {}
+
+
+def sensitivities(graph: Graph, profiles: _Profiles) -> dict[Value, Array]:
+    """For each tensor, an array in the shape of its profile."""
+    harm = {value: np.zeros(profile.dims) for value, profile in profiles.items()}
+    for value in graph.fetches:
+        if value.is_float:
+            harm[value] += ratio(np.ones(1), total(profiles[value].power)).item()
+    for node in reversed(list(graph)):
+        for operand, share in _backward(node, harm, profiles):
+            harm[operand] += shared_out(share, harm[operand].shape)
+    return harm
+
+
+def shared_out(amounts: Array, dims: Shape) -> Array:
+    """The same total in another shape: entries are added up, or split evenly."""
+    rank = max(amounts.ndim, len(dims))
+    amounts, raised = amounts.reshape(with_rank(amounts.shape, rank)), with_rank(dims, rank)
+    summed = total(amounts, surplus_axes(amounts.shape, raised))
+    return np.broadcast_to(summed / (math.prod(dims) // summed.size), raised).reshape(dims)
+
+
+def _backward(node: Node, harm: Mapping[Value, Array], profiles: _Profiles) -> list[tuple[Value, Array]]:
+    operands = [value for value in variables(node) if value.is_float]
+    if not all(value.is_float for value in node.results):  # a decision, such as ArgMax, counts as an output
+        return [(value, ratio(np.ones(1), average(profiles[value].power))) for value in operands]
+    if operands and tracing.is_traceable(node):
+        return _moved_back(node, harm, profiles)
+    if layer := Layer.of(node):
+        outputs = layer.by_output(shared_out(harm[node.result], layer.output_channels))
+        inputs = total(total(np.square(layer.matrix) * layer.coverage(), (3,)) * outputs, (1,))
+        return [(layer.input, inputs.reshape(layer.input_channels))]
+    if rule := _RULES.get(node.op_type, _by_slope if is_elementwise(node) and len(operands) == 1 else None):
+        return [(value, rule(node, value, harm[node.result], profiles)) for value in operands]
+    # With nothing better to go by, the ratio of noise to signal is the same before the node as after it.
+    after = math.fsum(total(harm[value] * profiles[value].variance).item() for value in node.results)
+    return [(value, ratio(np.full(1, after), average(profiles[value].variance))) for value in operands]
+
+
+def _moved_back(node: Node, harm: Mapping[Value, Array], profiles: _Profiles) -> list[tuple[Value, Array]]:
+    parts = tracing.moved_operands(node)
+    shapes = [(1,) * part.rank if part.is_constant else profiles[part].dims for part in parts]
+    ends = np.cumsum([tracing.PADDING + 1, *map(math.prod, shapes)])
+    amounts = np.zeros(ends[-1])
+    for labels, result in zip(tracing.trace(node, shapes), node.results, strict=True):
+        amounts += totals_by(labels, shared_out(harm[result], labels.shape), len(amounts))
+    pieces = zip(parts, np.split(amounts, ends)[1:], shapes, strict=False)
+    return [(part, piece.reshape(dims)) for part, piece, dims in pieces if not part.is_constant]
+
+
+def _passes_back(*ops: str) -> Callable[[F], F]:
+    def register(rule: F) -> F:
+        _RULES.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
+
+
+@_passes_back("Add", "Sub", "Min", "Max", *SELECTING, *AVERAGING)
+def _unchanged(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
+    return harm
+
+
+@_passes_back("Mul")
+def _by_other_factor(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
+    other = node.operands[node.operands[0] is operand]
+    power = np.square(tracing.compacted(other.array, other.rank)) if other.is_constant else profiles[other].power
+    return _times(harm, power)
+
+
+@_passes_back("InstanceNormalization")
+def _by_slope(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
+    slopes = ratio(profiles[node.result].variance, profiles[operand].variance)
+    return _times(harm, np.maximum(slopes, _LEAST_ACTIVITY) if node.op_type in ("Relu", "Clip") else slopes)
+
+
+def _times(harm: Array, factors: Array) -> Array:
+    return np.asarray(shared_out(harm, np.broadcast_shapes(harm.shape, factors.shape)) * factors)

@@ -1,0 +1,179 @@
+"""Which channels can take a gain, and which must take the same one."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from modelbuild.arrays import Array, Shape
+from modelbuild.graph import Graph, Node, Value
+from modelbuild.graph.shapes import with_rank
+from modelbuild.graph.table import F
+from modelbuild.lowering.scheme import AVERAGING, SELECTING
+from modelbuild.quantize import tracing
+from modelbuild.quantize.elementwise import variables
+from modelbuild.quantize.exact import along, ratio, surplus_axes
+from modelbuild.quantize.layers import Layer
+from modelbuild.quantize.profile import Profile
+
+PINNED = 0  # the label of every channel whose gain is 1
+_MOST_GAIN = 2.0**16
+_MOST_LABELS = 2**16  # to a tensor
+
+_RULES: dict[str, Callable[["Ties", Node], Array | None]] = {}
+
+
+class Ties:
+    """A label for each channel of each tensor. Channels of one label share a gain, between `least` and `most`."""
+
+    def __init__(self, graph: Graph, profiles: Mapping[Value, Profile]) -> None:
+        self.profiles = profiles
+        self.layers: list[Layer] = []  # their weights take the gains
+        self.shifts: list[Node] = []  # their constant operand takes the result's gain
+        self.ceilings: list[tuple[Array, Array]] = []  # labels whose gain is at least 1, and at most this
+        self._parents = [PINNED]
+        self._labels = {value: _pinned(value) for value in graph.feeds}
+        for node in graph:
+            results = self._through(node)
+            if results is None:
+                for operand in variables(node):
+                    self.join(self[operand], _pinned(operand))
+                results = [_pinned(value) for value in node.results]
+            self._labels.update(zip(node.results, results, strict=True))
+        for value in graph.fetches:
+            self.join(self[value], _pinned(value))
+
+        kinds, final = np.unique([self._root(label) for label in range(len(self._parents))], return_inverse=True)
+        self._labels = {value: final[labels] for value, labels in self._labels.items()}
+        self.least, self.most = np.full(len(kinds), 1 / _MOST_GAIN), np.full(len(kinds), _MOST_GAIN)
+        for labels, ceiling in [*self.ceilings, (np.array([PINNED]), np.ones(1))]:
+            self.least[final[labels]] = 1
+            np.minimum.at(self.most, final[labels], np.maximum(ceiling, 1))
+
+    def __getitem__(self, value: Value) -> Array:
+        """Labels in a shape that broadcasts to the value's."""
+        return self._labels[value]
+
+    def of_channels(self, value: Value, dims: Shape) -> Array:
+        """Labels in exactly the shape `dims`, for a value whose labels vary along no other axis."""
+        labels = self[value]
+        return np.broadcast_to(labels.min(surplus_axes(labels.shape, dims), keepdims=True), dims)
+
+    def fresh(self, dims: Shape) -> Array:
+        labels = len(self._parents) + np.arange(np.prod(dims)).reshape(dims)
+        self._parents += labels.ravel().tolist()
+        return labels
+
+    def join(self, a: Array, b: Array) -> None:
+        for pair in set(zip(*(labels.ravel().tolist() for labels in np.broadcast_arrays(a, b)), strict=True)):
+            first, second = sorted(map(self._root, pair))
+            self._parents[second] = first
+
+    def confined(self, value: Value, dims: Shape) -> Array:
+        """The value's labels, after joining those that differ along an axis where `dims` has size 1."""
+        labels = self[value]
+        kept: Array = labels.min(surplus_axes(labels.shape, dims), keepdims=True)
+        if kept.size < labels.size:
+            self.join(labels, kept)
+        return kept
+
+    def _root(self, label: int) -> int:
+        while (parent := self._parents[label]) != label:
+            self._parents[label] = self._parents[parent]
+            label = parent
+        return label
+
+    def _through(self, node: Node) -> list[Array] | None:
+        """The results' labels, unless the node lets no gain pass."""
+        if not all(value.is_float for value in (*variables(node), *node.results)):
+            return None
+        if (layer := Layer.or_scaling(node)) and layer.weight.grid is None:
+            self.layers.append(layer)
+            self.confined(layer.input, layer.input_channels)
+            return [self.fresh(layer.output_channels)]
+        if tracing.is_traceable(node):
+            return self._moved(node)
+        labels = _RULES[node.op_type](self, node) if node.op_type in _RULES else None
+        return None if labels is None else [labels]
+
+    def _moved(self, node: Node) -> list[Array] | None:
+        if node.attrs.get("value"):
+            return None
+        parts = [self._of_constant(v) if v.is_constant else self[v] for v in tracing.moved_operands(node)]
+        traces = tracing.trace(node, [part.shape for part in parts])
+        if any(trace.size > _MOST_LABELS for trace in traces):
+            return None
+        results = [tracing.looked_up(trace, parts, -1).astype(np.int64) for trace in traces]
+        for labels in results:
+            labels[labels < 0] = self.fresh((np.count_nonzero(labels < 0),))  # zeros bear any gain
+        return results
+
+    def _of_constant(self, value: Value) -> Array:
+        return self.fresh(along(1, value.dims)) if value.scalar == 0 else _pinned(value)
+
+
+def _pinned(value: Value) -> Array:
+    return np.full((1,) * value.rank, PINNED)
+
+
+def _passes(*ops: str) -> Callable[[F], F]:
+    def register(rule: F) -> F:
+        _RULES.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
+
+
+def _raised(labels: Array, node: Node) -> Array:
+    return labels.reshape(with_rank(labels.shape, node.result.rank))
+
+
+@_passes("Relu", "LeakyRelu", "PRelu", "Abs", "Neg", "Div")
+def _homogeneous(ties: Ties, node: Node) -> Array | None:
+    """f(g * x) = g * f(x) for any positive g."""
+    x, *others = node.operands
+    return _raised(ties[x], node) if all(value.is_constant for value in others) else None
+
+
+@_passes("Clip")
+def _relu6(ties: Ties, node: Node) -> Array | None:
+    """A channel that never reaches the limit can grow until it does. The limit then clips only as the grid would."""
+    if node.attrs["low"] != 0:
+        return None
+    labels, highs = np.broadcast_arrays(ties[node.operands[0]], ties.profiles[node.result].high)
+    ties.ceilings.append((labels.ravel(), ratio(np.array(node.attrs["high"]), highs.ravel(), np.inf)))
+    return ties[node.operands[0]]
+
+
+@_passes(*SELECTING, *AVERAGING, "ReduceSum")
+def _window(ties: Ties, node: Node) -> Array:
+    x = node.operands[0]
+    mixed = node.attrs.get("axes", range(2, x.rank))
+    return ties.confined(x, tuple(1 if axis in mixed else size for axis, size in enumerate(x.dims)))
+
+
+@_passes("Add", "Sub", "Min", "Max")
+def _alike(ties: Ties, node: Node) -> Array | None:
+    """Both operands need the result's gain."""
+    a, b = sorted(node.operands, key=lambda value: value.is_constant)
+    labels = _raised(ties[a], node)
+    if not b.is_constant:
+        ties.join(labels, ties[b])
+    elif b.scalar != 0:
+        if b.grid is not None or surplus_axes(labels.shape, with_rank(b.dims, labels.ndim)):
+            return None  # the constant would have to grow
+        ties.shifts.append(node)
+    return labels
+
+
+@_passes("Mul")
+def _gated(ties: Ties, node: Node) -> Array:
+    """The product has the gain of one factor, and the other, the gate, has none."""
+    *gates, signal = sorted(node.operands, key=lambda v: (not v.is_constant, v.size, _can_vary(ties, v)))
+    for gate in gates:
+        if not gate.is_constant:
+            ties.join(ties[gate], _pinned(gate))
+    return _raised(ties[signal], node)
+
+
+def _can_vary(ties: Ties, value: Value) -> bool:
+    return not value.is_constant and bool(ties[value].any())

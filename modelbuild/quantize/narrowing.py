@@ -1,0 +1,71 @@
+"""Cutting each tensor's range to the part that its readers can tell apart.
+
+A logit beyond 7 gives the same sigmoid as 7, a crop does not care for what it drops, and a Concat's parts cannot leave
+its range. Codes are better spent elsewhere. This also bounds the tensors that lowering invents by what comes after.
+"""
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.graph import Node, Value
+from modelbuild.lowering.scheme import REARRANGING, SELECTING
+from modelbuild.quantize import elementwise
+from modelbuild.quantize.exact import surplus_axes
+from modelbuild.quantize.profile import Profile
+
+_UNNOTICED = 1 / 2048  # of a result's range: an eighth of a step
+_MOST_ZOOMS = 16
+
+
+def narrow(profiles: dict[Value, Profile]) -> dict[Value, Profile]:
+    """`profiles` are those of a whole graph, in running order."""
+    narrowed = dict(profiles)
+    for value in reversed(profiles):
+        if value.is_float and value.readers and not value.is_graph_output():
+            needs = [_needed(reader, value, narrowed) for reader in value.readers]
+            low, high = zip(*((need.low, need.high) for need in needs), strict=True)
+            narrowed[value] = narrowed[value].within(np.minimum.reduce(low), np.maximum.reduce(high))
+    return narrowed
+
+
+def _needed(reader: Node, value: Value, profiles: dict[Value, Profile]) -> Profile:
+    """The value's profile, cut to what one reader needs."""
+    x = profiles[value]
+    if reader.op_type == "FakeQuantize":
+        scale, zero_point = reader.attrs["scale"], reader.attrs["zero_point"]
+        return x.within(-zero_point * scale, (255 - zero_point) * scale)
+    if reader.op_type in REARRANGING | SELECTING | {"Concat"}:
+        lows, highs = zip(*(profiles[result].span for result in reader.results), strict=True)
+        return x.within(min(lows), max(highs))
+    if elementwise.is_elementwise(reader) and elementwise.variables(reader) == [value] and reader.result.is_float:
+        for _ in range(_MOST_ZOOMS):
+            wide, x = x, _without_flat_ends(reader, x, profiles[reader.result])
+            if wide.is_bounded and not (4 * (x.high - x.low) < wide.high - wide.low).any():
+                break
+    return x
+
+
+def _without_flat_ends(node: Node, x: Profile, result: Profile) -> Profile:
+    (value,) = elementwise.variables(node)
+    points = elementwise.across(x)
+    if value.rank != node.result.rank or not elementwise.is_small(node, [points, result.low[None]]):
+        return x
+    if (curve := elementwise.evaluated(node, {value: points})) is None:
+        return x
+    curve = np.clip(curve, result.low, result.high)
+    tolerance = (result.high - result.low) * _UNNOTICED if result.is_bounded else 0
+    axes = surplus_axes(curve.shape, points.shape)
+
+    def flat_steps(curve: Array) -> Array:
+        """How many steps the curve stays at its first value."""
+        flat = (np.abs(curve - curve[0]) <= tolerance).all(axes, keepdims=True)
+        return np.asarray(np.maximum(np.count_nonzero(np.logical_and.accumulate(flat), 0, keepdims=True) - 1, 0))
+
+    with np.errstate(invalid="ignore"):
+        start, cut = flat_steps(curve), flat_steps(curve[::-1])
+    end = len(points) - 1 - cut
+    ends = (np.take_along_axis(points, index, 0)[0] for index in (start, end))
+    low, high = (np.where(moved[0] > 0, at, old) for moved, at, old in zip((start, cut), ends, x, strict=False))
+    # Where the whole curve is flat, any one point will do, and the one nearest 0 widens no range.
+    anywhere, is_flat = np.clip(0, x.low, x.high), start[0] > end[0]
+    return Profile.of(np.where(is_flat, anywhere, low), np.where(is_flat, anywhere, high), x.mean, x.deviation)

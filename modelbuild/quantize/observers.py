@@ -1,0 +1,114 @@
+"""Gathering one tensor's figures, sample by sample, and choosing each channel's range from them."""
+
+import math
+
+import numpy as np
+
+from modelbuild.arrays import Array
+from modelbuild.graph import Value
+from modelbuild.quantize.exact import along, ratio
+from modelbuild.quantize.profile import Profile
+
+_BINS = 256
+_MOST_CHANNELS = 4096
+# Widening a range by d adds 2 * d * width / _ROUNDING to the mean squared error of rounding.
+_ROUNDING = 12 * 255**2
+_PLENTY = 20_000  # independent values, past which a channel's extremes are not expected to grow
+_HEADROOM = 0.5
+_PRIOR_DEVIATIONS = 3
+
+
+class Observer:
+    """Extremes and moments on a first pass over the samples; on a second, a histogram between the extremes."""
+
+    def __init__(self, value: Value) -> None:
+        self._axis = _channel_axis(value)
+        self._dims = along(self._axis, value.dims)
+        channels = math.prod(self._dims)
+        self._cells = value.size // channels
+        self._samples = 0
+        self._low, self._high = np.full(channels, np.inf), np.full(channels, -np.inf)
+        self._mean, self._squares = np.zeros(channels), np.zeros(channels)
+        self._histogram: Array | None = None
+
+    @property
+    def count(self) -> int:
+        """Of the values seen in each channel."""
+        return self._samples * self._cells
+
+    @property
+    def can_afford_clipping(self) -> bool:
+        """Whether there are so many values that clipping the rarest could lower the squared error noticeably."""
+        return self.count * _BINS > 4 * _ROUNDING
+
+    def add(self, tensor: Array) -> bool:
+        """Take a sample in, unless it holds NaN or infinity."""
+        rows = self._rows(tensor)
+        low, high = rows.min(1), rows.max(1)
+        if not np.isfinite([low, high]).all():
+            return False
+        self._low, self._high = np.minimum(self._low, low), np.maximum(self._high, high)
+        mean = rows.mean(1, np.float64)
+        shift = mean - self._mean
+        self._samples += 1
+        self._mean += shift / self._samples
+        centred = rows - mean[:, None]
+        self._squares += np.einsum("ij,ij->i", centred, centred) / self._cells + shift * (mean - self._mean)
+        return True
+
+    def add_to_histogram(self, tensor: Array) -> None:
+        rows = self._rows(tensor)
+        bins = (rows - self._low[:, None]) * ratio(np.array(_BINS), self._high - self._low)[:, None]
+        index = np.clip(bins, 0, _BINS - 1).astype(np.intp) + _BINS * np.arange(len(rows))[:, None]
+        counts = np.bincount(index.ravel(), minlength=_BINS * len(rows)).reshape(-1, _BINS)
+        self._histogram = counts if self._histogram is None else self._histogram + counts
+
+    def extremes(self) -> Profile:
+        return self._profile(self._low, self._high)
+
+    def percentile(self, percent: float) -> Profile:
+        """Each end leaves out at most `100 - percent` of the values."""
+        assert self._histogram is not None
+        allowed = self.count * (1 - percent / 100)
+        return self._profile(*self._trimmed(*(counts.cumsum(1) <= allowed for counts in self._from_each_end())))
+
+    def least_error(self) -> Profile:
+        """Each end lies where moving it would save as much error in rounding as it adds in clipping."""
+        if self._histogram is None:
+            return self.extremes()
+        beyond = (counts.cumsum(1).cumsum(1) / self.count for counts in self._from_each_end())  # mean excess, in bins
+        return self._profile(*self._trimmed(*(excess <= _BINS / _ROUNDING for excess in beyond)))
+
+    def with_headroom(self, profile: Profile) -> Profile:
+        """Widened to what other inputs are likely to bring. The fewer values were seen, the more that is."""
+        independent = self._samples * math.sqrt(self._cells)  # the cells of one sample have much in common
+        share = _HEADROOM * max(0, math.log(_PLENTY) / math.log(independent + math.e) - 1)
+        # A channel seen only a few times says little about itself, so the other channels speak for it.
+        prior = _PRIOR_DEVIATIONS * math.sqrt(np.mean(np.square(profile.mean) + np.square(profile.deviation)))
+        below, above = (share * np.abs(end - profile.mean) + prior / self.count for end in (profile.low, profile.high))
+        return Profile(profile.low - below, profile.high + above, profile.mean, profile.deviation)
+
+    def _rows(self, tensor: Array) -> Array:
+        return np.moveaxis(np.atleast_1d(tensor), self._axis or 0, 0).reshape(len(self._low), -1)
+
+    def _from_each_end(self) -> tuple[Array, Array]:
+        assert self._histogram is not None
+        return self._histogram, self._histogram[:, ::-1]
+
+    def _trimmed(self, below: Array, above: Array) -> tuple[Array, Array]:
+        """The extremes, without the bins that are marked at each end."""
+        width = (self._high - self._low) / _BINS
+        low = self._low + width * np.count_nonzero(below, 1)
+        return low, np.maximum(low, self._high - width * np.count_nonzero(above, 1))
+
+    def _profile(self, low: Array, high: Array) -> Profile:
+        deviation = np.sqrt(np.maximum(self._squares, 0) / self._samples)
+        return Profile.of(*(figure.reshape(self._dims) for figure in (low, high, self._mean, deviation)))
+
+
+def _channel_axis(value: Value) -> int | None:
+    """The axis to keep figures along: that of an image's channels, or the last of anything else."""
+    axis = 1 if value.rank > 3 else value.rank - 1
+    if value.node is None:  # an input, which may be channels last
+        axis = next((n.attrs["perm"][1] for n in value.readers if n.op_type == "Transpose" and value.rank > 3), axis)
+    return axis if value.rank > 1 and value.dims[axis] <= _MOST_CHANNELS else None

@@ -1,0 +1,48 @@
+"""Which nodes run in uint8, and which stay in float."""
+
+from collections.abc import Container, Sequence
+from fnmatch import fnmatchcase
+
+from modelbuild.errors import ModelError, listing
+from modelbuild.graph import Graph, Node
+from modelbuild.lowering.scheme import WEIGHTED, Scheme
+
+
+def named_nodes(graph: Graph, patterns: Sequence[str]) -> set[Node]:
+    """The nodes that came from a source node, or that make a source tensor, of one of these names."""
+    return {node for node in graph if any(_is_named(node, pattern) for pattern in patterns)}
+
+
+def check_names(graph: Graph, patterns: Sequence[str]) -> None:
+    if unknown := [pattern for pattern in patterns if not any(_is_named(node, pattern) for node in graph)]:
+        layers = [node.sources[0].name if node.sources else node.result.label for node in graph if _is_layer(node)]
+        raise ModelError(f"float_layers names {listing(unknown)}, which it lacks. Its layers are {listing(layers)}.")
+
+
+def uint8_nodes(graph: Graph, scheme: Scheme, in_float: Container[Node]) -> set[Node]:
+    """The nodes that have a kernel, but for stretches between float nodes that hold no layer, and so gain nothing."""
+    nodes = [node for node in graph if any(value.is_float for value in (*node.operands, *node.results))]
+    if scheme.has_kernel is None:
+        return set(nodes)
+    able = {n for n in nodes if n.op_type == "FakeQuantize" or (n not in in_float and scheme.has_kernel(n))}
+    if len(able) == len(nodes):
+        return able
+    pending = [node for node in able if _is_layer(node)]
+    reached = set(pending)
+    while pending:
+        node = pending.pop()
+        neighbours = [value.node for value in node.operands] + [n for value in node.results for n in value.readers]
+        found = [neighbour for neighbour in neighbours if neighbour is not None and neighbour in able]
+        pending += [neighbour for neighbour in found if neighbour not in reached]
+        reached.update(found)
+    return reached
+
+
+def _is_layer(node: Node) -> bool:
+    return node.op_type in WEIGHTED
+
+
+def _is_named(node: Node, pattern: str) -> bool:
+    names = [source.name for source in node.sources] + [v.label for v in node.results if not v.is_anonymous]
+    pattern = pattern.removesuffix(":0")
+    return any(name == pattern or fnmatchcase(name, pattern) for name in (name.removesuffix(":0") for name in names))

@@ -1,0 +1,51 @@
+"""MACE's range files: a line of `name@@min,max` for each tensor."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from modelbuild.errors import ModelError
+from modelbuild.graph import Value
+from modelbuild.quantize.profile import Profile
+
+# MACE's own log puts a time stamp and "Tensor range @@" before the name.
+_LINE = re.compile(r"(?:.*Tensor range @@)?(?P<name>.+?)\s*@@(?P<low>[^,]+),(?P<high>[^,]+)")
+
+
+def read_ranges(path: Path) -> dict[str, tuple[float, float]]:
+    """By `bare_name`. A tensor that is listed several times gets the union."""
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise ModelError(f"the range file {path} cannot be read as UTF-8 text ({error})") from error
+    ranges: dict[str, tuple[float, float]] = {}
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        if not line or (line.startswith("#") and "@@" not in line):
+            continue
+        try:
+            name, low, high = _parsed(line)
+        except ValueError:
+            raise ModelError(
+                f"{path}, line {number}: {line[:80]!r} is not name@@min,max with two finite numbers, the lower first"
+            ) from None
+        known_low, known_high = ranges.get(name, (low, high))
+        ranges[name] = (min(low, known_low), max(high, known_high))
+    return ranges
+
+
+def ranges_text(profiles: Mapping[Value, Profile]) -> str:
+    spans = {value.label: profile.span for value, profile in profiles.items() if value.is_float and profile.is_bounded}
+    return "".join(f"{name}@@{low + 0:.6g},{high + 0:.6g}\n" for name, (low, high) in spans.items())
+
+
+def bare_name(name: str) -> str:
+    """Without TensorFlow's `:0`, which MACE writes on some names and not on others."""
+    return name.removesuffix(":0")
+
+
+def _parsed(line: str) -> tuple[str, float, float]:
+    match = _LINE.fullmatch(line)
+    if not match or not -math.inf < (low := float(match["low"])) <= (high := float(match["high"])) < math.inf:
+        raise ValueError(line)
+    return bare_name(match["name"]), low, high

@@ -1,0 +1,121 @@
+"""All that calibration measured, and its text form, which under version control is the lock."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from modelbuild.errors import ModelError
+from modelbuild.graph import Graph, Value
+from modelbuild.quantize.exact import along
+from modelbuild.quantize.fingerprints import fingerprints
+from modelbuild.quantize.profile import Profile, Profiles
+from modelbuild.quantize.tracing import is_traceable
+
+FORMAT = 1
+RELOCK = "Run `scons lock-models` (or `modelbuild convert --write-lock`), and commit the lock."
+
+_PREAMBLE = """\
+# What calibration measured. `scons lock-models` writes this file; keep it in version control.
+# Under each tensor, a line for each channel: low, high, mean, standard deviation.
+"""
+_HEADING = re.compile(r"modelbuild-lock (\d+)")
+_SETTING = re.compile(r"(samples|digest|method|preprocess) (.+)")
+_TENSOR = re.compile(r'tensor (".*") (?:axis (\d+)|whole) ([0-9a-f]+)')
+
+
+class Measurement(NamedTuple):
+    name: str  # for people; tensors are matched by fingerprint
+    axis: int | None
+    rows: list[list[float]]
+
+
+@dataclass(frozen=True)
+class Statistics:
+    settings: Mapping[str, Any]  # how many samples, their digest, the method and the preprocessing
+    tensors: Mapping[str, Measurement]  # by fingerprint
+
+    @classmethod
+    def of(cls, graph: Graph, profiles: Mapping[Value, Profile], settings: Mapping[str, Any]) -> Self:
+        digests, tensors = fingerprints(graph), {}
+        for value, profile in profiles.items():
+            axis = next((axis for axis, size in enumerate(profile.dims) if size > 1), None)
+            rows = np.stack([figure.ravel() for figure in profile], 1).tolist()
+            tensors[digests[value]] = Measurement(value.label, axis, rows)
+        return cls(settings, tensors)
+
+    def profiles(self, graph: Graph, path: Path) -> Profiles:
+        """The profiles of a graph's tensors. It is an error if any that calibration measures is absent."""
+        digests, profiles = fingerprints(graph), {}
+        for value in digests:
+            if measurement := self.tensors.get(digests[value]):
+                dims = along(measurement.axis, value.dims)
+                if len(measurement.rows) != math.prod(dims):
+                    raise ModelError(f"the lock {path} is damaged: {value.label!r} has the wrong channels. {RELOCK}")
+                profiles[value.label] = Profile.of(*(np.reshape(x, dims) for x in zip(*measurement.rows, strict=True)))
+        if changed := next((value for value in measured_values(graph) if value.label not in profiles), None):
+            raise ModelError(f"the lock {path} no longer fits the model, from {changed.label!r} on. {RELOCK}")
+        return profiles
+
+    def text(self) -> str:
+        return _PREAMBLE + "".join(f"{line}\n" for line in self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        yield f"modelbuild-lock {FORMAT}"
+        yield from (f"{key} {json.dumps(setting, sort_keys=True)}" for key, setting in self.settings.items())
+        for fingerprint, (name, axis, rows) in self.tensors.items():
+            yield f"\ntensor {json.dumps(name)} {'whole' if axis is None else f'axis {axis}'} {fingerprint}"
+            yield from (f"{low + 0:.6g} {high + 0:.6g} {mean + 0:.4g} {spread:.3g}" for low, high, mean, spread in rows)
+        yield "\nend"
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            text = path.read_bytes().decode("utf-8-sig")
+        except FileNotFoundError:
+            raise ModelError(f"the lock {path} does not exist. {RELOCK}") from None
+        except (OSError, UnicodeDecodeError) as error:
+            raise ModelError(f"the lock {path} cannot be read as UTF-8 text ({error}). {RELOCK}") from error
+        numbered = ((number, line.strip()) for number, line in enumerate(text.splitlines(), 1))
+        lines = [(number, line) for number, line in numbered if line and not line.startswith("#")]
+        if not lines or not (heading := _HEADING.fullmatch(lines[0][1])):
+            raise ModelError(f"{path} is not a modelbuild lock. {RELOCK}")
+        if int(heading[1]) > FORMAT:
+            raise ModelError(f"the lock {path} has format {heading[1]}, which needs a newer modelbuild")
+        if lines[-1][1] != "end":
+            raise ModelError(f"the lock {path} is damaged: its last line is not `end`. {RELOCK}")
+        settings: dict[str, Any] = {}
+        tensors: dict[str, Measurement] = {}
+        rows = None
+        for number, line in lines[1:-1]:
+            try:
+                if tensor := _TENSOR.fullmatch(line):
+                    rows = []
+                    tensors[tensor[3]] = Measurement(json.loads(tensor[1]), tensor[2] and int(tensor[2]), rows)
+                elif rows is not None:
+                    rows.append(_row(line))
+                elif setting := _SETTING.fullmatch(line):
+                    settings[setting[1]] = json.loads(setting[2])
+                else:
+                    raise ValueError(line)
+            except ValueError:
+                raise ModelError(f"the lock {path} is damaged at line {number}: {line[:60]!r}. {RELOCK}") from None
+        return cls(settings, tensors)
+
+
+def measured_values(graph: Graph) -> list[Value]:
+    """The tensors that calibration measures: all real ones, but for those that only rearrange others."""
+    results = (value for node in graph if not is_traceable(node) for value in node.results)
+    return [value for value in (*graph.feeds, *results) if value.is_float]
+
+
+def _row(line: str) -> list[float]:
+    low, high, _, deviation = row = [float(word) for word in line.split()]
+    if not all(map(math.isfinite, row)) or low > high or deviation < 0:
+        raise ValueError(line)
+    return row

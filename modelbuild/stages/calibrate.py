@@ -1,0 +1,36 @@
+"""The Calibrate step: the fused graph, measured on the user's samples."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from modelbuild.errors import ModelError, listing
+from modelbuild.graph.batches import bind_batch
+from modelbuild.graph.files import read_graph
+from modelbuild.quantize.calibration import calibrate
+from modelbuild.quantize.derivation import derive
+from modelbuild.quantize.range_file import ranges_text
+from modelbuild.quantize.samples import Samples
+from modelbuild.quantize.statistics import Statistics
+
+
+def run(
+    *,
+    fused: Path,
+    calibration: Sequence[Path],
+    statistics: Path,
+    ranges: Path,
+    preprocess: Mapping[str, Any] | None = None,
+    method: str | float = "mse",
+) -> list[str]:
+    """Write the statistics, and the same ranges as a MACE range file."""
+    if not calibration:
+        raise ModelError("its lock cannot be written without samples. Give the model calibration=.")
+    graph = bind_batch(read_graph(fused))
+    samples = Samples(calibration, graph, preprocess)
+    profiles = calibrate(graph, samples, method)
+    settings = {"samples": len(samples), "digest": samples.digest(), "method": method, "preprocess": preprocess}
+    statistics.write_bytes(Statistics.of(graph, profiles, settings).text().encode())
+    ranges.write_bytes(ranges_text(derive(graph, {v.label: profile for v, profile in profiles.items()})).encode())
+    skipped = listing(file.name for file in samples.skipped)
+    return [f"left out of the calibration, as neither arrays nor images: {skipped}"] if skipped else []

@@ -1,0 +1,108 @@
+"""The Quantize step: the fused graph as a QDQ graph, in the scheme of one target."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from modelbuild.errors import ModelError, listing
+from modelbuild.graph import Graph, Value
+from modelbuild.graph.batches import bind_batch
+from modelbuild.graph.files import read_graph, write_graph
+from modelbuild.quantize.pipeline import quantize
+from modelbuild.quantize.profile import Profile, Profiles
+from modelbuild.quantize.qdq import Unbounded
+from modelbuild.quantize.range_file import bare_name, read_ranges
+from modelbuild.quantize.samples import Samples
+from modelbuild.quantize.statistics import RELOCK, Statistics
+from modelbuild.targets.protocol import target_named
+
+_SAMPLES = "Give the model calibration=, a few inputs like those that it will see."
+
+
+def run(
+    *,
+    fused: Path,
+    qdq: Path,
+    target: str,
+    options: Mapping[str, Any],
+    statistics: Path | None = None,
+    ranges: Path | None = None,
+    input_ranges: Mapping[str, Sequence[float]] | None = None,
+    float_layers: Sequence[str] | None = None,
+    calibration: Sequence[Path] = (),
+    preprocess: Mapping[str, Any] | None = None,
+    method: str | float | None = None,
+) -> None:
+    """The last three are what a lock must have been measured with, where the build declares them."""
+    runtime = target_named(target)
+    assert runtime.scheme is not None
+    scheme = runtime.scheme(**options)
+    if float_layers and scheme.has_kernel is None:
+        raise ModelError(f"{runtime.name} has no float kernels for float_layers. Cut the model with outputs= instead.")
+
+    graph = bind_batch(read_graph(fused))
+    known = _spans(graph, read_ranges(ranges)) if ranges else {}
+    if statistics:
+        measured = Statistics.read(statistics)
+        known = measured.profiles(graph, statistics)
+        _check_settings(measured, statistics, graph, calibration, preprocess, method)
+    known = _with_input_ranges(graph, known, input_ranges or {})
+    if not statistics and not ranges and not any(node.op_type == "FakeQuantize" for node in graph):
+        raise ModelError(f"uint8 needs the range of each tensor, and this model has none of its own. {_SAMPLES}")
+
+    def lower(graph: Graph) -> Graph:
+        return runtime.lower(graph, **options) if runtime.lower else graph
+
+    try:
+        write_graph(
+            quantize(graph, known, scheme, lower, float_layers=float_layers or (), equalised=bool(statistics)), qdq
+        )
+    except Unbounded as unbounded:
+        raise _lacking(unbounded.values, statistics, ranges) from None
+
+
+def _check_settings(
+    measured: Statistics,
+    lock: Path,
+    graph: Graph,
+    calibration: Sequence[Path],
+    preprocess: Mapping[str, Any] | None,
+    method: str | float | None,
+) -> None:
+    declared: dict[str, tuple[str, Any]] = {"method": ("calibration_method", method)} if method else {}
+    if calibration:
+        declared["preprocess"] = ("preprocess", preprocess)
+        declared["digest"] = ("calibration samples", Samples(calibration, graph, preprocess).digest())
+    for key, (what, setting) in declared.items():
+        if measured.settings.get(key) != setting:
+            raise ModelError(f"the lock {lock} no longer fits the model's {what}. {RELOCK}")
+
+
+def _spans(graph: Graph, spans: Mapping[str, tuple[float, float]]) -> Profiles:
+    values = (*graph.feeds, *(value for node in graph for value in node.results))
+    return {v.label: Profile.between(*spans[bare_name(v.label)], v.rank) for v in values if bare_name(v.label) in spans}
+
+
+def _with_input_ranges(graph: Graph, known: Profiles, spans: Mapping[str, Sequence[float]]) -> Profiles:
+    inputs = {bare_name(value.label): value for value in graph.feeds}
+    if unknown := [name for name in spans if bare_name(name) not in inputs]:
+        raise ModelError(f"input_ranges names {listing(unknown)}, but its inputs are {listing(inputs)}")
+    known = dict(known)
+    for name, (low, high) in spans.items():
+        value = inputs[bare_name(name)]
+        seen = known.get(value.label) or Profile.unknown(value.rank)
+        known[value.label] = Profile.of(low, high, seen.mean, seen.deviation)
+    return known
+
+
+def _lacking(values: Sequence[Value], statistics: Path | None, ranges: Path | None) -> ModelError:
+    names = listing(value.label for value in values)
+    if statistics:
+        return ModelError(
+            f"no range follows for {names}, which this target computes on the way to a measured tensor. "
+            "Keep that part in float with float_layers=, or cut the model before it with outputs=."
+        )
+    inputs = " An input's range can be given as input_ranges=." if any(value.node is None for value in values) else ""
+    if ranges:
+        return ModelError(f"the range file {ranges} lacks {names}. Add a line of name@@min,max for each.{inputs}")
+    return ModelError(f"it is quantized only in part: it has no range for {names}. {_SAMPLES}{inputs}")
