@@ -1,0 +1,53 @@
+"""From artifacts to the page about them. Each is surveyed in a step of its own, so that a change to one costs one."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from modelbuild.errors import UsageError
+from modelbuild.plan import checking
+from modelbuild.plan.artifact import Artifact
+from modelbuild.plan.step import Step, extended, stem_of
+
+
+def steps(target: Path, artifacts: Sequence[Artifact]) -> list[Step]:
+    """The last step writes the page."""
+    if not artifacts:
+        raise UsageError("it needs at least one artifact")
+    stem, surveys = stem_of(target, ".html"), [_survey(artifact) for artifact in artifacts]
+    mains = [artifact.published.files[0] for artifact in artifacts]
+    common = os.path.commonpath([main.parent for main in mains])
+    page = Step(
+        "Report",
+        "report",
+        {"surveys": tuple(survey.output_paths[0] for survey in surveys)},
+        {"page": extended(stem, ".html")},
+        {"title": stem.name, "names": [main.relative_to(common).as_posix() for main in mains]},
+    )
+    return [*map(checking.reference, artifacts), *surveys, page]
+
+
+def _survey(artifact: Artifact) -> Step:
+    published, model, reference = artifact.published, artifact.model, checking.reference(artifact)
+    return Step(
+        "Report",
+        "survey",
+        {
+            "files": published.files,
+            "manifest": published.manifest,
+            "layers": artifact.layers,
+            "report": None if artifact.options["check"] is False else published.report,
+            "fused": model.fused,
+            "sources": reference.models,
+            "graph": checking.reference_graph(artifact),
+            **reference.outputs,
+        },
+        {"survey": artifact.staged.beside(".survey.json")},
+        {
+            "target": artifact.target.name,
+            "signature": model.options["signature"],
+            "budget": artifact.options["budget"] or {},
+        },
+        subject=model.subject,
+        models=reference.models,
+    )

@@ -1,0 +1,14 @@
+"""`env.ModelReport`."""
+
+from typing import Any
+
+from modelbuild.plan import report
+from modelbuild.scons.artifacts import artifacts_of
+from modelbuild.scons.request import Request
+
+
+def build(request: Request) -> Any:
+    request.options({})  # it has none, so any keyword is an error
+    steps = report.steps(request.target, artifacts_of(request))
+    request.declare(steps)
+    return request.nodes(steps[-1].output_paths)

@@ -1,0 +1,52 @@
+"""Report, for one artifact: all that the page says about it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from modelbuild.check.comparison import limits_of
+from modelbuild.check.expected import Expected
+from modelbuild.check.layers import trace_layers
+from modelbuild.check.references.choice import Original
+from modelbuild.check.report.fusions import fusions
+from modelbuild.check.summary import Summary
+from modelbuild.check.verdict import Verdict
+from modelbuild.graph.files import read_graph
+from modelbuild.targets import running
+from modelbuild.targets.layer_table import LayerTable
+from modelbuild.targets.manifest import Manifest
+
+
+def run(
+    *,
+    files: Sequence[Path],
+    manifest: Path,
+    layers: Path,
+    report: Path | None,
+    fused: Path,
+    sources: Sequence[Path],
+    graph: Path,
+    expected: Path,
+    survey: Path,
+    target: str,
+    signature: str | None,
+    budget: Mapping[str, int],
+) -> None:
+    """`sources`, `graph` and `expected` are the Reference step's. `report` is the check file, if there is one."""
+    described, table, right = Manifest.read(manifest), LayerTable.read(layers), Expected.read(expected)
+    summary = Summary.of(running.load(files[0]), files)
+    verdict = Verdict.read(report) if report else None
+    limits = verdict.limits if verdict else limits_of(described, right, {})
+    original = Original(sources, read_graph(graph), signature)
+    source_names = {port.artifact_name: port.name for port in (*table.ports, *described.outputs)}
+    entries = summary.as_json() | {
+        "options": described.options,
+        "budget": budget,
+        "ports": {"input": list(map(vars, described.inputs)), "output": list(map(vars, described.outputs))},
+        "fusions": fusions(read_graph(fused), summary.operations, source_names).most_common(),
+        "check": verdict and verdict.as_json(),
+        "check_summary": verdict and verdict.summary,
+        "check_notes": verdict and verdict.reference.notes + verdict.notes,
+        "by_layer": trace_layers(files[0], described, table, original, right, limits).as_json(),
+    }
+    survey.write_bytes(json.dumps(entries).encode())
