@@ -12,9 +12,7 @@ from typing import Any, Protocol, TypeAlias
 from modelbuild.arrays import Array
 from modelbuild.errors import Fault, ModelError
 from modelbuild.frontends.tensorflow.nodes import Library, Node, Tensor
-from modelbuild.limits import MAX_NESTING, MAX_NODES
-
-MAX_ITERATIONS = 10_000
+from modelbuild.limits import MAX_ITERATIONS, MAX_NESTING, MAX_NODES
 
 _WRITES_VARIABLE = re.compile(r"Assign.*|(Resource)?(Apply.*|Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update))|CountUpTo")
 _DEAD = object()  # what a branch that is not taken gives
@@ -150,8 +148,8 @@ class Flow:
             reason = "it changes a variable on each run; make that state an input and an output, and give `state`"
             return Failed(Fault(node.name, node.operator, reason), is_effect=True)
         if failures:
-            reason = self._reader.objection(node)
-            return _after(failures, Fault(node.name, node.operator, reason) if reason else None)
+            objection = self._reader.objection(node)
+            return _after(failures, Fault(node.name, node.operator, objection) if objection else None)
         try:
             return self._reader.read(node, operands, is_nested=scope is not self._top)
         except ModelError as error:
@@ -159,6 +157,9 @@ class Flow:
 
     def _pass_on(self, scope: _Scope, node: Node) -> Task:
         return (yield from self._operands(scope, node.inputs))
+
+    def _print(self, scope: _Scope, node: Node) -> Task:
+        return (yield from self._operands(scope, node.inputs[:1]))
 
     def _assert(self, scope: _Scope, node: Node) -> Task:
         """An assertion about the data is left out, since no target can stop on one."""
@@ -264,6 +265,7 @@ _CONTROL: dict[str, Callable[[Flow, _Scope, Node], Task]] = {
     "LoopCond": Flow._pass_on,
     "Merge": Flow._merge,
     "NextIteration": Flow._pass_on,
+    "Print": Flow._print,
     "Switch": Flow._switch,
     "While": Flow._while,
 }

@@ -64,6 +64,7 @@ class FrozenGraph:
         return [node.name for node in constants if element_type(node, 0) != "string"]
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
+        g.graph.facts["format"] = "tensorflow"
         return translate(g, self._nodes, self._library, self._readers, feeds, outputs)
 
     @cached_property

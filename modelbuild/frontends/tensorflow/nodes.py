@@ -1,6 +1,6 @@
 """A GraphDef as nodes by name, with its function calls inlined."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,15 +18,18 @@ _PREDICATES = {
 
 # Inside a function, a tensor is spelt `node:argument:index`. These are the places of arguments that do not come first.
 _BATCH_NORM = {"batch_mean": 1, "batch_variance": 2, "reserve_space_1": 3, "reserve_space_2": 4, "reserve_space_3": 5}
+_LSTM = {"cs": 1, "f": 2, "o": 3, "ci": 4, "co": 5, "h": 6}
 _LATER_OUTPUTS = {
+    "BlockLSTM": _LSTM,
     "FusedBatchNorm": _BATCH_NORM,
     "FusedBatchNormV2": _BATCH_NORM,
     "FusedBatchNormV3": _BATCH_NORM,
-    "MaxPoolWithArgmax": {"argmax": 1},
+    "GRUBlockCell": {"u": 1, "c": 2, "h": 3},
+    "ListDiff": {"idx": 1},
+    "LSTMBlockCell": _LSTM,
     "Merge": {"value_index": 1},
     "Switch": {"output_true": 1},
     "TensorArrayV3": {"flow": 1},
-    "TensorListPopBack": {"tensor": 1},
     "TopKV2": {"indices": 1},
 }
 
@@ -83,7 +86,7 @@ class Library:
 
     def inline(self, definitions: Iterable[Message]) -> dict[str, Node]:
         """The nodes of a graph. A call becomes its function's nodes, named `call/node`, and an IdentityN."""
-        return self._inline(_node(definition, map(Tensor.parse, _operands(definition))) for definition in definitions)
+        return self._inline(_node(definition, Tensor.parse) for definition in definitions)
 
     def body(self, name: str) -> Body:
         """A function, with its own calls inlined."""
@@ -108,8 +111,9 @@ class Library:
             return Tensor(node, port + self._first_port(operators.get(node, ""), argument))
 
         returned = {entry.key: entry.value for entry in function.ret}
+        _require_text(*returned.values())
         return Body(
-            self._inline(_node(definition, map(tensor, _operands(definition))) for definition in function.node_def),
+            self._inline(_node(definition, tensor) for definition in function.node_def),
             parameters=tuple(Tensor(argument.name) for argument in function.signature.input_arg),
             results=tuple(tensor(returned.get(argument.name, "")) for argument in function.signature.output_arg),
             result_types=MESSAGES["AttrValue"](
@@ -142,15 +146,24 @@ class Library:
         return (node,)
 
 
-def _operands(definition: Message) -> list[str]:
-    return [name for name in definition.input if not name.startswith("^")]
+def _node(definition: Message, tensor: Callable[[str], Tensor]) -> Node:
+    references = list(definition.input)
+    attributes = {entry.key: entry.value for entry in definition.attr}
+    _require_text(definition.name, definition.op, *references, *attributes)
+    return Node(
+        definition.name,
+        definition.op,
+        inputs=tuple(tensor(name) for name in references if not name.startswith("^")),
+        controls=tuple(name[1:] for name in references if name.startswith("^")),
+        # An attribute with a leading underscore is an annotation, which TensorFlow's kernels never see.
+        attributes={name: value for name, value in attributes.items() if not name.startswith("_")},
+    )
 
 
-def _node(definition: Message, inputs: Iterable[Tensor]) -> Node:
-    controls = tuple(name[1:] for name in definition.input if name.startswith("^"))
-    # An attribute with a leading underscore is an annotation, which TensorFlow's kernels never see.
-    attributes = {entry.key: entry.value for entry in definition.attr if not entry.key.startswith("_")}
-    return Node(definition.name, definition.op, tuple(inputs), controls, attributes)
+def _require_text(*names: str | bytes) -> None:
+    """Protobuf hands over as bytes a string that is not UTF-8."""
+    if bytes in map(type, names):
+        raise ModelError("a name in it is not text, so the graph is damaged. Export it again.")
 
 
 def _instantiate(body: Body, call: Node) -> Iterator[Node]:

@@ -27,7 +27,7 @@ def load_keras_file(source: Path) -> StoredModel:
     keras.backend.clear_session()  # or generated names would count on from the last model that this process read
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _trace(tf, _load(keras, source, file, {"relu6": tf.nn.relu6}))
+            return _trace(tf, keras, _load(keras, source, file, {"relu6": tf.nn.relu6}))
     except Exception as error:  # Keras raises whatever its layers happen to
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise ModelError(
@@ -44,8 +44,8 @@ def _load(keras: Any, source: Path, file: KerasFile, known_objects: dict[str, An
         return keras.models.load_model(str(source), custom_objects=known_objects, compile=False, safe_mode=True)
 
 
-def _trace(tf: Any, model: Any) -> StoredModel:
-    structure = model.inputs[0] if len(model.inputs) == 1 and not isinstance(model.input, Mapping) else model.input
+def _trace(tf: Any, keras: Any, model: Any) -> StoredModel:
+    structure = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
     input_keys = _keys(structure, model.inputs)
 
     def infer(*tensors: Any) -> Any:

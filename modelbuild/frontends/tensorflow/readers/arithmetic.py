@@ -84,6 +84,11 @@ def divide_or_zero(g: Builder, a: Value, b: Value) -> Value:
     return g.Mul(a, g.Div(is_other, g.Add(b, g.Sub(1.0, is_other))))
 
 
+@reads("MulNoNan")
+def multiply_or_zero(g: Builder, a: Value, b: Value) -> Value:
+    return g.Where(g.Equal(b, 0.0), g.constant(0.0), g.Mul(a, b))
+
+
 @reads("FloorDiv")
 def floor_divide(g: Builder, a: Value, b: Value) -> Value:
     quotient = g.Div(a, b)

@@ -29,7 +29,7 @@ def _window(
     padding: str,
     explicit_paddings: Sequence[int],
     dilations: Sequence[int] = (),
-) -> dict[str, Shape]:
+) -> dict[str, Any]:
     """The core attributes of a window that moves over an input of these spatial sizes."""
     require(padding in ("SAME", "VALID", "EXPLICIT"), f"padding={padding!r} is unknown")
     require(len(kernel) == len(sizes), f"its window of {shown(kernel)} does not fit {data_format}")

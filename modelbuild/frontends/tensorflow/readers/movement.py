@@ -99,8 +99,8 @@ def reverse_sequence(g: Builder, x: Value, lengths: Value, *, seq_dim: int, batc
 def roll(g: Builder, x: Value, shifts: Value, axes: Value) -> Value:
     for shift, axis in zip(vector(shifts), vector(axes), strict=True):
         size = fixed_size(x.dims, normal_axis(axis, x.rank))
-        seam = -shift % size
-        x = g.Concat(idioms.cut(g, x, axis, seam, size), idioms.cut(g, x, axis, 0, seam), axis=axis)
+        if seam := -shift % size:
+            x = g.Concat(idioms.cut(g, x, axis, seam, size), idioms.cut(g, x, axis, 0, seam), axis=axis)
     return x
 
 

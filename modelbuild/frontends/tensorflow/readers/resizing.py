@@ -46,11 +46,14 @@ def bicubic(
 def nearest(
     g: Builder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
-    """TensorFlow multiplies where ONNX divides, so on a boundary they may choose different neighbours."""
+    """On a boundary, rounding may choose a neighbour that other runtimes would not. Such a resize is a Gather."""
     image, coordinates = to_core(g, x), _coordinates(align_corners, half_pixel_centers)
     axes = list(zip(image.dims[2:], _size(size), strict=True))
     rows, columns = (_neighbours(old, new, coordinates) for old, new in axes)
-    for form, rounding in _NEAREST_FORMS:
+    is_exact = all(
+        np.array_equal(_neighbours(*axis, coordinates), _exact_neighbours(*axis, coordinates)) for axis in axes
+    )
+    for form, rounding in _NEAREST_FORMS if is_exact else ():
         chosen = [resampling.taps(*axis, mode="nearest", coordinates=form, rounding=rounding)[0][0] for axis in axes]
         if np.array_equal(chosen[0], rows) and np.array_equal(chosen[1], columns):
             resized = g.Resize(image, size=_size(size), mode="nearest", coordinates=form, rounding=rounding)
@@ -61,3 +64,9 @@ def nearest(
 def _neighbours(old: int, new: int, coordinates: str) -> Array:
     positions = tensorflow_positions(old, new, coordinates).astype(np.float64)
     return np.asarray(np.minimum(np.floor(positions + (coordinates == "align_corners") / 2), old - 1), np.int64)
+
+
+def _exact_neighbours(old: int, new: int, coordinates: str) -> Array:
+    if coordinates == "align_corners" and new > 1:
+        return (2 * np.arange(new) * (old - 1) + new - 1) // (2 * (new - 1))
+    return (2 * np.arange(new) + (coordinates == "half_pixel")) * old // (2 * new)

@@ -99,7 +99,7 @@ def _reflected(position: Array, size: int) -> Array:
 def _wrapped(position: Array, size: int) -> Array:
     laps = np.trunc(np.abs(position) / np.float32(max(size - 1, 1)))
     shift = np.where(position < 0, laps + 1, np.where(position > size - 1, -laps, 0))
-    return (position + size * shift).clip(0, size - 1)
+    return np.asarray(position + size * shift).clip(0, size - 1)
 
 
 _FILL_MODES: dict[str, Callable[[Array, int], Array]] = {
