@@ -32,11 +32,11 @@ class StepReader(Protocol):
 
 
 class Faulty(ModelError):
-    """The nodes of a graph that cannot be read."""
+    """The nodes of a graph that cannot be read, and the last tensors before them that can be computed."""
 
-    def __init__(self, faults: Sequence[Fault]) -> None:
+    def __init__(self, faults: Sequence[Fault], reached: Sequence[str] = ()) -> None:
         super().__init__(faults[0].reason)
-        self.faults = faults
+        self.faults, self.reached = faults, reached
 
 
 def producers(steps: Iterable[Step]) -> dict[str, Step]:
@@ -81,11 +81,14 @@ class Walk:
         self._values: dict[str, Value | None] = {}  # None once a fault has been recorded for it or upstream
         self._unmade: dict[str, Step] = {}
         self._faults: list[Fault] = []
+        self._reached: list[str] = []
 
     def run(self, makers: Mapping[str, Step], outputs: Sequence[str], *, naming: bool = True) -> list[Value]:
         """The values of `outputs`. With `naming`, each result takes its tensor's name. Raises Faulty."""
         for step in ordered(makers, outputs, self._feeds):
             results = self._results(step)
+            if results is None:
+                self._reached += filter(self._is_computed, step.inputs)
             for index, tensor in enumerate(step.outputs):
                 if tensor and tensor not in self._feeds:
                     value = results[index] if results is not None and index < len(results) else None
@@ -95,8 +98,12 @@ class Walk:
                         self._values[tensor] = self._g.name(value, tensor) if value is not None and naming else value
         values = [self._value(tensor) for tensor in outputs]
         if self._faults:
-            raise Faulty(self._faults)
+            raise Faulty(self._faults, list(dict.fromkeys([*self._reached, *filter(self._is_computed, outputs)])))
         return [value for value in values if value is not None]
+
+    def _is_computed(self, tensor: str) -> bool:
+        value = self._values.get(tensor)
+        return value is not None and value.node is not None
 
     def _results(self, step: Step) -> Sequence[Value | None] | None:
         operands = [self._value(tensor) if tensor else None for tensor in step.inputs]

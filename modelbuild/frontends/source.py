@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from modelbuild.errors import Fault, ModelError, refusal
+from modelbuild.errors import Fault, ModelError, listing, refusal
 from modelbuild.graph import Builder, Value
 
 
@@ -48,19 +48,17 @@ class SourceModel(Protocol):
         """Build what `outputs` need, and no more. Raises `unreadable` with all the nodes at fault."""
 
 
-def unreadable(faults: Iterable[Fault]) -> ModelError:
-    """The error for all the nodes that cannot be read."""
+def unreadable(faults: Iterable[Fault], reached: Sequence[str] = ()) -> ModelError:
+    """The error for all the nodes that cannot be read. `reached` are the last tensors that can be computed."""
     faults = list(faults)
     if all(fault.operator in ("Input", "Placeholder") for fault in faults):
-        return refusal(
-            "these inputs cannot be bound", faults, "Give each a shape in `inputs`, or a value in `constants`."
-        )
-    return refusal(
-        "these nodes cannot be read",
-        faults,
-        "Export the model without them, cut it around them with `inputs` and `outputs`, "
-        "or give an operator a reader of your own with `readers`.",
-    )
+        way_out = "Give each a shape in `inputs`, or a value in `constants`."
+        return refusal("these inputs cannot be bound", faults, way_out)
+    if all(fault.operator == "Tensor" for fault in faults):
+        return refusal("these tensors cannot be read", faults, "Mend that, or export the model again.")
+    cut = f"before them with outputs=[{listing(reached)}]" if reached else "around them with `inputs` and `outputs`"
+    way_out = f"Export the model without them, cut it {cut}, or read an operator yourself with `readers`."
+    return refusal("these nodes cannot be read", faults, way_out)
 
 
 def closest(name: str, names: Collection[str]) -> list[str]:

@@ -14,4 +14,12 @@ from modelbuild.graph.files import write_graph
 def run(*, sources: Sequence[Path], graph: Path, readers: Sequence[Path] = (), **options: Any) -> None:
     """`options` are the fields of `Request`; None leaves one at its default."""
     request = Request(**{name: value for name, value in options.items() if value is not None})
-    write_graph(translate(open_model(sources, Readers()), request), graph)
+    write_graph(translate(open_model(sources, _custom(readers)), request), graph)
+
+
+def _custom(paths: Sequence[Path]) -> Readers:
+    if not paths:
+        return Readers()
+    from modelbuild.frontends.custom_readers import load_readers
+
+    return load_readers(paths)

@@ -64,7 +64,7 @@ class OnnxModel:
         try:
             return Walk(g, scope, feeds, self._stored).run(self._body.makers, outputs)
         except Faulty as error:
-            raise unreadable(error.faults) from None
+            raise unreadable(error.faults, error.reached) from None
 
     def _stored(self, tensor: str) -> Value | None:
         stored = self._body.initializers.get(tensor)

@@ -36,7 +36,6 @@ class Dialect:
 
     readers: Readers
     key: Callable[[NodeProto], str] = qualified  # a node's name in `readers`
-    facts: Mapping[str, Any] = field(default_factory=dict)  # for the readers that ask
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ class Scope:
         output_count = max(index for index, name in enumerate(step.outputs, 1) if name)
         while own and own[-1] is None:
             own = own[:-1]
-        facts = {**self.dialect.facts, "opset": self.opset, "output_count": output_count}
+        facts = {"opset": self.opset, "output_count": output_count}
         return self.dialect.readers.read(self.g, key, own, facts | keywords)
 
     def _is_known(self, node: NodeProto) -> bool:

@@ -7,8 +7,7 @@ import numpy as np
 from modelbuild.frontends.onnx.readers.table import Ints, Subgraph, number, reads
 from modelbuild.graph import Builder, Value, idioms
 from modelbuild.graph.shapes import require
-
-MAX_ITERATIONS = 10_000
+from modelbuild.limits import MAX_ITERATIONS
 
 
 @reads("If")

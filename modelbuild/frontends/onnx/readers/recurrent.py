@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN. Each direction becomes the core graph's layer or, if it has options that layer lacks, its steps."""
+"""LSTM, GRU and RNN. Each direction becomes the core graph's layer or, with options that it lacks, its steps."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -67,6 +67,7 @@ def split(
         require(count <= max(whole, output_count), f"an axis of {whole} has no {count} parts")
         share = -(-whole // count)
         sizes = (*[share] * (count - 1), whole - share * (count - 1))
+    require(len(sizes) >= output_count, f"it has {output_count} outputs for {len(sizes)} parts")
     return g.apply("Split", x, axis=axis, sizes=sizes)
 
 

@@ -1,0 +1,76 @@
+"""A Caffe model's outputs, as OpenCV computes them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Array, Arrays
+from modelbuild.errors import ModelError, missing_extra
+from modelbuild.frontends.caffe import prototxt
+from modelbuild.frontends.caffe.net import Net
+from modelbuild.frontends.dataflow import Step, ordered
+from modelbuild.frontends.formats import format_of
+
+_STOCK_NAMES = {"Add": "Eltwise", "DepthwiseConvolution": "Convolution", "ConvolutionDepthwise": "Convolution"}
+
+
+class CaffeReference:
+    """OpenCV is given the layers between `inputs` and `outputs`, with none of them in place."""
+
+    def __init__(self, sources: Sequence[Path], inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        try:
+            import cv2
+        except ImportError:
+            raise missing_extra("caffe", "Running a Caffe model") from None
+        if not hasattr(cv2.dnn, "readNetFromCaffe"):
+            raise ModelError(f"OpenCV {cv2.__version__} reads no Caffe models; version 4 does.")
+        self.description = f"OpenCV {cv2.__version__}"
+        files = {format_of(path): path for path in sources}
+        net = Net(files["prototxt"])
+        self._inputs = {name: net.find(name) or name for name in inputs}
+        tensors = [net.find(name) or name for name in outputs]
+        self._taps = {name: f"output {index}" for index, name in enumerate(outputs)}
+
+        layers = [_layer(step) for step in ordered(net.makers, tensors, set(self._inputs.values()))]
+        layers += map(_tap, self._taps.values(), tensors)
+        text = prototxt.written({"input": list(self._inputs.values()), "layer": layers})
+        weights = np.fromfile(files["caffemodel"], np.uint8) if "caffemodel" in files else np.empty(0, np.uint8)
+        with _explained(cv2):
+            self._net = cv2.dnn.readNetFromCaffe(np.frombuffer(text.encode(), np.uint8), weights)
+            self._net.enableFusion(False)
+            self._net.enableWinograd(False)  # it costs digits
+        self._cv2 = cv2
+
+    def run(self, feeds: Mapping[str, Array]) -> Arrays:
+        with _explained(self._cv2):
+            for name, tensor in self._inputs.items():
+                blob = np.ascontiguousarray(feeds[name], np.float32)
+                self._net.setInput(self._cv2.Mat(blob, wrap_channels=False), tensor)
+            results = self._net.forward(list(self._taps.values()))
+        return {name: np.array(result) for name, result in zip(self._taps, results, strict=True)}
+
+
+def _layer(step: Step) -> prototxt.Message:
+    parameters = {field: values for field, values in step.definition.items() if field.endswith("_param")}
+    kind = _STOCK_NAMES.get(step.operator, step.operator)
+    return {"name": [step.name], "type": [kind], "bottom": list(step.inputs), "top": list(step.outputs), **parameters}
+
+
+def _tap(name: str, tensor: str) -> prototxt.Message:
+    """OpenCV gives out layers' results, not blobs, so each output gets a layer that copies it."""
+    return {"name": [name], "type": ["Power"], "bottom": [tensor], "top": [name]}
+
+
+@contextmanager
+def _explained(cv2: Any) -> Iterator[None]:
+    level = cv2.getLogLevel()
+    cv2.setLogLevel(0)
+    try:
+        yield
+    except cv2.error as error:
+        raise ModelError(f"OpenCV cannot run it: {' '.join(str(error.err).split())[:200]}.") from error
+    finally:
+        cv2.setLogLevel(level)

@@ -1,0 +1,98 @@
+"""A prototxt and its caffemodel as a source model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from modelbuild.arrays import Array
+from modelbuild.frontends.caffe.net import Net
+from modelbuild.frontends.caffe.prototxt import Message, last
+from modelbuild.frontends.caffe.readers import reads
+from modelbuild.frontends.caffe.weights import read_weights
+from modelbuild.frontends.dataflow import Faulty, Step, Walk
+from modelbuild.frontends.source import Declared, Feeds, unreadable
+from modelbuild.frontends.table import Readers
+from modelbuild.graph import Builder, Value
+
+_STRUCTURE = ("name", "type", "bottom", "top", "include", "exclude")
+_TRAINING = ("param", "blobs_lr", "weight_decay", "blob_share_mode", "loss_weight", "propagate_down")
+
+# A layer's parameters are in the block that has its name, but for these.
+_BLOCKS = {
+    **dict.fromkeys(("Deconvolution", "DepthwiseConvolution", "ConvolutionDepthwise"), "convolution"),
+    "Normalize": "norm",
+}
+
+
+class CaffeModel:
+    def __init__(self, net: Net, weights: Mapping[str, list[Array]], readers: Readers) -> None:
+        self._net, self._weights, self._readers = net, weights, readers
+
+    def tensors(self) -> Sequence[str]:
+        return [*self._net.inputs, *self._net.makers]
+
+    def find(self, name: str) -> str | None:
+        return self._net.find(name)
+
+    def declared(self, tensor: str) -> Declared:
+        return self._net.inputs.get(tensor, Declared())
+
+    def inputs(self) -> Sequence[str]:
+        return list(self._net.inputs)
+
+    def outputs(self) -> Sequence[str]:
+        read = {tensor for step in self._net.steps for tensor in step.inputs}
+        return [tensor for tensor in self._net.makers if tensor not in read]
+
+    def loose_constants(self) -> Sequence[str]:
+        return ()
+
+    def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
+        g.graph.facts["format"] = "caffe"
+        try:
+            return Walk(g, _Layers(g, self._readers, self._weights), feeds, {}.get).run(self._net.makers, outputs)
+        except Faulty as error:
+            raise unreadable(error.faults, error.reached) from None
+
+
+@dataclass(frozen=True)
+class _Layers:
+    """The `StepReader`. A layer's operands are its bottoms, then its blobs."""
+
+    g: Builder
+    readers: Readers
+    weights: Mapping[str, list[Array]]
+
+    def objection(self, step: Step) -> str | None:
+        return self.readers.objection(step.operator, _attributes(step))
+
+    def read(self, step: Step, operands: Sequence[Value | None]) -> Sequence[Value]:
+        blobs = [self.g.constant(blob) for blob in self.weights.get(step.name, ())]
+        facts = {"blob_count": len(blobs), "output_count": len(step.outputs)}
+        return self.readers.read(self.g, step.operator, [*operands, *blobs], _attributes(step) | facts)
+
+
+def open_model(prototxt: Path, caffemodel: Path | None, custom: Readers) -> CaffeModel:
+    """A net with no weights needs no caffemodel."""
+    return CaffeModel(Net(prototxt), read_weights(caffemodel) if caffemodel else {}, reads.extended(custom))
+
+
+def _attributes(step: Step) -> dict[str, Any]:
+    """The fields of the layer's block of parameters, with any other field of the layer that could have a meaning."""
+    layer: Message = step.definition
+    block = _BLOCKS.get(step.operator, step.operator.lower())
+    attributes = {}
+    for field, values in layer.items():
+        is_own = step.operator not in reads or field.replace("_", "") == f"{block}param"
+        if is_own and field.endswith("_param") and isinstance(last(layer, field), dict):
+            attributes |= _plain(values[-1])
+        elif field not in (*_STRUCTURE, *_TRAINING) and (field, values) != ("phase", ["TEST"]):
+            attributes |= _plain({field: values})
+    return attributes
+
+
+def _plain(message: Message) -> dict[str, Any]:
+    """A field that is given once is its value, and one that is repeated a tuple."""
+    fields = {name: [_plain(v) if isinstance(v, dict) else v for v in values] for name, values in message.items()}
+    return {name: values[0] if len(values) == 1 else tuple(values) for name, values in fields.items()}

@@ -1,0 +1,123 @@
+"""A prototxt as it runs in the TEST phase, with a name of its own for each thing that a blob ever holds.
+
+A blob's name means its last content, as in Caffe, or its first if it is an input. What a layer writes at any other
+time is called `blob@layer`.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from modelbuild import limits
+from modelbuild.errors import ModelError
+from modelbuild.frontends.caffe import prototxt
+from modelbuild.frontends.caffe.prototxt import Message, Word, last
+from modelbuild.frontends.caffe.readers import reads
+from modelbuild.frontends.dataflow import Step, producers
+from modelbuild.frontends.source import Declared
+
+_FEEDERS = ("Input", "Data", "ImageData", "HDF5Data", "MemoryData", "WindowData", "AnnotatedData", "DummyData")
+_MODERN_NAMES = {name.upper(): name for name in (*reads.operators, *_FEEDERS)}
+
+
+class Net:
+    def __init__(self, path: Path) -> None:
+        net = prototxt.read(path)
+        try:
+            layers = list(_running_layers(net))
+            self.inputs = _declared_inputs(net) | dict(_fed_blobs(layers))
+            self.steps = list(self._steps([layer for layer in layers if _operator(layer) not in _FEEDERS]))
+        except (AttributeError, TypeError) as error:
+            raise ModelError(f"{path.name} is not a valid prototxt: a field has a value of the wrong kind.") from error
+        if not self.steps:
+            raise ModelError(f"{path.name} holds no layer that runs in the TEST phase.")
+        self.makers = producers(self.steps)
+        self._tops = {step.name: step.outputs[0] for step in self.steps if step.outputs}
+
+    def find(self, name: str) -> str | None:
+        """A layer's name stands for its first top, unless a blob has that name."""
+        return name if name in self.inputs or name in self.makers else self._tops.get(name)
+
+    def _steps(self, layers: list[Message]) -> Iterator[Step]:
+        writes_left = Counter(top for layer in layers for top in _names(layer, "top"))
+        current: dict[str, str] = {}
+        taken = {*writes_left, *self.inputs}
+        for layer in layers:
+            tops = _names(layer, "top")
+            name = str(last(layer, "name", tops[0] if tops else ""))
+            inputs = [current.get(bottom, bottom) for bottom in _names(layer, "bottom")]
+            for top in tops:
+                writes_left[top] -= 1
+                is_final = not writes_left[top] and top not in self.inputs
+                current[top] = top if is_final else _unused(f"{top}@{name}", taken)
+            yield Step(name, _operator(layer), inputs, [current[top] for top in tops], layer)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "'"
+    taken.add(name)
+    return name
+
+
+def _names(message: Message, field: str) -> list[str]:
+    return [str(name) for name in message.get(field, ())]
+
+
+def _operator(layer: Message) -> str:
+    """The old form has INNER_PRODUCT for "InnerProduct"."""
+    kind = last(layer, "type", "")
+    return _MODERN_NAMES.get(kind.replace("_", ""), str(kind)) if isinstance(kind, Word) else str(kind)
+
+
+def _running_layers(net: Message) -> Iterator[Message]:
+    layers = [*net.get("layers", ()), *net.get("layer", ())]
+    if len(layers) > limits.MAX_NODES:
+        raise ModelError(f"it has {len(layers):,} layers, past the limit of {limits.MAX_NODES:,}.")
+    if any("layer" in layer for layer in layers):
+        raise ModelError("its layers are in Caffe's form of 2013. Convert it with Caffe's upgrade_net_proto_text.")
+    state = last(net, "state", {})
+    for layer in layers:
+        wanted, unwanted = (
+            [_applies(rule, state) for rule in layer.get(rules, ())] for rules in ("include", "exclude")
+        )
+        if (any(wanted) or not wanted) and not any(unwanted):
+            yield layer
+
+
+def _applies(rule: Message, state: Message) -> bool:
+    level, stages = last(state, "level", 0), set(state.get("stage", ()))
+    return (
+        last(rule, "phase", "TEST") in ("TEST", 1)
+        and last(rule, "min_level", level) <= level <= last(rule, "max_level", level)
+        and stages.issuperset(rule.get("stage", ()))
+        and stages.isdisjoint(rule.get("not_stage", ()))
+    )
+
+
+def _declared_inputs(net: Message) -> dict[str, Declared]:
+    dims = net.get("input_dim", [])
+    shapes = [shape.get("dim", []) for shape in net.get("input_shape", ())]
+    shapes = shapes or [dims[start : start + 4] for start in range(0, len(dims), 4)]
+    return {name: _declared(shapes[index : index + 1]) for index, name in enumerate(_names(net, "input"))}
+
+
+def _fed_blobs(layers: Iterable[Message]) -> Iterator[tuple[str, Declared]]:
+    """The tops of Input and of the layers that load data. One shape may serve all of a layer's tops."""
+    for layer in layers:
+        if _operator(layer) in _FEEDERS:
+            block = last(layer, "input_param") or last(layer, "dummy_data_param", {})
+            shapes = [shape.get("dim", []) for shape in block.get("shape", ())]
+            if memory := last(layer, "memory_data_param"):
+                image = [last(memory, field) for field in ("batch_size", "channels", "height", "width")]
+                shapes = [image, image[:1]]
+            for index, top in enumerate(_names(layer, "top")):
+                yield top, _declared(shapes if len(shapes) == 1 else shapes[index : index + 1])
+
+
+def _declared(shapes: list[list[Any]]) -> Declared:
+    """From a list of one shape, or of none."""
+    if not shapes:
+        return Declared()
+    return Declared(tuple(size if isinstance(size, int) and size > 0 else None for size in shapes[0]))

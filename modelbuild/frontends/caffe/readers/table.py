@@ -1,0 +1,36 @@
+"""The table of Caffe readers, and what several of them need."""
+
+from collections.abc import Sequence
+from typing import TypeAlias, TypeVar
+
+from modelbuild.arrays import Shape
+from modelbuild.frontends.table import Readers
+from modelbuild.graph import Builder, Value
+from modelbuild.graph.shapes import integers, require, shown
+
+T = TypeVar("T")
+Repeated: TypeAlias = T | tuple[T, ...]
+
+# Fillers give weights their values before training, and the engine is a choice of kernels.
+_NO_EFFECT = ("engine", "force_nd_im2col", "filler", "weight_filler", "bias_filler", "scale_filler")
+
+reads = Readers(on_request=["blob_count", "output_count", *_NO_EFFECT])
+
+
+def several(field: Repeated[T]) -> tuple[T, ...]:
+    """A repeated field, which arrives as a bare value if it was given once."""
+    return field if isinstance(field, tuple) else (field,)
+
+
+def learnt(g: Builder, blobs: Sequence[Value], *shapes: Sequence[int]) -> list[Value]:
+    """A layer's blobs in the shapes that the prototxt implies. Old files pad shapes with ones."""
+    require(blobs or not shapes, "the caffemodel has no weights for it. Give the one that belongs to this prototxt")
+    wanted = [integers(dims) for dims in shapes]
+    fits = [_wide(blob.dims) for blob in blobs] == list(map(_wide, wanted))
+    stored, implied = (" and ".join(map(shown, listed)) for listed in ([blob.dims for blob in blobs], wanted))
+    require(fits, f"the caffemodel's weights are {stored}, which do not fit: the prototxt implies {implied}")
+    return [g.Reshape(blob, shape=dims) for blob, dims in zip(blobs, wanted, strict=True)]
+
+
+def _wide(dims: Shape) -> Shape:
+    return tuple(size for size in dims if size != 1)

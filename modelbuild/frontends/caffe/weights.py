@@ -1,0 +1,58 @@
+"""The blobs of a caffemodel, by layer, left in the mapped file."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from modelbuild import schema, wire
+from modelbuild.arrays import Array
+from modelbuild.errors import ModelError
+
+# Field numbers: for each form of layer in a NetParameter, its name's and its blobs'; and a blob's numbers.
+_LAYER_FORMS = {100: (1, 7), 2: (4, 6)}
+_OLDEST_LAYER, _OLDEST_FORM = 1, (1, 50)  # a layer of the oldest form lies inside one of the old
+_ELEMENTS = {5: np.dtype("<f4"), 8: np.dtype("<f8")}
+_GRADIENTS = (6, 9)
+
+
+def read_weights(path: Path) -> dict[str, list[Array]]:
+    try:
+        layers = [_layer(field.payload, *_LAYER_FORMS[field.number]) for field in _layers(wire.mapped(path))]
+    except wire.WireError as error:
+        raise ModelError(f"{path.name}: {error}. Fetch it again.") from error
+    except (DecodeError, ValueError) as error:
+        raise ModelError(f"{path.name} is damaged: a blob's numbers do not fit its shape. Fetch it again.") from error
+    return {name: blobs for name, blobs in layers if blobs}
+
+
+def _layers(net: memoryview) -> Iterator[wire.Field]:
+    return (field for field in wire.fields(net) if field.number in _LAYER_FORMS)
+
+
+def _layer(layer: memoryview, name_field: int, blobs_field: int) -> tuple[str, list[Array]]:
+    name, blobs = "", []
+    for field in wire.fields(layer):
+        if field.number == name_field:
+            name = str(field.payload, "utf-8", "replace")
+        elif field.number == blobs_field:
+            blobs.append(_blob(field.payload))
+        elif field.number == _OLDEST_LAYER:
+            return _layer(field.payload, *_OLDEST_FORM)
+    return name, blobs
+
+
+def _blob(blob: memoryview) -> Array:
+    element, numbers, description = _ELEMENTS[5], [], []
+    for field in wire.fields(blob):
+        if field.number in _ELEMENTS:
+            element = _ELEMENTS[field.number]
+            numbers.append(field.payload)
+        elif field.number not in _GRADIENTS:
+            description.append(field.encoded)
+    about = schema.messages(Path(__file__).with_name("blob.proto"))["BlobProto"].FromString(b"".join(description))
+    old_dims = (about.num, about.channels, about.height, about.width)
+    dims = old_dims if math.prod(old_dims) else tuple(about.shape.dim)
+    return np.frombuffer(numbers[0] if len(numbers) == 1 else b"".join(numbers), element).reshape(dims)

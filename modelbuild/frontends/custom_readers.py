@@ -1,0 +1,128 @@
+"""Running users' readers behind the interface of `modelbuild.custom`, which shows them nothing of the core graph."""
+
+import runpy
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from modelbuild.arrays import Array
+from modelbuild.custom import OPSET
+from modelbuild.errors import ModelError
+from modelbuild.frontends.dataflow import Step
+from modelbuild.frontends.onnx.readers import reads as standard_readers
+from modelbuild.frontends.onnx.scope import Dialect, Scope
+from modelbuild.frontends.onnx.tensors import Storage
+from modelbuild.frontends.table import Readers
+from modelbuild.graph import Builder, Value
+from modelbuild.graph.shapes import require
+
+
+def load_readers(paths: Sequence[Path]) -> Readers:
+    """The readers that these files define. Nothing of them stays in the process, which goes on to other models."""
+    readers = Readers()
+    for path in paths:
+        try:
+            defined = runpy.run_path(str(path)).values()
+        except (Exception, SystemExit) as error:
+            raise ModelError(f"a file of `readers` cannot be run: {_failure(error, path)}") from error
+        marked = [entry for entry in defined if callable(entry) and "_operators_read" in getattr(entry, "__dict__", ())]
+        if not marked:
+            raise ModelError(f"{path.name} is one of `readers`, but holds no function under modelbuild.custom.reads.")
+        for reader in marked:
+            readers(*vars(reader)["_operators_read"])(_adapted(reader, path))
+    return readers
+
+
+@dataclass(frozen=True, repr=False)
+class _Tensor:
+    _core: Value
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        return tuple(size if size >= 0 else None for size in self._core.dims)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._core.element
+
+    @property
+    def value(self) -> Array | None:
+        return self._core.array.copy() if self._core.is_constant else None
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.dtype}, {self.shape})"
+
+
+class _Graph:
+    def __init__(self, g: Builder) -> None:
+        self._scope = Scope(g, Dialect(standard_readers), Storage(Path()), {}, OPSET)
+
+    def __getattr__(self, op: str) -> Callable[..., Any]:
+        if not onnx.defs.has(op, OPSET):
+            raise AttributeError(f"{op} is not an operator of ONNX's opset {OPSET}")
+        return partial(self._apply, op)
+
+    def _apply(self, op: str, /, *inputs: Any, outputs: int | None = None, **attributes: Any) -> Any:
+        operands = _operands(op, inputs)
+        names = ["" if operand is None else f"input{index}" for index, operand in enumerate(operands)]
+        attributes = {name: _attribute(value) for name, value in attributes.items()}
+        node = onnx.helper.make_node(op, names, [f"output{index}" for index in range(outputs or 1)], **attributes)
+        try:
+            results = self._scope.read(Step(op, op, node.input, node.output, node), operands)
+            require(len(results) >= len(node.output), f"it gives only {len(results)} result(s)")
+        except ModelError as error:
+            raise ModelError(f"in its reader's {op}, {error}") from error
+        tensors = tuple(_Tensor(result) for result in results[: len(node.output)] if result is not None)
+        return tensors if outputs else tensors[0]
+
+
+def _operands(op: str, inputs: Sequence[Any]) -> list[Value | None]:
+    """A number or a list takes the type of any tensor that ONNX requires it to match."""
+    formals = [formal.type_str for formal in onnx.defs.get_schema(op, OPSET).inputs]
+    kinds = (formals + formals[-1:] * len(inputs))[: len(inputs)]  # the last may be variadic
+    given = list(zip(kinds or [""] * len(inputs), inputs, strict=True))
+    elements = {kind: entry.dtype for kind, entry in given if isinstance(entry, _Tensor)}
+    return [None if entry is None else _core(entry, elements.get(kind)) for kind, entry in given]
+
+
+def _core(entry: Any, element: np.dtype[Any] | None = None) -> Value:
+    if isinstance(entry, _Tensor):
+        return entry._core
+    array = np.array(entry)
+    if element is None or isinstance(entry, np.ndarray | np.generic):
+        return Builder.constant(array)
+    require(element.kind == "f" or (array.astype(element) == array).all(), f"{entry} is not of type {element}")
+    return Builder.constant(array, element)
+
+
+def _attribute(value: Any) -> Any:
+    return onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+
+
+def _adapted(reader: Callable[..., Any], path: Path) -> Callable[..., list[Value]]:
+    @wraps(reader)  # the table reads its signature
+    def read(g: Builder, *operands: Value | None, **attributes: Any) -> list[Value]:
+        inputs = [None if operand is None else _Tensor(operand) for operand in operands]
+        keywords = {name: value.array if isinstance(value, Value) else value for name, value in attributes.items()}
+        try:
+            results = reader(_Graph(g), *inputs, **keywords)
+            require(results is not None, "its reader returns nothing")
+            return [_core(result) for result in (results if isinstance(results, list | tuple) else [results])]
+        except ModelError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise ModelError(f"its reader failed: {_failure(error, path)}") from error
+
+    return read
+
+
+def _failure(error: BaseException, path: Path) -> str:
+    """An exception, with the last line of the user's file that it passed through."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    return f"{path.name}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"

@@ -1,0 +1,1 @@
+"""Kaldi models, in the dialect of ONNX that kaldi2onnx writes."""

@@ -1,0 +1,55 @@
+"""A kaldi2onnx file as a source model."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx
+
+from modelbuild.frontends.dataflow import Step, ordered
+from modelbuild.frontends.kaldi.readers import reads
+from modelbuild.frontends.onnx.model import OnnxModel
+from modelbuild.frontends.onnx.scope import Dialect
+from modelbuild.frontends.source import Declared, Feeds, unreadable
+from modelbuild.frontends.table import Readers
+from modelbuild.graph import Builder, Value
+
+_CARRIED = ".IfDefined"  # the input NAME.IfDefined is the output NAME of the chunk before
+_LOST_FRAMES = "it declares fewer frames than its input has, but not which: kaldi2onnx left out a Subsample"
+
+
+class KaldiModel(OnnxModel):
+    format = "kaldi"
+
+    def __init__(self, proto: onnx.ModelProto, payloads: Mapping[int, memoryview], folder: Path, custom: Readers):
+        super().__init__(proto, payloads, folder, Dialect(reads.extended(custom), lambda node: node.op_type))
+        graph = proto.graph
+        shapes = {
+            port.name: port.type.tensor_type.shape.dim for port in (*graph.value_info, *graph.input, *graph.output)
+        }
+        self._frames = {name: dims[1].dim_value for name, dims in shapes.items() if len(dims) == 3}
+
+    def declared(self, tensor: str) -> Declared:
+        earlier = tensor.removesuffix(_CARRIED)
+        follows = earlier if earlier != tensor and earlier in self.outputs() else None
+        return super().declared(tensor)._replace(follows=follows)
+
+    def inputs(self) -> Sequence[str]:
+        """The exporter lists them in no fixed order, so they are sorted, with the state last."""
+        return sorted(super().inputs(), key=lambda name: (name.endswith(_CARRIED), name))
+
+    def outputs(self) -> Sequence[str]:
+        inputs = super().inputs()
+        return sorted(super().outputs(), key=lambda name: (name + _CARRIED in inputs, name))
+
+    def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
+        steps = ordered(self._body.makers, outputs, feeds)
+        if faults := [step.fault(_LOST_FRAMES) for step in steps if self._loses_frames(step)]:
+            raise unreadable(faults)
+        return super().translate(g, feeds, outputs)
+
+    def _loses_frames(self, step: Step) -> bool:
+        """Later nodes count frames as if they had been dropped, so running such a model gives wrong numbers."""
+        picks = {"forward_indexes", "context", "offset"} - ({"offset"} if step.operator == "DimRange" else set())
+        if not step.inputs or any(attribute.name in picks for attribute in step.definition.attribute):
+            return False
+        return 0 < self._frames.get(step.outputs[0], 0) < self._frames.get(step.inputs[0], 0)
