@@ -9,7 +9,7 @@ import numpy as np
 
 from modelbuild.arrays import Arrays
 from modelbuild.check.expected import Basis, Expected
-from modelbuild.check.metrics import Figures, Limits, breaches, measure
+from modelbuild.check.metrics import EXACT_SQNR, Figures, Limits, breaches, measure
 from modelbuild.check.references.choice import Original
 from modelbuild.check.trials import random_values
 from modelbuild.targets import running
@@ -99,7 +99,7 @@ def _in_running_order(
             makers[tensor.name] = (is_conversion and makers.get(operation.inputs[0])) or operation.type
             if tensor.name in measured:
                 name, figures = measured[tensor.name]
-                errors[tensor.name] = error = 10 ** (-figures.sqnr / 20)
+                errors[tensor.name] = error = 10 ** (-figures.sqnr / 20) if figures.sqnr < EXACT_SQNR else 0.0
                 problems = list(breaches(figures, limits))
                 layers.append(Layer(name, makers[tensor.name], figures, error, error - inherited, problems))
     return layers

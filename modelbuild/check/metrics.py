@@ -13,7 +13,7 @@ Limits: TypeAlias = Mapping[str, float]
 
 DEFAULT_LIMITS = {"fp32": {"max_error": 1e-3}, "fp16": {"max_error": 3e-2}, "uint8": {"min_cosine": 0.98}}
 _LEAST_GAIN = 0.8
-_EXACT_SQNR = 200.0  # decibels: far above float32's own 150, and finite, as JSON needs
+EXACT_SQNR = 200.0  # decibels: far above float32's own 150, and finite, as JSON needs
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def measure(got: Sequence[Array], wanted: Sequence[Array], *, channels_last: boo
     ours, theirs = ours[finite], theirs[finite]
     error = np.abs(ours - theirs)
     power, signal, noise = (float(np.square(vector).sum()) for vector in (ours, theirs, error))
-    sqnr = min(10 * math.log10((signal or theirs.size) / noise), _EXACT_SQNR) if noise else _EXACT_SQNR
+    sqnr = min(10 * math.log10((signal or theirs.size) / noise), EXACT_SQNR) if noise else EXACT_SQNR
     worst = float(error.max(initial=0))
     agreement: float | None
     if wanted[0].dtype.kind != "f":

@@ -11,6 +11,7 @@ from modelbuild.check.metrics import Figures, Limits
 from modelbuild.errors import ModelError, listing
 
 FORMAT = 1
+_ORIGINS = {"random": "random input", "samples": "sample", "calibration": "calibration sample"}
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ class Verdict:
 
     @property
     def summary(self) -> str:
-        origin = {"random": "random inputs"}.get(self.samples["origin"], f"inputs from `{self.samples['origin']}`")
-        return f"compared with {self.reference.description}, on {self.samples['count']} {origin}"
+        count, origin = self.samples["count"], _ORIGINS[self.samples["origin"]]
+        return f"compared with {self.reference.description}, on {count} {origin}{'s' * (count > 1)}"
 
     @property
     def notes(self) -> list[str]:

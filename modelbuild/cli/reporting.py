@@ -12,7 +12,7 @@ from modelbuild.errors import UsageError
 FIGURE_HEADINGS = (">max error", ">cosine", ">SQNR (dB)", ">top-1")
 
 
-def add_json_flag(parser: argparse.ArgumentParser) -> None:
+def add_json_flag(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 

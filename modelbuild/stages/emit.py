@@ -4,10 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from modelbuild.errors import ModelError
+from modelbuild.graph import Graph
 from modelbuild.graph.files import read_graph
 from modelbuild.targets.layer_table import LayerTable
 from modelbuild.targets.manifest import Manifest
 from modelbuild.targets.protocol import target_named
+
+_FREE_BATCH_TARGETS = ("barracuda", "onnx")
 
 
 def run(
@@ -19,8 +23,9 @@ def run(
     target: str,
     options: Mapping[str, Any],
     preprocess: Mapping[str, Any] | None = None,
-) -> None:
+) -> list[str]:
     core = read_graph(graph)
+    notes = _batch_notes(core) if target in _FREE_BATCH_TARGETS and options["precision"] != "uint8" else []
     artifact = target_named(target).emit(core, **options)
     for path, chunks in zip(files, artifact.files, strict=True):
         with path.open("wb") as file:
@@ -30,3 +35,13 @@ def run(
     )
     manifest.write_bytes(described.text().encode())
     LayerTable(artifact.layers, core.facts.get("gains", {})).write(layers)
+    return notes
+
+
+def _batch_notes(graph: Graph) -> list[str]:
+    """A batch that the frontend had to fix is a fault if the user asked for a free one."""
+    if not (obstacle := graph.facts.get("batch_fixed")):
+        return []
+    if graph.facts.get("batch_required"):
+        raise ModelError(f"the batch cannot stay free:\n  {obstacle}\nWrite a size in place of None in `inputs`.")
+    return [f"the batch is 1, since it cannot stay free. {obstacle}"]

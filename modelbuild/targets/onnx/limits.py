@@ -31,11 +31,11 @@ _FLOAT_ONLY: dict[str, Rewrite] = {
 
 
 def lowered(graph: Graph, opset: int) -> Graph:
-    return lower(graph, limits(opset), runtime=f"ONNX at opset {opset}")
+    return lower(graph, _limits(opset), runtime=f"ONNX at opset {opset}")
 
 
 @cache
-def limits(opset: int) -> Limits:
+def _limits(opset: int) -> Limits:
     table = Limits()
     for_sentis = opset <= _SENTIS_OPSET
     lacking = {op for op, since in _INTRODUCED.items() if since > opset} | ({"GRU"} if for_sentis else set())

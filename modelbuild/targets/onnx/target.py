@@ -5,10 +5,10 @@ from typing import Any
 
 from modelbuild.graph import Graph
 from modelbuild.graph.files import serialized
-from modelbuild.graph.table import OPERATORS
+from modelbuild.lowering.support import support
 from modelbuild.targets.onnx.cutting import cuts
 from modelbuild.targets.onnx.halving import halve_weights
-from modelbuild.targets.onnx.limits import limits, lowered
+from modelbuild.targets.onnx.limits import lowered
 from modelbuild.targets.onnx.scheme import scheme
 from modelbuild.targets.protocol import Artifact, Target, port_for
 
@@ -31,7 +31,7 @@ def lower(graph: Graph, *, opset: int, **_: Any) -> Graph:
 
 
 def operators(*, opset: int, **_: Any) -> Mapping[str, str]:
-    return {op: "native" if op in limits(opset).operators else "rewritten" for op in OPERATORS}
+    return support(lambda graph: lowered(graph, opset))
 
 
 TARGET = Target("onnx", emit, operators, lower=lower, scheme=scheme, cuts=cuts)

@@ -1,0 +1,91 @@
+"""`modelbuild ops`: what each frontend reads and each target takes, from the code's own tables."""
+
+import argparse
+import textwrap
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+from modelbuild.cli.reporting import add_json_flag, print_json, print_table
+from modelbuild.graph.table import OPERATORS
+from modelbuild.plan.targets import TARGETS
+from modelbuild.targets.protocol import target_named
+
+# For each target, the options that change what it takes.
+_VARIANTS: Mapping[str, Mapping[str, Mapping[str, Any]]] = {
+    "netdef": {"NetDef CPU": {}, "NetDef GPU": {"runtime": "gpu"}, "NetDef uint8": {"precision": "uint8"}},
+    "barracuda": {f"Barracuda {version}": {"version": version} for version in ("3.0", "2.0", "1.0")},
+    "hexagon": {"Hexagon": {}},
+    "onnx": {"Onnx": {}, "Onnx 15": {"opset": 15}},
+}
+_READERS = {"ONNX": "onnx", "TensorFlow": "tensorflow", "Caffe": "caffe", "Kaldi": "kaldi"}
+
+_PAGE = """\
+# Operators
+
+`modelbuild ops --markdown` writes this page from the code's own tables.
+
+## What each target takes
+
+A frontend turns a source's operators into the core operators below, and the targets start from those. Each cell is
+for an operator's typical use; a target's own page has the limits on its attributes, ranks and types.
+
+| Cell | Meaning |
+|---|---|
+| native | the runtime has a kernel for it |
+| rewritten | it becomes other operators that give the same numbers |
+| float | it runs in float, inside a uint8 model |
+| - | it is refused by name |
+
+{targets}
+
+## What each frontend reads
+
+Beside these, each frontend resolves its format's constants, inputs, calls and control flow. The ONNX frontend also
+reads any operator that the standard defines as a function of those listed.
+
+{sources}"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", nargs="?", choices=TARGETS, type=str.lower, help="only this target")
+    form = parser.add_mutually_exclusive_group()
+    add_json_flag(form)
+    form.add_argument("--markdown", action="store_true", help="print the manual's page of operators")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    columns = _targets([arguments.target] if arguments.target else list(TARGETS))
+    sources = {} if arguments.target else _sources()
+    headings = ["operator", *columns]
+    rows = [[op, *(column.get(op, "-") for column in columns.values())] for op in sorted(OPERATORS)]
+    if arguments.json:
+        print_json({"targets": columns, "sources": sources})
+    elif arguments.markdown:
+        table = "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows))
+        lists = "\n\n".join(f"### {name}\n\n{_wrapped(operators)}" for name, operators in sources.items())
+        print(_PAGE.format(targets=table, sources=lists))
+    else:
+        print("How each target takes the core operators, in their typical use. A dash is a refusal.")
+        print_table(headings, rows)
+        for name, operators in sources.items():
+            print(f"\nRead from {name}:\n{_wrapped(operators)}")
+
+
+def _targets(names: Sequence[str]) -> dict[str, dict[str, str]]:
+    columns = {}
+    for name in names:
+        defaults = {key: option.default for key, option in TARGETS[name].options.items()}
+        for title, options in _VARIANTS[name].items():
+            columns[title] = dict(sorted(target_named(name).operators(**{**defaults, **options}).items()))
+    return columns
+
+
+def _sources() -> dict[str, list[str]]:
+    return {
+        title: import_module(f"modelbuild.frontends.{name}.model").reads.operators for title, name in _READERS.items()
+    }
+
+
+def _wrapped(names: Sequence[str]) -> str:
+    return textwrap.fill(", ".join(names), 120)
