@@ -1,6 +1,5 @@
 """Expected outputs from TensorFlow itself, running the user's own graph, SavedModel or Keras file."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,8 @@ from modelbuild.frontends.tensorflow.attributes import type_code
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message, read_graph
 from modelbuild.frontends.tensorflow.freezing.frozen import freeze
 from modelbuild.frontends.tensorflow.freezing.loading import is_stored_model, load
-from modelbuild.frontends.tensorflow.freezing.stored import StoredModel, import_extra
+from modelbuild.frontends.tensorflow.freezing.stored import REACHES_OUTSIDE, StoredModel, import_extra
 from modelbuild.frontends.tensorflow.nodes import Library, Node, Tensor, element_type
-
-# The frontend never reads what only an assertion needs, so such an operation could get this far.
-_REACHES_OUTSIDE = re.compile(r"File|PyFunc|Dataset|Checkpoint|Summary|Reader|Rpc|^Save|^Restore|^Debug[IN]|^PrintV2")
 
 
 class TensorFlowReference:
@@ -81,9 +77,10 @@ def _graph_of(nodes: Iterable[Node], original: Message) -> Message:
 
 
 def _refuse_outside_effects(graph: Message) -> None:
+    """The frontend passes over what no output reads, such as an assertion's operands, but TensorFlow would run it."""
     definitions = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
     reason = "it reaches outside the graph"
-    if faults := [Fault(node.name, node.op, reason) for node in definitions if _REACHES_OUTSIDE.search(node.op)]:
+    if faults := [Fault(node.name, node.op, reason) for node in definitions if REACHES_OUTSIDE.search(node.op)]:
         raise refusal("TensorFlow was not let run it", faults, "Export the model without these nodes.")
 
 
@@ -93,6 +90,7 @@ def _open_session(tf: Any, graph: Message, variables: Arrays) -> tuple[Any, Arra
     resources = {name for name, node in held.items() if node.op == "VarHandleOp" or _is_handle(node)}
     config = tf.compat.v1.ConfigProto()
     config.graph_options.rewrite_options.cpu_layout_conversion = "NCHW_TO_NHWC"  # few CPU kernels take NCHW
+    config.graph_options.rewrite_options.remapping = "OFF"  # its fused kernels lack grouped convolutions
     with tf.Graph().as_default():
         fresh = {name: tf.Variable(variables[name]) for name in resources}
         handles = {f"{name}:0": variable.handle for name, variable in fresh.items()}

@@ -76,6 +76,9 @@ def _add_functions(graph: Message, library: Message) -> None:
             function = graph.library.function.add()
             function.CopyFrom(functions[name])
             function.signature.name = names[name] = f"function_{len(names)}"
+            for index, parameter in enumerate(function.signature.input_arg):
+                if "___redundant_placeholder" in parameter.name:  # never read, and named after its function
+                    parameter.name = f"unread_{index}"
             _sort_map(function.ret)
             _sort_map(function.control_ret)
             function.signature.control_output.sort()

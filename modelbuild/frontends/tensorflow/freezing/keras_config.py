@@ -4,6 +4,7 @@ Keras would unmarshal a Lambda layer's bytecode, import the modules that a file 
 function that an operator layer names. None of that may happen to someone who only builds a model.
 """
 
+import builtins
 import json
 import re
 import zipfile
@@ -13,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.errors import Fault, ModelError, refusal
-from modelbuild.frontends.tensorflow.freezing.stored import import_extra
+from modelbuild.frontends.tensorflow.freezing.stored import REACHES_OUTSIDE, import_extra
 
-_HOLDS_CODE = {"FlaxLayer", "JaxLayer", "Lambda", "TFSMLayer", "TorchModuleWrapper", "__lambda__"}
+_HOLDS_CODE = {"ClassMethod", "FlaxLayer", "JaxLayer", "Lambda", "TFSMLayer", "TorchModuleWrapper", "__lambda__"}
 _OPENS_FILES = {"IndexLookup", "IntegerLookup", "StringLookup", "TextVectorization"}
 _KERAS_MODULE = re.compile(
     r"builtins|(tf_|tensorflow\.(python\.)?)?keras"
@@ -78,22 +79,33 @@ def _faults(item: Any, layer: str) -> Iterator[Fault]:
         for element in item:
             yield from _faults(element, layer)
     elif isinstance(item, dict):
-        kind, config = str(item.get("class_name", "")), item.get("config")
-        settings = config if isinstance(config, dict) else {}
+        settings = item["config"] if isinstance(item.get("config"), dict) else {}
         layer = str(settings.get("name", layer))
-        if reason := _objection(kind, item.get("module"), settings):
-            yield Fault(layer, kind, reason)
+        if reason := _objection(item, settings):
+            yield Fault(layer, str(item.get("class_name")), reason)
         else:
             yield from _faults(list(item.values()), layer)
 
 
-def _objection(kind: str, module: str | None, settings: dict[str, Any]) -> str | None:
-    if kind in _HOLDS_CODE:
+def _objection(item: dict[str, Any], settings: dict[str, Any]) -> str | None:
+    """Why one serialized object must not be loaded. Keras looks it up under either of two names."""
+    kinds, module = {str(item.get("class_name")), str(item.get("registered_name"))}, item.get("module")
+    if kinds & _HOLDS_CODE:
         return "it holds Python code"
-    if kind in _OPENS_FILES:
+    if kinds & _OPENS_FILES:
         return "it needs a lookup table"
     if module and not _KERAS_MODULE.fullmatch(module):
         return f"it is defined in the module {module!r}, which is not part of Keras' layers"
-    if kind in ("TFOpLambda", "SlicingOpLambda") and not _PURE_FUNCTION.fullmatch(settings["function"]):
+    if "function" in kinds and not _is_keras_function(module, {str(item.get("config")), *kinds} - {"None"}):
+        return f"it calls {item.get('config')!r}, which is not one of Keras' activations"
+    if kinds & {"TFOpLambda", "SlicingOpLambda"} and not _PURE_FUNCTION.fullmatch(settings["function"]):
         return f"it calls tf.{settings['function']}, which is not known to be plain arithmetic"
+    if "TensorFlowOpLayer" in kinds and REACHES_OUTSIDE.search(operator := settings["node_def"]["op"]):
+        return f"it runs {operator}, which reaches outside the graph"
     return None
+
+
+def _is_keras_function(module: str | None, names: set[str]) -> bool:
+    """Keras files its own activations under "builtins", and falls back on Python's."""
+    is_python = any(hasattr(builtins, name) for name in names)
+    return not is_python and (module in (None, "builtins") or "activations" in str(module))

@@ -1,6 +1,7 @@
 """What SavedModel folders and Keras files have in common once loaded."""
 
 import os
+import re
 from collections.abc import Container
 from dataclasses import dataclass
 from importlib import import_module
@@ -11,6 +12,9 @@ from modelbuild.arrays import Arrays
 from modelbuild.errors import missing_extra
 from modelbuild.frontends.tensorflow.files import Message
 from modelbuild.frontends.tensorflow.nodes import Tensor
+
+# The operators that touch files, the network or Python. TensorFlow is never given one to run.
+REACHES_OUTSIDE = re.compile(r"File|PyFunc|Dataset|Checkpoint|Summary|Reader|Rpc|^Save|^Restore|^Debug[IN]|^PrintV2")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,55 @@
+"""TensorFlow as the reference: whole models, cuts, and what it must not run."""
+
+import numpy as np
+import pytest
+
+from modelbuild.check.references.tensorflow import TensorFlowReference
+from modelbuild.errors import ModelError
+from modelbuild.stages import freeze
+from tests.support.graphdefs import CASES, case_arrays, const, node, placeholder, read, written
+from tests.support.graphs import assert_close, feeds_for, run_graph
+
+pytest.importorskip("tensorflow")
+
+FLOAT = {"type": 1}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "batchnorm_global/model.pb",
+        "keras_lstm_frozen/model.pb",
+        "lstm_v1_loop/model.pb",
+        "nchw_network/model.pb",
+        "saved_model/saved_model",
+        "text_format/model.pbtxt",
+    ],
+)
+def test_it_gives_the_recorded_outputs(source):
+    inputs, outputs = case_arrays((CASES / source).parent)
+    assert_close(TensorFlowReference(CASES / source, list(inputs), list(outputs)).run(inputs), outputs)
+
+
+def test_a_saved_model_is_cut_inside_its_function_call(tmp_path):
+    source = CASES / "saved_model/saved_model"
+    freeze.run(source=source, frozen=tmp_path / "frozen.pb")
+    call = "StatefulPartitionedCall/StatefulPartitionedCall"
+    inputs, outputs = {f"{call}/Conv2D:0": [1, 5, 7, 4]}, [f"{call}/Mean", "scores"]
+    graph = read(tmp_path / "frozen.pb", inputs=inputs, outputs=outputs)
+    feeds = feeds_for(graph)
+    assert_close(TensorFlowReference(source, list(inputs), outputs).run(feeds), run_graph(graph, feeds))
+
+
+def test_an_operator_that_tensorflow_lacks_may_lie_before_the_cut(tmp_path):
+    nodes = [node("custom", "MyDecoder"), placeholder("gain", []), node("y", "Mul", "custom:1", "gain", T=FLOAT)]
+    path = written(tmp_path, *nodes)
+    reference = TensorFlowReference(path, ["custom:1", "gain"], ["y"])
+    assert reference.run({"custom:1": np.float32([1, 2]), "gain": np.float32(3)})["y"].tolist() == [3, 6]
+    with pytest.raises(ModelError, match=r"TensorFlow cannot load it: .*MyDecoder"):
+        TensorFlowReference(path, ["gain"], ["y"])
+
+
+def test_a_graph_that_touches_files_is_not_run(tmp_path):
+    nodes = [const("x", 1), node("dump", "WriteFile", "x", "x"), node("y", "Neg", "x", "^dump", T=FLOAT)]
+    with pytest.raises(ModelError, match="WriteFile 'dump': it reaches outside"):
+        TensorFlowReference(written(tmp_path, *nodes), [], ["y"])

@@ -1,0 +1,326 @@
+"""Each reader against TensorFlow's own kernel. Where an input's batch is None, it must stay free."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+from modelbuild.errors import ModelError
+from tests.support.graphdefs import read
+from tests.support.graphs import assert_close, feeds_for, run_graph, weights
+
+tf = pytest.importorskip("tensorflow")
+raw, v1 = tf.raw_ops, tf.compat.v1
+
+IMAGE, ROWS = (None, 7, 9, 4), (None, 6)
+
+
+def exported(folder, body, *shapes):
+    """The graph of `body`, its file, and the names of its outputs."""
+    with tf.Graph().as_default() as graph:
+        results = body(*(v1.placeholder(tf.float32, dims, f"x{index}") for index, dims in enumerate(shapes)))
+        outputs = [tf.identity(result).name for result in tf.nest.flatten(results)]
+    path = folder / "model.pb"
+    path.write_bytes(graph.as_graph_def().SerializeToString())
+    return graph, path, outputs
+
+
+def assert_agrees(folder, body, *shapes, tolerance=1e-5):
+    graph, path, outputs = exported(folder, body, *shapes)
+    core = read(path, outputs=outputs)
+    assert "batch_fixed" not in core.facts
+    feeds = feeds_for(core, batch=3)
+    config = v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    with v1.Session(graph=graph, config=config) as session:
+        wanted = session.run({name: name for name in outputs}, {f"{name}:0": value for name, value in feeds.items()})
+    assert_close(run_graph(core, feeds), {name: np.asarray(wanted[name]) for name in outputs}, tolerance)
+
+
+def whole(x):
+    return tf.cast(x * 9, tf.int32)
+
+
+def fused_batch_norm(x, is_training):
+    statistics = {} if is_training else {"mean": weights(4, seed=1), "variance": weights(4, seed=2) ** 2}
+    return v1.nn.fused_batch_norm(x, weights(4), weights(4, seed=3), is_training=is_training, **statistics)[0]
+
+
+def nested_loops(x):
+    def outer(i, y):
+        inner = tf.while_loop(lambda j, z: j <= i, lambda j, z: (j + 1, tf.tanh(z) + y), (0, y))[1]
+        return i + 1, tf.cond(tf.equal(i % 2, 0), lambda: inner, lambda: -inner)
+
+    return tf.while_loop(lambda i, y: i < 3, outer, (tf.constant(0), x))[1]
+
+
+def asserted(x):
+    with tf.control_dependencies([tf.debugging.assert_less(x, 99.0), tf.debugging.assert_rank(x, 2)]):
+        return -tf.debugging.assert_all_finite(x, "x")
+
+
+def block_lstm(x, state, **options):
+    peepholes = {name: weights(2, seed=seed) for seed, name in enumerate(("wci", "wcf", "wco"))}
+    given = {"cs_prev": state, "h_prev": -state, "w": weights(6, 8), "b": weights(8), **peepholes, **options}
+    return raw.BlockLSTM(seq_len_max=3, x=tf.transpose(x, [1, 0, 2]), **given), raw.LSTMBlockCell(x=x[:, 0], **given)
+
+
+OPERATORS = {
+    "comparisons": (
+        lambda a, b: [a < b, a <= 0, a > b, a >= 0, tf.not_equal(a, b), ~(a < 0) | (b < 0) & (a > b)],
+        ROWS,
+        ROWS,
+    ),
+    "functions": (
+        lambda x: [tf.math.erfc(x), tf.math.log1p(x * x), tf.math.expm1(x), tf.round(x * 4), tf.sign(x)],
+        ROWS,
+    ),
+    "classes": (lambda x: [tf.math.is_nan(tf.sqrt(x)), tf.math.is_finite(1 / tf.nn.relu(x))], ROWS),
+    "no_nan": (
+        lambda a, b: [tf.math.divide_no_nan(a, tf.nn.relu(b)), tf.math.multiply_no_nan(tf.sqrt(a), tf.nn.relu(a))],
+        ROWS,
+        ROWS,
+    ),
+    "floor_division": (lambda x: [whole(x) // 4, whole(x) // -4, whole(x) % 4, whole(x) % -4, x % 0.3], ROWS),
+    "select": (
+        lambda a, b: [tf.where(a > 0, a, 2.0), v1.where(a[:, 0] > 0, a, b), tf.where(True, a[:, :1], b)],
+        ROWS,
+        ROWS,
+    ),
+    "clip": (lambda x: raw.ClipByValue(t=x, clip_value_min=-0.5, clip_value_max=0.2), ROWS),
+    "reductions": (
+        lambda x: [tf.reduce_all(x > -1, 1), tf.reduce_any(x > 1, [1, -1], True), tf.reduce_sum(x, [])],
+        IMAGE,
+    ),
+    "extremes": (lambda x: [tf.argmin(x, -2, tf.int32), *tf.math.top_k(x, 1)], IMAGE),
+    "one_hot": (lambda x: [tf.one_hot(whole(x), 5, 2, -1, axis=1), tf.one_hot(whole(x), 3)], ROWS),
+    "fills": (lambda x: [tf.zeros([tf.shape(x)[0], 2]), raw.OnesLike(x=x), raw.ZerosLike(x=whole(x))], ROWS),
+    "ranges": (lambda x: x + tf.range(1.0, -1.7, -0.5) + raw.LinSpace(start=0.0, stop=1.0, num=6), ROWS),
+    "tiles": (lambda x: [tf.tile(x, [1, 2]), tf.tile(weights(2, 3), [tf.shape(x)[0], 2]), tf.repeat(x, 2, 1)], ROWS),
+    "broadcast": (lambda x: tf.broadcast_to(x[:, :1], tf.broadcast_dynamic_shape(tf.shape(x), [6])), ROWS),
+    "reshapes": (
+        lambda x: [tf.reshape(x, [tf.shape(x)[0] * 7, -1]), tf.reshape(x, [tf.size(x)]), tf.reshape(x, [-1, 63, 4])],
+        IMAGE,
+    ),
+    "roll": (lambda x: tf.roll(x, [2, -1, 4], [1, 2, 3]), IMAGE),
+    "reverse_sequence": (lambda x: tf.reverse_sequence(x, [5, 5], 1), (2, 5, 3)),
+    "band": (lambda x: [tf.linalg.band_part(x, -1, 0), tf.linalg.band_part(x > 0, 1, 2)], IMAGE),
+    "slices": (lambda x: [x[:, -1], x[..., ::-2], x[:, 5:0:-2, None, 1:], x[None], x[:, -20:20, ..., -3]], IMAGE),
+    "slice_by_shape": (lambda x: tf.slice(x, [0, 1, 2, 0], [tf.shape(x)[0], -1, 3, -1]), IMAGE),
+    "gather_batched": (lambda x: tf.gather(x, [[4, 0], [1, 1]], axis=1, batch_dims=1), (2, 5, 3)),
+    "gather_nd": (lambda x: tf.gather_nd(x, [[[1, 4]], [[0, 2]]]), (2, 5, 3)),
+    "constant_mask": (lambda x: tf.boolean_mask(x, [True, False, True, True, False, False], axis=1), ROWS),
+    "tensordot": (lambda x: tf.tensordot(x, weights(4, 7, 2), [[3, 1], [0, 1]]), IMAGE),
+    "matmul": (
+        lambda a, b: [tf.matmul(a, b, adjoint_a=True), tf.matmul(a, weights(5, 4), transpose_b=True)],
+        IMAGE,
+        IMAGE,
+    ),
+    "einsum_dense": (
+        lambda x: [tf.einsum("abcd,cde->abe", x, weights(9, 4, 2)), tf.einsum("ed,...d->...e", weights(3, 4), x)],
+        IMAGE,
+    ),
+    "einsum_attention": (
+        lambda a, b: [tf.einsum("aecd,abcd->acbe", a, b), tf.einsum("...ij,...kl->...k", a, b)],
+        IMAGE,
+        IMAGE,
+    ),
+    "einsum_single": (lambda x: tf.einsum("abcd->adb", x), IMAGE),
+    "conv_grouped": (lambda x: tf.nn.conv2d(x, weights(3, 2, 2, 6), [2, 1], "SAME"), IMAGE),
+    "conv_3d": (
+        lambda x: tf.nn.avg_pool3d(tf.nn.conv3d(x, weights(2, 3, 1, 2, 3), [1, 2, 1, 1, 1], "SAME"), 2, 2, "SAME"),
+        (None, 5, 4, 3, 2),
+    ),
+    "conv_dilated_1d": (lambda x: tf.nn.convolution(x, weights(3, 4, 2), padding="SAME", dilations=3), (None, 10, 4)),
+    "conv_atrous": (lambda x: tf.nn.atrous_conv2d(x, weights(3, 3, 4, 2), 2, "SAME"), IMAGE),
+    "depthwise_transposed": (
+        lambda x: tf.nn.depthwise_conv2d_backprop_input([1, 13, 18, 2], weights(3, 3, 2, 2), x, [1, 2, 2, 1], "SAME"),
+        (1, 7, 9, 4),
+    ),
+    "pool_explicit": (lambda x: tf.nn.max_pool2d(x, 3, 2, [[0, 0], [1, 0], [2, 1], [0, 0]]), IMAGE),
+    "pool_by_operands": (
+        lambda x: raw.MaxPoolV2(input=x, ksize=[1, 2, 3, 1], strides=[1, 2, 2, 1], padding="SAME"),
+        IMAGE,
+    ),
+    "square_blocks": (
+        lambda x: raw.BatchToSpace(
+            input=-raw.SpaceToBatch(input=x, paddings=[[1, 0], [0, 1]], block_size=2),
+            crops=[[0, 2], [1, 1]],
+            block_size=2,
+        ),
+        IMAGE,
+    ),
+    "batch_norm": (lambda x: fused_batch_norm(x, False), IMAGE),
+    "batch_norm_training": (lambda x: fused_batch_norm(x, True), IMAGE),
+    "resize_pad_conv": (
+        lambda x: raw.FusedResizeAndPadConv2D(
+            input=x,
+            size=[9, 9],
+            paddings=[[0, 0], [1, 2], [2, 1], [0, 0]],
+            filter=weights(3, 3, 4, 2),
+            mode="REFLECT",
+            strides=[1] * 4,
+            padding="VALID",
+        ),
+        (1, 7, 9, 4),
+    ),
+    "fake_quant_wide": (lambda x: tf.quantization.fake_quant_with_min_max_args(x, -1, 1.3, 12), ROWS),
+    "fake_quant_narrow": (lambda x: tf.quantization.fake_quant_with_min_max_vars(x, -1.0, 1.0, 8, True), ROWS),
+    "fake_quant_channels": (
+        lambda x: [
+            tf.quantization.fake_quant_with_min_max_vars_per_channel(y, -(weights(6) ** 2), np.ones(6)) + x[:, :1]
+            for y in (x, weights(1, 6))
+        ],
+        ROWS,
+    ),
+    "dequantize": (
+        lambda x: [
+            x + tf.quantization.dequantize(tf.constant(np.uint8([0, 1, 9, 77, 128, 255]), tf.quint8), -0.7, 1.9, mode)
+            for mode in ("MIN_FIRST", "MIN_COMBINED")
+        ],
+        ROWS,
+    ),
+    "lstm_blocks": (block_lstm, (None, 3, 4), (None, 2)),
+    "lstm_blocks_peephole": (
+        lambda x, state: block_lstm(x, state, use_peephole=True, cell_clip=0.5),
+        (None, 3, 4),
+        (None, 2),
+    ),
+    "gru_block": (
+        lambda x, h: raw.GRUBlockCell(
+            x=x, h_prev=h, w_ru=weights(8, 4), w_c=weights(8, 2), b_ru=weights(4), b_c=weights(2)
+        ),
+        ROWS,
+        (None, 2),
+    ),
+    "scan": (lambda x: tf.scan(lambda total, row: tf.tanh(total) + row, tf.transpose(x), reverse=True), ROWS),
+    "nested_loops": (nested_loops, ROWS),
+    "assertions": (asserted, ROWS),
+}
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_an_operator_agrees_with_tensorflow(name, tmp_path):
+    assert_agrees(tmp_path, *OPERATORS[name])
+
+
+@pytest.mark.parametrize("name", ["assertions", "scan", "nested_loops"])
+def test_tensorflow_1_control_flow_agrees(name, tmp_path):
+    v1.disable_control_flow_v2()
+    try:
+        assert_agrees(tmp_path, *OPERATORS[name])
+    finally:
+        v1.enable_control_flow_v2()
+
+
+@pytest.mark.parametrize(("padding", "kernel", "stride"), list(product(["SAME", "VALID"], [1, 2, 3, 4], [1, 2, 3])))
+def test_transposed_convolutions_of_every_result_size(padding, kernel, stride, tmp_path):
+    least = 3 * stride + (1 if padding == "SAME" else kernel)
+
+    def body(x):
+        shapes = [[tf.shape(x)[0], least + extra, least, 2] for extra in range(stride)]
+        return [tf.nn.conv2d_transpose(x, weights(kernel, kernel, 2, 3), shape, stride, padding) for shape in shapes]
+
+    assert_agrees(tmp_path, body, (None, 4, 4, 3))
+
+
+@pytest.mark.parametrize("op", ["ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"])
+@pytest.mark.parametrize("options", [{}, {"align_corners": True}, {"half_pixel_centers": True}], ids=str)
+def test_resizes_to_many_sizes(op, options, tmp_path):
+    def body(x):
+        return [getattr(raw, op)(images=x, size=[size, 47 - size], **options) for size in range(1, 47)]
+
+    assert_agrees(tmp_path, body, (2, 6, 14, 2))
+
+
+@pytest.mark.parametrize(("method", "size"), list(product(["bilinear", "nearest"], [(4, 3), (1, 1)])))
+def test_crops_that_reach_outside_the_image(method, size, tmp_path):
+    def body(images, boxes):
+        return tf.image.crop_and_resize(images, boxes * 0.4 + 0.5, [0, 1] * 4, size, method, extrapolation_value=7)
+
+    assert_agrees(tmp_path, body, (2, 7, 9, 3), (8, 4))
+
+
+@pytest.mark.parametrize("op", ["ExtractGlimpse", "ExtractGlimpseV2"])
+@pytest.mark.parametrize(("centered", "normalized"), list(product([False, True], repeat=2)))
+def test_glimpses(op, centered, normalized, tmp_path):
+    offsets = np.array([[0.3, 0.5], [-0.4, 0.9]]) * (1 if normalized else 5)
+    options = {"centered": centered, "normalized": normalized, "uniform_noise": False, "noise": "zero"}
+    assert_agrees(tmp_path, lambda x: getattr(raw, op)(input=x, size=[3, 4], offsets=offsets, **options), (2, 7, 9, 2))
+
+
+@pytest.mark.parametrize("interpolation", ["NEAREST", "BILINEAR"])
+@pytest.mark.parametrize("fill_mode", ["CONSTANT", "NEAREST", "REFLECT", "WRAP"])
+def test_projective_transforms(interpolation, fill_mode, tmp_path):
+    def body(x):
+        transforms = [[1.9, 0.4, -13.3, -0.7, 2.6, 3.1, 0.01, -0.02], [3.3, 0, 0.2, 0.1, -2.1, 1.3, 0, 0]]
+        options = {"output_shape": [8, 11], "fill_value": 2.0, "interpolation": interpolation, "fill_mode": fill_mode}
+        return [
+            raw.ImageProjectiveTransformV3(images=x, transforms=some, **options)
+            for some in (transforms, transforms[:1])
+        ]
+
+    assert_agrees(tmp_path, body, (2, 5, 6, 2))
+
+
+def test_what_tensorflows_optimiser_fuses(tmp_path):
+    def body(x):
+        image = tf.nn.relu6(fused_batch_norm(tf.nn.conv2d(x, weights(3, 3, 4, 4), 1, "SAME"), False))
+        image = tf.nn.leaky_relu(tf.nn.bias_add(tf.nn.conv2d(image, weights(1, 1, 4, 2), 2, "VALID"), weights(2)), 0.3)
+        return tf.nn.relu(tf.nn.bias_add(tf.reshape(image, [-1, 40]) @ weights(40, 5), weights(5)))
+
+    graph, path, outputs = exported(tmp_path, body, (2, 7, 9, 4))
+    feeds = {"x0": weights(2, 7, 9, 4)}
+    config = v1.ConfigProto()
+    config.graph_options.rewrite_options.min_graph_nodes = -1
+    with graph.as_default():
+        graph.add_to_collection("train_op", graph.get_tensor_by_name(outputs[0]))
+        meta_graph = v1.train.export_meta_graph()
+    for definition in meta_graph.graph_def.node:
+        definition.device = "/device:CPU:0"
+    optimized = pytest.importorskip("tensorflow.python.grappler.tf_optimizer").OptimizeGraph(config, meta_graph)
+    assert {"_FusedConv2D", "_FusedMatMul"} <= {definition.op for definition in optimized.node}
+    (tmp_path / "fused.pb").write_bytes(optimized.SerializeToString())
+    assert_close(run_graph(read(tmp_path / "fused.pb"), feeds), run_graph(read(path), feeds))
+
+
+def test_random_draws_have_their_distributions(tmp_path):
+    def body(x):
+        return (
+            tf.random.normal(tf.shape(x), 3, 2),
+            tf.random.uniform(tf.shape(x)),
+            tf.random.categorical(x, 4, tf.int32),
+        )
+
+    _, path, outputs = exported(tmp_path, body, (None, 2))
+    logits = np.tile(np.float32([0, np.log(3)]), (5000, 1))
+    normal, uniform, classes = run_graph(read(path, outputs=outputs), {"x0": logits}).values()
+    found = [normal.mean(), normal.std(), uniform.mean(), uniform.max(), classes.mean()]
+    np.testing.assert_allclose(found, [3, 2, 0.5, 1, 0.75], atol=0.15)
+    assert (classes.shape, classes.dtype) == ((5000, 4), np.int32)
+
+
+def test_fake_quantized_weights_keep_their_grid(tmp_path):
+    def body(x):
+        return x @ tf.quantization.fake_quant_with_min_max_args(weights(6, 2), -2.55, 2.55)
+
+    (dense,) = read(exported(tmp_path, body, ROWS)[1])
+    assert dense.operands[1].grid.scale == pytest.approx(0.02)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda x: tf.math.top_k(x, 2).values, "TopKV2 .*only k=1"),
+        (lambda x: tf.einsum("abbc->ac", x), "Einsum .*diagonal"),
+        (
+            lambda x: tf.nn.max_pool2d(x, [1, 1, 1, 2], [1, 1, 1, 2], "VALID"),
+            "MaxPool .*across the batch or the channels",
+        ),
+        (lambda x: tf.image.extract_glimpse(x, [3, 3], [[1.0, 1.0]]), "ExtractGlimpseV2 .*random noise"),
+        (lambda x: tf.boolean_mask(x, x > 0), "Where .*must be known at build time"),
+    ],
+)
+def test_what_has_no_exact_form_is_refused(body, message, tmp_path):
+    with pytest.raises(ModelError, match=message):
+        read(exported(tmp_path, body, (1, 4, 4, 2))[1])
