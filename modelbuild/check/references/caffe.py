@@ -66,11 +66,11 @@ def _tap(name: str, tensor: str) -> prototxt.Message:
 
 @contextmanager
 def _explained(cv2: Any) -> Iterator[None]:
-    level = cv2.getLogLevel()
-    cv2.setLogLevel(0)
+    level = cv2.utils.logging.getLogLevel()
+    cv2.utils.logging.setLogLevel(0)
     try:
         yield
     except cv2.error as error:
         raise ModelError(f"OpenCV cannot run it: {' '.join(str(error.err).split())[:200]}.") from error
     finally:
-        cv2.setLogLevel(level)
+        cv2.utils.logging.setLogLevel(level)
