@@ -1,7 +1,19 @@
 """TensorFlow's operators in core operators. Attributes default as in TensorFlow, since SavedModels omit defaults."""
 
-import pkgutil
-from importlib import import_module
-
-for _module in pkgutil.iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")
+from modelbuild.frontends.tensorflow.readers import (  # noqa: F401 - importing them fills the table
+    arithmetic,
+    blocks,
+    convolution,
+    fused,
+    indexing,
+    lists,
+    movement,
+    normalization,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resizing,
+    sampling,
+    sources,
+)
