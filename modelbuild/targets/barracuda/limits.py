@@ -16,6 +16,7 @@ from modelbuild.lowering.rewrites import (
     pools,
     ranks,
     resizing,
+    special_functions,
     volumes,
 )
 from modelbuild.targets.barracuda import rewrites
@@ -31,11 +32,11 @@ _COMPUTED_WEIGHTS = "Barracuda's convolutions take only constant weights"
 # Older reference back ends take LogSoftmax's logarithm last, which gives -inf. 1.0 reads LRN's bias from another layer.
 _FAULTY = {Release.V1: {"LogSoftmax", "LRN"}, Release.V2: {"LogSoftmax"}}
 _STAND_INS: dict[str, Rewrite] = {
-    "Acosh": rewrites.acosh_by_log,
+    "Acosh": special_functions.acosh_by_log,
     "ArgMax": rewrites.index_by_comparing,
     "ArgMin": rewrites.index_by_comparing,
-    "Atanh": rewrites.atanh_by_log,
-    "Erf": rewrites.erf_by_formula,
+    "Atanh": special_functions.atanh_by_log,
+    "Erf": special_functions.erf_by_formula,
 }
 _OWN_SAMPLING = {"nearest": "asymmetric", "linear": "half_pixel"}
 
@@ -63,7 +64,7 @@ def _before_layout(release: Release) -> Limits:
     limits.of("Resize")(_resize)
     limits.of("Gather")(_gather)
     limits.of("LeakyRelu")(lambda x, *, alpha: activations.leaky_relu_by_max if alpha > 1 else None)
-    limits.rewrite("Asinh", rewrites.asinh_by_log)
+    limits.rewrite("Asinh", special_functions.asinh_by_log)  # the layer loses every digit for a large negative x
     if release is Release.V1:
         limits.of("MatMul")(_matmul_without_layer)
     else:

@@ -83,8 +83,11 @@ class _Cursor:
         """The bytes are UTF-8, but the count is of UTF-16 code units."""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         pieces, missing = [], self.integer()
-        while missing:
-            pieces.append(decoder.decode(self.take(missing)))  # a code unit takes at least a byte
+        if missing < 0:
+            raise _TruncatedError
+        while missing > 0:
+            within_character = bool(decoder.getstate()[0])
+            pieces.append(decoder.decode(self.take(1 if within_character else missing)))  # a unit takes a byte or more
             missing -= len(pieces[-1].encode("utf-16-le")) // 2
         return "".join(pieces)
 

@@ -8,29 +8,6 @@ import numpy as np
 from modelbuild.arrays import Shape
 from modelbuild.graph import Builder, Value, idioms
 from modelbuild.graph.shapes import fixed_size, with_size
-from modelbuild.targets.barracuda.erf import ERF_POLYNOMIAL, ERF_SCALE
-
-
-def erf_by_formula(g: Builder, x: Value) -> Value:
-    """The arithmetic of Barracuda 3.0's own layer, which is within float32's rounding of the function."""
-    t = g.Reciprocal(g.Add(g.Mul(g.Abs(x), ERF_SCALE), 1.0))
-    tail = g.Mul(t, ERF_POLYNOMIAL[0])
-    for coefficient in ERF_POLYNOMIAL[1:]:
-        tail = g.Mul(g.Add(tail, coefficient), t)
-    return g.Mul(g.Sign(x), g.Sub(1.0, g.Mul(tail, g.Exp(g.Neg(g.Mul(x, x))))))
-
-
-def asinh_by_log(g: Builder, x: Value) -> Value:
-    """On the magnitude, since Barracuda's own layer loses every digit for a large negative x."""
-    return g.Mul(g.Sign(x), g.Log(g.Add(g.Abs(x), g.Sqrt(g.Add(g.Mul(x, x), 1.0)))))
-
-
-def acosh_by_log(g: Builder, x: Value) -> Value:
-    return g.Log(g.Add(x, g.Sqrt(g.Sub(g.Mul(x, x), 1.0))))
-
-
-def atanh_by_log(g: Builder, x: Value) -> Value:
-    return g.Mul(g.Log(g.Div(g.Add(x, 1.0), g.Sub(1.0, x))), 0.5)
 
 
 def index_by_comparing(g: Builder, x: Value, *, axis: int, select_last_index: bool) -> Value:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from modelbuild.errors import ModelError
 from modelbuild.graph import Graph
 from modelbuild.lowering.support import support
 from modelbuild.targets.barracuda import limits, ml_agents
@@ -13,6 +14,11 @@ from modelbuild.targets.protocol import Artifact, Target
 
 
 def emit(graph: Graph, *, version: str = "3.0", precision: str = "fp32", profile: str | None = None) -> Artifact:
+    if "batch_fixed" in graph.facts and (profile or graph.facts.get("batch_required")):
+        raise ModelError(
+            f"its batch cannot stay free: {graph.facts['batch_fixed']}\n"
+            "Give each of its inputs a whole shape in inputs={...}."
+        )
     release = Release.named(version)
     interface = ml_agents.adapt(graph) if profile == "ml-agents" else ml_agents.Interface(graph.state)
     graph = limits.lowered(graph, release, interface.input_perms)

@@ -79,13 +79,13 @@ class Network:
 
     def filled(self, dims: Shape, value: float) -> Tensor:
         """A tensor of one value, which takes no room in the file and may follow the free batch."""
-        row = (1, 1, 1, abs(math.prod(dims)))
+        shape = (1, 1, 1, -math.prod(dims)) if is_free(dims) else folded(dims)
         result = self.view(Tensor.constant(value))
-        if row != _ONE:
-            result = self.add(Type.Expand, row, result, pool=row)
+        if shape != _ONE:
+            result = self.add(Type.Expand, shape, result, pool=shape)
         if is_free(dims):
-            result = self.add(Type.Add, (-1, *row[1:]), result, self._zeros(-1))
-        return result.reshaped(*dims)
+            result = self.add(Type.Add, (-1, *shape[1:]), result, self._zeros(-1))
+        return self.view(result, folded(dims)).reshaped(*dims)
 
     def _once(self, key: object, make: Callable[[], Tensor]) -> Tensor:
         if key not in self._made:

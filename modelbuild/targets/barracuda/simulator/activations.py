@@ -6,7 +6,6 @@ import numpy as np
 
 from modelbuild.arrays import Array
 from modelbuild.errors import ModelError
-from modelbuild.targets.barracuda.erf import ERF_POLYNOMIAL, ERF_SCALE
 from modelbuild.targets.barracuda.model import Activation, Layer, Type
 from modelbuild.targets.barracuda.simulator.axes import chosen_axis
 from modelbuild.targets.barracuda.simulator.table import simulates
@@ -14,8 +13,10 @@ from modelbuild.targets.kernels.activations import elu, leaky_relu, log_softmax,
 
 
 def _erf(x: Array) -> Array:
-    t = 1 / (1 + ERF_SCALE * np.abs(x))
-    result: Array = np.sign(x) * (1 - t * np.polyval(ERF_POLYNOMIAL, t) * np.exp(-x * x))
+    """Abramowitz and Stegun's formula 7.1.26."""
+    t = 1 / (1 + 0.3275911 * np.abs(x))
+    tail = t * np.polyval([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592], t)
+    result: Array = np.sign(x) * (1 - tail * np.exp(-x * x))
     return result
 
 

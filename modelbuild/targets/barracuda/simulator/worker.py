@@ -115,11 +115,10 @@ class Worker:
         if missing := [name for name in self.model.inputs if name in read and name not in feeds]:
             raise ModelError(f"no value was given for the input {listing(missing)}")
         tensors = {name: widen(np.asarray(value, np.float32)) for name, value in feeds.items()}
-        free = [tensor.name for tensor in self.inputs if tensor.shape[0] < 0 and tensor.name in tensors]
         for memory in self.model.memories:
-            shape = list(spread(_declared_shape(memory.shape, free=1)))
-            shape[2] = tensors[free[0]].shape[2] if free else shape[2]
-            tensors.setdefault(memory.input, np.zeros(bounded(shape), np.float32))
+            tensors.setdefault(
+                memory.input, widen(np.zeros(bounded(_declared_shape(memory.shape, free=1)), np.float32))
+            )
         return tensors
 
 
