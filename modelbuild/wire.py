@@ -65,10 +65,10 @@ def fields(message: memoryview) -> Iterator[Field]:
 
 def header(number: int, size: int) -> bytes:
     """What precedes the payload of a length-delimited field."""
-    return _varint(number << 3 | LENGTH_DELIMITED) + _varint(size)
+    return varint(number << 3 | LENGTH_DELIMITED) + varint(size)
 
 
-def _varint(value: int) -> bytes:
+def varint(value: int) -> bytes:
     encoded = bytearray()
     while value >= 0x80:
         encoded.append(value & 0x7F | 0x80)

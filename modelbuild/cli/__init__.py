@@ -19,6 +19,7 @@ COMMANDS = {
     "inspect": "show an artifact's inputs, outputs, operators and cost",
     "check": "compare an artifact with its source model",
     "diff": "show how two artifacts differ",
+    "verify": "check a release archive against its sums",
     "ops": "list the operators that each target takes",
     "init": "write an SConstruct for the models in a folder",
     "cache": "show or prune a local cache",

@@ -5,13 +5,15 @@ from typing import Any
 
 from modelbuild.execution.settings import VARIABLES
 from modelbuild.plan.targets import TARGETS
-from modelbuild.scons import artifacts, models, report, unity
+from modelbuild.scons import artifacts, embedding, models, release, report, unity
 from modelbuild.scons.request import Builder, as_method
 
 BUILDERS: dict[str, Builder] = {
     "Model": models.build,
     **{target.builder: artifacts.builder(target) for target in TARGETS.values()},
     "ModelReport": report.build,
+    "EmbedModel": embedding.build,
+    "ModelRelease": release.build,
     "UnityClass": unity.build,
 }
 

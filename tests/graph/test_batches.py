@@ -45,6 +45,12 @@ def test_a_filled_tensor_follows_the_batch_even_past_nan():
     assert run_graph(graph, {"x": np.full((3, 3), np.nan, np.float32)})["y"].tolist() == [[1, 2]] * 6
 
 
+def test_a_resize_reads_the_same_cells_with_a_free_batch():
+    graph = graph_of(lambda g, x: g.Resize(x, size=(3, 44), mode="nearest", coordinates="asymmetric"), x=(-1, 1, 6, 14))
+    feeds = feeds_for(graph, batch=1)
+    assert_close(run_graph(graph, feeds), run_graph(bind_batch(graph), feeds))
+
+
 def test_binding_the_batch_folds_what_followed_it():
     graph = graph_of(lambda g, x: g.Concat(x, idioms.broadcast_to(g, g.constant(1.0), (-1, 2)), axis=1), x=(-1, 3))
     bound, feeds = bind_batch(graph), feeds_for(graph, batch=1)

@@ -1,0 +1,79 @@
+"""From artifacts to a release archive."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from modelbuild.errors import UsageError
+from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact
+from modelbuild.plan.kinds import PATH, PATHS
+from modelbuild.plan.layout import Layout
+from modelbuild.plan.step import Step, extended, stem_of
+
+# Beside the model, these files decide an artifact's bytes. Samples do not: the lock stands for them.
+_DECIDING_FILES = ("readers", "lock", "ranges")
+
+
+def step(target: Path, artifacts: Sequence[Artifact]) -> Step:
+    if not artifacts:
+        raise UsageError("there is no artifact to release")
+    for artifact in artifacts:
+        _require_releasable(artifact)
+    ordered = sorted(artifacts, key=lambda artifact: artifact.published.files[0].as_posix())
+    root = Path(os.path.commonpath([artifact.published.stem.parent for artifact in ordered]))
+    files = tuple(file for artifact in ordered for file in _shipped(artifact.published))
+    sources = tuple(dict.fromkeys(path for artifact in ordered for path in _sources(artifact)))
+    return Step(
+        "Release",
+        "release",
+        {
+            "files": files,
+            "checked": tuple(file for artifact in ordered for file in _shipped(artifact.staged)),
+            "sources": sources,
+        },
+        {"archive": extended(stem_of(target, ".zip"), ".zip")},
+        {
+            "names": [file.relative_to(root).as_posix() for file in files],
+            "artifacts": {
+                artifact.published.files[0].relative_to(root).as_posix(): _described(artifact, sources)
+                for artifact in ordered
+            },
+        },
+        models=sources,
+        may_lack=tuple(lock for artifact in ordered if artifact.qdq and (lock := artifact.model.options["lock"])),
+    )
+
+
+def _require_releasable(artifact: Artifact) -> None:
+    name, options = artifact.published.files[0].name, artifact.model.options
+    if artifact.options["check"] is False:
+        raise UsageError(f"{name} has check=False, and a release holds only checked artifacts")
+    if artifact.qdq and options["calibration"] and not options["lock"]:
+        raise UsageError(
+            f"{name} is calibrated without a lock, so its bytes vary with the CPU. "
+            'Give its model lock="...", and run `scons lock-models`.'
+        )
+
+
+def _shipped(layout: Layout) -> tuple[Path, ...]:
+    return (*layout.files, layout.manifest)
+
+
+def _sources(artifact: Artifact) -> list[Path]:
+    paths = list(artifact.model.sources)
+    for name in _DECIDING_FILES if artifact.qdq else ("readers",):
+        given = artifact.model.options[name] or ()
+        paths += given if isinstance(given, tuple) else [given]
+    return paths
+
+
+def _described(artifact: Artifact, sources: Sequence[Path]) -> dict[str, Any]:
+    model = {
+        name: value for name, value in artifact.model.options.items() if MODEL_OPTIONS[name].kind not in (PATH, PATHS)
+    }
+    return {
+        "target": artifact.target.name,
+        "options": {name: value for name, value in sorted({**model, **artifact.options}.items()) if value is not None},
+        "sources": [sources.index(path) for path in _sources(artifact)],
+    }

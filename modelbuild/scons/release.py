@@ -1,0 +1,14 @@
+"""`env.ModelRelease`."""
+
+from typing import Any
+
+from modelbuild.plan import release
+from modelbuild.scons.artifacts import artifacts_of
+from modelbuild.scons.request import Request
+
+
+def build(request: Request) -> Any:
+    request.options({})
+    step = release.step(request.target, artifacts_of(request))
+    request.declare([step])
+    return request.nodes(step.output_paths)
