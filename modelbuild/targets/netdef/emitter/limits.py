@@ -132,7 +132,6 @@ def _dynamic_lstm(x: Value, outs: Value, cells: Value, *_: Value, **attrs: Shape
 _NATIVE_IF: Mapping[str, Callable[..., bool]] = {
     **dict.fromkeys(("SpaceToBatch", "BatchToSpace"), lambda x, *, block, **_: min(block) > 1),
     "SymmetricPad": lambda x, *, pads: all(amount < size for amount, size in zip(pads, x.dims * 2, strict=True)),
-    "PadContext": lambda x, *, left_context, right_context: min(left_context, right_context) > 0,
     "PNorm": lambda x, *, p, output_dim: p in (0, 1, 2) and output_dim < x.dims[-1],
     "IfDefined": _if_defined,
     "DynamicLSTM": _dynamic_lstm,

@@ -79,6 +79,9 @@ class Net:
             self._shaped(x if x.buffer.kind == DataType.INT32 and _takes_integers(type, at) else self.floats(x))
             for at, x in enumerate(inputs)
         ]
+        if self.options.version == "1.0":  # it aborts on an operator that reads one buffer twice
+            owners = [_owner(x) for x in ready]
+            ready = [self.copied(x) if owners[at] in owners[:at] else x for at, x in enumerate(ready)]
         if layout is Layout.IMAGE and self.options.quantized:
             return [self._channels_first_island(type, ready, shapes[0], arguments)]
         tag = self._tag(layout, ready)
@@ -214,6 +217,13 @@ def fits_gpu_image(*shapes: Shape) -> bool:
     """Whether each shape of rank 2 or 4 makes a small enough image, at four channels to a pixel."""
     images = [(dims[0], 1, 1, dims[1]) if len(dims) == 2 else dims for dims in shapes if len(dims) in (2, 4)]
     return all(max(n * h, w * -(-c // 4)) <= _IMAGE_SIDE for n, h, w, c in images)
+
+
+def _owner(x: Tensor) -> object:
+    """The buffer whose memory a computed tensor is a view of."""
+    if reshape := x.made_by("Reshape"):
+        return _owner(Tensor.of(reshape.inputs[0]))
+    return object() if x.is_constant else x.buffer
 
 
 def _takes_integers(type: str, position: int) -> bool:

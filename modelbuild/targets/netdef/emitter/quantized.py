@@ -61,7 +61,7 @@ def on_own_grid(net: Net, node: Node, operands: Sequence[Tensor]) -> Tensor | No
         return None
     if node.op_type == "Concat":
         return movement.concat(net, *operands, codes=codes, **node.attrs)
-    if node.op_type in _SUMS and operands[0].dims == operands[1].dims:
+    if node.op_type in _SUMS and operands[0].dims == operands[1].dims and operands[0].buffer != operands[1].buffer:
         pair = [x.reshaped(*operands[0].buffer.dims) for x in operands]
         return net.add("Eltwise", pair, pair[0].dims, codes=codes, type=_SUMS[node.op_type])
     return None

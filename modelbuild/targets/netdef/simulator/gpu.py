@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from modelbuild.arrays import Shape
-from modelbuild.targets.netdef.format import DataFormat, DataType, Eltwise, Framework
+from modelbuild.targets.netdef.format import DataFormat, DataType, Eltwise, Framework, Reduce
 from modelbuild.targets.netdef.simulator.step import Ints, Step, require
 
 
@@ -121,6 +121,11 @@ def _pad_limits(step: Step, inputs: Operands, *, paddings: Ints) -> None:
     require(not any(paddings[:2] + paddings[6:]), "the GPU pads height and width only")
 
 
+def _reduce_limits(step: Step, inputs: Operands, *, axis: Ints, reduce_type: int = Reduce.MEAN) -> None:
+    adds_channels = axis == (3,) and reduce_type in (Reduce.MEAN, Reduce.SUM)
+    require(not adds_channels or inputs[0].shape[3] % 4 == 0, "the GPU adds in whatever pads the channels to 4")
+
+
 def _concat_limits(step: Step, inputs: Operands) -> None:
     require(not any(operand.constant for operand in inputs), "the GPU cannot join a constant")
 
@@ -152,6 +157,7 @@ _LIMITS: Mapping[str, Callable[..., None]] = {
     "Pooling": _pool_limits,
     "Pad": _pad_limits,
     "Concat": _concat_limits,
+    "Reduce": _reduce_limits,
     "ResizeNearestNeighbor": _nearest_limits,
     "DepthToSpace": _depth_to_space_limits,
     "SpaceToDepth": _space_to_depth_limits,
