@@ -55,7 +55,7 @@ AWKWARD = {
     "deconvolution, uneven crop": lambda g, x: deconv(g, x, 3, 3, strides=(2, 2), pads=(0, 1, 1, 0)),
     "deconvolution, unequal strides": lambda g, x: deconv(g, x, 3, 2, strides=(3, 2)),
     "deconvolution, groups": lambda g, x: deconv(g, x, 2, 2, strides=(2, 2), group=4),
-    "volume": lambda g, x: conv(g, g.Reshape(x, shape=(-1, 2, 2, 6, 7)), 3, 2, 3, 3, pads=(1, 0, 1, 0, 1, 1)),
+    "volume": lambda g, x: conv(g, g.Reshape(x, shape=(x.dims[0], 2, 2, 6, 7)), 3, 2, 3, 3, pads=(1, 0, 1, 0, 1, 1)),
     "computed bias": lambda g, x: g.Conv(x, weights(3, 4, 1, 1), g.input("bias", (3,))),
     "fractional nearest": lambda g, x: g.Resize(x, size=(10, 9), mode="nearest", coordinates="asymmetric"),
     "aligned corners": lambda g, x: g.Resize(x, size=(12, 14), mode="linear", coordinates="align_corners"),

@@ -81,18 +81,25 @@ class Worker:
     def trace(self, feeds: Mapping[str, Array]) -> Arrays:
         return dict(self._execute(feeds))
 
+    @property
+    def _has_free_batch(self) -> bool:
+        return any(-1 in tensor.shape for tensor in self.inputs)
+
     @cached_property
     def _doubled_shapes(self) -> Mapping[str, Shape]:
-        free = any(tensor.shape[0] < 0 for tensor in self.inputs)
-        return self._shapes(batch=2) if free else self.shapes
+        return self._shapes(batch=2) if self._has_free_batch else self.shapes
 
     def _result(self, name: str) -> Tensor:
         sizes = zip(self.shapes[name], self._doubled_shapes[name], strict=False)
         return Tensor(name, tuple(size if size == doubled else -1 for size, doubled in sizes))
 
     def _shapes(self, batch: int) -> dict[str, Shape]:
-        shapes = {name: bounded(_declared_shape(shape, free=batch)) for name, shape in self.model.inputs.items()}
-        feeds = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+        shapes = dict(self.model.inputs)
+        joined = {name for layer in self.layers if layer.type is Type.Concat for name in layer.inputs}
+        for memory in self.model.memories:
+            if memory.input in joined and self._has_free_batch:  # it is declared for one item, and cannot broadcast
+                shapes[memory.input] = (-1, *_declared_shape(memory.shape, free=1)[1:])
+        feeds = {name: _zeros(shape, batch) for name, shape in shapes.items()}
         return {name: tensor.shape for name, tensor in self._execute(feeds, sizing=True)}
 
     def _execute(self, feeds: Mapping[str, Array], *, sizing: bool = False) -> Iterator[tuple[str, Array]]:
@@ -115,16 +122,18 @@ class Worker:
         if missing := [name for name in self.model.inputs if name in read and name not in feeds]:
             raise ModelError(f"no value was given for the input {listing(missing)}")
         tensors = {name: widen(np.asarray(value, np.float32)) for name, value in feeds.items()}
-        for memory in self.model.memories:
-            tensors.setdefault(
-                memory.input, widen(np.zeros(bounded(_declared_shape(memory.shape, free=1)), np.float32))
-            )
-        return tensors
+        return {memory.input: widen(_zeros(memory.shape)) for memory in self.model.memories} | tensors
 
 
 def _declared_shape(shape: Shape, *, free: int) -> Shape:
-    """A size below 1 is free: `free` for the batch, and 1 elsewhere."""
-    return compact(tuple(size if size > 0 else free if axis == 2 else 1 for axis, size in enumerate(spread(shape))))
+    """The first size below 1 is the batch, and becomes `free`. Any other is 1, as Barracuda reads it."""
+    sizes = spread(shape)
+    batch = next((axis for axis, size in enumerate(sizes) if size < 1), None)
+    return compact(tuple(free if axis == batch else max(size, 1) for axis, size in enumerate(sizes)))
+
+
+def _zeros(declared: Shape, batch: int = 1) -> Array:
+    return np.zeros(bounded(_declared_shape(declared, free=batch)), np.float32)
 
 
 def _stand_ins(layer: Layer, inputs: list[Array]) -> list[Array]:
