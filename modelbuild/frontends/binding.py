@@ -43,8 +43,8 @@ class Binding:
     def __getitem__(self, tensor: str) -> Value:
         if tensor not in self._values:
             declared = self._model.declared(tensor)
-            name = self._written.get(tensor, tensor)
-            self._values[tensor] = self._g.input(name, self._dims(tensor, declared), _element(declared))
+            name, element = self._written.get(tensor, tensor), _element(declared)
+            self._values[tensor] = self._g.input(name, self._dims(tensor, declared), element)
         return self._values[tensor]
 
     def finish(self) -> None:

@@ -52,7 +52,7 @@ def producers(steps: Iterable[Step]) -> dict[str, Step]:
     return makers
 
 
-def ordered(makers: Mapping[str, Step], outputs: Iterable[str], cuts: Container[str]) -> list[Step]:
+def ordered(makers: Mapping[str, Step], outputs: Iterable[str], cuts: Feeds | Container[str]) -> list[Step]:
     """The steps that `outputs` need, each after those that it reads. The order in the file has no say."""
     done: dict[Step, None] = {}
     path: dict[Step, None] = {}
@@ -75,7 +75,9 @@ def ordered(makers: Mapping[str, Step], outputs: Iterable[str], cuts: Container[
 class Walk:
     """One translation of a list of steps. After a fault it goes on, to find the others."""
 
-    def __init__(self, g: Builder, reader: StepReader, feeds: Feeds, stored: Callable[[str], Value | None]) -> None:
+    def __init__(
+        self, g: Builder, reader: StepReader, feeds: Feeds, stored: Callable[[str], Value | None] = lambda _: None
+    ) -> None:
         """`stored` gives the tensors that are neither fed nor made by a step."""
         self._g, self._reader, self._feeds, self._stored = g, reader, feeds, stored
         self._values: dict[str, Value | None] = {}  # None once a fault has been recorded for it or upstream

@@ -11,15 +11,17 @@ from modelbuild.errors import ModelError
 from modelbuild.frontends.source import SourceModel
 from modelbuild.frontends.table import Readers
 
+LFS_POINTER = rb"version https://git-lfs"
+
 _HEAD_BYTES = 1 << 16
-_TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*+"
+_TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*)*+"
 _TEXT_FORMATS = {
     "tensorflow": re.compile(_TEXT_START + rb"(?:node|library|versions?|saved_model_schema_version)\s*[:{<]"),
     "prototxt": re.compile(_TEXT_START + rb"(?:name|layers?|input(?:_dim|_shape)?|state|force_backward)\s*[:{<]"),
 }
 _EXPORT = "Export it to ONNX."
 _OTHER_FILES = {
-    rb"version https://git-lfs": "a Git LFS pointer, not the model itself. Fetch the model with: git lfs pull",
+    LFS_POINTER: "a Git LFS pointer, not the model itself. Fetch the model with: git lfs pull",
     rb"/annex/objects/": "a git-annex pointer, not the model itself. Fetch the model with: git annex get",
     rb"(?is)\s*<(!doctype|html|\?xml)": "a web page or XML, not a model. If it was downloaded, fetch the raw file.",
     rb"(?s)....TFL3": "a TensorFlow Lite file. Give the SavedModel or Keras model that it was made from.",
@@ -90,7 +92,7 @@ def _binary_format(content: memoryview) -> str:
     except wire.WireError as error:
         if content[0] in b"\x08\x0a\x12\xa2":
             raise ModelError(f"{error}. Export or fetch it again.") from error
-    if content[:3] == b"\x08\x01\x12":
+    if bytes(content[:3]) == b"\x08\x01\x12":
         return "tensorflow"  # a SavedModel, as that frontend will explain
     raise ModelError("it is not an ONNX, TensorFlow, Keras or Caffe model, or it is truncated.")
 

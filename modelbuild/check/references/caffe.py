@@ -16,6 +16,18 @@ from modelbuild.frontends.formats import format_of
 
 _STOCK_NAMES = {"Add": "Eltwise", "DepthwiseConvolution": "Convolution", "ConvolutionDepthwise": "Convolution"}
 
+# Caffe's defaults, where OpenCV has others.
+_DEFAULTS = {"LRN": ("lrn_param", "alpha", 1.0), "PriorBox": ("prior_box_param", "clip", False)}
+
+# Fields that OpenCV ignores or takes otherwise, with the value at which that does no harm.
+_MISREAD = {
+    "BatchNorm": {"use_global_stats": True},
+    "InnerProduct": {"transpose": False},
+    "Interp": {"pad_beg": 0, "pad_end": 0, "shrink_factor": 1},
+    "LRN": {"k": 1},
+    "Pooling": {"round_mode": "CEIL"},
+}
+
 
 class CaffeReference:
     """OpenCV is given the layers between `inputs` and `outputs`, with none of them in place."""
@@ -55,6 +67,13 @@ class CaffeReference:
 
 def _layer(step: Step) -> prototxt.Message:
     parameters = {field: values for field, values in step.definition.items() if field.endswith("_param")}
+    given = {name: values[-1] for blocks in parameters.values() for name, values in blocks[-1].items() if values}
+    for name, harmless in _MISREAD.get(step.operator, {}).items():
+        if given.get(name, harmless) != harmless:
+            raise ModelError(f"OpenCV does not compute {name} in {step.operator} {step.name!r} as Caffe does.")
+    if step.operator in _DEFAULTS:
+        block, name, default = _DEFAULTS[step.operator]
+        parameters[block] = [{name: [default]} | prototxt.last(parameters, block, {})]
     kind = _STOCK_NAMES.get(step.operator, step.operator)
     return {"name": [step.name], "type": [kind], "bottom": list(step.inputs), "top": list(step.outputs), **parameters}
 

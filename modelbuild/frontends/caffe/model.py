@@ -51,7 +51,7 @@ class CaffeModel:
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
         g.graph.facts["format"] = "caffe"
         try:
-            return Walk(g, _Layers(g, self._readers, self._weights), feeds, {}.get).run(self._net.makers, outputs)
+            return Walk(g, _Layers(g, self._readers, self._weights), feeds).run(self._net.makers, outputs)
         except Faulty as error:
             raise unreadable(error.faults, error.reached) from None
 
@@ -82,7 +82,7 @@ def _attributes(step: Step) -> dict[str, Any]:
     """The fields of the layer's block of parameters, with any other field of the layer that could have a meaning."""
     layer: Message = step.definition
     block = _BLOCKS.get(step.operator, step.operator.lower())
-    attributes = {}
+    attributes: dict[str, Any] = {}
     for field, values in layer.items():
         is_own = step.operator not in reads or field.replace("_", "") == f"{block}param"
         if is_own and field.endswith("_param") and isinstance(last(layer, field), dict):

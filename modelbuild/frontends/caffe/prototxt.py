@@ -20,7 +20,7 @@ class Word(str):
 
 
 def read(path: Path) -> Message:
-    text = path.read_bytes().decode("utf-8-sig", errors="replace")  # comments come in every encoding
+    text = path.read_text(encoding="utf-8-sig", errors="replace")  # comments come in every encoding
     try:
         return _message(Tokenizer(text.split("\n")), None, 0)
     except ParseError as error:

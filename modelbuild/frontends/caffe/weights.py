@@ -14,7 +14,7 @@ from modelbuild.errors import ModelError
 # Field numbers: for each form of layer in a NetParameter, its name's and its blobs'; and a blob's numbers.
 _LAYER_FORMS = {100: (1, 7), 2: (4, 6)}
 _OLDEST_LAYER, _OLDEST_FORM = 1, (1, 50)  # a layer of the oldest form lies inside one of the old
-_ELEMENTS = {5: np.dtype("<f4"), 8: np.dtype("<f8")}
+_ELEMENTS = {5: "<f4", 8: "<f8"}
 _GRADIENTS = (6, 9)
 
 

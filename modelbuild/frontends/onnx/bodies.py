@@ -8,6 +8,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 from onnx import SparseTensorProto as SparseTensor
 from onnx import TensorProto as Tensor
 
+from modelbuild.errors import ModelError
 from modelbuild.frontends.dataflow import Step, producers
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -26,6 +27,7 @@ class Body:
         initializers |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         inputs = dict.fromkeys(port.name for port in graph.input if port.name not in initializers)
         outputs = tuple(port.name for port in graph.output)
+        check_text(*initializers, *inputs, *outputs)
         return cls(producers(map(_step, graph.node)), tuple(inputs), outputs, initializers)
 
     @classmethod
@@ -36,6 +38,12 @@ class Body:
             for step in map(_step, function.node)
         ]
         return cls(producers(steps), tuple(function.input), tuple(function.output))
+
+
+def check_text(*names: str | bytes) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    if bytes in map(type, names):
+        raise ModelError("a name in it is not text, so it is damaged. Export or fetch it again.")
 
 
 def standard_opset(imports: Iterable[OperatorSetIdProto]) -> int | None:
@@ -50,15 +58,18 @@ def qualified(node: NodeProto) -> str:
 def _step(node: NodeProto) -> Step:
     """A step's inputs are the node's own, then what its subgraphs read from outside."""
     outputs = tuple(node.output)
-    name = node.name or next(filter(None, outputs), "")
-    return Step(name, node.op_type, (*node.input, *_captured(node)), outputs, node)
+    step = Step(
+        node.name or next(filter(None, outputs), ""), node.op_type, (*node.input, *_captured(node)), outputs, node
+    )
+    check_text(step.name, step.operator, node.domain, *step.inputs, *outputs, *(entry.name for entry in node.attribute))
+    return step
 
 
 def _captured(node: NodeProto) -> Iterator[str]:
     for attribute in node.attribute:
         if attribute.type == AttributeProto.GRAPH:
             graph = attribute.g
-            own = {"", *(tensor.name for tensor in (*graph.input, *graph.initializer))}
+            own = {"", *(port.name for port in graph.input), *(tensor.name for tensor in graph.initializer)}
             own.update(name for inner in graph.node for name in inner.output)
             own.update(tensor.values.name for tensor in graph.sparse_initializer)
             read = [name for inner in graph.node for name in (*inner.input, *_captured(inner))]

@@ -14,7 +14,7 @@ from modelbuild.graph.files.container import element_type
 
 def standard_schema(node: NodeProto, opset: int) -> OpSchema | None:
     """The schema of a node's operator, if ONNX defines it in terms of others."""
-    if node.domain not in STANDARD_DOMAINS or not onnx.defs.has(node.op_type, opset):
+    if node.domain not in STANDARD_DOMAINS or not onnx.defs.has(str(node.op_type), opset):
         return None
     schema = onnx.defs.get_schema(node.op_type, opset)
     return schema if schema.has_function or schema.has_context_dependent_function else None  # type: ignore[attr-defined]

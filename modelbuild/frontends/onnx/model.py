@@ -9,7 +9,7 @@ import onnx
 from modelbuild import limits, wire
 from modelbuild.errors import ModelError
 from modelbuild.frontends.dataflow import Faulty, Walk
-from modelbuild.frontends.onnx.bodies import Body, qualified, standard_opset
+from modelbuild.frontends.onnx.bodies import Body, check_text, qualified, standard_opset
 from modelbuild.frontends.onnx.readers import reads
 from modelbuild.frontends.onnx.scope import Dialect, Scope
 from modelbuild.frontends.onnx.tensors import Storage, type_name
@@ -93,6 +93,7 @@ def open_model(path: Path, custom: Readers) -> OnnxModel:
         raise ModelError(f"{error}. Export or fetch it again.") from error
     if len(proto.graph.node) > limits.MAX_NODES:
         raise ModelError(f"it has {len(proto.graph.node):,} nodes, past the limit of {limits.MAX_NODES:,}.")
+    check_text(*(entry.domain for entry in proto.opset_import))
     if any("kaldi" in entry.domain for entry in proto.opset_import):
         from modelbuild.frontends.kaldi.model import KaldiModel
 
@@ -125,7 +126,7 @@ def _declared(kind: onnx.TypeProto) -> Declared:
     if not tensor.HasField("shape"):
         return Declared(None, type_name(tensor.elem_type))
     # Exporters write -1, 0, "?" and one word over and over for sizes that are unknown and unrelated.
-    symbols = [dim.dim_param for dim in tensor.shape.dim]
+    symbols = [str(dim.dim_param) for dim in tensor.shape.dim]
     dims = [
         dim.dim_value if dim.dim_value > 0 else symbol if symbols.count(symbol) == 1 and symbol.strip("?") else None
         for dim, symbol in zip(tensor.shape.dim, symbols, strict=True)

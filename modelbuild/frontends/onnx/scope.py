@@ -56,7 +56,7 @@ class Scope:
         node, readers = step.definition, self.dialect.readers
         key = self.dialect.key(node)
         if function := self._function(node):
-            unknown = [inner.op_type for inner in function.node if not self._is_known(inner)]
+            unknown = [str(inner.op_type) for inner in function.node if not self._is_known(inner)]
             return f"it holds {listing(dict.fromkeys(unknown))}, which is not supported" if unknown else None
         if key not in readers and standard_schema(node, self.opset):
             return None
@@ -132,14 +132,16 @@ class Scope:
         attributes: Mapping[str, AttributeProto],
         operands: Sequence[Value | None],
         blamed: Source | None,
-    ) -> list[Value]:
+    ) -> list[Value | None]:
         require(len(operands) <= len(function.input), f"it has more inputs than the {len(function.input)} it takes")
         defaults = {default.name: default for default in function.attribute_proto if default.name}
         opset = standard_opset(function.opset_import) or self.opset
         given = dict.fromkeys(function.input) | dict(zip(function.input, operands, strict=False))
         body = Body.of_function(function, absent={name for name, value in given.items() if value is None})
         scope = replace(self, opset=opset, arguments={**defaults, **attributes}, blamed=blamed)
-        return scope._inside(step, replace(body, outputs=body.outputs[: len(step.outputs)]), given)
+        wanted = tuple(inner for inner, outer in zip(body.outputs, step.outputs, strict=False) if outer)
+        results = iter(scope._inside(step, replace(body, outputs=wanted), given))
+        return [next(results, None) if outer else None for outer in step.outputs]
 
     def _inside(self, step: Step, body: Body, given: Mapping[str, Value | None]) -> list[Value]:
         require(len(self.callers) < limits.MAX_NESTING, f"it is nested past the limit of {limits.MAX_NESTING} levels")

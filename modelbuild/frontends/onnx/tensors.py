@@ -1,7 +1,7 @@
 """ONNX's tensors as arrays, with large and external ones left mapped."""
 
 import math
-import os
+import re
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -10,6 +10,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 from modelbuild import wire
 from modelbuild.arrays import Array
 from modelbuild.errors import ModelError
+from modelbuild.frontends.formats import LFS_POINTER
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.builder import check_folded_size
 from modelbuild.graph.shapes import require, shown
@@ -73,7 +74,7 @@ class Storage:
         return dense
 
     def _external(self, tensor: TensorProto, size: int) -> memoryview:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+        entries = {entry.key: str(entry.value) for entry in tensor.external_data}
         location, offset, length = entries.get("location", ""), entries.get("offset", "0"), entries.get("length", size)
         require(offset.isdecimal() and str(length).isdecimal(), f"its place in {location!r} is not a number")
         if location not in self._files:
@@ -84,8 +85,8 @@ class Storage:
 
     def _mapped(self, location: str) -> memoryview:
         # The name alone is judged. Links in the folder are the user's own: caches and VariantDir make them.
-        relative = PureWindowsPath(os.path.normpath(location))
-        outside = relative.anchor or ".." in PureWindowsPath(location).parts
+        relative = PureWindowsPath(location)  # which knows both kinds of separator
+        outside = relative.anchor or ".." in relative.parts
         require(not outside, f"its data is said to be in {location!r}, which is outside the model's folder")
         path = self._folder.joinpath(*relative.parts)
         try:
@@ -93,5 +94,5 @@ class Storage:
             content = wire.mapped(path)
         except OSError as error:
             raise ModelError(f"its data is in {location!r}, which cannot be read: {error.strerror}") from error
-        require(content[:23] != b"version https://git-lfs", f"{location!r} is a Git LFS pointer. Run: git lfs pull")
+        require(not re.match(LFS_POINTER, content), f"{location!r} is a Git LFS pointer. Run: git lfs pull")
         return content

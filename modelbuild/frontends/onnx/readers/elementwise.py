@@ -23,6 +23,20 @@ def binary(g: Builder, a: Value, b: Value, *, op: str) -> Value:
     return g.apply(op, a, b)[0]
 
 
+@reads("Log1p")
+def log1p(g: Builder, x: Value) -> Value:
+    """What rounding takes from `1 + x` is given back by the logarithm's slope, so small values keep their digits."""
+    small = g.Clip(x, low=-0.5, high=1.0)
+    near = g.Add(small, 1.0)
+    return g.Add(g.Log(g.Add(x, 1.0)), g.Div(g.Sub(small, g.Sub(near, 1.0)), near))
+
+
+@reads("Expm1")
+def expm1(g: Builder, x: Value) -> Value:
+    """Unlike `exp(x) - 1`, this keeps the digits of small values."""
+    return g.Mul(g.Tanh(g.Mul(x, 0.5)), g.Add(g.Exp(x), 1.0))
+
+
 @reads("Identity")
 def identity(g: Builder, x: Value) -> Value:
     return x
@@ -53,6 +67,7 @@ def remainder(g: Builder, a: Value, b: Value, *, fmod: int = 0) -> Value:
     quotient = g.Div(a, b)
     if a.is_float:
         quotient = g.Mul(g.Sign(quotient), g.Floor(g.Abs(quotient))) if fmod else g.Floor(quotient)
+    require(not b.is_constant or np.isfinite(b.array).all(), "its divisor is not finite")
     rest = g.Sub(a, g.Mul(quotient, b))
     if fmod or a.element.kind != "i":
         return rest

@@ -28,8 +28,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    require(a.rank == b.rank == 2, f"it needs matrices, not {shown(a.dims)} and {shown(b.dims)}")
-    x = g.Transpose(a, perm=(1, 0)) if transA else a
+    x = idioms.move_axis(g, a, -1, -2) if transA and a.rank > 1 else a
     weight = _scaled(g, b if transB else g.Transpose(b, perm=(1, 0)), alpha)
     if c is None or not beta:
         return idioms.dense(g, x, weight)

@@ -128,14 +128,16 @@ def recurrent(
             return idioms.cut(g, tensor, 0, index, index + 1)
 
         fed = idioms.flip(g, x, 0) if backward else x
-        weights, initial = [own(weight), own(recurrence), own(bias)], [own(state) for state in states]
+        initial = [own(state) for state in states]
         if is_usual and peepholes is None and not clip and not input_forget:
             options = {"linear_before_reset": linear_before_reset} if op == "GRU" else {}
-            y, *last = g.apply(op, fed, *weights, *initial, **options)
+            y, *last = g.apply(op, fed, own(weight), own(recurrence), own(bias), *initial, **options)
         else:
             layer = _Layer(
                 g,
-                *weights,  # type: ignore[arg-type]
+                own(weight),
+                own(recurrence),
+                own(bias),
                 peepholes=None if peepholes is None else own(peepholes),
                 activations=functions[index * len(_USUAL[op]) :],
                 clip=clip,

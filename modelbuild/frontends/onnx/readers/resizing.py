@@ -82,7 +82,10 @@ def _by_sizes(x: Value, axes: Sequence[int], sizes: Sequence[int], policy: str) 
         return {axis: _Stretch(size) for axis, size in zip(axes, sizes, strict=True) if size != x.dims[axis]}
     choose = {"not_larger": min, "not_smaller": max}[policy]
     scale = choose(size / fixed_size(x.dims, axis) for axis, size in zip(axes, sizes, strict=True))
-    return {axis: _Stretch(math.floor(scale * x.dims[axis] + 0.5), scale) for axis in axes}
+    stretches = {axis: _Stretch(math.floor(scale * x.dims[axis] + 0.5), scale) for axis in axes}
+    exact = all(stretch.size == int(scale * x.dims[axis]) for axis, stretch in stretches.items())
+    require(exact, f"keep_aspect_ratio_policy={policy!r} is supported only where it rounds no size up")
+    return stretches
 
 
 def _resized(g: Builder, x: Value, stretches: Mapping[int, _Stretch], **form: Any) -> Value:

@@ -116,6 +116,10 @@ def pad(
     spread = [0] * 2 * x.rank
     for index, axis in enumerate(padded):
         spread[normal_axis(axis, x.rank) :: x.rank] = pads[index :: len(padded)]
+    crops = [
+        size + min(spread[axis], 0) + min(spread[axis + x.rank], 0) for axis, size in enumerate(x.dims) if size > 0
+    ]
+    require(min(crops, default=0) >= 0, f"pads={list(pads)} crops more than {shown(x.dims)} holds")
     return idioms.pad(g, x, spread, mode, number(filler) if filler is not None and filler.size else value)
 
 

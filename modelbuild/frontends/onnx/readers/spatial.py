@@ -1,6 +1,7 @@
 """Convolutions, pools and blocks."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -121,9 +122,8 @@ def norm_pool(
     strides: Ints = None,
 ) -> Value:
     require(not ceil_mode, "ceil_mode=1 is not supported")
-    pads = _pads(x, kernel_shape, auto_pad, pads, strides, dilations)
-    powers, window = g.Pow(g.Abs(x), p), {"strides": strides, "pads": pads, "dilations": dilations}
-    mean = idioms.pool(g, "AveragePool", powers, kernel_shape=kernel_shape, count_include_pad=True, **window)  # type: ignore[arg-type]
+    window: dict[str, Any] = {"auto_pad": auto_pad, "strides": strides, "pads": pads, "dilations": dilations}
+    mean = pool(g, g.Pow(g.Abs(x), p), kernel_shape=kernel_shape, count_include_pad=1, op="AveragePool", **window)
     return g.Pow(g.Mul(mean, int(np.prod(kernel_shape))), 1 / p)
 
 
