@@ -12,17 +12,15 @@ OPTIONS: Table = {"incbin": Option(BOOLEAN, "let the assembler read the files, i
 
 def steps(target: Path, artifact: Artifact, *, compiled_in: Path | None) -> tuple[Step, Step]:
     """The header's step and the C file's. `compiled_in` is the compiler's folder, if its assembler is to read files."""
-    stem, files = stem_of(target, ".h"), artifact.published.files
-    paths = compiled_in and [
-        (file.relative_to(compiled_in) if file.is_relative_to(compiled_in) else file).as_posix() for file in files
-    ]
-    return (
-        Step("Embed", "embed_header", {"manifest": artifact.published.manifest}, {"header": extended(stem, ".h")}),
-        Step(
-            "Embed",
-            "embed_data",
-            {"files": files},
-            {"code": extended(stem, "_data.c")},
-            {"name": stem.name, "paths": paths},
-        ),
-    )
+    stem = stem_of(target, ".h")
+    header = Step("Embed", "embed_header", {"manifest": artifact.published.manifest}, {"header": extended(stem, ".h")})
+    return header, data_step(extended(stem, "_data.c"), stem.name, artifact.published.files, compiled_in)
+
+
+def data_step(code: Path, name: str, files: tuple[Path, ...], compiled_in: Path | None) -> Step:
+    paths = None
+    if compiled_in:
+        paths = [
+            (file.relative_to(compiled_in) if file.is_relative_to(compiled_in) else file).as_posix() for file in files
+        ]
+    return Step("Embed", "embed_data", {"files": files}, {"code": code}, {"name": name, "paths": paths})

@@ -5,7 +5,7 @@ from typing import Any
 
 from modelbuild.execution.settings import VARIABLES
 from modelbuild.plan.targets import TARGETS
-from modelbuild.scons import artifacts, embedding, models, release, report, unity
+from modelbuild.scons import artifacts, deployment, embedding, models, release, report, unity
 from modelbuild.scons.request import Builder, as_method
 
 BUILDERS: dict[str, Builder] = {
@@ -13,6 +13,7 @@ BUILDERS: dict[str, Builder] = {
     **{target.builder: artifacts.builder(target) for target in TARGETS.values()},
     "ModelReport": report.build,
     "EmbedModel": embedding.build,
+    "ModelConfig": deployment.build,
     "ModelRelease": release.build,
     "UnityClass": unity.build,
 }

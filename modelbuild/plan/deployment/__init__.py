@@ -1,0 +1,1 @@
+"""MACE's deployment files: reading one, and the steps that build what it describes."""

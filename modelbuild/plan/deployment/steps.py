@@ -1,0 +1,186 @@
+"""The steps that build a deployment file's models."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from modelbuild.errors import ModelError
+from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact, artifact, target_options
+from modelbuild.plan.deployment.description import DEFAULT_NET, DeployedModel, Deployment, File, Net, Tensor, describe
+from modelbuild.plan.embedding import data_step
+from modelbuild.plan.layout import Layout
+from modelbuild.plan.options import resolve
+from modelbuild.plan.step import Step, publish
+from modelbuild.plan.targets import TARGETS
+
+_FACTORY = "include/mace/public/mace_engine_factory.h"  # where apps built on MACE's own output include it from
+
+
+@dataclass
+class Plan:
+    """`steps` is everything, in an order that it can run in."""
+
+    steps: list[Step] = field(default_factory=list)
+    artifacts: list[Artifact] = field(default_factory=list)  # the models that are one plain net
+    files: list[Path] = field(default_factory=list)  # every model's .pb and .data
+    downloads: list[Path] = field(default_factory=list)
+    code: list[Path] = field(default_factory=list)  # to compile into the app, in the code format
+    header: Path | None = None
+
+
+@dataclass(frozen=True)
+class Places:
+    file: Path  # the deployment file
+    top: Path  # where the build runs
+    folder: Path  # for what the user gets
+    work: Path  # for intermediates
+    downloads: Path
+
+
+def plan(places: Places, *, incbin: bool) -> Plan:
+    try:
+        deployment = describe(places.file.read_bytes())
+        planner = _Planner(places)
+        layouts = [planner.model(model) for model in deployment.models]
+    except OSError as error:
+        raise ModelError(f"{places.file}: {error.strerror}") from None
+    except ModelError as error:
+        raise ModelError(f"{places.file.name}: {error}") from None
+    if deployment.graph_as_code:
+        planner.code(deployment, layouts, incbin=incbin)
+    return planner.plan
+
+
+class _Planner:
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self.plan = Plan()
+
+    def model(self, model: DeployedModel) -> Layout:
+        published = Layout(self._places.folder / model.name / "model" / model.name, TARGETS["netdef"].suffixes)
+        work, (first, *others) = self._places.work / model.name, model.nets
+        self.plan.files += published.files
+        if not others and first.name == DEFAULT_NET and all(t.alias == t.name for t in (*first.inputs, *first.outputs)):
+            self.plan.artifacts.append(self._net(first, published.stem, work, published))
+            return published
+        parts = [
+            self._net(net, work / f"net{index}", work / "staged", published) for index, net in enumerate(model.nets)
+        ]
+        self._chain(
+            model, [part.published for part in parts], replace(published, stem=work / "chained" / model.name), published
+        )
+        return published
+
+    def code(self, deployment: Deployment, layouts: Sequence[Layout], *, incbin: bool) -> None:
+        for model, layout in zip(deployment.models, layouts, strict=True):
+            files = layout.files if deployment.weights_as_code else layout.files[:1]
+            code = self._places.folder / model.name / "code" / f"{model.name}.c"
+            self.plan.steps.append(data_step(code, f"mace_{model.name}", files, self._places.top if incbin else None))
+            self.plan.code.append(code)
+        self.plan.header = self._places.folder / _FACTORY
+        checksums = {
+            model.name: ",".join(file.sha256 or "" for file in model.nets[0].sources) for model in deployment.models
+        }
+        options = {"checksums": checksums, "weights_as_code": deployment.weights_as_code}
+        self.plan.steps.append(Step("Embed", "deployment.factory", {}, {"header": self.plan.header}, options))
+
+    def _net(self, net: Net, stem: Path, work: Path, final: Layout) -> Artifact:
+        target, sources = TARGETS[net.target], [self._local(file) for file in net.sources]
+        samples = self._samples(net, work / f"{stem.name}.samples.npz")
+        given = {
+            **net.options,
+            "inputs": {t.name: [t.shape[axis] for axis in net.source_order(t)] for t in net.inputs},
+            "outputs": [tensor.name for tensor in net.outputs],
+            "ranges": net.ranges and self._local(net.ranges),
+            "samples": samples,
+            "check": None if net.min_cosine is None else {"min_cosine": net.min_cosine},
+        }
+        options = resolve({**target_options(target), **MODEL_OPTIONS}, given, lambda path: [path])
+        planned = artifact(target, stem, sources, options, work)
+        gate = Step(
+            "Check",
+            "deployment.conformance",
+            {
+                "sources": tuple(sources),
+                "files": planned.staged.files,
+                "manifest": planned.staged.manifest,
+                "samples": samples,
+                "expected": tuple(map(self._local, net.validation_outputs)),
+            },
+            {"verdict": planned.staged.beside(".conforms")},
+            {
+                "target": net.target,
+                "checksums": [file.sha256 for file in net.sources],
+                "inputs": _described(net, net.inputs),
+                "outputs": _described(net, net.outputs),
+                "min_cosine": net.min_cosine,
+            },
+            subject=self._places.file,
+            withdraws=(*final.files, final.manifest, final.report),
+        )
+        planned = replace(planned, gates=(gate,))
+        self.plan.steps += planned.steps()
+        return planned
+
+    def _samples(self, net: Net, samples: Path) -> Path | None:
+        if not net.validation_inputs:
+            return None
+        files = {"data": tuple(map(self._local, net.validation_inputs))}
+        options = {"inputs": _described(net, net.inputs)}
+        self.plan.steps.append(
+            Step("Reference", "deployment.samples", files, {"samples": samples}, options, subject=self._places.file)
+        )
+        return samples
+
+    def _chain(self, model: DeployedModel, parts: Sequence[Layout], staged: Layout, published: Layout) -> None:
+        def whole(layout: Layout) -> tuple[Path, ...]:
+            return (*layout.files, layout.manifest, layout.report)
+
+        nets = [
+            {"name": net.name, "inputs": _aliases(net.inputs), "outputs": _aliases(net.outputs)} for net in model.nets
+        ]
+        chain = Step(
+            "NetDef",
+            "deployment.chain",
+            {
+                "graphs": tuple(part.files[0] for part in parts),
+                "weights": tuple(part.files[1] for part in parts),
+                "manifests": tuple(part.manifest for part in parts),
+                "reports": tuple(part.report for part in parts),
+            },
+            {"files": staged.files, "manifest": staged.manifest, "report": staged.report},
+            {"nets": nets, "inputs": model.inputs, "outputs": model.outputs},
+            subject=self._places.file,
+            withdraws=whole(published),
+        )
+        self.plan.steps += [chain, publish(dict(zip(whole(staged), whole(published), strict=True)))]
+
+    def _local(self, file: File) -> Path:
+        """MACE reads a path from where it runs. One that is there beside the deployment file is taken first."""
+        if not file.is_remote:
+            location = Path(file.location.replace("\\", "/")).expanduser()
+            beside, from_top = (
+                Path(os.path.normpath(base / location)) for base in (self._places.file.parent, self._places.top)
+            )
+            return from_top if from_top.exists() and not beside.exists() else beside
+        folder = hashlib.sha256(f"{file.sha256} {file.location}".encode()).hexdigest()[:16]
+        name = re.sub(r"[^\w.-]", "_", urlsplit(file.location).path.rpartition("/")[2], flags=re.ASCII).strip(".")
+        path = self._places.downloads / folder / (name or "download")
+        if path not in self.plan.downloads:
+            options = {"url": file.location, "sha256": file.sha256}
+            self.plan.steps.append(Step("Download", "deployment.download", {}, {"file": path}, options))
+            self.plan.downloads.append(path)
+        return path
+
+
+def _described(net: Net, tensors: Sequence[Tensor]) -> list[dict[str, Any]]:
+    return [{**asdict(tensor), "source_order": net.source_order(tensor)} for tensor in tensors]
+
+
+def _aliases(tensors: Sequence[Tensor]) -> dict[str, str]:
+    return {tensor.name: tensor.alias for tensor in tensors}

@@ -1,0 +1,31 @@
+"""`env.ModelConfig`."""
+
+from typing import Any
+
+from modelbuild.errors import UsageError
+from modelbuild.scons import artifacts
+from modelbuild.scons.embedding import uses_incbin
+from modelbuild.scons.nodes import path_of
+from modelbuild.scons.request import Request
+
+
+def build(request: Request) -> Any:
+    """It returns the models' files or, in the code format, the C files to link."""
+    from modelbuild.plan.deployment.steps import Places, plan  # with YAML, which other builds need not load
+
+    if len(request.sources) != 1:
+        raise UsageError("it takes one deployment file")
+    env, (file,) = request.env, request.locate(request.sources)
+    downloads = path_of(env.Dir("$MODELBUILD_DIR")) / ".downloads"
+    places = Places(file, path_of(env.fs.Top), request.target, request.work_folder() / request.target.name, downloads)
+    planned = plan(places, incbin=uses_incbin(request))
+    request.declare(planned.steps)
+    for artifact in planned.artifacts:
+        artifacts.declare(request, artifact)
+    env.NoClean(request.nodes(planned.downloads))
+    files, code = request.nodes(planned.files), request.nodes(planned.code)
+    env.Alias(artifacts.ALIAS, files)
+    if planned.header is None:
+        return files
+    env.Requires(code, [*files, *request.nodes([planned.header])])
+    return code

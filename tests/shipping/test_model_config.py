@@ -1,0 +1,135 @@
+"""`env.ModelConfig`, through real builds."""
+
+import hashlib
+import shutil
+import subprocess
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import onnxruntime
+import pytest
+import yaml
+
+import modelbuild
+from modelbuild.targets.netdef import format as netdef
+from tests.support.project import CHECKOUT, Project
+
+SHAPES = CHECKOUT / "models/shapes"
+DIGEST = hashlib.sha256((SHAPES / "shapes.onnx").read_bytes()).hexdigest()
+IMAGE = np.random.default_rng(0).random((1, 1, 24, 24), np.float32)
+ENDS = {"input_tensors": "image", "input_shapes": "1,24,24,1", "output_tensors": "scores", "output_shapes": "1,4"}
+MODEL = {"platform": "onnx", "model_file_path": "shapes.onnx", "runtime": "cpu", "subgraphs": [ENDS]}
+
+
+def right_scores():
+    return onnxruntime.InferenceSession(SHAPES / "shapes.onnx").run(None, {"image": IMAGE})[0]
+
+
+def configure(project, top=None, **changes):
+    project.write("conf/m.yml", yaml.safe_dump({"models": {"shapes": MODEL | changes}, **(top or {})}))
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path, "env.ModelConfig('out', 'conf/m.yml')")
+    project.add(SHAPES / "shapes.onnx", "conf/shapes.onnx")
+    return project
+
+
+def assert_right(project):
+    scores = modelbuild.run(project / "out/shapes/model/shapes.pb", {"image": IMAGE})["scores"]
+    np.testing.assert_allclose(scores, right_scores(), atol=1e-5)
+
+
+def test_checksums_shapes_and_validation_data_gate_the_files(project):
+    project.write("conf/x.bin", IMAGE.tobytes())
+    np.save(project / "conf/y.npy", right_scores())
+    ends = ENDS | {"validation_inputs_data": "x.bin", "validation_outputs_data": "y.npy"}
+    configure(project, model_sha256_checksum=DIGEST, subgraphs=[ends])
+    project.build()
+    assert_right(project)
+
+    np.save(project / "conf/y.npy", right_scores()[:, ::-1])
+    assert "y.npy: its cosine" in project.fails().log
+    assert not project.files("out")
+
+    configure(project, model_sha256_checksum="a" * 64, subgraphs=[ends | {"output_shapes": "1,5"}])
+    log = project.fails().log
+    assert f"shapes.onnx has the SHA-256 {DIGEST}" in log
+    assert "output_shapes: 'scores' is 1,4, not 1,5" in log
+
+
+def test_a_model_by_url_is_downloaded_once_and_verified(project):
+    asked = []
+
+    class Counting(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            asked.append(self.path)
+
+    with HTTPServer(("127.0.0.1", 0), partial(Counting, directory=SHAPES)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/shapes.onnx"
+        configure(project, model_file_path=url, model_sha256_checksum=DIGEST)
+        for flags in ([], ["-c"], []):
+            project.build(*flags, no_proxy="127.0.0.1")
+        assert asked == ["/shapes.onnx"]
+        assert_right(project)
+
+        configure(project, model_file_path=url, model_sha256_checksum="0" * 64)
+        assert f"{url} has the SHA-256 {DIGEST}" in project.fails(no_proxy="127.0.0.1").log
+        server.shutdown()
+
+
+def test_subgraphs_chain_by_their_aliases(project):
+    features = "1,6,6,16"
+    head = {"input_tensors": "conv2.pool", "input_shapes": features, "input_aliases": "features", "order": 2}
+    trunk = {"output_tensors": "conv2.pool", "output_shapes": features, "output_aliases": "features", "order": 1}
+    configure(
+        project, subgraphs={"head": ENDS | head, "trunk": ENDS | trunk | {"runtime": "gpu", "data_type": "fp32_fp32"}}
+    )
+    assert project.modelbuild("convert", "--config", "conf/m.yml", "-o", "out").status == 0
+    assert_right(project)
+    container = netdef.read(*project.contents("out/shapes/model/shapes.pb"))
+    assert [(net.name, netdef.arguments(net)["runtime_type"]) for net in container.nets] == [("trunk", 2), ("head", 0)]
+    assert (container.inputs, container.outputs) == (["image"], ["scores"])
+
+
+# Stands in for MACE, and prints what the factory hands to it.
+MACE_H = """#include <cstdio>
+namespace mace {
+enum class MaceStatus { MACE_SUCCESS, MACE_INVALID_ARGS };
+struct MaceEngineConfig {};
+struct MaceEngine {};
+inline MaceStatus CreateMaceEngineFromProto(const unsigned char *graph, size_t graph_size, const unsigned char *weights,
+    size_t weights_size, const std::vector<std::string> &, const std::vector<std::string> &, const MaceEngineConfig &,
+    std::shared_ptr<MaceEngine> *) {
+  std::fwrite(graph, 1, graph_size, stdout);
+  std::fwrite(weights, 1, weights_size, stdout);
+  return MaceStatus::MACE_SUCCESS;
+}
+}
+"""
+APP = """#include "mace/public/mace_engine_factory.h"
+int main() {
+  std::shared_ptr<mace::MaceEngine> engine;
+  auto create = [&](const char *name) {
+    return mace::CreateMaceEngineFromCode(name, "out/shapes/model/shapes.data", {"image"}, {"scores"}, {}, &engine);
+  };
+  return create("other") != mace::MaceStatus::MACE_INVALID_ARGS || create("shapes") != mace::MaceStatus::MACE_SUCCESS;
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+def test_the_code_format_links_into_an_app(project):
+    body = "env.Program('app', ['app.cc', env.ModelConfig('out', 'conf/m.yml')], CPPPATH=['.', 'out/include'])"
+    project = Project(project.root, body, compilers=True)
+    project.write("mace/public/mace.h", MACE_H)
+    project.write("app.cc", APP)
+    for weights in ("code", "file"):
+        configure(project, {"model_graph_format": "code", "model_data_format": weights})
+        project.build("app")
+        printed = subprocess.run([project / "app"], cwd=project.root, capture_output=True, check=True).stdout
+        assert printed == b"".join(project.contents("out/shapes/model/shapes.pb", "out/shapes/model/shapes.data"))
