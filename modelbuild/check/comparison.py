@@ -1,5 +1,6 @@
 """Running an artifact's bytes on the reference's inputs, and judging what comes out."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -57,8 +58,9 @@ def compare(path: Path, manifest: Manifest, expected: Expected, graph: Path, giv
 
 
 def limits_of(manifest: Manifest, expected: Expected, given: Limits) -> Limits:
-    """The user's limits over the defaults. A target with no choice of precision is uint8."""
-    return {**DEFAULT_LIMITS["uint8" if expected.quantized else manifest.options.get("precision", "uint8")], **given}
+    """The user's limits, over the defaults for the artifact's precision or the source's, whichever is coarser."""
+    precisions = expected.precision, manifest.options.get("precision", "uint8")  # Hexagon has no choice
+    return {**DEFAULT_LIMITS[max(precisions, key=list(DEFAULT_LIMITS).index)], **given}
 
 
 def _require_same_outputs(manifest: Manifest, wanted: Arrays) -> None:
@@ -72,19 +74,18 @@ def _replayed(program: Program, manifest: Manifest, trial: Trial) -> Iterator[Ar
     state: Arrays = {}
     for call in trial.calls:
         raw = program.run(running.artifact_feeds(manifest, call.feeds | state))
-        results = {port.name: _as_source(port, raw, trial.batch) for port in manifest.outputs}
+        results = {port.name: _as_source(port, raw) for port in manifest.outputs}
         state = {fed: results[made] for fed, made in manifest.state.items()}
         yield results
 
 
-def _as_source(port: Port, raw: Arrays, batch: int) -> Array:
+def _as_source(port: Port, raw: Arrays) -> Array:
     """An output in the source's layout. A bare reshape would hide a manifest that misleads an application."""
     if port.artifact_name not in raw:
         raise ModelError(f"it has no output {port.artifact_name!r}, although its manifest says so")
     tensor = raw[port.artifact_name]
-    stated = [size for size in port.artifact_shape if size != 1]
-    actual = [size for size in tensor.shape if size != 1]
-    if (batch == 1 and -1 not in stated and actual != stated) or tensor.size % np.prod(at_batch(stated, 1)):
+    stated = at_batch(port.artifact_shape, tensor.size // abs(math.prod(port.artifact_shape)))
+    if [size for size in tensor.shape if size != 1] != [size for size in stated if size != 1]:
         shapes = f"{list(tensor.shape)}, but its manifest says {list(port.artifact_shape)}"
         raise ModelError(f"output {port.name!r} has the shape {shapes}")
     return port.to_source(tensor)

@@ -48,7 +48,7 @@ class Expected:
     samples: str  # the option that gave the inputs, or "random"
     trials: Sequence[Trial]
     random_outputs: Sequence[str]
-    quantized: bool
+    precision: str  # that the reference itself computes in
     channels_last: bool  # where the source's images keep their classes
 
     def write(self, path: Path) -> None:

@@ -9,6 +9,7 @@ from modelbuild.arrays import Array, Arrays
 from modelbuild.check.expected import Call, Expected, Trial
 from modelbuild.check.random_inputs import DISTRIBUTIONS, random_samples
 from modelbuild.check.references.choice import Compute, Original
+from modelbuild.check.references.onnx import rounds_to_half
 from modelbuild.errors import ModelError
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import has_free_batch
@@ -33,7 +34,7 @@ def expect(original: Original, samples: Sequence[Arrays], origin: str) -> Expect
         samples=origin if samples else "random",
         trials=trials,
         random_outputs=[value.label for value in graph.fetches if value in random],
-        quantized=any(node.op_type == "FakeQuantize" for node in graph),
+        precision=_precision(original, trials[0].calls[0].results),
         channels_last=graph.facts.get("format") == "tensorflow",
     )
 
@@ -50,6 +51,14 @@ def random_values(graph: Graph) -> set[Value]:
         if carried <= found:
             return found
         found |= carried
+
+
+def _precision(original: Original, results: Arrays) -> str:
+    if any(node.op_type == "FakeQuantize" for node in original.graph):
+        return "uint8"
+    is_onnx = original.sources and original.graph.facts["format"] == "onnx"
+    gives_half = any(result.dtype == np.float16 for result in results.values())
+    return "fp16" if gives_half or (is_onnx and rounds_to_half(original.sources[0])) else "fp32"
 
 
 def _random_trials(graph: Graph, compute: Compute) -> list[Trial]:

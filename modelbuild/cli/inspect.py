@@ -45,7 +45,7 @@ def _as_artifact(path: Path) -> Summary | None:
         return None
     summary = Summary.of(program, files_of(path))
     tensors = [*summary.inputs, *(tensor for operation in summary.operations for tensor in operation.outputs)]
-    is_open = any(tensor.shape.count(-1) > 1 for tensor in tensors) and not manifest_path(path).exists()
+    is_open = any(-1 in tensor.shape[1:] for tensor in tensors) and not manifest_path(path).exists()
     return None if is_open else summary
 
 

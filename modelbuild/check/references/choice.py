@@ -10,6 +10,7 @@ import numpy as np
 from modelbuild.arrays import Arrays
 from modelbuild.check.expected import Basis
 from modelbuild.check.references.core import GraphReference
+from modelbuild.check.references.onnx import OnnxReference
 from modelbuild.errors import ModelError
 from modelbuild.graph import Graph
 
@@ -60,6 +61,4 @@ class Original:
             from modelbuild.check.references.caffe import CaffeReference
 
             return CaffeReference(self.sources, inputs, outputs)
-        from modelbuild.check.references.onnx import OnnxReference
-
         return OnnxReference(self.sources[0], inputs, outputs, {v.label: v.element for v in self.graph.feeds})

@@ -45,6 +45,14 @@ class OnnxReference:
         return self._session.run(self._weights | feeds)
 
 
+def rounds_to_half(source: Path) -> bool:
+    """Whether a model takes float16 or casts to it, so that its own outputs are no better than that."""
+    graph = container.split(wire.mapped(source))[0].graph
+    types = [port.type.tensor_type.elem_type for port in graph.input]
+    types += [entry.i for node in graph.node if node.op_type == "Cast" for entry in node.attribute]
+    return onnx.TensorProto.FLOAT16 in types
+
+
 def _declared(model: onnx.ModelProto) -> dict[str, int]:
     graph = model.graph
     types = {info.name: info.type.tensor_type.elem_type for info in (*graph.value_info, *graph.input)}

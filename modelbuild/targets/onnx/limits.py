@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from operator import add
 from typing import Any
 
 from modelbuild.arrays import Shape
@@ -41,7 +42,7 @@ def _limits(opset: int) -> Limits:
     lacking = {op for op, since in _INTRODUCED.items() if since > opset} | ({"GRU"} if for_sentis else set())
     table.take(*(op for op, operator in OPERATORS.items() if not operator.body and op not in lacking))
     table.guard(_integer_types)
-    table.guard(_zeros_before_maximum)
+    table.guard(_zeros_before_pool)
 
     @table.of(*RANDOM)
     def random(*_: Value, **__: Any) -> Verdict:
@@ -83,11 +84,19 @@ def _integer_types(node: Node) -> Verdict:
     return _widened if is_narrow and node.op_type in _WIDE_ONLY else _FLOAT_ONLY.get(node.op_type)
 
 
-def _zeros_before_maximum(node: Node) -> Verdict:
-    """onnxruntime 1.22 merges such a Pad into the pool's own padding, which never wins, although a zero may."""
-    is_zeros = node.op_type == "Pad" and (node.attrs["mode"], node.attrs["value"]) == ("constant", 0)
-    feeds_maximum = any(reader.op_type == "MaxPool" for reader in node.result.readers)
-    return movement.pad_by_concat if is_zeros and feeds_maximum else None
+def _zeros_before_pool(node: Node) -> Verdict:
+    """onnxruntime 1.22 merges a Pad of zeros into a pool's own padding, even where that changes or breaks the pool."""
+    if node.op_type != "Pad" or (node.attrs["mode"], node.attrs["value"]) != ("constant", 0):
+        return None
+    pads, rank = node.attrs["pads"], node.result.rank
+    spatial = (*pads[2:rank], *pads[rank + 2 :])
+
+    def is_misread(pool: Node) -> bool:
+        merged = tuple(map(add, spatial, pool.attrs["pads"]))
+        return pool.op_type == "MaxPool" or _pads_past(pool.attrs["kernel_shape"], merged)
+
+    readers = [reader for reader in node.result.readers if reader.op_type in ("MaxPool", "AveragePool")]
+    return movement.pad_by_concat if any(map(is_misread, readers)) else None
 
 
 def _widened(g: Builder, *operands: Value, **_: Any) -> Sequence[Value]:

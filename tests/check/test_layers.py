@@ -1,0 +1,75 @@
+import shutil
+
+import numpy as np
+import pytest
+import yaml
+
+import modelbuild
+from tests.support.checking import cnn, command, convert, samples, source
+from tests.support.graphs import weights
+
+IMAGE = weights(1, 4, 8, 8)
+UINT8 = [("netdef", "--precision", "uint8"), ("onnx", "--precision", "uint8"), ("hexagon",)]
+FLOAT = [("netdef",), ("netdef", "--obfuscate"), ("netdef", "--runtime", "gpu"), ("barracuda",), ("onnx",)]
+
+
+@pytest.fixture
+def calibration(tmp_path):
+    return "--calibration", samples(tmp_path / "c.npz", image=weights(6, 4, 8, 8))
+
+
+@pytest.mark.parametrize("target", FLOAT + UINT8, ids=" ".join)
+def test_the_first_bad_layer_is_the_one_that_differs(tmp_path, calibration, target):
+    uneven = weights(4, 4, 3, 3) * np.float32([0.3, 0.01, 0.1, 0.03]).reshape(4, 1, 1, 1)  # equalisation rescales it
+    right = cnn(tmp_path / "right.onnx", w1=uneven)
+    artifact = convert(right, "--no-check", *calibration, *target[1:], to=target[0])
+    found = command("check", artifact, right, "--layers", "--json", *calibration).json["by_layer"]
+    assert {"first", "second", "scores"} <= {layer["name"] for layer in found["layers"]}
+    assert found["first_bad"] is None
+
+    other = cnn(tmp_path / "other.onnx", w1=uneven, w2=-weights(8, 4, 3, 3) / 6)
+    done = command("check", artifact, other, "--layers", "--json", *calibration)
+    assert done.json["by_layer"]["first_bad"] in ("c2", "second")
+
+
+def test_the_table_names_the_first_bad_layer_and_the_costliest(tmp_path):
+    artifact = convert(cnn(tmp_path / "m.onnx", w2=weights(8, 4, 3, 3) / 5), to="netdef")
+    done = command("check", artifact, cnn(tmp_path / "right.onnx"), "--layers")
+    assert done.status == 1
+    assert "The first bad layer is 'second' (Conv2D)" in done.out
+    assert done.out.split("costliest layers")[1].splitlines()[1].startswith("second")
+
+
+@pytest.mark.parametrize("target", [("netdef",), *UINT8[::2]], ids=" ".join)
+def test_maces_cuts_run_and_are_listed_in_outputs_yml(tmp_path, calibration, target):
+    artifact = convert(cnn(tmp_path / "m.onnx"), "--no-check", *calibration, *target[1:], to=target[0])
+    cuts = tmp_path / "cuts"
+    count = command("check", artifact, "--cuts", cuts, "--json").json["cuts"]
+    subgraphs = yaml.safe_load((cuts / "outputs.yml").read_text())["subgraphs"]
+    assert len(subgraphs) == count >= 5
+    assert subgraphs[0]["output_shapes"] == ["1,8,8,4"]
+    assert (subgraphs[0]["output_data_formats"], subgraphs[0]["output_data_types"]) == (["NHWC"], ["float32"])
+    for entry in subgraphs:
+        cut = cuts / entry["model_file_path"]
+        shutil.copy(cuts / "m.data", cut.with_suffix(".data"))
+        results = modelbuild.run(cut, {"image": IMAGE.transpose(0, 2, 3, 1)}, raw=True)
+        assert list(results) == entry["output_tensors"]
+        assert [",".join(map(str, result.shape)) for result in results.values()] == entry["output_shapes"]
+
+
+@pytest.mark.parametrize("target", ["onnx", "barracuda"])
+def test_cuts_stay_in_their_folder_and_apart_whatever_the_names(tmp_path, target):
+    text = '(float[1,4] x) => (float[1,4] y) { "../A" = Exp(x) "../a" = Sin("../A") y = Cos("../a") }'
+    artifact = convert(source(tmp_path / "m.onnx", text), to=target)
+    assert command("check", artifact, "--cuts", tmp_path / "cuts").status == 0
+    cuts = sorted((tmp_path / "cuts").iterdir())
+    assert [cut.stem for cut in cuts] == ["___A", "___a_", "y"]
+    ((_, result),) = modelbuild.run(cuts[1], {"x": np.zeros((1, 4))}, raw=True).items()
+    np.testing.assert_allclose(result, np.sin(1), rtol=1e-6)
+
+
+def test_wrong_calls(tmp_path):
+    artifact = convert(cnn(tmp_path / "m.onnx"))
+    assert command("check", artifact).status == 2
+    assert command("check", artifact, tmp_path / "absent.onnx").status == 2
+    assert command("check", artifact, tmp_path / "m.onnx", "--limit", "max_eror=1").status == 2

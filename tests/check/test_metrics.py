@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+from modelbuild.check.metrics import DEFAULT_LIMITS, breaches, measure
+from tests.support.graphs import weights
+
+RIGHT = weights(4, 10)
+
+
+def problems(got, wanted, limits):
+    return "; ".join(breaches(measure([np.asarray(got)], [np.asarray(wanted)]), limits))
+
+
+def test_figures_of_a_known_error():
+    figures = measure([np.array([3.0, 4.5])], [np.array([3.0, 4.0])])
+    assert figures.max_error == 0.125
+    assert figures.sqnr == pytest.approx(20)
+    assert figures.cosine == pytest.approx(27 / (5 * 29.25**0.5))
+    assert figures.gain == pytest.approx(29.25**0.5 / 5)
+
+
+@pytest.mark.parametrize("precision", DEFAULT_LIMITS)
+@pytest.mark.parametrize(
+    "wrong",
+    [RIGHT * 1.5, RIGHT / 2, -RIGHT, RIGHT * 0, RIGHT[::-1], np.where(RIGHT > 1, np.nan, RIGHT), RIGHT + np.inf],
+)
+def test_every_default_fails_what_is_plainly_wrong(precision, wrong):
+    assert not problems(RIGHT * np.float32(1.00001), RIGHT, DEFAULT_LIMITS[precision])
+    assert problems(wrong, RIGHT, DEFAULT_LIMITS[precision])
+
+
+@pytest.mark.parametrize("precision", DEFAULT_LIMITS)
+def test_zeros_pass_only_for_zeros(precision):
+    assert not problems(RIGHT * 1e-8, RIGHT * 0, DEFAULT_LIMITS[precision])
+    assert problems(RIGHT, RIGHT * 0, DEFAULT_LIMITS[precision])
+
+
+def test_tiny_outputs_are_held_to_their_own_scale():
+    assert "max_error" in problems(RIGHT * 2e-12, RIGHT * 1e-12, DEFAULT_LIMITS["fp32"])
+
+
+def test_an_infinity_must_be_matched_and_hides_nothing():
+    limits = DEFAULT_LIMITS["fp32"]
+    assert not problems([-np.inf, 1.0], [-np.inf, 1.0], limits)
+    assert "infinite" in problems([np.inf, 1.0], [-np.inf, 1.0], limits)
+    assert "max_error" in problems([-np.inf, 2.0], [-np.inf, 1.0], limits)
+
+
+@pytest.mark.parametrize("precision", DEFAULT_LIMITS)
+def test_a_neighbouring_label_is_as_wrong_as_any(precision):
+    assert problems([50_001], [50_000], DEFAULT_LIMITS[precision])
+
+
+def test_a_lax_cosine_allows_as_lax_a_scale():
+    assert "times as large" in problems(RIGHT * 0.7, RIGHT, {"min_cosine": 0.98})
+    assert not problems(RIGHT * 0.7, RIGHT, {"min_cosine": 0.8})
+
+
+def test_sqnr_and_top1_limits():
+    got, wanted = [[1.0, 0.9], [0.0, 1.0]], [[0.9, 1.0], [0.0, 1.0]]
+    assert "top1_agreement is 0.5" in problems(got, wanted, {"min_top1_agreement": 0.9})
+    assert "min_sqnr=30" in problems(got, wanted, {"min_sqnr": 30})
+    assert not problems(got, wanted, {"min_sqnr": 20, "min_top1_agreement": 0.5})
+
+
+def test_an_images_classes_are_its_channels():
+    wanted = weights(1, 5, 4, 6)
+    got = wanted + 10 * weights(1, 1, 4, 6)
+    assert measure([got], [wanted]).top1_agreement == 1
+    assert measure([got], [wanted], channels_last=True).top1_agreement < 1
