@@ -57,20 +57,19 @@ def qualified(node: NodeProto) -> str:
 
 def _step(node: NodeProto) -> Step:
     """A step's inputs are the node's own, then what its subgraphs read from outside."""
-    outputs = tuple(node.output)
-    step = Step(
-        node.name or next(filter(None, outputs), ""), node.op_type, (*node.input, *_captured(node)), outputs, node
-    )
-    check_text(step.name, step.operator, node.domain, *step.inputs, *outputs, *(entry.name for entry in node.attribute))
+    attributes, outputs = node.attribute[:], node.output[:]
+    inputs = [*node.input[:], *_captured(attributes)]
+    step = Step(node.name or next(filter(None, outputs), ""), node.op_type, inputs, outputs, node)
+    check_text(step.name, step.operator, node.domain, *inputs, *outputs, *[entry.name for entry in attributes])
     return step
 
 
-def _captured(node: NodeProto) -> Iterator[str]:
-    for attribute in node.attribute:
+def _captured(attributes: Iterable[AttributeProto]) -> Iterator[str]:
+    for attribute in attributes:
         if attribute.type == AttributeProto.GRAPH:
             graph = attribute.g
             own = {"", *(port.name for port in graph.input), *(tensor.name for tensor in graph.initializer)}
             own.update(name for inner in graph.node for name in inner.output)
             own.update(tensor.values.name for tensor in graph.sparse_initializer)
-            read = [name for inner in graph.node for name in (*inner.input, *_captured(inner))]
+            read = [name for inner in graph.node for name in (*inner.input, *_captured(inner.attribute))]
             yield from (name for name in (*read, *(port.name for port in graph.output)) if name not in own)

@@ -20,12 +20,13 @@ from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Source, Value
 from modelbuild.graph.shapes import require
 
+# A slice copies a repeated field in one call, several times faster than iterating over it.
 _PLAIN: dict[int, Callable[[AttributeProto], Any]] = {
     AttributeProto.FLOAT: lambda attribute: attribute.f,
     AttributeProto.INT: lambda attribute: attribute.i,
     AttributeProto.STRING: lambda attribute: attribute.s.decode(errors="replace"),
-    AttributeProto.FLOATS: lambda attribute: tuple(attribute.floats),
-    AttributeProto.INTS: lambda attribute: tuple(attribute.ints),
+    AttributeProto.FLOATS: lambda attribute: tuple(attribute.floats[:]),
+    AttributeProto.INTS: lambda attribute: tuple(attribute.ints[:]),
     AttributeProto.STRINGS: lambda attribute: tuple(text.decode(errors="replace") for text in attribute.strings),
 }
 
@@ -99,7 +100,7 @@ class Scope:
     def _attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
         """A node's attributes, with those that refer to the call's filled in."""
         attributes = {}
-        for attribute in node.attribute:
+        for attribute in node.attribute[:]:
             if not attribute.ref_attr_name:
                 attributes[attribute.name] = attribute
             elif attribute.ref_attr_name in self.arguments:

@@ -2,7 +2,9 @@
 
 import math
 import re
+from functools import cache
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
@@ -21,11 +23,18 @@ _NAMES = {"float": "float32", "double": "float64"}
 _UNREADABLE = ("undefined", "string", "complex64", "complex128")
 
 
+@cache
 def type_name(code: int) -> str:
     """A data type as NumPy would name it."""
     require(code in TensorProto.DataType.values(), f"the data type {code} is unknown")
     name = TensorProto.DataType.Name(code).lower()
     return _NAMES.get(name, name)
+
+
+@cache
+def _stored_type(code: int) -> np.dtype[Any]:
+    require(type_name(code) not in _UNREADABLE, f"tensors of type {type_name(code)} are not supported")
+    return helper.tensor_dtype_to_np_dtype(code)
 
 
 class Storage:
@@ -45,23 +54,21 @@ class Storage:
         return value
 
     def _array(self, tensor: TensorProto, payload: memoryview | None) -> Array:
-        name = type_name(tensor.data_type)
-        require(name not in _UNREADABLE, f"tensors of type {name} are not supported")
-        require(min(tensor.dims, default=0) >= 0, "its shape has a negative size")
-        element = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        element, dims = _stored_type(tensor.data_type), tensor.dims[:]
+        require(min(dims, default=0) >= 0, "its shape has a negative size")
         if tensor.data_location == TensorProto.EXTERNAL:
-            payload = self._external(tensor, math.prod(tensor.dims) * element.itemsize)
+            payload = self._external(tensor, math.prod(dims) * element.itemsize)
         elif payload is None and tensor.HasField("raw_data"):
             payload = memoryview(tensor.raw_data)
         try:
             if payload is None:
                 return numpy_helper.to_array(tensor)
             if element.isbuiltin == 2:  # it may pack several elements into a byte
-                whole = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(payload))
+                whole = TensorProto(dims=dims, data_type=tensor.data_type, raw_data=bytes(payload))
                 return numpy_helper.to_array(whole)
-            return np.frombuffer(payload, element).reshape(tensor.dims)
+            return np.frombuffer(payload, element).reshape(dims)
         except (ValueError, TypeError, OverflowError) as error:
-            raise ModelError(f"its data is not {name} of shape {shown(tensor.dims)}") from error
+            raise ModelError(f"its data is not {type_name(tensor.data_type)} of shape {shown(dims)}") from error
 
     def _dense(self, sparse: SparseTensorProto) -> Array:
         values, indices = self._array(sparse.values, None), self._array(sparse.indices, None)

@@ -81,8 +81,9 @@ def test_top_one(tmp_path):
 
 
 def test_sequences_vanish(tmp_path):
-    nodes = """parts = SplitToSequence<axis = 1>(x, two) first = SequenceAt(parts, zero) rest = SequenceErase(parts, zero)
-        turned = SequenceInsert(rest, first) y = ConcatFromSequence<axis = 1>(turned)"""
+    nodes = """parts = SplitToSequence<axis = 1>(x, two) first = SequenceAt(parts, zero)
+        rest = SequenceErase(parts, zero) turned = SequenceInsert(rest, first)
+        y = ConcatFromSequence<axis = 1>(turned)"""
     assert ops(assert_as_onnxruntime(model(tmp_path, "[N, 5]", nodes, two=2, zero=0))) == ["Split", "Concat"]
 
 

@@ -12,19 +12,20 @@ from tests.support.graphs import run_graph
 from tests.support.sources import read
 
 MODULES = """
-    argmax batch_normalization celu center_crop_pad clip compress concat constantofshape conv convinteger convtranspose cumsum
-    depthtospace dequantizelinear dropout dynamicquantizelinear einsum elu expand expm1 eyelike flatten gather
-    gatherelements gathernd gelu gemm globalaveragepool globalmaxpool groupnormalization gru hardmax hardsigmoid
-    instance_normalization isinf isnan layernormalization leakyrelu log1p logsoftmax lpnormalization lrn lstm matmul matmulinteger
-    mean meanvariancenormalization mish mod onehot pad pow prelu qlinearconv qlinearmatmul quantizelinear rangeop
-    reducel1 reducel2 reduce_log_sum reduce_log_sum_exp reducemean reducesum reducesumsquare reshape resize
-    reversesequence rmsnormalization rnn rotaryembedding scan scatterelements scatternd selu shape shrink size slice
-    softmax spacetodepth split squeeze swish thresholdedrelu tile transpose trilu unsqueeze upsample where
+    argmax batch_normalization celu center_crop_pad clip compress concat constantofshape conv convinteger
+    convtranspose cumsum depthtospace dequantizelinear dropout dynamicquantizelinear einsum elu expand expm1 eyelike
+    flatten gather gatherelements gathernd gelu gemm globalaveragepool globalmaxpool groupnormalization gru hardmax
+    hardsigmoid instance_normalization isinf isnan layernormalization leakyrelu log1p logsoftmax lpnormalization lrn
+    lstm matmul matmulinteger mean meanvariancenormalization mish mod onehot pad pow prelu qlinearconv qlinearmatmul
+    quantizelinear rangeop reducel1 reducel2 reduce_log_sum reduce_log_sum_exp reducemean reducesum reducesumsquare
+    reshape resize reversesequence rmsnormalization rnn rotaryembedding scan scatterelements scatternd selu shape
+    shrink size slice softmax spacetodepth split squeeze swish thresholdedrelu tile transpose trilu unsqueeze upsample
+    where
 """.split()  # noqa: SIM905
 
 MAY_BE_REFUSED = re.compile(
-    r"empty|zero|float[468]|e[45]m[23]|int[24]\b|int[24]_|train|diagonal|antialias|tf_crop|not_smaller|scan_sum"
-    r"|scatter.*(duplicate|reduction|mean|add|multiply|max|min)|out_of_bounds|shape_start_greater|negative_pads|mod_float_edge"
+    r"float[468]|e[45]m[23]|int[24]\b|int[24]_|train|diagonal|antialias|tf_crop|not_smaller|scan_sum|negative_pads"
+    r"|scatter.*(duplicate|reduction|mean|add|multiply|max|min)|mod_float_edge|empty"
 )
 # The specification's reference aligns corners with a fractional size. onnxruntime and PyTorch use the whole one.
 UNLIKE_RUNTIMES = re.compile(r"resize_downsample_scales_(linear|cubic)_align_corners")
@@ -52,7 +53,8 @@ def test_node_cases(tmp_path, module):
         fed = int(module not in ("constantofshape", "rangeop"))  # the other inputs become constants
         case.model.graph.initializer.extend(map(onnx.numpy_helper.from_array, inputs[fed:], names[fed:]))
         onnx.save(case.model, tmp_path / f"{case.name}.onnx")
-        if UNLIKE_RUNTIMES.search(case.name) or case.name == NEEDS_FLOAT64 or (fed and not inputs[0].size):
+        is_empty = not all(tensor.size for tensor in (*inputs[:fed], *outputs))
+        if UNLIKE_RUNTIMES.search(case.name) or case.name == NEEDS_FLOAT64 or is_empty:
             continue
         try:
             graph = read(tmp_path / f"{case.name}.onnx")

@@ -8,7 +8,7 @@ import numpy as np
 from modelbuild.arrays import Shape
 from modelbuild.frontends.onnx.readers.table import Ints, reads
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import extent, integers, require, same_pads, shown
+from modelbuild.graph.shapes import extent, integers, require, same_pads
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
@@ -27,7 +27,7 @@ def _pads(x: Value, kernel: Sequence[int], auto_pad: str, pads: Ints, strides: I
 
 def _check_kernel(weight: Value, kernel_shape: Ints) -> None:
     fits = not kernel_shape or tuple(kernel_shape) == weight.dims[2:]
-    require(fits, f"kernel_shape does not fit a weight of {shown(weight.dims)}")
+    require(fits, "its kernel_shape is not its weight's")
 
 
 @reads("Conv")
