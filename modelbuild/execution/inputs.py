@@ -18,9 +18,14 @@ _LOCATION = re.compile(rb"\n\x08location(?=\x12)")
 
 def files_of(step: Step, given: Path, memo: Memo) -> list[Path]:
     """The files that one of a step's inputs stands for. Some may not exist."""
+    return files_of_model(given, memo) if given in step.models or given.is_dir() else [given]
+
+
+def files_of_model(given: Path, memo: Memo) -> list[Path]:
+    """A folder's files, or a file with the weights that lie beside it."""
     if given.is_dir():
         return sorted(_members(given))
-    if given not in step.models or not given.exists():
+    if not given.exists():
         return [given]
     if given.name.startswith("saved_model."):
         return [given, *sorted(file for part in _SAVED_MODEL_PARTS for file in _members(given.with_name(part)))]

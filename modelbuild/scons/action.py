@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import SCons.CacheDir
 import SCons.Errors
 import SCons.Node.FS
 import SCons.Script
+import SCons.Subst
 
 from modelbuild.errors import ModelError
 from modelbuild.execution import inputs
@@ -18,7 +20,7 @@ from modelbuild.execution.signature import Job
 from modelbuild.plan.step import PUBLISH, Step
 from modelbuild.scons import context
 from modelbuild.scons.context import session
-from modelbuild.scons.nodes import Node, path_of, tracked
+from modelbuild.scons.nodes import Node, action_of, path_of, tracked
 
 
 class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
@@ -39,7 +41,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         if self.step.stage == PUBLISH:
             return ""
         named = env.Override({"MODELBUILD_STEP": self.step.name})
-        return str(named.subst("$MODELBUILD_COMSTR", SCons.Action.SUBST_RAW, target, source))
+        return str(named.subst("$MODELBUILD_COMSTR", SCons.Subst.SUBST_RAW, target, source))
 
     def get_presig(self, target: list[Node], source: list[Node], env: Any, executor: Any = None) -> bytes:
         """With the names of the scanned files, since SCons compares only their contents and misses a renaming."""
@@ -53,8 +55,9 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         """The files in folders and beside models. SCons asks again once a generated source has been built."""
         if not target[0].exists():
             self._expect(env)
-        given = {path_of(tracked(node.disambiguate())) for node in source if isinstance(node, SCons.Node.FS.Base)}
-        found = [path for path in self._candidates(env) if path not in given]
+        given = {path_of(node): tracked(node.disambiguate()) for node in source if isinstance(node, SCons.Node.FS.Base)}
+        external = [path for path in self.step.input_paths if not (path in given and action_of(given[path]))]
+        found = [file for path in external for file in self._files_of(env, path) if file not in given]
         nodes = [env.fs.Entry(str(path)) for path in dict.fromkeys(found)]
         return [tracked(node.disambiguate()) for node in nodes if node.has_builder() or path_of(node).is_file()]
 
@@ -72,24 +75,17 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
             session().store(self._job(target, settings), settings, [])
 
     def _expect(self, env: Any) -> None:
-        """Start a worker while the inputs are hashed, unless a cache may spare it."""
+        """Start a worker while the inputs are hashed. If a cache then spares it, it has delayed nothing."""
         if context.is_building():
-            try:
-                settings = context.settings_with_caches(env, cached=True)
-                if not settings.remote:
-                    session().expect(self.step, settings)
-            except (ModelError, OSError):
-                return  # the step itself will meet this, and report it
+            with suppress(ModelError, OSError):  # the step itself will meet this, and report it
+                session().expect(self.step, context.settings(env))
 
-    def _candidates(self, env: Any) -> Iterator[Path]:
-        for given in self.step.input_paths:
-            node = env.fs.Entry(str(given))
-            if isinstance(node, SCons.Node.FS.Dir):
-                yield from sorted(_generated_files(node))
-            try:
-                yield from inputs.files_of(self.step, given, session().memo)
-            except OSError:
-                continue  # the step itself will meet this, and report it
+    def _files_of(self, env: Any, given: Path) -> Iterator[Path]:
+        node = env.fs.Entry(str(given))
+        if isinstance(node, SCons.Node.FS.Dir):
+            yield from sorted(_generated_files(node))
+        with suppress(OSError):  # the step itself will meet this, and report it
+            yield from inputs.files_of(self.step, given, session().memo)
 
     def _job(self, target: Node, settings: Settings) -> Job:
         files = [child for child in target.children() if isinstance(child, SCons.Node.FS.File)]

@@ -1,19 +1,26 @@
 """`env.NetDef` and the other targets' builders."""
 
-from functools import partial
 from typing import Any
 
 from modelbuild.errors import UsageError
 from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact, artifact, target_options
 from modelbuild.plan.targets import Target
 from modelbuild.scons.models import declare_lock, model_of
-from modelbuild.scons.request import Builder, Request
+from modelbuild.scons.request import Request
 
 ALIAS = "all-models"
 
 
-def builder(target: Target) -> Builder:
-    return partial(_build, target)
+def build(target: Target, request: Request) -> Any:
+    model = model_of(request.sources[0]) if len(request.sources) == 1 else None
+    if model and (misplaced := [name for name in request.keywords if name in MODEL_OPTIONS]):
+        raise UsageError(f"{misplaced[0]} is an option of the model. Give it to the env.Model call.")
+    options = request.options(target_options(target) if model else {**target_options(target), **MODEL_OPTIONS})
+    source = model or request.locate(request.sources)
+    planned = artifact(target, request.target, source, options, request.work_folder())
+    if not model:
+        declare_lock(request, planned.model)
+    return declare(request, planned)
 
 
 def declare(request: Request, planned: Artifact) -> Any:
@@ -42,15 +49,3 @@ def artifact_of(request: Request) -> Artifact:
     if len(artifacts) != 1:
         raise UsageError(f"it takes one artifact, and {len(artifacts)} were given")
     return artifacts[0]
-
-
-def _build(target: Target, request: Request) -> Any:
-    model = model_of(request.sources[0]) if len(request.sources) == 1 else None
-    if model and (misplaced := [name for name in request.keywords if name in MODEL_OPTIONS]):
-        raise UsageError(f"{misplaced[0]} is an option of the model. Give it to the env.Model call.")
-    options = request.options(target_options(target) if model else {**target_options(target), **MODEL_OPTIONS})
-    source = model or request.locate(request.sources)
-    planned = artifact(target, request.target, source, options, request.work_folder())
-    if not model:
-        declare_lock(request, planned.model)
-    return declare(request, planned)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,8 +17,11 @@ if TYPE_CHECKING:
 Node: TypeAlias = Any
 
 
+_parsed = cache(Path)  # parsing paths is much of a build with nothing to do
+
+
 def path_of(node: Node) -> Path:
-    return Path(node.get_abspath())
+    return _parsed(node.get_abspath())
 
 
 def action_of(node: Node) -> StepAction | None:
@@ -62,7 +66,7 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
         if not super().is_up_to_date():
             return False
         recorded = getattr(self.rfile().get_stored_info().ninfo, "csig", None)
-        return not action_of(self) or recorded == self.get_max_drift_csig()
+        return not action_of(self) or recorded == self.get_csig()
 
     # A step's outputs are cached together and verified, in place of SCons' entry for each file.
 
@@ -75,7 +79,9 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
             super().push_to_cache()
 
     def visited(self) -> None:
-        if SCons.CacheDir.cache_force and (action := action_of(self)):
+        action = action_of(self)
+        if action and SCons.CacheDir.cache_force:
             action.store_up_to_date(self)
             self.set_nocache()
-        super().visited()
+        if not action or self.get_state() == SCons.Node.executed:  # else SCons would only record again what it has
+            super().visited()

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import SCons.Errors
 import SCons.Node.FS
@@ -81,10 +81,7 @@ class Request:
         return Path(os.path.normpath(path_of(base) / relative))
 
 
-Builder: TypeAlias = Callable[[Request], Any]
-
-
-def as_method(name: str, builder: Builder) -> Callable[..., Any]:
+def as_method(name: str, builder: Callable[[Request], Any]) -> Callable[..., Any]:
     """A builder as a method of environments, whose errors name the line that called it."""
 
     def method(env: Any, target: Any = None, source: Any = None, **keywords: Any) -> Any:

@@ -1,21 +1,23 @@
 """What `Environment(tools=["modelbuild"])` adds."""
 
 import os
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 from modelbuild.execution.settings import VARIABLES
 from modelbuild.plan.targets import TARGETS
-from modelbuild.scons import artifacts, deployment, embedding, models, release, report, unity
-from modelbuild.scons.request import Builder, as_method
+from modelbuild.scons import artifacts, models
+from modelbuild.scons.request import Request, as_method
 
-BUILDERS: dict[str, Builder] = {
-    "Model": models.build,
-    **{target.builder: artifacts.builder(target) for target in TARGETS.values()},
-    "ModelReport": report.build,
-    "EmbedModel": embedding.build,
-    "ModelConfig": deployment.build,
-    "ModelRelease": release.build,
-    "UnityClass": unity.build,
+# Beside the targets' builders. Each names a module here with `build(request)`, which is imported if it is called.
+BUILDERS = {
+    "Model": "models",
+    "ModelReport": "report",
+    "EmbedModel": "embedding",
+    "ModelConfig": "deployment",
+    "ModelRelease": "release",
+    "UnityClass": "unity",
 }
 
 
@@ -23,6 +25,12 @@ def generate(env: Any) -> None:
     env.SetDefault(MODELBUILD_DIR="#build/.modelbuild", MODELBUILD_COMSTR="$MODELBUILD_STEP $TARGET")
     # The environment's text is taken as it is, while SCons would expand a dollar sign.
     env.SetDefault(**{name: os.environ.get(name, "").replace("$", "$$") for name in VARIABLES})
-    for name, builder in BUILDERS.items():
-        env.AddMethod(as_method(name, builder), name)
+    for target in TARGETS.values():
+        env.AddMethod(as_method(target.builder, partial(artifacts.build, target)), target.builder)
+    for name, module in BUILDERS.items():
+        env.AddMethod(as_method(name, partial(_build, module)), name)
     env.Alias([artifacts.ALIAS, models.LOCK_ALIAS])
+
+
+def _build(module: str, request: Request) -> Any:
+    return import_module(f"modelbuild.scons.{module}").build(request)
