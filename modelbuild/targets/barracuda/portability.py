@@ -95,11 +95,11 @@ def _between_layers(worker: Worker, oldest: Release) -> Iterator[tuple[Layer, st
         yield layer, "the unsafe and Burst back ends can mishandle the buffer of its result"
 
 
-def _hazard(*types: Type, until: Release = Release.V3) -> Callable[[Test], Test]:
-    """A test for layers of `types` (or all) that releases up to `until` get wrong. Its docstring is the reason."""
+def _hazard(reason: str, *types: Type, until: Release = Release.V3) -> Callable[[Test], Test]:
+    """A test for layers of `types` (or all) that releases up to `until` get wrong."""
 
     def register(test: Test) -> Test:
-        _RULES.append((types or tuple(Type), until, test.__doc__ or test.__name__, test))
+        _RULES.append((types or tuple(Type), until, reason, test))
         return test
 
     return register
@@ -109,113 +109,105 @@ def _is_matrix(shape: Shape) -> bool:
     return shape[1:-1] == (1, 1)
 
 
-@_hazard(Type.DepthwiseConv2D, *_POOLS)
+@_hazard("the Burst back end takes its top pad for its left pad", Type.DepthwiseConv2D, *_POOLS)
 def _uneven_start(site: Site) -> bool:
-    """the Burst back end takes its top pad for its left pad"""
     left, top, _, _ = site.pads()
     return left != top
 
 
-@_hazard(Type.Conv2D, Type.DepthwiseConv2D, *_POOLS)
+@_hazard(
+    "from Barracuda 1.3 on, its automatic padding of the height is worked out from the width",
+    Type.Conv2D,
+    Type.DepthwiseConv2D,
+    *_POOLS,
+)
 def _automatic_padding(site: Site) -> bool:
-    """from Barracuda 1.3 on, its automatic padding of the height is worked out from the width"""
     return site.pads() != site.pads(by_width=False)
 
 
-@_hazard(Type.Conv2D)
+@_hazard("a column of its kernel meets only padding, which the unsafe and Burst back ends do not expect", Type.Conv2D)
 def _column_outside_image(site: Site) -> bool:
-    """a column of its kernel meets only padding, which the unsafe and Burst back ends do not expect"""
     left, _, right, _ = site.pads()
     return not columns_reach_image(site.input[2], site.kernel[0], site.layer.stride[0], left, right)
 
 
-@_hazard()
+@_hazard("Barracuda splits off its activation, and loses the activation's parameters")
 def _split_activation(site: Site) -> bool:
-    """Barracuda splits off its activation, and loses the activation's parameters"""
     return site.layer.type is not Type.Activation and site.layer.activation.name in _NEED_PARAMETERS
 
 
-@_hazard(Type.Activation)
+@_hazard("only the reference back end takes more than one slope", Type.Activation)
 def _several_slopes(site: Site) -> bool:
-    """only the reference back end takes more than one slope"""
     return site.layer.activation is Activation.PRelu and math.prod(site.operands[1]) > 1
 
 
-@_hazard(Type.Where)
+@_hazard("the unsafe back end broadcasts its condition only if it broadcasts a branch too", Type.Where)
 def _narrow_condition(site: Site) -> bool:
-    """the unsafe back end broadcasts its condition only if it broadcasts a branch too"""
     condition, a, b = site.operands
     return a == b == site.output != condition
 
 
-@_hazard(*PADS, until=Release.V2)
+@_hazard("before Barracuda 3.0, not every back end takes six pads", *PADS, until=Release.V2)
 def _six_pads(site: Site) -> bool:
-    """before Barracuda 3.0, not every back end takes six pads"""
     return len(site.layer.pad) == 6
 
 
-@_hazard(Type.Activation, until=Release.V2)
+@_hazard("before Barracuda 3.0, back ends agree only on the last axis of a matrix", Type.Activation, until=Release.V2)
 def _softmax_of_image(site: Site) -> bool:
-    """before Barracuda 3.0, back ends agree only on the last axis of a matrix"""
     softmax = site.layer.activation in (Activation.Softmax, Activation.LogSoftmax)
     return softmax and not (_is_matrix(site.input) and site.layer.axis in (-1, 7))
 
 
-@_hazard(Type.OneHot, until=Release.V2)
+@_hazard(
+    "each release lays out its result differently, unless it has one index for each item of the batch",
+    Type.OneHot,
+    until=Release.V2,
+)
 def _one_hot_layout(site: Site) -> bool:
-    """each release lays out its result differently, unless it has one index for each item of the batch"""
     return not (_is_matrix(site.output) and site.output[-1] == site.layer.pool[0] and site.input[1:] == (1, 1, 1))
 
 
-@_hazard(Type.OneHot)
+@_hazard("it does not state its input's rank, and Barracuda 3.0 guesses another for a batch of 1", Type.OneHot)
 def _guessed_rank(site: Site) -> bool:
-    """it does not state its input's rank, and Barracuda 3.0 guesses another for a batch of 1"""
     return site.layer.axis < 0 and site.input[0] == 1
 
 
-@_hazard(until=Release.V1)
+@_hazard("Barracuda 1.0 has only four axes", until=Release.V1)
 def _eight_axes(site: Site) -> bool:
-    """Barracuda 1.0 has only four axes"""
     lists = (site.output, site.layer.pool, *site.operands)
     return any(len(entries) > 4 for entries in lists)
 
 
-@_hazard(*REDUCTIONS, until=Release.V1)
+@_hazard("Barracuda 1.0 reduces only channels", *REDUCTIONS, until=Release.V1)
 def _reduction_axis(site: Site) -> bool:
-    """Barracuda 1.0 reduces only channels"""
     return site.layer.axis not in (-1, 7)
 
 
-@_hazard(Type.Transpose, until=Release.V1)
+@_hazard("Barracuda 1.0 transposes only matrices", Type.Transpose, until=Release.V1)
 def _permutation(site: Site) -> bool:
-    """Barracuda 1.0 transposes only matrices"""
     return not (_is_matrix(site.input) and tuple(site.layer.pool) == (3, 1, 2, 0))
 
 
-@_hazard(Type.Gather, until=Release.V1)
+@_hazard("Barracuda 1.0 reads only the first row of its indices", Type.Gather, until=Release.V1)
 def _batch_of_indices(site: Site) -> bool:
-    """Barracuda 1.0 reads only the first row of its indices"""
     return site.operands[1][0] > 1
 
 
-@_hazard(Type.LRN, until=Release.V1)
+@_hazard("Barracuda 1.0 takes the first weight in the file for its bias", Type.LRN, until=Release.V1)
 def _bias_by_position(site: Site) -> bool:
-    """Barracuda 1.0 takes the first weight in the file for its bias"""
     first = next(dataset for layer in site.worker.layers for dataset in layer.datasets)
     return bool(first.values.flat[0] != site.layer.datasets[0].values.flat[0])
 
 
-@_hazard(Type.Flatten, until=Release.V1)
+@_hazard("Barracuda 1.0 leaves it out, which only a Dense layer makes up for", Type.Flatten, until=Release.V1)
 def _dropped_flatten(site: Site) -> bool:
-    """Barracuda 1.0 leaves it out, which only a Dense layer makes up for"""
     readers = [layer for layer in site.worker.layers if site.layer.name in layer.inputs]
     dropped = site.layer.name not in site.worker.model.results
     return dropped and site.input != site.output and any(reader.type is not Type.Dense for reader in readers)
 
 
-@_hazard(Type.StridedSlice, until=Release.V1)
+@_hazard("Barracuda 1.0 gives it another length", Type.StridedSlice, until=Release.V1)
 def _slice_length(site: Site) -> bool:
-    """Barracuda 1.0 gives it another length"""
     layer = site.layer
     return tuple(map(_first_release_length, site.input, layer.pad, layer.pool, layer.stride)) != site.output
 

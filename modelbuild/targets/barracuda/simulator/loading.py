@@ -8,6 +8,7 @@ from modelbuild.targets.barracuda.model import CLASSIC_VERSION, FOUR_AXIS_TYPES,
 from modelbuild.targets.barracuda.simulator.table import KERNELS
 
 _WEIGHTED = (Type.Dense, Type.Dense3, Type.Conv2D, Type.DepthwiseConv2D, Type.Conv2DTrans, Type.Load)
+_SOURCES = (Type.Load, Type.Nop, Type.RandomNormal, Type.RandomUniform)
 
 
 def prepare(model: Model) -> list[Layer]:
@@ -36,7 +37,9 @@ def _parts(layer: Layer) -> list[Layer]:
 
 def _with_wide_axis(layer: Layer, version: int) -> Layer:
     if version == CLASSIC_VERSION and layer.type in FOUR_AXIS_TYPES and layer.axis >= 0:
-        return replace(layer, axis=IMAGE_AXES[layer.axis] if layer.axis < len(IMAGE_AXES) else 8)
+        if layer.axis >= len(IMAGE_AXES):
+            raise ModelError(f"{layer.kind} {layer.name!r} has axis {layer.axis}, and file version 16 has four axes")
+        return replace(layer, axis=IMAGE_AXES[layer.axis])
     return layer
 
 
@@ -49,6 +52,8 @@ def _defects(layer: Layer, known: set[str]) -> Iterator[str]:
         yield f"nothing before it makes {listing(unknown)}"
     if layer.type in _WEIGHTED and not layer.datasets:
         yield "its weights must be datasets"
+    if not layer.inputs and layer.type not in _SOURCES:
+        yield "it has no input"
 
 
 def misjudged(layers: Sequence[Layer], mistaken: Callable[[Layer], bool]) -> Iterator[Layer]:

@@ -167,6 +167,8 @@ def _evaluate(layer: Layer, inputs: list[Array]) -> Array:
 
 
 def _multiply_adds(layer: Layer, shapes: Mapping[str, Shape]) -> int:
+    if not layer.inputs:
+        return 0
     result = shapes[layer.name]
     if layer.type is Type.MatMul:
         columns_axis = -1 if not layer.pool or layer.pool[0] == 2 else -2
@@ -176,6 +178,6 @@ def _multiply_adds(layer: Layer, shapes: Mapping[str, Shape]) -> int:
         Type.Dense3: (result[0], result[-1]),
         Type.Conv2D: result[:-1],
         Type.DepthwiseConv2D: result[:-1],
-        Type.Conv2DTrans: shapes[layer.inputs[0]][:-1] if layer.inputs else (),
+        Type.Conv2DTrans: shapes[layer.inputs[0]][:-1],
     }
     return math.prod(positions[layer.type]) * layer.datasets[0].values.size if layer.type in positions else 0
