@@ -43,6 +43,7 @@ _ML_AGENTS = {
     "keep_constants": True,
 }
 
+_OBFUSCATE = Option(BOOLEAN, "replace the names of inner tensors and operators", False)
 _NETDEF = Target(
     "netdef",
     "NetDef",
@@ -51,7 +52,7 @@ _NETDEF = Target(
         "runtime": _one_of("the processor that MACE runs it on", "cpu", "gpu"),
         "precision": _one_of("how numbers are stored", "fp32", "fp16", "uint8"),
         "version": _one_of("the MACE release to write for", "1.1", "1.0"),
-        "obfuscate": Option(BOOLEAN, "replace the names of inner tensors and operators", False),
+        "obfuscate": _OBFUSCATE,
         "winograd": _one_of("the block size of Winograd convolutions on the GPU; 0 is none", 0, 2, 4),
     },
 )
@@ -68,7 +69,10 @@ _BARRACUDA = Target(
     asks_frontend=lambda options: _ML_AGENTS if options["profile"] else {},
 )
 _HEXAGON = Target(
-    "hexagon", "Hexagon", (".pb", ".data"), {"dsp_mode": Option(integer(0), "MACE's nnlib_graph_mode", 0)}
+    "hexagon",
+    "Hexagon",
+    (".pb", ".data"),
+    {"dsp_mode": Option(integer(0), "MACE's nnlib_graph_mode", 0), "obfuscate": _OBFUSCATE},
 )
 _ONNX = Target(
     "onnx",

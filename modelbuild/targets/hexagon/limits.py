@@ -11,7 +11,7 @@ from modelbuild.lowering.rewrites import convolutions, movement, pools, ranks
 from modelbuild.lowering.rewrites.resizing import resize_by_gather, resizes_alike
 from modelbuild.lowering.scheme import REARRANGING, SELECTING, Scheme, WeightCodes
 from modelbuild.targets.hexagon import rewrites
-from modelbuild.targets.hexagon.rewrites import BLOCK, varying_axes
+from modelbuild.targets.hexagon.rewrites import BLOCK, WIDEST_FILTER, varying_axes
 from modelbuild.targets.hexagon.windows import padding_mode
 
 RUNTIME = "The Hexagon DSP"
@@ -21,11 +21,14 @@ BILINEAR_COORDINATES = ("asymmetric", "align_corners", "half_pixel")
 
 _BORDER = 4  # the rows and columns around a tensor that depthwise and max-pool kernels can use as padding
 _WIDEST_DEPTHWISE = 7
+_MOST_AVERAGE_PADDING = 64
+_MOST_CLASSES = 1 << 16
 _NEGLIGIBLE_EPSILON = 1e-6
 
 SCHEME = Scheme(
     per_channel=dict.fromkeys(["Conv", "Gemm"], WeightCodes(low=1, zero_point=128)),
     scale_spread=SCALE_SPREAD,
+    max_multiplier=1,
     fixed_grids={"Sigmoid": (1 / 255, 0), "Softmax": (1 / 255, 0), "Tanh": (1 / 127, 127)},
     keeps_grid=REARRANGING | SELECTING | {"AveragePool", "Resize", "Relu", "Clip"},
     saturates=frozenset(
@@ -36,7 +39,7 @@ SCHEME = Scheme(
 
 # These hold before quantizing, while the graph is channels first.
 LIMITS = Limits()
-LIMITS.take("FakeQuantize", "Identity", "Reshape", "Transpose", "Concat", "Slice", "Tile", "ChannelShuffle")
+LIMITS.take("FakeQuantize", "Identity", "Cast", "Reshape", "Transpose", "Concat", "Slice", "Tile", "ChannelShuffle")
 LIMITS.take("SpaceToDepth", "BatchToSpace", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin")
 LIMITS.take("Relu", "Clip", "LeakyRelu", "Abs", "Neg", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Swish")
 LIMITS.take("Softmax", "LogSoftmax", *TABULATED)
@@ -53,23 +56,20 @@ def real_images(node: Node) -> Verdict:
     return None if other is None else f"it works with {other}, and every tensor on the DSP stands for real numbers"
 
 
-LIMITS.take("Cast")
-
-
-def _computed(*weights: Value) -> Verdict:
+def _known(*weights: Value) -> Verdict:
     return None if all(weight.is_constant for weight in weights) else "its weights must be known at build time"
 
 
 @LIMITS.of("Gemm", "BatchNormalization", "InstanceNormalization", "LayerNormalization")
 def weighted(x: Value, *weights: Value, **_: Any) -> Verdict:
-    return _computed(*weights)
+    return _known(*weights)
 
 
 @LIMITS.of("Conv")
 def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int) -> Verdict:
     channels, kernel = x.dims[1], weight.dims[2:]
     is_depthwise = group == channels > 1
-    if verdict := _computed(weight, bias):
+    if verdict := _known(weight, bias):
         return verdict
     if max(dilations) > 1:
         stays_small = is_depthwise and max(map(extent, kernel, dilations)) <= _WIDEST_DEPTHWISE
@@ -78,8 +78,9 @@ def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, d
         verdict = _depthwise(weight, strides, group) if is_depthwise else rewrites.without_groups(channels, group)
         if verdict:
             return verdict
-    # The kernel for shallow images misplaces its own padding at a width stride of 3.
-    has_room = max(pads) <= _BORDER if is_depthwise else not (channels <= 4 and strides[1] == 3 and any(pads))
+    has_room = not is_depthwise or max(pads) <= _BORDER
+    if kernel[1] > WIDEST_FILTER:
+        return convolutions.pads_to_pad if any(pads) else rewrites.columns_to_channels
     return None if has_room and padding_mode(x.dims[2:], kernel, strides, pads) else convolutions.pads_to_pad
 
 
@@ -102,9 +103,17 @@ def _depthwise(weight: Value, strides: Shape, channels: int) -> Verdict:
 
 @LIMITS.of("ConvTranspose")
 def conv_transpose(
-    x: Value, weight: Value, bias: Value, *, pads: Shape, dilations: Shape, output_padding: Shape, group: int, **_: Any
+    x: Value,
+    weight: Value,
+    bias: Value,
+    *,
+    strides: Shape,
+    pads: Shape,
+    dilations: Shape,
+    output_padding: Shape,
+    group: int,
 ) -> Verdict:
-    if verdict := _computed(weight, bias):
+    if verdict := _known(weight, bias):
         return verdict
     if group > 1:
         return rewrites.without_groups(x.dims[1], group)
@@ -112,6 +121,8 @@ def conv_transpose(
         return convolutions.dilation_to_zeros
     if any(output_padding):
         return convolutions.output_padding_to_zeros
+    if weight.dims[3] > WIDEST_FILTER * strides[1]:
+        return convolutions.transposed_to_conv
     within_kernel = all(crop < span for crop, span in zip(pads, weight.dims[2:] * 2, strict=True))
     return None if within_kernel else convolutions.crops_to_slice
 
@@ -137,7 +148,8 @@ def average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, 
         return pools.average_by_conv
     if all(x.dims[2 + a] + pads[a] + pads[2 + a] < kernel_shape[a] + strides[a] for a in (0, 1)):
         return rewrites.one_window_to_mean  # the pool would take its range from the data, and from stale memory
-    return None if padding_mode(x.dims[2:], kernel_shape, strides, pads) else pools.average_pads_to_pad
+    fits = max(pads) <= _MOST_AVERAGE_PADDING and padding_mode(x.dims[2:], kernel_shape, strides, pads)
+    return None if fits else pools.average_pads_to_pad
 
 
 @LIMITS.of("Resize")
@@ -229,6 +241,8 @@ def four_axes(node: Node) -> Verdict:
 
 @LAID_OUT.of("Softmax", "LogSoftmax")
 def softmax(x: Value, *, axis: int) -> Verdict:
+    if x.dims[axis] > _MOST_CLASSES:
+        return f"it has more than {_MOST_CLASSES} classes"
     return None if axis == x.rank - 1 else movement.along_last_axis
 
 

@@ -34,6 +34,7 @@ class Tensor:
     max: Edge
     shape: Shape
     range: Range | None  # None where the DSP measures it on each run
+    has_full_margin: bool = True  # see `emitter.margins`
 
     @property
     def known_range(self) -> Range:
@@ -61,7 +62,8 @@ Operand: TypeAlias = Tensor | Sequence[Tensor] | Edge | Range | Extent | Array |
 
 
 class Net:
-    def __init__(self, inputs: Mapping[str, Shape]) -> None:
+    def __init__(self, inputs: Mapping[str, Shape], *, obfuscate: bool = False) -> None:
+        self._obfuscate = obfuscate
         self._net = netdef.NetDef()
         self._weights = WeightFile()
         self._shared: dict[tuple[str, Shape, bytes], Edge] = {}
@@ -183,7 +185,7 @@ class Net:
         return len(self._net.tensors) + len(self._net.op)
 
     def _unique(self, name: str) -> str:
-        name = name.replace(":", "_")  # a colon marks a port
+        name = f"n{self._next_id()}" if self._obfuscate else name.replace(":", "_")  # a colon marks a port
         while name in self._names:
             name = f"{name}_{self._next_id()}"
         self._names.add(name)

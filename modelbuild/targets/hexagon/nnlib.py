@@ -89,6 +89,7 @@ _SIGNATURES = {
     "Mul_f": "a b",
     "InstanceNorm_f": "x",
     "LRN_f": "x window bias alpha beta",
+    "Sigmoid_f": "x",
     "Softmax_f": "x",
     "LogSoftmax_f": "x",
 }

@@ -15,6 +15,7 @@ from modelbuild.lowering.rewrites.convolutions import groups_to_block_diagonal
 from modelbuild.targets.hexagon.windows import padding_mode
 
 BLOCK = 32  # the kernels work on this many channels at once
+WIDEST_FILTER = 31  # a wider one gives wrong numbers, with no error
 _SWAP_HEIGHT_AND_WIDTH = (0, 1, 3, 2)
 
 
@@ -59,6 +60,19 @@ def turned(g: Builder, x: Value, weight: Value, bias: Value, *, strides: Shape, 
     top, left, bottom, right = pads
     result = g.again(x, weight, bias, strides=strides[::-1], pads=(left, top, right, bottom))
     return g.Transpose(result, perm=_SWAP_HEIGHT_AND_WIDTH)
+
+
+def columns_to_channels(g: Builder, x: Value, weight: Value, bias: Value, **_: Any) -> Value:
+    """An unpadded Conv with its kernel cut into strips, each of which reads a shifted copy of the image."""
+    strips = -(-weight.dims[3] // WIDEST_FILTER)
+    width = -(-weight.dims[3] // strips)
+    x, weight = (g.Pad(value, pads=(*[0] * 7, strips * width - weight.dims[3])) for value in (x, weight))
+
+    def stacked(whole: Value) -> Value:
+        length = whole.dims[3] - (strips - 1) * width
+        return g.Concat(*(idioms.cut(g, whole, 3, i * width, i * width + length) for i in range(strips)), axis=1)
+
+    return g.again(stacked(x), stacked(weight), bias)
 
 
 def width_stride_to_slice(g: Builder, *operands: Value, strides: Shape, **_: Any) -> Value:

@@ -11,9 +11,9 @@ from modelbuild.targets.manifest import Port
 from modelbuild.targets.protocol import Artifact, port_for
 
 
-def emit(graph: Graph, *, dsp_mode: int = 0) -> Artifact:
+def emit(graph: Graph, *, dsp_mode: int = 0, obfuscate: bool = False) -> Artifact:
     graph = lower(channels_last(graph), LAID_OUT, runtime=RUNTIME)
-    net = Net({value.label: folded(value.dims) for value in graph.feeds})
+    net = Net({value.label: folded(value.dims) for value in graph.feeds}, obfuscate=obfuscate)
     e = Emission(net)
     e.held = {value: net.inputs[value.label] for value in graph.feeds}
     for node in graph:

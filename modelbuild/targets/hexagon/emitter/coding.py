@@ -55,30 +55,25 @@ class Filter(NamedTuple):
     scales: Array | None  # for each output channel, its step over the range's
 
 
-def coded_filter(weights: Array, grid: Grid | None, least_step: float, *, per_channel: bool) -> Filter:
+def coded_filter(weights: Array, grid: Grid | None, least_steps: Array, *, per_channel: bool) -> Filter:
     """Weights with their outputs on axis 0, on their own grid where nnlib can hold it, or else on a symmetric one."""
-    if grid is None or not _fits(grid, least_step, per_channel):
-        reach = np.abs(weights).reshape(len(weights) if per_channel else 1, -1).max(axis=1).astype(np.float64)
-        largest = max(reach.max() / 127, least_step)
-        steps = np.maximum(reach / 127, largest / SCALE_SPREAD) if per_channel else np.array([largest])
-        return _filter(weights, Grid(steps.astype(np.float32), np.full(len(steps), 128, np.uint8), 0), largest)
-    return _filter(weights, grid, float(grid.scale.max()))
+    if grid is None or not _fits(grid, least_steps, per_channel):
+        steps = np.maximum(np.abs(weights).reshape(len(weights), -1).max(axis=1) / 127, least_steps)
+        steps = np.maximum(steps, steps.max() / (SCALE_SPREAD if per_channel else 1))
+        grid = Grid(steps.astype(np.float32), np.full(len(steps), 128, np.uint8), 0)
+    return _filter(weights, grid)
 
 
-def _fits(grid: Grid, least_step: float, per_channel: bool) -> bool:
+def _fits(grid: Grid, least_steps: Array, per_channel: bool) -> bool:
     spread = float(grid.scale.max() / grid.scale.min())
     channels_fit = grid.axis is None or (per_channel and grid.axis == 0 and spread <= SCALE_SPREAD * 1.01)
-    return (
-        channels_fit
-        and grid.zero_point.itemsize == 1
-        and not np.ptp(grid.zero_point)
-        and grid.scale.max() >= least_step
-    )
+    one_zero = grid.zero_point.itemsize == 1 and not np.ptp(grid.zero_point)
+    return channels_fit and one_zero and bool((grid.scale >= least_steps).all())
 
 
-def _filter(weights: Array, grid: Grid, step: float) -> Filter:
+def _filter(weights: Array, grid: Grid) -> Filter:
     found, zero = grid.codes(weights), int(grid.zero_point.flat[0])
     if found.dtype == np.int8:
         found, zero = found.view(np.uint8) ^ 128, zero + 128
-    scales = np.minimum(grid.scale / np.float32(step), 1)
-    return Filter(found, range_of(step, zero), None if (scales == 1).all() else scales)
+    scales = grid.scale / grid.scale.max()
+    return Filter(found, range_of(float(grid.scale.max()), zero), None if (scales == 1).all() else scales)

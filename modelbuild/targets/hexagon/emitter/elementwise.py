@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.arrays import Array, Shape
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.folding import FOLDABLE
 from modelbuild.lowering.rewrites.standard import STANDARD
@@ -28,8 +28,8 @@ def fake_quantize(e: Emission, x: Value, **_: float) -> Tensor:
     An input never does: its range is measured on each run, and a black frame's is so fine that a bias would overflow.
     """
     held = e.tensor(x)
-    ranges_itself = held.range is None and held not in e.net.inputs.values()
-    return held if ranges_itself else e.requantized(held, e.out)
+    is_final_score = held.range is None and held not in e.net.inputs.values()
+    return held if is_final_score else e.requantized(held, e.out)
 
 
 @emits("Relu", "Clip")
@@ -75,7 +75,12 @@ def mul(e: Emission, a: Value, b: Value) -> Tensor:
         if _by_depth(e, factor, x):
             positive = factor.scalar is not None and factor.scalar > 0
             return e.scaled(e.tensor(x), factor.array.item(0)) if positive else affine(e, x, _entries(factor), 0)
-    return e.op("QuantizedMul_8x8to8", e.dims, a=e.shaped(a), b=e.shaped(b), out=e.out)
+    return _product(e, e.dims, e.shaped(a), e.shaped(b))
+
+
+def _product(e: Emission, dims: Shape, a: Tensor, b: Tensor) -> Tensor:
+    out = coding.no_finer_than(a.step * b.step * 1.01, e.out)  # a gain of 1 or more gives wrong numbers, with no error
+    return e.op("QuantizedMul_8x8to8", dims, a=a, b=b, out=out)
 
 
 @emits("Neg")
@@ -85,7 +90,7 @@ def neg(e: Emission, x: Value) -> Tensor:
 
 @emits("Min", "Max")
 def extreme(e: Emission, a: Value, b: Value) -> Tensor:
-    """These kernels wrap around where an input leaves the output's range, so the inputs are saturated first."""
+    """These kernels overflow on an input that is much coarser than the result, so they get both on its range."""
     operator = "QuantizedMinimum_8" if e.node.op_type == "Min" else "QuantizedMaximum_8"
     return e.op(operator, e.dims, a=e.on(e.out, a), b=e.on(e.out, b), out=e.out)
 
@@ -104,10 +109,8 @@ def _leaked(e: Emission, x: Tensor, slopes: Array | float) -> Tensor:
     return e.op("QuantizedPRelu_8_V2", x.shape, x=x, slopes=e.constant(np.full(x.shape[3], slopes)), out=e.out)
 
 
-@emits("Sigmoid")
-def sigmoid(e: Emission, x: Value) -> Tensor:
-    held = e.tensor(x)
-    return e.op("QuantizedSigmoid_8", held.shape, x=held, gives=Range(0.0, 1.0))
+def uint8_sigmoid(e: Emission, x: Tensor) -> Tensor:
+    return e.op("QuantizedSigmoid_8", x.shape, x=x, gives=Range(0.0, 1.0))
 
 
 @emits("Tanh")
@@ -119,7 +122,7 @@ def tanh(e: Emission, x: Value) -> Tensor:
 @emits("Swish")
 def swish(e: Emission, x: Value) -> Tensor:
     held = e.tensor(x)
-    return e.op("QuantizedMul_8x8to8", held.shape, a=held, b=sigmoid(e, x), out=e.out)
+    return _product(e, held.shape, held, uint8_sigmoid(e, held))
 
 
 @emits("HardSigmoid")

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from modelbuild.arrays import Array, Shape
 from modelbuild.graph import Node, Value
-from modelbuild.targets.hexagon.emitter import coding
-from modelbuild.targets.hexagon.net import Edge, Net, Operand, Tensor
+from modelbuild.targets.hexagon.emitter import coding, margins
+from modelbuild.targets.hexagon.net import Edge, Extent, Net, Operand, Tensor
 from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
 from modelbuild.targets.netdef.format import DataType
 
@@ -36,7 +36,7 @@ class Emission:
     def __init__(self, net: Net) -> None:
         self.net = net
         self.held: dict[Value, Tensor] = {}
-        self._derived: dict[tuple[Tensor, Range | Shape], Tensor] = {}
+        self._derived: dict[tuple[Tensor, Range | Shape | None], Tensor] = {}
 
     def emit(self, node: Node) -> None:
         self.node = node
@@ -94,7 +94,12 @@ class Emission:
         given = operands.get("out") or operands.get("x")
         ends = gives or (given.range if isinstance(given, Tensor) else given)
         assert ends is None or isinstance(ends, Range)
-        return self.net.add(operator, self.name, dims, operands, padding=padding, ends=ends)
+        if margins.needs_full_margin(operator, padding):
+            operands |= {name: self._with_margin(x) for name, x in operands.items() if isinstance(x, Tensor)}
+        read = [x for operand in operands.values() for x in (operand if isinstance(operand, list) else [operand])]
+        inputs_have_margin = all(x.has_full_margin for x in read if isinstance(x, Tensor))
+        result = self.net.add(operator, self.name, dims, operands, padding=padding, ends=ends)
+        return replace(result, has_full_margin=margins.leaves_full_margin(operator, inputs_have_margin))
 
     def int32_op(self, operator: str, dims: Sequence[int], **operands: Operand) -> Tensor:
         return self.net.add(operator, f"{self.name}/sums", dims, operands, data_type=DataType.INT32)
@@ -117,14 +122,20 @@ class Emission:
     def requantized(self, x: Tensor, ends: Range) -> Tensor:
         if x.range and coding.alike(x.range, ends):
             return x
+        if x.range and x.step > 2 * _LARGEST_GAIN * ends.step:
+            return self.requantized(self.requantized(x, coding.no_finer_than(x.step / _LARGEST_GAIN, ends)), ends)
         if (x, ends) not in self._derived:
-            nearer = (
-                self.requantized(x, coding.no_finer_than(x.step / _LARGEST_GAIN, ends))
-                if x.range and x.step > 2 * _LARGEST_GAIN * ends.step
-                else x
-            )
-            self._derived[x, ends] = self.op("Requantize_8to8", x.shape, x=nearer, out=ends)
+            self._derived[x, ends] = self.op("Requantize_8to8", x.shape, x=x, out=ends)
         return self._derived[x, ends]
+
+    def _with_margin(self, x: Tensor) -> Tensor:
+        """A pool of one cell is the cheapest copy that restores the margin."""
+        if not x.has_full_margin and (x, None) not in self._derived:
+            operands: dict[str, Operand] = {"x": x, "window": Extent(1, 1), "stride": Extent(1, 1)}
+            name = f"{x.data.name}/margin"
+            copy = self.net.add("QuantizedMaxPool_8", name, x.shape, operands, padding=Padding.VALID, ends=x.range)
+            self._derived[x, None] = copy
+        return self._derived.get((x, None), x)
 
     def scaled(self, x: Tensor, factor: float) -> Tensor:
         """A tensor times a positive number, at no cost: the same codes, read with another range."""

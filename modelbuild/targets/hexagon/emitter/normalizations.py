@@ -1,32 +1,58 @@
-"""Softmax and the normalisations. Where nnlib's uint8 kernel is too rough, they run in float on the DSP."""
+"""Probabilities and normalisations. Where nnlib's uint8 kernel is too rough, they run in float on the DSP."""
 
 import math
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.graph import Value
+from modelbuild.arrays import Array
+from modelbuild.graph import Node, Value
+from modelbuild.targets.hexagon.emitter import coding
+from modelbuild.targets.hexagon.emitter.elementwise import uint8_sigmoid
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.emitter.layers import with_depth
 from modelbuild.targets.hexagon.net import Edge, Tensor
 from modelbuild.targets.hexagon.nnlib import INSTANCE_NORM_EPSILON, Range
 
+IN_FLOAT = ("InstanceNormalization", "LayerNormalization", "LogSoftmax", "LRN")
+
+_UNIT = Range(0.0, 1.0)
 _MANY_CLASSES = 256  # an even share is then less than one step of 1/255
-_MOST_IN_FLOAT = 1 << 16
+_MOST_SCORES = 1 << 14  # that are worth the scalar unit's time
 
 
 def _floats(e: Emission, x: Tensor) -> Edge:
     return e.plain_op("Dequantize", x.shape, x=x)
 
 
+def _only_leaves(value: Value) -> bool:
+    """Whether probabilities go to the app and nowhere else, with no rounding but to their usual steps."""
+    return all(_passes_on(node) and _only_leaves(node.result) for node in value.readers)
+
+
+def _passes_on(node: Node) -> bool:
+    if node.op_type == "FakeQuantize":
+        return coding.alike(coding.range_of(node.attrs["scale"], node.attrs["zero_point"]), _UNIT)
+    return node.op_type in ("Identity", "Reshape", "Transpose")
+
+
+def _scores(e: Emission, operator: str, x: Tensor) -> Tensor:
+    """Probabilities whose 255 steps reach only to the largest, since steps of 1/255 would round small ones to 0."""
+    return e.op("AutoQuantize", x.shape, x=e.plain_op(operator, x.shape, x=_floats(e, x)))
+
+
+@emits("Sigmoid")
+def sigmoid(e: Emission, x: Value) -> Tensor:
+    if x.size <= _MOST_SCORES and _only_leaves(e.node.result):
+        return _scores(e, "Sigmoid_f", e.tensor(x))
+    return uint8_sigmoid(e, e.tensor(x))
+
+
 @emits("Softmax")
 def softmax(e: Emission, x: Value, **_: int) -> Tensor:
     rows = with_depth(e, x)
-    ends_model = e.rounding is not None and not e.rounding.result.readers
-    if ends_model and _MANY_CLASSES <= rows.shape[3] <= x.size <= _MOST_IN_FLOAT:
-        shares = e.plain_op("Softmax_f", rows.shape, x=_floats(e, rows))
-        return e.op("AutoQuantize", rows.shape, x=shares)  # its 255 steps reach only to the largest share
-    return e.op("QuantizedSoftmax_8", rows.shape, x=rows, gives=Range(0.0, 1.0))
+    if _MANY_CLASSES <= rows.shape[3] <= x.size <= _MOST_SCORES and _only_leaves(e.node.result):
+        return _scores(e, "Softmax_f", rows)
+    return e.op("QuantizedSoftmax_8", rows.shape, x=rows, gives=_UNIT)
 
 
 @emits("LogSoftmax")
@@ -60,8 +86,7 @@ def _normalized(e: Emission, x: Tensor, scale: Array, shift: Array, epsilon: flo
     Its variance is a difference of float32 sums, which for a flat image can be negative. Centring first prevents that.
     """
     x = e.scaled(x, math.sqrt(INSTANCE_NORM_EPSILON / max(epsilon, (x.step * 1e-4) ** 2)))
-    pixel: Shape = (x.shape[0], 1, 1, x.shape[3])
-    mean = e.op("QuantizedMean_8", pixel, x=x, axes=(1, 2))
+    mean = e.op("QuantizedMean_8", (x.shape[0], 1, 1, x.shape[3]), x=x, axes=(1, 2))
     centred = e.plain_op("Sub_f", x.shape, a=_floats(e, x), b=_floats(e, mean))
     standard = e.plain_op("InstanceNorm_f", x.shape, x=centred)
     result = e.plain_op("Add_f", x.shape, a=e.plain_op("Mul_f", x.shape, a=standard, b=scale), b=shift)

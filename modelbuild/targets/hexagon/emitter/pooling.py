@@ -24,7 +24,8 @@ def mean(e: Emission, x: Value, *, axes: Shape) -> Tensor:
     count, terms = x.size // e.node.result.size, e.shaped(x)
     if e.node.op_type == "ReduceSum":
         terms = e.scaled(terms, count)
-    out = coding.no_finer_than(terms.step / count, e.out)  # the kernel caps its gain on the sum at 1
+    # The kernel caps its gain on the sum at 1, and saturates only from 16 bits.
+    out = coding.no_finer_than(terms.step / min(count, 127), e.out)
     return e.op("QuantizedMean_8", e.dims, x=terms, axes=[axis + 4 - x.rank for axis in axes], out=out)
 
 

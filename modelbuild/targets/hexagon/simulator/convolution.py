@@ -36,6 +36,8 @@ def supernode(
     shallow = takes_image_kernel(w.shape[2], strides[1], scales is not None)
     if shallow and strides[1] == 3 and node.padding != Padding.VALID:
         raise ModelError("with at most 4 input channels and a width stride of 3, nnlib misplaces the padding")
+    if w.shape[1] > 31:
+        raise ModelError(f"its filter is {w.shape[1]} wide, and nnlib is wrong from 32 on")
     weights = w.centred
     if scales is not None and (w.shape, strides) == ((3, 3, 2, 2), (1, 1)):
         weights, scales = np.rint(weights * floats(scales)), None  # this shape has a kernel of its own, with no scales
@@ -119,20 +121,21 @@ def batch_norm(node: Node, *, x: Quantized, w: Quantized, bias: Quantized, out: 
 
 
 def _finish(sums: Array, unit: float, bias: Quantized, out: Range, scales: Array | None = None) -> Quantized:
-    """Scale each channel of the sums, which count in `unit`, add the bias and requantize."""
+    """Add the bias and the output's zero point to sums that count in `unit` times each channel's scale, and round."""
     out = fixed(out)
     if bias.shape != (1, 1, 1, sums.shape[3]):
         raise ModelError(f"its bias has shape {list(bias.shape)}, for {sums.shape[3]} channels")
-    offsets = np.rint(bias.real / unit)
-    if not np.abs(offsets).max() - out.min / unit < 2**31:
+    factors = np.ones(1) if scales is None else floats(scales)
+    if not 2**-11 <= factors.min() <= factors.max() <= 1:
+        raise ModelError("its channel scales must lie between 1/2048 and 1")
+    if scales is not None and unit > 4 * out.step:
+        raise ModelError("with channel scales, nnlib is inexact where one product spans several output steps")
+    units = unit * factors
+    offsets = np.rint(bias.real / units) + np.rint(-out.min / units)
+    if not np.abs(offsets).max() < 2**31:
         raise ModelError(
-            f"its input's step times its filter's is {unit:.3g}, so fine that the bias overflows 32 bits and nnlib "
-            "returns wrong numbers. An input that is nearly all zeros does this unless it is requantized first."
+            f"its input's step times its filter's is {units.min():.3g}, so fine that the bias overflows 32 bits and "
+            "nnlib returns wrong numbers. An input that is nearly all zeros does this unless it is requantized first."
         )
-    if scales is not None:
-        factors = floats(scales)
-        if not 2**-11 <= factors.min() <= factors.max() <= 1:
-            raise ModelError("its channel scales must lie between 1/2048 and 1")
-        sums *= factors
     sums += offsets
-    return quantize(sums, out, unit)
+    return Quantized(quantize(sums, Range(0, out.max - out.min), units).codes, out)

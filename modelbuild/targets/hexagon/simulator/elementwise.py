@@ -1,6 +1,8 @@
 """Arithmetic, activations and normalisations."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +15,20 @@ from modelbuild.targets.hexagon.simulator.table import floats, number, simulates
 from modelbuild.targets.kernels import activations
 
 _UNIT = Range(0.0, 1.0)
-_ARITHMETIC: Mapping[str, Callable[[Array, Array], Array]] = {
-    "QuantizedAdd_8p8to8": np.add,
-    "QuantizedSub_8p8to8": np.subtract,
-    "QuantizedMul_8x8to8": np.multiply,
-    "QuantizedDiv_8": np.divide,
-    "QuantizedMinimum_8": np.minimum,
-    "QuantizedMaximum_8": np.maximum,
+
+
+class _Arithmetic(NamedTuple):
+    function: Callable[[Array, Array], Array]
+    finest_step: Callable[[float, float], float]  # of the result, from the operands' steps
+
+
+_ARITHMETIC = {
+    "QuantizedAdd_8p8to8": _Arithmetic(np.add, lambda a, b: (a + b) / 4095),
+    "QuantizedSub_8p8to8": _Arithmetic(np.subtract, lambda a, b: max(a, b) / 4095),
+    "QuantizedMul_8x8to8": _Arithmetic(np.multiply, lambda a, b: a * b),
+    "QuantizedDiv_8": _Arithmetic(np.divide, lambda a, b: 0),
+    "QuantizedMinimum_8": _Arithmetic(np.minimum, lambda a, b: max(a, b) / 8),
+    "QuantizedMaximum_8": _Arithmetic(np.maximum, lambda a, b: max(a, b) / 8),
 }
 
 
@@ -30,15 +39,11 @@ def arithmetic(node: Node, *, a: Quantized, b: Quantized, out: Range | None = No
         raise ModelError(f"nnlib cannot broadcast both {list(a.shape)} and {list(b.shape)}")
     if node.type == "QuantizedDiv_8" and (b.shape[:3] != (1, 1, 1) or not b.centred.all()):
         raise ModelError("its divisor must be one number or one for each channel, and never 0")
-    if out and node.type in ("QuantizedMinimum_8", "QuantizedMaximum_8") and not (_holds(out, a) and _holds(out, b)):
-        raise ModelError(f"an input leaves its output range {list(out)}, where nnlib wraps around")
-    values = _ARITHMETIC[node.type](a.real, b.real)
+    function, finest_step = _ARITHMETIC[node.type]
+    if out and out.step <= finest_step(a.step, b.step):
+        raise ModelError(f"its output range {list(out)} is too narrow beside its inputs', and nnlib fails or is wrong")
+    values = function(a.real, b.real)
     return quantize(values, fixed(out)) if out else quantize_to_fit(values)
-
-
-def _holds(ends: Range, x: Quantized) -> bool:
-    values = x.real
-    return bool(ends.min - ends.step / 2 < values.min() and values.max() < ends.max + ends.step / 2)
 
 
 @simulates("QuantizedRelu_8", "QuantizedReluX_8", "QuantizedClamp_8")
@@ -104,10 +109,15 @@ def power(node: Node, *, x: Quantized) -> Quantized:
 
 @simulates("QuantizedSoftmax_8")
 def softmax(node: Node, *, x: Quantized, beta: Array | None = None) -> Quantized:
-    return quantize(activations.softmax(x.real * (1 if beta is None else number(beta)), 3), _UNIT)
+    step = x.step * (1 if beta is None else number(beta))
+    if step >= 256 * math.log(2) or x.shape[3] > 1 << 16:
+        raise ModelError(f"nnlib takes at most 65536 classes and a step below 177, not {x.shape[3]} and {step:.3g}")
+    return quantize(activations.softmax(x.centred * step, 3), _UNIT)
 
 
 @simulates("QuantizedInstanceNorm_8")
 def instance_norm(node: Node, *, x: Quantized) -> Quantized:
     """nnlib adds no epsilon to the variance: it only sets a constant channel to zero."""
+    if min(x.shape[1:3]) < 2:
+        raise ModelError("nnlib returns zeros for some images of one row or one column")
     return quantize_to_fit(activations.standardize(x.centred, (1, 2), 1e-20))

@@ -40,6 +40,11 @@ def instance_norm(node: Node, *, x: Array) -> Array:
     return activations.standardize(x, (1, 2), INSTANCE_NORM_EPSILON)
 
 
+@simulates("Sigmoid_f")
+def sigmoid(node: Node, *, x: Array) -> Array:
+    return activations.sigmoid(x)
+
+
 @simulates("Softmax_f", "LogSoftmax_f")
 def softmax(node: Node, *, x: Array) -> Array:
     return (activations.softmax if node.type == "Softmax_f" else activations.log_softmax)(x, 3)

@@ -25,7 +25,10 @@ def max_pool(node: Node, *, x: Quantized, window: Array, stride: Array) -> Quant
 @simulates("QuantizedAvgPool_8")
 def average_pool(node: Node, *, x: Quantized, window: Array, stride: Array) -> Quantized:
     kernel, strides = height_and_width(window), height_and_width(stride)
-    means = pooling.average_pool(x.centred, kernel, strides, pads=window_pads(node, x.shape, kernel, strides))
+    pads = window_pads(node, x.shape, kernel, strides)
+    if max(pads) > 64:
+        raise ModelError(f"it pads {max(pads)} cells, and nnlib is known to be right only up to 64")
+    means = pooling.average_pool(x.centred, kernel, strides, pads=pads)
     if means.shape[1:3] != (1, 1):
         return quantize(means, x.range, x.step)
     # A single pixel takes the range of its values, but no finer a step than its sum has.

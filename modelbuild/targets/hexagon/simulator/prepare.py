@@ -24,7 +24,8 @@ def prepare(nodes: Sequence[Node], constants: dict[Edge, Array]) -> None:
             graph.fold_relu(node)
     for node in nodes:
         if node.type == nnlib.CONCAT:
-            graph.unite_ranges(node)
+            with node.blamed():
+                graph.unite_ranges(node)
 
 
 class _Graph:

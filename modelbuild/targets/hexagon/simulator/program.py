@@ -10,6 +10,7 @@ from modelbuild.errors import ModelError
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.nnlib import Range, four_dimensional
 from modelbuild.targets.hexagon.simulator import convolution, elementwise, floating, movement, pooling, table, unfused  # noqa: F401
+from modelbuild.targets.hexagon.simulator.margins import check_margins
 from modelbuild.targets.hexagon.simulator.nodes import Edge, Node, read_constants, read_nodes
 from modelbuild.targets.hexagon.simulator.prepare import prepare
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, quantize_input
@@ -35,6 +36,7 @@ class HexagonProgram:
         self._constants = read_constants(net, data)
         self._nodes = read_nodes(net, self._constants)
         self._check_structure()
+        check_margins(self._nodes, self._constants)
         prepare(self._nodes, self._constants)
 
     def operations(self) -> Sequence[Operation]:

@@ -41,7 +41,7 @@ class Quantized:
         return Quantized(codes, self.range)
 
 
-def quantize(values: Array, onto: Range, unit: float = 1.0) -> Quantized:
+def quantize(values: Array, onto: Range, unit: Array | float = 1.0) -> Quantized:
     """Round `values * unit` half up, and saturate."""
     if not onto.step > 0:
         raise ModelError(f"its output range {list(onto)} is empty")

@@ -1,0 +1,26 @@
+"""Keeping the margin of tensors that nnlib holds in blocks of 32 channels.
+
+Such a tensor has four spare columns on its left. A depthwise convolution uses some of them up, and elementwise
+operators pass on what is left. Several kernels assume all four, and fail or return wrong numbers with fewer.
+"""
+
+from modelbuild.targets.hexagon import nnlib
+from modelbuild.targets.hexagon.nnlib import Padding
+
+_PASS_IT_ON = frozenset(
+    {"QuantizedAdd_8p8to8", "QuantizedSub_8p8to8", "QuantizedMul_8x8to8", "Requantize_8to8", nnlib.CONCAT}
+    | {"QuantizedSigmoid_8", "QuantizedTanh_8", "QuantizedHardSwish_8"}
+)
+_WITHOUT_BLOCKS = frozenset(
+    {"QuantizedClamp_8", "QuantizedMean_8", "QuantizedReshape", "QuantizedStridedSlice_8", "Transpose_8", "Gather_8"}
+)
+
+
+def needs_full_margin(operator: str, padding: Padding) -> bool:
+    """True of every operator that is not known to do without."""
+    is_unpadded_convolution = operator == "Supernode_8x8p32to8" and padding == Padding.VALID
+    return not (is_unpadded_convolution or operator in _PASS_IT_ON or operator in _WITHOUT_BLOCKS)
+
+
+def leaves_full_margin(operator: str, inputs_have_it: bool) -> bool:
+    return inputs_have_it if operator in _PASS_IT_ON else operator != "DepthwiseSupernode_8x8p32to8"
