@@ -113,11 +113,10 @@ class ArrayFile:
             raise ModelError(
                 f"{self._path}: {wanted.name!r} holds {stored.element}, not numbers. Save one plain array."
             )
-        along_batch = dims[:1] == (1,) and len(stored.dims) == len(dims) and stored.dims[1:] == dims[1:]
-        if stored.dims == dims or (dims[:1] == (1,) and stored.dims == dims[1:]):
-            return 1
-        if along_batch or (stored.dims and stored.dims[1:] == dims):
-            return int(stored.dims[0])
+        each = dims[1:] if dims[:1] == (1,) else dims  # a batch of 1 is as good as no axis
+        leading = len(stored.dims) - len(each)
+        if 0 <= leading <= 1 + len(dims) - len(each) and stored.dims[leading:] == each:
+            return math.prod(stored.dims[:leading])
         forms = [["samples", *dims], *([["samples", *dims[1:]]] if dims[:1] == (1,) else [])]
         shapes = " or ".join(f"[{', '.join(map(str, form))}]" for form in forms)
         raise ModelError(f"{self._path}: {wanted.name!r} has the shape {list(stored.dims)}. It must be {shapes}.")
