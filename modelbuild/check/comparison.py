@@ -6,19 +6,17 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-import numpy as np
-
 from modelbuild.arrays import Array, Arrays
 from modelbuild.check.expected import Expected, Trial
 from modelbuild.check.metrics import DEFAULT_LIMITS, Limits, breaches, measure
+from modelbuild.check.near_ties import doubts, excuse
 from modelbuild.check.verdict import Finding, Verdict
 from modelbuild.errors import ModelError, listing
+from modelbuild.graph.files import read_graph
 from modelbuild.graph.shapes import at_batch
 from modelbuild.targets import running
 from modelbuild.targets.manifest import Manifest, Port
 from modelbuild.targets.program import Program
-
-_UINT8_MARGIN = 0.05  # a cosine's limit bounds no one element, so a near-tie needs a width of its own
 
 
 def compare(path: Path, manifest: Manifest, expected: Expected, graph: Path, given: Limits) -> Verdict:
@@ -44,9 +42,7 @@ def compare(path: Path, manifest: Manifest, expected: Expected, graph: Path, giv
 
     findings = {name: judged(name) for name in wanted[0]}
     if suspects := [name for name, finding in findings.items() if finding.problems and finding.figures]:
-        from modelbuild.check.near_ties import doubts
-
-        spans = doubts(graph, [call.feeds for call in calls], limits.get("max_error", _UINT8_MARGIN))
+        spans = doubts(read_graph(graph), list(calls[0].results), [call.feeds for call in calls], limits)
         findings |= {name: judged(name, [manifest.with_parts(span) for span in spans]) for name in suspects}
     return replace(
         verdict,
@@ -100,13 +96,7 @@ def _finding(
             return Finding(None, [f"its shape is {list(ours.shape)}, not {list(theirs.shape)}"])
     if limits is None:
         return Finding(None, [])
-    near_ties = 0
-    if doubt:
-        with np.errstate(invalid="ignore"):
-            gaps = [np.abs(ours.astype(np.float64) - theirs) for ours, theirs in zip(got, wanted, strict=True)]
-        excused = [(gap > 0) & (gap <= span) for gap, span in zip(gaps, doubt, strict=True)]
-        got = list(map(np.where, excused, wanted, got))
-        near_ties = sum(int(mask.sum()) for mask in excused)
+    got, near_ties = excuse(got, wanted, doubt) if doubt else (got, 0)
     figures = measure(got, wanted, channels_last=channels_last)
     if not figures.compared:
         return Finding(figures, ["the reference is NaN throughout. Give `samples` on which the model is defined"])

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Arrays
+from modelbuild.arrays import Arrays, Shape
 from modelbuild.check.expected import Basis, Expected
 from modelbuild.check.metrics import EXACT_SQNR, Figures, Limits, breaches, measure
+from modelbuild.check.near_ties import doubts, excuse
 from modelbuild.check.references.choice import Original
 from modelbuild.check.trials import random_values
 from modelbuild.targets import running
@@ -63,26 +64,38 @@ def trace_layers(
     feeds = [call.feeds for call in expected.trials[0].calls[:_MOST_CALLS]]
     traces = [program.trace(running.artifact_feeds(manifest, feed)) for feed in feeds]
     ports = _comparable([*table.ports, *manifest.outputs], original, traces[0])
-    sources, basis = original.consult([port.name for port in ports.values()], lambda run: list(map(run, feeds)))
+    sources, basis = original.consult([port.name for port in ports], lambda run: list(map(run, feeds)))
 
-    def figures_of(port: Port) -> Figures | None:
+    inner_limits = {name: limit for name, limit in limits.items() if name != "min_top1_agreement"}
+
+    def figures_of(port: Port, spans: Sequence[Arrays] = ()) -> Figures:
         gain = np.asarray(gains.get(port.name, 1), np.float32)
         got = [port.to_source(trace[port.artifact_name]) / gain for trace in traces]
-        wanted = [source[port.name] for source in sources]
-        # A frontend may hold a tensor with other axes than its framework does.
-        return measure(got, wanted, channels_last=expected.channels_last) if got[0].shape == wanted[0].shape else None
+        wanted, doubt = ([arrays[port.name] for arrays in side] for side in (sources, spans))
+        return measure(excuse(got, wanted, doubt)[0] if doubt else got, wanted, channels_last=expected.channels_last)
 
-    measured = {name: (port.name, figures) for name, port in ports.items() if (figures := figures_of(port))}
-    inner_limits = {name: limit for name, limit in limits.items() if name != "min_top1_agreement"}
+    # A frontend may hold a tensor with other axes than its framework does.
+    alike = [port for port in ports if _fits(sources[0][port.name].shape, port.shape)]
+    figures = {port: figures_of(port) for port in alike}
+    if suspects := [port for port in alike if any(breaches(figures[port], inner_limits))]:
+        spans = doubts(original.graph, [port.name for port in suspects], feeds, limits)
+        figures |= {port: figures_of(port, spans) for port in suspects}
+    measured = {port.artifact_name: (port.name, found) for port, found in figures.items()}
     return Layers(basis, _in_running_order(program.operations(), measured, inner_limits))
 
 
-def _comparable(ports: Sequence[Port], original: Original, trace: Arrays) -> dict[str, Port]:
-    """By artifact name, the last tensor to stand for each of the source's."""
+def _fits(shape: Shape, declared: Shape) -> bool:
+    return len(shape) == len(declared) and all(
+        size in (actual, -1) for actual, size in zip(shape, declared, strict=True)
+    )
+
+
+def _comparable(ports: Sequence[Port], original: Original, trace: Arrays) -> list[Port]:
+    """The last tensor to stand for each of the source's."""
     random = random_values(original.graph)
     known = {v.label for node in original.graph for v in node.results if not v.is_anonymous and v not in random}
     by_source = {port.name: port for port in ports if port.name in known and port.artifact_name in trace}
-    return {port.artifact_name: port for port in by_source.values()}
+    return list(by_source.values())
 
 
 def _in_running_order(

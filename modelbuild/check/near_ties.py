@@ -6,42 +6,50 @@ and all others stay exact. An exact tie is not pushed: it comes from the model's
 """
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 
-from modelbuild.arrays import Arrays
-from modelbuild.check.references.core import GraphReference
-from modelbuild.graph import Builder, Node, Value
-from modelbuild.graph.files import read_graph
+from modelbuild.arrays import Array, Arrays
+from modelbuild.check.metrics import Limits
+from modelbuild.check.references.core import GraphReference, ending_at
+from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.table import F
 
+_UINT8_MARGIN = 0.05  # a limit on the cosine bounds no one element, so a near-tie needs a width of its own
 _SATURATION_ERROR = 2.0**-22
 
 # (builder, node, relative margin with the push's sign): the node's result when pushed, or None to leave it
-_PUSHES: dict[str, Callable[[Builder, Node, float], Value | None]] = {}
+_PUSHES: dict[str, Callable[[Builder, Graph, Node, float], Value | None]] = {}
 
 
-def doubts(graph: Path, feeds: Sequence[Arrays], margin: float) -> list[Arrays]:
-    """For each set of inputs, how far each element of each output may be from the reference's."""
-    variants = [_pushed(graph, push) for push in (0, -margin, margin)]
+def doubts(graph: Graph, names: Sequence[str], feeds: Sequence[Arrays], limits: Limits) -> list[Arrays]:
+    """For each set of inputs, how far each element of the named values may be from the reference's."""
+    margin = limits.get("max_error", _UINT8_MARGIN)
+    variants = [GraphReference(_pushed(ending_at(graph, names), push), names) for push in (0, -margin, margin)]
     spans = []
     for feed in feeds:
         runs = [variant.run(feed) for variant in variants]
-        stacked = {name: np.nan_to_num(np.array([run[name] for run in runs], np.float32)) for name in runs[0]}
+        stacked = {name: np.nan_to_num(np.array([run[name] for run in runs], np.float32)) for name in names}
         spans.append({name: np.ptp(values.astype(np.float64), axis=0) for name, values in stacked.items()})
     return spans
 
 
-def _pushed(path: Path, push: float) -> GraphReference:
-    graph = read_graph(path)
-    for node in list(graph):
-        if push and node.op_type in _PUSHES and node.operands[0].is_float:
-            g = Builder(graph, after=node)
-            if (result := _PUSHES[node.op_type](g, node, push)) is not None:
-                g.replace(node.result, result)
-                graph.prune([node])
-    return GraphReference(graph, [value.label for value in graph.fetches])
+def excuse(got: Sequence[Array], wanted: Sequence[Array], doubt: Sequence[Array]) -> tuple[list[Array], int]:
+    """`got` with each element put right that is wrong by no more than its doubt, and how many those are."""
+    with np.errstate(invalid="ignore"):
+        gaps = [np.abs(ours.astype(np.float64) - theirs) for ours, theirs in zip(got, wanted, strict=True)]
+    excused = [(gap > 0) & (gap <= span) for gap, span in zip(gaps, doubt, strict=True)]
+    return list(map(np.where, excused, wanted, got)), sum(int(mask.sum()) for mask in excused)
+
+
+def _pushed(graph: Graph, push: float) -> Graph:
+    decisions = [node for node in graph if node.op_type in _PUSHES and node.operands[0].is_float]
+    for node in decisions if push else ():
+        g = Builder(graph, after=node)
+        if (result := _PUSHES[node.op_type](g, node, push)) is not None:
+            g.replace(node.result, result)
+            graph.prune([node])
+    return graph
 
 
 def _pushes(*ops: str) -> Callable[[F], F]:

@@ -44,7 +44,7 @@ def _operation(source: Source, nodes: Sequence[Node], counted: set[Value]) -> Op
 
 def _multiply_adds(node: Node) -> int:
     if body := OPERATORS[node.op_type].body:
-        return sum(map(_multiply_adds, body_graph(body, node.operands, node.attrs)))
+        return sum(_multiply_adds(inner) for inner in body_graph(body, node.operands, node.attrs))
     return multiply_adds(node.op_type, node.result.dims, [value.dims for value in node.operands])
 
 

@@ -140,7 +140,9 @@ def test_exact_ties_are_not_excused(tmp_path):
 
 def test_a_saturated_sigmoid_is_held_to_an_absolute_error(tmp_path):
     model = source(tmp_path / "m.onnx", unary("low = Sub(x, far) y = Sigmoid(low)"), far=15.0)
-    assert check_file(convert(model, to="netdef"))["outputs"]["y"]["near_ties"]
+    found = command("check", convert(model, to="netdef"), model, "--layers", "--json").json
+    assert (found["passed"], found["by_layer"]["first_bad"]) == (True, None)
+    assert found["outputs"]["y"]["near_ties"]
 
 
 def test_a_reference_that_is_nan_throughout_proves_nothing(tmp_path):

@@ -13,14 +13,15 @@ class GraphReference:
     """Computes any named values of a graph, which it leaves as it is."""
 
     def __init__(self, graph: Graph, outputs: Sequence[str]) -> None:
-        self._session = Session(b"".join(serialized(lowered(_ending_at(graph, outputs), OPSET), notes=False)))
+        self._session = Session(b"".join(serialized(lowered(ending_at(graph, outputs), OPSET), notes=False)))
         self.description = self._session.description
 
     def run(self, feeds: Arrays) -> Arrays:
         return self._session.run(feeds)
 
 
-def _ending_at(graph: Graph, outputs: Sequence[str]) -> Graph:
+def ending_at(graph: Graph, outputs: Sequence[str]) -> Graph:
+    """A copy of the graph whose outputs are the values of these names."""
     g = Builder()
     copies = {value: g.input(value.label, value.dims, value.element) for value in graph.feeds}
     for node in graph:

@@ -15,11 +15,11 @@ def fusions(fused: Graph, operations: Sequence[Operation], layers: Mapping[str, 
     ends = set(layers.values())
     ours = _stretches([([v.label for v in n.operands], [v.label for v in n.results]) for n in fused], ends)
     theirs = _stretches([(op.inputs, [tensor.name for tensor in op.outputs]) for op in operations], set(layers))
-    nodes = list(fused)
+    sources = [node.sources for node in fused]
     found: Counter[tuple[str, str]] = Counter()
     seen: set[Source] = set()
     for end, positions in theirs.items():
-        stretch = [source for position in ours.get(layers[end], ()) for source in nodes[position].sources]
+        stretch = [source for position in ours.get(layers[end], ()) for source in sources[position]]
         before = [source.operator for source in dict.fromkeys(stretch) if source not in seen]
         after = [operations[position].type for position in positions]
         after = [operator for operator in after if "quantize" not in operator.lower()]

@@ -47,7 +47,7 @@ class Session:
         if set(feeds) != set(elements):
             raise ModelError(f"the inputs are {listing(elements)}, but {listing(feeds) or 'none'} were given")
         with _explained("run"):
-            cast = {name: np.require(value, elements[name], "CA") for name, value in feeds.items()}
+            cast = {name: np.require(value, elements[name], ["C", "A"]) for name, value in feeds.items()}
             results = self._session.run(None, cast)
         return {port.name: np.asarray(result) for port, result in zip(self.outputs, results, strict=True)}
 
