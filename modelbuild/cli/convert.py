@@ -1,6 +1,7 @@
-"""`modelbuild convert`: one artifact, by the same plan as a builder's."""
+"""`modelbuild convert`: one artifact or one deployment file, by the same plan as a builder's."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,12 +12,16 @@ from modelbuild.execution.runner import shown
 from modelbuild.plan import quantization
 from modelbuild.plan.artifact import MODEL_OPTIONS, artifact, target_options
 from modelbuild.plan.options import Option, Table
+from modelbuild.plan.step import Step
 from modelbuild.plan.targets import TARGETS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a model, or Caffe's two files")
-    parser.add_argument("--to", required=True, choices=TARGETS, type=str.lower, help="the target")
+    parser.usage = "%(prog)s SOURCE... --to TARGET -o STEM [options]\n       %(prog)s --config FILE -o FOLDER"
+    parser.add_argument("sources", nargs="*", metavar="SOURCE", help="a model, or Caffe's two files")
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("--to", choices=TARGETS, type=str.lower, help="the target")
+    what.add_argument("--config", type=Path, metavar="FILE", help="a MACE deployment file, to build all its models")
     parser.add_argument("-o", "--output", required=True, metavar="STEM", help="the artifact's path, less its suffix")
     parser.add_argument("--write-lock", action="store_true", help="calibrate and write --lock first")
     parser.add_argument("--cache-dir", type=Path, metavar="FOLDER", help="a cache, which SCons' CacheDir can share")
@@ -25,17 +30,33 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    with work_folder() as work:
+        steps, results = (_plan_deployment if arguments.config else _plan_artifact)(arguments, work)
+        carry_out(steps, arguments.cache_dir)
+    print(*map(shown, results), sep="\n")
+
+
+def _plan_artifact(arguments: argparse.Namespace, work: Path) -> tuple[list[Step], Sequence[Path]]:
     target = TARGETS[arguments.to]
     options = flags.options(arguments, {**MODEL_OPTIONS, **target_options(target)})
     if arguments.write_lock and not options["lock"]:
         raise UsageError("--write-lock needs --lock, to say which file")
     if not Path(arguments.output).name or arguments.output.endswith(("/", "\\")):
         raise UsageError(f"-o needs the artifact's name as well as its folder, as in {Path(arguments.output, 'model')}")
-    with work_folder() as work:
-        planned = artifact(target, Path(arguments.output).absolute(), flags.locate(arguments.sources), options, work)
-        locking = quantization.locking_steps(planned.model) if arguments.write_lock else []
-        carry_out([*planned.model.steps(), *locking, *planned.steps()], arguments.cache_dir)
-    print(*map(shown, planned.published.files), sep="\n")
+    planned = artifact(target, Path(arguments.output).absolute(), flags.locate(arguments.sources), options, work)
+    locking = quantization.locking_steps(planned.model) if arguments.write_lock else []
+    return [*planned.model.steps(), *locking, *planned.steps()], planned.published.files
+
+
+def _plan_deployment(arguments: argparse.Namespace, work: Path) -> tuple[list[Step], Sequence[Path]]:
+    from modelbuild.plan.deployment.steps import Places, plan
+
+    if arguments.sources or arguments.write_lock or flags.given(arguments):
+        raise UsageError("with --config, the sources and options are those in the file")
+    folder = Path(arguments.output).absolute()
+    planned = plan(Places(arguments.config.absolute(), Path.cwd(), folder, work, folder / ".downloads"), incbin=False)
+    downloaded = {path for path in planned.downloads if path.exists()}
+    return [step for step in planned.steps if downloaded.isdisjoint(step.output_paths)], planned.files + planned.code
 
 
 def _options_of_any_target() -> Table:

@@ -26,13 +26,18 @@ def add(parser: argparse.ArgumentParser, title: str, table: Table) -> None:
             group.add_argument(_flag(f"no_{name}"), action="append_const", const="false", **collected)
 
 
+def given(arguments: argparse.Namespace) -> dict[str, list[str]]:
+    """The texts of the flags that `add` made and the user gave, by option."""
+    collected = vars(arguments).items()
+    return {key.removeprefix(_PREFIX): texts for key, texts in collected if key.startswith(_PREFIX) and texts}
+
+
 def options(arguments: argparse.Namespace, table: Table) -> dict[str, Any]:
-    """Every option of the table, checked, from the flags that `add` made."""
-    texts = {key.removeprefix(_PREFIX): value for key, value in vars(arguments).items() if key.startswith(_PREFIX)}
-    given = {name: value for name, value in texts.items() if value}
-    if foreign := [_flag(name) for name in given if name not in table]:
+    """Every option of the table, checked."""
+    texts = given(arguments)
+    if foreign := [_flag(name) for name in texts if name not in table]:
         raise UsageError(f"{foreign[0]} is for another target")
-    return resolve(table, {name: _value(table[name], value) for name, value in given.items()}, locate)
+    return resolve(table, {name: _value(table[name], texts[name]) for name in texts}, locate)
 
 
 def locate(value: str | Iterable[str]) -> list[Path]:

@@ -37,7 +37,7 @@ def perform(call: Call) -> Outcome:
     try:
         run = import_module(call["module"]).run
         return Outcome(notes=list(run(**mapped(call["files"], Path), **call["options"]) or ()))
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # users' readers run here too
         return Outcome(error=explain(error, traceback=call["traceback"]), wrong_call=isinstance(error, UsageError))
 
 
@@ -60,7 +60,7 @@ def wants_traceback() -> bool:
     return os.environ.get(TRACEBACK_SWITCH, "0") not in ("", "0")
 
 
-def explain(error: Exception, *, traceback: bool = False) -> str:
+def explain(error: BaseException, *, traceback: bool = False) -> str:
     """Any exception as a message for users."""
     if traceback:
         return f"{explain(error)}\n{''.join(format_exception(error)).rstrip()}"

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 from modelbuild.errors import UsageError
@@ -31,7 +32,8 @@ _DISTRIBUTIONS = {
 class Interpreter:
     def __init__(self, executable: str, search_path: Sequence[str]) -> None:
         self.executable = executable
-        self.search_path = [entry for entry in search_path if entry]
+        # Without the project's own folder, where one called `tensorflow` or `keras` holds models and no library.
+        self.search_path = [entry for entry in search_path if Path(entry).absolute() != Path.cwd()]
 
     @classmethod
     def current(cls) -> Self:

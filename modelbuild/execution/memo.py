@@ -51,6 +51,10 @@ class Memo:
         value: T = facts[name]
         return value
 
+    def must_read(self, path: Path) -> bool:
+        """Whether this is a file that is new, or has been touched."""
+        return path.is_file() and self._files.get(str(path), {}).get("stamp") != _stamp(path.stat())
+
     def record(self, path: Path, digest: str) -> None:
         """Note the digest of a file that this process has just written."""
         self._keep(path, {"stamp": _stamp(path.stat()), "sha256": digest})

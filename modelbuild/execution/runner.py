@@ -28,7 +28,7 @@ def on_this_machine(perform: Callable[[Call], Outcome]) -> Backend:
 
 
 def run(job: Job, backend: Backend, memo: Memo) -> list[str]:
-    """Run the step and return its notes. A failure raises `ModelError` and leaves none of its outputs."""
+    """Run the step and return its notes. A failure raises `ModelError`, and leaves nothing for a later step."""
     step = job.step
     with Drafts(step.output_paths) as drafts:
         try:
@@ -91,7 +91,8 @@ def _commit(step: Step, drafts: Drafts, digests: Sequence[str], memo: Memo) -> N
 
 
 def _withdraw(step: Step, drafts: Drafts) -> None:
-    for path in (*step.output_paths, *step.withdraws):
+    stale = [] if step.stage == PUBLISH else step.output_paths  # a copy that fails must not cost users their lock
+    for path in (*stale, *step.withdraws):
         with suppress(OSError):
             path.unlink()
     if step.evidence and (written := drafts.paths[step.output_paths[0]]).exists():

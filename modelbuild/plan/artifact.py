@@ -29,6 +29,7 @@ class Artifact:
     options: Options  # all of `target_options`
     staged: Layout  # where it is written and checked
     published: Layout
+    gates: tuple[Step, ...] = ()  # further steps that must succeed before it is published
 
     @cached_property
     def emitted_options(self) -> Options:
@@ -48,7 +49,7 @@ class Artifact:
         steps = self.model.steps()
         if self.qdq:
             steps += quantization.steps(self.model, self.qdq, self.target.name, self.emitted_options, self.options)
-        checks = checking.steps(self)
+        checks = [*checking.steps(self), *self.gates]
         return [*steps, self._emit(), *checks, self._publish(checks)]
 
     def _emit(self) -> Step:

@@ -20,7 +20,7 @@ from modelbuild.execution.signature import Job
 from modelbuild.plan.step import PUBLISH, Step
 from modelbuild.scons import context
 from modelbuild.scons.context import session
-from modelbuild.scons.nodes import Node, action_of, path_of, tracked
+from modelbuild.scons.nodes import Node, TrackedFile, action_of, path_of, tracked
 
 
 class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
@@ -53,7 +53,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
 
     def get_implicit_deps(self, target: list[Node], source: list[Node], env: Any, executor: Any = None) -> list[Node]:
         """The files in folders and beside models. SCons asks again once a generated source has been built."""
-        if not target[0].exists():
+        if not target[0].exists() or any(map(session().memo.must_read, self.step.models)):
             self._expect(env)
         given = {path_of(node): tracked(node.disambiguate()) for node in source if isinstance(node, SCons.Node.FS.Base)}
         external = [path for path in self.step.input_paths if not (path in given and action_of(given[path]))]
@@ -88,7 +88,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
             yield from inputs.files_of(self.step, given, session().memo)
 
     def _job(self, target: Node, settings: Settings) -> Job:
-        files = [child for child in target.children() if isinstance(child, SCons.Node.FS.File)]
+        files = [child for child in target.children() if isinstance(child, TrackedFile)]
         return session().job(self.step, settings, {path_of(file): file.get_csig() for file in files if file.exists()})
 
     def _retrieve(self, target: Node) -> bool:

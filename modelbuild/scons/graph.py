@@ -28,6 +28,7 @@ def declare(env: Any, step: Step) -> None:
     for target in targets:
         target.attributes.modelbuild_action = action
         target.set_precious()  # the old file stays until the new one is whole
+        target.set_local()  # a stage cannot look in a Repository
     if SCons.Script.GetOption("clean"):
         from modelbuild.execution.drafts import Drafts
 
@@ -44,5 +45,7 @@ def _target(env: Any, path: Path) -> Node:
 def _source(env: Any, path: Path) -> Node:
     """A folder stands as its name, or each hidden file in it would count. The action lists the others when scanned."""
     node = env.fs.Entry(str(path))
+    if isinstance(node, SCons.Node.FS.File) or path.is_file():
+        return tracked(env.fs.File(node))
     is_folder = isinstance(node, SCons.Node.FS.Dir) or path.is_dir()
     return SCons.Node.Python.Value(path.name) if is_folder and not node.has_explicit_builder() else node

@@ -33,6 +33,7 @@ def tracked(node: Node) -> Node:
     """Make a file node a `TrackedFile`, in place, as SCons itself turns an Entry into a File."""
     if type(node) is SCons.Node.FS.File:
         node.__class__ = TrackedFile
+        node.ninfo = node.new_ninfo()  # which may hold a digest of SCons' own kind, if another builder came first
         node.Decider(_content_differs)
     return node
 
@@ -60,6 +61,10 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
     def srcnode(self) -> Node:
         """The inherited one wants the original to be of this very class."""
         return next((folder.File(self.name) for folder in self.dir.srcdir_list()), self)
+
+    def get_stored_implicit(self) -> list[Node] | None:
+        """`--implicit-cache` would miss a new sample, and save no time over the memo."""
+        return None if action_of(self) else super().get_stored_implicit()
 
     def is_up_to_date(self) -> bool:
         """An output that was edited or damaged since it was written is stale too."""

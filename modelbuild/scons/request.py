@@ -94,11 +94,13 @@ def as_method(name: str, builder: Callable[[Request], Any]) -> Callable[..., Any
 
 
 def _original(node: Node) -> Node:
-    """A source under a VariantDir is read where it really is. ONNX readers refuse the links that SCons would make."""
-    if node.has_builder():
-        return node
-    original = next((folder.Entry(node.name) for folder in node.dir.srcdir_list()), node)
-    return original if original.has_builder() or path_of(original).exists() else node
+    """A source is read where it really is: ONNX readers refuse the links that a VariantDir would make."""
+    folders = [node.dir, *node.dir.srcdir_list()]
+    for folder in folders:
+        if (generated := folder.entries.get(os.path.normcase(node.name))) and generated.has_explicit_builder():
+            return generated
+    places = [place for folder in folders[1:] or folders for place in folder.get_all_rdirs()]
+    return next((place.Entry(node.name) for place in places if (path_of(place) / node.name).exists()), node)
 
 
 def _caller() -> str:

@@ -75,6 +75,27 @@ def test_a_variant_dir_reads_sources_where_they_are(toy, duplicate):
     assert "Hexagon" in project.build().steps
 
 
+def test_sources_and_results_in_a_repository(toy):
+    shared = toy(NETDEF, "shared", a="weights")
+    project = toy(f"Repository('../shared')\n{NETDEF}")
+    project.build()
+    shared.build()
+    assert project.contents("out/a.data") == shared.contents("out/a.data")
+    variant = toy("Repository('../shared')\nenv.NetDef('out/a', 'a.onnx', precision='fp16')", "variant")
+    assert "NetDef" in variant.build().steps
+
+
+@pytest.mark.parametrize("flags", [[], ["--implicit-cache"]])
+def test_files_that_other_builders_read_too(toy, flags):
+    project = toy(f"env.Install('0', ['a.onnx', 'a.bin'])\n{NETDEF}\nenv.Install('z', ['a.onnx', 'a.bin'])")
+    project.write("a.onnx", naming_weights("a.bin"))
+    for weights in ("one", "two"):
+        project.write("a.bin", weights)
+        assert "Frontend" in project.build(*flags).steps
+        assert project.contents("0/a.bin", "z/a.bin") == [weights.encode()] * 2
+        assert project.build(*flags).log == "scons: `.' is up to date.\n"
+
+
 def test_up_and_directory_flags_and_paths_from_the_top(toy):
     project = toy("env['NAME'] = 'b'\nSConscript('sub/SConscript', exports='env')", a="weights")
     project.write("sub/SConscript", "Import('env')\nenv.NetDef('$NAME', '#a.onnx', check=False)")

@@ -17,6 +17,7 @@ ONLY_B = ["b.data", "b.pb", "b.pb.check.json", "b.pb.json"]
     [
         ("frontend: refuse", "a.onnx: the toy refuses"),
         ("emit: bug", "a.onnx: modelbuild failed unexpectedly with ZeroDivisionError"),
+        ("frontend: exit", "SystemExit: goodbye"),
         ("emit: crash", "a.onnx: the worker process died (Killed"),
         ("emit: forget", "a.pb.layers.json: No such file"),
     ],

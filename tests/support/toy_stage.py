@@ -70,6 +70,7 @@ _ORDERS = {
     "print": lambda outputs: print('{"stray": '),
     "refuse": _refuse,
     "bug": lambda outputs: 1 / 0,
+    "exit": lambda outputs: sys.exit("goodbye"),
     "crash": lambda outputs: os.kill(os.getpid(), signal.SIGKILL),
     "forget": lambda outputs: outputs[-1].unlink(),
     "wait": _wait,

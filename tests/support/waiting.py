@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=90):
     """The condition's first true value. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
