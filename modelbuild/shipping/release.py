@@ -7,8 +7,9 @@ import stat
 import zlib
 from collections import Counter
 from collections.abc import Mapping
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from modelbuild.errors import ModelError
@@ -87,7 +88,7 @@ def _disagreements(found: Mapping[str, str | None], claimed: Mapping[str, str], 
 def _digest(zipped: ZipFile, name: str) -> str | None:
     try:
         with zipped.open(name) as member:
-            return hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(cast(BufferedIOBase, member), "sha256").hexdigest()
     except BadZipFile:
         return None  # its own checksum is wrong already
 
