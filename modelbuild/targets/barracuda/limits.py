@@ -62,7 +62,6 @@ def _before_layout(release: Release) -> Limits:
     limits.of("BatchNormalization")(partial(_normalization, normalizations.batch_norm_by_mul_add))
     limits.of("InstanceNormalization")(partial(_normalization, normalizations.instance_norm_by_moments))
     limits.of("Resize")(_resize)
-    limits.of("Gather")(_gather)
     limits.of("LeakyRelu")(lambda x, *, alpha: activations.leaky_relu_by_max if alpha > 1 else None)
     limits.rewrite("Asinh", special_functions.asinh_by_log)  # the layer loses every digit for a large negative x
     if release is Release.V1:
@@ -78,6 +77,7 @@ def _after_layout(release: Release) -> Limits:
     limits = Limits()
     limits.take(*EMITTERS.keys() - _lacking(release))
     limits.guard(lambda node: None if node.op_type == "Identity" else ranks.beyond_rank_4(node))
+    limits.of("Gather")(_gather)
     limits.of("Slice")(_slice)
     if release is Release.V3:
         limits.of("Pad")(lambda x, *, pads, **_: movement.pad_by_concat if pads[0] or pads[x.rank] else None)

@@ -193,3 +193,8 @@ def test_random_layers_follow_the_batch_and_their_parameters(options):
     assert (normal.shape, uniform.shape, choices.shape, converted.hazards) == ((1000, 2), (500, 2), (1000, 3), [])
     figures = normal.mean(), normal.std(), uniform.min(), uniform.max(), 4 * choices.mean()
     assert figures == pytest.approx((3, 2, -4, -2, 3.2), abs=0.15)
+
+
+def test_an_empty_output_is_refused():
+    with pytest.raises(ModelError, match="no empty tensors, and 'y'"):
+        Converted(graph_of(lambda g, x: idioms.cut(g, x, 1, 2, 2), x=(1, 3)))

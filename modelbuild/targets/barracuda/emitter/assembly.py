@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from modelbuild.arrays import Shape
-from modelbuild.errors import Fault, ModelError, refusal
+from modelbuild.errors import Fault, ModelError, listing, refusal
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.targets.barracuda.buffers import settle
 from modelbuild.targets.barracuda.emitter.broadcasting import combine
@@ -28,6 +28,8 @@ class Assembly:
 
 def assemble(graph: Graph, release: Release, *, half: bool, memories: Mapping[str, str]) -> Assembly:
     """`memories` pairs the inputs and outputs that the file marks as state."""
+    if empty := [value.label for value in (*graph.feeds, *graph.fetches) if not value.size]:
+        raise ModelError(f"Barracuda has no empty tensors, and {listing(empty)} would be one. Leave it out.")
     assembler = _Assembler(graph, release, half)
     assembler.read_inputs(memories)
     faults = [fault for node in graph for fault in assembler.emit(node)]
@@ -99,9 +101,8 @@ class _Assembler:
         """The layers under their final names, and the ports of those that stand for a source tensor."""
         fused = fuse_activations(self._net.layers, self._published)
         layers = settle(fused, self._published, self._net.release, self._graph.fresh_name)
-        return [self._renamed(layer) for layer in layers], [
-            self._ports[layer.name] for layer in layers if layer.name in self._ports
-        ]
+        ports = [self._ports[layer.name] for layer in layers if layer.name in self._ports]
+        return [self._renamed(layer) for layer in layers], ports
 
     def _renamed(self, layer: Layer) -> Layer:
         name = self._name(layer.name)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
+from modelbuild.errors import ModelError
 from modelbuild.graph.shapes import is_free, require
 from modelbuild.targets.barracuda.emitter.tensor import Tensor, folded
 from modelbuild.targets.barracuda.model import FOUR_AXIS_TYPES, IMAGE_AXES, Activation, Dataset, Layer, Type
@@ -97,8 +98,8 @@ class Network:
 
         def compute() -> Tensor:
             source = next((x for x in self.inputs if count > 0 or x.held[0] == count), None)
-            require(source, "it needs the size of the batch, and no input starts with it")
-            assert source is not None
+            if source is None:
+                raise ModelError("it needs the size of the batch, and no input starts with it")
             ends, shape = (max(count, 0), 1, 1, 1), (count, 1, 1, 1)
             cell = self.add(Type.StridedSlice, shape, source, pad=(0, 0, 0, 0), pool=ends, stride=_ONE)
             return self.add(Type.Less, shape, cell, cell)  # unlike a difference, this is 0 for NaN too
