@@ -1,6 +1,8 @@
 """Which core nodes the emitter takes as they are, and which exact rewrite brings in each of the others."""
 
+import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from modelbuild.arrays import Shape
@@ -41,8 +43,8 @@ def before_layout(options: Options) -> Limits:
     limits.take(*EMITTERS.keys() - lacking)
     limits.guard(_fixed_images)
     limits.guard(_whole_quotients)
-    limits.of("Conv")(lambda *operands, **attrs: _conv(options, *operands, **attrs))
-    limits.of("ConvTranspose")(_conv_transpose)
+    limits.of("Conv")(partial(_conv, options))
+    limits.of("ConvTranspose")(partial(_conv_transpose, options))
     limits.of("MaxPool")(lambda x, **attrs: _pool(x, pools.max_pads_to_pad, pools.max_by_slices, **attrs))
     limits.of("AveragePool")(lambda x, **attrs: _pool(x, pools.average_pads_to_pad, pools.average_by_conv, **attrs))
     limits.of("Resize")(_resize)
@@ -88,20 +90,34 @@ def _conv(
         return convolutions.groups_to_slices
     if options.gpu and 1 < group < weight.dims[0]:
         return convolutions.multiplier_to_shuffle
+    if options.gpu and group > 1 and strides[0] != strides[1]:
+        return _strides_to_pool
     if _strides_and_dilates(strides, dilations):
         return convolutions.dilation_to_zeros
     if options.quantized and group == 1 and max(dilations) > 1:
         return convolutions.dilation_to_batches if min(dilations) > 1 else convolutions.dilation_to_zeros
-    pointwise = group == 1 and {*kernel, *strides} == {1}
+    pointwise = group == 1 and kernel == (1, 1)
     if (pointwise and any(pads)) or not geometry.padding_totals(x.dims[2:], kernel, strides, pads, dilations):
         return convolutions.pads_to_pad
     return None
 
 
-def _conv_transpose(x: Value, weight: Value, bias: Value, *, dilations: Shape, group: int, **_: Shape) -> Verdict:
+def _strides_to_pool(g: Builder, *operands: Value, strides: Shape, **_: Any) -> Value:
+    """The GPU's depthwise kernel has one stride for both axes. A pool of single cells skips the rest."""
+    common = math.gcd(*strides)
+    fine = g.again(*operands, strides=(common, common))
+    return g.MaxPool(fine, kernel_shape=(1, 1), strides=[stride // common for stride in strides])
+
+
+def _conv_transpose(
+    options: Options, x: Value, weight: Value, bias: Value, *, pads: Shape, dilations: Shape, group: int, **_: Shape
+) -> Verdict:
     if group > 1 and weight.dims[:2] != (group, 1):
         return convolutions.groups_to_slices
-    return convolutions.dilation_to_zeros if max(dilations) > 1 else None
+    if max(dilations) > 1:
+        return convolutions.dilation_to_zeros
+    crops_whole_kernels = any(crop >= size for crop, size in zip(pads, weight.dims[2:] * 2, strict=True))
+    return convolutions.crops_to_slice if options.gpu and crops_whole_kernels else None
 
 
 def _pool(x: Value, unpadded: Verdict, by_other_means: Verdict, **window: Shape) -> Verdict:

@@ -25,12 +25,12 @@ OPERATORS = frozenset({*_LAYERS, *_SUMS, *_KEEPS_GRID, "Concat", "FakeQuantize"}
 
 
 def _has_kernel(node: Node) -> bool:
-    if node.op_type in (*_SUMS, "Concat"):
-        same_shapes = node.op_type == "Concat" or node.operands[0].dims == node.operands[1].dims
-        return same_shapes and not any(value.is_constant for value in node.operands)
+    if node.op_type in _SUMS:
+        a, b = node.operands
+        return a.dims == b.dims and not a.is_constant and not b.is_constant
     if node.op_type in AVERAGING and node.result.dims[2:] == (1, 1):
         return False  # the kernel keeps its input's grid, which is far too coarse for a global average
-    return node.op_type in _LAYERS or node.op_type in _KEEPS_GRID
+    return node.op_type in OPERATORS
 
 
 # Softmax and Sigmoid have uint8 kernels too, but those truncate to steps of 1/255, and float is nearly as quick.
@@ -51,17 +51,17 @@ def fake_quantize(net: Net, x: Tensor, *, scale: float, zero_point: int) -> Tens
 def on_own_grid(net: Net, node: Node, operands: Sequence[Tensor]) -> Tensor | None:
     """The node as a uint8 operator that rescales its result, if it can be one."""
     codes = _next_grid(node.result)
-    if not codes or not operands[0].is_uint8:
+    if not codes or not all(x.is_uint8 or x.is_constant for x in operands):
         return None
     if node.op_type in _LAYERS:
         parameters = _coded_parameters(operands[0], codes, *node.operands[1:])
         layer: Tensor | None = parameters and _LAYERS[node.op_type](net, operands[0], *parameters, codes, **node.attrs)
         return layer
-    if not all(x.is_uint8 for x in operands):
-        return None
     if node.op_type == "Concat":
-        return movement.concat(net, *operands, codes=codes, **node.attrs)
-    if node.op_type in _SUMS and operands[0].dims == operands[1].dims and operands[0].buffer != operands[1].buffer:
+        return movement.concat(
+            net, *(_coded(x, codes) if x.is_constant else x for x in operands), codes=codes, **node.attrs
+        )
+    if node.op_type in _SUMS and _has_kernel(node) and operands[0].buffer is not operands[1].buffer:
         pair = [x.reshaped(*operands[0].buffer.dims) for x in operands]
         return net.add("Eltwise", pair, pair[0].dims, codes=codes, type=_SUMS[node.op_type])
     return None
@@ -81,6 +81,11 @@ def _next_grid(value: Value) -> Scale | None:
     if reader and reader.op_type == "FakeQuantize":
         return Scale(reader.attrs["scale"], reader.attrs["zero_point"])
     return None
+
+
+def _coded(constant: Tensor, scale: Scale) -> Tensor:
+    codes = np.rint(constant.array.astype(np.float64) / scale.step) + scale.zero_point
+    return Tensor.constant(np.clip(codes, 0, 255), DataType.UINT8, scale)
 
 
 def _coded_parameters(x: Tensor, result: Scale, weight: Value, bias: Value) -> tuple[Tensor, Tensor] | None:

@@ -55,7 +55,9 @@ def reduction(kind: Reduce, net: Net, x: Tensor, *, axes: Shape) -> Tensor:
     codes = x.buffer.scale if kind in (Reduce.MEAN, Reduce.MIN, Reduce.MAX) else None
     # The GPU adds up the spare channels of a pixel too, and they need not hold zeros.
     on_cpu = kind in (Reduce.MEAN, Reduce.SUM) and axes == (3,) and x.dims[3] % 4 > 0
-    return net.add("Reduce", [x], dims, Layout.EITHER, on_cpu=on_cpu, codes=codes, reduce_type=kind, axis=axes, keepdims=1)
+    return net.add(
+        "Reduce", [x], dims, Layout.EITHER, on_cpu=on_cpu, codes=codes, reduce_type=kind, axis=axes, keepdims=1
+    )
 
 
 EMITTERS.update({f"Reduce{kind.name.title()}": partial(reduction, kind) for kind in Reduce})

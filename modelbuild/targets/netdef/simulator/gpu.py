@@ -101,8 +101,9 @@ def _conv_limits(step: Step, inputs: Operands, *, dilations: Ints = (1, 1)) -> N
     require(dilations[0] == 1 or inputs[1].shape[2] > 1, "the GPU cannot dilate a filter that has one row")
 
 
-def _depthwise_limits(step: Step, inputs: Operands) -> None:
-    require(inputs[1].shape[0] == 1, "the GPU has neither depthwise multipliers nor groups")
+def _depthwise_limits(step: Step, inputs: Operands, *, strides: Ints) -> None:
+    require(inputs[1].shape[0] == 1, "the GPU has no depthwise multiplier")
+    require(len(set(strides)) == 1, "the GPU has one stride for both axes")
 
 
 def _grouped_deconv_limits(step: Step, inputs: Operands, *, group: int = 1) -> None:

@@ -166,7 +166,9 @@ def _require_lasting_outputs(net: Net) -> None:
     for index, step in enumerate(net.steps):
         sources = [owner.get(name, name) for name in step.definition.input]
         if net.version == "1.0" and step.type in ("Eltwise", "MatMul") and not step.on_gpu:
-            require(len(set(sources)) == len(sources), f"MACE 1.0 aborts as {step.definition.name!r} reads a buffer twice")
+            require(
+                len(set(sources)) == len(sources), f"MACE 1.0 aborts as {step.definition.name!r} reads a buffer twice"
+            )
         last_read.update(dict.fromkeys(sources, index))
         if step.type in _VIEWS and (step.type == "Squeeze" or not step.on_gpu):
             if net.input_order(step, 0):  # a view of a copy that the runtime makes just before

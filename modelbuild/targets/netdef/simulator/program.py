@@ -65,9 +65,9 @@ def _tensors(names: Sequence[str], infos: Sequence[Message]) -> Sequence[Tensor]
 
 def _feeds(net: Net, known: Arrays) -> Arrays:
     """A net's inputs, from the app or from the nets before it."""
-    sources = {info.name: info.name if info.name in known else info.alias for info in net.definition.input_info}
-    require(set(sources.values()) <= set(known), f"nothing feeds all of {listing(sources)}")
-    return {name: known[source] for name, source in sources.items()}
+    names = [info.name for info in net.definition.input_info]
+    require(set(names) <= set(known), f"nothing feeds all of {listing(names)}")
+    return {name: known[name] for name in names}
 
 
 def _run(net: Net, known: Arrays) -> Arrays:

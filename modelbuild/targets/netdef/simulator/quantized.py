@@ -98,7 +98,7 @@ def conv2d(step: Step, x: Codes, weights: Codes, bias: Codes | None = None) -> C
     slide = step.call(spatial.window, x.values, weights.values.shape[1:3])
     require(slide.dilations == (1, 1), "the uint8 kernel has no dilation")
     require(weights.values.all(), "the fast integer product is wrong for weights with code 0")
-    spatial.require_unpadded_if_pointwise(weights.values.shape[1:3], slide)
+    spatial.require_unpadded_if_pointwise(step, weights.values.shape[1:3], slide)
     sums = convolution.conv2d(x.centred, weights.centred.transpose(1, 2, 3, 0), *slide)
     return _requantized(step, sums + _bias(bias, x, weights), x, weights)
 

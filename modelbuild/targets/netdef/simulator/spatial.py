@@ -49,17 +49,16 @@ def window(
     return Window(strides, dilations, (*before, *after))
 
 
-def require_unpadded_if_pointwise(size: Sequence[int], slide: Window) -> None:
-    pointwise = {*size, *slide.strides, *slide.dilations} == {1}
-    require(not (pointwise and any(slide.pads)), "the CPU's 1x1 kernel cannot pad")
+def require_unpadded_if_pointwise(step: Step, size: Sequence[int], slide: Window) -> None:
+    pointwise = {*size} == {1} and (step.on_gpu or {*slide.strides, *slide.dilations} == {1})
+    require(not (pointwise and any(slide.pads)), "the 1x1 kernel cannot pad")
 
 
 @kernel("Conv2D")
 def conv2d(step: Step, x: Array, weights: Array, bias: Array | None = None) -> Array:
     image = step.image(x)
     slide = step.call(window, image, weights.shape[2:])
-    if not step.on_gpu:
-        require_unpadded_if_pointwise(weights.shape[2:], slide)
+    require_unpadded_if_pointwise(step, weights.shape[2:], slide)
     return finish(step, convolution.conv2d(image, weights.transpose(2, 3, 1, 0), *slide), bias)
 
 
@@ -85,7 +84,7 @@ def deconv2d(
         require(rest and rest[0].shape == (4,) and rest[0].dtype.kind == "i", "input 2 must be the output's shape")
         padding_values = tuple(np.subtract(full.shape[1:3], rest[0][1:3]).tolist())
         rest = rest[1:]
-    return finish(step, _cropped(full, padding_values), *rest[:1])
+    return finish(step, _cropped(step, full, weights, padding_values), *rest[:1])
 
 
 @kernel("DepthwiseDeconv2d")
@@ -94,12 +93,14 @@ def grouped_deconv2d(
 ) -> Array:
     pairs = zip(np.split(step.image(x), group, 3), np.split(weights.transpose(2, 3, 1, 0), group, 2), strict=True)
     full = np.concatenate([convolution.conv_transpose2d(part, own, strides) for part, own in pairs], 3)
-    return finish(step, _cropped(full, padding_values), bias)
+    return finish(step, _cropped(step, full, weights, padding_values), bias)
 
 
-def _cropped(image: Array, totals: Ints) -> Array:
+def _cropped(step: Step, image: Array, weights: Array, totals: Ints) -> Array:
     require(len(totals) == 2, "it needs padding_values, even when they are 0")
     require(min(totals) >= 0, "its output cannot be larger than its kernel reaches")
+    overlaps = all(total <= 2 * (size - 1) for total, size in zip(totals, weights.shape[2:], strict=True))
+    require(overlaps or not step.on_gpu, "the GPU shifts the result when it crops as much as the kernel is wide")
     return windows.pad(image, [-(total // 2) for total in totals] + [total // 2 - total for total in totals])
 
 
