@@ -17,6 +17,10 @@ _SECOND = 10**9
 _FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
 
 
+# Unlike Path's own, this does not raise for a name that is too long, which a damaged model may hold.
+is_file = os.path.isfile
+
+
 def sha256(path: Path) -> str:
     with path.open("rb", buffering=0) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -31,11 +35,8 @@ class Memo:
         self._changed = False
 
     def digest(self, path: Path) -> str | None:
-        """The SHA-256 of a file, or None if there is none."""
-        try:
-            return self.fact(path, "sha256", sha256)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        """The SHA-256 of a file, or None where there is no regular file. Reading a pipe might never end."""
+        return self.fact(path, "sha256", sha256) if is_file(path) else None
 
     def fact(self, path: Path, name: str, compute: Callable[[Path], T]) -> T:
         """`compute(path)`, which must be JSON and depend on the file's content alone."""
@@ -53,7 +54,7 @@ class Memo:
 
     def must_read(self, path: Path) -> bool:
         """Whether this is a file that is new, or has been touched."""
-        return path.is_file() and self._files.get(str(path), {}).get("stamp") != _stamp(path.stat())
+        return is_file(path) and self._files.get(str(path), {}).get("stamp") != _stamp(path.stat())
 
     def record(self, path: Path, digest: str) -> None:
         """Note the digest of a file that this process has just written."""

@@ -15,6 +15,7 @@ import SCons.Subst
 
 from modelbuild.errors import ModelError
 from modelbuild.execution import inputs
+from modelbuild.execution.memo import is_file
 from modelbuild.execution.settings import Settings
 from modelbuild.execution.signature import Job
 from modelbuild.plan.step import PUBLISH, Step
@@ -57,9 +58,8 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
             self._expect(env)
         given = {path_of(node): tracked(node.disambiguate()) for node in source if isinstance(node, SCons.Node.FS.Base)}
         external = [path for path in self.step.input_paths if not (path in given and action_of(given[path]))]
-        found = [file for path in external for file in self._files_of(env, path) if file not in given]
-        nodes = [env.fs.Entry(str(path)) for path in dict.fromkeys(found)]
-        return [tracked(node.disambiguate()) for node in nodes if node.has_builder() or path_of(node).is_file()]
+        found = dict.fromkeys(file for path in external for file in self._files_of(env, path) if file not in given)
+        return [tracked(env.fs.File(str(file))) for file in found if is_file(file) or _is_generated(env, file)]
 
     def retrieve(self, target: Node) -> bool:
         """SCons asks for each target in turn, and the first one brings them all."""
@@ -134,6 +134,13 @@ def _failure(target: Node, error: Exception) -> Any:
     from modelbuild.execution.call import explain
 
     return SCons.Errors.BuildError(target, explain(error), status=2)
+
+
+def _is_generated(env: Any, file: Path) -> bool:
+    try:
+        return bool(env.fs.File(str(file), create=False).has_builder())
+    except (SCons.Errors.UserError, TypeError):  # SCons has no such node, or knows it as something else
+        return False
 
 
 def _generated_files(folder: Node) -> Iterator[Path]:

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from modelbuild import wire
 from tests.support.project import finish
 from tests.support.waiting import Gate, is_running, until
 
@@ -27,6 +28,14 @@ def test_a_failing_stage_fails_its_own_model_alone(toy, order, message):
     assert message in project.fails("-k").log
     assert project.files("out") == ONLY_B
     assert not [name for name in project.files("build") if "partial" in name or name.endswith("/a.pb")]
+
+
+@pytest.mark.parametrize("location", [b"a.onnx/w", b"out", b"SConstruct/w/w", b"w" * 300, b"#w", b"$w"])
+def test_weights_at_an_impossible_place_are_left_to_the_frontend(toy, location):
+    project = toy(TWO, b="weights")
+    project.write("a.onnx", b"frontend: refuse\n\x08location" + wire.header(2, len(location)) + location)
+    assert "] a.onnx" in project.fails("-k").log
+    assert project.files("out") == ONLY_B
 
 
 def test_a_switch_shows_the_traceback(toy):

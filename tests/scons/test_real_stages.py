@@ -10,7 +10,6 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import modelbuild
-from modelbuild.plan.targets import TARGETS
 from tests.support.project import CHECKOUT, Project
 
 BODY = """
@@ -34,7 +33,9 @@ def audited(request):
     outcome = perform(request)
     loaded = [name for name in sys.modules if name.startswith("modelbuild.")]
     target = request["options"].get("target")
-    missed = set(loaded) - reach(request["module"], target).modules - {"modelbuild.errors"}
+    # A check also loads other targets' simulators, only to learn that the file is none of theirs.
+    signed = reach(request["module"], None if request["module"].endswith(".check") else target).modules
+    missed = set(loaded) - signed - {"modelbuild.errors"}
     unsigned[f"{request['module']} {target}"] = sorted(missed)
     for name in loaded:
         del sys.modules[name]
@@ -88,8 +89,4 @@ def test_the_command_line_gives_the_same_bytes(project, unsigned):
 
 def test_stages_load_no_code_that_their_signatures_leave_out(unsigned):
     assert len(unsigned) > 10
-    for stage, modules in unsigned.items():
-        module, target = stage.split()
-        # A check also loads other targets' simulators, only to learn that the file is none of theirs.
-        others = [name for name in TARGETS if name != target and module.endswith(".check")]
-        assert [name for name in modules if not set(name.split(".")[2:3]) & set(others)] == [], stage
+    assert {stage: modules for stage, modules in unsigned.items() if modules} == {}
