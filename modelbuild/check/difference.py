@@ -5,10 +5,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from modelbuild import wire
 from modelbuild.check.interface import Interface
 from modelbuild.check.metrics import Figures, measure
-from modelbuild.check.summary import Summary, files_of
+from modelbuild.check.summary import Summary, files_of, same_bytes
 from modelbuild.graph.shapes import at_batch, shown
 from modelbuild.targets.manifest import Port, manifest_path
 
@@ -39,13 +38,12 @@ def difference(paths: Pair[Path], samples: Sequence[Path]) -> Difference:
     raw = not all(manifest_path(path).exists() for path in paths)
     old, new = sides = [Interface(path, raw=raw) for path in paths]
     summaries = [Summary.of(side.program, files_of(path)) for side, path in zip(sides, paths, strict=True)]
-    contents = [[wire.mapped(file) for file in files_of(path)] for path in paths]
     costs = [asdict(summary.costs) for summary in summaries]
     takes_the_same = _fed_shapes(old) == _fed_shapes(new)
     numbers = _numbers(old, new, samples) if takes_the_same else {}
     obstacle = "no output has the same name and shape in both" if takes_the_same else "their inputs differ"
     return Difference(
-        identical=contents[0] == contents[1],
+        identical=same_bytes(*paths),
         description=Pair(*(summary.description for summary in summaries)),
         interface=_changes(_ports(old), _ports(new), None),
         operators=_changes(summaries[0].operators, summaries[1].operators, 0),

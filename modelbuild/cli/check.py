@@ -1,6 +1,7 @@
 """`modelbuild check`: an artifact against its source, as a whole or layer by layer."""
 
 import argparse
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from modelbuild.check.expected import Expected
 from modelbuild.check.interface import whole_tensors
 from modelbuild.check.layers import Layers, trace_layers
 from modelbuild.check.references.choice import Original
+from modelbuild.check.summary import same_bytes
 from modelbuild.check.verdict import Verdict
 from modelbuild.cli import MODEL_AT_FAULT, flags
 from modelbuild.cli.building import carry_out, work_folder
@@ -19,6 +21,7 @@ from modelbuild.cli.reporting import (
     print_json,
     print_table,
     printable,
+    require_artifacts,
     require_files,
 )
 from modelbuild.errors import ModelError, UsageError
@@ -33,6 +36,10 @@ from modelbuild.targets.manifest import Manifest, manifest_path
 
 _LIMIT: Table = {"limit": Option(checking.LIMITS, "a limit in place of the default, as in check={...}")}
 _BUILT_WITH: Table = {**MODEL_OPTIONS, **quantization.TARGET_OPTIONS}
+_OTHER_GAINS = (
+    "these options give another artifact, so layers that equalisation rescaled may be misjudged. "
+    "Give the --lock or --calibration that it was built with."
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +56,8 @@ def main(arguments: argparse.Namespace) -> int:
     path, options = arguments.artifact, flags.options(arguments, {**_BUILT_WITH, **_LIMIT})
     if not arguments.sources and (arguments.layers or not arguments.cuts):
         raise UsageError("give the source model after the artifact")
-    require_files(path, *arguments.sources)
+    require_artifacts(path)
+    require_files(*arguments.sources)
     manifest = Manifest.read(manifest_path(path))
     if manifest.target not in TARGETS:
         raise ModelError(f"{path}: its manifest names the unknown target {manifest.target!r}")
@@ -83,10 +91,11 @@ def _checked(
         verdict = compare(path, manifest, expected, graph, options["limit"] or {})
         if not by_layer or not verdict.outputs:
             return verdict, None
+        table = LayerTable.read(planned.layers)
+        if table.gains and not same_bytes(path, planned.staged.files[0]):
+            print(f"{path}: note: {_OTHER_GAINS}", file=sys.stderr)
         original = Original(() if graph == planned.qdq else sources, read_graph(graph), model.options["signature"])
-        return verdict, trace_layers(
-            path, manifest, LayerTable.read(planned.layers), original, expected, verdict.limits
-        )
+        return verdict, trace_layers(path, manifest, table, original, expected, verdict.limits)
 
 
 def _planned(path: Path, manifest: Manifest, sources: list[Path], options: Options, work: Path) -> Artifact:
@@ -99,8 +108,6 @@ def _planned(path: Path, manifest: Manifest, sources: list[Path], options: Optio
         "state": {fed: made for fed, made in manifest.state.items() if any(t.name == fed for t in inputs)},
         "preprocess": manifest.preprocess,
     }
-    if not options["lock"] and not options["ranges"]:
-        told["calibration"] = options["samples"]  # which layer is which does not depend on the ranges
     defaults = {name: option.default for name, option in {**_BUILT_WITH, **target_options(target)}.items()}
     given = {name: value for name, value in options.items() if name in _BUILT_WITH and value is not None}
     return artifact(

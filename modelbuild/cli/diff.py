@@ -12,6 +12,7 @@ from modelbuild.cli.reporting import (
     figure_cells,
     print_json,
     print_table,
+    require_artifacts,
     require_files,
 )
 
@@ -26,7 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    require_files(arguments.old, arguments.new, *arguments.samples)
+    require_artifacts(arguments.old, arguments.new)
+    require_files(*arguments.samples)
     found = difference(Pair(arguments.old, arguments.new), arguments.samples)
     if arguments.json:
         print_json(_with_named_pairs(asdict(found)))

@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     files, options = arguments.files, flags.options(arguments, model.OPTIONS)
     require_files(*files)
-    may_be_artifact = files_of(files[0])[: len(files)] == files and not any(options.values())
+    may_be_artifact = files[0].is_file() and files_of(files[0])[: len(files)] == files and not any(options.values())
     summary = (may_be_artifact and _as_artifact(files[0])) or _as_source(files, options)
     if arguments.json:
         print_json(summary.as_json())

@@ -22,6 +22,13 @@ def require_files(*paths: Path) -> None:
             raise UsageError(f"{path}: there is no such file")
 
 
+def require_artifacts(*paths: Path) -> None:
+    require_files(*paths)
+    for path in paths:
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder. Give the artifact's main file: its .pb, .nn or .onnx.")
+
+
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 

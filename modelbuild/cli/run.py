@@ -9,7 +9,7 @@ import numpy as np
 
 from modelbuild.arrays import Array, Arrays
 from modelbuild.check.interface import Interface
-from modelbuild.cli.reporting import add_json_flag, print_json, print_table, require_files
+from modelbuild.cli.reporting import add_json_flag, print_json, print_table, require_artifacts, require_files
 from modelbuild.errors import UsageError
 from modelbuild.execution.drafts import Drafts
 from modelbuild.graph.shapes import shown
@@ -30,7 +30,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     artifact, output = arguments.artifact, arguments.output
-    require_files(artifact, *arguments.inputs)
+    require_artifacts(artifact)
+    require_files(*arguments.inputs)
     if output and output.resolve() in [path.resolve() for path in (artifact, *arguments.inputs)]:
         raise UsageError(f"{output} is read by this command, so the outputs cannot be written to it")
     interface = Interface(artifact, raw=arguments.raw or not manifest_path(artifact).exists())

@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 import modelbuild
+from modelbuild.targets.netdef import format as netdef
 from tests.support.checking import cnn, command, convert, samples, source
 from tests.support.graphs import weights
 
@@ -18,18 +19,37 @@ def calibration(tmp_path):
     return "--calibration", samples(tmp_path / "c.npz", image=weights(6, 4, 8, 8))
 
 
-@pytest.mark.parametrize("target", FLOAT + UINT8, ids=" ".join)
-def test_the_first_bad_layer_is_the_one_that_differs(tmp_path, calibration, target):
+@pytest.fixture
+def model(tmp_path):
     uneven = weights(4, 4, 3, 3) * np.float32([0.3, 0.01, 0.1, 0.03]).reshape(4, 1, 1, 1)  # equalisation rescales it
-    right = cnn(tmp_path / "right.onnx", w1=uneven)
-    artifact = convert(right, "--no-check", *calibration, *target[1:], to=target[0])
-    found = command("check", artifact, right, "--layers", "--json", *calibration).json["by_layer"]
-    assert {"first", "second", "scores"} <= {layer["name"] for layer in found["layers"]}
-    assert found["first_bad"] is None
+    return cnn(tmp_path / "m.onnx", w1=uneven)
 
-    other = cnn(tmp_path / "other.onnx", w1=uneven, w2=-weights(8, 4, 3, 3) / 6)
-    done = command("check", artifact, other, "--layers", "--json", *calibration)
+
+@pytest.mark.parametrize("target", FLOAT + UINT8, ids=" ".join)
+def test_a_right_artifact_has_no_bad_layer(model, calibration, target):
+    artifact = convert(model, "--no-check", *calibration, *target[1:], to=target[0])
+    done = command("check", artifact, model, "--layers", "--json", *calibration)
+    assert {"first", "second", "scores"} <= {layer["name"] for layer in done.json["by_layer"]["layers"]}
+    assert (done.json["by_layer"]["first_bad"], done.err) == (None, "")
+
+
+@pytest.mark.parametrize("target", FLOAT, ids=" ".join)
+def test_the_first_bad_layer_is_the_one_that_differs(tmp_path, target):
+    artifact = convert(cnn(tmp_path / "m.onnx", w2=weights(8, 4, 3, 3)), "--no-check", *target[1:], to=target[0])
+    found = command("check", artifact, cnn(tmp_path / "right.onnx"), "--layers", "--json").json
+    assert found["by_layer"]["first_bad"] in ("c2", "second")
+
+
+@pytest.mark.parametrize("target", UINT8[::2], ids=" ".join)
+def test_a_damaged_uint8_filter_is_found(model, calibration, target):
+    artifact = convert(model, "--no-check", *calibration, *target[1:], to=target[0])
+    (second,) = (t for t in netdef.read(artifact.read_bytes()).nets[0].tensors if t.data_size == 8 * 4 * 3 * 3)
+    with artifact.with_suffix(".data").open("r+b") as file:
+        file.seek(second.offset)
+        file.write(bytes(range(1, 145)))
+    done = command("check", artifact, model, "--layers", "--json", *calibration)
     assert done.json["by_layer"]["first_bad"] in ("c2", "second")
+    assert "these options give another artifact" in done.err
 
 
 def test_the_table_names_the_first_bad_layer_and_the_costliest(tmp_path):

@@ -100,6 +100,12 @@ def test_a_truncated_file_is_at_fault_and_an_absent_one_is_a_wrong_call(model, s
     assert command(*words).status == 2
 
 
+def test_a_folder_is_no_artifact(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert [command(*words).status for words in (("run", "."), ("diff", ".", "."), ("check", ".", "."))] == [2, 2, 2]
+    assert "SavedModel" in command("inspect", ".").err
+
+
 def test_diff_of_equal_artifacts(model):
     done = command("diff", convert(model, name="a"), convert(model, name="b"))
     assert (done.status, "byte for byte" in done.out) == (0, True)
