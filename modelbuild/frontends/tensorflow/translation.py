@@ -28,7 +28,7 @@ def translate(
         raise refusal("the graph is not frozen", found, way_out)
     for name, result in zip(outputs, results, strict=True):
         if not isinstance(result, Value | Failed):
-            found.append(Fault(name, nodes[Tensor.parse(name).node].operator, "it is a list, not a tensor"))
+            found.append(Fault(name, nodes[Tensor.parse(name).node].operator, "it is a list or is complex"))
     if found:
         raise unreadable(found)
     return results

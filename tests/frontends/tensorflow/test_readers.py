@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from modelbuild.errors import ModelError
+from modelbuild.fusion.passes import fuse
 from tests.support.graphdefs import read
-from tests.support.graphs import assert_close, feeds_for, run_graph, weights
+from tests.support.graphs import assert_close, feeds_for, ops, run_graph, weights
 
 tf = pytest.importorskip("tensorflow")
 raw, v1 = tf.raw_ops, tf.compat.v1
@@ -107,6 +108,10 @@ OPERATORS = {
     "band": (lambda x: [tf.linalg.band_part(x, -1, 0), tf.linalg.band_part(x > 0, 1, 2)], IMAGE),
     "slices": (lambda x: [x[:, -1], x[..., ::-2], x[:, 5:0:-2, None, 1:], x[None], x[:, -20:20, ..., -3]], IMAGE),
     "slice_by_shape": (lambda x: tf.slice(x, [0, 1, 2, 0], [tf.shape(x)[0], -1, 3, -1]), IMAGE),
+    "frames": (lambda x: tf.signal.frame(x, 4, 2), ROWS),
+    "patches": (lambda x: tf.image.extract_patches(x, [1, 2, 3, 1], [1, 2, 2, 1], [1, 2, 1, 1], "SAME"), IMAGE),
+    "spectrogram": (lambda x: tf.abs(tf.signal.stft(x, 6, 3, 8)), (None, 21)),
+    "spectrum": (lambda x: [part(raw.RFFT(input=x, fft_length=[5])) for part in (tf.math.real, tf.math.imag)], ROWS),
     "gather_batched": (lambda x: tf.gather(x, [[4, 0], [1, 1]], axis=1, batch_dims=1), (2, 5, 3)),
     "gather_nd": (lambda x: tf.gather_nd(x, [[[1, 4]], [[0, 2]]]), (2, 5, 3)),
     "constant_mask": (lambda x: tf.boolean_mask(x, [True, False, True, True, False, False], axis=1), ROWS),
@@ -298,6 +303,20 @@ def test_random_draws_have_their_distributions(tmp_path):
     found = [normal.mean(), normal.std(), uniform.mean(), uniform.max(), classes.mean()]
     np.testing.assert_allclose(found, [3, 2, 0.5, 1, 0.75], atol=0.15)
     assert (classes.shape, classes.dtype) == ((5000, 4), np.int32)
+
+
+@pytest.mark.parametrize(
+    "dropout",
+    [
+        lambda x, rate: x / (1 - rate) * tf.floor((1 - rate) + (tf.random.uniform(tf.shape(x)) * 1.0 + 0.0)),
+        lambda x, rate: x / (1 - rate) * tf.cast(tf.random.uniform(tf.shape(x)) >= rate, tf.float32),
+        tf.nn.dropout,
+    ],
+)
+def test_dropout_vanishes_only_at_a_rate_of_zero(dropout, tmp_path):
+    _, path, _ = exported(tmp_path, dropout, ROWS, ())
+    assert ops(fuse(read(path, constants={"x1": 0}))) == ["Identity"]
+    assert "RandomUniformLike" in ops(read(path, constants={"x1": 0.01}))
 
 
 def test_fake_quantized_weights_keep_their_grid(tmp_path):

@@ -11,9 +11,11 @@ from modelbuild.frontends.tensorflow.readers import (  # noqa: F401 - importing 
     normalization,
     products,
     quantization,
+    randomness,
     recurrent,
     reductions,
     resizing,
     sampling,
     sources,
+    spectra,
 )

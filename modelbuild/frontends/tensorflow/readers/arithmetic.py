@@ -5,21 +5,20 @@ from functools import reduce
 
 import numpy as np
 
-from modelbuild.frontends.tensorflow.readers.operands import along_channels, core_type
+from modelbuild.frontends.tensorflow.readers.operands import along_channels, core_type, filler
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, idioms
 from modelbuild.graph.operators.elementwise import TRIGONOMETRIC
 from modelbuild.graph.shapes import broadcast, require
 
 _UNARY = (
-    *("Abs", "Ceil", "Erf", "Exp", "Floor", "Log", "Neg", "Reciprocal", "Round", "Sign", "Sqrt"),
+    *("Abs", "Ceil", "Erf", "Exp", "Log", "Neg", "Reciprocal", "Round", "Sign", "Sqrt"),
     *("Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh"),
     *TRIGONOMETRIC,
 )
 _CORE_NAMES = {
     **{name: name for name in (*_UNARY, "Add", "Div", "Greater", "Less", "Mul", "Pow", "Sub")},
     "AddV2": "Add",
-    "GreaterEqual": "GreaterOrEqual",
     "Inv": "Reciprocal",
     "LessEqual": "LessOrEqual",
     "LogicalAnd": "And",
@@ -127,7 +126,7 @@ def is_finite(g: Builder, x: Value) -> Value:
 
 @reads("SelectV2")
 def select(g: Builder, condition: Value, a: Value, b: Value) -> Value:
-    if (always := condition.scalar) is not None:
+    if (always := filler(condition)) is not None:
         return idioms.broadcast_to(g, a if always else b, broadcast(condition.dims, a.dims, b.dims))
     return g.Where(condition, a, b)
 
@@ -144,6 +143,8 @@ def cast(g: Builder, x: Value, *, DstT: str, Truncate: bool = False) -> Value:
     if DstT == "float16" and x.is_constant:
         with np.errstate(over="ignore"):
             return g.constant(x.array.astype(np.float16))
+    if not x.is_constant and (number := filler(x)) is not None:
+        return idioms.broadcast_to(g, g.Cast(g.constant(number, x.element), to=core_type(DstT)), x.dims)
     return g.Cast(x, to=core_type(DstT))
 
 

@@ -1,12 +1,16 @@
 """Convolutions and pools."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from modelbuild.arrays import Shape
 from modelbuild.frontends.tensorflow.readers.operands import from_core, is_channels_last, to_core, transposed, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph.builder import check_folded_size
 from modelbuild.graph.shapes import extent, require, same_pads, shown
 
 
@@ -135,6 +139,17 @@ def transposed_depthwise_conv(
 ) -> Value:
     window: dict[str, Any] = {"padding": padding, "explicit_paddings": explicit_paddings, "dilations": dilations}
     return transposed_conv(g, result_shape, _grouped(g, weight), x, strides=strides, data_format=data_format, **window)
+
+
+@reads("ExtractImagePatches")
+def patches(
+    g: Builder, x: Value, *, ksizes: Sequence[int], strides: Sequence[int], rates: Sequence[int], padding: str
+) -> Value:
+    """A convolution that copies each cell of the window to a channel of its own. Darknet's reorg is spelt so."""
+    window = (*_spatial(ksizes, "NHWC", "ksizes"), x.dims[3])
+    check_folded_size(window * 2, x.element)
+    copier = np.eye(math.prod(window), dtype=np.float32).reshape(*window, -1)
+    return conv(g, x, g.constant(copier), strides=strides, padding=padding, dilations=rates)
 
 
 @reads("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D")

@@ -43,7 +43,9 @@ def strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Value:
     """Python's `x[...]`, with one entry for each item between the brackets."""
-    items = list(zip(vector(begin), vector(end), vector(strides), strict=True))
+    items = list(
+        zip(vector(begin), batches.sizes_in(end) if end.by_batch else vector(end), vector(strides), strict=True)
+    )
     named = sum(not (ellipsis_mask | new_axis_mask) >> item & 1 for item in range(len(items)))
     require(named <= x.rank, f"it indexes more axes than {shown(x.dims)} has")
     axis = 0
@@ -61,6 +63,9 @@ def strided_slice(
             cuts.append((axis, start % size, start % size + 1, 1))
             axis += 1
         else:
+            if end.by_batch and stop < 0:  # a multiple of the free batch
+                require(stop == x.dims[axis], "it ends at the size of the free batch")
+                stop = _END
             first, last = (0, _END) if step > 0 else (_END, -_END)
             cuts.append(
                 (axis, first if begin_mask >> item & 1 else start, last if end_mask >> item & 1 else stop, step)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modelbuild.frontends.tensorflow.readers.operands import integer, real, starts_then_ends, vector
+from modelbuild.frontends.tensorflow.readers.operands import filler, integer, real, starts_then_ends, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, batches, idioms
 from modelbuild.graph.shapes import fixed_size, normal_axis, require, shown, with_size
@@ -91,7 +91,7 @@ def reverse(g: Builder, x: Value, axes: Value) -> Value:
 
 @reads("ReverseSequence")
 def reverse_sequence(g: Builder, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
-    require(lengths.scalar == x.dims[seq_dim], "only sequences that are known to fill their axis can be reversed")
+    require(filler(lengths) == x.dims[seq_dim], "only sequences that are known to fill their axis can be reversed")
     return idioms.flip(g, x, seq_dim)
 
 

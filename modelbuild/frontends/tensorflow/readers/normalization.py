@@ -1,6 +1,12 @@
 """Batch and local response normalisation."""
 
-from modelbuild.frontends.tensorflow.readers.operands import along_channels, from_core, is_channels_last, to_core
+from modelbuild.frontends.tensorflow.readers.operands import (
+    along_channels,
+    filler,
+    from_core,
+    is_channels_last,
+    to_core,
+)
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, idioms
 
@@ -26,7 +32,8 @@ def batch_norm(
         return from_core(g, idioms.batch_norm(g, image, epsilon=epsilon, axis=1, **vectors), data_format)
 
     def spread(vector: Value) -> Value:
-        return along_channels(g, _unrepeated(vector), x.rank, data_format)
+        number = filler(vector)
+        return along_channels(g, vector, x.rank, data_format) if number is None else g.constant(number)
 
     if is_training:
         axes = range(x.rank - 1) if is_channels_last(data_format) else [0, *range(2, x.rank)]
@@ -35,14 +42,6 @@ def batch_norm(
     else:
         centred, variance = g.Sub(x, spread(mean)), spread(variance)
     return g.Add(g.Mul(g.Div(centred, g.Sqrt(g.Add(variance, epsilon))), spread(scale)), spread(shift))
-
-
-def _unrepeated(vector: Value) -> Value:
-    """One number that was filled out to the free batch broadcasts just as well by itself."""
-    repeat = vector.made_by("RepeatBatch")
-    if repeat and repeat.operands[0].scalar is not None:
-        return Builder.constant([repeat.operands[0].scalar])
-    return vector
 
 
 @reads("BatchNormWithGlobalNormalization")

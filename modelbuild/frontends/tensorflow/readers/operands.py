@@ -50,6 +50,17 @@ def transposed(g: Builder, weight: Value, perm: Sequence[int]) -> Value:
     return known[tuple(perm)]
 
 
+def filled_like(g: Builder, number: float, like: Value) -> Value:
+    """A tensor of one number, with another's shape and type."""
+    return idioms.broadcast_to(g, g.constant(number, like.element), like.dims)
+
+
+def filler(x: Value) -> float | None:
+    """The one number that is known to fill a tensor, even one with a free batch."""
+    repeat = x.made_by("RepeatBatch")
+    return (repeat.operands[0] if repeat else x).scalar
+
+
 def is_channels_last(data_format: str) -> bool:
     require(data_format in ("NHWC", "NDHWC", "NCHW", "NCDHW"), f"data_format={data_format!r} is not supported")
     return data_format.endswith("C")

@@ -5,13 +5,11 @@ import math
 import numpy as np
 
 from modelbuild.arrays import Array
-from modelbuild.frontends.tensorflow.readers.operands import core_type, integer, real, vector
+from modelbuild.frontends.tensorflow.readers.operands import core_type, filled_like, integer, real, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, batches, idioms
 from modelbuild.graph.builder import check_folded_size
 from modelbuild.graph.shapes import inverse, require
-
-_SEEDS = 2**24  # ONNX keeps a seed in a float32
 
 
 @reads("Const")
@@ -84,12 +82,12 @@ def fill(g: Builder, dims: Value, value: Value) -> Value:
 
 @reads("ZerosLike")
 def zeros_like(g: Builder, x: Value) -> Value:
-    return idioms.broadcast_to(g, g.constant(0, x.element), x.dims)
+    return filled_like(g, 0, x)
 
 
 @reads("OnesLike")
 def ones_like(g: Builder, x: Value) -> Value:
-    return idioms.broadcast_to(g, g.constant(1, x.element), x.dims)
+    return filled_like(g, 1, x)
 
 
 @reads("Range")
@@ -110,26 +108,3 @@ def linear_space(g: Builder, start: Value, stop: Value, count: Value) -> Value:
 def one_hot(g: Builder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
     marks = g.OneHot(indices, depth=integer(depth), on=real(on), off=real(off))
     return g.Cast(idioms.move_axis(g, marks, -1, axis), to=on.element)
-
-
-@reads("RandomStandardNormal")
-def random_normal(g: Builder, dims: Value, *, seed: int = 0, seed2: int = 0) -> Value:
-    return g.RandomNormalLike(fill(g, dims, g.constant(0.0)), seed=_one_seed(seed, seed2))
-
-
-@reads("RandomUniform")
-def random_uniform(g: Builder, dims: Value, *, seed: int = 0, seed2: int = 0) -> Value:
-    return g.RandomUniformLike(fill(g, dims, g.constant(0.0)), seed=_one_seed(seed, seed2))
-
-
-@reads("Multinomial")
-def multinomial(
-    g: Builder, logits: Value, count: Value, *, output_dtype: str = "int64", seed: int = 0, seed2: int = 0
-) -> Value:
-    drawn = g.Multinomial(logits, sample_size=integer(count), seed=_one_seed(seed, seed2))
-    return g.Cast(drawn, to=core_type(output_dtype))
-
-
-def _one_seed(graph_seed: int, node_seed: int) -> int:
-    """No other runtime draws TensorFlow's numbers, so all that carries over is whether they repeat."""
-    return (31 * graph_seed + node_seed) % (_SEEDS - 1) + 1 if graph_seed or node_seed else 0

@@ -11,6 +11,6 @@ _OPERAND_FACTS = (
 # Which of its kernels TensorFlow should choose.
 _KERNEL_HINTS = ("grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu")
 # The readers that make a tensor of a new type name these. For the others they too only repeat an operand's type.
-_RESULT_TYPES = ("dtype", "element_dtype")
+_RESULT_TYPES = ("dtype", "element_dtype", "Tcomplex", "Tout", "Treal")
 
 reads = Readers(on_request=(*_OPERAND_FACTS, *_KERNEL_HINTS, *_RESULT_TYPES))
