@@ -31,6 +31,7 @@ _OTHER_FILES = {
     rb"GGUF": f"a GGUF file. {_EXPORT}",
     rb"\x1f\x8b": "compressed with gzip. Unpack it first.",
     rb"(\0B)?<(Nnet3?|TransitionModel)>": "a model in Kaldi's own format. Convert it with kaldi2onnx first.",
+    rb"(?sm).*^base_lr *:": "a Caffe solver. Give the prototxt of the net, which is often called deploy.prototxt.",
     rb"\xff\xfe|\xfe\xff": "text in UTF-16. Save it as UTF-8.",
 }
 _CAFFE_LAYER, _CAFFE_OLD_LAYER, _ONNX_GRAPH = 100, 2, 7  # field numbers in NetParameter and ModelProto

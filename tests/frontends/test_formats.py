@@ -38,6 +38,7 @@ def test_graphdef_is_told_from_caffe(tmp_path, content):
         (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         (b"PK\x03\x04", "PyTorch"),
         (b"<Nnet3> input-node", "kaldi2onnx"),
+        (b'net: "train.prototxt"\nbase_lr: 0.01', "Caffe solver"),
         (b"hello, world", "not an ONNX, TensorFlow, Keras or Caffe model"),
         (b"\x08\x08\x3a\x7f\x0a", "truncated"),
     ],

@@ -20,12 +20,17 @@ _STOCK_NAMES = {"Add": "Eltwise", "DepthwiseConvolution": "Convolution", "Convol
 _DEFAULTS = {"LRN": ("lrn_param", "alpha", 1.0), "PriorBox": ("prior_box_param", "clip", False)}
 
 # Fields that OpenCV ignores or takes otherwise, with the value at which that does no harm.
-_MISREAD = {
+_MISREAD: dict[str, dict[str, Any]] = {
     "BatchNorm": {"use_global_stats": True},
+    "Concat": {"concat_dim": 1},
     "InnerProduct": {"transpose": False},
     "Interp": {"pad_beg": 0, "pad_end": 0, "shrink_factor": 1},
+    "Log": {"base": -1, "scale": 1, "shift": 0},
     "LRN": {"k": 1},
     "Pooling": {"round_mode": "CEIL"},
+    "PriorBox": {"img_size": 0, "img_h": 0, "img_w": 0},
+    "Slice": {"slice_dim": 1},
+    "Swish": {"beta": 1},
 }
 
 
@@ -71,6 +76,8 @@ def _layer(step: Step) -> prototxt.Message:
     for name, harmless in _MISREAD.get(step.operator, {}).items():
         if given.get(name, harmless) != harmless:
             raise ModelError(f"OpenCV does not compute {name} in {step.operator} {step.name!r} as Caffe does.")
+    if step.operator == "Reshape" and len(given.get("shape", {}).get("dim", ())) == 1 and given.keys() == {"shape"}:
+        raise ModelError(f"OpenCV has no blobs of one axis, which Reshape {step.name!r} makes.")
     if step.operator in _DEFAULTS:
         block, name, default = _DEFAULTS[step.operator]
         parameters[block] = [{name: [default]} | prototxt.last(parameters, block, {})]

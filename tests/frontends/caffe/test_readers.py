@@ -1,5 +1,6 @@
 """Layers that the stored models leave out, against OpenCV or, where it lacks them, their definitions."""
 
+from contextlib import suppress
 from importlib.util import find_spec
 
 import numpy as np
@@ -103,11 +104,16 @@ def test_prior_boxes_with_steps(tmp_path):
         ("Pooling", "pooling_param { kernel_size: 1 stride: 2 round_mode: FLOOR }", X[:, :, ::2, ::2]),
         ("Pooling", "pooling_param { pool: AVE kernel_size: 7 stride: 2 }", X.mean((2, 3), keepdims=True)),
         ("BatchNorm", "batch_norm_param { use_global_stats: false eps: 0 }", (X - X.mean(**AXES)) / X.std(**AXES)),
+        ("Slice", "slice_param { slice_dim: 2 }", X),
+        ("Reshape", "reshape_param { shape { dim: -1 } }", X.ravel()),
         ("Upsample", "upsample_param { scale: 2 }", X.repeat(2, 2).repeat(2, 3)),
     ],
 )
 def test_against_the_definition(tmp_path, kind, parameters, wanted):
-    assert_close(result(layer(tmp_path, kind, parameters)), {"y": wanted})
+    sources = layer(tmp_path, kind, parameters)
+    assert_close(result(sources), {"y": wanted})
+    with suppress(ModelError):  # the reference may decline, but may not be wrong
+        assert_close(CaffeReference(sources, ["x"], ["y"]).run({"x": X}), {"y": wanted})
 
 
 def test_bias_and_transposed_weights(tmp_path):

@@ -75,6 +75,11 @@ def test_indices_computed_from_the_input(tmp_path):
     assert_as_onnxruntime(model(tmp_path, "[2, 3, 4]", nodes, three=3))
 
 
+@pytest.mark.parametrize("node", ["STFT(x, step, window)", "STFT<onesided = 0>(x, step, , length)"])
+def test_short_time_fourier_transform(tmp_path, node):
+    assert_as_onnxruntime(model(tmp_path, "[N, 40, 1]", f"y = {node}", step=5, window=weights(16), length=16))
+
+
 def test_top_one(tmp_path):
     nodes = "best, at = TopK<largest = 0>(x, one) real = Cast<to = 1>(at) y = Add(best, real)"
     assert_as_onnxruntime(model(tmp_path, "[N, 5]", nodes, one=[1]))
