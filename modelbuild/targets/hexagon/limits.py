@@ -30,7 +30,7 @@ SCHEME = Scheme(
     scale_spread=SCALE_SPREAD,
     max_multiplier=1,
     fixed_grids={"Sigmoid": (1 / 255, 0), "Softmax": (1 / 255, 0), "Tanh": (1 / 127, 127)},
-    keeps_grid=REARRANGING | SELECTING | {"AveragePool", "Resize", "Relu", "Clip"},
+    keeps_grid=REARRANGING | SELECTING | {"AveragePool", "Resize", "Relu"},
     saturates=frozenset(
         {"Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "Sub", "Mul", "BatchNormalization"}
         | {"InstanceNormalization", "LayerNormalization"}

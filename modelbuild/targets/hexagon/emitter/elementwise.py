@@ -27,9 +27,7 @@ def fake_quantize(e: Emission, x: Value, **_: float) -> Tensor:
 
     An input never does: its range is measured on each run, and a black frame's is so fine that a bias would overflow.
     """
-    held = e.tensor(x)
-    is_final_score = held.range is None and held not in e.net.inputs.values()
-    return held if is_final_score else e.requantized(held, e.out)
+    return e.requantized(e.tensor(x), e.out)
 
 
 @emits("Relu", "Clip")
@@ -39,9 +37,7 @@ def clip(e: Emission, x: Value, *, low: float = 0.0, high: float = math.inf) -> 
 
 
 def _clamped(e: Emission, x: Tensor, low: float, high: float) -> Tensor:
-    ends = x.known_range
-    if not (low <= ends.max and high >= ends.min):
-        x = e.requantized(x, ends := e.out)
+    x = e.requantized(x, ends := e.out)
     if low < ends.min + ends.step / 2 and high > ends.max - ends.step / 2:
         return x
     return e.op("QuantizedClamp_8", x.shape, x=x, low=max(low, ends.min), high=min(high, ends.max))

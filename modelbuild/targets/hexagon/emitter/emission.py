@@ -99,7 +99,7 @@ class Emission:
         read = [x for operand in operands.values() for x in (operand if isinstance(operand, list) else [operand])]
         inputs_have_margin = all(x.has_full_margin for x in read if isinstance(x, Tensor))
         result = self.net.add(operator, self.name, dims, operands, padding=padding, ends=ends)
-        return replace(result, has_full_margin=margins.leaves_full_margin(operator, inputs_have_margin))
+        return replace(result, has_full_margin=margins.leaves_full_margin(operator, result.shape, inputs_have_margin))
 
     def int32_op(self, operator: str, dims: Sequence[int], **operands: Operand) -> Tensor:
         return self.net.add(operator, f"{self.name}/sums", dims, operands, data_type=DataType.INT32)

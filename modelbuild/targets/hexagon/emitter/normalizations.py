@@ -37,7 +37,8 @@ def _passes_on(node: Node) -> bool:
 
 def _scores(e: Emission, operator: str, x: Tensor) -> Tensor:
     """Probabilities whose 255 steps reach only to the largest, since steps of 1/255 would round small ones to 0."""
-    return e.op("AutoQuantize", x.shape, x=e.plain_op(operator, x.shape, x=_floats(e, x)))
+    shares = e.plain_op(operator, x.shape, x=_floats(e, x))
+    return e.op("AutoQuantize", x.shape, x=shares, gives=_UNIT)  # at most; no reader depends on the exact range
 
 
 @emits("Sigmoid")

@@ -12,7 +12,7 @@ from modelbuild.targets.hexagon.simulator.table import height_and_width, window_
 
 _FULL = 4
 _INHERITING = (
-    *("QuantizedAdd", "QuantizedSub", "QuantizedMul", "QuantizedBatchNorm", "QuantizedPRelu", nnlib.CONCAT),
+    *("QuantizedAdd", "QuantizedSub", "QuantizedMul", "QuantizedBatchNorm", "QuantizedPRelu"),
     *("QuantizedSigmoid", "QuantizedTanh", "QuantizedHardSwish", "Requantize_8to8"),
 )
 
@@ -28,7 +28,7 @@ def check_margins(nodes: Sequence[Node], constants: Mapping[Edge, Array]) -> Non
             }
             margin = min(margins.get(edge, _FULL) for edge in node.inputs)
             is_depthwise, is_pool = node.type.startswith("DepthwiseSupernode"), node.type == "QuantizedMaxPool_8"
-            needed = _FULL if node.type == "QuantizedPRelu_8_V2" else 0
+            needed = _FULL if node.type in ("QuantizedPRelu_8_V2", "QuantizedResizeBilinear_8") else 0
             if is_depthwise or (margin < _FULL and (is_pool or node.type.startswith("Supernode"))):
                 kernel = height_and_width(constants[edges["window"]]) if is_pool else constants[edges["w"]].shape[:2]
                 strides = height_and_width(constants[edges["stride"]])
@@ -36,11 +36,13 @@ def check_margins(nodes: Sequence[Node], constants: Mapping[Edge, Array]) -> Non
                 needed = _needed(node, kernel, strides, left)
                 if is_depthwise:
                     margins[Edge(node.id)] = (margin - left) // strides[1]
+            elif node.type == nnlib.CONCAT and node.shapes[0][1:3].count(1) == 1:
+                margins[Edge(node.id)] = 0  # a single row or column gets none
             elif node.type.startswith(_INHERITING):
                 margins[Edge(node.id)] = margin
             if margin < needed:
                 raise ModelError(
-                    f"it needs {needed} spare columns beside its input, and depthwise convolutions before it leave "
+                    f"it needs {needed} spare columns beside its input, and the operators before it leave "
                     f"{margin}, so nnlib fails or is wrong. A 1x1 QuantizedMaxPool_8 before it restores them."
                 )
 
