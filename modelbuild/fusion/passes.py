@@ -1,6 +1,6 @@
 """The passes of fusion, in order."""
 
-from modelbuild.fusion import activations, affine, cells, convolutions, normalizations, shuffles, tidying
+from modelbuild.fusion import activations, affine, cells, convolutions, normalizations, repeats, shuffles, tidying
 from modelbuild.graph import Graph
 from modelbuild.graph.rules import apply_rules
 from modelbuild.lowering.layout import channels_first
@@ -8,13 +8,15 @@ from modelbuild.lowering.layout import channels_first
 
 def fuse(graph: Graph) -> Graph:
     # Before the layout pass, which would scatter a shuffle's Transpose.
-    apply_rules(graph, shuffles.RULES)
+    apply_rules(graph, (*shuffles.RULES, *repeats.RULES))
     graph = _without_transposes(graph)
     # Patterns expect one spelling, and one node for each thing computed.
     apply_rules(graph, tidying.RULES)
     tidying.merge_duplicates(graph)
     # Before any scale or shift is folded away, since these patterns hold some.
-    if apply_rules(graph, (*activations.RULES, *normalizations.RULES)):
+    settled = _transposes(graph)
+    apply_rules(graph, (*activations.RULES, *normalizations.RULES))
+    if _transposes(graph) > settled:
         graph = _without_transposes(graph)  # an instance norm on NHWC comes between Transposes
     # One sweep will do: whatever a rule makes is swept before the nodes that read it.
     apply_rules(graph, (*tidying.RULES, *affine.RULES, *convolutions.RULES))
@@ -25,8 +27,8 @@ def fuse(graph: Graph) -> Graph:
 
 def _without_transposes(graph: Graph) -> Graph:
     """The graph after the layout pass, unless that leaves more Transposes, as putting one off past a Split can."""
+    return min(channels_first(graph), graph, key=_transposes) if _transposes(graph) else graph
 
-    def count(graph: Graph) -> int:
-        return sum(node.op_type == "Transpose" for node in graph)
 
-    return min(channels_first(graph), graph, key=count) if count(graph) else graph
+def _transposes(graph: Graph) -> int:
+    return sum(node.op_type == "Transpose" for node in graph)

@@ -19,11 +19,11 @@ from modelbuild.targets.program import Program
 _SIMULATED = ("barracuda", "onnx", "hexagon", "netdef")
 
 
-def load(path: Path) -> Program:
-    """The artifact at `path`, whose content tells its target."""
+def load(path: Path, target: str | None = None) -> Program:
+    """The artifact at `path`, whose content tells its target. Naming the target spares importing the others."""
     try:
         content = wire.mapped(path)
-        for name in _SIMULATED:
+        for name in [target] if target else _SIMULATED:
             simulator = import_module(f"modelbuild.targets.{name}.simulator")
             if simulator.recognizes(content):
                 program: Program = simulator.load(path)
