@@ -235,7 +235,7 @@ def test_resizes_to_many_sizes(op, options, tmp_path):
     def body(x):
         return [getattr(raw, op)(images=x, size=[size, 47 - size], **options) for size in range(1, 47)]
 
-    assert_agrees(tmp_path, body, (2, 6, 14, 2))
+    assert_agrees(tmp_path, body, (None, 6, 14, 2))
 
 
 @pytest.mark.parametrize(("method", "size"), list(product(["bilinear", "nearest"], [(4, 3), (1, 1)])))
