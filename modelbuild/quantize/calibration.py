@@ -7,8 +7,9 @@ import numpy as np
 
 from modelbuild.arrays import Array, Arrays
 from modelbuild.errors import ModelError
-from modelbuild.graph import Graph, Value
+from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.files import serialized
+from modelbuild.lowering.scheme import WEIGHTED
 from modelbuild.quantize.derivation import Derivation
 from modelbuild.quantize.elementwise import is_elementwise
 from modelbuild.quantize.observers import Observer
@@ -43,20 +44,27 @@ def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value
 def _least_expected_error(graph: Graph, observers: dict[Value, Observer]) -> dict[Value, Profile]:
     """Ranges with room for inputs beyond the samples, but none for values that a tensor cannot take."""
     known = Derivation()
-    for value in graph.feeds:  # an input's bounds are mostly those of its format, such as pixels
-        known[value] = observers[value].least_error() if value in observers else Profile.unknown(value.rank)
+    for value in graph.feeds:
+        known[value] = observers[value].as_input() if value in observers else Profile.unknown(value.rank)
     for node in graph:
         tight = known.tight(node)
         for value, possible in zip(node.results, tight or known.loose(node), strict=True):
-            if observer := observers.get(value):
-                seen = observer.least_error()
-                possible = possible.pooled(seen.dims)
-                follows = tight and possible.is_bounded and (is_elementwise(node) or node.op_type == "Softmax")
-                likely = possible if follows else observer.with_headroom(seen).within(possible.low, possible.high)
-                low, high = np.minimum(likely.low, seen.low), np.maximum(likely.high, seen.high)
-                possible = Profile(low, high, seen.mean, seen.deviation)
-            known[value] = possible
+            observer = observers.get(value)
+            known[value] = _of_result(node, observer, possible, is_tight=bool(tight)) if observer else possible
     return {value: known[value] for value in observers}
+
+
+def _of_result(node: Node, observer: Observer, possible: Profile, *, is_tight: bool) -> Profile:
+    """`possible` is what follows from the operands, which have their headroom already."""
+    seen = observer.least_error()
+    possible = possible.pooled(seen.dims)
+    if is_tight and possible.is_bounded and (is_elementwise(node) or node.op_type == "Softmax"):
+        likely = possible
+    else:
+        likely = observer.with_headroom(seen, possible)
+        if node.op_type not in WEIGHTED:  # whose possible range is only an estimate
+            likely = likely.within(possible.low, possible.high)
+    return Profile(np.minimum(likely.low, seen.low), np.maximum(likely.high, seen.high), seen.mean, seen.deviation)
 
 
 class _Runner:

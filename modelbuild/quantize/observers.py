@@ -11,10 +11,12 @@ from modelbuild.quantize.profile import Profile
 
 _BINS = 256
 _MOST_CHANNELS = 4096
+_SMALLEST_PICTURE = 24 * 24
 # Widening a range by d adds 2 * d * width / _ROUNDING to the mean squared error of rounding.
 _ROUNDING = 12 * 255**2
+_ENOUGH_INPUTS = 16
 _PLENTY = 20_000  # independent values, past which a channel's extremes are not expected to grow
-_HEADROOM = 0.5
+_HEADROOM = 0.12
 _PRIOR_DEVIATIONS = 3
 
 
@@ -79,14 +81,26 @@ class Observer:
         beyond = (counts.cumsum(1).cumsum(1) / self.count for counts in self._from_each_end())  # mean excess, in bins
         return self._profile(*self._trimmed(*(excess <= _BINS / _ROUNDING for excess in beyond)))
 
-    def with_headroom(self, profile: Profile) -> Profile:
+    def with_headroom(self, seen: Profile, possible: Profile) -> Profile:
         """Widened to what other inputs are likely to bring. The fewer values were seen, the more that is."""
         independent = self._samples * math.sqrt(self._cells)  # the cells of one sample have much in common
         share = _HEADROOM * max(0, math.log(_PLENTY) / math.log(independent + math.e) - 1)
-        # A channel seen only a few times says little about itself, so the other channels speak for it.
-        prior = _PRIOR_DEVIATIONS * math.sqrt(np.mean(np.square(profile.mean) + np.square(profile.deviation)))
-        below, above = (share * np.abs(end - profile.mean) + prior / self.count for end in (profile.low, profile.high))
-        return Profile(profile.low - below, profile.high + above, profile.mean, profile.deviation)
+        # A channel says little about itself at first, so the others speak for it, in proportion to its possible range.
+        room = possible.high - possible.low if possible.is_bounded else np.ones(self._dims)
+        filled = ratio(np.hypot(seen.mean, seen.deviation), room)
+        typical = room * np.quantile(filled[filled > 0], 0.75) if filled.any() else 0
+        doubt = _PRIOR_DEVIATIONS * typical / math.sqrt(independent)
+        below, above = (share * np.abs(end - seen.mean) + doubt for end in (seen.low, seen.high))
+        return Profile(seen.low - below, seen.high + above, seen.mean, seen.deviation)
+
+    def as_input(self) -> Profile:
+        """Inputs often have 256 levels of their own, which any other range would blur. So they keep their extremes,
+        unless there are very few samples and they are not pixels, which have nowhere else to go.
+        """
+        is_picture = len(self._low) <= 4 and self._cells >= _SMALLEST_PICTURE
+        share = 0 if is_picture else max(0, 1 / self._samples - 1 / _ENOUGH_INPUTS) / 2
+        margin = share * (max(self._high.max(), 0) - min(self._low.min(), 0))
+        return self._profile(self._low - margin * (self._low.min() < 0), self._high + margin)
 
     def _rows(self, tensor: Array) -> Array:
         return np.moveaxis(np.atleast_1d(tensor), self._axis or 0, 0).reshape(len(self._low), -1)

@@ -1,6 +1,7 @@
 """The passes that take a fused graph to a QDQ graph, in their order."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from modelbuild.graph import Graph, Node
 from modelbuild.lowering.scheme import Scheme
@@ -12,27 +13,31 @@ from modelbuild.quantize.profile import Profiles
 from modelbuild.quantize.qdq import with_grids
 
 
-def quantize(
-    graph: Graph,
-    known: Profiles,
-    scheme: Scheme,
-    lower: Callable[[Graph], Graph],
-    *,
-    float_layers: Sequence[str] = (),
-    equalised: bool = True,
-) -> Graph:
-    """The QDQ graph. It consumes `graph`, whose batch is fixed, and raises `Unbounded` if ranges are lacking."""
-    placement.check_names(graph, float_layers)
-    measurable = {value.label for node in graph for value in node.results}
-    if equalised:
+@dataclass(frozen=True)
+class Quantizer:
+    """For one target. Both passes change the graph that they are given, whose batch is fixed."""
+
+    scheme: Scheme
+    lower: Callable[[Graph], Graph]
+    float_layers: Sequence[str] = ()
+
+    def equalise(self, graph: Graph, known: Profiles) -> Profiles:
+        """It comes before lowering, which hides layers' channels in slices and blocks. Gives the new profiles."""
         profiles = derive(graph, known)
-        gains = equalise(graph, profiles, scheme, _uint8(graph, scheme, float_layers))
-        known = known | {v.label: profiles[v].scaled(gain) for v, gain in gains.items() if v.label in known}
-        graph.facts["gains"] = {v.label: gain.tolist() for v, gain in gains.items() if not v.is_anonymous}
-    graph = lower(graph)
-    uint8 = _uint8(graph, scheme, float_layers)
-    return with_grids(graph, scheme, uint8, narrow(derive(graph, known, measurable)))
+        uint8 = placement.uint8_nodes(graph, self.scheme, placement.named_nodes(graph, self.float_layers))
+        gains = equalise(graph, profiles, self.scheme, uint8)
+        graph.facts["gains"] = {value.label: gain.tolist() for value, gain in gains.items() if not value.is_anonymous}
+        return {value.label: profile for value, profile in profiles.items()}
 
+    def quantize(self, graph: Graph, known: Profiles, *, strict: bool) -> tuple[Graph, list[Node]]:
+        """The QDQ graph, and the nodes left in float for want of a range.
 
-def _uint8(graph: Graph, scheme: Scheme, float_layers: Sequence[str]) -> set[Node]:
-    return placement.uint8_nodes(graph, scheme, placement.named_nodes(graph, float_layers))
+        Such a node raises `Unbounded` instead if the call is `strict`, or the target has no float kernels.
+        """
+        measurable = {value.label for node in graph for value in node.results}
+        graph = self.lower(graph)
+        profiles = narrow(derive(graph, known, measurable))
+        named = placement.named_nodes(graph, self.float_layers)
+        wanted = placement.uint8_nodes(graph, self.scheme, named)
+        uint8 = wanted if strict else placement.uint8_nodes(graph, self.scheme, named | placement.unbounded(profiles))
+        return with_grids(graph, self.scheme, uint8, profiles), [n for n in graph if n in wanted and n not in uint8]

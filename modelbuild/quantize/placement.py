@@ -1,11 +1,12 @@
 """Which nodes run in uint8, and which stay in float."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from modelbuild.errors import ModelError, listing
-from modelbuild.graph import Graph, Node
+from modelbuild.graph import Graph, Node, Value
 from modelbuild.lowering.scheme import WEIGHTED, Scheme
+from modelbuild.quantize.profile import Profile
 
 
 def named_nodes(graph: Graph, patterns: Sequence[str]) -> set[Node]:
@@ -17,6 +18,12 @@ def check_names(graph: Graph, patterns: Sequence[str]) -> None:
     if unknown := [pattern for pattern in patterns if not any(_is_named(node, pattern) for node in graph)]:
         layers = [node.sources[0].name if node.sources else node.result.label for node in graph if _is_layer(node)]
         raise ModelError(f"float_layers names {listing(unknown)}, which it lacks. Its layers are {listing(layers)}.")
+
+
+def unbounded(profiles: Mapping[Value, Profile]) -> set[Node]:
+    """The nodes that read or write a real tensor of unknown range."""
+    values = [value for value, profile in profiles.items() if value.is_float and not profile.is_bounded]
+    return {node for value in values for node in (value.node, *value.readers) if node is not None}
 
 
 def uint8_nodes(graph: Graph, scheme: Scheme, in_float: Container[Node]) -> set[Node]:

@@ -1,5 +1,6 @@
 """Rebuilding a lowered graph with a grid on every tensor that a uint8 node reads or writes."""
 
+import math
 from collections.abc import Mapping, Sequence, Set
 
 from modelbuild.graph import Builder, Graph, Node, Value
@@ -59,7 +60,7 @@ class _Rebuilder:
     def _add_uint8(self, node: Node) -> None:
         layer = Layer.of(node)
         operands = [self._operand(node, value) for value in (node.operands[:1] if layer else node.operands)]
-        if node.op_type == "Pad" and operands[0].is_float and not _steps_of(operands[0]).holds(node.attrs["value"]):
+        if (forced := _forced_value(node)) and not _steps_of(operands[0]).holds(forced):
             operands[0] = self._on(operands[0], self._own_steps(node.result))
         activation = self._activation_after(node)
         grids = [
@@ -122,7 +123,7 @@ class _Rebuilder:
             return shared
         return self._own_steps(activation.result, *clamp_of(activation))
 
-    def _own_steps(self, value: Value, floor: float = -float("inf"), ceiling: float = float("inf")) -> Steps:
+    def _own_steps(self, value: Value, floor: float = -math.inf, ceiling: float = math.inf) -> Steps:
         profile = self._profiles[value]
         if not profile.is_bounded:
             self._unbounded[value] = None
@@ -147,6 +148,13 @@ class _Rebuilder:
         assert weight.grid is not None
         least = input_steps.scale * float(weight.grid.scale.max()) / self._scheme.max_multiplier * _BELOW_THE_LIMIT
         return Steps.of(max(steps.scale, least), steps.zero_point)
+
+
+def _forced_value(node: Node) -> float:
+    """A number that a Pad or a Clip puts out whatever its operand's grid, or else 0, which every grid holds."""
+    if node.op_type == "Clip":
+        return sorted([0, *clamp_of(node)])[1]
+    return node.attrs["value"] if node.op_type == "Pad" and node.result.is_float else 0
 
 
 def _steps_of(value: Value) -> Steps:

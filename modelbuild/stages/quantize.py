@@ -1,6 +1,7 @@
 """The Quantize step: the fused graph as a QDQ graph, in the scheme of one target."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ from modelbuild.errors import ModelError, listing
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.files import read_graph, write_graph
-from modelbuild.quantize.pipeline import quantize
+from modelbuild.quantize.pipeline import Quantizer
+from modelbuild.quantize.placement import check_names
 from modelbuild.quantize.profile import Profile, Profiles
 from modelbuild.quantize.qdq import Unbounded
 from modelbuild.quantize.range_file import bare_name, read_ranges
@@ -32,10 +34,11 @@ def run(
     calibration: Sequence[Path] = (),
     preprocess: Mapping[str, Any] | None = None,
     method: str | float | None = None,
-) -> None:
+) -> list[str]:
     """The last three are what a lock must have been measured with, where the build declares them."""
     runtime = target_named(target)
     assert runtime.scheme is not None
+    assert runtime.lower is not None
     scheme = runtime.scheme(**options)
     if float_layers and scheme.has_kernel is None:
         raise ModelError(f"{runtime.name} has no float kernels for float_layers. Cut the model with outputs= instead.")
@@ -50,15 +53,17 @@ def run(
     if not statistics and not ranges and not any(node.op_type == "FakeQuantize" for node in graph):
         raise ModelError(f"uint8 needs the range of each tensor, and this model has none of its own. {_SAMPLES}")
 
-    def lower(graph: Graph) -> Graph:
-        return runtime.lower(graph, **options) if runtime.lower else graph
-
+    quantizer = Quantizer(scheme, partial(runtime.lower, **options), float_layers or ())
+    check_names(graph, quantizer.float_layers)
+    if statistics:  # a range file has no figures for single channels
+        known = quantizer.equalise(graph, known)
     try:
-        write_graph(
-            quantize(graph, known, scheme, lower, float_layers=float_layers or (), equalised=bool(statistics)), qdq
-        )
+        quantized, left = quantizer.quantize(graph, known, strict=ranges is not None)
     except Unbounded as unbounded:
         raise _lacking(unbounded.values, statistics, ranges) from None
+    write_graph(quantized, qdq)
+    names = listing(dict.fromkeys(fault.node for node in left for fault in node.faults("")))
+    return [f"in float, for want of a range: {names}. {'' if statistics else _SAMPLES}".strip()] if left else []
 
 
 def _check_settings(
@@ -100,7 +105,7 @@ def _lacking(values: Sequence[Value], statistics: Path | None, ranges: Path | No
     if statistics:
         return ModelError(
             f"no range follows for {names}, which this target computes on the way to a measured tensor. "
-            "Keep that part in float with float_layers=, or cut the model before it with outputs=."
+            "Cut the model before that part with outputs=, or choose a target that has float kernels."
         )
     inputs = " An input's range can be given as input_ranges=." if any(value.node is None for value in values) else ""
     if ranges:

@@ -9,22 +9,35 @@ Each grid, of a tensor or of weights, adds `step ** 2 * exposure`:
 The sum over all grids is convex in the logarithms of the gains, so plain descent finds its minimum.
 """
 
-from collections import defaultdict
+import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from modelbuild.arrays import Array
-from modelbuild.quantize.exact import ratio, totals_by
+from modelbuild.quantize.exact import ratio, total, totals_by
 
 _SQUARINGS = 4  # peaks share the blame for a step by their 16th powers, a smooth stand-in for the largest alone
+_RESTRAINT = 1e-4  # a weak pull towards 1, for the channels that the samples never stirred
+
+
+class _Terms(NamedTuple):
+    heights: Array  # of the peaks
+    tops: Array  # of the grids
+    inputs: Array  # the columns' variances
+    energy: Array  # of the pools
+    noise: Array  # of the rows
 
 
 class Noise:
     """Tables of peaks, rows and columns, for all the grids of a model."""
 
     def __init__(self) -> None:
-        self._tables: dict[str, list[list[Array]]] = defaultdict(list)
+        self._peaks = _Table(grid=int, size=float, over=int, under=int)
+        self._rows = _Table(grid=int, harm=float, label=int, pool=int)
+        self._columns = _Table(pool=int, variance=float, label=int)
+        self.add_peaks, self.add_rows, self.add_columns = self._peaks.add, self._rows.add, self._columns.add
         self._count = 0
 
     def numbered(self, count: int) -> Array:
@@ -32,53 +45,57 @@ class Noise:
         self._count += count
         return np.arange(self._count - count, self._count)
 
-    def add_peaks(self, grid: ArrayLike, size: ArrayLike, over: ArrayLike, under: ArrayLike) -> None:
-        self._add("peaks", grid, size, over, under)
-
-    def add_rows(self, grid: ArrayLike, harm: ArrayLike, label: ArrayLike, pool: ArrayLike) -> None:
-        self._add("rows", grid, harm, label, pool)
-
-    def add_columns(self, pool: ArrayLike, variance: ArrayLike, label: ArrayLike) -> None:
-        self._add("columns", pool, variance, label)
+    def amount(self, gains: Array) -> float:
+        return math.fsum(self._terms(gains).noise)
 
     def descended(self, gains: Array, least: Array, most: Array, steps: int) -> Array:
         """Better gains, within their bounds."""
-        if not self._tables:
-            return gains
-        tables = [self._joined(name) for name in ("peaks", "rows", "columns")]
-        for _ in range(steps):
-            rising, falling = self._pulls(gains, *tables)
+        for _ in range(steps if self._count else 0):
+            rising, falling = self._pulls(gains)
             change = np.clip(ratio(falling, rising, 1.0), 2.0**-16, 2.0**16)
             for _ in range(_SQUARINGS + 1):
                 change = np.sqrt(change)
             gains = np.clip(gains * change, least, most)
         return gains
 
-    def _pulls(self, gains: Array, peaks: list[Array], rows: list[Array], columns: list[Array]) -> tuple[Array, Array]:
-        """For each label, the noise that rises with its gain and the noise that falls. They are equal at the best."""
-        (peak_grid, size, over, under), (row_grid, harm, row_label, row_pool) = peaks, rows
-        pool, variance, column_label = columns
-
-        heights = size * gains[over] / gains[under]
+    def _terms(self, gains: Array) -> _Terms:
+        peaks, rows, columns = self._peaks, self._rows, self._columns
+        heights = peaks["size"] * gains[peaks["over"]] / gains[peaks["under"]]
         tops = np.zeros(self._count)
-        np.maximum.at(tops, peak_grid, heights)
-        inputs = variance * np.square(gains[column_label])
-        energy = totals_by(pool, inputs, self._count)
-        row_noise = np.square(tops[row_grid] / gains[row_label]) * harm * energy[row_pool]
+        np.maximum.at(tops, peaks["grid"], heights)
+        inputs = columns["variance"] * np.square(gains[columns["label"]])
+        energy = totals_by(columns["pool"], inputs, self._count)
+        noise = np.square(tops[rows["grid"]] / gains[rows["label"]]) * rows["harm"] * energy[rows["pool"]]
+        return _Terms(heights, tops, inputs, energy, noise)
 
-        blame = ratio(heights, tops[peak_grid])
+    def _pulls(self, gains: Array) -> tuple[Array, Array]:
+        """For each label, the noise that rises with its gain and the noise that falls. They are equal at the best."""
+        peaks, rows, columns, terms = self._peaks, self._rows, self._columns, self._terms(gains)
+        blame = ratio(terms.heights, terms.tops[peaks["grid"]])
         for _ in range(_SQUARINGS):
             blame = np.square(blame)
-        grid_noise = totals_by(row_grid, row_noise, self._count)
-        peak_noise = blame * ratio(grid_noise, totals_by(peak_grid, blame, self._count))[peak_grid]
-        column_noise = inputs * ratio(totals_by(row_pool, row_noise, self._count), energy)[pool]
+        by_grid, by_pool = (totals_by(rows[field], terms.noise, self._count) for field in ("grid", "pool"))
+        by_peak = blame * ratio(by_grid, totals_by(peaks["grid"], blame, self._count))[peaks["grid"]]
+        by_column = terms.inputs * ratio(by_pool, terms.energy)[columns["pool"]]
 
         labels = len(gains)
-        rising = totals_by(over, peak_noise, labels) + totals_by(column_label, column_noise, labels)
-        return rising, totals_by(under, peak_noise, labels) + totals_by(row_label, row_noise, labels)
+        rising = totals_by(peaks["over"], by_peak, labels) + totals_by(columns["label"], by_column, labels)
+        falling = totals_by(peaks["under"], by_peak, labels) + totals_by(rows["label"], terms.noise, labels)
+        restraint = _RESTRAINT * total(by_grid) / labels
+        return rising + restraint * gains, falling + restraint / gains
 
-    def _add(self, table: str, *fields: ArrayLike) -> None:
-        self._tables[table].append([field.ravel() for field in np.broadcast_arrays(*fields)])
 
-    def _joined(self, table: str) -> list[Array]:
-        return [np.concatenate(field) for field in zip(*self._tables[table], strict=True)]
+class _Table:
+    """Fields of equal length that grow by arrays, which broadcast against each other."""
+
+    def __init__(self, **elements: type) -> None:
+        self._pieces: dict[str, list[Array]] = {field: [np.zeros(0, element)] for field, element in elements.items()}
+
+    def add(self, **fields: ArrayLike) -> None:
+        for field, array in zip(fields, np.broadcast_arrays(*fields.values()), strict=True):
+            self._pieces[field].append(array.ravel())
+
+    def __getitem__(self, field: str) -> Array:
+        if len(pieces := self._pieces[field]) > 1:
+            pieces[:] = [np.concatenate(pieces)]
+        return pieces[0]

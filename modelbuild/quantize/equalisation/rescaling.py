@@ -1,12 +1,14 @@
 """Choosing the gains for a graph, and putting them into its weights."""
 
 from collections.abc import Mapping, Set
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from modelbuild.arrays import Array
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.lowering.scheme import REARRANGING, SELECTING, Scheme
+from modelbuild.quantize.equalisation import borders
 from modelbuild.quantize.equalisation.noise import Noise
 from modelbuild.quantize.equalisation.sensitivity import sensitivities, shared_out
 from modelbuild.quantize.equalisation.ties import PINNED, Ties
@@ -16,16 +18,55 @@ from modelbuild.quantize.profile import Profile
 
 _ROUNDS = 5
 _STEPS = 40  # to a round
+_ALL_MUST_SAVE, _EACH_MUST_SAVE = 1.4, 1.03  # factors of noise
+
+_Profiles: TypeAlias = Mapping[Value, Profile]
 
 
-def equalise(graph: Graph, profiles: Mapping[Value, Profile], scheme: Scheme, uint8: Set[Node]) -> dict[Value, Array]:
-    """Rescale the graph's weights in place, and return the gains of the tensors that have any."""
+class _Solution(NamedTuple):
+    ties: Ties
+    noise: Noise
+    gains: Array  # by label
+
+    @property
+    def amount(self) -> float:
+        return self.noise.amount(self.gains)
+
+
+def equalise(graph: Graph, profiles: dict[Value, Profile], scheme: Scheme, uint8: Set[Node]) -> dict[Value, Array]:
+    """Rescale the graph's weights and the profiles in place, and return the gains of the tensors that have any."""
     if not all(profile.is_bounded for value, profile in profiles.items() if value.is_float):
         return {}
+    plain = _solved(graph, profiles, scheme, uint8)
+    ties, _, gains = _with_products(graph, profiles, scheme, uint8, plain.amount) or plain
+    _apply(ties, gains)
+    by_value = {value: gains[ties[value]] for value in profiles if (gains[ties[value]] != 1).any()}
+    profiles |= {value: profiles[value].scaled(gain) for value, gain in by_value.items()}
+    return by_value
+
+
+def _with_products(
+    graph: Graph, profiles: dict[Value, Profile], scheme: Scheme, uint8: Set[Node], amount_without: float
+) -> _Solution | None:
+    """The gains with products at the borders of float, if those are worth their time. Else the graph stays as it is."""
+    products = borders.add_products(graph, profiles, scheme, uint8)
+    while products:
+        solution = _solved(graph, profiles, scheme, uint8)
+        worthwhile = solution.amount * _ALL_MUST_SAVE < amount_without
+        idle = [product for product in products if not (worthwhile and _pays(product, solution, uint8))]
+        if not idle:
+            return solution
+        for product in idle:
+            borders.remove_product(graph, profiles, product)
+            products.remove(product)
+    return None
+
+
+def _solved(graph: Graph, profiles: _Profiles, scheme: Scheme, uint8: Set[Node]) -> _Solution:
     ties, harm, noise = Ties(graph, profiles), sensitivities(graph, profiles), Noise()
     for node in graph:
         for value in node.results:
-            if ties[value].any() and _is_rounded(node, value, scheme, uint8):
+            if value.is_float and _is_rounded(node, value, scheme, uint8):
                 # An activation that is off passes no noise on, as the sensitivity before it has allowed for.
                 rounded = node.operands[0] if node.op_type in ("Relu", "Clip") else value
                 _add_tensor(noise, ties[value], profiles[value], harm[rounded])
@@ -36,9 +77,16 @@ def equalise(graph: Graph, profiles: Mapping[Value, Profile], scheme: Scheme, ui
         for weight in weights:
             weight.add_peaks(gains)
         gains = noise.descended(gains, ties.least, ties.most, _STEPS)
-    gains = steadied(gains)
-    _apply(ties, gains)
-    return {value: gains[ties[value]] for value in profiles if (gains[ties[value]] != 1).any()}
+    return _Solution(ties, noise, steadied(gains))
+
+
+def _pays(product: Node, solution: _Solution, uint8: Set[Node]) -> bool:
+    """Whether the noise would be markedly more if the uint8 side of a product had the gains of its float side."""
+    (ties, noise, gains), x, y = solution, product.operands[0], product.result
+    coded, plain = (ties.of_channels(v, product.operands[1].dims) for v in ((x, y) if x.node in uint8 else (y, x)))
+    without = gains.copy()
+    without[coded] = np.where(coded == PINNED, 1, gains[plain])
+    return noise.amount(without) > _EACH_MUST_SAVE * solution.amount
 
 
 def _is_rounded(node: Node, value: Value, scheme: Scheme, uint8: Set[Node]) -> bool:
@@ -55,9 +103,9 @@ def _add_tensor(noise: Noise, labels: Array, profile: Profile, harm: Array) -> N
         labels, extent = np.broadcast_arrays(labels, profile.extent)
         width = (max(high, 0) - min(low, 0)) / extent.max()
         grid, pool = noise.numbered(2)
-        noise.add_peaks(grid, extent * width, labels, PINNED)
-        noise.add_rows(grid, shared_out(harm, labels.shape), labels, pool)
-        noise.add_columns(pool, 1.0, PINNED)
+        noise.add_peaks(grid=grid, size=extent * width, over=labels, under=PINNED)
+        noise.add_rows(grid=grid, harm=shared_out(harm, labels.shape), label=labels, pool=pool)
+        noise.add_columns(pool=pool, variance=1.0, label=PINNED)
 
 
 class _Weights:
@@ -68,25 +116,31 @@ class _Weights:
         self._sizes = np.abs(layer.matrix).max(3, keepdims=True)
         self._counted = np.zeros(self._sizes.shape, bool)
         self._over, self._under = _labels(layer, ties)
-        per_channel = layer.node.op_type in scheme.per_channel
-        self._grids = noise.numbered(self._over.size).reshape(self._over.shape) if per_channel else noise.numbered(1)
+        self._per_channel = layer.node.op_type in scheme.per_channel
+        # Each set of grids, and its step for a peak of 1. The whole layer's peak sets a floor under every channel's.
+        self._grids = [(noise.numbered(1), 2 / scheme.scale_spread if self._per_channel else 2)]
+        if self._per_channel:
+            self._grids.append((noise.numbered(self._over.size).reshape(self._over.shape), 2))
         pools = noise.numbered(layer.groups).reshape(-1, 1, 1, 1)
         rows = layer.by_output(shared_out(harm[layer.node.result], layer.output_channels))
         x = layer.seen(ties.profiles[layer.input])
-        noise.add_rows(self._grids, rows * layer.matrix.shape[3], self._over, pools)
-        noise.add_columns(pools, x.power if layer.bias is None else x.variance, self._under)  # a bias mends the mean
+        for grids, _ in self._grids:
+            noise.add_rows(grid=grids, harm=rows * layer.matrix.shape[3], label=self._over, pool=pools)
+        variance = x.power if layer.bias is None else x.variance  # a bias mends the error on the mean
+        noise.add_columns(pool=pools, variance=variance, label=self._under)
 
     def add_peaks(self, gains: Array) -> None:
         heights = self._sizes * gains[self._over].astype(np.float32) / gains[self._under].astype(np.float32)
-        if self._grids.size > 1:
+        if self._per_channel:
             heights /= np.maximum(heights.max(2, keepdims=True), np.finfo(np.float32).tiny)
         peaks = np.zeros(heights.shape, bool)
         for axis in (1, 2):
             np.put_along_axis(peaks, heights.argmax(axis, keepdims=True), True, axis)
         new = np.nonzero(peaks & ~self._counted)
         self._counted |= peaks
-        grids, over, under = (np.broadcast_to(x, peaks.shape)[new] for x in (self._grids, self._over, self._under))
-        self._noise.add_peaks(grids, 2 * self._sizes[new].astype(np.float64), over, under)
+        for grids, step in self._grids:
+            grid, over, under = (np.broadcast_to(x, peaks.shape)[new] for x in (grids, self._over, self._under))
+            self._noise.add_peaks(grid=grid, size=step * self._sizes[new].astype(np.float64), over=over, under=under)
 
 
 def _labels(layer: Layer, ties: Ties) -> tuple[Array, Array]:

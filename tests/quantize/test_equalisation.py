@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+
+from modelbuild.graph import idioms
+from modelbuild.graph.files import read_graph
+from modelbuild.quantize.pipeline import Quantizer
+from modelbuild.quantize.statistics import Statistics
+from modelbuild.targets.protocol import target_named
+from tests.support.graphs import assert_close, feeds_for, graph_of, run_graph, weights
+from tests.support.quantizing import Bench, nodes
+
+LOUDNESS = np.array([1, 0.004, 0.2, 0.01], np.float32)
+COLUMN = LOUDNESS.reshape(-1, 1, 1)
+
+
+def uneven(g, x, seed=0):
+    """Four channels whose sizes lie far apart."""
+    return g.Conv(x, weights(4, 3, 1, 1, seed=seed) * COLUMN[..., None] / 4, weights(4, seed=seed) * LOUDNESS / 8)
+
+
+def evened(g, x, loudness=LOUDNESS):
+    """A layer to which all those channels matter alike."""
+    return g.Conv(x, weights(5, len(loudness), 1, 1) / loudness.reshape(-1, 1, 1), weights(5))
+
+
+def squeezed_and_excited(g, x):
+    y = g.Relu(uneven(g, x))
+    gate = g.Sigmoid(g.Conv(g.ReduceMean(y, axes=[2, 3]), weights(4, 4, 1, 1) / COLUMN, weights(4)))
+    return evened(g, g.Mul(gate, y))
+
+
+def flattened(g, x):
+    y = idioms.flatten(g, g.Relu(uneven(g, x)))
+    return g.Gemm(y, weights(5, 4 * 36) / np.repeat(LOUDNESS, 36), weights(5))
+
+
+def widened(g, x):
+    padded = g.Pad(uneven(g, x), pads=[0, 0, 0, 0, 0, 4, 0, 0])
+    return evened(g, g.Add(padded, g.Concat(uneven(g, x, 1), uneven(g, x, 2), axis=1)), np.tile(LOUDNESS, 2))
+
+
+PATHS = {
+    "relu": lambda g, x: evened(g, g.Relu(uneven(g, x))),
+    "relu6": lambda g, x: evened(g, g.Clip(uneven(g, x), low=0, high=6)),
+    "prelu": lambda g, x: evened(g, g.PRelu(uneven(g, x), np.abs(weights(4, 1, 1)) / 4)),
+    "pool": lambda g, x: evened(g, g.MaxPool(uneven(g, x), kernel_shape=[2, 2])),
+    "residual": lambda g, x: evened(g, g.Add(uneven(g, x), g.Relu(uneven(g, x, 1)))),
+    "shift": lambda g, x: evened(g, g.Sub(COLUMN / 4, g.Relu(uneven(g, x)))),
+    "concat": lambda g, x: evened(g, g.Concat(uneven(g, x), uneven(g, x, 1), axis=1), np.tile(LOUDNESS, 2)),
+    "shuffle": lambda g, x: evened(g, g.ChannelShuffle(uneven(g, x), group=2), LOUDNESS[[0, 2, 1, 3]]),
+    "slice": lambda g, x: evened(g, idioms.cut(g, uneven(g, x), 1, 0, 2), LOUDNESS[:2]),
+    "depthwise": lambda g, x: evened(
+        g, g.Conv(uneven(g, x), weights(4, 1, 3, 3) / COLUMN[..., None], weights(4), group=4), np.ones(4)
+    ),
+    "transposed": lambda g, x: g.ConvTranspose(uneven(g, x), weights(4, 2, 2, 2) / COLUMN[..., None], weights(2)),
+    "gate": squeezed_and_excited,
+    "flatten": flattened,
+    "channel padding": widened,
+}
+
+
+def equalised(bench, target="netdef"):
+    graph, runtime = read_graph(bench.fused), target_named(target)
+    Quantizer(runtime.scheme(), runtime.lower).equalise(graph, Statistics.read(bench.lock).profiles(graph, bench.lock))
+    return graph
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_quiet_channels_get_their_share_of_the_codes(tmp_path, path):
+    bench = Bench(tmp_path, graph_of(PATHS[path], x=(1, 3, 6, 6))).calibrate()
+    feeds = feeds_for(bench.graph, 1, seed=1)
+    assert_close(run_graph(equalised(bench), feeds), run_graph(bench.graph, feeds))
+    unequalised = bench.sqnr(bench.quantize(ranges=bench.ranges))
+    assert bench.sqnr(bench.quantize()) > max(27, unequalised + 10)
+
+
+@pytest.mark.parametrize(
+    "barrier",
+    [
+        lambda g, y: g.Tanh(y),
+        lambda g, y: g.Add(y, 1.0),
+        lambda g, y: g.Mul(y, y),
+        lambda g, y: g.Clip(y, low=-0.01, high=0.01),
+        lambda g, y: g.Clip(y, low=0, high=0.001),
+        lambda g, y: g.Pad(y, pads=[0, 0, 1, 1] * 2, value=0.5),
+        lambda g, y: g.Add(y, g.ReduceMax(y, axes=[1])),
+        lambda g, y: g.Transpose(y, perm=[0, 2, 1, 3]),
+        lambda g, y: g.Concat(y, g.Slice(y, axes=[1], starts=[3], ends=[-5], steps=[-1]), axis=2),
+        lambda g, y: g.Mul(y, g.ReduceMean(y, axes=[2, 3])),
+    ],
+)
+@pytest.mark.parametrize("target", ["netdef", "onnx"])
+def test_no_gain_changes_what_the_model_computes(tmp_path, barrier, target):
+    graph = graph_of(lambda g, x: evened(g, barrier(g, uneven(g, x))), x=(1, 3, 4, 4))
+    feeds = feeds_for(graph, 1, seed=1)
+    assert_close(run_graph(equalised(Bench(tmp_path, graph).calibrate(2), target), feeds), run_graph(graph, feeds))
+
+
+def test_a_gain_ends_at_a_float_activation_only_where_that_pays(tmp_path):
+    def products(loudness):
+        def body(g, x):
+            y = g.Conv(x, np.eye(4)[..., None, None] * loudness.reshape(-1, 1, 1), np.zeros(4))
+            return g.Conv(g.HardSwish(y), (1 / loudness).reshape(1, 4, 1, 1), np.zeros(1))
+
+        bench = Bench(tmp_path, graph_of(body, x=(1, 4, 16, 16))).calibrate()
+        assert bench.sqnr(bench.quantize()) > 27
+        return len(nodes(equalised(bench), "Mul"))
+
+    assert (products(LOUDNESS), products(np.ones(4))) == (2, 0)
+
+
+def test_the_gains_are_on_record(tmp_path):
+    def body(g, x):
+        return evened(g, g.name(g.Relu(uneven(g, x)), "hidden"))
+
+    bench = Bench(tmp_path, graph_of(body, x=(1, 3, 6, 6))).calibrate()
+    graph, feeds = equalised(bench), feeds_for(bench.graph, 1)
+    for each in (graph, bench.graph):
+        each.outputs[0] = nodes(each, "Relu")[0].result
+    scaled = run_graph(graph, feeds)["hidden"]
+    assert_close({"hidden": scaled / np.array(graph.facts["gains"]["hidden"])}, run_graph(bench.graph, feeds))

@@ -1,0 +1,214 @@
+import numpy as np
+import pytest
+
+import modelbuild
+from modelbuild.errors import ModelError
+from modelbuild.graph import Grid, Source
+from modelbuild.stages import emit
+from tests.support.graphs import feeds_for, graph_of, ops, run_graph, weights
+from tests.support.quantizing import TARGETS, Bench, nodes, span, sqnr
+from tests.support.random_graphs import random_graph
+
+every_target = pytest.mark.parametrize("target", TARGETS)
+
+
+def conv(g, x, channels=4, seed=0):
+    return g.Conv(x, weights(channels, x.dims[1], 3, 3, seed=seed) / 4, weights(channels, seed=seed), pads=[1] * 4)
+
+
+def small_network(g, x):
+    g.sources = (Source("stem/conv", "Conv"),)
+    y = g.MaxPool(g.Relu(conv(g, x)), kernel_shape=[2, 2], strides=[2, 2])
+    g.sources = (Source("head/conv", "Conv"),)
+    return conv(g, y, seed=1)
+
+
+def on_runtime(bench, target, feeds):
+    """The outputs of the artifact that is emitted from the bench's QDQ graph."""
+    suffixes = [".onnx"] if target == "onnx" else [".pb", ".data"]
+    files = [bench.qdq.with_name(f"artifact{suffix}") for suffix in suffixes]
+    manifest, layers = (bench.qdq.with_name(name) for name in (f"{files[0].name}.json", "layers"))
+    options = TARGETS[target] | ({"dsp_mode": 0} if target == "hexagon" else {})
+    emit.run(graph=bench.qdq, files=files, manifest=manifest, layers=layers, target=target, options=options)
+    return modelbuild.run(str(files[0]), feeds)
+
+
+@every_target
+def test_a_plain_network_is_uint8_throughout(tmp_path, target):
+    bench = Bench(tmp_path, graph_of(small_network, x=(-1, 3, 8, 8))).calibrate()
+    qdq, feeds = bench.quantize(target), feeds_for(bench.graph, 1)
+    assert ops(qdq) == [
+        "FakeQuantize",
+        "Conv",
+        "Relu",
+        "FakeQuantize",
+        "MaxPool",
+        "FakeQuantize",
+        "Conv",
+        "FakeQuantize",
+    ]
+    _, before_pool, after_pool, _ = nodes(qdq, "FakeQuantize")
+    assert before_pool.attrs == after_pool.attrs
+    assert span(before_pool.result)[0] == 0
+    for x, weight, bias in (node.operands for node in nodes(qdq, "Conv")):
+        assert weight.grid.axis == (None if target == "netdef" else 0)
+        np.testing.assert_array_equal(bias.grid.scale, np.float32(x.node.attrs["scale"]) * weight.grid.scale)
+    assert sqnr(on_runtime(bench, target, feeds)["y"], run_graph(bench.graph, feeds)["y"]) > 30
+
+
+def test_a_concats_parts_share_its_grid_unless_that_would_lose_a_relu(tmp_path):
+    graph = graph_of(lambda g, x: g.Concat(conv(g, x), g.Relu(conv(g, x, seed=1)), axis=1), x=(1, 3, 4, 4))
+    (concat,) = nodes(Bench(tmp_path, graph).calibrate().quantize("hexagon"), "Concat")
+    linear, rectified = map(span, concat.operands)
+    assert linear == span(concat.result.sole_reader.result)
+    assert linear[0] < rectified[0] == 0
+
+
+@every_target
+@pytest.mark.parametrize(
+    "tail",
+    [
+        lambda g, y: g.Clip(y, low=1, high=2),
+        lambda g, y: g.Clip(y, low=50, high=60),
+        lambda g, y: g.Clip(y, low=-0.5, high=0.7),
+        lambda g, y: g.Pad(g.Relu(y), pads=[0, 0, 1, 1] * 2, value=-9),
+    ],
+    ids=["clip above 0", "clip above the range", "clip around 0", "pad outside the range"],
+)
+def test_what_a_grid_cannot_do_is_not_lost(tmp_path, target, tail):
+    bench = Bench(tmp_path, graph_of(lambda g, x: tail(g, conv(g, x)), x=(1, 3, 6, 6))).calibrate()
+    bench.quantize(target)
+    feeds = feeds_for(bench.graph, 1)
+    assert sqnr(on_runtime(bench, target, feeds)["y"], run_graph(bench.graph, feeds)["y"]) > 27
+
+
+def test_codes_are_not_spent_where_a_sigmoid_is_flat(tmp_path):
+    graph = graph_of(lambda g, x: g.Sigmoid(g.Gemm(x, 50 * weights(8, 4), np.zeros(8))), x=(1, 4))
+    (sigmoid,) = nodes(Bench(tmp_path, graph).calibrate().quantize("hexagon"), "Sigmoid")
+    low, high = span(sigmoid.operands[0])
+    assert -13 < low < -6 < 6 < high < 13
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [{"group": 2}, {"dilations": [2, 2]}, {"strides": [3, 3], "group": 80}],
+    ids=["groups", "dilated", "stride"],
+)
+def test_tensors_that_lowering_invents_are_as_tight_as_measured_ones(tmp_path, attrs):
+    weight = weights(80, 80 // attrs.get("group", 1), 3, 3)
+    graph = graph_of(lambda g, x: g.Relu(g.Conv(x, weight, weights(80), **attrs)), x=(1, 80, 8, 8))
+    bench = Bench(tmp_path, graph).calibrate()
+    qdq = bench.quantize("hexagon")
+    assert len(nodes(qdq, "FakeQuantize")) > 2
+    assert bench.sqnr(qdq) > 30
+
+
+@every_target
+@pytest.mark.parametrize(
+    ("weight", "bias", "x"),
+    [(0, 0, 1), (0, 3, 1), (1, 0, 0), (1e-12, 1e4, 1), (1, 1e3, 1e-9), (1, -1e3, 1), ([[1], [0], [1e-9], [1]], 1, 1)],
+    ids=["all zero", "no weights", "black input", "huge bias", "tiny input", "never on", "dead channels"],
+)
+def test_degenerate_layers(tmp_path, target, weight, bias, x):
+    def body(g, features):
+        return g.Relu(g.Gemm(features, weights(4, 32) * weight, np.full(4, bias, np.float32)))
+
+    feeds = {"x": weights(1, 32) * np.float32(x)}
+    bench = Bench(tmp_path, graph_of(body, x=(1, 32))).calibrate([feeds])
+    (layer,) = nodes(bench.quantize(target), "Gemm")
+    assert all((value.grid.scale > 0).all() for value in layer.operands[1:])
+    assert np.abs(layer.operands[2].grid.codes(layer.operands[2].array)).max() < 2**30
+    wanted = run_graph(bench.graph, feeds)["y"]
+    np.testing.assert_allclose(on_runtime(bench, target, feeds)["y"], wanted, atol=0.05 * wanted.max() + 1e-6)
+
+
+def test_maces_multiplier_stays_below_1_and_its_weights_off_code_0(tmp_path):
+    graph = graph_of(lambda g, x: g.Gemm(x, [[100.0, -100.0]], [0.0]), x=(1, 2))
+    samples = [{"x": np.array([[level, level + 1e-3]])} for level in np.linspace(-9, 9, 20)]
+    (layer,) = nodes(Bench(tmp_path, graph).calibrate(samples).quantize(), "Gemm")
+    x, weight, _ = layer.operands
+    assert 0.99 < x.node.attrs["scale"] * weight.grid.scale / layer.result.sole_reader.attrs["scale"] < 1
+    assert weight.grid.codes(weight.array).tolist() == [[255, 1]]
+
+
+def test_int8_weights_cannot_saturate_a_pair_of_products(tmp_path):
+    graph = graph_of(lambda g, x: g.Conv(x, 1 + weights(8, 16, 3, 3) / 9, np.zeros(8)), x=(1, 16, 6, 6))
+    feeds = {"x": np.abs(weights(1, 16, 6, 6)).clip(0, 1)}
+    bench = Bench(tmp_path, graph).calibrate([feeds])
+    weight = nodes(bench.quantize("onnx"), "Conv")[0].operands[1]
+    rows = weight.grid.codes(weight.array).astype(int).transpose(0, 2, 3, 1).reshape(8, -1)
+    assert 120 < (rows[:, 1:] + rows[:, :-1]).max() <= 128
+    assert sqnr(on_runtime(bench, "onnx", feeds)["y"], run_graph(graph, feeds)["y"]) > 40
+
+
+def test_the_bias_makes_up_for_rounded_weights(tmp_path):
+    weight = np.full((1, 64, 3, 3), 0.0017)  # under half a step, so all of these round to 0
+    weight[0, 0, 1, 1] = 1
+    graph = graph_of(lambda g, x: g.Conv(x, weight, [0.0], pads=[1] * 4), x=(1, 64, 4, 4))
+    samples = [{"x": 5 + weights(1, 64, 4, 4, seed=seed)} for seed in range(17)]
+    qdq = Bench(tmp_path, graph).calibrate(samples[1:]).quantize()
+    error = run_graph(qdq, samples[0])["y"] - run_graph(graph, samples[0])["y"]
+    assert abs(error.mean()) < 0.05
+
+
+def test_a_kernels_rounding_errors_cancel(tmp_path):
+    weight = np.array([254, *[10.4] * 8]).reshape(1, 1, 3, 3)
+    graph = graph_of(lambda g, x: g.Conv(x, weight, [0.0]), x=(1, 1, 3, 3))
+    rounded = nodes(Bench(tmp_path, graph).calibrate().quantize(), "Conv")[0].operands[1].array
+    assert abs(rounded.sum() - weight.sum()) < 0.5
+
+
+@pytest.mark.parametrize("pattern", ["head/conv", "head/*", "y"])
+def test_a_named_layer_stays_in_float(tmp_path, pattern):
+    bench = Bench(tmp_path, graph_of(small_network, x=(1, 3, 8, 8))).calibrate()
+    qdq = bench.quantize(float_layers=[pattern])
+    assert [node.operands[1].grid is None for node in nodes(qdq, "Conv")] == [False, True]
+    assert qdq.fetches[0].made_by("Conv")
+    assert bench.sqnr(qdq) > bench.sqnr(bench.quantize())
+
+
+def test_float_layers_that_cannot_be(tmp_path):
+    bench = Bench(tmp_path, graph_of(small_network, x=(1, 3, 8, 8))).calibrate(1)
+    with pytest.raises(ModelError, match="names 'haed', which it lacks. Its layers are 'stem/conv', 'head/conv'"):
+        bench.quantize(float_layers=["haed"])
+    with pytest.raises(ModelError, match="no float kernels"):
+        bench.quantize("hexagon", float_layers=["y"])
+
+
+def test_no_ranges_at_all(tmp_path):
+    with pytest.raises(ModelError, match="Give the model calibration="):
+        Bench(tmp_path, graph_of(small_network, x=(1, 3, 8, 8))).quantize()
+
+
+def trained_quantized(g, x):
+    grid = Grid(np.array(0.01, np.float32), np.array(0, np.int8))
+    weight = g.constant(grid.real(grid.codes(weights(4, 3, 3, 3).clip(-0.6, 0.6))), grid=grid)
+    y = g.Relu(g.Conv(g.FakeQuantize(x, scale=0.03, zero_point=120), weight, weights(4)))
+    return g.MaxPool(g.FakeQuantize(y, scale=0.05, zero_point=0), kernel_shape=[2, 2])
+
+
+@every_target
+def test_a_quantized_source_keeps_its_grids_and_needs_no_samples(tmp_path, target):
+    bench = Bench(tmp_path, graph_of(trained_quantized, x=(1, 3, 6, 6)))
+    qdq = bench.quantize(target)
+    assert [node.attrs["zero_point"] for node in nodes(qdq, "FakeQuantize")] == [120, 0, 0]
+    assert ops(qdq)[1:3] == ["Conv", "Relu"]
+    np.testing.assert_array_equal(
+        nodes(qdq, "Conv")[0].operands[1].array, nodes(bench.graph, "Conv")[0].operands[1].array
+    )
+    assert bench.sqnr(qdq) > 50
+
+
+def test_a_source_that_is_quantized_in_part(tmp_path):
+    bench = Bench(tmp_path, graph_of(lambda g, x: conv(g, trained_quantized(g, x)), x=(1, 3, 6, 6)))
+    assert [node.operands[1].grid is None for node in nodes(bench.quantize(), "Conv")] == [False, True]
+    with pytest.raises(ModelError, match="quantized only in part: it has no range for 'y'"):
+        bench.quantize("hexagon")
+    assert bench.sqnr(bench.calibrate().quantize("hexagon")) > 30
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_graphs(tmp_path, seed):
+    bench = Bench(tmp_path, random_graph(seed)).calibrate(8)
+    for target in TARGETS:
+        assert bench.sqnr(bench.quantize(target), feeds_for(bench.graph, 1, seed=1)) > 17
