@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -137,6 +138,26 @@ def test_losing_the_only_worker_loses_nothing(toy, cluster, tmp_path):
     assert build.status == 0, build.log
     clean.build()
     assert project.contents("out/a.pb", "out/a.data") == clean.contents("out/a.pb", "out/a.data")
+
+
+def test_an_output_that_is_long_in_coming_back(toy, cluster):
+    cluster.add_worker("patient")
+    project = toy("env.Model('build/a', 'a.onnx')", a="fuse: swell")
+    project.build(MODELBUILD_CLUSTER=cluster.address)
+    assert (project / "build/a.fused.onnx").stat().st_size == 200_000_000
+    (project / "build/a.fused.onnx").unlink()
+
+
+def test_losing_the_scheduler_fails_the_step(toy, toy_package, tmp_path):
+    gate = Gate(tmp_path)
+    with closing(Cluster(tmp_path, toy_package)) as own:
+        own.add_worker("only")
+        scons = toy(BODY, a=gate.order("frontend")).start("-Q", MODELBUILD_CLUSTER=own.address, MODELBUILD_TIMEOUT=3)
+        gate.await_stage()
+    build = finish(scons)
+    assert build.status != 0
+    assert "the connection to the cluster" in build.log
+    assert "Traceback" not in build.log
 
 
 def test_a_scheduler_that_is_not_there(toy):

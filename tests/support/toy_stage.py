@@ -73,6 +73,7 @@ _ORDERS = {
     "exit": lambda outputs: sys.exit("goodbye"),
     "crash": lambda outputs: os.kill(os.getpid(), signal.SIGKILL),
     "forget": lambda outputs: outputs[-1].unlink(),
+    "swell": lambda outputs: os.truncate(outputs[0], 200_000_000),
     "wait": _wait,
     "dawdle": _dawdle,
 }

@@ -5,7 +5,7 @@ import sys
 import time
 import warnings
 from collections.abc import Mapping
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -84,16 +84,18 @@ def _fit_workers(client: Any, shipment: Shipment, timeout: float) -> list[str]:
 
 def _await(client: Any, future: Any, workers: list[str]) -> task.Result | None:
     """None once all the workers that may run it are gone, for the scheduler would wait for them for ever."""
-    while True:
+    with ThreadPoolExecutor(1) as thread:
+        arrival = thread.submit(future.result)  # Dask's own timeout would start a long download over at every poll
         try:
-            result: task.Result = future.result(timeout=_POLL_SECONDS)
+            while not wait([arrival], _POLL_SECONDS).done:
+                if not client.nthreads(workers):
+                    return None
+            result: task.Result = arrival.result()
             return result
         except distributed.KilledWorker:
             return None
-        except TimeoutError:
-            if not client.nthreads(workers):
-                future.cancel()
-                return None
+        finally:
+            future.cancel()  # which frees the thread, and the cluster's copy of the files
 
 
 def _mismatch(theirs: Mapping[str, str] | Exception, ours: Mapping[str, str]) -> str:
