@@ -30,7 +30,7 @@ class KaldiModel(OnnxModel):
 
     def declared(self, tensor: str) -> Declared:
         earlier = tensor.removesuffix(_CARRIED)
-        follows = earlier if earlier != tensor and earlier in self.outputs() else None
+        follows = earlier if earlier != tensor and earlier in self.outputs() and self.find(earlier) else None
         return super().declared(tensor)._replace(follows=follows)
 
     def inputs(self) -> Sequence[str]:

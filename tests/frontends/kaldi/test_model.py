@@ -21,6 +21,14 @@ def test_state_is_found_and_ports_have_a_fixed_order(tmp_path):
     assert "DynamicLSTM" in ops(graph)
 
 
+def test_state_whose_output_nothing_makes_is_refused(tmp_path):
+    source = kaldi_file(tmp_path, "(float[1, 4, 1] x, float[1, 4, 1] gone) => (y, gone) { y = Relu(x) }")
+    model = onnx.load(source)
+    model.graph.input[1].name = "gone.IfDefined"
+    onnx.save(model, source)
+    assert "'gone': it is needed, but nothing in the model makes it" in refusal(source)
+
+
 def test_cut_carries_no_state(tmp_path):
     graph = read(case("kaldi_ifdefined")[0], tmp_path, outputs=["hidden"])
     assert (graph.state, len(graph.feeds), len(graph.fetches)) == ({}, 1, 1)
