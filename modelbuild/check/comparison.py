@@ -30,7 +30,7 @@ def compare(path: Path, manifest: Manifest, expected: Expected, graph: Path, giv
     wanted = [manifest.with_parts(call.results) for call in calls]
     try:
         _require_same_outputs(manifest, wanted[0])
-        program = running.load(path)
+        program = running.load(path, manifest.target)
         got = [results for trial in trials for results in _replayed(program, manifest, trial)]
     except ModelError as error:
         return replace(verdict, problems=[str(error).removeprefix(f"{path}: ")])

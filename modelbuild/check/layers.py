@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Arrays, Shape
+from modelbuild.arrays import Array, Arrays
 from modelbuild.check.expected import Basis, Expected
 from modelbuild.check.metrics import EXACT_SQNR, Figures, Limits, breaches, measure
 from modelbuild.check.near_ties import doubts, excuse
@@ -59,35 +59,33 @@ def trace_layers(
     path: Path, manifest: Manifest, table: LayerTable, original: Original, expected: Expected, limits: Limits
 ) -> Layers:
     """Compare each layer of the artifact at `path` with the original's tensor of its name."""
-    program = running.load(path)
+    program = running.load(path, manifest.target)
     gains = {} if expected.basis.kind == "qdq" else table.gains  # the QDQ graph is rescaled as the artifact is
     feeds = [call.feeds for call in expected.trials[0].calls[:_MOST_CALLS]]
     traces = [program.trace(running.artifact_feeds(manifest, feed)) for feed in feeds]
     ports = _comparable([*table.ports, *manifest.outputs], original, traces[0])
+    if not ports:
+        return Layers(expected.basis, [])
     sources, basis = original.consult([port.name for port in ports], lambda run: list(map(run, feeds)))
-
     inner_limits = {name: limit for name, limit in limits.items() if name != "min_top1_agreement"}
 
-    def figures_of(port: Port, spans: Sequence[Arrays] = ()) -> Figures:
+    def got(port: Port) -> list[Array]:
         gain = np.asarray(gains.get(port.name, 1), np.float32)
-        got = [port.to_source(trace[port.artifact_name]) / gain for trace in traces]
+        return [port.to_source(trace[port.artifact_name]) / gain for trace in traces]
+
+    def figures_of(port: Port, spans: Sequence[Arrays] = ()) -> Figures:
         wanted, doubt = ([arrays[port.name] for arrays in side] for side in (sources, spans))
-        return measure(excuse(got, wanted, doubt)[0] if doubt else got, wanted, channels_last=expected.channels_last)
+        ours = excuse(got(port), wanted, doubt)[0] if doubt else got(port)
+        return measure(ours, wanted, channels_last=expected.channels_last)
 
     # A frontend may hold a tensor with other axes than its framework does.
-    alike = [port for port in ports if _fits(sources[0][port.name].shape, port.shape)]
+    alike = [port for port in ports if sources[0][port.name].shape == got(port)[0].shape]
     figures = {port: figures_of(port) for port in alike}
     if suspects := [port for port in alike if any(breaches(figures[port], inner_limits))]:
         spans = doubts(original.graph, [port.name for port in suspects], feeds, limits)
         figures |= {port: figures_of(port, spans) for port in suspects}
     measured = {port.artifact_name: (port.name, found) for port, found in figures.items()}
     return Layers(basis, _in_running_order(program.operations(), measured, inner_limits))
-
-
-def _fits(shape: Shape, declared: Shape) -> bool:
-    return len(shape) == len(declared) and all(
-        size in (actual, -1) for actual, size in zip(shape, declared, strict=True)
-    )
 
 
 def _comparable(ports: Sequence[Port], original: Original, trace: Arrays) -> list[Port]:

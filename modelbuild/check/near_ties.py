@@ -19,7 +19,7 @@ _UINT8_MARGIN = 0.05  # a limit on the cosine bounds no one element, so a near-t
 _SATURATION_ERROR = 2.0**-22
 
 # (builder, node, relative margin with the push's sign): the node's result when pushed, or None to leave it
-_PUSHES: dict[str, Callable[[Builder, Graph, Node, float], Value | None]] = {}
+_PUSHES: dict[str, Callable[[Builder, Node, float], Value | None]] = {}
 
 
 def doubts(graph: Graph, names: Sequence[str], feeds: Sequence[Arrays], limits: Limits) -> list[Arrays]:

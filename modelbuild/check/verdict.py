@@ -49,7 +49,10 @@ class Verdict:
 
     @property
     def notes(self) -> list[str]:
-        return [f"not compared, being random: {listing(self.not_compared)}"] if self.not_compared else []
+        if not self.not_compared:
+            return []
+        rest = "" if self.outputs else " No other output is left, so add one from before the random operator."
+        return [f"the check does not compare {listing(self.not_compared)}, being random.{rest}"]
 
     def as_json(self) -> dict[str, Any]:
         outputs = {

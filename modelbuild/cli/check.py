@@ -28,7 +28,7 @@ from modelbuild.errors import ModelError, UsageError
 from modelbuild.graph.files import read_graph
 from modelbuild.plan import checking, quantization
 from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact, artifact, target_options
-from modelbuild.plan.options import Option, Options, Table
+from modelbuild.plan.options import Option, Options, Table, resolve
 from modelbuild.plan.step import PUBLISH
 from modelbuild.plan.targets import TARGETS
 from modelbuild.targets.layer_table import LayerTable
@@ -89,7 +89,8 @@ def _checked(
         carry_out(step for step in [*building, reference] if step.stage != PUBLISH)
         expected = Expected.read(reference.output_paths[0])
         verdict = compare(path, manifest, expected, graph, options["limit"] or {})
-        if not by_layer or not verdict.outputs:
+        ran = verdict.outputs or verdict.not_compared
+        if not (by_layer and ran):
             return verdict, None
         table = LayerTable.read(planned.layers)
         if table.gains and not same_bytes(path, planned.staged.files[0]):
@@ -108,11 +109,9 @@ def _planned(path: Path, manifest: Manifest, sources: list[Path], options: Optio
         "state": {fed: made for fed, made in manifest.state.items() if any(t.name == fed for t in inputs)},
         "preprocess": manifest.preprocess,
     }
-    defaults = {name: option.default for name, option in {**_BUILT_WITH, **target_options(target)}.items()}
+    recorded = resolve({**_BUILT_WITH, **target_options(target)}, {**manifest.options, "check": False}, flags.locate)
     given = {name: value for name, value in options.items() if name in _BUILT_WITH and value is not None}
-    return artifact(
-        target, path.absolute(), sources, {**defaults, **told, **given, **manifest.options, "check": False}, work
-    )
+    return artifact(target, path.absolute(), sources, recorded | told | given, work)
 
 
 def _print_verdict(path: Path, verdict: Verdict, layers: Layers | None) -> None:

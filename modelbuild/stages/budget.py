@@ -11,7 +11,7 @@ from modelbuild.targets import running
 
 
 def run(*, files: Sequence[Path], costs: Path, target: str, budget: Mapping[str, int]) -> None:
-    spent = asdict(Summary.of(running.load(files[0]), files).costs)
+    spent = asdict(Summary.of(running.load(files[0], target), files).costs)
     excesses = [
         f"  {name} is {spent[name]:,}, which is {spent[name] - most:,} above the budget of {most:,}"
         for name, most in budget.items()

@@ -23,8 +23,11 @@ def run(
     target: str,
     options: Mapping[str, Any],
     preprocess: Mapping[str, Any] | None = None,
+    images: Mapping[str, Sequence[int]] | None = None,
 ) -> list[str]:
+    """`images` has the shapes of the NCHW inputs and outputs that a deployment file has the app exchange as NHWC."""
     core = read_graph(graph)
+    core.facts["images"] = images or {}  # for the layout pass
     notes = _batch_notes(core) if target in _FREE_BATCH_TARGETS and options["precision"] != "uint8" else []
     artifact = target_named(target).emit(core, **options)
     for path, chunks in zip(files, artifact.files, strict=True):

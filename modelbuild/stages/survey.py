@@ -34,7 +34,7 @@ def run(
 ) -> None:
     """`sources`, `graph` and `expected` are the Reference step's. `report` is the check file, if there is one."""
     described, table, right = Manifest.read(manifest), LayerTable.read(layers), Expected.read(expected)
-    summary = Summary.of(running.load(files[0]), files)
+    summary = Summary.of(running.load(files[0], target), files)
     verdict = Verdict.read(report) if report else None
     limits = verdict.limits if verdict else limits_of(described, right, {})
     original = Original(sources, read_graph(graph), signature)

@@ -103,6 +103,12 @@ def test_random_outputs_are_listed_and_the_others_compared(tmp_path, target):
     assert not verdict(tmp_path, policy("Tanh"), policy("Relu"), to=target)["passed"]
 
 
+def test_a_check_with_nothing_but_random_outputs_says_so(tmp_path):
+    model = source(tmp_path / "m.onnx", unary("y = RandomUniformLike(x)"))
+    done = command("check", convert(model), model, "--layers")
+    assert (done.status, "No other output is left" in done.out) == (0, True)
+
+
 def test_a_form_that_another_back_end_gets_wrong_fails(tmp_path, monkeypatch):
     hazard = Fault("first", "Conv2D", "Burst reads past the row")
     monkeypatch.setattr("modelbuild.targets.barracuda.portability.hazards", lambda path, version: [hazard])

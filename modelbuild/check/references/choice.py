@@ -28,7 +28,7 @@ class Reference(Protocol):
 
 @dataclass(frozen=True)
 class Original:
-    """The user's files, and the graph that the frontend read from them. A QDQ graph comes with no files."""
+    """The user's files, and the graph that the frontend read from them. With no files, the graph is the reference."""
 
     sources: Sequence[Path]
     graph: Graph
