@@ -70,6 +70,12 @@ def test_assignment_to_a_slice_stays_slices(tmp_path):
     assert ops(assert_as_onnxruntime(source)) == ["Slice", "Slice", "Concat"]
 
 
+def test_gather_of_slices_keeps_a_later_batch_free(tmp_path):
+    nodes = "moved = Transpose<perm = [1, 2, 0]>(x) y = GatherND(moved, at)"
+    graph = assert_as_onnxruntime(model(tmp_path, "[N, 3, 4]", nodes, at=[[0, 1], [2, -1]]))
+    assert graph.fetches[0].dims == (2, -1)
+
+
 def test_indices_computed_from_the_input(tmp_path):
     nodes = "best = ArgMax<axis = 1>(x) back = Sub(best, three) y = GatherElements<axis = 1>(x, back)"
     assert_as_onnxruntime(model(tmp_path, "[2, 3, 4]", nodes, three=3))

@@ -6,7 +6,7 @@ import numpy as np
 
 from modelbuild.arrays import Array, Shape
 from modelbuild.frontends.onnx.readers.table import number, reads
-from modelbuild.graph import Builder, Value, batches, idioms
+from modelbuild.graph import Builder, Value, idioms
 from modelbuild.graph.builder import check_folded_size
 from modelbuild.graph.shapes import fixed_size, normal_axis, require, with_size
 
@@ -112,8 +112,8 @@ def _element_positions(g: Builder, x: Value, indices: Value, axis: int) -> Value
 
 def _row_positions(g: Builder, x: Value, indices: Value, batch_dims: int) -> Value:
     """The row-major positions of the slices that the tuples in `indices` name."""
-    sizes = batches.shape_of(x).array[batch_dims : batch_dims + indices.dims[-1]]
-    require(len(sizes) == indices.dims[-1], "its indices name more axes than its data has")
+    require(batch_dims + indices.dims[-1] <= x.rank, "its indices name more axes than its data has")
+    sizes = np.array([fixed_size(x.dims, batch_dims + axis) for axis in range(indices.dims[-1])], np.int64)
     strides = np.array([sizes[axis + 1 :].prod() for axis in range(len(sizes))], np.int64)
     within = idioms.reduce(g, "ReduceSum", g.Mul(_from_start(g, indices, sizes), strides), [-1], keepdims=False)
     origins = _counted(x.dims[:batch_dims] + (1,) * (within.rank - batch_dims)) * sizes.prod()
