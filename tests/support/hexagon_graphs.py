@@ -124,6 +124,18 @@ GRAPHS = {
     ),
     "space_to_depth": ((1, 3, 4, 6), lambda g, x: g.SpaceToDepth(x, blocksize=2)),
     "five_axes": ((2, 3, 4, 5, 2), lambda g, x: g.Tanh(g.Transpose(g.Add(x, weights(4, 1, 2)), perm=(3, 0, 4, 2, 1)))),
+    "concat_in_place": (IMAGE, lambda g, x: g.Concat(g.Relu(conv(g, x, 32)), g.Relu(conv(g, x, 64)), axis=1)),
+    "concat_of_one_twice": (IMAGE, lambda g, x: g.Concat(*[conv(g, x, 32)] * 2, axis=1)),
+    "concat_of_a_scaled_part": (
+        IMAGE,
+        lambda g, x: g.Concat(g.Mul(g.Relu(conv(g, x, 8)), 4.0), g.Relu(conv(g, x, 7)), axis=1),
+    ),
+    "concat_then_shuffle": (
+        IMAGE,
+        lambda g, x: depthwise(
+            g, g.ChannelShuffle(g.Concat(depthwise(g, x), conv(g, x, 6, (1, 1)), axis=1), group=2), (7, 7)
+        ),
+    ),
     "concat_with_a_constant": ((2, 3), lambda g, x: g.Concat(x, weights(2, 2), axis=1)),
     "passed_through": (IMAGE, lambda g, x: [x, g.constant(weights(2, 3))]),
 }

@@ -10,7 +10,7 @@ from modelbuild.graph import Builder, Value
 from modelbuild.graph.folding import FOLDABLE
 from modelbuild.lowering.rewrites.standard import STANDARD
 from modelbuild.targets.hexagon.emitter import coding
-from modelbuild.targets.hexagon.emitter.emission import Emission, emits
+from modelbuild.targets.hexagon.emitter.emission import LARGEST_GAIN, Emission, emits
 from modelbuild.targets.hexagon.emitter.layers import affine, with_depth
 from modelbuild.targets.hexagon.limits import TABULATED
 from modelbuild.targets.hexagon.net import Tensor
@@ -69,9 +69,18 @@ def add(e: Emission, a: Value, b: Value) -> Tensor:
 def mul(e: Emission, a: Value, b: Value) -> Tensor:
     for x, factor in ((a, b), (b, a)):
         if _by_depth(e, factor, x):
-            positive = factor.scalar is not None and factor.scalar > 0
-            return e.scaled(e.tensor(x), factor.array.item(0)) if positive else affine(e, x, _entries(factor), 0)
+            return _times(e, x, _entries(factor))
     return _product(e, e.dims, e.shaped(a), e.shaped(b))
+
+
+def _times(e: Emission, x: Value, factors: Array | float) -> Tensor:
+    if not (isinstance(factors, float) and factors > 0):
+        return affine(e, x, factors, 0)
+    # Copied even if the range is right: prepare traces a Concat's parts by their codes, and would reset that range.
+    product = e.scaled(e.tensor(x), factors)
+    return e.op(
+        "Requantize_8to8", product.shape, x=product, out=coding.no_finer_than(product.step / LARGEST_GAIN, e.out)
+    )
 
 
 def _product(e: Emission, dims: Shape, a: Tensor, b: Tensor) -> Tensor:

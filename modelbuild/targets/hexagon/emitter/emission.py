@@ -13,7 +13,7 @@ from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
 from modelbuild.targets.netdef.format import DataType
 
 _Function = TypeVar("_Function", bound=Callable[..., Tensor])
-_LARGEST_GAIN = 2**14  # of one Requantize
+LARGEST_GAIN = 2**14  # of one Requantize
 
 EMITTERS: dict[str, Callable[..., Tensor]] = {}
 
@@ -95,7 +95,7 @@ class Emission:
         ends = gives or (given.range if isinstance(given, Tensor) else given)
         assert ends is None or isinstance(ends, Range)
         if margins.needs_full_margin(operator, padding):
-            operands |= {name: self._with_margin(x) for name, x in operands.items() if isinstance(x, Tensor)}
+            operands |= {name: self.with_margin(x) for name, x in operands.items() if isinstance(x, Tensor)}
         read = [x for operand in operands.values() for x in (operand if isinstance(operand, list) else [operand])]
         inputs_have_margin = all(x.has_full_margin for x in read if isinstance(x, Tensor))
         result = self.net.add(operator, self.name, dims, operands, padding=padding, ends=ends)
@@ -122,13 +122,13 @@ class Emission:
     def requantized(self, x: Tensor, ends: Range) -> Tensor:
         if x.range and coding.alike(x.range, ends):
             return x
-        if x.range and x.step > 2 * _LARGEST_GAIN * ends.step:
-            return self.requantized(self.requantized(x, coding.no_finer_than(x.step / _LARGEST_GAIN, ends)), ends)
+        if x.range and x.step > 2 * LARGEST_GAIN * ends.step:
+            return self.requantized(self.requantized(x, coding.no_finer_than(x.step / LARGEST_GAIN, ends)), ends)
         if (x, ends) not in self._derived:
             self._derived[x, ends] = self.op("Requantize_8to8", x.shape, x=x, out=ends)
         return self._derived[x, ends]
 
-    def _with_margin(self, x: Tensor) -> Tensor:
+    def with_margin(self, x: Tensor) -> Tensor:
         """A pool of one cell is the cheapest copy that restores the margin."""
         if not x.has_full_margin and (x, None) not in self._derived:
             operands: dict[str, Operand] = {"x": x, "window": Extent(1, 1), "stride": Extent(1, 1)}

@@ -14,17 +14,18 @@ from modelbuild.targets.hexagon.windows import padding_mode
 
 _HEADROOM = 3 << 29  # of the 32-bit sum, for the bias and the output's zero point
 
+# How each operator orders the axes of filters that are [out, in, height, width].
+_DENSE, _DEPTHWISE, _TRANSPOSED = (2, 3, 1, 0), (2, 3, 0, 1), (0, 2, 3, 1)
+
 
 @emits("Conv")
 def conv(
     e: Emission, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, group: int, **_: Any
 ) -> Tensor:
-    operator, perm = (
-        ("Supernode_8x8p32to8", (2, 3, 1, 0)) if group == 1 else ("DepthwiseSupernode_8x8p32to8", (2, 3, 0, 1))
-    )
+    operator = "Supernode_8x8p32to8" if group == 1 else "DepthwiseSupernode_8x8p32to8"
     padding = padding_mode(x.dims[1:3], weight.dims[2:], strides, pads)
     assert padding is not None
-    operands = _operands(e, e.shaped(x), weight.array, weight.grid, bias.array, perm)
+    operands = _operands(e, e.shaped(x), weight.array, weight.grid, bias.array, _DENSE if group == 1 else _DEPTHWISE)
     if x.dims[3] <= 4 and strides[1] == 3:
         # Scales keep prepare from picking its kernel for shallow images, which is wrong at this stride.
         operands.setdefault("scales", np.ones(e.dims[3], np.float32))
@@ -36,7 +37,7 @@ def conv_transpose(
     e: Emission, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, **_: Any
 ) -> Tensor:
     filters = weight.array.swapaxes(0, 1)
-    operands = _operands(e, e.shaped(x), filters, weight.grid, bias.array, (0, 2, 3, 1), per_channel=False)
+    operands = _operands(e, e.shaped(x), filters, weight.grid, bias.array, _TRANSPOSED, per_channel=False)
     crops = np.array([[[pads[0::2], pads[1::2]]]], np.int32)
     operator = "QuantizedTransposeConv2d_8x8p32to8"
     return e.op(operator, e.dims, padding=Padding.VALID, crops=crops, stride=Extent(*strides), **operands)
@@ -46,7 +47,7 @@ def conv_transpose(
 def gemm(e: Emission, x: Value, weight: Value, bias: Value) -> Tensor:
     """A 1x1 convolution. nnlib's own dense layer has no channel scales, and takes only some sizes."""
     rows = with_depth(e, x)
-    operands = _operands(e, rows, weight.array[..., None, None], weight.grid, bias.array, (2, 3, 1, 0))
+    operands = _operands(e, rows, weight.array[..., None, None], weight.grid, bias.array, _DENSE)
     dims = (*rows.shape[:3], e.dims[1])
     return e.op("Supernode_8x8p32to8", dims, padding=Padding.VALID, stride=Extent(1, 1), **operands)
 
@@ -71,7 +72,7 @@ def affine(e: Emission, x: Value, scale: Array | float, shift: Array | float) ->
     filters = np.zeros((image.shape[3], 1, 2, 3), np.float32)
     filters[:, 0, 0, 1] = np.ravel(scale)  # the cell that SAME padding puts over the pixel
     biases = np.broadcast_to(np.ravel(shift), len(filters))
-    operands = _operands(e, image, filters, None, biases, (2, 3, 0, 1))
+    operands = _operands(e, image, filters, None, biases, _DEPTHWISE)
     return e.op("DepthwiseSupernode_8x8p32to8", image.shape, padding=Padding.SAME, stride=Extent(1, 1), **operands)
 
 
@@ -91,7 +92,7 @@ def _operands(
     *,
     per_channel: bool = True,
 ) -> dict[str, Any]:
-    """What every convolution takes. `perm` turns filters with their outputs first into the operator's order."""
+    """What every convolution takes."""
     offsets = np.abs(bias.astype(np.float64)) + (e.out.max - e.out.min)
     coded = coding.coded_filter(filters, grid, offsets / (_HEADROOM * x.step), per_channel=per_channel)
     product_step = x.step * coded.range.step

@@ -14,7 +14,7 @@ _PASS_IT_ON = frozenset(
     | {"QuantizedSigmoid_8", "QuantizedTanh_8", "QuantizedHardSwish_8"}
 )
 _THRIFTY = frozenset(
-    {nnlib.CONCAT, "QuantizedAvgPool_8", "QuantizedPad_8", "QuantizedTransposeConv2d_8x8p32to8"}
+    {nnlib.CONCAT, "QuantizedAvgPool_8", "QuantizedTransposeConv2d_8x8p32to8"}
     | {"SpaceToBatchND_8", "BatchToSpaceND_8", "DepthToSpace_8"}
 )
 _WITHOUT_BLOCKS = frozenset(

@@ -28,6 +28,10 @@ def transpose(e: Emission, x: Value, *, perm: Shape) -> Tensor:
 def concat(e: Emission, *parts: Value, axis: int) -> Tensor:
     """All parts get one range first, so prepare has no range to widen, and no Relu that lies in one is lost."""
     xs = [e.on(e.out, part) for part in parts]
+    # prepare has convolutions write straight into the result, and fails if one would have to do that twice.
+    xs = [e.op("Requantize_8to8", x.shape, x=x, out=e.out) if x in xs[:index] else x for index, x in enumerate(xs)]
+    if e.rounding is not None and any(node.op_type == "ChannelShuffle" for node in e.rounding.result.readers):
+        xs = [e.with_margin(x) for x in xs]  # prepare makes one kernel of the two, which needs equal margins
     return e.op(nnlib.CONCAT, e.dims, axis=axis + 4 - len(e.dims), xs=xs, gives=e.out)
 
 
@@ -38,7 +42,7 @@ def slice_(e: Emission, x: Value, *, axes: Shape, starts: Shape, ends: Shape, st
         place = axis + 4 - x.rank
         begin[place], end[place], strides[place] = start, max(stop, 0), step
         open_ends |= (stop < 0) << place
-    masks = {"begin_mask": 0, "end_mask": open_ends, "shrink_mask": 0}
+    masks: dict[str, Any] = {"begin_mask": 0, "end_mask": open_ends, "shrink_mask": 0}
     return e.op("QuantizedStridedSlice_8", e.dims, x=e.shaped(x), begin=begin, end=end, strides=strides, **masks)
 
 

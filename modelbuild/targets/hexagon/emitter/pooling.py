@@ -41,5 +41,12 @@ def resize(e: Emission, x: Value, **attrs: Any) -> Tensor:
         # Centred positions are never on the boundary between two cells, where rounding would decide.
         return e.op("ResizeNearestNeighbor_8", e.dims, x=e.shaped(x), size=attrs["size"], align_corners=0, half_pixel=1)
     coordinates = bilinear_coordinates(x.dims[1:3], attrs)
-    flags = {"align_corners": int(coordinates == "align_corners"), "half_pixel": int(coordinates == "half_pixel")}
-    return e.op("QuantizedResizeBilinear_8", e.dims, x=e.shaped(x), size=attrs["size"], **flags)
+    aligned, centred = (int(coordinates == mode) for mode in ("align_corners", "half_pixel"))
+    return e.op(
+        "QuantizedResizeBilinear_8",
+        e.dims,
+        x=e.shaped(x),
+        size=attrs["size"],
+        align_corners=aligned,
+        half_pixel=centred,
+    )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from modelbuild.arrays import Array
+from modelbuild.errors import ModelError
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.simulator.convolution import takes_image_kernel
 from modelbuild.targets.hexagon.simulator.nodes import Edge, Node
@@ -53,6 +54,9 @@ class _Graph:
         sources = [self._blocked_supernode_behind(edge) for edge in _data(concat)]
         supernodes = [source for source in sources if source]
         if len(supernodes) == len(sources):
+            in_place = all(node.shapes[0][3] % 32 == 0 for node in supernodes)
+            if in_place and len(set(_data(concat))) < len(supernodes):
+                raise ModelError("prepare fails where a Concat takes whole blocks of one Supernode twice")
             for end, pick in ((_MIN, min), (_MAX, max)):
                 widest = pick((node.inputs[end] for node in supernodes), key=lambda edge: self._constants[edge].item())
                 for node in supernodes:

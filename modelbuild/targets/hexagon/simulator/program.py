@@ -64,7 +64,7 @@ class HexagonProgram:
         with last.blamed():
             for index, declared in enumerate(self.outputs):
                 codes, low, high = (values[edge] for edge in last.inputs[3 * index : 3 * index + 3])
-                if (codes.dtype, codes.shape) != (np.uint8, declared.shape):
+                if codes.dtype != np.uint8 or codes.shape != declared.shape:
                     raise ModelError(
                         f"the output {declared.name!r} is {codes.dtype} of shape {list(codes.shape)}, "
                         f"and must be uint8 of the declared shape {list(declared.shape)}"
