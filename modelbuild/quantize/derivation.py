@@ -66,7 +66,7 @@ class Derivation:
         for labels in tracing.trace(node, [part.dims for part in parts]):
             figures = zip(zip(*parts, strict=True), (fill, fill, fill, 0.0), strict=True)
             low, high, mean, deviation = (tracing.looked_up(labels, *figure) for figure in figures)
-            if fill:
+            if "pads" in node.attrs:
                 low, high = np.minimum(low, fill), np.maximum(high, fill)
             profile = Profile.of(low, high, mean, deviation)
             profiles.append(profile if labels.size <= _MOST_ENTRIES else profile.pooled(along(1, labels.shape)))

@@ -16,7 +16,7 @@ _LEAST_DEVIATION = 1 / 32  # of the range, so that a channel that the samples ne
 
 @dataclass(frozen=True)
 class Profile:
-    """Four float64 arrays of one shape, which broadcasts to the tensor's. Mostly they have an entry for each channel."""
+    """Four float64 arrays of one shape, which broadcasts to the tensor's. Most have an entry for each channel."""
 
     low: Array
     high: Array
@@ -78,7 +78,7 @@ class Profile:
         """Its range cut to these bounds, which have no more entries than it has."""
         return replace(self, low=np.clip(self.low, low, high), high=np.clip(self.high, low, high))
 
-    def scaled(self, gains: Array) -> Self:
+    def scaled(self, gains: Array | int) -> Self:
         """After a product with positive numbers."""
         return self.of(*(figure * gains for figure in self))
 

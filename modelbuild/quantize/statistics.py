@@ -91,12 +91,12 @@ class Statistics:
             raise ModelError(f"the lock {path} is damaged: its last line is not `end`. {RELOCK}")
         settings: dict[str, Any] = {}
         tensors: dict[str, Measurement] = {}
-        rows = None
+        rows: list[list[float]] | None = None
         for number, line in lines[1:-1]:
             try:
                 if tensor := _TENSOR.fullmatch(line):
-                    rows = []
-                    tensors[tensor[3]] = Measurement(json.loads(tensor[1]), tensor[2] and int(tensor[2]), rows)
+                    rows, axis = [], int(tensor[2]) if tensor[2] else None
+                    tensors[tensor[3]] = Measurement(json.loads(tensor[1]), axis, rows)
                 elif rows is not None:
                     rows.append(_row(line))
                 elif setting := _SETTING.fullmatch(line):

@@ -24,8 +24,8 @@ from modelbuild.stages import calibrate, emit, freeze, frontend, fuse, quantize
 from tests.support.quantizing import sqnr
 
 CALIBRATORS = (peer.CalibrationMethod.MinMax, peer.CalibrationMethod.Percentile)
-PICTURES = 16  # to calibrate with, and as many again to score on
-RECORDS = 200
+SAMPLES = 200  # to calibrate with, and as many again to score on
+LARGE_SAMPLES = 16  # for inputs of over 64 x 64 x 3, to bound the run time and onnxruntime's memory
 
 
 def views(picture, count):
@@ -47,12 +47,12 @@ def samples_for(case, example):
     """Real data where there is some, and else views of the model's one example."""
     data = case.parents[1] / "data"
     if "mnist" in case.name:
-        samples = np.load(data / "mnist.npz")["images"][: 2 * RECORDS] / 255
+        samples = np.load(data / "mnist.npz")["images"][: 2 * SAMPLES] / 255
     elif "kws" in case.name:
         stored = np.load(data / "speech_commands_mfcc.npz")
-        samples = (stored["features_int8"][: 2 * RECORDS].astype(int) - stored["zero_point"]) * stored["scale"]
+        samples = (stored["features_int8"][: 2 * SAMPLES].astype(int) - stored["zero_point"]) * stored["scale"]
     else:
-        samples = np.stack(list(views(example, 2 * PICTURES)))
+        samples = np.stack(list(views(example, 2 * (LARGE_SAMPLES if example.size > 64 * 64 * 3 else SAMPLES))))
     return np.split(samples.astype(np.float32).reshape(-1, *example.shape), 2)
 
 

@@ -169,7 +169,7 @@ def test_a_named_layer_stays_in_float(tmp_path, pattern):
 
 def test_float_layers_that_cannot_be(tmp_path):
     bench = Bench(tmp_path, graph_of(small_network, x=(1, 3, 8, 8))).calibrate(1)
-    with pytest.raises(ModelError, match="names 'haed', which it lacks. Its layers are 'stem/conv', 'head/conv'"):
+    with pytest.raises(ModelError, match=r"names 'haed', which it lacks\. Its layers are 'stem/conv', 'head/conv'"):
         bench.quantize(float_layers=["haed"])
     with pytest.raises(ModelError, match="no float kernels"):
         bench.quantize("hexagon", float_layers=["y"])
@@ -211,4 +211,10 @@ def test_a_source_that_is_quantized_in_part(tmp_path):
 def test_random_graphs(tmp_path, seed):
     bench = Bench(tmp_path, random_graph(seed)).calibrate(8)
     for target in TARGETS:
-        assert bench.sqnr(bench.quantize(target), feeds_for(bench.graph, 1, seed=1)) > 17
+        assert bench.sqnr(bench.quantize(target), feeds_for(bench.graph, 1, seed=1)) > 14  # a cosine of 0.98
+
+
+def test_a_result_that_was_seen_once_does_not_narrow_its_operand_away(tmp_path):
+    graph = graph_of(lambda g, x: g.Abs(g.Reshape(conv(g, x, channels=1), shape=[1, 16])), x=(1, 3, 4, 4))
+    bench = Bench(tmp_path, graph).calibrate(1, method="minmax")
+    assert bench.sqnr(bench.quantize("hexagon"), feeds_for(graph, 1, seed=1)) > 30

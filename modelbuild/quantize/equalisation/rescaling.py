@@ -93,7 +93,8 @@ def _is_rounded(node: Node, value: Value, scheme: Scheme, uint8: Set[Node]) -> b
     if node not in uint8:
         return any(reader in uint8 for reader in value.readers)
     reader = value.sole_reader
-    is_folded = reader in uint8 and reader.op_type in ("Relu", "Clip") and node.op_type in scheme.saturates
+    is_clamped = reader is not None and reader in uint8 and reader.op_type in ("Relu", "Clip")
+    is_folded = is_clamped and node.op_type in scheme.saturates
     return not is_folded and node.op_type not in REARRANGING | SELECTING
 
 

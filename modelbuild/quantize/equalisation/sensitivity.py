@@ -34,7 +34,7 @@ def sensitivities(graph: Graph, profiles: _Profiles) -> dict[Value, Array]:
     for value in graph.fetches:
         if value.is_float:
             harm[value] += ratio(np.ones(1), total(profiles[value].power)).item()
-    for node in reversed(list(graph)):
+    for node in reversed(list(iter(graph))):
         for operand, share in _backward(node, harm, profiles):
             harm[operand] += shared_out(share, harm[operand].shape)
     return harm

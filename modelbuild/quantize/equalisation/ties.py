@@ -104,7 +104,7 @@ class Ties:
             return None
         results = [tracing.looked_up(trace, parts, -1).astype(np.int64) for trace in traces]
         for labels in results:
-            labels[labels < 0] = self.fresh((np.count_nonzero(labels < 0),))  # zeros bear any gain
+            labels[labels < 0] = self.fresh(labels[labels < 0].shape)  # zeros bear any gain
         return results
 
     def _of_constant(self, value: Value) -> Array:

@@ -56,18 +56,18 @@ class Preprocessor:
         values = np.array(options.get(key, default), np.float64).ravel()
         if values.size not in (1, self._channels):
             raise ModelError(
-                f"preprocess has {values.size} values of {key}, but {self._input.name!r} has {self._channels} channel(s)"
+                f"preprocess has {values.size} values of {key}, for the {self._channels} channel(s) of an image"
             )
         return values
 
     def _pixels(self, path: Path) -> Array:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
 
         try:
             with Image.open(path) as stored:
                 image = _eight_bit(ImageOps.exif_transpose(stored) or stored).convert(_MODES[self._channels])
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            reason = "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else error
+            reason = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
             raise ModelError(f"{path}: it cannot be read as an image ({reason}). Replace or remove it.") from error
         resizers = {"stretch": Image.Image.resize, "crop": ImageOps.fit, "pad": ImageOps.pad}
         return np.atleast_3d(resizers[self._resize](image, self._size, Image.Resampling.BILINEAR))  # type: ignore[operator]
