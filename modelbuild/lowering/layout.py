@@ -6,7 +6,7 @@ nothing can absorb the difference.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,11 +30,17 @@ class _Held(NamedTuple):
     perm: Shape
 
 
-def channels_last(graph: Graph, *, input_perms: Mapping[str, Shape] | None = None) -> Graph:
-    """The graph with spatial operators on NHWC. An input or output that is an NCHW image becomes NHWC as well."""
-    layout = _Layout(graph, channels_last=True)
-    perms = {value.label: layout.image_or_plain(value) for value in graph.feeds} | dict(input_perms or {})
-    return layout.rebuilt(perms)
+def channels_last(graph: Graph, *, perms: Mapping[str, Shape] | None = None) -> Graph:
+    """The graph with spatial operators on NHWC.
+
+    An input or output that is an NCHW image becomes NHWC as well, unless `perms` gives its order. It is an image if
+    spatial operators treat it as one, or if `facts["images"]` has its name and shape.
+    """
+    layout, images = _Layout(graph, channels_last=True), graph.facts.get("images", {})
+    orders = {value.label: layout.image_or_plain(value) for value in graph.feeds}
+    ends = (*graph.feeds, *graph.fetches)
+    orders |= {value.label: TO_CHANNELS_LAST for value in ends if images.get(value.label) == list(value.dims)}
+    return layout.rebuilt(orders | dict(perms or {}))
 
 
 def channels_first(graph: Graph) -> Graph:
@@ -63,9 +69,9 @@ class _Layout:
     def image_or_plain(self, value: Value) -> Shape:
         return self._image if self._wishes.get(value) == self._image else _plain(value.rank)
 
-    def rebuilt(self, input_perms: Mapping[str, Shape]) -> Graph:
+    def rebuilt(self, perms: Mapping[str, Shape]) -> Graph:
         for value in self._old.feeds:
-            perm = input_perms.get(value.label, _plain(value.rank))
+            perm = perms.get(value.label, _plain(value.rank))
             new = self._g.input(value.label, permuted(value.dims, perm), value.element)
             new.stand_for(value, perm)
             self._held[value] = _Held(new, perm)
@@ -76,11 +82,12 @@ class _Layout:
                 nameable = held.value.node is not None and held.value.is_anonymous and value not in self._columns
                 if nameable and not value.is_anonymous and not value.is_graph_output():
                     held.value.stand_for(value, held.perm)
-        carried = {output: input_perms.get(name) for name, output in self._old.state.items()}
+        # An output that is fed back is laid out as its input.
+        perms = {output: perms[name] for name, output in self._old.state.items() if name in perms} | dict(perms)
         for value in self._old.fetches:
-            perm = self._image if self._held[value].perm == self._image else _plain(value.rank)
-            if value.label in carried and len(fed := carried[value.label] or ()) == value.rank:
-                perm = fed  # an output that is fed back is laid out as its input
+            perm = perms.get(value.label, ())
+            if len(perm) != value.rank:
+                perm = self._image if self._held[value].perm == self._image else _plain(value.rank)
             self._g.sources = value.node.sources if value.node else ()
             self._g.output(self._as(value, perm), value.label).stand_for(value, perm)
         return self._g.finish()
@@ -88,7 +95,7 @@ class _Layout:
     def _wished_orders(self) -> dict[Value, Shape]:
         """For each value that is linked to a spatial operator by nodes that adapt, the order that suits it."""
         wishes: dict[Value, Shape] = {}
-        nodes = list(self._old)
+        nodes = list(iter(self._old))
         for node in nodes:
             if OPERATORS[node.op_type].kind is Kind.SPATIAL and node.result.rank == 4:
                 wishes[node.operands[0]] = wishes[node.result] = self._image
@@ -105,7 +112,7 @@ class _Layout:
         return wishes
 
     def _placed(self, node: Node) -> Sequence[_Held]:
-        special = {"Gather": self._gather, "Gemm": self._gemm, "Reshape": self._reshape, "Transpose": self._transpose}
+        special: dict[str, Callable[..., _Held]] = {"Gather": self._gather, "Gemm": self._gemm, "Reshape": self._reshape, "Transpose": self._transpose}
         if node.op_type in special:
             return [special[node.op_type](*node.operands, result=node.result, **node.attrs)]
         if _adapts(node):
@@ -124,6 +131,8 @@ class _Layout:
     def _as(self, value: Value, perm: Shape) -> Value:
         """An old value in the new graph, in the given order; broadcast to its rank first, if that is higher."""
         held, order = self._holding(value)
+        if order == perm:
+            return held
         extra = len(perm) - value.rank
         if extra and (perm == _plain(len(perm)) or value.size == 1):
             return self._as(value, _plain(value.rank))
@@ -137,21 +146,21 @@ class _Layout:
                 self._copies[held, move] = self._g.Transpose(self._g.Reshape(held, shape=dims), perm=move)
         return self._copies[held, move]
 
-    def _adapted(self, node: Node) -> Sequence[_Held]:
+    def _cheapest_order(self, node: Node) -> Shape:
+        """The order that one of a node's operands is held in, such that the fewest elements of the others move."""
         rank = node.result.rank
-        peers = [
-            (value, self._holding(value).perm)
-            for value in node.operands
-            if value.rank == rank and not value.is_constant
-        ]
+        peers = [(v, self._holding(v).perm) for v in node.operands if v.rank == rank and not v.is_constant]
 
-        def cost(perm: Shape) -> tuple[int, int, bool]:
-            """The elements to move, the reshapes to make, and whether a later operator wants another order."""
+        def cost(perm: Shape) -> tuple[int, int]:
             moved = [v for v, held in peers if not keeps_order(permuted(v.dims, held), map(held.index, perm))]
-            reshaped = sum(abs(v.size) for v, held in peers if held != perm)
-            return sum(abs(v.size) for v in moved), reshaped, perm != self._wishes.get(node.result)
+            return sum(abs(v.size) for v in moved), sum(abs(v.size) for v, held in peers if held != perm)
 
-        perm = min((held for _, held in peers), key=cost, default=_plain(rank))
+        return min((held for _, held in peers), key=cost, default=_plain(rank))
+
+    def _adapted(self, node: Node) -> Sequence[_Held]:
+        # A wish will have to be met sooner or later, and one Transpose before a Split is better than one on each part.
+        wish = None if node.op_type in REDUCTIONS else self._wishes.get(node.result)
+        perm = wish or self._cheapest_order(node)
         operands = [self._as(value, perm) for value in node.operands]
         if node.operands[0] in self._columns:
             self._columns[node.result] = self._columns[node.operands[0]]
@@ -184,13 +193,13 @@ class _Layout:
 
 
 def _renumbered(attrs: Mapping[str, Any], perm: Shape) -> dict[str, Any]:
-    renumber = {
+    renumber: dict[str, Callable[[Any], Any]] = {
         "axis": perm.index,
         "axes": lambda axes: [perm.index(axis) for axis in axes],
         "pads": lambda pads: (*permuted(pads, perm), *permuted(pads[len(perm) :], perm)),
         "repeats": lambda repeats: permuted(repeats, perm),
     }
-    return {name: renumber[name](value) for name, value in attrs.items() if name in renumber}  # type: ignore[operator]
+    return {name: renumber[name](value) for name, value in attrs.items() if name in renumber}
 
 
 def _column_order(x: Value, order: Shape, matrix: Value) -> Array | None:

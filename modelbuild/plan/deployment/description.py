@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from modelbuild.plan.deployment.section import Section, parse
 
 DEFAULT_NET = "default_graph"
+FROM_NHWC, _FROM_NCHW = [0, 3, 1, 2], [0, 2, 3, 1]
 
 _CHANNELS_FIRST = {"caffe": True, "onnx": True, "tensorflow": False, "keras": False}  # by platform
 _RUNTIMES = {"cpu": "cpu", "gpu": "gpu", "cpu+gpu": "gpu", "dsp": "hexagon", "hexagon": "hexagon"}
@@ -82,7 +83,10 @@ class Net:
         """The order in which the source model has the axes of the app's tensor."""
         if len(tensor.shape) != 4 or tensor.format in ("NONE", "NCHW" if self.channels_first else "NHWC"):
             return list(range(len(tensor.shape)))
-        return [0, 3, 1, 2] if self.channels_first else [0, 2, 3, 1]
+        return FROM_NHWC if self.channels_first else _FROM_NCHW
+
+    def source_shape(self, tensor: Tensor) -> list[int]:
+        return [tensor.shape[axis] for axis in self.source_order(tensor)]
 
 
 @dataclass(frozen=True)

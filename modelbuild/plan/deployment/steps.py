@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,16 @@ from urllib.parse import urlsplit
 
 from modelbuild.errors import ModelError
 from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact, artifact, target_options
-from modelbuild.plan.deployment.description import DEFAULT_NET, DeployedModel, Deployment, File, Net, Tensor, describe
+from modelbuild.plan.deployment.description import (
+    DEFAULT_NET,
+    FROM_NHWC,
+    DeployedModel,
+    Deployment,
+    File,
+    Net,
+    Tensor,
+    describe,
+)
 from modelbuild.plan.embedding import data_step
 from modelbuild.plan.layout import Layout
 from modelbuild.plan.options import resolve
@@ -40,6 +49,15 @@ class Places:
     folder: Path  # for what the user gets
     work: Path  # for intermediates
     downloads: Path
+
+
+@dataclass(frozen=True)
+class _DeployedArtifact(Artifact):
+    images: Mapping[str, list[int]] = field(default_factory=dict)  # NCHW in the source, and NHWC to the app
+
+    def _emit(self) -> Step:
+        step = super()._emit()
+        return replace(step, options={**step.options, "images": self.images})
 
 
 def plan(places: Places, *, incbin: bool) -> Plan:
@@ -94,7 +112,7 @@ class _Planner:
         samples = self._samples(net, work / f"{stem.name}.samples.npz")
         given = {
             **net.options,
-            "inputs": {t.name: [t.shape[axis] for axis in net.source_order(t)] for t in net.inputs},
+            "inputs": {tensor.name: net.source_shape(tensor) for tensor in net.inputs},
             "outputs": [tensor.name for tensor in net.outputs],
             "ranges": net.ranges and self._local(net.ranges),
             "samples": samples,
@@ -123,7 +141,8 @@ class _Planner:
             subject=self._places.file,
             withdraws=(*final.files, final.manifest, final.report),
         )
-        planned = replace(planned, gates=(gate,))
+        images = {t.name: net.source_shape(t) for t in (*net.inputs, *net.outputs) if net.source_order(t) == FROM_NHWC}
+        planned = _DeployedArtifact(**{**vars(planned), "gates": (gate,)}, images=images)
         self.plan.steps += planned.steps()
         return planned
 

@@ -57,7 +57,7 @@ def _interface_faults(side: str, tensor: Mapping[str, Any], port: Port) -> Itera
     if tensor["dtype"] not in (None, port.artifact_dtype):
         yield f"{side}_data_types: {name!r} is {port.artifact_dtype}, not {tensor['dtype']}"
     if math.prod(shape) != math.prod(port.shape):
-        yield f"{side}_shapes: {name!r} is {','.join(map(str, port.artifact_shape))}, not {','.join(map(str, shape))}"
+        yield f"{side}_shapes: {name!r} is {','.join(map(str, port.shape))}, not {','.join(map(str, shape))}"
     elif side == "input" and len(shape) == 4:
         # MACE transposes what the app feeds only from NCHW to NHWC, and only into an image.
         held = tuple(tensor["source_order"][axis] for axis in port.perm)
