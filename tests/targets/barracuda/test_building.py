@@ -19,7 +19,7 @@ def test_a_recurrent_policy_that_samples_is_built_checked_and_given_a_class(tmp_
 
     project = Project(tmp_path, SCONSTRUCT)
     project.write("policy.onnx", b"".join(serialized(graph_of(body, x=(-1, 3), memory=(-1, 4)))))
-    assert "random: 'y1'" in project.build().log
+    assert "'y1', being random" in project.build().log
     worker = load(project / "Assets/policy.nn")
     assert [(tensor.name, tensor.shape) for tensor in worker.outputs] == [("y1", (-1, 1, 1, 1))]
     assert [(read.name, written.name) for read, written in worker.memories] == [("memory", "y0")]
