@@ -3,19 +3,20 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from modelbuild.targets.netdef.emitter import arithmetic
 from modelbuild.targets.netdef.emitter.net import Layout, Net
 from modelbuild.targets.netdef.emitter.table import emits
 from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Scale, Tensor
-from modelbuild.targets.netdef.format import Argument, DataType, Eltwise
+from modelbuild.targets.netdef.format import DataType, Eltwise
 
 _ACTIVATING = frozenset(
     {"Conv2D", "DepthwiseConv2d", "Deconv2D", "DepthwiseDeconv2d", "FullyConnected", "BatchNorm", "InstanceNorm"}
 )
 
 
-def _activation(net: Net, x: Tensor, name: str, codes: Scale | None = None, **arguments: Argument) -> Tensor:
+def _activation(net: Net, x: Tensor, name: str, codes: Scale | None = None, **arguments: Any) -> Tensor:
     held = x.as_held
     return net.add("Activation", [held], held.dims, Layout.EITHER, codes=codes, activation=name, **arguments)
 

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +11,12 @@ from modelbuild.graph.shapes import broadcast, with_rank
 from modelbuild.targets.netdef.emitter.net import Layout, Net
 from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
 from modelbuild.targets.netdef.emitter.tensors import Tensor
-from modelbuild.targets.netdef.format import Argument, DataType, Eltwise
+from modelbuild.targets.netdef.format import DataType, Eltwise
 
-LARGEST = float(np.finfo(np.float32).max)
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-def unary(type: Eltwise, net: Net, x: Tensor, **arguments: Argument) -> Tensor:
+def unary(type: Eltwise, net: Net, x: Tensor, **arguments: Any) -> Tensor:
     """An Eltwise with one input. The GPU kernel takes rank 4 only."""
     held = x.as_held
     compares = type == Eltwise.EQUAL
@@ -127,9 +128,9 @@ def at_least(net: Net, a: Tensor, b: Tensor) -> Tensor:
 def where(net: Net, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """By bounds, since a product with 0 would turn the infinity of a mask into NaN."""
     if condition.is_constant:
-        bounds = [Tensor.constant(np.where(condition.array, side, -side)) for side in (LARGEST, -LARGEST)]
+        bounds = [Tensor.constant(np.where(condition.array, side, -side)) for side in (_LARGEST, -_LARGEST)]
     else:
-        bound = multiply(net, subtract(net, multiply(net, condition, 2), 1), LARGEST)
+        bound = multiply(net, subtract(net, multiply(net, condition, 2), 1), _LARGEST)
         bounds = [bound, negate(net, bound)]
     return maximum(net, minimum(net, bounds[0], a), minimum(net, bounds[1], b))
 

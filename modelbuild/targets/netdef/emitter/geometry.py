@@ -9,9 +9,9 @@ from modelbuild.arrays import Shape
 from modelbuild.graph.composites.bicubic import tensorflow_positions
 from modelbuild.graph.shapes import extent
 from modelbuild.lowering.rewrites.resizing import resize_taps, resizes_alike
-from modelbuild.targets.netdef.format import Argument, Coordinates
+from modelbuild.targets.netdef.format import Coordinates
 
-SAMPLINGS: Mapping[str, dict[str, Argument]] = {
+SAMPLINGS: Mapping[str, dict[str, Any]] = {
     "asymmetric": {},
     "half_pixel": {"coordinate_transformation_mode": Coordinates.HALF_PIXEL},
     "align_corners": {"align_corners": 1},
@@ -39,7 +39,7 @@ def padding_totals(
     return tuple(totals) if len(totals) == 2 else None
 
 
-def pool_padding(sizes: Sequence[int], *, kernel_shape: Shape, **window: Shape) -> dict[str, Argument] | None:
+def pool_padding(sizes: Sequence[int], *, kernel_shape: Shape, **window: Shape) -> dict[str, Any] | None:
     for ceil in (False, True):
         if totals := padding_totals(
             sizes, kernel_shape, window["strides"], window["pads"], window["dilations"], ceil=ceil
@@ -48,7 +48,7 @@ def pool_padding(sizes: Sequence[int], *, kernel_shape: Shape, **window: Shape) 
     return None
 
 
-def sampling(sizes: Shape, attrs: Mapping[str, Any]) -> dict[str, Argument] | None:
+def sampling(sizes: Shape, attrs: Mapping[str, Any]) -> dict[str, Any] | None:
     """The arguments with which MACE's nearest or bilinear resize reads the same cells as a Resize."""
     for coordinates, arguments in SAMPLINGS.items():
         if attrs["mode"] == "linear" and resizes_alike(sizes, attrs, mode="linear", coordinates=coordinates):

@@ -13,7 +13,7 @@ from modelbuild.targets.netdef.emitter import arithmetic
 from modelbuild.targets.netdef.emitter.net import Layout, Net
 from modelbuild.targets.netdef.emitter.table import emits
 from modelbuild.targets.netdef.emitter.tensors import Scale, Tensor, integers
-from modelbuild.targets.netdef.format import Eltwise, PadType
+from modelbuild.targets.netdef.format import PadType
 
 _PAD_TYPES = {"constant": PadType.CONSTANT, "reflect": PadType.REFLECT, "symmetric": PadType.SYMMETRIC}
 
@@ -72,7 +72,7 @@ def gather(net: Net, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     if indices.is_constant:
         return picked(net, x, indices.array, axis)
     if not indices.made_by("ArgMax"):  # MACE would read before the buffer for a negative index
-        laps = arithmetic.binary(Eltwise.MIN, net, arithmetic.sign(net, indices), 0)
+        laps = arithmetic.minimum(net, arithmetic.sign(net, indices), 0)
         indices = arithmetic.subtract(net, indices, arithmetic.multiply(net, laps, x.dims[axis]))
     return _gathered(net, x, net.truncated(indices).as_held, axis)
 

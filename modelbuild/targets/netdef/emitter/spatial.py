@@ -12,7 +12,7 @@ from modelbuild.targets.netdef.emitter import geometry, movement
 from modelbuild.targets.netdef.emitter.net import Layout, Net
 from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
 from modelbuild.targets.netdef.emitter.tensors import Scale, Tensor
-from modelbuild.targets.netdef.format import Argument, Framework, Pooling
+from modelbuild.targets.netdef.format import Framework, Pooling
 
 
 def with_bias(bias: Tensor, *inputs: Tensor) -> list[Tensor]:
@@ -37,7 +37,7 @@ def conv(
     window = (x.dims[1:3], kernel, strides, pads, dilations)
     totals = geometry.padding_totals(*window)
     assert totals is not None
-    arguments: dict[str, Argument] = {"strides": strides, "dilations": dilations, "padding_values": totals}
+    arguments: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding_values": totals}
     if group > 1:
         weight = weight.reshaped(group, outputs // group, *kernel).rearranged((2, 3, 0, 1) if codes else (1, 0, 2, 3))
     elif codes:
@@ -71,7 +71,7 @@ def conv_transpose(
         totals.append(before + lead + after + trail)
         sizes.append(extent(x.dims[1 + axis], strides[axis]) + weight.dims[2 + axis] - 1 - before - after)
     filters = Tensor.constant(np.pad(weight.array, [(0, 0), (0, 0), *margins]).swapaxes(0, 1))
-    arguments: dict[str, Argument] = {"strides": strides, "padding_values": totals, "framework_type": Framework.CAFFE}
+    arguments: dict[str, Any] = {"strides": strides, "padding_values": totals, "framework_type": Framework.CAFFE}
     if group > 1:
         arguments["group"] = group
     type = "Deconv2D" if group == 1 else "DepthwiseDeconv2d"

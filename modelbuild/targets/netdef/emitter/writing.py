@@ -91,7 +91,7 @@ class Writer:
         """A tensor that fp16 would overflow, or flush to zero, stays fp32."""
         if self._floats != DataType.HALF or array.dtype.kind != "f":
             return array
-        largest = max(array.max(), -array.min())
+        largest = max(array.max(initial=0), -array.min(initial=0))
         return array.astype(np.float16) if not largest or _SMALLEST_NORMAL_HALF <= largest <= _LARGEST_HALF else array
 
     def _fresh(self, stem: str) -> str:

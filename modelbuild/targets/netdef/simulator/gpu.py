@@ -54,8 +54,8 @@ def _reduce(step: Step, inputs: Operands, output: Shape) -> bool:
 
 
 def _reshape(step: Step, inputs: Operands, output: Shape) -> bool:
-    if len(inputs) > 1 and step.version != "1.0":
-        return inputs[1].constant
+    if len(inputs) > 1:
+        return inputs[1].constant and step.version != "1.0"
     if step.version == "1.0" and step.integer("has_data_format"):
         return True
     return step.integer("data_format") == DataFormat.NHWC and len(inputs[0].shape) == 4 and len(output) in (2, 4)

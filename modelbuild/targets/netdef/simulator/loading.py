@@ -40,7 +40,7 @@ def blaming(operator: Message) -> Iterator[None]:
     """Name the operator in an error. NumPy's complaints about shapes stand for MACE's own failed checks."""
     try:
         yield
-    except (ModelError, ValueError, LookupError, ArithmeticError) as error:
+    except (ModelError, ValueError, TypeError, LookupError, ArithmeticError, MemoryError) as error:
         raise ModelError(f"MACE would fail on {operator.type} {operator.name!r}: {error}") from error
 
 
@@ -116,6 +116,7 @@ def _is_for_gpu(definition: Message, version: str, arguments: Mapping[str, objec
 
 def _add_step(net: Net, step: Step) -> None:
     operator = step.definition
+    require(operator.input and operator.output, "it lacks inputs or outputs")
     require((step.type, step.data_type) in KERNELS, f"there is no such kernel for data type {step.data_type}")
     require(net.quantized or step.data_type != DataType.UINT8, "a uint8 operator needs the net's quantize_flag")
     require(len(step.output_types) == len(operator.output), "it needs one output_type for each output")

@@ -140,6 +140,7 @@ def slice_one_axis(step: Step, x: Array, *bounds: Array, starts: Ints = (), ends
     start, end, axis, stride, *_ = [entry[0] for entry in given] + [1]
     start, end = (bound + x.shape[axis] if bound < 0 else bound for bound in (start, end))
     require(0 <= start < end <= x.shape[axis] and stride > 0, "it neither clamps its bounds nor steps backwards")
+    require(stride == 1 or step.version != "1.0", "MACE 1.0 has no step")
     return x.take(range(start, end, stride), axis)
 
 
@@ -161,7 +162,7 @@ def tile(step: Step, x: Array, multiples: Array) -> Array:
 @kernel("Reverse")
 def reverse(step: Step, x: Array, axis: Array) -> Array:
     require(axis.shape == (1,), "it reverses exactly one axis")
-    return np.flip(x, _integers(axis))
+    return np.flip(x, _integers(axis)[0])
 
 
 @kernel("Gather")

@@ -41,7 +41,8 @@ class NetDefProgram:
         return {tensor.name: known[tensor.name] for tensor in self.outputs}
 
     def trace(self, feeds: Mapping[str, Array]) -> Arrays:
-        known, traced = self._checked(feeds), {}
+        known = self._checked(feeds)
+        traced: Arrays = {}
         for net in self._nets:
             traced |= execution.trace(net, _feeds(net, known))
             if net is not self._nets[-1]:
