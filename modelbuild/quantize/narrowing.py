@@ -52,7 +52,7 @@ def _without_flat_ends(node: Node, x: Profile, result: Profile) -> Profile:
         return x
     if (curve := elementwise.evaluated(node, {value: points})) is None:
         return x
-    # What falls outside the result's range is all alike, unless the points are too far apart to show the way through it.
+    # All outside the result's range is alike, unless the points are too far apart to show the way through it.
     clipped = np.clip(curve, result.low, result.high)
     curve = np.where((clipped == clipped[0]).all(0), curve, clipped)
     tolerance = (result.high - result.low) * _UNNOTICED if result.is_bounded else 0

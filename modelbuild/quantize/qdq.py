@@ -114,7 +114,8 @@ class _Rebuilder:
         """The grid of a uint8 node's result."""
         if fixed := self._scheme.fixed_grids.get(node.op_type):
             return Steps.of(*fixed)
-        if node.op_type in self._scheme.keeps_grid and (first.grid or first.made_by("FakeQuantize")):
+        has_steps = first.grid.axis is None if first.grid else first.made_by("FakeQuantize")
+        if node.op_type in self._scheme.keeps_grid and has_steps:
             return _steps_of(first)
         if activation is None:
             return self._shared_steps(result) or self._own_steps(result)

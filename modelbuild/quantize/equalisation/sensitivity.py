@@ -13,19 +13,18 @@ import numpy as np
 from modelbuild.arrays import Array, Shape
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.shapes import with_rank
-from modelbuild.graph.table import F
 from modelbuild.lowering.scheme import AVERAGING, SELECTING
 from modelbuild.quantize import tracing
 from modelbuild.quantize.elementwise import is_elementwise, variables
 from modelbuild.quantize.exact import average, ratio, surplus_axes, total, totals_by
 from modelbuild.quantize.layers import Layer
 from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.rules import Rules
 
 _LEAST_ACTIVITY = 0.02  # a unit that was off on all the samples may be on for other inputs
 
 _Profiles: TypeAlias = Mapping[Value, Profile]
-_Rule: TypeAlias = Callable[[Node, Value, Array, _Profiles], Array]
-_RULES: dict[str, _Rule] = {}
+_RULES: Rules[Callable[[Node, Value, Array, _Profiles], Array]] = Rules()
 
 
 def sensitivities(graph: Graph, profiles: _Profiles) -> dict[Value, Array]:
@@ -76,27 +75,19 @@ def _moved_back(node: Node, harm: Mapping[Value, Array], profiles: _Profiles) ->
     return [(part, piece.reshape(dims)) for part, piece, dims in pieces if not part.is_constant]
 
 
-def _passes_back(*ops: str) -> Callable[[F], F]:
-    def register(rule: F) -> F:
-        _RULES.update(dict.fromkeys(ops, rule))
-        return rule
-
-    return register
-
-
-@_passes_back("Add", "Sub", "Min", "Max", *SELECTING, *AVERAGING)
+@_RULES.of("Add", "Sub", "Min", "Max", *SELECTING, *AVERAGING)
 def _unchanged(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
     return harm
 
 
-@_passes_back("Mul")
+@_RULES.of("Mul")
 def _by_other_factor(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
     other = node.operands[node.operands[0] is operand]
     power = np.square(tracing.compacted(other.array, other.rank)) if other.is_constant else profiles[other].power
     return _times(harm, power)
 
 
-@_passes_back("InstanceNormalization")
+@_RULES.of("InstanceNormalization")
 def _by_slope(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
     slopes = ratio(profiles[node.result].variance, profiles[operand].variance)
     return _times(harm, np.maximum(slopes, _LEAST_ACTIVITY) if node.op_type in ("Relu", "Clip") else slopes)

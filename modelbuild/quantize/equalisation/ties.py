@@ -7,19 +7,19 @@ import numpy as np
 from modelbuild.arrays import Array, Shape
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.shapes import with_rank
-from modelbuild.graph.table import F
 from modelbuild.lowering.scheme import AVERAGING, SELECTING
 from modelbuild.quantize import tracing
 from modelbuild.quantize.elementwise import variables
 from modelbuild.quantize.exact import along, ratio, surplus_axes
 from modelbuild.quantize.layers import Layer
 from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.rules import Rules
 
 PINNED = 0  # the label of every channel whose gain is 1
 _MOST_GAIN = 2.0**16
 _MOST_LABELS = 2**16  # to a tensor
 
-_RULES: dict[str, Callable[["Ties", Node], Array | None]] = {}
+_RULES: Rules[Callable[["Ties", Node], Array | None]] = Rules()
 
 
 class Ties:
@@ -115,26 +115,18 @@ def _pinned(value: Value) -> Array:
     return np.full((1,) * value.rank, PINNED)
 
 
-def _passes(*ops: str) -> Callable[[F], F]:
-    def register(rule: F) -> F:
-        _RULES.update(dict.fromkeys(ops, rule))
-        return rule
-
-    return register
-
-
 def _raised(labels: Array, node: Node) -> Array:
     return labels.reshape(with_rank(labels.shape, node.result.rank))
 
 
-@_passes("Relu", "LeakyRelu", "PRelu", "Abs", "Neg", "Div")
+@_RULES.of("Relu", "LeakyRelu", "PRelu", "Abs", "Neg", "Div")
 def _homogeneous(ties: Ties, node: Node) -> Array | None:
     """f(g * x) = g * f(x) for any positive g."""
     x, *others = node.operands
     return _raised(ties[x], node) if all(value.is_constant for value in others) else None
 
 
-@_passes("Clip")
+@_RULES.of("Clip")
 def _relu6(ties: Ties, node: Node) -> Array | None:
     """A channel that never reaches the limit can grow until it does. The limit then clips only as the grid would."""
     if node.attrs["low"] != 0:
@@ -144,14 +136,14 @@ def _relu6(ties: Ties, node: Node) -> Array | None:
     return ties[node.operands[0]]
 
 
-@_passes(*SELECTING, *AVERAGING, "ReduceSum")
+@_RULES.of(*SELECTING, *AVERAGING, "ReduceSum")
 def _window(ties: Ties, node: Node) -> Array:
     x = node.operands[0]
     mixed = node.attrs.get("axes", range(2, x.rank))
     return ties.confined(x, tuple(1 if axis in mixed else size for axis, size in enumerate(x.dims)))
 
 
-@_passes("Add", "Sub", "Min", "Max")
+@_RULES.of("Add", "Sub", "Min", "Max")
 def _alike(ties: Ties, node: Node) -> Array | None:
     """Both operands need the result's gain."""
     a, b = sorted(node.operands, key=lambda value: value.is_constant)
@@ -165,7 +157,7 @@ def _alike(ties: Ties, node: Node) -> Array | None:
     return labels
 
 
-@_passes("Mul")
+@_RULES.of("Mul")
 def _gated(ties: Ties, node: Node) -> Array:
     """The product has the gain of one factor, and the other, the gate, has none."""
     *gates, signal = sorted(node.operands, key=lambda v: (not v.is_constant, v.size, _can_vary(ties, v)))

@@ -10,12 +10,12 @@ import numpy as np
 
 from modelbuild.arrays import Arrays
 from modelbuild.errors import ModelError, listing
+from modelbuild.execution.inputs import is_visible
 from modelbuild.graph import Graph
 from modelbuild.graph.shapes import at_batch
 from modelbuild.quantize.samples.arrays import ARRAY_SUFFIXES, ArrayFile, Input
 from modelbuild.quantize.samples.images import IMAGE_SUFFIXES, Preprocessor
 
-_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r")
 _FORMS = "Samples are .npz or .npy files, or images, or a folder of those."
 
 
@@ -72,5 +72,5 @@ def _files_in(path: Path) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise ModelError(f"{path}: there is no such file or folder. {_FORMS}")
-    visible = (entry for entry in path.iterdir() if entry.name[0] != "." and entry.name.lower() not in _CLUTTER)
+    visible = (entry for entry in path.iterdir() if is_visible(entry.name))
     return [file for entry in sorted(visible, key=lambda entry: entry.name) for file in _files_in(entry)]
