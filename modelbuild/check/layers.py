@@ -1,5 +1,6 @@
 """Layer by layer: where an artifact first leaves its source, and which layers cost it most."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -88,6 +89,11 @@ def trace_layers(
     return Layers(basis, _in_running_order(program.operations(), measured, inner_limits))
 
 
+def only_converts(operation: Operation) -> bool:
+    """Whether it quantizes, dequantizes or requantizes, on any target. Hexagon's QuantizedAdd and its like do more."""
+    return re.search("quantize(?!d)", operation.type, re.IGNORECASE) is not None
+
+
 def _comparable(ports: Sequence[Port], original: Original, trace: Arrays) -> list[Port]:
     """The last tensor to stand for each of the source's."""
     random = random_values(original.graph)
@@ -104,10 +110,11 @@ def _in_running_order(
     makers: dict[str, str] = {}
     for operation in operations:
         inherited = max((errors.get(name, 0.0) for name in operation.inputs), default=0.0)
+        behind = (makers[name] for name in operation.inputs if name in makers and only_converts(operation))
+        maker = next(behind, operation.type)
         for tensor in operation.outputs:
             errors[tensor.name] = inherited
-            is_conversion = "quantize" in operation.type.lower() and operation.inputs
-            makers[tensor.name] = (is_conversion and makers.get(operation.inputs[0])) or operation.type
+            makers[tensor.name] = maker
             if tensor.name in measured:
                 name, figures = measured[tensor.name]
                 errors[tensor.name] = error = 10 ** (-figures.sqnr / 20) if figures.sqnr < EXACT_SQNR else 0.0

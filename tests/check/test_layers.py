@@ -52,6 +52,14 @@ def test_a_damaged_uint8_filter_is_found(model, calibration, target):
     assert "these options give another artifact" in done.err
 
 
+def test_a_layer_goes_by_the_operator_that_computes_it_and_not_by_a_quantizer_after_it(tmp_path, calibration):
+    text = "(float[1,4,8,8] image) => (float[1,4,7,7] y) { c = Conv(image, w) y = MaxPool<kernel_shape=[2,2]>(c) }"
+    model = source(tmp_path / "m.onnx", text, w=weights(4, 4, 1, 1))
+    artifact = convert(model, *calibration, to="hexagon")
+    last = command("check", artifact, model, "--layers", "--json", *calibration).json["by_layer"]["layers"][-1]
+    assert (last["name"], last["operator"]) == ("y", "QuantizedMaxPool_8")
+
+
 def test_the_table_names_the_first_bad_layer_and_the_costliest(tmp_path):
     artifact = convert(cnn(tmp_path / "m.onnx", w2=weights(8, 4, 3, 3) / 5), to="netdef")
     done = command("check", artifact, cnn(tmp_path / "right.onnx"), "--layers")

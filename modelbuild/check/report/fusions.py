@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from modelbuild.check.layers import only_converts
 from modelbuild.graph import Graph, Source
 from modelbuild.targets.program import Operation
 
@@ -21,8 +22,7 @@ def fusions(fused: Graph, operations: Sequence[Operation], layers: Mapping[str, 
     for end, positions in theirs.items():
         stretch = [source for position in ours.get(layers[end], ()) for source in sources[position]]
         before = [source.operator for source in dict.fromkeys(stretch) if source not in seen]
-        after = [operations[position].type for position in positions]
-        after = [operator for operator in after if "quantize" not in operator.lower()]
+        after = [operations[position].type for position in positions if not only_converts(operations[position])]
         seen.update(stretch)
         if len(before) > len(after) > 0:
             found[" + ".join(before), " + ".join(after)] += 1
