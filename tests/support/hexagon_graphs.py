@@ -84,6 +84,11 @@ GRAPHS = {
     "average_pool_uneven": (IMAGE, lambda g, x: g.AveragePool(x, kernel_shape=(3, 3), pads=(2, 0, 0, 1))),
     "average_pool_one_window": (IMAGE, lambda g, x: g.AveragePool(x, kernel_shape=(8, 8), strides=(8, 8))),
     "reductions": (IMAGE, lambda g, x: [g.apply(f"Reduce{op}", x, axes=(1, 3))[0] for op in ("Sum", "Max", "Min")]),
+    "mean_of_a_batch": ((2, 40, 4, 8), lambda g, x: g.ReduceMean(conv(g, x, 40, (1, 1)), axes=(2, 3))),
+    "instance_norm_of_a_batch": (
+        (2, 6, 4, 8),
+        lambda g, x: g.InstanceNormalization(x, weights(6), weights(6, seed=1), epsilon=1e-5),
+    ),
     "mean_of_two": ((8, 2), lambda g, x: g.ReduceMean(g.Concat(x, g.Mul(x, -0.5), axis=1), axes=[1])),
     "nearest_doubled": (IMAGE, lambda g, x: g.Resize(x, size=(27, 20), mode="nearest", coordinates="asymmetric")),
     "nearest_odd": (IMAGE, lambda g, x: g.Resize(x, size=(7, 15), mode="nearest", rounding="round_prefer_floor")),

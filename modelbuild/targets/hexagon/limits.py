@@ -246,6 +246,12 @@ def softmax(x: Value, *, axis: int) -> Verdict:
     return None if axis == x.rank - 1 else movement.along_last_axis
 
 
+@LAID_OUT.of("ReduceMean", "ReduceSum")
+def mean(x: Value, *, axes: Shape) -> Verdict:
+    in_one_run = all(axis in axes or x.dims[axis] == 1 for axis in range(axes[0], axes[-1]))
+    return None if in_one_run else rewrites.reduced_axes_last
+
+
 @LAID_OUT.of("PRelu")
 def prelu_on_depth(x: Value, slope: Value) -> Verdict:
     return None if varying_axes(slope, x.rank) in ([], [x.rank - 1]) else rewrites.slopes_last

@@ -93,6 +93,16 @@ def one_window_to_mean(g: Builder, x: Value, *, kernel_shape: Shape, pads: Shape
     return g.ReduceMean(g.Slice(x, axes=(2, 3), starts=(0, 0), ends=ends), axes=(2, 3))
 
 
+def reduced_axes_last(g: Builder, x: Value, *, axes: Shape) -> Value:
+    """A reduction with its axes brought together."""
+    moved = g.Transpose(x, perm=_ending_with(axes, x.rank))
+    return g.Reshape(g.again(moved, axes=range(x.rank - len(axes), x.rank)), shape=g.replacing.result.dims)
+
+
+def _ending_with(axes: Shape, rank: int) -> list[int]:
+    return [*(axis for axis in range(rank) if axis not in axes), *axes]
+
+
 def first_operand_in_full(g: Builder, a: Value, b: Value) -> Value:
     """An elementwise operator that broadcasts only its second operand."""
     return g.again(idioms.broadcast_to(g, a, g.replacing.result.dims), b)
@@ -113,7 +123,7 @@ def l2_by_layer_norm(g: Builder, x: Value, *, axes: Shape, epsilon: float) -> Va
 
     `epsilon` is then added and no longer a floor, which shows only for vectors about as short as its root.
     """
-    order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+    order = _ending_with(axes, x.rank)
     moved, count = g.Transpose(x, perm=order), math.prod(x.dims[axis] for axis in axes)
     rows = g.Reshape(moved, shape=(x.size // count, count))
     scale, shift = np.full(2 * count, count**-0.5), np.zeros(2 * count)

@@ -58,6 +58,7 @@ TRAPS = {
     "does not fall on a code": lambda n, x: op(n, "Requantize_8to8", x, x=x, out=Range(-1.0, 2.3)),
     "times narrower": lambda n, x: op(n, "Requantize_8to8", x, x=x, out=narrowed(2**16)),
     "caps that gain": lambda n, x: op(n, "QuantizedMean_8", x, x=x, axes=(0,), out=narrowed(2)),
+    "wrong on a second axis": lambda n, x: op(n, "QuantizedMean_8", x, x=x, axes=(0, 2)),
     "narrower than the block": lambda n, x: op(n, "SpaceToBatchND_8", x, x=x, block=(1, 9), pads=(0, 0, 0, 1)),
 }
 

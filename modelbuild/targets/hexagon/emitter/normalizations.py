@@ -10,6 +10,7 @@ from modelbuild.targets.hexagon.emitter import coding
 from modelbuild.targets.hexagon.emitter.elementwise import uint8_sigmoid
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.emitter.layers import with_depth
+from modelbuild.targets.hexagon.emitter.pooling import mean_over
 from modelbuild.targets.hexagon.net import Edge, Tensor
 from modelbuild.targets.hexagon.nnlib import INSTANCE_NORM_EPSILON, Range
 
@@ -87,7 +88,7 @@ def _normalized(e: Emission, x: Tensor, scale: Array, shift: Array, epsilon: flo
     Its variance is a difference of float32 sums, which for a flat image can be negative. Centring first prevents that.
     """
     x = e.scaled(x, math.sqrt(INSTANCE_NORM_EPSILON / max(epsilon, (x.step * 1e-4) ** 2)))
-    mean = e.op("QuantizedMean_8", (x.shape[0], 1, 1, x.shape[3]), x=x, axes=(1, 2))
+    mean = e.reshaped(mean_over(e, x, 1, 2, x.known_range), (x.shape[0], 1, 1, x.shape[3]))
     centred = e.plain_op("Sub_f", x.shape, a=_floats(e, x), b=_floats(e, mean))
     standard = e.plain_op("InstanceNorm_f", x.shape, x=centred)
     result = e.plain_op("Add_f", x.shape, a=e.plain_op("Mul_f", x.shape, a=standard, b=scale), b=shift)

@@ -1,5 +1,6 @@
 """Pools, reductions and resizing."""
 
+import math
 from typing import Any
 
 from modelbuild.arrays import Shape
@@ -8,6 +9,7 @@ from modelbuild.targets.hexagon.emitter import coding
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.limits import bilinear_coordinates
 from modelbuild.targets.hexagon.net import Extent, Tensor
+from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.windows import padding_mode
 
 
@@ -26,7 +28,17 @@ def mean(e: Emission, x: Value, *, axes: Shape) -> Tensor:
         terms = e.scaled(terms, count)
     # The kernel caps its gain on the sum at 1, and saturates only from 16 bits.
     out = coding.no_finer_than(terms.step / min(count, 127), e.out)
-    return e.op("QuantizedMean_8", e.dims, x=terms, axes=[axis + 4 - x.rank for axis in axes], out=out)
+    return mean_over(e, terms, axes[0] + 4 - x.rank, axes[-1] + 4 - x.rank, out)
+
+
+def mean_over(e: Emission, x: Tensor, first: int, last: int, out: Range) -> Tensor:
+    """The mean over a run of axes. Reducing a second axis is wrong for all but the first of several stacked inputs."""
+    stacked, inner = math.prod(x.shape[:first]), x.shape[last + 1 :]
+    if stacked > 1 and first < last:
+        merged = e.reshaped(x, (stacked, math.prod(x.shape[first : last + 1]), *inner))
+        return mean_over(e, merged, last, last, out)
+    dims = (*x.shape[:first], *[1] * (last + 1 - first), *inner)
+    return e.op("QuantizedMean_8", dims, x=x, axes=tuple(range(first, last + 1)), out=out)
 
 
 @emits("ReduceMax", "ReduceMin")

@@ -1,10 +1,11 @@
 """Pools, reductions and resizing."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.arrays import Array, Shape
 from modelbuild.errors import ModelError
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.simulator.nodes import Node
@@ -42,7 +43,15 @@ def mean(node: Node, *, x: Quantized, axes: Array, out: Range | None = None) -> 
     means, out = x.centred.mean(integers(axes), keepdims=True), out or x.range
     if x.step * means.size / x.codes.size > out.step * 1.001:
         raise ModelError("its output's step is finer than its input's step over the count, and nnlib caps that gain")
+    reduced = [axis % 4 for axis in integers(axes)]
+    if means.size > 1 and any(_misaligned(x.shape, reduced[:done], reduced[done]) for done in range(1, len(reduced))):
+        raise ModelError("nnlib is wrong on a second axis, where several results do not start on a multiple of 32")
     return quantize(means, out, x.step)
+
+
+def _misaligned(shape: Shape, done: Sequence[int], axis: int) -> bool:
+    left = [1 if place in done else size for place, size in enumerate(shape)]
+    return math.prod(left[:axis]) > 1 and math.prod(left[axis + 1 :]) % 32 != 0
 
 
 @simulates("QuantizedMin_8", "QuantizedMax_8")
