@@ -60,7 +60,7 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
 
     def srcnode(self) -> Node:
         """The inherited one wants the original to be of this very class."""
-        return next((folder.File(self.name) for folder in self.dir.srcdir_list()), self)
+        return next((folder.File(f"./{self.name}") for folder in self.dir.srcdir_list()), self)
 
     def get_stored_implicit(self) -> list[Node] | None:
         """`--implicit-cache` would miss a new sample, and save no time over the memo."""

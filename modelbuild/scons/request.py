@@ -33,11 +33,14 @@ class Request:
             raise UsageError("the target must be one path, and each source a path or a node") from None
 
     def options(self, table: options.Table) -> dict[str, Any]:
-        return options.resolve(table, self.keywords, self.locate)
+        resolved = options.resolve(table, self.keywords, self.locate)
+        if lock := resolved.get("lock"):  # under a VariantDir it belongs with the sources, even before it is written
+            resolved["lock"] = path_of(self.env.fs.Entry(str(lock)).srcnode())
+        return resolved
 
     def locate(self, value: Any) -> list[Path]:
         """The files or folders to read for some paths or nodes."""
-        return [path_of(_original(node)) for node in self._nodes(value)]
+        return [path_of(node) for node in self._nodes(value)]
 
     def work_folder(self) -> Path:
         """The folder under `$MODELBUILD_DIR` that stands for the target's own."""
@@ -50,7 +53,7 @@ class Request:
 
     def declare(self, steps: Sequence[Step]) -> None:
         """Add steps to SCons' graph. One that is there already is shared."""
-        sources_of(steps)
+        sources_of(steps)  # for its error, which is clearer than the cycle that SCons would find
         for step in steps:
             graph.declare(self.env, step)
 
@@ -59,12 +62,7 @@ class Request:
         return SCons.Node.NodeList([self.env.fs.File(str(file)) for file in files])
 
     def _nodes(self, value: Any) -> list[Node]:
-        return [self._node(entry) for entry in SCons.Util.flatten([value])]
-
-    def _node(self, entry: Any) -> Node:
-        if isinstance(entry, SCons.Node.FS.Base):
-            return entry
-        return self.env.fs.Entry(str(self._path(entry)))
+        return [_original(self.env.fs.Dir(str(path.parent)), path.name) for path in self._paths(value)]
 
     def _paths(self, value: Any) -> list[Path]:
         return [self._path(entry) for entry in SCons.Util.flatten([value])]
@@ -93,14 +91,14 @@ def as_method(name: str, builder: Callable[[Request], Any]) -> Callable[..., Any
     return method
 
 
-def _original(node: Node) -> Node:
-    """A source is read where it really is: ONNX readers refuse the links that a VariantDir would make."""
-    folders = [node.dir, *node.dir.srcdir_list()]
-    for folder in folders:
-        if (generated := folder.entries.get(os.path.normcase(node.name))) and generated.has_explicit_builder():
+def _original(folder: Node, name: str) -> Node:
+    """A source where it really is. A node under a VariantDir would get a hard link, which ONNX readers refuse."""
+    originals = folder.srcdir_list()
+    for place in (folder, *originals):
+        if (generated := place.entries.get(os.path.normcase(name))) and generated.has_explicit_builder():
             return generated
-    places = [place for folder in folders[1:] or folders for place in folder.get_all_rdirs()]
-    return next((place.Entry(node.name) for place in places if (path_of(place) / node.name).exists()), node)
+    places = [place for original in originals or [folder] for place in original.get_all_rdirs()]
+    return next((place for place in places if (path_of(place) / name).exists()), folder).Entry(f"./{name}")
 
 
 def _caller() -> str:

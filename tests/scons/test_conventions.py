@@ -75,6 +75,18 @@ def test_a_variant_dir_reads_sources_where_they_are(toy, duplicate):
     assert "Hexagon" in project.build().steps
 
 
+@pytest.mark.parametrize("duplicate", [True, False])
+def test_a_lock_is_written_beside_the_sources_of_a_variant_dir(toy, duplicate):
+    project = toy(f"SConscript('src/SConscript', variant_dir='debug', duplicate={duplicate}, exports='env')")
+    project.write("src/SConscript", "Import('env')\nenv.Hexagon('a', '#a.onnx', calibration='#s.npy', lock='a.lock')")
+    project.write("a.onnx", "weights")
+    project.write("s.npy", "sample")
+    project.build("lock-models")
+    assert project.files("src") == ["SConscript", "a.lock"]
+    assert "Hexagon" in project.build().steps
+    assert not (project / "debug/a.lock").exists()
+
+
 def test_sources_and_results_in_a_repository(toy):
     shared = toy(NETDEF, "shared", a="weights")
     project = toy(f"Repository('../shared')\n{NETDEF}")
