@@ -89,6 +89,7 @@ GRAPHS = {
         (2, 6, 4, 8),
         lambda g, x: g.InstanceNormalization(x, weights(6), weights(6, seed=1), epsilon=1e-5),
     ),
+    "mean_of_millions": ((1, 40, 240, 240), lambda g, x: g.ReduceMean(g.Add(x, weights(40, 1, 1)), axes=(2, 3))),
     "mean_of_two": ((8, 2), lambda g, x: g.ReduceMean(g.Concat(x, g.Mul(x, -0.5), axis=1), axes=[1])),
     "nearest_doubled": (IMAGE, lambda g, x: g.Resize(x, size=(27, 20), mode="nearest", coordinates="asymmetric")),
     "nearest_odd": (IMAGE, lambda g, x: g.Resize(x, size=(7, 15), mode="nearest", rounding="round_prefer_floor")),

@@ -1,5 +1,6 @@
 """What nnlib's kernels compute rightly, and the exact rewrite for each thing that they do not."""
 
+import math
 from typing import Any
 
 from modelbuild.arrays import Shape
@@ -16,6 +17,7 @@ from modelbuild.targets.hexagon.windows import padding_mode
 
 RUNTIME = "The Hexagon DSP"
 SCALE_SPREAD = 1024  # nnlib goes wrong, with no error, somewhere past 2048
+MOST_AVERAGED = 1 << 21  # elements; a larger Mean writes to scratch memory that it has just freed
 TABULATED = (*FLOAT_FUNCTIONS, "Elu", "Gelu", "Selu", "Sign", "Softplus", "Softsign")  # looked up, code by code
 BILINEAR_COORDINATES = ("asymmetric", "align_corners", "half_pixel")
 
@@ -24,6 +26,7 @@ _WIDEST_DEPTHWISE = 7
 _MOST_AVERAGE_PADDING = 64
 _MOST_CLASSES = 1 << 16
 _NEGLIGIBLE_EPSILON = 1e-6
+_TOO_MANY_TERMS = f"it averages more than {MOST_AVERAGED:,} values into one"
 
 SCHEME = Scheme(
     per_channel=dict.fromkeys(["Conv", "Gemm"], WeightCodes(low=1, zero_point=128)),
@@ -60,7 +63,12 @@ def _known(*weights: Value) -> Verdict:
     return None if all(weight.is_constant for weight in weights) else "its weights must be known at build time"
 
 
-@LIMITS.of("Gemm", "BatchNormalization", "InstanceNormalization", "LayerNormalization")
+@LIMITS.of("InstanceNormalization", "LayerNormalization")
+def normalization(x: Value, scale: Value, shift: Value, *, axis: int = 2, **_: float) -> Verdict:
+    return _TOO_MANY_TERMS if math.prod(x.dims[axis:]) > MOST_AVERAGED else _known(scale, shift)
+
+
+@LIMITS.of("Gemm", "BatchNormalization")
 def weighted(x: Value, *weights: Value, **_: Any) -> Verdict:
     return _known(*weights)
 
@@ -248,6 +256,8 @@ def softmax(x: Value, *, axis: int) -> Verdict:
 
 @LAID_OUT.of("ReduceMean", "ReduceSum")
 def mean(x: Value, *, axes: Shape) -> Verdict:
+    if math.prod(x.dims[axis] for axis in axes) > MOST_AVERAGED:
+        return _TOO_MANY_TERMS
     in_one_run = all(axis in axes or x.dims[axis] == 1 for axis in range(axes[0], axes[-1]))
     return None if in_one_run else rewrites.reduced_axes_last
 

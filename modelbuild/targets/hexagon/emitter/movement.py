@@ -1,6 +1,7 @@
 """Operators that move codes. Their axes count in nnlib's four, which start with ones for a lower rank."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,13 +38,23 @@ def concat(e: Emission, *parts: Value, axis: int) -> Tensor:
 
 @emits("Slice")
 def slice_(e: Emission, x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Tensor:
-    begin, end, strides, open_ends = [0] * 4, list(four_dimensional(x.dims)), [1] * 4, 0
-    for axis, start, stop, step in zip(axes, starts, ends, steps, strict=True):
-        place = axis + 4 - x.rank
-        begin[place], end[place], strides[place] = start, max(stop, 0), step
-        open_ends |= (stop < 0) << place
-    masks: dict[str, Any] = {"begin_mask": 0, "end_mask": open_ends, "shrink_mask": 0}
-    return e.op("QuantizedStridedSlice_8", e.dims, x=e.shaped(x), begin=begin, end=end, strides=strides, **masks)
+    cuts = zip(axes, map(slice, starts, ends, steps), strict=True)
+    return sliced(e, e.shaped(x), {axis + 4 - x.rank: range(x.dims[axis])[cut] for axis, cut in cuts})
+
+
+def sliced(e: Emission, x: Tensor, kept: Mapping[int, range]) -> Tensor:
+    spans = [kept.get(axis, range(size)) for axis, size in enumerate(x.shape)]
+    return e.op(
+        "QuantizedStridedSlice_8",
+        [len(span) for span in spans],
+        x=x,
+        begin=[span.start for span in spans],
+        end=[max(span.stop, 0) for span in spans],
+        strides=[span.step for span in spans],
+        begin_mask=0,
+        end_mask=sum(1 << axis for axis, span in enumerate(spans) if span.stop < 0),
+        shrink_mask=0,
+    )
 
 
 @emits("Gather")

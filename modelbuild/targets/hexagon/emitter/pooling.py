@@ -5,9 +5,11 @@ from typing import Any
 
 from modelbuild.arrays import Shape
 from modelbuild.graph import Value
+from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.emitter import coding
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
-from modelbuild.targets.hexagon.limits import bilinear_coordinates
+from modelbuild.targets.hexagon.emitter.movement import sliced
+from modelbuild.targets.hexagon.limits import MOST_AVERAGED, bilinear_coordinates
 from modelbuild.targets.hexagon.net import Extent, Tensor
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.windows import padding_mode
@@ -38,6 +40,12 @@ def mean_over(e: Emission, x: Tensor, first: int, last: int, out: Range) -> Tens
         merged = e.reshaped(x, (stacked, math.prod(x.shape[first : last + 1]), *inner))
         return mean_over(e, merged, last, last, out)
     dims = (*x.shape[:first], *[1] * (last + 1 - first), *inner)
+    if math.prod(x.shape) > MOST_AVERAGED:
+        axis = dims.index(max(dims))
+        middle = dims[axis] // 2
+        halves = [sliced(e, x, {axis: half}) for half in (range(middle), range(middle, dims[axis]))]
+        means = [mean_over(e, half, first, last, out) for half in halves]
+        return e.op(nnlib.CONCAT, dims, axis=axis, xs=means, gives=out)
     return e.op("QuantizedMean_8", dims, x=x, axes=tuple(range(first, last + 1)), out=out)
 
 

@@ -43,6 +43,8 @@ def mean(node: Node, *, x: Quantized, axes: Array, out: Range | None = None) -> 
     means, out = x.centred.mean(integers(axes), keepdims=True), out or x.range
     if x.step * means.size / x.codes.size > out.step * 1.001:
         raise ModelError("its output's step is finer than its input's step over the count, and nnlib caps that gain")
+    if x.codes.size > 1 << 21:
+        raise ModelError("with over 2**21 elements nnlib writes to scratch memory that it has freed")
     reduced = [axis % 4 for axis in integers(axes)]
     if means.size > 1 and any(_misaligned(x.shape, reduced[:done], reduced[done]) for done in range(1, len(reduced))):
         raise ModelError("nnlib is wrong on a second axis, where several results do not start on a multiple of 32")
