@@ -8,6 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping
 from io import BufferedIOBase
+from lzma import LZMAError
 from pathlib import Path
 from typing import Any, cast
 from zipfile import BadZipFile, ZipFile, ZipInfo
@@ -67,7 +68,7 @@ def verify(archive: Path) -> tuple[list[str], list[str]]:
             names = [entry.filename for entry in zipped.infolist() if not entry.is_dir()]
             listed, subjects = _sums(zipped), _subjects(zipped)
             found = {name: _digest(zipped, name) for name in names if name != SUMS}
-    except (BadZipFile, EOFError, NotImplementedError, RuntimeError, UnicodeDecodeError, zlib.error) as error:
+    except (BadZipFile, EOFError, LZMAError, OSError, OverflowError, RuntimeError, ValueError, zlib.error) as error:
         raise ModelError(f"{archive} is not a whole zip file: {error}") from error
     except ModelError as error:
         raise ModelError(f"{archive}: {error}") from error

@@ -90,7 +90,7 @@ class Manifest:
             )
         except OSError as error:
             raise ModelError(f"{path}: cannot read the manifest: {error.strerror}") from error
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise ModelError(f"{path}: not a modelbuild manifest ({error!r}). Build the artifact again.") from error
 
 
