@@ -5,6 +5,7 @@ such decision pushed down and then up by the error that the check allows. Output
 and all others stay exact. An exact tie is not pushed: it comes from the model's structure, as a ReLU's zeros do.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,7 +17,7 @@ from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.table import F
 
 _UINT8_MARGIN = 0.05  # a limit on the cosine bounds no one element, so a near-tie needs a width of its own
-_SATURATION_ERROR = 2.0**-22
+_ROUNDING_ERROR = 2.0**-22  # a few steps of float32 below 1
 
 # (builder, node, relative margin with the push's sign): the node's result when pushed, or None to leave it
 _PUSHES: dict[str, Callable[[Builder, Node, float], Value | None]] = {}
@@ -95,4 +96,11 @@ def _sign(g: Builder, node: Node, push: float) -> Value:
 @_pushes("Sigmoid", "Softplus")
 def _saturating(g: Builder, node: Node, push: float) -> Value:
     """Near 0 these are computed to an absolute error, which is all there is to a detector's scores on noise."""
-    return g.Add(*g.repeat(node, *node.operands), float(np.copysign(_SATURATION_ERROR, push)))
+    return g.Add(*g.repeat(node, *node.operands), math.copysign(_ROUNDING_ERROR, push))
+
+
+@_pushes("ReduceSum", "ReduceMean")
+def _cancelling(g: Builder, node: Node, push: float) -> Value:
+    """Terms that cancel leave only their rounding, which depends on the order that they are added in."""
+    (x,) = node.operands
+    return g.Add(g.again(x), g.Mul(g.again(g.Abs(x)), math.copysign(_ROUNDING_ERROR, push)))

@@ -151,6 +151,16 @@ def test_a_saturated_sigmoid_is_held_to_an_absolute_error(tmp_path):
     assert found["outputs"]["y"]["near_ties"]
 
 
+def test_a_sum_that_cancels_is_held_to_the_rounding_of_its_terms(tmp_path):
+    def passes(error):
+        centred = "m = ReduceMean(x) c = Sub(x, m) r = ReduceMean(c) y = Add(r, {})".format
+        right, wrong = (unary(centred(bias), "1,999", "float[1,1]") for bias in ("zero", "error"))
+        return verdict(tmp_path, right, wrong, zero=0.0, error=error)["passed"]
+
+    assert passes(1e-7)
+    assert not passes(1e-5)
+
+
 def test_a_reference_that_is_nan_throughout_proves_nothing(tmp_path):
     undefined = unary("e = Exp(x) n = Neg(e) y = Sqrt(n)")
     assert "NaN throughout" in verdict(tmp_path, undefined, undefined)["outputs"]["y"]["problems"][0]
