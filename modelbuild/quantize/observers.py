@@ -88,7 +88,8 @@ class Observer:
         # A channel says little about itself at first, so the others speak for it, in proportion to its possible range.
         room = possible.high - possible.low if possible.is_bounded else np.ones(self._dims)
         filled = ratio(np.hypot(seen.mean, seen.deviation), room)
-        typical = room * np.quantile(filled[filled > 0], 0.75) if filled.any() else 0
+        filled = filled[(filled > 0) & (filled < 0.5)]  # the others are dead: all zeros, or all bias
+        typical = room * np.quantile(filled, 0.75) if filled.size else 0
         doubt = _PRIOR_DEVIATIONS * typical / math.sqrt(independent)
         below, above = (share * np.abs(end - seen.mean) + doubt for end in (seen.low, seen.high))
         return Profile(seen.low - below, seen.high + above, seen.mean, seen.deviation)

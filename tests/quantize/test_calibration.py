@@ -88,3 +88,10 @@ def test_progress_shows_on_a_terminal_alone(tmp_path, monkeypatch, is_terminal):
     monkeypatch.setenv("TERM", "xterm")
     Bench(tmp_path, doubling(1, 1, 2, 2)).calibrate(2)
     assert ("Calibrating" in screen.getvalue()) == is_terminal
+
+
+def test_dead_channels_do_not_speak_for_live_ones(tmp_path):
+    weight = weights(4, 3, 1, 1) * np.array([1, 1e-9, 1e-9, 1e-9]).reshape(-1, 1, 1, 1)
+    bench = Bench(tmp_path, graph_of(lambda g, x: g.Conv(x, weight, np.full(4, 1e-4)), x=(1, 3, 32, 32)))
+    seen, chosen = (profile(bench.calibrate(1, method=method), "y").span[1] for method in ("minmax", "mse"))
+    assert seen < chosen < 1.5 * seen
