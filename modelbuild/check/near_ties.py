@@ -103,4 +103,7 @@ def _saturating(g: Builder, node: Node, push: float) -> Value:
 def _cancelling(g: Builder, node: Node, push: float) -> Value:
     """Terms that cancel leave only their rounding, which depends on the order that they are added in."""
     (x,) = node.operands
-    return g.Add(g.again(x), g.Mul(g.again(g.Abs(x)), math.copysign(_ROUNDING_ERROR, push)))
+    total, rounding = g.again(x), g.Mul(g.again(g.Abs(x)), math.copysign(_ROUNDING_ERROR, push))
+    # Other sums stay: a pushed mean, once subtracted, would undo the push of a sum after it.
+    cancels = g.Less(g.Abs(g.Mul(total, push)), g.Abs(rounding))
+    return g.Where(cancels, g.Add(total, rounding), total)
