@@ -27,6 +27,7 @@ def declare(env: Any, step: Step) -> None:
     SCons.Builder.Builder(action=action)(env, targets, sources)
     for target in targets:
         target.attributes.modelbuild_action = action
+        target.attributes.keep_targetinfo = True  # to free a little memory, SCons would judge it a second time
         target.set_precious()  # the old file stays until the new one is whole
         target.set_local()  # a stage cannot look in a Repository
     if SCons.Script.GetOption("clean"):
