@@ -26,7 +26,7 @@ class WeightCodes:
     low: int = 0
     high: int = 255
     zero_point: int | None = None  # None leaves it to the range
-    pair_limit: int | None = None  # on the sum of two codes that are neighbours in a dot product
+    pair_limit: int | None = None  # on the sum of codes 0 and 1, 2 and 3, ... of a channels-last dot product
 
 
 @dataclass(frozen=True)

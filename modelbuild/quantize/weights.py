@@ -76,7 +76,7 @@ def _chosen(layer: Layer, codes: WeightCodes, per_channel: bool, own_scale: Arra
     scale, zero_point = _fitted(low, high, codes)
     if codes.pair_limit is not None and layer.matrix.shape[1:3] != (1, 1):  # a depthwise kernel adds no pairs
         row = layer.matrix.swapaxes(2, 3).reshape(layer.groups, layer.matrix.shape[1], -1, 1)
-        pairs = np.abs(row[:, :, 1:] + row[:, :, :-1]).max(axes, keepdims=True, initial=0)
+        pairs = np.abs(row[:, :, :-1:2] + row[:, :, 1::2]).max(axes, keepdims=True, initial=0)
         scale = np.maximum(scale, pairs / (codes.pair_limit - 1.5))  # rounding may add to both
     if own_scale is None:
         return scale, zero_point

@@ -137,7 +137,7 @@ def test_int8_weights_cannot_saturate_a_pair_of_products(tmp_path):
     bench = Bench(tmp_path, graph).calibrate([feeds])
     weight = nodes(bench.quantize("onnx"), "Conv")[0].operands[1]
     rows = weight.grid.codes(weight.array).astype(int).transpose(0, 2, 3, 1).reshape(8, -1)
-    assert 120 < (rows[:, 1:] + rows[:, :-1]).max() <= 128
+    assert 120 < (rows[:, ::2] + rows[:, 1::2]).max() <= 128
     assert sqnr(on_runtime(bench, "onnx", feeds)["y"], run_graph(graph, feeds)["y"]) > 40
 
 

@@ -6,7 +6,7 @@ from modelbuild.graph.table import RANDOM
 from modelbuild.lowering.scheme import REARRANGING, SELECTING, WEIGHTED, Scheme, WeightCodes
 
 # Per-channel weights must be int8 for Qualcomm. An x86 CPU without VNNI adds each two products of uint8 and int8 in
-# 16 bits, with saturation, which cannot happen while two neighbouring weights add up to no more than 128.
+# 16 bits, with saturation, which cannot happen while those two weights add up to no more than 128.
 _SIGNED = WeightCodes("int8", -127, 127, zero_point=0, pair_limit=128)
 
 # Recurrent layers have no QDQ form. The others jump at thresholds, or span more than 256 levels can hold.
