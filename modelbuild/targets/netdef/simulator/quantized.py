@@ -49,12 +49,14 @@ def _output_grid(step: Step) -> Codes:
     return Codes(np.empty(0, np.uint8), info[0].scale, info[0].zero_point)
 
 
-def _requantized(step: Step, sums: Array, x: Codes, weights: Codes) -> Codes:
-    """Scale int32 sums by a Q31 multiplier and a shift, each of which rounds."""
+def _requantized(step: Step, sums: Array, x: Codes, weights: Codes, *, in_float: bool = False) -> Codes:
+    """Scale int32 sums by a Q31 multiplier and a shift, each of which rounds, or else by one float product."""
     grid = _output_grid(step)
     multiplier = float(np.float32(x.scale) * np.float32(weights.scale) / np.float32(grid.scale))
     require(0 < multiplier < 1, f"input scale x weight scale / output scale is {multiplier:.3g}, and must be below 1")
     require(np.abs(sums).max() < 2**31, "its sums overflow 32 bits")
+    if in_float:
+        return grid.holding(sums.astype(np.float32) * multiplier + grid.zero_point)
     fraction, exponent = math.frexp(multiplier)
     high = (sums * round(fraction * 2**31) + 2**30) >> 31
     shifted = np.sign(high) * ((np.abs(high) + (1 << -exponent >> 1)) >> -exponent)
@@ -121,7 +123,7 @@ def fully_connected(step: Step, x: Codes, weights: Codes, bias: Codes | None = N
     if bias is not None:
         require(math.isclose(bias.scale, x.scale * weights.scale, rel_tol=1e-3), "it does not rescale its bias")
         sums += bias.values
-    return _requantized(step, sums[:, None, None], x, weights)
+    return _requantized(step, sums[:, None, None], x, weights, in_float=True)
 
 
 @kernel("MatMul", takes=UINT8)
