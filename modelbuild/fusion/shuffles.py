@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from modelbuild.arrays import Shape
 from modelbuild.fusion.forms import x
-from modelbuild.graph import Builder, Node, Value
-from modelbuild.graph.patterns import op
+from modelbuild.graph import Builder, Node, Value, idioms
+from modelbuild.graph.patterns import Constant, op
 from modelbuild.graph.rules import fuses
-from modelbuild.graph.shapes import TO_CHANNELS_LAST, inverse, permuted, simplest_transposition
+from modelbuild.graph.shapes import TO_CHANNELS_LAST, inverse, permuted, simplest_transposition, with_size
 
 
 class _Shuffle(NamedTuple):
@@ -56,14 +56,30 @@ def shuffle(g: Builder, x: Value, transpose: Node) -> Value | None:
     dims = g.replacing.result.dims
     if x.rank != 4 or len(dims) != 4 or min(*x.dims[1:], *dims[1:]) < 0:
         return None
-    move = simplest_transposition(transpose.operands[0].dims, transpose.attrs["perm"])
     for layout in ((0, 1, 2, 3), TO_CHANNELS_LAST):
         to_core = inverse(layout)
         for candidate in _candidates(permuted(x.dims, to_core), permuted(dims, to_core)):
-            if candidate.move(layout) == move:
+            if candidate.move(layout) == _move_of(transpose):
                 (moved,) = g.apply(candidate.op, g.Transpose(x, perm=to_core), **candidate.attrs)
                 return g.Transpose(moved, perm=layout)
     return None
 
 
-RULES = (shuffle,)
+_dealt = op.Reshape(op.Transpose(op.Reshape(x).shared()).named("transpose").shared()).shared()
+
+
+@fuses(op.Gather(_dealt, Constant("index"), axis=0))
+def dealt_channels(g: Builder, x: Value, transpose: Node, index: Value) -> Value | None:
+    """ShuffleNetV2 deals the channels into hands and takes one: every n-th channel."""
+    dims, hands = g.replacing.result.dims, g.replacing.operands[0].dims[0]
+    if index.rank or x.rank != 4 or len(dims) != 4 or x.dims != with_size(dims, 1, dims[1] * hands):
+        return None
+    dealing = simplest_transposition((dims[0] * dims[1], hands, dims[2] * dims[3]), (1, 0, 2))
+    return idioms.cut(g, x, 1, int(index.array), x.dims[1], hands) if _move_of(transpose) == dealing else None
+
+
+def _move_of(transpose: Node) -> tuple[Shape, Shape]:
+    return simplest_transposition(transpose.operands[0].dims, transpose.attrs["perm"])
+
+
+RULES = (shuffle, dealt_channels)

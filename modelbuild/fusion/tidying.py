@@ -80,12 +80,22 @@ def explicit_broadcast(g: Builder, x: Value, y: Value, spread: Node, like: Value
     return g.again(*(x if value is spread.result else value for value in g.replacing.operands))
 
 
-_reshaped = op.Reshape(x).shared()
+_reshaped = op.Reshape(x).shared().named("reshape")
+
+
+@fuses(_BINARY(_reshaped, y), _BINARY(y, _reshaped))
+def leading_ones(g: Builder, x: Value, y: Value, reshape: Node) -> Value | None:
+    """Nor need leading axes of size 1 be dropped for it, as TensorFlow's moments drop them."""
+    if y is reshape.result or y.rank < x.rank or with_rank(reshape.result.dims, x.rank) != x.dims:
+        return None
+    return g.again(*(x if value is reshape.result else value for value in g.replacing.operands))
+
+
 _also_reshaped = op.Reshape(y).shared() | Constant("y")
 
 
 @fuses(_ELEMENTWISE(_reshaped), _ELEMENTWISE(_reshaped, _also_reshaped), _ELEMENTWISE(Constant("y"), _reshaped))
-def reshape_last(g: Builder, x: Value, y: Value | None = None) -> Value | None:
+def reshape_last(g: Builder, x: Value, reshape: Node, y: Value | None = None) -> Value | None:
     """Elementwise work goes before a Reshape, next to the layer that it may fuse with. Reshapes then cancel."""
     dims = g.replacing.result.dims
     if x.node is None or x.rank not in (2, 4) or x.size != g.replacing.result.size:
@@ -94,8 +104,8 @@ def reshape_last(g: Builder, x: Value, y: Value | None = None) -> Value | None:
     for value in g.replacing.operands:
         if value.is_constant and (shape := _shape_beside(value.dims, dims, x.dims)) is not None:
             operands.append(g.Reshape(value, shape=shape))
-        elif (reshape := value.made_by("Reshape")) and (value.dims, reshape.operands[0].dims) == (dims, x.dims):
-            operands.append(reshape.operands[0])
+        elif (maker := value.made_by("Reshape")) and (value.dims, maker.operands[0].dims) == (dims, x.dims):
+            operands.append(maker.operands[0])
         else:
             return None
     return g.Reshape(g.again(*operands), shape=dims)
@@ -113,4 +123,4 @@ def _shape_beside(constant: Shape, after: Shape, before: Shape) -> Shape | None:
     return tuple(shape) if any(size != 1 for size in shape) else ()
 
 
-RULES = (neutral, simple_power, reciprocal, two_moves, requantized, explicit_broadcast, reshape_last)
+RULES = (neutral, simple_power, reciprocal, two_moves, requantized, explicit_broadcast, leading_ones, reshape_last)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -90,7 +90,7 @@ class Builder:
         if array.dtype.kind == "f" and array.dtype != FLOAT:
             with np.errstate(over="ignore"):
                 array = array.astype(FLOAT)
-        require(array.dtype.kind in "fiub", f"the core graph has no {array.dtype} tensors")
+        require(array.dtype.kind in "fiub", lambda: f"the core graph has no {array.dtype} tensors")
         value = Value(array.shape, array.dtype)
         value.content, value.grid = array, grid
         return value
@@ -140,6 +140,8 @@ class Builder:
         return self.restore("Identity", [value], {}).result
 
     def _values(self, op: str, operands: Sequence[Operand]) -> list[Value]:
+        if all(isinstance(operand, Value) for operand in operands):
+            return cast("list[Value]", list(operands))
         data = operands[1:] if op == "Where" else () if op == "Gather" else operands
         beside = next((operand.element for operand in data if isinstance(operand, Value)), None)
         return [

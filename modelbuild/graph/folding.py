@@ -53,6 +53,12 @@ def _log_softmax(x: Array, *, axis: int) -> Any:
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
+def _gelu(x: Array, *, approximate: str) -> Any:
+    if approximate == "tanh":
+        return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+    return x * (1 + _erf(x * math.sqrt(0.5))) / 2
+
+
 def _fake_quantize(x: Array, *, scale: float, zero_point: int) -> Array:
     grid = activation_grid(scale=scale, zero_point=zero_point)
     return grid.real(grid.codes(x))
@@ -75,6 +81,8 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "Gather": lambda x, indices, axis: np.take(x, indices, axis),
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
+    "HardSigmoid": lambda x, alpha, beta: np.clip(x * alpha + beta, 0, 1),
+    "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
     "Identity": lambda x: x,
     "LeakyRelu": lambda x, alpha: np.where(x < 0, x * alpha, x),
     "Less": np.less,
@@ -95,6 +103,7 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "Round": np.rint,
     "Sign": np.sign,
     "Slice": _slice,
+    "Softsign": lambda x: x / (1 + np.abs(x)),
     "Split": lambda x, axis, sizes: np.split(x, np.cumsum(sizes)[:-1], axis),
     "Sqrt": np.sqrt,
     "Sub": np.subtract,
@@ -117,6 +126,7 @@ _IN_FLOAT64: dict[str, Callable[..., Any]] = {
     "Elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
     "Erf": _erf,
     "Exp": np.exp,
+    "Gelu": _gelu,
     "Gemm": lambda x, weight, bias: x @ weight.T + bias,
     "Log": np.log,
     "LogSoftmax": _log_softmax,
@@ -125,6 +135,7 @@ _IN_FLOAT64: dict[str, Callable[..., Any]] = {
     "ReduceMean": lambda x, axes: x.mean(axes, keepdims=True),
     "ReduceProd": lambda x, axes: x.prod(axes, keepdims=True),
     "ReduceSum": lambda x, axes: x.sum(axes, keepdims=True),
+    "Selu": lambda x, alpha, gamma: gamma * np.where(x < 0, alpha * np.expm1(x), x),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Sin": np.sin,
     "Sinh": np.sinh,

@@ -123,7 +123,7 @@ def matmul(g: Builder, a: Value, b: Value) -> Value:
 
 def dense(g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
     """`x @ weight.T + bias` on the last axis, at any rank."""
-    require(x.rank and weight.rank == 2, f"a weight of {shown(weight.dims)} does not fit {shown(x.dims)}")
+    require(x.rank and weight.rank == 2, lambda: f"a weight of {shown(weight.dims)} does not fit {shown(x.dims)}")
     if not weight.is_constant or (bias is not None and not bias.is_constant):
         product = matmul(g, x, g.Transpose(weight, perm=(1, 0)))
         return product if bias is None else g.Add(product, bias)
@@ -133,7 +133,9 @@ def dense(g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Val
 
 def conv(g: Builder, x: Value, weight: Value, bias: Value | None = None, **attrs: Any) -> Value:
     """Conv in one to three dimensions, with or without a bias."""
-    require(weight.rank == x.rank > 2, f"a weight of {shown(weight.dims)} does not fit an input of {shown(x.dims)}")
+    require(
+        weight.rank == x.rank > 2, lambda: f"a weight of {shown(weight.dims)} does not fit an input of {shown(x.dims)}"
+    )
     return _windowed(g, g.Conv, [x, weight], np.zeros(weight.dims[0]) if bias is None else bias, **attrs)
 
 
@@ -141,7 +143,9 @@ def conv_transpose(
     g: Builder, x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, **attrs: Any
 ) -> Value:
     """ConvTranspose in one to three dimensions, with or without a bias. A negative end pad adds output."""
-    require(weight.rank == x.rank > 2, f"a weight of {shown(weight.dims)} does not fit an input of {shown(x.dims)}")
+    require(
+        weight.rank == x.rank > 2, lambda: f"a weight of {shown(weight.dims)} does not fit an input of {shown(x.dims)}"
+    )
     count = x.rank - 2
     pads, extra = list(attrs.get("pads") or [0] * 2 * count), attrs.get("output_padding") or [0] * count
     attrs["output_padding"] = [more - min(end, 0) for more, end in zip(extra, pads[count:], strict=False)]

@@ -1,10 +1,12 @@
 """Which input cells a Resize reads along one axis, and with what weights."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from modelbuild.arrays import Array
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
@@ -55,7 +57,7 @@ def _positions(old: int, new: int, coordinates: str, scale: float | None) -> Arr
         "align_corners": index * (old - 1) / max(new - 1, 1),
         "half_pixel": centred,
         "pytorch_half_pixel": centred * (new > 1),
-        "half_pixel_symmetric": centred + old / 2 * (1 - new / (ratio * old)),
+        "half_pixel_symmetric": old / 2 * (1 - new / (ratio * old)) + (index + 0.5) / ratio - 0.5,
     }
     return np.asarray(positions[coordinates], np.float64)
 

@@ -5,7 +5,7 @@ sums of sizes then need no special case.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 
 from modelbuild.arrays import Shape
@@ -15,10 +15,10 @@ TO_CHANNELS_LAST = (0, 2, 3, 1)
 TO_CHANNELS_FIRST = (0, 3, 1, 2)
 
 
-def require(holds: object, otherwise: str) -> None:
-    """Refuse the node that is being built, unless a condition holds."""
+def require(holds: object, otherwise: str | Callable[[], str]) -> None:
+    """Refuse the node that is being built, unless a condition holds. A function puts off the cost of wording why."""
     if not holds:
-        raise ModelError(otherwise)
+        raise ModelError(otherwise if isinstance(otherwise, str) else otherwise())
 
 
 def shown(dims: Iterable[int]) -> str:
@@ -31,11 +31,11 @@ def batch_symbol(size: int) -> str:
 
 
 def integers(values: Iterable[int]) -> Shape:
-    return tuple(int(value) for value in values)
+    return tuple(map(int, values))
 
 
 def is_free(dims: Iterable[int]) -> bool:
-    return any(size < 0 for size in dims)
+    return min(dims, default=0) < 0
 
 
 def at_batch(dims: Iterable[int], batch: int) -> Shape:
@@ -67,7 +67,7 @@ def with_rank(dims: Shape, rank: int) -> Shape:
 
 
 def permuted(entries: Sequence[int], perm: Iterable[int]) -> Shape:
-    return tuple(entries[axis] for axis in perm)
+    return tuple([entries[axis] for axis in perm])
 
 
 def inverse(perm: Sequence[int]) -> Shape:
@@ -94,6 +94,8 @@ def consecutive(numbers: Iterable[int]) -> list[list[int]]:
 
 
 def broadcast(*shapes: Shape) -> Shape:
+    if shapes.count(shapes[0]) == len(shapes):
+        return shapes[0]
     rank = max(map(len, shapes))
     result = []
     for sizes in zip(*(with_rank(dims, rank) for dims in shapes), strict=True):

@@ -212,7 +212,7 @@ class Graph(ir.Graph):
 
     def prune(self, candidates: Iterable[Node] | None = None) -> None:
         """Remove each of `candidates` (by default, any node) that nothing reads, then whatever only they read."""
-        pending = list(self if candidates is None else candidates)
+        pending = list(iter(self) if candidates is None else candidates)
         while pending:
             node = pending.pop()
             if node.graph is self and not any(value.uses() or value.is_graph_output() for value in node.results):

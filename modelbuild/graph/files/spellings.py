@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,8 +14,19 @@ from modelbuild.graph.structure import Node, Value
 from modelbuild.graph.table import F
 
 
+@dataclass(frozen=True)
+class Computed:
+    """An input that a node of its own computes."""
+
+    op: str
+    spelling: "Spelling"
+
+
+Input: TypeAlias = Value | Array | Computed | None
+
+
 class Spelling(NamedTuple):
-    inputs: list[Value | Array | None]
+    inputs: list[Input]
     attributes: dict[str, Any]
 
 
@@ -23,12 +35,13 @@ _SPELLINGS: dict[str, Callable[..., Spelling]] = {}
 
 def spelling(node: Node, opset: int) -> Spelling:
     """A node's ONNX inputs and attributes, at opset 13 or later."""
-    if node.op_type in REDUCTIONS and node.op_type != "ReduceSum" and opset < 18:
+    has_axes_attribute = node.op_type in REDUCTIONS and node.op_type != "ReduceSum" and opset < 18
+    if has_axes_attribute or node.op_type not in _SPELLINGS:
         return _spelt(*node.operands, **node.attrs)
-    return _SPELLINGS.get(node.op_type, _spelt)(*node.operands, **node.attrs)
+    return _SPELLINGS[node.op_type](*node.operands, **node.attrs)
 
 
-def _spelt(*inputs: Value | Array | None, **attributes: Any) -> Spelling:
+def _spelt(*inputs: Input, **attributes: Any) -> Spelling:
     return Spelling(list(inputs), attributes)
 
 
@@ -81,22 +94,18 @@ def _resize(
     cubic_a: float,
     exclude_outside: bool,
 ) -> Spelling:
-    attributes = {"mode": mode, "coordinate_transformation_mode": coordinates}
-    details = {
-        "nearest": {"nearest_mode": rounding},
-        "cubic": {"cubic_coeff_a": cubic_a, "exclude_outside": exclude_outside},
-    }
-    attributes |= details.get(mode, {})  # type: ignore[call-overload]
-    if not scales and x.dims[0] > 0:
+    attributes: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": coordinates}
+    if mode == "nearest":
+        attributes["nearest_mode"] = rounding
+    if mode == "cubic":
+        attributes |= {"cubic_coeff_a": cubic_a, "exclude_outside": exclude_outside}
+    ratios = [new / old for old, new in zip(x.dims[2:], size, strict=True)]
+    if scales or all(ratio.is_integer() for ratio in ratios):
+        return _spelt(x, None, np.array([1, 1, *(scales or ratios)], np.float32), **attributes)
+    if x.dims[0] > 0:
         return _spelt(x, None, None, _int64([*x.dims[:2], *size]), **attributes)
-    scales = scales or tuple(map(_scale_for, x.dims[2:], size))  # sizes cannot leave the batch free
-    return _spelt(x, None, np.array([1, 1, *scales], np.float32), **attributes)
-
-
-def _scale_for(old: int, new: int) -> float:
-    """The ratio of two sizes, raised by one step if its product with the old size would round down past the new."""
-    scale = np.float32(new) / np.float32(old)
-    return float(scale if float(scale) * old >= new else np.nextafter(scale, np.float32(np.inf)))
+    leading = Computed("Slice", _spelt(Computed("Shape", _spelt(x)), _int64([0]), _int64([2])))
+    return _spelt(x, None, None, Computed("Concat", _spelt(leading, _int64(size), axis=0)), **attributes)
 
 
 @_spells("Reshape")

@@ -5,6 +5,7 @@ Each node also carries a note with its core form and its source nodes, which is 
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from modelbuild.arrays import Array, Arrays, Chunks
+from modelbuild.arrays import Array, Arrays, Chunks, Shape
 from modelbuild.graph.composite import body_graph
 from modelbuild.graph.files import container
-from modelbuild.graph.files.spellings import spelling
+from modelbuild.graph.files.spellings import Computed, Input, Spelling, spelling
 from modelbuild.graph.folding import activation_grid
 from modelbuild.graph.grid import Grid
 from modelbuild.graph.shapes import batch_symbol
@@ -74,23 +75,35 @@ class _Scope:
         elif OPERATORS[node.op_type].body:
             proto = self._add(self._function(node), operands, results, domain=DOMAIN)
         else:
-            inputs, attributes = spelling(node, self._opset)
-            while inputs[-1] is None:
-                inputs.pop()
-            names = [self._name(entry, f"{stem}:{index}") for index, entry in enumerate(inputs)]
-            proto = self._add(node.op_type, names, results, **attributes)
+            proto = self._spell(node.op_type, spelling(node, self._opset), results)
         if self._notes:
             note = [node.op_type, operands, node.attrs, node.sources, [value.moved for value in node.results]]
             proto.metadata_props.add(key=DOMAIN, value=json.dumps(note))
 
-    def _add(self, op: str, inputs: list[str], outputs: list[str], /, **attributes: Any) -> onnx.NodeProto:
-        self.nodes.append(helper.make_node(op, inputs, outputs, outputs[0], **attributes))
-        return self.nodes[-1]
+    def _spell(self, op: str, spelt: Spelling, outputs: list[str]) -> onnx.NodeProto:
+        names = [self._name(entry, f"{outputs[0]}:{index}") for index, entry in enumerate(spelt.inputs)]
+        while not names[-1]:
+            names.pop()
+        return self._add(op, names, outputs, **spelt.attributes)
 
-    def _name(self, entry: Value | Array | None, wish: str) -> str:
+    def _add(
+        self, op: str, inputs: list[str], outputs: list[str], /, domain: str | None = None, **attributes: Any
+    ) -> onnx.NodeProto:
+        node = onnx.NodeProto(op_type=op, input=inputs, output=outputs, name=outputs[0], domain=domain)
+        for name, value in sorted(attributes.items()):
+            if isinstance(value, tuple):  # the commonest, and `make_attribute` is slow to tell its type
+                node.attribute.add(name=name, type=onnx.AttributeProto.INTS, ints=value)
+            elif value is not None:
+                node.attribute.append(helper.make_attribute(name, value))
+        self.nodes.append(node)
+        return node
+
+    def _name(self, entry: Input, wish: str) -> str:
         """The name that a node reads an input by. A constant is stored on first use."""
         if entry is None:
             return ""
+        if isinstance(entry, Computed):
+            return self._spell(entry.op, entry.spelling, [self._unique(wish)]).output[0]
         if not isinstance(entry, Value):
             return self._stored(entry, wish)
         if entry.is_constant and entry not in self._names:
@@ -153,5 +166,10 @@ def _imports(opset: int, composites: bool) -> list[onnx.OperatorSetIdProto]:
 
 
 def _described(value: Value) -> onnx.ValueInfoProto:
-    dims = [size if size >= 0 else batch_symbol(size) for size in value.dims]
-    return helper.make_tensor_value_info(value.label, container.element_type(value.element), dims)
+    return onnx.ValueInfoProto(name=value.label, type=_tensor_type(value.dims, value.element))
+
+
+@lru_cache(maxsize=256)
+def _tensor_type(dims: Shape, element: np.dtype[Any]) -> onnx.TypeProto:
+    sizes = [size if size >= 0 else batch_symbol(size) for size in dims]
+    return helper.make_tensor_type_proto(container.element_type(element), sizes)

@@ -16,12 +16,12 @@ COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 
 def _on_floats(x: Value, /, **attrs: object) -> Signature:
-    require(x.is_float, f"it needs real numbers, not {x.element}")
+    require(x.is_float, lambda: f"it needs real numbers, not {x.element}")
     return gives(x.dims, x.element, **attrs)
 
 
 def _same_element(a: Value, b: Value) -> None:
-    require(a.element == b.element, f"its operands' types differ: {a.element} and {b.element}")
+    require(a.element == b.element, lambda: f"its operands' types differ: {a.element} and {b.element}")
 
 
 @defines("Identity", "Abs", "Neg", "Sign", "Not", kind=Kind.ELEMENTWISE)

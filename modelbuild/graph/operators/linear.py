@@ -9,7 +9,9 @@ from modelbuild.graph.table import Signature, defines, gives
 def gemm(x: Value, weight: Value, bias: Value) -> Signature:
     """A dense layer, `x @ weight.T + bias`: `[rows, in]`, a constant `[out, in]` and a constant `[out]`."""
     fits = x.rank == weight.rank == 2 and x.dims[1] == weight.dims[1] and bias.dims == weight.dims[:1]
-    require(fits, f"a weight of {shown(weight.dims)} and a bias of {shown(bias.dims)} do not fit {shown(x.dims)}")
+    require(
+        fits, lambda: f"a weight of {shown(weight.dims)} and a bias of {shown(bias.dims)} do not fit {shown(x.dims)}"
+    )
     return gives((x.dims[0], weight.dims[0]), x.element)
 
 

@@ -15,14 +15,14 @@ def reshape(x: Value, *, shape: Sequence[int]) -> Signature:
     """`shape` is the result's own, with nothing left to infer. It also stands for Squeeze, Unsqueeze and Flatten."""
     dims = integers(shape)
     fits = math.prod(dims) == x.size and sum(size < 0 for size in dims) <= 1
-    require(fits, f"{shown(x.dims)} cannot be reshaped to {shown(dims)}")
+    require(fits, lambda: f"{shown(x.dims)} cannot be reshaped to {shown(dims)}")
     return gives(dims, x.element, shape=dims)
 
 
 @defines("Transpose")
 def transpose(x: Value, *, perm: Sequence[int]) -> Signature:
     axes = tuple(normal_axis(axis, x.rank) for axis in perm)
-    require(sorted(axes) == list(range(x.rank)), f"{list(axes)} is no order of the axes of {shown(x.dims)}")
+    require(sorted(axes) == list(range(x.rank)), lambda: f"{list(axes)} is no order of the axes of {shown(x.dims)}")
     return gives(permuted(x.dims, axes), x.element, perm=axes)
 
 
@@ -32,7 +32,9 @@ def concat(*parts: Value, axis: int) -> Signature:
     first = parts[0]
     axis = normal_axis(axis, first.rank)
     alike = {(part.element, part.rank, with_size(part.dims, axis, 0)) for part in parts}
-    require(len(alike) == 1, f"{', '.join(f'{p.element}{shown(p.dims)}' for p in parts)} do not join on axis {axis}")
+    require(
+        len(alike) == 1, lambda: f"{', '.join(f'{p.element}{shown(p.dims)}' for p in parts)} do not join on axis {axis}"
+    )
     sizes = [part.dims[axis] for part in parts]
     require(min(sizes) >= 0 or max(sizes) <= 0, "it joins the free batch to a fixed size")
     return gives(with_size(first.dims, axis, sum(sizes)), first.element, axis=axis)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from modelbuild.arrays import Shape
+from modelbuild.errors import ModelError
 from modelbuild.graph.shapes import extent, integers, is_free, require, shown
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import Kind, Signature, defines, gives
@@ -18,19 +19,21 @@ RESIZE_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
 
 
 def _image(x: Value, *ranks: int) -> None:
-    require(x.rank in (ranks or (4,)), f"it needs an image, not {shown(x.dims)}")
+    require(x.rank in (ranks or (4,)), lambda: f"it needs an image, not {shown(x.dims)}")
     require(not is_free(x.dims[1:]), "its channels, height or width would be the free batch")
 
 
 def _per_channel(channels: int, *vectors: Value) -> None:
     for vector in vectors:
-        require(vector.dims == (channels,), f"it has {channels} channels, but a parameter of {shown(vector.dims)}")
+        if vector.dims != (channels,):
+            raise ModelError(f"it has {channels} channels, but a parameter of {shown(vector.dims)}")
 
 
 def _steps(given: Sizes, count: int, name: str, least: int) -> Shape:
     steps = (least,) * count if given is None else integers(given)
     require(
-        len(steps) == count and min(steps) >= least, f"{name}={list(steps)} needs {count} entries of at least {least}"
+        len(steps) == count and min(steps) >= least,
+        lambda: f"{name}={list(steps)} needs {count} entries of at least {least}",
     )
     return steps
 
@@ -45,7 +48,7 @@ def _window(x: Value, kernel: Shape, strides: Sizes, pads: Sizes, dilations: Siz
     for axis, size in enumerate(x.dims[2:]):
         span = extent(kernel[axis], dilations[axis])
         room = size + pads[axis] + pads[axis + count] - span
-        require(room >= 0, f"its window of {shown(kernel)} is larger than its input of {shown(x.dims)}")
+        require(room >= 0, lambda: f"its window of {shown(kernel)} is larger than its input of {shown(x.dims)}")
         sizes.append(room // strides[axis] + 1)
         ends.append(max(0, pads[axis + count] - room % strides[axis]))
     return tuple(sizes), {"strides": strides, "pads": (*pads[:count], *ends), "dilations": dilations}
@@ -65,7 +68,9 @@ def conv(
     """The weight is `[out, in / group, H, W]`. There is always a bias."""
     _image(x, 4, 5)
     fits = weight.rank == x.rank and group > 0 and weight.dims[1] * group == x.dims[1] and weight.dims[0] % group == 0
-    require(fits, f"a weight of {shown(weight.dims)} in {group} group(s) does not fit an input of {shown(x.dims)}")
+    require(
+        fits, lambda: f"a weight of {shown(weight.dims)} in {group} group(s) does not fit an input of {shown(x.dims)}"
+    )
     _per_channel(weight.dims[0], bias)
     sizes, window = _window(x, weight.dims[2:], strides, pads, dilations)
     return gives((x.dims[0], weight.dims[0], *sizes), x.element, **window, group=int(group))
@@ -86,7 +91,9 @@ def conv_transpose(
     """The weight is `[in, out / group, H, W]`. An axis has end padding or output padding, never both."""
     _image(x, 4, 5)
     fits = weight.rank == x.rank and group > 0 and weight.dims[0] == x.dims[1] and x.dims[1] % group == 0
-    require(fits, f"a weight of {shown(weight.dims)} in {group} group(s) does not fit an input of {shown(x.dims)}")
+    require(
+        fits, lambda: f"a weight of {shown(weight.dims)} in {group} group(s) does not fit an input of {shown(x.dims)}"
+    )
     count, channels = x.rank - 2, weight.dims[1] * group
     _per_channel(channels, bias)
     strides, dilations = _steps(strides, count, "strides", 1), _steps(dilations, count, "dilations", 1)

@@ -24,7 +24,7 @@ def _real_cells(x: Value, y: Value, *, kernel_shape: Shape, strides: Shape, pads
         starts = np.arange(y.dims[2 + axis]) * strides[axis] - pads[axis]
         cells = starts[:, None] + np.arange(kernel_shape[axis]) * dilations[axis]
         counts.append(((cells >= 0) & (cells < x.dims[2 + axis])).sum(axis=1))
-    return np.outer(*counts)[None, None]
+    return np.outer(counts[0], counts[1]).reshape(1, 1, *y.dims[2:])
 
 
 def _without_padding_counted(g: Builder, x: Value, average: Value, **window: Shape) -> Value:
