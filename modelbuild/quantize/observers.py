@@ -14,9 +14,10 @@ _MOST_CHANNELS = 4096
 _SMALLEST_PICTURE = 24 * 24
 # Widening a range by d adds 2 * d * width / _ROUNDING to the mean squared error of rounding.
 _ROUNDING = 12 * 255**2
+_SHARERS = 4  # channels that bear that cost, since the widest sets the grid for the others
 _ENOUGH_INPUTS = 16
-_PLENTY = 20_000  # independent values, past which a channel's extremes are not expected to grow
-_HEADROOM = 0.12
+_PLENTY = 2000  # independent values, past which a channel's extremes are not expected to grow
+_HEADROOM = 0.2
 _PRIOR_DEVIATIONS = 3
 
 
@@ -28,6 +29,7 @@ class Observer:
         self._dims = along(self._axis, value.dims)
         channels = math.prod(self._dims)
         self._cells = value.size // channels
+        self._allowance = _BINS * min(channels, _SHARERS) / _ROUNDING  # the mean excess worth clipping, in bins
         self._samples = 0
         self._low, self._high = np.full(channels, np.inf), np.full(channels, -np.inf)
         self._mean, self._squares = np.zeros(channels), np.zeros(channels)
@@ -41,7 +43,7 @@ class Observer:
     @property
     def can_afford_clipping(self) -> bool:
         """Whether there are so many values that clipping the rarest could lower the squared error noticeably."""
-        return self.count * _BINS > 4 * _ROUNDING
+        return self.count * self._allowance > 4
 
     def add(self, tensor: Array) -> bool:
         """Take a sample in, unless it holds NaN or infinity."""
@@ -79,7 +81,7 @@ class Observer:
         if self._histogram is None:
             return self.extremes()
         beyond = (counts.cumsum(1).cumsum(1) / self.count for counts in self._from_each_end())  # mean excess, in bins
-        return self._profile(*self._trimmed(*(excess <= _BINS / _ROUNDING for excess in beyond)))
+        return self._profile(*self._trimmed(*(excess <= self._allowance for excess in beyond)))
 
     def with_headroom(self, seen: Profile, possible: Profile) -> Profile:
         """Widened to what other inputs are likely to bring. The fewer values were seen, the more that is."""
@@ -90,7 +92,7 @@ class Observer:
         filled = ratio(np.hypot(seen.mean, seen.deviation), room)
         filled = filled[(filled > 0) & (filled < 0.5)]  # the others are dead: all zeros, or all bias
         typical = room * np.quantile(filled, 0.75) if filled.size else 0
-        doubt = _PRIOR_DEVIATIONS * typical / math.sqrt(independent)
+        doubt = _PRIOR_DEVIATIONS * typical / math.sqrt(independent * self._samples)
         below, above = (share * np.abs(end - seen.mean) + doubt for end in (seen.low, seen.high))
         return Profile(seen.low - below, seen.high + above, seen.mean, seen.deviation)
 
