@@ -56,7 +56,7 @@ def train(random):
     model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
     pictures, labels = draw(5000, random)
     tensors = pictures[..., None] / np.float32(255)
-    model.fit(tensors[:4000], labels[:4000], epochs=6, validation_data=(tensors[4000:], labels[4000:]), verbose=2)
+    model.fit(tensors[:4000], labels[:4000], epochs=20, validation_data=(tensors[4000:], labels[4000:]), verbose=2)
     return model
 
 
