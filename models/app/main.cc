@@ -45,7 +45,8 @@ bool Classify(const modelbuild_tensor &image, const modelbuild_tensor &scores) {
   float *pixel = inputs[image.name].data<float>().get();
   for (int row = 0; row < image.shape[1]; ++row) {
     for (int column = 0; column < image.shape[2]; ++column) {
-      *pixel++ = (std::hypot(row - 12, column - 12) < 8 ? 200 : 10) * shapes_model_preprocess_scale[0];
+      const double ink = std::fmin(std::fmax(8.5 - std::hypot(row - 12, column - 12), 0), 1);
+      *pixel++ = static_cast<float>(10 + 190 * ink) * shapes_model_preprocess_scale[0];
     }
   }
   if (engine->Run(inputs, &outputs) != mace::MaceStatus::MACE_SUCCESS) return false;
