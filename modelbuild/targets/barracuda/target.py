@@ -14,10 +14,10 @@ from modelbuild.targets.protocol import Artifact, Target
 
 
 def emit(graph: Graph, *, version: str = "3.0", precision: str = "fp32", profile: str | None = None) -> Artifact:
-    if "batch_fixed" in graph.facts and (profile or graph.facts.get("batch_required")):
+    if profile and (obstacle := graph.facts.get("batch_fixed")):
         raise ModelError(
-            f"its batch cannot stay free: {graph.facts['batch_fixed']}\n"
-            "Give each of its inputs a whole shape in inputs={...}."
+            f"ML-Agents runs all its agents in one batch, but the batch cannot stay free:\n  {obstacle}\n"
+            "For a fixed number of agents, give each input a whole shape in `inputs`."
         )
     release = Release.named(version)
     interface = ml_agents.adapt(graph) if profile == "ml-agents" else ml_agents.Interface(graph.state)

@@ -172,11 +172,11 @@ def test_computed_kernels_are_refused():
         Converted(graph_of(lambda g, x, kernel: g.Conv(x, kernel, weights(2)), x=(1, 1, 4, 4), kernel=(2, 1, 3, 3)))
 
 
-def test_a_batch_that_was_asked_to_stay_free_is_never_fixed_in_silence():
+def test_a_policys_batch_is_never_fixed_in_silence():
     graph = graph_of(lambda g, x: g.Relu(x), x=(1, 3))
-    graph.facts |= {"batch_fixed": "Reshape 'flat' fixes it", "batch_required": True}
-    with pytest.raises(ModelError, match="cannot stay free: Reshape 'flat'"):
-        Converted(graph)
+    graph.facts["batch_fixed"] = "Reshape 'flat' fixes it"
+    with pytest.raises(ModelError, match="cannot stay free:\n  Reshape 'flat'"):
+        Converted(graph, profile="ml-agents")
 
 
 @every_setting

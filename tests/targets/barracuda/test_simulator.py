@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -98,6 +99,32 @@ def test_wrong_feeds_are_named(feeds, message):
 def test_a_huge_result_is_refused_before_it_is_made():
     with pytest.raises(ModelError, match="too large to simulate"):
         worker_of(file_of(Layer("y", Type.Tile, ["x"], pool=[1, 2**20, 2**20, 1]))).operations()
+
+
+@pytest.mark.parametrize("name", ACCEPTED)
+def test_the_sizing_rules_agree_with_the_kernels(name, monkeypatch):
+    shapes = []
+    for most_computed in (2**62, 1):
+        monkeypatch.setattr("modelbuild.targets.barracuda.simulator.sizing._MOST_COMPUTED", most_computed)
+        shapes.append(load(VECTORS / "accepted" / name / "model.nn").shapes)
+    assert shapes[0] == shapes[1]
+
+
+def test_describing_a_file_takes_no_memory_for_its_tensors():
+    kernel = datasets(np.ones((3, 3, 2, 2)), np.ones((1, 1, 1, 2)))
+    content = file_of(
+        Layer("conv", Type.Conv2D, ["x"], kernel, Activation.Relu, pad=[1] * 4, stride=[1, 1]),
+        Layer("sum", Type.Add, ["conv", "x"]),
+        Layer("turned", Type.Transpose, ["sum"], pool=[0, 2, 1, 3]),
+        Layer("y", Type.Flatten, ["turned"]),
+        x=(1, 2**22, 7, 2),
+    )
+    tracemalloc.start()
+    outputs = worker_of(content).outputs
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert outputs == [Tensor("y", (1, 1, 1, 14 * 2**22))]
+    assert peak < 2**20
 
 
 def test_an_index_out_of_range_is_refused():

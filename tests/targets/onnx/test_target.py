@@ -144,9 +144,10 @@ def test_uint8_is_qdq_with_static_shapes(tmp_path):
     assert [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim] == [1, 4, 8, 8]
 
 
-def test_a_batch_that_cannot_stay_free_is_noted_or_if_asked_for_refused(tmp_path):
+@pytest.mark.parametrize("target", ["onnx", "barracuda"])
+def test_a_batch_that_cannot_stay_free_is_noted_or_if_asked_for_refused(tmp_path, target):
     text = "(float[N,4] x) => (float[1,4] y) { y = Reshape(x, shape) }"
-    words = "convert", source(tmp_path / "m.onnx", text, shape=[1, 4]), "--to", "onnx", "-o", tmp_path / "out"
+    words = "convert", source(tmp_path / "m.onnx", text, shape=[1, 4]), "--to", target, "-o", tmp_path / "out"
     noted, refused = command(*words), command(*words, "--inputs", "x=None,4")
     assert (noted.status, "the batch is 1" in noted.err) == (0, True)
     assert (refused.status, "cannot stay free" in refused.err, "Reshape" in refused.err) == (1, True, True)

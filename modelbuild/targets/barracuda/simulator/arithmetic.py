@@ -44,6 +44,8 @@ _REDUCTIONS: dict[Type, Callable[..., Array]] = {
 _SEARCHES: dict[Type, Callable[..., Array]] = {Type.ArgMax: np.argmax, Type.ArgMin: np.argmin}
 _SMALLEST_FLOAT = 1e-45
 
+BROADCASTING = (*_FOLDS, Type.Mean, *_FIXED_ARITY)
+
 
 def _broadcast(operands: tuple[Array, ...]) -> tuple[Array, ...]:
     bounded(np.broadcast_shapes(*(operand.shape for operand in operands)))

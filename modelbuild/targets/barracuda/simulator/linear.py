@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.arrays import Array, Shape
 from modelbuild.errors import ModelError
 from modelbuild.targets.barracuda.model import Layer, Type
 from modelbuild.targets.barracuda.simulator.axes import bounded, image, matrix, vector
@@ -13,10 +13,14 @@ from modelbuild.targets.kernels.activations import sigmoid
 _STACK_ORDERS = {2: (1, 2, 0, 3), 3: (1, 0, 3, 2), 4: (0, 3, 1, 2)}
 
 
-def _product(a: Array, b: Array) -> Array:
+def product_shape(a: Array, b: Array) -> Shape:
     if a.shape[-1] != b.shape[-2]:
         raise ModelError(f"it multiplies rows of {a.shape[-1]} by columns of {b.shape[-2]}")
-    bounded((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+    return bounded((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+
+
+def _product(a: Array, b: Array) -> Array:
+    product_shape(a, b)
     result: Array = a @ b
     return result
 
@@ -28,7 +32,7 @@ def _stack(x: Array, rank: int) -> Array:
     return stack
 
 
-def _unstack(stack: Array, rank: int) -> Array:
+def unstack(stack: Array, rank: int) -> Array:
     return stack.transpose(np.argsort(_STACK_ORDERS[rank]).tolist())
 
 
@@ -39,6 +43,12 @@ def _guessed_rank(x: Array) -> int:
     return 2
 
 
+def stacks_of(layer: Layer, a: Array, b: Array) -> tuple[Array, Array, int]:
+    """A MatMul's operands as stacks of matrices, and the rank of its result."""
+    rank_a, rank_b = layer.pool or (_guessed_rank(a), _guessed_rank(b))
+    return _stack(a, rank_a), _stack(b, rank_b), max(rank_a, rank_b)
+
+
 @simulates(Type.Dense)
 def dense(layer: Layer, x: Array, weights: Array, bias: Array) -> Array:
     result: Array = _product(matrix(x), matrix(weights)) + vector(bias, matrix(weights).shape[1])
@@ -47,13 +57,13 @@ def dense(layer: Layer, x: Array, weights: Array, bias: Array) -> Array:
 
 @simulates(Type.Dense3)
 def dense3(layer: Layer, x: Array, weights: Array, bias: Array) -> Array:
-    return _unstack(_product(_stack(x, 3), matrix(weights)) + vector(bias, weights.shape[-1]), 3)
+    return unstack(_product(_stack(x, 3), matrix(weights)) + vector(bias, weights.shape[-1]), 3)
 
 
 @simulates(Type.MatMul)
 def matmul(layer: Layer, a: Array, b: Array) -> Array:
-    rank_a, rank_b = layer.pool or (_guessed_rank(a), _guessed_rank(b))
-    return _unstack(_product(_stack(a, rank_a), _stack(b, rank_b)), max(rank_a, rank_b))
+    a, b, rank = stacks_of(layer, a, b)
+    return unstack(_product(a, b), rank)
 
 
 @simulates(Type.LSTM)

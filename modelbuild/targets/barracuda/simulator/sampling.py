@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.arrays import Array, Shape
 from modelbuild.targets.barracuda.model import Layer, Type
 from modelbuild.targets.barracuda.simulator.axes import bounded, matrix
 from modelbuild.targets.barracuda.simulator.table import simulates
@@ -14,11 +14,14 @@ def _generator(layer: Layer) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(layer.name.encode()))
 
 
+def noise_shape(layer: Layer, like: Array | None) -> Shape:
+    return bounded(max(size, 1) for size in layer.pool or (() if like is None else like.shape))
+
+
 @simulates(Type.RandomNormal, Type.RandomUniform)
 def noise(layer: Layer, like: Array | None = None) -> Array:
-    shape = bounded(max(size, 1) for size in layer.pool or (() if like is None else like.shape))
     draw = _generator(layer).standard_normal if layer.type is Type.RandomNormal else _generator(layer).random
-    return layer.beta + layer.alpha * draw(shape, dtype=np.float32)
+    return layer.beta + layer.alpha * draw(noise_shape(layer, like), dtype=np.float32)
 
 
 @simulates(Type.Multinomial)

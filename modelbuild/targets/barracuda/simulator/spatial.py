@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.arrays import Array, Shape
 from modelbuild.errors import ModelError
 from modelbuild.targets.barracuda.geometry import explicit_pads
 from modelbuild.targets.barracuda.model import PADS, Layer, Type
@@ -22,7 +22,7 @@ _MIRRORS: dict[Type, Literal["reflect", "symmetric", "edge"]] = {
 _DCR, _CRD = 0, 1
 
 
-def _window(layer: Layer, x: Array, kernel: Sequence[int], channels: int) -> dict[str, Sequence[int]]:
+def window_of(layer: Layer, x: Array, kernel: Sequence[int], channels: int) -> dict[str, Sequence[int]]:
     """The strides and pads, height first. Barracuda works out automatic padding from the width, on both axes."""
     batch, height, width, _ = image(x).shape
     left, top, right, bottom = explicit_pads(layer.pad, kernel[::-1], layer.stride, (width, width))
@@ -33,7 +33,7 @@ def _window(layer: Layer, x: Array, kernel: Sequence[int], channels: int) -> dic
 @simulates(Type.Conv2D)
 def conv(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
     kernel = image(kernel)
-    window = _window(layer, x, kernel.shape[:2], max(kernel.shape[2:]))
+    window = window_of(layer, x, kernel.shape[:2], max(kernel.shape[2:]))
     result: Array = convolution.conv2d(image(x), kernel, **window) + vector(bias, kernel.shape[3])
     return result
 
@@ -58,30 +58,33 @@ def depthwise_conv(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
     kernel, channels = image(kernel), x.shape[-1]
     if kernel.shape[2:] != (1, channels):
         raise ModelError(f"its kernel must have shape [H, W, 1, {channels}], not {list(kernel.shape)}")
-    window = _window(layer, x, kernel.shape[:2], channels)
+    window = window_of(layer, x, kernel.shape[:2], channels)
     result: Array = convolution.depthwise_conv2d(image(x), kernel.swapaxes(2, 3), **window) + vector(bias, channels)
     return result
 
 
-@simulates(Type.Conv2DTrans)
-def conv_transpose(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
-    kernel = image(kernel)
-    window = _window(layer, x, kernel.shape[:2], kernel.shape[3])
-    top, left, bottom, right = window["pads"]
+def crops_of(layer: Layer, x: Array, kernel: Array) -> Shape:
+    """What a transposed convolution cuts from the top, left, bottom and right of its whole result."""
+    top, left, bottom, right = window_of(layer, x, kernel.shape[:2], kernel.shape[3])["pads"]
     if (top, left) != (bottom, right) or layer.stride[0] != layer.stride[1]:
         raise ModelError("Barracuda needs equal pads on opposite sides, and equal strides")
     (batch, height, width, _), (rows, columns, _, channels), stride = image(x).shape, kernel.shape, layer.stride[0]
     wider, taller = layer.pool or np.fmod([width + 2 * left - columns, height + 2 * top - rows], stride).tolist()
     bounded((batch, height * stride + rows + abs(taller), width * stride + columns + abs(wider), channels))
-    crops = (top, left, bottom - taller, right - wider)
-    result: Array = convolution.conv_transpose2d(image(x), kernel, window["strides"], crops=crops)
-    return result + vector(bias, channels)
+    return top, left, bottom - taller, right - wider
+
+
+@simulates(Type.Conv2DTrans)
+def conv_transpose(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
+    kernel = image(kernel)
+    result: Array = convolution.conv_transpose2d(image(x), kernel, layer.stride, crops=crops_of(layer, x, kernel))
+    return result + vector(bias, kernel.shape[3])
 
 
 @simulates(Type.MaxPool2D, Type.AvgPool2D)
 def pool(layer: Layer, x: Array) -> Array:
     function = pooling.max_pool if layer.type is Type.MaxPool2D else pooling.average_pool
-    return function(image(x), layer.pool[::-1], **_window(layer, x, layer.pool[::-1], x.shape[-1]))
+    return function(image(x), layer.pool[::-1], **window_of(layer, x, layer.pool[::-1], x.shape[-1]))
 
 
 @simulates(Type.GlobalMaxPool2D, Type.GlobalAvgPool2D)
@@ -91,11 +94,16 @@ def global_pool(layer: Layer, x: Array) -> Array:
     return result
 
 
-@simulates(*PADS)
-def pad(layer: Layer, x: Array) -> Array:
+def sides_of(layer: Layer) -> Array:
+    """What a pad layer adds before and after each of N, H, W and C."""
     amounts = layer.pad if len(layer.pad) != 4 else (*layer.pad[:2], 0, *layer.pad[2:], 0)
     left, top, front, right, bottom, back = amounts
-    x, sides = image(x), np.array([(0, 0), (top, bottom), (left, right), (front, back)])
+    return np.array([(0, 0), (top, bottom), (left, right), (front, back)])
+
+
+@simulates(*PADS)
+def pad(layer: Layer, x: Array) -> Array:
+    x, sides = image(x), sides_of(layer)
     added, cropped = np.maximum(sides, 0), np.maximum(-sides, 0)
     bounded((x.shape + added.sum(1)).tolist())
     if layer.type is Type.Border2D:
@@ -107,12 +115,17 @@ def pad(layer: Layer, x: Array) -> Array:
     return x[tuple(slice(start, size - end) for (start, end), size in zip(cropped, x.shape, strict=True))]
 
 
-@simulates(Type.Upsample2D, Type.Resample2D)
-def resize(layer: Layer, x: Array) -> Array:
-    x, (width, height) = image(x), layer.pool
+def resized_shape(layer: Layer, x: Array) -> Shape:
+    width, height = layer.pool
     if layer.type is Type.Upsample2D:
         height, width = height * x.shape[1], width * x.shape[2]
-    bounded((len(x), height, width, x.shape[3]))
+    return bounded((len(x), height, width, x.shape[3]))
+
+
+@simulates(Type.Upsample2D, Type.Resample2D)
+def resize(layer: Layer, x: Array) -> Array:
+    x = image(x)
+    _, height, width, _ = resized_shape(layer, x)
     # In float32, which decides the side that a position on a pixel's edge falls to.
     cells = [np.arange(size, dtype=np.float32) for size in (height, width)]
     scales = np.divide((height, width), x.shape[1:3], dtype=np.float32)

@@ -19,6 +19,7 @@ from modelbuild.targets.barracuda.simulator import (  # noqa: F401 (they fill th
 )
 from modelbuild.targets.barracuda.simulator.axes import bounded, compact, spread, widen
 from modelbuild.targets.barracuda.simulator.loading import prepare
+from modelbuild.targets.barracuda.simulator.sizing import blank, blank_result, stand_ins
 from modelbuild.targets.barracuda.simulator.table import KERNELS
 from modelbuild.targets.program import Operation, Tensor
 
@@ -52,7 +53,7 @@ class Worker:
 
     @cached_property
     def shapes(self) -> Mapping[str, Shape]:
-        """The shape of every tensor, with a free batch of 1. The file holds none, so this is a run on zeros."""
+        """The shape of every tensor, with a free batch of 1."""
         try:
             return self._shapes(batch=1)
         except ModelError:
@@ -109,7 +110,7 @@ class Worker:
         last_reader = {name: layer for layer in self.layers for name in layer.inputs}
         for layer in self.layers:
             operands = [tensors[name] for name in layer.inputs]
-            result = tensors[layer.name] = _evaluate(layer, _stand_ins(layer, operands) if sizing else operands)
+            result = tensors[layer.name] = _evaluate(layer, operands, sizing=sizing)
             yield layer.name, result.reshape(compact(result.shape))
             for name in layer.inputs:
                 if last_reader[name] is layer:
@@ -133,24 +134,17 @@ def _declared_shape(shape: Shape, *, free: int) -> Shape:
 
 
 def _zeros(declared: Shape, batch: int = 1) -> Array:
-    return np.zeros(bounded(_declared_shape(declared, free=batch)), np.float32)
+    return blank(_declared_shape(declared, free=batch))
 
 
-def _stand_ins(layer: Layer, inputs: list[Array]) -> list[Array]:
-    """Inputs of the same shapes, for the layers that could refuse what a run on zeros gives them."""
-    if layer.type is Type.Gather:
-        return inputs[:1] + [np.zeros_like(indices) for indices in inputs[1:]]
-    if layer.type is Type.TopKIndices:
-        return [np.arange(x.size, dtype=np.float32).reshape(x.shape) for x in inputs[:1]] + inputs[1:]
-    return inputs
-
-
-def _evaluate(layer: Layer, inputs: list[Array]) -> Array:
+def _evaluate(layer: Layer, inputs: list[Array], *, sizing: bool) -> Array:
     try:
         with np.errstate(all="ignore"):
             # Weights need not be aligned in a version 16 file, and BLAS needs them to be.
             datasets = [widen(np.require(dataset.values, np.float32, "A")) for dataset in layer.datasets]
-            result = widen(KERNELS[layer.type](layer, *inputs, *datasets))
+            if sizing and (unmade := blank_result(layer, [*inputs, *datasets])) is not None:
+                return unmade
+            result = widen(KERNELS[layer.type](layer, *(stand_ins(layer, inputs) if sizing else inputs), *datasets))
             if layer.type is not Type.Activation and layer.activation is not Activation.Identity:
                 # Whether Barracuda fuses the activation or splits it off, it has no parameters.
                 result = activations.activate(Layer(layer.name, Type.Activation, activation=layer.activation), result)
