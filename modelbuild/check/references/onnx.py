@@ -10,6 +10,7 @@ from onnx import helper
 
 from modelbuild import wire
 from modelbuild.arrays import Arrays
+from modelbuild.check.references.unfed import stand_in
 from modelbuild.graph.files import container
 from modelbuild.targets.onnx.cutting import keep_initializers, keep_nodes
 from modelbuild.targets.onnx.session import Session
@@ -30,11 +31,11 @@ class OnnxReference:
         graph = model.graph
         types = {name: container.element_type(element) for name, element in elements.items()} | _declared(model)
         read = keep_nodes(graph, inputs, outputs)
-        self._weights = _mapped_weights(graph, payloads, read)
-        keep_initializers(graph, read.difference(self._weights))
+        self._fixed = _mapped_weights(graph, payloads, read) | _stand_ins(graph, read)
+        keep_initializers(graph, read.difference(self._fixed))
         for field in ("input", "output", "value_info"):
             graph.ClearField(field)
-        for name in (*inputs, *self._weights):
+        for name in (*inputs, *self._fixed):
             graph.input.append(helper.make_tensor_value_info(name, types.get(name, onnx.TensorProto.FLOAT), None))
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         model.ir_version = _IR_VERSION
@@ -42,7 +43,7 @@ class OnnxReference:
         self.description = self._session.description
 
     def run(self, feeds: Arrays) -> Arrays:
-        return self._session.run(self._weights | feeds)
+        return self._session.run(self._fixed | feeds)
 
 
 def rounds_to_half(source: Path) -> bool:
@@ -70,3 +71,10 @@ def _mapped_weights(graph: onnx.GraphProto, payloads: Mapping[int, memoryview], 
         elif tensor.name in read:
             tensor.raw_data = bytes(payload)
     return weights
+
+
+def _stand_ins(graph: onnx.GraphProto, read: set[str]) -> Arrays:
+    """onnxruntime wants a value for each input that a branch reads, even one that is not taken."""
+    unfed = read.difference(tensor.name for tensor in graph.initializer)
+    ports = [port for port in graph.input if port.name in unfed]
+    return {port.name: stand_in(dim.dim_value for dim in port.type.tensor_type.shape.dim) for port in ports}

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from modelbuild.arrays import Arrays
+from modelbuild.check.references.unfed import stand_in
 from modelbuild.errors import Fault, ModelError, refusal
-from modelbuild.frontends.tensorflow.attributes import type_code
+from modelbuild.frontends.tensorflow.attributes import decode_attribute, type_code
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message, read_graph
 from modelbuild.frontends.tensorflow.freezing.frozen import freeze
 from modelbuild.frontends.tensorflow.freezing.loading import is_stored_model, load
 from modelbuild.frontends.tensorflow.freezing.stored import REACHES_OUTSIDE, StoredModel, import_extra
-from modelbuild.frontends.tensorflow.nodes import Library, Node, Tensor, element_type
+from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, Library, Node, Tensor, element_type
 
 
 class TensorFlowReference:
@@ -25,18 +26,20 @@ class TensorFlowReference:
         model = load(source, signature) if is_stored_model(source) else StoredModel(read_graph(source), {}, {}, {})
         graph = _cut(model, inputs, outputs)
         _refuse_outside_effects(graph)
+        _disarm_assertions(graph)
         self._feeds = {name: f"{node.name}:0" for name, node in zip(inputs, graph.node, strict=False)}
         ends = [Tensor.parse(node.input[0]) for node in graph.node[-len(outputs) :]]
         self._fetches = {name: f"{end.node}:{end.port}" for name, end in zip(outputs, ends, strict=True)}
         del graph.node[-len(outputs) :]  # an inner tensor's type is only a guess, which TensorFlow would hold them to
         try:
-            self._session, self._weights = _open_session(tf, graph, model.variables)
+            self._session, weights = _open_session(tf, graph, model.variables)
+            self._fixed = weights | _stand_ins(graph.node[len(inputs) :], model.variables)
         except (ValueError, tf.errors.OpError) as error:
             raise ModelError(f"TensorFlow cannot load it: {_cause(error)}") from None
 
     def run(self, feeds: Arrays) -> Arrays:
         """The outputs for one value of each input."""
-        fed = self._weights | {self._feeds[name]: value for name, value in feeds.items()}
+        fed = self._fixed | {self._feeds[name]: value for name, value in feeds.items()}
         try:
             return {name: np.asarray(value) for name, value in self._session.run(self._fetches, fed).items()}
         except (ValueError, self._tf.errors.OpError) as error:
@@ -76,12 +79,36 @@ def _graph_of(nodes: Iterable[Node], original: Message) -> Message:
     return graph
 
 
+def _definitions(graph: Message) -> list[Message]:
+    return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+
+
 def _refuse_outside_effects(graph: Message) -> None:
     """The frontend passes over what no output reads, such as an assertion's operands, but TensorFlow would run it."""
-    definitions = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
-    reason = "it reaches outside the graph"
-    if faults := [Fault(node.name, node.op, reason) for node in definitions if REACHES_OUTSIDE.search(node.op)]:
+    reaching = [node for node in _definitions(graph) if REACHES_OUTSIDE.search(node.op)]
+    if faults := [Fault(node.name, node.op, "it reaches outside the graph") for node in reaching]:
         raise refusal("TensorFlow was not let run it", faults, "Export the model without these nodes.")
+
+
+def _disarm_assertions(graph: Message) -> None:
+    """No target stops on one, and random inputs or stand-ins may well make it fail."""
+    for node in _definitions(graph):
+        if node.op == "Assert":
+            node.op = "NoOp"
+            node.input[:] = [name for name in node.input if name.startswith("^")]
+            node.ClearField("attr")
+
+
+def _stand_ins(definitions: Iterable[Message], variables: Arrays) -> Arrays:
+    """TensorFlow wants a value for each placeholder that a node reads, even a node that will not run."""
+    feeds = {}
+    for node in definitions:
+        if node.op in PLACEHOLDERS and node.name not in variables and not _is_handle(node):
+            attributes = {entry.key: decode_attribute(entry.value) for entry in node.attr}
+            value = stand_in(size or 1 for size in attributes.get("shape") or ())
+            is_text = attributes.get("dtype") == "string"
+            feeds[f"{node.name}:0"] = value.astype(bytes) if is_text else value
+    return feeds
 
 
 def _open_session(tf: Any, graph: Message, variables: Arrays) -> tuple[Any, Arrays]:

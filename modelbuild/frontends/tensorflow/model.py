@@ -9,12 +9,11 @@ from pathlib import Path
 from modelbuild.frontends.source import Declared, Feeds
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tensorflow.files import Message, read_graph
-from modelbuild.frontends.tensorflow.nodes import Library, Node, Tensor, element_type
+from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, Library, Node, Tensor, element_type
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.frontends.tensorflow.translation import translate
 from modelbuild.graph import Builder, Value
 
-_PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _GIVES_NO_TENSOR = ("Assert", "NoOp", "ControlTrigger")
 _LEFT_UNREAD = re.compile(
     r"(Ref)?(Exit|Switch|NextIteration)|Assign.*|Apply.*|Resource.*|Save.*|.*Summary.*|TensorArray.*"
@@ -51,7 +50,7 @@ class FrozenGraph:
         return Declared(None if is_unknown else dims, element_type(node, port))
 
     def inputs(self) -> Sequence[str]:
-        return [node.name for node in self._top_level if node.operator in _PLACEHOLDERS]
+        return [node.name for node in self._top_level if node.operator in PLACEHOLDERS]
 
     def outputs(self) -> Sequence[str]:
         """The tensors that nothing reads, less those that no input bears on and the loose ends of control flow."""
@@ -86,7 +85,7 @@ class FrozenGraph:
     def _is_loose_end(self, node: Node) -> bool:
         if node.operator == "Identity" and node.inputs and node.inputs[0].node in self._nodes:
             return self._nodes[node.inputs[0].node].operator in ("Switch", "RefSwitch")
-        return node.operator in (*_PLACEHOLDERS, "Const") or bool(_LEFT_UNREAD.fullmatch(node.operator))
+        return node.operator in (*PLACEHOLDERS, "Const") or bool(_LEFT_UNREAD.fullmatch(node.operator))
 
 
 def _tensors_of(node: Node) -> Iterator[str]:

@@ -9,6 +9,8 @@ from modelbuild.frontends.tensorflow.attributes import decode_attribute
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message
 from modelbuild.limits import MAX_NESTING, MAX_NODES
 
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+
 _CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 _TYPE_ATTRIBUTES = ("DstT", "out_type", "output_type", "dtype", "element_dtype", "Tout", "Tparams", "T", "Tidx")
 _PREDICATES = {

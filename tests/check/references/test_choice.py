@@ -52,6 +52,14 @@ def test_bound_constants_and_branches_that_read_outer_tensors(tmp_path):
     assert_checked_against_the_source(model, "--constants", "training=1", "--constants", "gain=2.5")
 
 
+def test_an_input_that_only_an_untaken_branch_reads(tmp_path):
+    text = """(float[1,8] x, bool training, float[N,8] noise) => (float[1,8] y) {
+        y = If<then_branch = a() => (float[1,8] p) { p = Add(x, noise) },
+               else_branch = b() => (float[1,8] q) { q = Relu(x) }>(training)
+    }"""
+    assert_checked_against_the_source(source(tmp_path / "m.onnx", text), "--constants", "training=0")
+
+
 def test_large_weights_of_any_type_and_external_data(tmp_path):
     text = "(float[1,64] x) => (float[1,1024] y) { p = MatMul(x, w) y = Gather<axis=1>(p, order) }"
     model = source(tmp_path / "m.onnx", text, w=weights(64, 64), order=np.arange(1024) % 64)

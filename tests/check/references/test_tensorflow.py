@@ -53,3 +53,19 @@ def test_a_graph_that_touches_files_is_not_run(tmp_path):
     nodes = [const("x", 1), node("dump", "WriteFile", "x", "x"), node("y", "Neg", "x", "^dump", T=FLOAT)]
     with pytest.raises(ModelError, match="WriteFile 'dump': it reaches outside"):
         TensorFlowReference(written(tmp_path, *nodes), [], ["y"])
+
+
+def test_placeholders_that_only_an_untaken_branch_or_an_assertion_reads_need_no_feed(tmp_path):
+    nodes = [
+        *(placeholder("x", [2]), placeholder("noise", [None]), placeholder("label", [], "string")),
+        const("training", False, "bool"),
+        *(node(f"{name}_if", "Switch", name, "training", T=FLOAT) for name in ("x", "noise")),
+        node("noisy", "AddV2", "x_if:1", "noise_if:1", T=FLOAT),
+        node("either", "Merge", "x_if", "noisy", T=FLOAT, N=2),
+        placeholder("valid", [], "bool"),
+        node("invalid", "LogicalNot", "valid"),
+        node("guard", "Assert", "invalid", "label", T={"list": {"type": [7]}}),
+        node("y", "Neg", "either", "^guard", T=FLOAT),
+    ]
+    path = written(tmp_path, *nodes)
+    assert TensorFlowReference(path, ["x"], ["y"]).run({"x": np.float32([1, 2])})["y"].tolist() == [-1, -2]
