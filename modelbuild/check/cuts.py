@@ -18,7 +18,7 @@ _LONGEST_STEM = 100
 def write_cuts(artifact: Path, target: str, folder: Path) -> int:
     """Write the cuts and count them. MACE's share one weight file, and are listed in `outputs.yml`."""
     main, *weights = files_of(artifact)
-    running.load(main)  # a damaged file is refused here, with its name
+    running.load(main, target)  # a damaged file is refused here, with its name
     cuts = target_named(target).cuts
     assert cuts is not None
     folder.mkdir(parents=True, exist_ok=True)

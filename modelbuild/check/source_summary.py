@@ -15,9 +15,8 @@ def summarize_source(graph: Graph, sources: Sequence[Path]) -> Summary:
     """Each operation is a node of the source, under its own operator's name, that is left once constants are folded."""
     groups: dict[Source, list[Node]] = {}
     for node in graph:
-        groups.setdefault(node.sources[-1] if node.sources else Source(node.result.label, node.op_type), []).append(
-            node
-        )
+        source = node.sources[-1] if node.sources else Source(node.result.label, node.op_type)
+        groups.setdefault(source, []).append(node)
     counted: set[Value] = set()
     operations = [_operation(source, nodes, counted) for source, nodes in groups.items()]
     files = [file for path in sources for file in (path, *path.rglob("*")) if file.is_file()]

@@ -43,16 +43,28 @@ class Verdict:
         return not self.faults
 
     @property
+    def shapes_only(self) -> bool:
+        """Whether every output is random, so that a pass says nothing of the numbers."""
+        return bool(self.not_compared) and self.outputs.keys() <= self.not_compared.keys()
+
+    @property
+    def outcome(self) -> str:
+        if not self.passed:
+            return "failed"
+        return "the shapes are right, but no numbers were compared" if self.shapes_only else "passed"
+
+    @property
     def summary(self) -> str:
         count, origin = self.samples["count"], _ORIGINS[self.samples["origin"]]
-        return f"compared with {self.reference.description}, on {count} {origin}{'s' * (count > 1)}"
+        compared = "only shapes compared" if self.shapes_only else "compared"
+        return f"{compared} with {self.reference.description}, on {count} {origin}{'s' * (count > 1)}"
 
     @property
     def notes(self) -> list[str]:
-        if not self.not_compared:
-            return []
-        rest = "" if self.outputs else " No other output is left, so add one from before the random operator."
-        return [f"the check does not compare {listing(self.not_compared)}, being random.{rest}"]
+        if self.shapes_only:
+            way_out = "Add a tensor from before the random operator to `outputs`."
+            return [f"the check compares no numbers, since every output is random. {way_out}"]
+        return [f"the check does not compare {listing(self.not_compared)}, being random."] if self.not_compared else []
 
     def as_json(self) -> dict[str, Any]:
         outputs = {
@@ -64,7 +76,8 @@ class Verdict:
             }
             for name, finding in self.outputs.items()
         }
-        return {"format": FORMAT, "passed": self.passed, **asdict(self), "outputs": outputs}
+        verdict = {"format": FORMAT, "passed": self.passed, "shapes_only": self.shapes_only}
+        return {**verdict, **asdict(self), "outputs": outputs}
 
     def write(self, path: Path) -> None:
         path.write_bytes(json.dumps(self.as_json(), indent=2, allow_nan=False).encode() + b"\n")
@@ -75,7 +88,8 @@ class Verdict:
             entries = json.loads(path.read_bytes())
             if (version := entries.pop("format")) != FORMAT:
                 raise ModelError(f"{path}: check file format {version} needs a newer modelbuild")
-            del entries["passed"]
+            for derived in ("passed", "shapes_only"):
+                entries.pop(derived, None)
             outputs = {name: _finding(**entry) for name, entry in entries["outputs"].items()}
             return cls(**entries | {"reference": Basis(**entries["reference"]), "outputs": outputs})
         except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -122,7 +122,7 @@ def _print_verdict(path: Path, verdict: Verdict, layers: Layers | None) -> None:
         (name, *figure_cells(found.figures), "BAD" * bool(found.problems)) for name, found in verdict.outputs.items()
     ]
     print_table(("output", *FIGURE_HEADINGS, ""), rows)
-    print("", *verdict.notes, *map(printable, verdict.faults), "passed" if verdict.passed else "failed", sep="\n")
+    print("", *verdict.notes, *map(printable, verdict.faults), verdict.outcome, sep="\n")
 
 
 def _print_layers(found: Layers) -> None:
@@ -133,4 +133,5 @@ def _print_layers(found: Layers) -> None:
     costliest = [(layer.name, layer.operator, f"{layer.added_error:.1e}") for layer in found.costliest]
     print_table(("costliest layers", "operator", ">added error"), costliest)
     print("", *found.reference.notes, sep="\n")
-    print(found.first_bad.as_first_bad if found.first_bad else "Every layer is within the limits.")
+    none_bad = "Every layer is within the limits." if found.layers else "No layer could be compared."
+    print(found.first_bad.as_first_bad if found.first_bad else none_bad)

@@ -100,13 +100,20 @@ def test_random_outputs_are_listed_and_the_others_compared(tmp_path, target):
     )
     found = verdict(tmp_path, policy("Tanh"), policy("Tanh"), to=target)
     assert (found["passed"], list(found["outputs"]), list(found["not_compared"])) == (True, ["y"], ["z"])
+    assert not found["shapes_only"]
     assert not verdict(tmp_path, policy("Tanh"), policy("Relu"), to=target)["passed"]
 
 
 def test_a_check_with_nothing_but_random_outputs_says_so(tmp_path):
     model = source(tmp_path / "m.onnx", unary("y = RandomUniformLike(x)"))
-    done = command("check", convert(model), model, "--layers")
-    assert (done.status, "No other output is left" in done.out) == (0, True)
+    built = command("convert", model, "--to", "onnx", "-o", tmp_path / "out")
+    assert (built.status, "compares no numbers" in built.err) == (0, True)
+    assert check_file(tmp_path / "out.onnx")["shapes_only"]
+    assert Verdict.read(tmp_path / "out.onnx.check.json").shapes_only
+    done = command("check", tmp_path / "out.onnx", model, "--layers")
+    assert done.out.endswith("no numbers were compared\n")
+    assert "No layer could be compared" in done.out
+    assert "passed" not in done.out
 
 
 def test_a_form_that_another_back_end_gets_wrong_fails(tmp_path, monkeypatch):
