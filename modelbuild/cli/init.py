@@ -10,6 +10,7 @@ from pathlib import Path
 from modelbuild.cli import flags
 from modelbuild.cli.building import carry_out, work_folder
 from modelbuild.cli.discovery import find_models
+from modelbuild.cli.reporting import printable
 from modelbuild.errors import ModelError, UsageError
 from modelbuild.plan.artifact import MODEL_OPTIONS, artifact, target_options
 from modelbuild.plan.options import resolve
@@ -59,7 +60,7 @@ def _entry(target: Target, stem: str, sources: list[Path]) -> str:
         _try(target, sources)
     except ModelError as error:
         print(f"{error}\nIts line in the SConstruct is commented out.", file=sys.stderr)
-        return "".join(f"# {_printable(line)}\n" for line in str(error).splitlines()) + f"# {call}"
+        return "".join(f"# {printable(line)}\n" for line in str(error).splitlines()) + f"# {call}"
     return call
 
 
@@ -74,7 +75,3 @@ def _literal(path: str) -> str:
     """A Python string that SCons reads as this very path."""
     escaped = (f"./{path}" if path.startswith("#") else path).replace("$", "$$")
     return json.dumps(escaped, ensure_ascii=False) if escaped.isprintable() else ascii(escaped)
-
-
-def _printable(line: str) -> str:
-    return line if line.isprintable() else ascii(line)

@@ -12,12 +12,13 @@ from modelbuild.frontends.source import SourceModel
 from modelbuild.frontends.table import Readers
 
 LFS_POINTER = rb"version https://git-lfs"
+TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*)*+"  # what may come before a text message's first field
+TENSORFLOW_TEXT = re.compile(TEXT_START + rb"(?:node|library|versions?|saved_model_schema_version)\s*[:{<]")
 
 _HEAD_BYTES = 1 << 16
-_TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*)*+"
 _TEXT_FORMATS = {
-    "tensorflow": re.compile(_TEXT_START + rb"(?:node|library|versions?|saved_model_schema_version)\s*[:{<]"),
-    "prototxt": re.compile(_TEXT_START + rb"(?:name|layers?|input(?:_dim|_shape)?|state|force_backward)\s*[:{<]"),
+    "tensorflow": TENSORFLOW_TEXT,
+    "prototxt": re.compile(TEXT_START + rb"(?:name|layers?|input(?:_dim|_shape)?|state|force_backward)\s*[:{<]"),
 }
 _EXPORT = "Export it to ONNX."
 _OTHER_FILES = {

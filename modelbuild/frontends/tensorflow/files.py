@@ -8,14 +8,13 @@ from google.protobuf.message import DecodeError
 
 from modelbuild import schema, wire
 from modelbuild.errors import ModelError
+from modelbuild.frontends.formats import TENSORFLOW_TEXT, TEXT_START
 
 Message: TypeAlias = Any  # the classes are made at run time
 
 MESSAGES = schema.messages(Path(__file__).with_name("graphdef.proto"))
 
-_TEXT_PREAMBLE = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*+"
-_TEXT_GRAPH = re.compile(_TEXT_PREAMBLE + rb"(?:node|library|versions)\s*:?\s*[{<\[]")
-_TEXT_SAVED_MODEL = re.compile(_TEXT_PREAMBLE + rb"(?:saved_model_schema_version|meta_graphs)\s*[:{<]")
+_TEXT_SAVED_MODEL = re.compile(TEXT_START + rb"(?:saved_model_schema_version|meta_graphs)\s*[:{<]")
 _BINARY_SAVED_MODEL = b"\x08\x01\x12"  # schema version 1, then the first graph
 
 
@@ -29,7 +28,7 @@ def read_graph(path: Path) -> Message:
     content = wire.mapped(path)
     if is_saved_model(content):
         raise ModelError("it is part of a SavedModel, not a frozen graph. Give the folder that holds it as the source.")
-    graph = _parse("GraphDef", content, is_text=bool(_TEXT_GRAPH.match(content)))
+    graph = _parse("GraphDef", content, is_text=bool(TENSORFLOW_TEXT.match(content)))
     if not graph.node:
         raise ModelError("it is not a TensorFlow graph: it holds no nodes.")
     return graph

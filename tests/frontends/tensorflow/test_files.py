@@ -55,6 +55,12 @@ def test_text_with_a_bom_crlf_comments_and_unknown_fields_reads_like_clean_text(
     assert repr(read(tmp_path / "model")) == repr(read(clean))
 
 
+def test_text_may_start_with_the_old_version_field(tmp_path):
+    clean = CASES / "text_format/model.pbtxt"
+    (tmp_path / "model").write_text("version: 5\n" + clean.read_text())
+    assert repr(read(tmp_path / "model")) == repr(read(clean))
+
+
 def test_broken_text_is_refused_with_its_line(tmp_path):
     (tmp_path / "model").write_text('node {\n  name: "x"\n  op: Placeholder\n}')
     with pytest.raises(ModelError, match="text format: 3:"):
