@@ -13,9 +13,9 @@ _SLOPE_TOLERANCE = 1e-6  # two float32 halves of a slope of 1 need not add up to
 
 
 @fuses(op.Max(x, Scalar("low")), op.Min(x, Scalar("high")))
-def bound(g: Builder, x: Value, low: float = -math.inf, high: float = math.inf) -> Value:
+def bound(g: Builder, x: Value, low: float = -math.inf, high: float = math.inf) -> Value | None:
     """A maximum or minimum with a number is a Clip, or a Relu."""
-    return g.Clip(x, low=low, high=high)
+    return g.Clip(x, low=low, high=high) if low < math.inf and high > -math.inf else None
 
 
 @fuses(op["Clip", "Relu"](op["Clip", "Relu"](x).named("inner")))
@@ -88,4 +88,15 @@ def gelu(g: Builder, x: Value) -> Value:
     return g.Gelu(x)
 
 
-RULES = (bound, clip, leaky, one_slope, swish, hard_swish, hard_sigmoid, gelu)
+_CUBIC, _GAIN = 0.044715, math.sqrt(2 / math.pi)
+_cubic_term = times(op.Pow(x, 3), _CUBIC) | product(op.Mul(x, x), x, _CUBIC) | op.Mul(product(x, x, _CUBIC), x)
+_cubic = times(op.Add(x, _cubic_term), _GAIN) | product(x, op.Add(product(x, x, _CUBIC), 1), _GAIN)
+
+
+@fuses(product(x, op.Add(op.Tanh(_cubic), 1), 0.5))
+def gelu_by_tanh(g: Builder, x: Value) -> Value:
+    """x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) / 2."""
+    return g.Gelu(x, approximate="tanh")
+
+
+RULES = (bound, clip, leaky, one_slope, swish, hard_swish, hard_sigmoid, gelu, gelu_by_tanh)

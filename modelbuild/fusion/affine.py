@@ -3,11 +3,11 @@
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
-from modelbuild.fusion.forms import x
+from modelbuild.fusion.forms import could_be_images, x
 from modelbuild.graph import Builder, Node, Value, idioms
 from modelbuild.graph.patterns import Constant, op
 from modelbuild.graph.rules import fuses
-from modelbuild.graph.shapes import with_rank, with_size
+from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, with_rank, with_size
 
 weight, bias, amount = Constant("weight"), Constant("bias"), Constant("amount")
 
@@ -42,17 +42,35 @@ def arithmetic_after_layer(
     return _folded(g, layer, *_as_line(g.replacing, amount))
 
 
-@fuses(_arithmetic(_arithmetic(x, Constant("first")).named("inner"), amount))
+_two_steps = _arithmetic(_arithmetic(x, Constant("first")).named("inner"), amount)
+
+
+@fuses(_two_steps)
 def batch_norm(g: Builder, x: Value, first: Value, inner: Node, amount: Value) -> Value | None:
     """Two steps of arithmetic on an image's channels, such as Mul then Add, are a batch norm."""
-    if x.rank != 4 or not x.is_float or x.dims != g.replacing.result.dims or max(first.size, amount.size) == 1:
+    vectors = _scale_and_shift(x, 1, (inner, first), (g.replacing, amount))
+    return g.BatchNormalization(x, *vectors) if vectors else None
+
+
+@fuses(_two_steps)
+def batch_norm_on_last_axis(g: Builder, x: Value, first: Value, inner: Node, amount: Value) -> Value | None:
+    """The same on NHWC. It is for graphs in which no spatial operator tells which axis holds the channels."""
+    vectors = _scale_and_shift(x, 3, (inner, first), (g.replacing, amount))
+    if not vectors:
         return None
-    (scale, shift), (later_scale, later_shift) = _as_line(inner, first), _as_line(g.replacing, amount)
+    return g.Transpose(g.BatchNormalization(g.Transpose(x, perm=TO_CHANNELS_FIRST), *vectors), perm=TO_CHANNELS_LAST)
+
+
+def _scale_and_shift(x: Value, axis: int, *steps: tuple[Node, Value]) -> list[Array]:
+    """Two nodes, each with its constant, as vectors along one axis of an image; or nothing, if they are no such."""
+    if not could_be_images(x) or all(amount.size == 1 for _, amount in steps):
+        return []
+    (scale, shift), (later_scale, later_shift) = (_as_line(*step) for step in steps)
     with np.errstate(all="ignore"):
         vectors = _per_channel(
-            with_size((1, 1, 1, 1), 1, x.dims[1]), scale * later_scale, shift * later_scale + later_shift
+            with_size((1, 1, 1, 1), axis, x.dims[axis]), scale * later_scale, shift * later_scale + later_shift
         )
-    return g.BatchNormalization(x, *(vector.ravel() for vector in vectors)) if vectors else None
+    return [vector.ravel() for vector in vectors]
 
 
 def _as_line(node: Node, amount: Value) -> tuple[Array, Array]:
@@ -67,7 +85,7 @@ def _per_channel(channels: Shape, *arrays: Array) -> list[Array]:
     """The arrays in the shape `channels`; or nothing, unless all are finite and broadcast to it."""
     for array in arrays:
         sizes = zip(with_rank(array.shape, len(channels)), channels, strict=False)
-        if array.ndim > len(channels) or min(channels) < 0 or any(size not in (1, wanted) for size, wanted in sizes):
+        if array.ndim > len(channels) or any(size not in (1, wanted) for size, wanted in sizes):
             return []
     return [np.broadcast_to(array, channels) for array in arrays] if all(np.isfinite(a).all() for a in arrays) else []
 
@@ -77,7 +95,7 @@ def _folded(g: Builder, layer: Node, scale: Array, shift: Array) -> Value | None
     rank = layer.result.rank
     channels = with_rank(bias.dims, rank) if "axis" in layer.attrs else with_size((1,) * rank, 1, bias.size)
     vectors = _per_channel(channels, scale, shift)
-    if not vectors:
+    if not vectors or not x.is_float:
         return None
     scale, shift = (vector.reshape(bias.dims).astype(np.float64) for vector in vectors)
     if (scale != 1).any():

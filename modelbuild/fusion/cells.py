@@ -3,7 +3,7 @@
 import numpy as np
 
 from modelbuild.fusion.forms import x
-from modelbuild.graph import Builder, Node, Value
+from modelbuild.graph import Builder, Node, Value, idioms
 from modelbuild.graph.patterns import Constant, Scalar, Wildcard, op
 from modelbuild.graph.rules import Rule, fuses
 
@@ -40,13 +40,13 @@ def _lstm_cell(order: str) -> Rule:
         **other_biases: Value,
     ) -> list[Value] | None:
         """TensorFlow's basic cell, with its forget bias moved into the dense layer's, and Keras' cell."""
-        if [value.dims for value in split.results] != [cell.dims] * 4 or x.dims[0] != hidden.dims[0]:
+        if cell.is_constant:
+            cell = idioms.broadcast_to(g, cell, split.result.dims)  # a first state, the same for the whole batch
+        if any(value.dims != cell.dims for value in (*split.results, hidden)) or x.dims[0] != hidden.dims[0]:
             return None
         if any(value.dims[-1:] != bias.dims or value.size != bias.size for value in other_biases.values()):
             return None
         if recurrence is not None:
-            if hidden.dims != cell.dims:
-                return None  # the sum also matches the other way round
             weight = g.Concat(weight, recurrence, axis=1)
         bias = g.Add(bias, np.repeat([forget_bias * (gate == "f") for gate in order], cell.dims[1]))
         for other in other_biases.values():

@@ -7,6 +7,7 @@ import numpy as np
 from modelbuild.arrays import Shape
 from modelbuild.fusion.forms import x
 from modelbuild.graph import Builder, Node, Value
+from modelbuild.graph.operators.elementwise import PLAIN_ACTIVATIONS
 from modelbuild.graph.patterns import Constant, Each, Wildcard, op
 from modelbuild.graph.rules import fuses
 
@@ -55,20 +56,32 @@ def dilated_conv(
 
 _channels = op.Split(x, axis=1) | op.Slice(x, axes=(1,), steps=(1,))
 _branch = op.Conv(_channels, Constant("weight"), Constant("bias")).named("conv")
+_activation = op[(*PLAIN_ACTIVATIONS, "Clip", "Elu", "Gelu", "HardSigmoid", "LeakyRelu", "Selu", "Swish")]
 
 
-@fuses(op.Concat(Each(_branch), axis=1))
+@fuses(op.Concat(Each(_branch), axis=1), op.Concat(Each(_activation(_branch).named("activation")), axis=1))
 def grouped_conv(
-    g: Builder, x: Sequence[Value], weight: Sequence[Value], bias: Sequence[Value], conv: Sequence[Node]
+    g: Builder,
+    x: Sequence[Value],
+    weight: Sequence[Value],
+    bias: Sequence[Value],
+    conv: Sequence[Node],
+    activation: Sequence[Node] = (),
 ) -> Value | None:
-    """Like convolutions on equal, consecutive runs of one tensor's channels, joined in that order, are its groups."""
+    """Like convolutions on equal, consecutive runs of one tensor's channels, joined in that order, are its groups.
+
+    An activation that ends every branch then follows the whole.
+    """
     first, width = conv[0], conv[0].operands[0].dims[1]
     alike = all(node.attrs == first.attrs and node.operands[1].dims == weight[0].dims for node in conv)
     in_order = [_first_channel(node.operands[0]) for node in conv] == list(range(0, x[0].dims[1], width))
     if not alike or not in_order or len(set(x)) > 1 or any(value.grid for value in weight):
         return None
+    if any((node.op_type, node.attrs) != (activation[0].op_type, activation[0].attrs) for node in activation):
+        return None
     joined = (g.Concat(*parts, axis=0) for parts in (weight, bias))
-    return g.repeat(first, x[0], *joined, group=first.attrs["group"] * len(conv))[0]
+    (grouped,) = g.repeat(first, x[0], *joined, group=first.attrs["group"] * len(conv))
+    return g.repeat(activation[0], grouped)[0] if activation else grouped
 
 
 def _first_channel(part: Value) -> int:

@@ -1,8 +1,14 @@
 """Pieces of patterns, for what exporters spell in more than one way."""
 
+from modelbuild.graph import Value
 from modelbuild.graph.patterns import Pattern, Wildcard, op
 
 x = Wildcard("x")
+
+
+def could_be_images(*values: Value) -> bool:
+    """Whether spatial operators could take these values, in one layout or the other."""
+    return all(value.is_float and value.rank == 4 and min(value.dims[1:]) > 0 for value in values)
 
 
 def over(dividend: Pattern, divisor: Pattern) -> Pattern:

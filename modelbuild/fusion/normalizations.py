@@ -5,18 +5,24 @@ import math
 import numpy as np
 
 from modelbuild.arrays import Shape
-from modelbuild.fusion.forms import over, x
-from modelbuild.graph import Builder, Value
+from modelbuild.fusion.forms import could_be_images, over, x
+from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.patterns import Constant, Scalar, Wildcard, op
 from modelbuild.graph.rules import fuses
 from modelbuild.graph.shapes import inverse
+
+_SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 
 axes, scale, shift = Wildcard("axes"), Constant("scale"), Constant("shift")
 
 _mean = op.ReduceMean(x, axes=axes)
 _centred = op.Sub(x, _mean)
 _deviation = op.Sqrt(op.Add(op.ReduceMean(op.Mul(_centred, _centred), axes=axes), Scalar("epsilon")))
-_gain = op.Reciprocal(_deviation) | over(scale, _deviation)
+_gain = (  # named, so that the input and its mean are multiplied by the same
+    op.Reciprocal(_deviation).named("gain")
+    | op.Div(scale, _deviation).named("gain")
+    | op.Mul(scale, op.Reciprocal(_deviation)).named("gain")
+)
 _offset = (
     op.Sub(shift, op.Mul(_mean, _gain)) | op.Mul(op.Neg(_mean), _gain) | op.Add(shift, op.Mul(op.Neg(_mean), _gain))
 )
@@ -28,10 +34,16 @@ _offset = (
     op.Add(op.Mul(x, _gain), _offset),
 )
 def moments(
-    g: Builder, x: Value, axes: Shape, epsilon: float, scale: Value | None = None, shift: Value | None = None
+    g: Builder,
+    x: Value,
+    axes: Shape,
+    epsilon: float,
+    scale: Value | None = None,
+    shift: Value | None = None,
+    gain: Node | None = None,
 ) -> Value | None:
     """(x - mean) / sqrt(variance + epsilon): an instance norm over an image, or a layer norm."""
-    if x.rank == 4 and len(axes) == 2 and 0 not in axes:
+    if could_be_images(x) and len(axes) == 2 and 0 not in axes:
         (channel,) = {1, 2, 3} - set(axes)
         perm, ones = (0, channel, *axes), np.ones(x.dims[channel])
         normalized = g.InstanceNormalization(g.Transpose(x, perm=perm), ones, 0 * ones, epsilon=epsilon)
@@ -52,17 +64,21 @@ _energy = op.ReduceSum(op.Mul(x, x), axes=axes)
     over(x, op.Sqrt(op.Clip(_energy, low=Wildcard("epsilon"), high=math.inf))),
     over(x, op.Clip(op.Sqrt(_energy), low=Wildcard("least_norm"), high=math.inf)),
 )
-def l2_norm(g: Builder, x: Value, axes: Shape, epsilon: float = 0.0, least_norm: float = 0.0) -> Value:
+def l2_norm(g: Builder, x: Value, axes: Shape, epsilon: float = 0.0, least_norm: float = 0.0) -> Value | None:
     """x / sqrt(max(sum(x * x), epsilon)), as TensorFlow has it, or with a floor under the root, as PyTorch has."""
-    return g.L2Normalize(x, axes=axes, epsilon=max(epsilon, max(least_norm, 0.0) ** 2))
+    if least_norm > 0:
+        epsilon = least_norm**2
+        if epsilon < _SMALLEST_NORMAL:
+            return None
+    return g.L2Normalize(x, axes=axes, epsilon=max(epsilon, 0.0))
 
 
-_powers = op.Exp(op.Sub(x, op.ReduceMax(x, axes=axes)))
+_powers = op.Exp(op.Sub(x, op.ReduceMax(x, axes=axes))), op.Exp(x)
 
 
-@fuses(over(_powers, op.ReduceSum(_powers, axes=axes)))
+@fuses(*(over(powers, op.ReduceSum(powers, axes=axes)) for powers in _powers))
 def softmax(g: Builder, x: Value, axes: Shape) -> Value | None:
-    """exp(x - max) / sum(exp(x - max)), all along one axis."""
+    """exp(x - max) / sum(exp(x - max)), all along one axis, or the same without the maximum."""
     return g.Softmax(x, axis=axes[0]) if len(axes) == 1 else None
 
 

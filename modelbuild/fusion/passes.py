@@ -3,6 +3,7 @@
 from modelbuild.fusion import activations, affine, cells, convolutions, normalizations, repeats, shuffles, tidying
 from modelbuild.graph import Graph
 from modelbuild.graph.rules import apply_rules
+from modelbuild.graph.table import OPERATORS, Kind
 from modelbuild.lowering.layout import channels_first
 
 
@@ -20,8 +21,18 @@ def fuse(graph: Graph) -> Graph:
         graph = _without_transposes(graph)  # an instance norm on NHWC comes between Transposes
     # One sweep will do: whatever a rule makes is swept before the nodes that read it.
     apply_rules(graph, (*tidying.RULES, *affine.RULES, *convolutions.RULES))
+    graph = _with_batch_norms_on_nhwc(graph)
     # Cells are made of dense layers that have their biases.
     apply_rules(graph, cells.RULES)
+    return graph
+
+
+def _with_batch_norms_on_nhwc(graph: Graph) -> Graph:
+    """Beside a spatial operator, the layout pass has already brought the channels to where `batch_norm` looks."""
+    has_images = any(OPERATORS[node.op_type].kind is Kind.SPATIAL for node in graph)
+    if not has_images and apply_rules(graph, [affine.batch_norm_on_last_axis]):
+        graph = _without_transposes(graph)
+        apply_rules(graph, affine.RULES)
     return graph
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from modelbuild.fusion.forms import x
+from modelbuild.fusion.forms import could_be_images, x
 from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.patterns import op
 from modelbuild.graph.rules import fuses
@@ -15,7 +15,7 @@ _once = op.Reshape(op.Tile(op.Reshape(x)).named("first"))
 def upsampling(g: Builder, x: Value, first: Node, second: Node | None = None) -> Value | None:
     """Repeating each row and each column, as Keras 3 spells UpSampling2D, is a nearest resize."""
     dims = g.replacing.result.dims
-    if x.rank != 4 or len(dims) != 4 or min(*x.dims[1:], *dims[1:]) < 0:
+    if not could_be_images(x, g.replacing.result):
         return None
     found = _repeats(first) + (_repeats(second) if second else [])
     for layout in (TO_CHANNELS_LAST, (0, 1, 2, 3)):
@@ -43,12 +43,11 @@ def part_of_join(g: Builder, x: Value) -> Value | None:
     join, cut = x.made_by("Concat"), g.replacing.attrs
     if join is None or (cut["axes"], cut["steps"]) != ((join.attrs["axis"],), (1,)):
         return None
-    start = 0
+    (axis,), (skipped,) = cut["axes"], cut["starts"]
     for part in join.operands:
-        end = start + part.dims[join.attrs["axis"]]
-        if (cut["starts"], cut["ends"]) == ((start,), (end,)):
-            return part
-        start = end
+        if skipped <= 0:
+            return part if skipped == 0 and part.dims == g.replacing.result.dims else None
+        skipped -= part.dims[axis]
     return None
 
 

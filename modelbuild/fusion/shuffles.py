@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from modelbuild.arrays import Shape
-from modelbuild.fusion.forms import x
+from modelbuild.fusion.forms import could_be_images, x
 from modelbuild.graph import Builder, Node, Value, idioms
 from modelbuild.graph.patterns import Constant, op
 from modelbuild.graph.rules import fuses
@@ -54,7 +54,7 @@ def _candidates(old: Shape, new: Shape) -> Iterator[_Shuffle]:
 def shuffle(g: Builder, x: Value, transpose: Node) -> Value | None:
     """The operator that moves the elements alike, in either layout, however the axes were factored."""
     dims = g.replacing.result.dims
-    if x.rank != 4 or len(dims) != 4 or min(*x.dims[1:], *dims[1:]) < 0:
+    if not could_be_images(x, g.replacing.result):
         return None
     for layout in ((0, 1, 2, 3), TO_CHANNELS_LAST):
         to_core = inverse(layout)

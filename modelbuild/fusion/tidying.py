@@ -17,10 +17,9 @@ _BINARY = op["Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", *COMPARISONS]
 _ELEMENTWISE = op[tuple(name for name, operator in OPERATORS.items() if operator.kind is Kind.ELEMENTWISE)]
 
 
-def merge_duplicates(graph: Graph) -> bool:
+def merge_duplicates(graph: Graph) -> None:
     """Keep one of several nodes that compute the same from the same."""
     first: dict[Hashable, Node] = {}
-    changed = False
     for node in graph:
         if node.op_type in RANDOM or any(value.is_graph_output() for value in node.results):
             continue
@@ -29,8 +28,6 @@ def merge_duplicates(graph: Graph) -> bool:
             for old, new in zip(node.results, original.results, strict=True):
                 Builder(graph, after=node).replace(old, new)
             graph.prune([node])
-            changed = True
-    return changed
 
 
 @fuses(op["Add", "Sub"](x, 0), op["Mul", "Div", "Pow"](x, 1), op.Neg(op.Neg(x).shared()))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
+from modelbuild.errors import ModelError
 from modelbuild.graph.builder import Builder, as_values
 from modelbuild.graph.patterns import Match, Pattern
 from modelbuild.graph.structure import Graph, Node, Value
@@ -51,7 +52,10 @@ def _applied(graph: Graph, root: Node, rule: Rule, match: Match) -> bool:
                 return False
     g = Builder(graph, after=root)
     g.sources = tuple(dict.fromkeys(source for node in reversed(match.nodes) for source in node.sources))
-    results = rule.replacement(g, **match.bound)
+    try:
+        results = rule.replacement(g, **match.bound)
+    except ModelError:
+        results = None  # the graph is valid as it stands, so a replacement that the builder refuses does not apply
     # A constant in a pattern may have broadcast the result to a larger shape, which the replacement would lose.
     fits = results is not None and _types(as_values(results)) == _types(replaced)
     if results is not None and fits:

@@ -240,7 +240,7 @@ def test_softmax_needs_one_axis_throughout():
         return lambda g, x: g.Div(e := g.Exp(g.Sub(x, g.ReduceMax(x, axes=[3]))), g.ReduceSum(e, axes=[sum_axis]))
 
     assert ops(fused(softmax(3))) == ["Softmax"]
-    assert stays(softmax(2))
+    assert ops(fused(softmax(2))) == ["ReduceMax", "Sub", "Softmax"]
 
 
 @pytest.mark.parametrize(
@@ -344,3 +344,125 @@ def test_tidying(body, left):
 def test_equal_random_nodes_stay_apart():
     graph = fuse(graph_of(lambda g, x: g.Sub(g.RandomNormalLike(x), g.RandomNormalLike(x)), x=[3]))
     assert ops(graph) == ["RandomNormalLike", "RandomNormalLike", "Sub"]
+
+
+def standardized(g, x, axes):
+    mean, variance = moments(g, x, axes)
+    return g.Div(g.Sub(x, mean), g.Sqrt(g.Add(variance, 1e-3)))
+
+
+@pytest.mark.parametrize(
+    ("body", "dims"),
+    [
+        (lambda g, x: g.Add(g.Mul(x, SLOPES), SLOPES), (2, 4, -1, 3)),
+        (lambda g, x: standardized(g, x, (2, 3)), (2, 4, -1, 3)),
+        (lambda g, x: standardized(g, x, (2, 3)), (2, -1, 4, 3)),
+    ],
+)
+def test_a_batch_that_is_not_the_first_axis_makes_no_image(body, dims):
+    assert not {"BatchNormalization", "InstanceNormalization"} & set(ops(fused(body, x=dims)))
+
+
+def test_moments_need_one_gain_for_the_input_and_its_mean():
+    def body(g, x):
+        mean, variance = moments(g, x, (2, 3))
+        gain = g.Reciprocal(g.Sqrt(g.Add(variance, 1e-3)))
+        return g.Add(g.Mul(x, gain), g.Sub(SLOPES, g.Mul(mean, g.Mul(gain, SLOPES))))
+
+    assert "InstanceNormalization" not in ops(fused(body))
+
+
+def test_a_floor_too_small_to_square_still_keeps_zeros_finite():
+    graph = graph_of(lambda g, x: g.Div(x, g.Max(g.Sqrt(g.ReduceSum(g.Mul(x, x), axes=[1])), 1e-30)), x=(1, 3))
+    assert run_graph(fuse(graph), {"x": np.zeros((1, 3), np.float32)})["y"].tolist() == [[0, 0, 0]]
+
+
+@pytest.mark.parametrize("bound", [math.inf, float(np.finfo(np.float32).max)])
+def test_a_bound_beyond_every_number_is_no_open_side(bound):
+    graph = fuse(graph_of(lambda g, x: [g.Max(x, bound), g.Min(x, -bound)], x=[1]))
+    assert [y.item() for y in run_graph(graph, feeds_for(graph)).values()] == [bound, -bound]
+
+
+def test_integers_are_not_shuffled_as_an_image():
+    def body(g, x):
+        blocks = g.Reshape(g.Cast(x, to="int64"), shape=(1, 2, 2, 2, 3, 5))
+        return g.Reshape(g.Transpose(blocks, perm=(0, 1, 4, 2, 5, 3)), shape=(1, 2, 6, 10))
+
+    assert stays(body, x=(1, 8, 3, 5))
+
+
+def test_integers_are_not_resized():
+    def body(g, x):
+        rows = g.Reshape(g.Cast(x, to="int64"), shape=(1, 2, 3, 1, 5))
+        return g.Reshape(g.Tile(rows, repeats=(1, 1, 1, 2, 1)), shape=(1, 2, 6, 5))
+
+    assert stays(body, x=(1, 2, 3, 5))
+
+
+def test_a_batch_norm_on_the_last_axis_with_no_convolution_near():
+    def body(g, x):
+        for seed in (0, 1):
+            mean, scale, shift = weights(3, 5, seed=seed)
+            x = g.Relu(g.Add(g.Mul(g.Sub(x, mean), scale), shift))
+        return x
+
+    assert ops(fused(body, x=(-1, 3, 4, 5))) == ["Transpose", *["BatchNormalization", "Relu"] * 2, "Transpose"]
+
+
+def test_arithmetic_along_the_width_of_an_image_stays():
+    assert stays(lambda g, x: g.Add(g.Mul(g.Relu(conv(g, x, outputs=3)), weights(4)), weights(4)))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "left"),
+    [
+        (lambda g, y: g.Relu(batch_norm(g, y)), lambda g, y: g.Relu(y), ["Conv", "Relu"]),
+        (lambda g, y: g.LeakyRelu(y, alpha=0.1), lambda g, y: g.LeakyRelu(y, alpha=0.1), ["Conv", "LeakyRelu"]),
+        (lambda g, y: g.LeakyRelu(y, alpha=0.1), lambda g, y: g.LeakyRelu(y, alpha=0.2), None),
+        (lambda g, y: g.Relu(y), lambda g, y: g.Tanh(y), None),
+        (lambda g, y: g.Relu(y), lambda g, y: y, None),
+    ],
+)
+def test_groups_that_end_in_one_activation(first, second, left):
+    def body(g, x):
+        a, b = idioms.split_evenly(g, x, 1, 2)
+        return g.Concat(first(g, conv(g, a)), second(g, conv(g, b, seed=1)), axis=1)
+
+    assert ops(fused(body)) == left if left else stays(body)
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        lambda g, x: g.Mul(g.Add(x, g.Mul(g.Pow(x, 3.0), 0.044715)), 0.7978845608),
+        lambda g, x: g.Mul(g.Add(x, g.Mul(g.Mul(g.Mul(x, x), x), 0.044715)), 0.7978845608),
+        lambda g, x: g.Mul(g.Add(x, g.Mul(g.Mul(g.Mul(x, 0.044715), x), x)), 0.7978845608),
+        lambda g, x: g.Mul(g.Mul(x, 0.7978845608), g.Add(g.Mul(g.Mul(x, 0.044715), x), 1.0)),
+    ],
+)
+def test_gelu_by_tanh(inner):
+    (node,) = fused(lambda g, x: g.Mul(g.Mul(x, 0.5), g.Add(g.Tanh(inner(g, x)), 1.0)))
+    assert (node.op_type, node.attrs) == ("Gelu", {"approximate": "tanh"})
+
+
+def test_softmax_without_the_maximum():
+    assert ops(fused(lambda g, x: g.Div(e := g.Exp(x), g.ReduceSum(e, axes=[1])))) == ["Softmax"]
+
+
+def basic_lstm_step(g, x, hidden, cell):
+    admit, candidate, forget, emit = idioms.split_evenly(g, dense(g, 16, x, hidden), 1, 4)
+    cell = g.Add(g.Mul(cell, g.Sigmoid(forget)), g.Mul(g.Sigmoid(admit), g.Tanh(candidate)))
+    return g.Mul(g.Tanh(cell), g.Sigmoid(emit))
+
+
+@pytest.mark.parametrize("batch", [2, -1])
+def test_a_first_lstm_step_from_a_state_of_zeros(batch):
+    def body(g, x):
+        zeros = idioms.broadcast_to(g, g.constant(0.0), (batch, 4))
+        return basic_lstm_step(g, x, zeros, zeros)
+
+    assert set(ops(fused(body, x=(batch, 3)))) - {"RepeatBatch"} == {"LSTMCell"}
+
+
+def test_an_lstm_with_a_projected_state_is_no_cell():
+    assert "LSTMCell" not in ops(fused(basic_lstm_step, x=(2, 3), hidden=(2, 2), cell=(2, 4)))

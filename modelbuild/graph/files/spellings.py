@@ -64,7 +64,8 @@ def _cast(x: Value, *, to: str) -> Spelling:
 
 @_spells("Clip")
 def _clip(x: Value, *, low: float, high: float) -> Spelling:
-    return _spelt(x, *(np.array(bound, np.float32) if math.isfinite(bound) else None for bound in (low, high)))
+    sides = ((low, -math.inf), (high, math.inf))
+    return _spelt(x, *(None if bound == unbounded else np.array(bound, np.float32) for bound, unbounded in sides))
 
 
 @_spells("Conv", "ConvTranspose")

@@ -59,7 +59,7 @@ def gelu(x: Value, *, approximate: str = "none") -> Signature:
 def clip(x: Value, *, low: float = -math.inf, high: float = math.inf) -> Signature:
     """Real numbers only, between constant bounds. An open side is infinite."""
     largest = float(np.finfo(np.float32).max)
-    low, high = (float(bound) if abs(bound) < largest else math.copysign(math.inf, bound) for bound in (low, high))
+    low, high = float(low) if low > -largest else -math.inf, float(high) if high < largest else math.inf
     return _on_floats(x, low=min(low, high), high=high)
 
 
