@@ -112,7 +112,12 @@ class _Layout:
         return wishes
 
     def _placed(self, node: Node) -> Sequence[_Held]:
-        special: dict[str, Callable[..., _Held]] = {"Gather": self._gather, "Gemm": self._gemm, "Reshape": self._reshape, "Transpose": self._transpose}
+        special: dict[str, Callable[..., _Held]] = {
+            "Gather": self._gather,
+            "Gemm": self._gemm,
+            "Reshape": self._reshape,
+            "Transpose": self._transpose,
+        }
         if node.op_type in special:
             return [special[node.op_type](*node.operands, result=node.result, **node.attrs)]
         if _adapts(node):
@@ -155,7 +160,8 @@ class _Layout:
             moved = [v for v, held in peers if not keeps_order(permuted(v.dims, held), map(held.index, perm))]
             return sum(abs(v.size) for v in moved), sum(abs(v.size) for v, held in peers if held != perm)
 
-        return min((held for _, held in peers), key=cost, default=_plain(rank))
+        orders = dict.fromkeys(held for _, held in peers)  # a Concat may have thousands of operands, in a few orders
+        return min(orders, key=cost, default=_plain(rank))
 
     def _adapted(self, node: Node) -> Sequence[_Held]:
         # A wish will have to be met sooner or later, and one Transpose before a Split is better than one on each part.
@@ -217,11 +223,19 @@ def _column_order(x: Value, order: Shape, matrix: Value) -> Array | None:
 
 
 def _feeds_only_weights(matrix: Value) -> bool:
-    def absorbs(node: Node) -> bool:
-        if node.op_type == "Gemm":
-            weight = node.operands[1]
-            return weight.is_constant and (weight.grid is None or weight.grid.axis != 1)
-        unary = OPERATORS[node.op_type].kind is Kind.ELEMENTWISE and len(node.operands) == 1
-        return unary and _feeds_only_weights(node.result)
+    """Whether dense layers that can reorder their columns are all that read a matrix, through unary functions."""
+    pending = [matrix]
+    while pending:
+        value = pending.pop()
+        if value.is_graph_output():
+            return False
+        for node in value.readers:
+            if OPERATORS[node.op_type].kind is Kind.ELEMENTWISE and len(node.operands) == 1:
+                pending.append(node.result)
+            elif node.op_type != "Gemm" or not _has_movable_columns(node.operands[1]):
+                return False
+    return True
 
-    return not matrix.is_graph_output() and all(map(absorbs, matrix.readers))
+
+def _has_movable_columns(weight: Value) -> bool:
+    return weight.is_constant and (weight.grid is None or weight.grid.axis != 1)

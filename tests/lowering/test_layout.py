@@ -4,7 +4,6 @@ from modelbuild.fusion.passes import fuse
 from modelbuild.graph import idioms
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from modelbuild.graph.table import OPERATORS
-from modelbuild.lowering.boundary import absorb_boundary_reshapes
 from modelbuild.lowering.layout import channels_first, channels_last
 from modelbuild.lowering.limits import Limits, lower
 from modelbuild.lowering.rewrites.ranks import beyond_rank_4
@@ -36,6 +35,16 @@ def test_a_classifier_needs_no_transpose():
     graph = laid_out(graph_of(body, x=(-1, 3, 5, 6)))
     assert "Transpose" not in ops(graph)
     assert graph.feeds[0].origin == ((-1, 3, 5, 6), TO_CHANNELS_LAST)
+
+
+def test_dense_layers_absorb_the_layout_through_a_chain_of_any_length():
+    def body(g, x):
+        y = idioms.flatten(g, conv(g, x))
+        for _ in range(1100):
+            y = g.Neg(y)
+        return idioms.dense(g, y, g.constant(weights(3, 4 * 2 * 2)))
+
+    assert "Transpose" not in ops(channels_last(graph_of(body, x=(1, 3, 2, 2))))
 
 
 def test_a_detection_head_needs_no_transpose():
@@ -70,15 +79,6 @@ def test_state_goes_out_as_it_comes_in():
     graph.state = {"x": "y"}
     new = laid_out(graph, perms={"x": (0, 1, 3, 2)})
     assert new.feeds[0].dims == new.fetches[0].dims == (1, 4, 6, 5)
-
-
-def test_reshapes_at_the_boundary_go_to_the_manifest():
-    graph = graph_of(lambda g, x: g.Reshape(g.Relu(idioms.flatten(g, x)), shape=(2, 4, 3)), x=(2, 3, 4))
-    feeds = feeds_for(graph)
-    wanted = run_graph(graph, feeds)
-    absorb_boundary_reshapes(graph)
-    assert ops(graph) == ["Relu"]
-    assert_close(run_laid_out(graph, feeds), wanted)
 
 
 @pytest.mark.parametrize("seed", range(120))

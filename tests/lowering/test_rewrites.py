@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from modelbuild.errors import ModelError
 from modelbuild.graph import Builder
 from modelbuild.graph.builder import as_values
 from modelbuild.graph.examples import example
@@ -42,6 +43,12 @@ def test_round_takes_halves_to_even():
 
 def test_softplus_does_not_overflow():
     assert_exact(STANDARD["Softplus"], one("Softplus", [2]), {"x": np.float32([-200, 200])})
+
+
+def test_a_sum_of_integers_is_not_made_from_their_truncated_mean():
+    graph = graph_of(lambda g, x: g.ReduceSum(g.Cast(x, to="int32"), axes=[0]), x=[3])
+    with pytest.raises(ModelError, match="sum of integers"):
+        assert_exact(STANDARD["ReduceSum"], graph)
 
 
 GRU = [weights(1, 6, 4), weights(1, 6, 2), weights(1, 12), weights(1, 2, 2)]
@@ -99,11 +106,6 @@ def test_transposed_convolutions(rewrite, dilations):
     assert_exact(rewrite, one("ConvTranspose", (2, 4, 3, 4), weights(4, 3, 3, 2), weights(6), **attrs))
 
 
-def test_a_dense_layer_as_a_convolution_over_the_image_before_it():
-    graph = graph_of(lambda g, x: g.Gemm(g.Reshape(x, shape=(2, 24)), weights(5, 24), weights(5)), x=(2, 4, 3, 2))
-    assert next(iter(assert_exact(convolutions.gemm_to_conv, graph))).op_type == "Conv"
-
-
 @pytest.mark.parametrize(
     ("rewrite", "op"),
     [
@@ -124,15 +126,9 @@ MODES += [{"mode": "linear"}, {"mode": "cubic"}, {"mode": "cubic", "cubic_a": -0
 
 
 @pytest.mark.parametrize(("mode", "coordinates"), list(itertools.product(MODES, RESIZE_COORDINATES)))
-@pytest.mark.parametrize(
-    ("rewrite", "size"),
-    [
-        (resizing.resize_by_gather, {"size": (12, 3)}),
-        (resizing.resize_by_dense, {"size": (7, 1), "scales": (1.5, 0.3)}),
-    ],
-)
-def test_resizing(rewrite, size, mode, coordinates):
-    assert_exact(rewrite, one("Resize", (1, 2, 5, 6), coordinates=coordinates, **size, **mode))
+@pytest.mark.parametrize("size", [{"size": (12, 3)}, {"size": (7, 1), "scales": (1.5, 0.3)}])
+def test_resizing(size, mode, coordinates):
+    assert_exact(resizing.resize_by_gather, one("Resize", (1, 2, 5, 6), coordinates=coordinates, **size, **mode))
 
 
 def test_spellings_of_one_resize_are_told_from_others():
@@ -145,7 +141,6 @@ def test_spellings_of_one_resize_are_told_from_others():
     ("rewrite", "op", "constants", "attrs"),
     [
         (movement.slice_by_gather, "Slice", [], {"axes": (1, 3), "starts": (1, -1), "ends": (8, -9), "steps": (3, -1)}),
-        (movement.gather_by_slices, "Gather", [[[0, 2, 4], [4, 3, 7]]], {"axis": 1}),
         (movement.crd_by_shuffle, "DepthToSpace", [], {"blocksize": 2, "mode": "CRD"}),
         (movement.along_last_axis, "Softmax", [], {"axis": 1}),
         (movement.along_last_axis, "ArgMax", [], {"axis": 2}),

@@ -102,12 +102,3 @@ def transposed_to_conv(
     x = idioms.pad(g, x, [min(margin, 0) for margin in (0, 0, *margins[:2], 0, 0, *margins[2:])])
     filters = flipped.reshape(group * outputs, inputs // group, *kernel)
     return g.Conv(x, filters, bias, pads=[max(margin, 0) for margin in margins], dilations=dilations, group=group)
-
-
-def gemm_to_conv(g: Builder, x: Value, weight: Value, bias: Value) -> Value:
-    """A dense layer as a Conv whose kernel covers its input, which is the image before flattening if there is one."""
-    flatten = x.made_by("Reshape")
-    image = flatten.operands[0].dims if flatten else ()
-    dims = image if len(image) == 4 and image[0] == x.dims[0] else (*x.dims, 1, 1)
-    pixel = g.Conv(g.Reshape(x, shape=dims), g.Reshape(weight, shape=(weight.dims[0], *dims[1:])), bias)
-    return idioms.flatten(g, pixel)

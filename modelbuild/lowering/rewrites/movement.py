@@ -23,20 +23,6 @@ def slice_by_gather(g: Builder, x: Value, *, axes: Shape, starts: Shape, ends: S
     return x
 
 
-def gather_by_slices(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
-    """A slice for each run of constant indices that climbs by even steps."""
-    runs: list[range] = []
-    for index in indices.array.ravel().tolist():
-        last = runs[-1] if runs else range(0)
-        step = index - last[0] if len(last) == 1 else last.step
-        if last and step > 0 and index == last[-1] + step:
-            runs[-1] = range(last.start, index + 1, step)
-        else:
-            runs.append(range(index, index + 1))
-    parts = {run: idioms.cut(g, x, axis, run.start, run.stop, run.step) for run in dict.fromkeys(runs)}
-    return g.Reshape(g.Concat(*(parts[run] for run in runs), axis=axis), shape=g.replacing.result.dims)
-
-
 @standard("Tile")
 def tile_by_concat(g: Builder, x: Value, *, repeats: Shape) -> Value:
     for axis, times in enumerate(repeats):

@@ -6,7 +6,7 @@ import numpy as np
 
 from modelbuild.arrays import Shape
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import fixed_size
+from modelbuild.graph.shapes import fixed_size, require
 from modelbuild.lowering.rewrites.standard import standard
 
 
@@ -53,6 +53,7 @@ def log_softmax_by_log(g: Builder, x: Value, *, axis: int) -> Value:
 
 @standard("ReduceSum")
 def sum_by_mean(g: Builder, x: Value, *, axes: Shape) -> Value:
+    require(x.is_float, "a sum of integers cannot be made from their mean")
     count = math.prod(fixed_size(x.dims, axis) for axis in axes)
     return g.Mul(g.ReduceMean(x, axes=axes), count)
 

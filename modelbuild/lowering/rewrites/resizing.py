@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
-from modelbuild.graph import Builder, Value, idioms, resampling
+from modelbuild.graph import Builder, Value, resampling
 from modelbuild.graph.shapes import with_size
 from modelbuild.lowering.rewrites.standard import standard
 
@@ -45,13 +45,4 @@ def resize_by_gather(g: Builder, x: Value, **attrs: Any) -> Value:
             total = term if total is None else g.Add(total, term)
         assert total is not None
         x = total
-    return x
-
-
-def resize_by_dense(g: Builder, x: Value, **attrs: Any) -> Value:
-    """A matrix product along each axis, for a runtime with no Gather."""
-    for axis, taps in enumerate(resize_taps(x.dims[2:], **attrs), start=2):
-        weight = resampling.matrix(x.dims[axis], *taps).T
-        if not np.array_equal(weight, np.eye(x.dims[axis])):
-            x = idioms.move_axis(g, idioms.dense(g, idioms.move_axis(g, x, axis, -1), g.constant(weight)), -1, axis)
     return x
