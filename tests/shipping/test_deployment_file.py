@@ -4,6 +4,7 @@ import pytest
 
 from modelbuild import ModelError
 from modelbuild.plan.deployment.description import File, describe
+from modelbuild.plan.deployment.steps import Places, plan
 
 DIGEST = "1234" * 16
 CLEAN = f"""library_name: demo
@@ -105,9 +106,25 @@ def test_a_file_as_people_type_it_reads_like_a_clean_one(typed, monkeypatch):
         ("face-v1", "../face", "must suit a file"),
         ("format: file", "format: code", r"must suit a C\+\+ namespace"),
         ("    runtime", "\truntime", "line 18: it is not valid YAML"),
+        ("name: demo", "name:\N{NO-BREAK SPACE}demo", "Line 1 has a no-break space"),
         (CLEAN, "", "must hold keys and values"),
     ],
 )
 def test_a_fault_names_its_key(old, new, words):
     with pytest.raises(ModelError, match=words):
         describe(CLEAN.replace(old, new).encode())
+
+
+def planned_with_model_at(location, folder):
+    (folder / "m.yml").write_text(CLEAN.replace("face.onnx", repr(location)))
+    return plan(Places(folder / "m.yml", folder, folder / "out", folder / "work", folder / "downloads"), incbin=True)
+
+
+def test_a_malformed_url_is_named(tmp_path):
+    with pytest.raises(ModelError, match=r"m.yml: 'http://\[models/face.onnx' is not a URL"):
+        planned_with_model_at("http://[models/face.onnx", tmp_path)
+
+
+def test_a_file_whose_name_starts_with_a_tilde_is_no_home_folder(tmp_path):
+    (artifact,) = planned_with_model_at("~face.onnx", tmp_path).artifacts
+    assert [source.name for source in artifact.model.sources] == ["~face.onnx"]

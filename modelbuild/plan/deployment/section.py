@@ -39,9 +39,16 @@ def parse(content: bytes) -> "Section":
         return Section.of("", yaml.load(content, _TextLoader))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ModelError(f"{line}it is not valid YAML: {error.problem}") from None
+        raise ModelError(f"{line}it is not valid YAML: {error.problem}{_unseen_cause(content)}") from None
     except (yaml.YAMLError, RecursionError, ValueError, LookupError, AttributeError, TypeError):
         raise ModelError("it is not valid YAML in UTF-8") from None
+
+
+def _unseen_cause(content: bytes) -> str:
+    """Text copied from a web page often has spaces that YAML takes for letters, and finds fault with only later."""
+    before, found, _ = content.partition("\N{NO-BREAK SPACE}".encode())
+    line = before.count(b"\n") + 1
+    return f". Line {line} has a no-break space; replace it with a plain one." if found else ""
 
 
 @dataclass(frozen=True)

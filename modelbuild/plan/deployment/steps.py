@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -182,13 +183,19 @@ class _Planner:
     def _local(self, file: File) -> Path:
         """MACE reads a path from where it runs. One that is there beside the deployment file is taken first."""
         if not file.is_remote:
-            location = Path(file.location.replace("\\", "/")).expanduser()
+            location = Path(file.location.replace("\\", "/"))
+            with suppress(RuntimeError):  # a name may start with a tilde and be no user's
+                location = location.expanduser()
             beside, from_top = (
                 Path(os.path.normpath(base / location)) for base in (self._places.file.parent, self._places.top)
             )
             return from_top if from_top.exists() and not beside.exists() else beside
         folder = hashlib.sha256(f"{file.sha256} {file.location}".encode()).hexdigest()[:16]
-        name = re.sub(r"[^\w.-]", "_", urlsplit(file.location).path.rpartition("/")[2], flags=re.ASCII).strip(".")
+        try:
+            url = urlsplit(file.location)
+        except ValueError as error:
+            raise ModelError(f"{file.location!r} is not a URL: {error}") from None
+        name = re.sub(r"[^\w.-]", "_", url.path.rpartition("/")[2], flags=re.ASCII).strip(".")
         path = self._places.downloads / folder / (name or "download")
         if path not in self.plan.downloads:
             options = {"url": file.location, "sha256": file.sha256}
