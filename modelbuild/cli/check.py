@@ -56,6 +56,8 @@ def main(arguments: argparse.Namespace) -> int:
     path, options = arguments.artifact, flags.options(arguments, {**_BUILT_WITH, **_LIMIT})
     if not arguments.sources and (arguments.layers or not arguments.cuts):
         raise UsageError("give the source model after the artifact")
+    if arguments.cuts and arguments.cuts.is_file():
+        raise UsageError(f"{arguments.cuts} is a file, and --cuts takes a folder")
     require_artifacts(path)
     require_files(*arguments.sources)
     manifest = Manifest.read(manifest_path(path))

@@ -99,5 +99,6 @@ def test_cuts_stay_in_their_folder_and_apart_whatever_the_names(tmp_path, target
 def test_wrong_calls(tmp_path):
     artifact = convert(cnn(tmp_path / "m.onnx"))
     assert command("check", artifact).status == 2
+    assert command("check", artifact, "--cuts", artifact).status == 2
     assert command("check", artifact, tmp_path / "absent.onnx").status == 2
     assert command("check", artifact, tmp_path / "m.onnx", "--limit", "max_eror=1").status == 2
