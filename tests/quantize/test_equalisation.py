@@ -7,7 +7,7 @@ from modelbuild.quantize.pipeline import Quantizer
 from modelbuild.quantize.statistics import Statistics
 from modelbuild.targets.protocol import target_named
 from tests.support.graphs import assert_close, feeds_for, graph_of, run_graph, weights
-from tests.support.quantizing import Bench, nodes
+from tests.support.quantizing import TARGETS, Bench, nodes
 
 LOUDNESS = np.array([1, 0.004, 0.2, 0.01], np.float32)
 COLUMN = LOUDNESS.reshape(-1, 1, 1)
@@ -37,6 +37,10 @@ def flattened(g, x):
 def widened(g, x):
     padded = g.Pad(uneven(g, x), pads=[0, 0, 0, 0, 0, 4, 0, 0])
     return evened(g, g.Add(padded, g.Concat(uneven(g, x, 1), uneven(g, x, 2), axis=1)), np.tile(LOUDNESS, 2))
+
+
+def normalized(g, x, scale=1.0, epsilon=1e-12):
+    return g.InstanceNormalization(x, np.ones(4) * scale, weights(4) * scale / 8, epsilon=epsilon)
 
 
 PATHS = {
@@ -87,6 +91,9 @@ def test_quiet_channels_get_their_share_of_the_codes(tmp_path, path):
         lambda g, y: g.Transpose(y, perm=[0, 2, 1, 3]),
         lambda g, y: g.Concat(y, g.Slice(y, axes=[1], starts=[3], ends=[-5], steps=[-1]), axis=2),
         lambda g, y: g.Mul(y, g.ReduceMean(y, axes=[2, 3])),
+        lambda g, y: normalized(g, y, epsilon=1e-3),
+        lambda g, y: g.Add(y, normalized(g, y, LOUDNESS)),
+        lambda g, y: normalized(g, g.Transpose(y, perm=[0, 2, 1, 3])),
     ],
 )
 @pytest.mark.parametrize("target", ["netdef", "onnx"])
@@ -94,6 +101,39 @@ def test_no_gain_changes_what_the_model_computes(tmp_path, barrier, target):
     graph = graph_of(lambda g, x: evened(g, barrier(g, uneven(g, x))), x=(1, 3, 4, 4))
     feeds = feeds_for(graph, 1, seed=1)
     assert_close(run_graph(equalised(Bench(tmp_path, graph).calibrate(2), target), feeds), run_graph(graph, feeds))
+
+
+def into_a_norm(g, x):
+    return normalized(g, uneven(g, x))
+
+
+def out_of_a_norm(g, x):
+    y = g.Conv(x, weights(4, 3, 1, 1), weights(4))
+    return evened(g, g.Relu(normalized(g, y, LOUDNESS)))
+
+
+@pytest.mark.parametrize("body", [into_a_norm, out_of_a_norm])
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_instance_norm_ends_and_starts_gains_with_no_product(tmp_path, body, target):
+    bench = Bench(tmp_path, graph_of(body, x=(1, 3, 6, 6))).calibrate()
+    graph, feeds = equalised(bench, target), feeds_for(bench.graph, 1, seed=1)
+    assert_close(run_graph(graph, feeds), run_graph(bench.graph, feeds))
+    assert not nodes(graph, "Mul")
+    unequalised = bench.sqnr(bench.quantize(target, ranges=bench.ranges))
+    assert bench.sqnr(bench.quantize(target)) > max(27, unequalised + 10)
+
+
+def test_a_channel_in_which_a_norms_epsilon_counts_gets_no_gain(tmp_path):
+    def body(g, x):
+        y = g.Conv(x, np.eye(4)[..., None, None] * COLUMN[..., None], np.zeros(4))
+        return normalized(g, g.name(y, "hidden"), epsilon=1e-5)
+
+    bench = Bench(tmp_path, graph_of(body, x=(1, 4, 16, 16))).calibrate()
+    graph = equalised(bench, "onnx")
+    gains = np.ravel(graph.facts["gains"]["hidden"])
+    assert (gains[1], gains[3]) == (1, 1)
+    assert gains[2] > 2
+    assert bench.sqnr(graph) > 66
 
 
 def test_a_gain_ends_at_a_float_activation_only_where_that_pays(tmp_path):

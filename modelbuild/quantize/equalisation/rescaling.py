@@ -159,3 +159,7 @@ def _apply(ties: Ties, gains: Array) -> None:
     for node in ties.shifts:
         index = int(node.operands[1].is_constant)
         node.replace_input_with(index, Builder.constant(node.operands[index].array * gains[ties[node.result]]))
+    for node in ties.norms:
+        gain = gains[ties[node.result]].ravel()
+        for index, parameter in enumerate(node.operands[1:], 1):
+            node.replace_input_with(index, Builder.constant(parameter.array * gain))

@@ -18,6 +18,7 @@ from modelbuild.quantize.rules import Rules
 PINNED = 0  # the label of every channel whose gain is 1
 _MOST_GAIN = 2.0**16
 _MOST_LABELS = 2**16  # to a tensor
+_LEAST_VARIANCE = 2**10  # in epsilons; from there on, epsilon moves a normalized value by under an eighth of a step
 
 _RULES: Rules[Callable[["Ties", Node], Array | None]] = Rules()
 
@@ -29,6 +30,7 @@ class Ties:
         self.profiles = profiles
         self.layers: list[Layer] = []  # their weights take the gains
         self.shifts: list[Node] = []  # their constant operand takes the result's gain
+        self.norms: list[Node] = []  # their scale and shift take the result's gain
         self.ceilings: list[tuple[Array, Array]] = []  # labels whose gain is at least 1, and at most this
         self._parents = [PINNED]
         self._labels = {value: _pinned(value) for value in graph.feeds}
@@ -134,6 +136,20 @@ def _relu6(ties: Ties, node: Node) -> Array | None:
     labels, highs = np.broadcast_arrays(ties[node.operands[0]], ties.profiles[node.result].high)
     ties.ceilings.append((labels.ravel(), ratio(np.array(node.attrs["high"]), highs.ravel(), np.inf)))
     return ties[node.operands[0]]
+
+
+@_RULES.of("InstanceNormalization")
+def _normalized(ties: Ties, node: Node) -> Array | None:
+    """The input's gain divides out, but for epsilon. So a channel may grow, if it is too loud for epsilon to count."""
+    x, *parameters = node.operands
+    if not all(value.is_constant and value.grid is None for value in parameters):
+        return None
+    channels = along(1, x.dims)
+    is_loud = np.square(ties.profiles[x].pooled(channels).deviation) > _LEAST_VARIANCE * node.attrs["epsilon"]
+    labels, ceilings = np.broadcast_arrays(ties.confined(x, channels), np.where(is_loud, np.inf, 1))
+    ties.ceilings.append((labels.ravel(), ceilings.ravel()))
+    ties.norms.append(node)
+    return ties.fresh(channels)
 
 
 @_RULES.of(*SELECTING, *AVERAGING, "ReduceSum")
