@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from modelbuild.errors import ModelError, listing
+from modelbuild.errors import ModelError, listing, refusal
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.files import read_graph, write_graph
@@ -57,10 +57,12 @@ def run(
     check_names(graph, quantizer.float_layers)
     if statistics:  # a range file has no figures for single channels
         known = quantizer.equalise(graph, known)
+    measurable = {value.label for value in _values(graph)}
     try:
         quantized, left = quantizer.quantize(graph, known, strict=ranges is not None)
     except Unbounded as unbounded:
-        raise _lacking(unbounded.values, statistics, ranges) from None
+        lacking = [] if statistics else [value for value in unbounded.values if value.label in measurable]
+        raise (_lacking(lacking, ranges) if lacking else _unmeasurable(unbounded.values, runtime.name)) from None
     write_graph(quantized, qdq)
     names = listing(dict.fromkeys(fault.node for node in left for fault in node.faults("")))
     return [f"in float, for want of a range: {names}. {'' if statistics else _SAMPLES}".strip()] if left else []
@@ -83,8 +85,12 @@ def _check_settings(
             raise ModelError(f"the lock {lock} no longer fits the model's {what}. {RELOCK}")
 
 
+def _values(graph: Graph) -> list[Value]:
+    return [*graph.feeds, *(value for node in graph for value in node.results)]
+
+
 def _spans(graph: Graph, spans: Mapping[str, tuple[float, float]]) -> Profiles:
-    values = (*graph.feeds, *(value for node in graph for value in node.results))
+    values = _values(graph)
     return {v.label: Profile.between(*spans[bare_name(v.label)], v.rank) for v in values if bare_name(v.label) in spans}
 
 
@@ -100,13 +106,16 @@ def _with_input_ranges(graph: Graph, known: Profiles, spans: Mapping[str, Sequen
     return known
 
 
-def _lacking(values: Sequence[Value], statistics: Path | None, ranges: Path | None) -> ModelError:
+def _unmeasurable(values: Sequence[Value], runtime: str) -> ModelError:
+    """For tensors that the target's rewrites invented, whose names mean nothing to the user."""
+    reason = "it takes several steps here, and no finite range follows for a tensor between them"
+    faults = [fault for value in values if value.node is not None for fault in value.node.faults(reason)]
+    way_out = "Cut the model before that part with outputs=, or run it in float with env.NetDef or env.Onnx."
+    return refusal(f"{runtime} cannot run this model in uint8", faults, way_out)
+
+
+def _lacking(values: Sequence[Value], ranges: Path | None) -> ModelError:
     names = listing(value.label for value in values)
-    if statistics:
-        return ModelError(
-            f"no range follows for {names}, which this target computes on the way to a measured tensor. "
-            "Cut the model before that part with outputs=, or choose a target that has float kernels."
-        )
     inputs = " An input's range can be given as input_ranges=." if any(value.node is None for value in values) else ""
     if ranges:
         return ModelError(f"the range file {ranges} lacks {names}. Add a line of name@@min,max for each.{inputs}")

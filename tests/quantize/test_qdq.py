@@ -180,6 +180,18 @@ def test_no_ranges_at_all(tmp_path):
         Bench(tmp_path, graph_of(small_network, x=(1, 3, 8, 8))).quantize()
 
 
+@pytest.mark.parametrize("from_range_file", [False, True])
+def test_an_inner_step_with_no_range_is_refused_under_its_source_name(tmp_path, from_range_file):
+    def body(g, x):
+        g.sources = (Source("tdnn1.norm", "NormalizeComponent"),)
+        return g.TargetRMSNorm(x, block_dim=4, target_rms=0.5, add_log_stddev=0)
+
+    bench = Bench(tmp_path, graph_of(body, x=(1, 9, 12))).calibrate()
+    with pytest.raises(ModelError, match=r"NormalizeComponent 'tdnn1\.norm': .*no finite range.*\n.*outputs="):
+        bench.quantize("hexagon", **({"ranges": bench.ranges} if from_range_file else {}))
+    assert min(bench.sqnr(bench.quantize(target)) for target in ("netdef", "onnx")) > 30
+
+
 def trained_quantized(g, x):
     grid = Grid(np.array(0.01, np.float32), np.array(0, np.int8))
     weight = g.constant(grid.real(grid.codes(weights(4, 3, 3, 3).clip(-0.6, 0.6))), grid=grid)
