@@ -1,6 +1,6 @@
 """The errors that reach users as a message, with no traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 _MOST_NAMES_LISTED = 40
@@ -21,6 +21,12 @@ class Fault:
     node: str
     operator: str
     reason: str
+
+
+def require(holds: object, otherwise: str | Callable[[], str]) -> None:
+    """Refuse, unless a condition holds. A function puts off the cost of wording why."""
+    if not holds:
+        raise ModelError(otherwise if isinstance(otherwise, str) else otherwise())
 
 
 def refusal(summary: str, faults: Iterable[Fault], way_out: str) -> ModelError:

@@ -29,7 +29,20 @@ def files_of_model(given: Path, memo: Memo) -> list[Path]:
         return [given]
     if given.name.startswith("saved_model."):
         return [given, *sorted(file for part in _SAVED_MODEL_PARTS for file in _members(given.with_name(part)))]
-    return [given, *(given.parent / location for location in memo.fact(given, "locations", _locations))]
+    return [given, *filter(None, (external_file(given, place) for place in memo.fact(given, "locations", _locations)))]
+
+
+def external_file(model: Path, location: str) -> Path | None:
+    """The file that a model names for its weights, or None if its path or a link leads out of the model's folder.
+
+    Where the model is itself a link, as in a download cache, the folder that it really lies in counts too.
+    """
+    relative = PureWindowsPath(location)  # which knows both kinds of separator
+    if not relative.parts or relative.anchor or ".." in relative.parts or "\0" in location:
+        return None
+    file = model.parent.joinpath(*relative.parts)
+    real, folder, real_model = (Path(os.path.realpath(path)) for path in (file, model.parent, model))
+    return file if real.is_relative_to(folder) or real.is_relative_to(real_model.parent) else None
 
 
 def is_visible(name: str) -> bool:
@@ -51,10 +64,4 @@ def _locations(model: Path) -> list[str]:
             found.add(bytes(next(wire.fields(content[match.end() :])).payload).decode())
         except (wire.WireError, UnicodeDecodeError):
             continue
-    return sorted(filter(_stays_inside, found))
-
-
-def _stays_inside(location: str) -> bool:
-    """The frontend refuses any other location, so nothing here may read it or send it to a cluster."""
-    path = PureWindowsPath(location)  # which knows both kinds of separator
-    return bool(path.parts) and not path.anchor and ".." not in path.parts and "\0" not in location
+    return sorted(found)

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
+from modelbuild.errors import ModelError, require
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.source import Declared, SourceModel
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.builder import check_folded_size
-from modelbuild.graph.shapes import require
 
 FREE = -1
 

@@ -13,14 +13,13 @@ import onnx
 
 from modelbuild.arrays import Array
 from modelbuild.custom import OPSET
-from modelbuild.errors import ModelError
+from modelbuild.errors import ModelError, require
 from modelbuild.frontends.dataflow import Step
 from modelbuild.frontends.onnx.readers import reads as standard_readers
 from modelbuild.frontends.onnx.scope import Dialect, Scope
 from modelbuild.frontends.onnx.tensors import Storage
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
-from modelbuild.graph.shapes import require
 
 
 def load_readers(paths: Sequence[Path]) -> Readers:

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from modelbuild.errors import require
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import broadcast, require, shown
+from modelbuild.graph.shapes import broadcast, shown
 
 _UNNAMED = "0123456789"  # labels for the axes that an ellipsis stands for
 

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from modelbuild.arrays import Shape
+from modelbuild.errors import require
 from modelbuild.graph.builder import Builder, varying
-from modelbuild.graph.shapes import at_batch, inferred_size, is_free, require, with_size
+from modelbuild.graph.shapes import at_batch, inferred_size, is_free, with_size
 from modelbuild.graph.structure import Graph, Origin, Value
 
 _PROBES = (1, 2, 7, 4099)

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from modelbuild import limits
 from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
+from modelbuild.errors import ModelError, require
 from modelbuild.graph import folding
 from modelbuild.graph.grid import Grid
-from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, integers, permuted, require, shown
+from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, integers, permuted, shown
 from modelbuild.graph.shortcuts import SHORTCUTS
 from modelbuild.graph.structure import Graph, Node, Source, Value
 from modelbuild.graph.table import FLOAT, OPERATORS, Kind, Signature

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from modelbuild.arrays import Array
+from modelbuild.errors import require
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.shapes import (
     broadcast,
@@ -16,7 +17,6 @@ from modelbuild.graph.shapes import (
     integers,
     normal_axes,
     normal_axis,
-    require,
     shown,
     with_rank,
     with_size,

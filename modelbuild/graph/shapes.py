@@ -5,20 +5,14 @@ sums of sizes then need no special case.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from modelbuild.arrays import Shape
-from modelbuild.errors import ModelError
+from modelbuild.errors import ModelError, require
 
 TO_CHANNELS_LAST = (0, 2, 3, 1)
 TO_CHANNELS_FIRST = (0, 3, 1, 2)
-
-
-def require(holds: object, otherwise: str | Callable[[], str]) -> None:
-    """Refuse the node that is being built, unless a condition holds. A function puts off the cost of wording why."""
-    if not holds:
-        raise ModelError(otherwise if isinstance(otherwise, str) else otherwise())
 
 
 def shown(dims: Iterable[int]) -> str:

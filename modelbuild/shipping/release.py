@@ -65,7 +65,7 @@ def verify(archive: Path) -> tuple[list[str], list[str]]:
     """The names of an archive's files, and whatever disagrees with its sums or its provenance."""
     try:
         with ZipFile(archive) as zipped:
-            names = [entry.filename for entry in zipped.infolist() if not entry.is_dir()]
+            names = [entry.filename for entry in zipped.infolist() if not entry.filename.endswith("/")]
             listed, subjects = _sums(zipped), _subjects(zipped)
             found = {name: _digest(zipped, name) for name in names if name != SUMS}
     except (BadZipFile, EOFError, LZMAError, OSError, OverflowError, RuntimeError, ValueError, zlib.error) as error:

@@ -20,8 +20,8 @@ _LOST_FRAMES = "it declares fewer frames than its input has, but not which: kald
 class KaldiModel(OnnxModel):
     format = "kaldi"
 
-    def __init__(self, proto: onnx.ModelProto, payloads: Mapping[int, memoryview], folder: Path, custom: Readers):
-        super().__init__(proto, payloads, folder, Dialect(reads.extended(custom), lambda node: node.op_type))
+    def __init__(self, proto: onnx.ModelProto, payloads: Mapping[int, memoryview], path: Path, custom: Readers):
+        super().__init__(proto, payloads, path, Dialect(reads.extended(custom), lambda node: node.op_type))
         graph = proto.graph
         shapes = {
             port.name: port.type.tensor_type.shape.dim for port in (*graph.value_info, *graph.input, *graph.output)

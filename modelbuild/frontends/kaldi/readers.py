@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import fixed_size, require
+from modelbuild.graph.shapes import fixed_size
 
 # Sizes that the operands tell, and often tell better; times that `forward_indexes` replace; and what training keeps.
 _SIZES = ("dim", "input_dim", "output_dim", "chunk_size", "output_count", "opset")

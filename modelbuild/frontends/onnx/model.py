@@ -25,9 +25,9 @@ class OnnxModel:
     format = "onnx"
 
     def __init__(
-        self, proto: onnx.ModelProto, payloads: Mapping[int, memoryview], folder: Path, dialect: Dialect
+        self, proto: onnx.ModelProto, payloads: Mapping[int, memoryview], path: Path, dialect: Dialect
     ) -> None:
-        self._proto, self._dialect, self._storage = proto, dialect, Storage(folder)
+        self._proto, self._dialect, self._storage = proto, dialect, Storage(path)
         self._payloads = {proto.graph.initializer[index].name: payload for index, payload in payloads.items()}
         self._body = Body.of_graph(proto.graph)
         self._ports = {port.name: port for port in proto.graph.input}
@@ -97,7 +97,7 @@ def open_model(path: Path, custom: Readers) -> OnnxModel:
     if any("kaldi" in entry.domain for entry in proto.opset_import):
         from modelbuild.frontends.kaldi.model import KaldiModel
 
-        return KaldiModel(proto, payloads, path.parent, custom)
+        return KaldiModel(proto, payloads, path, custom)
     _check_opset(proto)
 
     def key(node: onnx.NodeProto) -> str:
@@ -105,7 +105,7 @@ def open_model(path: Path, custom: Readers) -> OnnxModel:
         name = qualified(node)
         return node.op_type if name not in custom and node.op_type in custom else name
 
-    return OnnxModel(proto, payloads, path.parent, Dialect(reads.extended(custom), key))
+    return OnnxModel(proto, payloads, path, Dialect(reads.extended(custom), key))
 
 
 def _check_opset(proto: onnx.ModelProto) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, NodeProto
 
 from modelbuild import limits
-from modelbuild.errors import ModelError, listing
+from modelbuild.errors import ModelError, listing, require
 from modelbuild.frontends.dataflow import Faulty, Step, Walk
 from modelbuild.frontends.onnx.bodies import Body, qualified, standard_opset
 from modelbuild.frontends.onnx.functions import standard_function, standard_schema
@@ -18,7 +18,6 @@ from modelbuild.frontends.onnx.readers.sequences import check_sequences
 from modelbuild.frontends.onnx.tensors import Storage
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Source, Value
-from modelbuild.graph.shapes import require
 
 # A slice copies a repeated field in one call, several times faster than iterating over it.
 _PLAIN: dict[int, Callable[[AttributeProto], Any]] = {

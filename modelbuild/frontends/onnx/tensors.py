@@ -3,7 +3,7 @@
 import math
 import re
 from functools import cache
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from modelbuild import wire
 from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.errors import ModelError, require
+from modelbuild.execution.inputs import external_file
 from modelbuild.frontends.formats import LFS_POINTER
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.builder import check_folded_size
-from modelbuild.graph.shapes import require, shown
+from modelbuild.graph.shapes import shown
 
 NARROW = "narrow"  # in a constant's `meta`: the file's type, where it has fewer bits than NumPy can hold
 
@@ -38,10 +39,10 @@ def _stored_type(code: int) -> np.dtype[Any]:
 
 
 class Storage:
-    """Reads the tensors of one model, whose external data lies in `folder`."""
+    """Reads the tensors of the model in one file."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, model: Path) -> None:
+        self._model = model
         self._files: dict[str, memoryview] = {}
 
     def constant(self, tensor: TensorProto | SparseTensorProto, payload: memoryview | None = None) -> Value:
@@ -91,11 +92,9 @@ class Storage:
         return data
 
     def _mapped(self, location: str) -> memoryview:
-        # The name alone is judged. Links in the folder are the user's own: caches and VariantDir make them.
-        relative = PureWindowsPath(location)  # which knows both kinds of separator
-        outside = relative.anchor or ".." in relative.parts
-        require(not outside, f"its data is said to be in {location!r}, which is outside the model's folder")
-        path = self._folder.joinpath(*relative.parts)
+        path = external_file(self._model, location)
+        if path is None:
+            raise ModelError(f"its data is said to be in {location!r}, which leads outside the model's folder")
         try:
             require(path.is_file(), f"its data is in {location!r}, which is missing. Put that file beside the model")
             content = wire.mapped(path)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from modelbuild.arrays import Shape
+from modelbuild.errors import require
 from modelbuild.graph import idioms
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import composite
-from modelbuild.graph.shapes import require, shown, with_size
+from modelbuild.graph.shapes import shown, with_size
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import Kind
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from modelbuild.arrays import Shape
+from modelbuild.errors import require
 from modelbuild.graph import idioms
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import composite
-from modelbuild.graph.shapes import fixed_size, require, shown
+from modelbuild.graph.shapes import fixed_size, shown
 from modelbuild.graph.structure import Value
 
 _SQUARED_NORM_FLOOR = 2.0**-66  # Kaldi's own

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from modelbuild.graph.shapes import fixed_size, integers, normal_axis, permuted, require, shown, with_size
+from modelbuild.errors import require
+from modelbuild.graph.shapes import fixed_size, integers, normal_axis, permuted, shown, with_size
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import Signature, defines, gives
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from modelbuild.graph.shapes import normal_axes, normal_axis, require, shown, with_size
+from modelbuild.errors import require
+from modelbuild.graph.shapes import normal_axes, normal_axis, shown, with_size
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import INT64, Signature, defines, gives
 

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from modelbuild.arrays import Shape
+from modelbuild.errors import require
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import fixed_size, require
+from modelbuild.graph.shapes import fixed_size
 from modelbuild.lowering.rewrites.standard import standard
 
 

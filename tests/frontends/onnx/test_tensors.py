@@ -5,6 +5,8 @@ import numpy as np
 import onnx
 import pytest
 
+from modelbuild.execution.inputs import files_of_model
+from modelbuild.execution.memo import Memo
 from modelbuild.frontends.formats import open_model
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.table import Readers
@@ -41,6 +43,20 @@ def test_large_and_external_weights_stay_mapped(tmp_path):
     (tmp_path / "w.bin").write_bytes(DATA)
     assert is_mapped(external(tmp_path, "w.bin"))
     assert is_mapped(onnx_file(tmp_path, ADD, w=weights(5000)))
+
+
+def test_a_link_may_lead_out_of_the_folder_only_to_where_the_model_really_is(tmp_path):
+    for folder in ("blobs", "snapshot"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "blobs/weights").write_bytes(DATA)
+    (tmp_path / "snapshot/w.bin").symlink_to("../blobs/weights")
+    source = external(tmp_path / "snapshot", "w.bin")
+    assert "outside the model's folder" in refusal(source)
+    assert files_of_model(source, Memo()) == [source]
+
+    source.rename(tmp_path / "blobs/model")
+    source.symlink_to("../blobs/model")
+    assert files_of_model(source, Memo()) == [source, tmp_path / "snapshot/w.bin"]
 
 
 def test_external_data_may_be_a_hard_link_in_a_subfolder(tmp_path):

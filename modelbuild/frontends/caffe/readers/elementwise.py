@@ -3,9 +3,9 @@
 import math
 from functools import reduce
 
+from modelbuild.errors import require
 from modelbuild.frontends.caffe.readers.table import Repeated, learnt, reads, several
 from modelbuild.graph import Builder, Value
-from modelbuild.graph.shapes import require
 
 _PLAIN = {"AbsVal": "Abs", "BNLL": "Softplus", "Sigmoid": "Sigmoid", "TanH": "Tanh"}
 _OPERATIONS = {"PROD": "Mul", 0: "Mul", "SUM": "Add", 1: "Add", "MAX": "Max", 2: "Max"}

@@ -3,9 +3,10 @@
 import numpy as np
 
 from modelbuild.arrays import Shape
+from modelbuild.errors import require
 from modelbuild.frontends.caffe.readers.table import learnt, reads
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import normal_axis, require, shown
+from modelbuild.graph.shapes import normal_axis, shown
 
 
 @reads("BatchNorm")

@@ -6,9 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from modelbuild.errors import require
 from modelbuild.frontends.caffe.readers.table import Repeated, reads, several
 from modelbuild.graph import Builder, Value, batches, idioms
-from modelbuild.graph.shapes import fixed_size, normal_axis, require, shown, with_size
+from modelbuild.graph.shapes import fixed_size, normal_axis, shown, with_size
 
 
 @reads("Split")

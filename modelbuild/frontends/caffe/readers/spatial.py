@@ -3,9 +3,10 @@
 import math
 
 from modelbuild.arrays import Shape
+from modelbuild.errors import require
 from modelbuild.frontends.caffe.readers.table import Repeated, learnt, reads, several
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import normal_axis, require, shown
+from modelbuild.graph.shapes import normal_axis, shown
 
 _POOLS = {"MAX": "MaxPool", 0: "MaxPool", "AVE": "AveragePool", 1: "AveragePool"}
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
 from modelbuild.arrays import Shape
+from modelbuild.errors import require
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
-from modelbuild.graph.shapes import integers, require, shown
+from modelbuild.graph.shapes import integers, shown
 
 T = TypeVar("T")
 Repeated: TypeAlias = T | tuple[T, ...]

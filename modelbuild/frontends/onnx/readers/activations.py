@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import number, reads
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import fixed_size, normal_axis, require, with_size
+from modelbuild.graph.shapes import fixed_size, normal_axis, with_size
 
 
 @reads("LeakyRelu")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints, Subgraph, number, reads
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import require
 from modelbuild.limits import MAX_ITERATIONS
 
 

@@ -6,11 +6,11 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto, helper
 
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import element_for, number, reads
 from modelbuild.frontends.onnx.tensors import NARROW
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.operators.elementwise import COMPARISONS, FLOAT_FUNCTIONS, PLAIN_ACTIVATIONS
-from modelbuild.graph.shapes import require
 
 
 @reads("Abs", "Neg", "Sign", "Not", *FLOAT_FUNCTIONS, *PLAIN_ACTIVATIONS)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import element_for, number, reads
 from modelbuild.graph import Builder, Value, batches, idioms
 from modelbuild.graph.builder import check_folded_size
-from modelbuild.graph.shapes import require
 
 
 @reads("Constant")

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import normal_axis, require, shown
+from modelbuild.graph.shapes import normal_axis, shown
 
 _TINY = float(np.finfo(np.float32).tiny)  # under a norm of zero, so that zeros stay zeros
 

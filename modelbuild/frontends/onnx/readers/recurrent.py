@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import require
 
 Activation: TypeAlias = Callable[[Value], Value]
 

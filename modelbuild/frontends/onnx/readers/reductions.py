@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints, ints, number, reads
 from modelbuild.graph import Builder, Value, idioms
 from modelbuild.graph.operators.reductions import REDUCTIONS
-from modelbuild.graph.shapes import require
 
 
 def _log_sum_exp(g: Builder, x: Value, axes: Sequence[int]) -> Value:

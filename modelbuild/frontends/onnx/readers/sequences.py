@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import ints, number, reads
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import fixed_size, normal_axis, require
+from modelbuild.graph.shapes import fixed_size, normal_axis
 
 _CARRIERS = ("Identity", "Loop")
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints, ints, number, reads
 from modelbuild.graph import Builder, Value, batches, idioms
-from modelbuild.graph.shapes import fixed_size, is_free, normal_axis, require, shown
+from modelbuild.graph.shapes import fixed_size, is_free, normal_axis, shown
 
 
 @reads("Shape")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import number, reads
 from modelbuild.graph import Builder, Value, idioms
 from modelbuild.graph.builder import check_folded_size
-from modelbuild.graph.shapes import require
 
 
 @reads("STFT")

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from modelbuild.arrays import Shape
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints, reads
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import extent, integers, require, same_pads
+from modelbuild.graph.shapes import extent, integers, same_pads
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 

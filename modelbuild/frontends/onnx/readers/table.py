@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from modelbuild.arrays import Shape
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.tensors import type_name
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Value
-from modelbuild.graph.shapes import integers, require
+from modelbuild.graph.shapes import integers
 
 Ints: TypeAlias = Sequence[int] | None
 Subgraph: TypeAlias = Callable[..., list[Value]]

@@ -5,11 +5,12 @@ from functools import reduce
 
 import numpy as np
 
+from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import along_channels, core_type, filler
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, idioms
 from modelbuild.graph.operators.elementwise import TRIGONOMETRIC
-from modelbuild.graph.shapes import broadcast, require
+from modelbuild.graph.shapes import broadcast
 
 _UNARY = (
     *("Abs", "Ceil", "Erf", "Exp", "Log", "Neg", "Reciprocal", "Round", "Sign", "Sqrt"),

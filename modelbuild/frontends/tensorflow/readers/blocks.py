@@ -1,9 +1,10 @@
 """Operators that trade space for channels or for batch."""
 
+from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import from_core, starts_then_ends, to_core, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import require, shown
+from modelbuild.graph.shapes import shown
 
 
 @reads("DepthToSpace")

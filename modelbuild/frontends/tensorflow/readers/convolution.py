@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from modelbuild.arrays import Shape
+from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import from_core, is_channels_last, to_core, transposed, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, idioms
 from modelbuild.graph.builder import check_folded_size
-from modelbuild.graph.shapes import extent, require, same_pads, shown
+from modelbuild.graph.shapes import extent, same_pads, shown
 
 
 def _spatial(entries: Sequence[int], data_format: str, name: str, neutral: int = 1) -> Shape:

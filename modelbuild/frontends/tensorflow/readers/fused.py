@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers import arithmetic, convolution, movement, normalization, products, resizing
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value
-from modelbuild.graph.shapes import require
 
 
 def _finish(

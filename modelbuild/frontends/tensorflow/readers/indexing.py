@@ -5,10 +5,11 @@ import sys
 
 import numpy as np
 
+from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import integer, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, batches, idioms
-from modelbuild.graph.shapes import fixed_size, normal_axis, require, shown
+from modelbuild.graph.shapes import fixed_size, normal_axis, shown
 
 _END = sys.maxsize
 

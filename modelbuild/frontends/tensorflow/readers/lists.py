@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from modelbuild.arrays import Shape
-from modelbuild.errors import ModelError
+from modelbuild.errors import ModelError, require
 from modelbuild.frontends.tensorflow.attributes import PartialShape
 from modelbuild.frontends.tensorflow.readers.operands import core_type, integer, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, batches, idioms
-from modelbuild.graph.shapes import require
 from modelbuild.limits import MAX_NODES
 
 

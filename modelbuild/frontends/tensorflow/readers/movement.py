@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import filler, integer, real, starts_then_ends, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, batches, idioms
-from modelbuild.graph.shapes import fixed_size, normal_axis, require, shown, with_size
+from modelbuild.graph.shapes import fixed_size, normal_axis, shown, with_size
 from modelbuild.graph.table import BOOL
 
 

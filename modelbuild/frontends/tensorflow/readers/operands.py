@@ -6,8 +6,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from modelbuild.arrays import Shape
+from modelbuild.errors import require
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import integers, require, shown
+from modelbuild.graph.shapes import integers, shown
 
 _transposed_weights: WeakKeyDictionary[Value, dict[Shape, Value]] = WeakKeyDictionary()
 

@@ -1,10 +1,10 @@
 """The LSTM and GRU kernels of `tf.contrib.rnn`, spelt as TensorFlow's basic cells are."""
 
+from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import integer
 from modelbuild.frontends.tensorflow.readers.products import matmul
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import require
 
 
 def _gates(g: Builder, x: Value, hidden: Value, weight: Value, bias: Value, count: int) -> list[Value]:

@@ -1,9 +1,9 @@
 """Operators that work along axes."""
 
+from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import core_type, integer, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.graph.shapes import require
 from modelbuild.graph.table import BOOL
 
 _REDUCTIONS = {

@@ -3,12 +3,12 @@
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
+from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import from_core, to_core, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, resampling
 from modelbuild.graph.builder import check_folded_size
 from modelbuild.graph.composites.bicubic import tensorflow_positions
-from modelbuild.graph.shapes import require
 
 # ONNX's ways to choose a neighbour that can equal TensorFlow's, the most widely supported first.
 _NEAREST_FORMS = (("asymmetric", "floor"), ("half_pixel", "round_prefer_ceil"), ("align_corners", "round_prefer_ceil"))

@@ -7,11 +7,12 @@ from itertools import product
 import numpy as np
 
 from modelbuild.arrays import Array
+from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import real, to_core, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, idioms
 from modelbuild.graph.builder import check_folded_size
-from modelbuild.graph.shapes import require, shown
+from modelbuild.graph.shapes import shown
 
 
 @reads("CropAndResize")

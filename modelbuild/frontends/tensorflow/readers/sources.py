@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from modelbuild.arrays import Array
+from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import core_type, filled_like, integer, real, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, batches, idioms
 from modelbuild.graph.builder import check_folded_size
-from modelbuild.graph.shapes import inverse, require
+from modelbuild.graph.shapes import inverse
 
 
 @reads("Const")

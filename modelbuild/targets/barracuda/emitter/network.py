@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
-from modelbuild.graph.shapes import is_free, require
+from modelbuild.errors import ModelError, require
+from modelbuild.graph.shapes import is_free
 from modelbuild.targets.barracuda.emitter.tensor import Tensor, folded
 from modelbuild.targets.barracuda.model import FOUR_AXIS_TYPES, IMAGE_AXES, Activation, Dataset, Layer, Type
 from modelbuild.targets.barracuda.releases import Release

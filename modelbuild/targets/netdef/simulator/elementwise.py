@@ -6,9 +6,10 @@ from functools import reduce
 import numpy as np
 
 from modelbuild.arrays import Array
+from modelbuild.errors import require
 from modelbuild.targets.kernels import activations
 from modelbuild.targets.netdef.format import DataFormat, DataType, Eltwise
-from modelbuild.targets.netdef.simulator.step import Floats, Step, kernel, require
+from modelbuild.targets.netdef.simulator.step import Floats, Step, kernel
 
 NUMBERS = (DataType.FLOAT, DataType.INT32)
 

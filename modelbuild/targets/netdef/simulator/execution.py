@@ -7,10 +7,11 @@ from typing import TypeAlias
 import numpy as np
 
 from modelbuild.arrays import Array, Arrays, Shape
+from modelbuild.errors import require
 from modelbuild.targets.netdef.format import DTYPES, DataType
 from modelbuild.targets.netdef.simulator.loading import Net, blaming, relayout
 from modelbuild.targets.netdef.simulator.quantized import Codes
-from modelbuild.targets.netdef.simulator.step import KERNELS, Step, require
+from modelbuild.targets.netdef.simulator.step import KERNELS, Step
 
 Held: TypeAlias = Array | Codes
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from modelbuild.arrays import Array
+from modelbuild.errors import require
 from modelbuild.targets.kernels.activations import sigmoid, standardize
-from modelbuild.targets.netdef.simulator.step import Floats, Ints, Step, kernel, require
+from modelbuild.targets.netdef.simulator.step import Floats, Ints, Step, kernel
 
 _LEAST_MEAN_SQUARE = 1e-6
 

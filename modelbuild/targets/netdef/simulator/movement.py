@@ -3,9 +3,10 @@
 import numpy as np
 
 from modelbuild.arrays import Array
+from modelbuild.errors import require
 from modelbuild.targets.netdef.format import Framework, PadType
 from modelbuild.targets.netdef.simulator.elementwise import NUMBERS
-from modelbuild.targets.netdef.simulator.step import TO_NCHW, TO_NHWC, Ints, Step, kernel, permuted, require
+from modelbuild.targets.netdef.simulator.step import TO_NCHW, TO_NHWC, Ints, Step, kernel, permuted
 
 
 def _integers(tensor: Array) -> list[int]:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from modelbuild.arrays import Array, Arrays, Shape
-from modelbuild.errors import listing
+from modelbuild.errors import listing, require
 from modelbuild.targets.netdef.format import DTYPES, Container, DataType, Message
 from modelbuild.targets.netdef.simulator import execution, loading
 from modelbuild.targets.netdef.simulator.loading import Net
-from modelbuild.targets.netdef.simulator.step import Step, require
+from modelbuild.targets.netdef.simulator.step import Step
 from modelbuild.targets.program import Operation, Tensor
 
 

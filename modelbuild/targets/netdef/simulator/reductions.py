@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from modelbuild.arrays import Array
+from modelbuild.errors import require
 from modelbuild.targets.kernels import activations, convolution
 from modelbuild.targets.netdef.format import DataFormat, DataType, Framework, Reduce
 from modelbuild.targets.netdef.simulator.elementwise import NUMBERS, finish, per_channel
-from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel, require
+from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel
 
 _REDUCTIONS: Mapping[int, Callable[..., Array]] = {
     Reduce.MEAN: np.mean,

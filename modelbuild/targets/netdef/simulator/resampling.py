@@ -3,9 +3,10 @@
 import numpy as np
 
 from modelbuild.arrays import Array
+from modelbuild.errors import require
 from modelbuild.targets.kernels import resampling, windows
 from modelbuild.targets.netdef.format import Coordinates
-from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel, require
+from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel
 
 _HALF = np.float32(0.5)
 _CUBIC_STEPS = 1024  # the runtime looks its weights up in a table

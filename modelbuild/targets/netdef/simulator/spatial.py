@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from modelbuild.arrays import Array
+from modelbuild.errors import require
 from modelbuild.targets.kernels import convolution, pooling, windows
 from modelbuild.targets.netdef.format import Framework, Padding, Pooling
 from modelbuild.targets.netdef.simulator.elementwise import finish
-from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel, require
+from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel
 
 
 class Window(NamedTuple):

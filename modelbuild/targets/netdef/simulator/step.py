@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
+from modelbuild.errors import ModelError, require
 from modelbuild.targets.netdef.format import Argument, DataFormat, DataType, Message
 
 Ints: TypeAlias = tuple[int, ...]
@@ -30,11 +30,6 @@ def kernel(*types: str, takes: Sequence[int] = (DataType.FLOAT,)) -> Callable[[_
         return function
 
     return register
-
-
-def require(condition: object, reason: str) -> None:
-    if not condition:
-        raise ModelError(reason)
 
 
 def permuted(items: Sequence[_Item], order: Sequence[int]) -> tuple[_Item, ...]:
