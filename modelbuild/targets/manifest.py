@@ -28,7 +28,8 @@ class Port:
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
-        return cls(**{key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()})
+        shapes: dict[str, Any] = {key: tuple(entry[key]) for key in ("shape", "artifact_shape", "perm")}
+        return cls(**{**entry, **shapes})
 
     def to_artifact(self, tensor: Array) -> Array:
         fits = tensor.ndim == len(self.shape) and all(

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto
 
+from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import element_for, number, reads
 from modelbuild.frontends.onnx.tensors import NARROW
 from modelbuild.graph import Builder, Grid, Value, idioms
-from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, fixed_size, normal_axis, require, with_size
+from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, fixed_size, normal_axis, with_size
 
 _MADE_FROM = "made from"  # in the `meta` of codes: the real value on their grid
 _KEEP_GRID = ("Reshape", "Transpose", "Slice", "Split", "Gather", "Tile", "MaxPool", "DepthToSpace", "SpaceToDepth")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from modelbuild.arrays import Array
+from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import real
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Grid, Value
-from modelbuild.graph.shapes import require
 
 
 class _Range(NamedTuple):

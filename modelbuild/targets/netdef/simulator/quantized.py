@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.errors import ModelError, require
 from modelbuild.targets.kernels import activations, convolution, pooling
 from modelbuild.targets.netdef.format import DataType, Eltwise, Pooling, Reduce
 from modelbuild.targets.netdef.simulator import movement, reductions, resampling, spatial
-from modelbuild.targets.netdef.simulator.step import KERNELS, Ints, Step, kernel, require
+from modelbuild.targets.netdef.simulator.step import KERNELS, Ints, Step, kernel
 
 UINT8 = (DataType.UINT8,)
 _TOP = 255
