@@ -9,12 +9,15 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-import onnx_ir as ir
 
 from modelbuild.arrays import Array, Shape
 from modelbuild.errors import Fault, ModelError
 from modelbuild.graph.grid import Grid
+from modelbuild.graph.quick_import import sympy_put_off
 from modelbuild.graph.shapes import permuted, shown
+
+with sympy_put_off():
+    import onnx_ir as ir
 
 _GENERATED_NAME = re.compile(r"(.*)~(\d+)", re.DOTALL)
 _COMPARED_BYTES = 1 << 14
