@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections import deque
 from pathlib import Path, PureWindowsPath
 
 from modelbuild import wire
@@ -10,7 +10,7 @@ from modelbuild.execution.memo import Memo
 from modelbuild.plan.step import Step
 
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
-_SAVED_MODEL_PARTS = ("variables", "assets")
+_SAVED_MODEL_PARTS = ("assets", "variables")
 # ONNX names an external file in a pair of strings whose key is "location". Searching for that pair's encoding finds it
 # at any depth of subgraph or function, and far sooner than a walk of the nodes. A chance match only adds a dependency.
 _LOCATION = re.compile(rb"\n\x08location(?=\x12)")
@@ -24,11 +24,12 @@ def files_of(step: Step, given: Path, memo: Memo) -> list[Path]:
 def files_of_model(given: Path, memo: Memo) -> list[Path]:
     """A folder's files, or a file with the weights that lie beside it."""
     if given.is_dir():
-        return sorted(_members(given))
+        return files_under(given)
     if not given.exists():
         return [given]
     if given.name.startswith("saved_model."):
-        return [given, *sorted(file for part in _SAVED_MODEL_PARTS for file in _members(given.with_name(part)))]
+        parts = filter(Path.is_dir, map(given.with_name, _SAVED_MODEL_PARTS))
+        return [given, *(file for part in parts for file in files_under(part))]
     return [given, *filter(None, (external_file(given, place) for place in memo.fact(given, "locations", _locations)))]
 
 
@@ -50,10 +51,28 @@ def is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _CLUTTER
 
 
-def _members(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = filter(is_visible, folders)
-        yield from (Path(parent, name) for name in names if is_visible(name))
+def files_under(top: Path) -> list[Path]:
+    """Lists the visible files of a folder and its subfolders, sorted by path. A broken link is listed as a file.
+
+    Links are followed, but each folder is read once, and a link up to a folder that holds the link is passed over.
+    """
+    files: list[Path] = []
+    real_top = top.resolve()
+    visited = set(real_top.parents)
+    pending = deque([(top, real_top)])
+    while pending:
+        folder, real = pending.popleft()
+        if real in visited:
+            continue
+        visited.add(real)
+        for path in sorted(path for path in folder.iterdir() if is_visible(path.name)):
+            if not path.is_dir():
+                files.append(path)
+            elif not path.is_symlink():
+                pending.appendleft((path, path.resolve()))
+            elif not real.is_relative_to(target := path.resolve()):
+                pending.append((path, target))  # last, so that a folder is listed under its own name if it has one
+    return sorted(files, key=lambda file: file.parts)
 
 
 def _locations(model: Path) -> list[str]:

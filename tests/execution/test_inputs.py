@@ -3,7 +3,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from modelbuild.execution.inputs import files_of
+from modelbuild.execution.inputs import files_of, files_under
 from modelbuild.execution.memo import Memo
 from modelbuild.plan.step import Step
 
@@ -34,3 +34,32 @@ def test_external_data_is_found_at_any_depth(tmp_path):
 @pytest.mark.parametrize("location", ["../w.bin", "a/../../w.bin", "..\\w.bin", "/w.bin", "C:w.bin", "", ".", "w\0"])
 def test_nothing_outside_the_models_folder_is_read(tmp_path, location):
     assert weights_of(tmp_path, initializers=[external(location)]) == []
+
+
+def tree(top, files, links):
+    for name in [*files, *links]:
+        (top / name).parent.mkdir(parents=True, exist_ok=True)
+    for name in files:
+        (top / name).touch()
+    for name, target in links.items():
+        (top / name).symlink_to(target)
+    return [file.relative_to(top / "s").as_posix() for file in files_under(top / "s")]
+
+
+@pytest.mark.parametrize(
+    ("links", "added"),
+    [
+        ({"s/train": ".", "s/val": "."}, []),
+        ({"s/up": "..", "s/b/up": "../.."}, []),
+        ({"s/alias": "b", "s/b/back": ".."}, []),
+        ({"s/x": "../data/x", "s/y": "../data/x", "data/x/up": "..", "data/x/back": "../../s"}, ["x/3"]),
+        ({"s/self": "self", "s/x": "missing"}, ["self", "x"]),
+    ],
+)
+def test_each_folder_is_listed_once_wherever_links_lead(tmp_path, links, added):
+    assert tree(tmp_path, ["s/a", "s/b/1", "s/b.2", "data/x/3", "data/4"], links) == ["a", "b/1", "b.2", *added]
+
+
+def test_links_that_fork_and_join_do_not_multiply(tmp_path):
+    forks = {f"{level}/{name}": f"../{level + 1}" for level in range(30) for name in "ab"}
+    assert tree(tmp_path, ["30/end"], {"s/a": "../0", **forks}) == ["a/" * 31 + "end"]

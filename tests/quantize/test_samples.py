@@ -70,6 +70,7 @@ def test_a_folder_is_read_in_order_without_its_clutter(tmp_path):
     for name in [".DS_Store", "._a.png", "Thumbs.db", "__MACOSX/a.png", "labels.txt"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(b"\0junk")
+    (tmp_path / "b/loop").symlink_to("..")
     samples = Samples([tmp_path], model(x=(1, 3, 2, 2)))
     assert stacked(samples)[:, 0, 0, 0, 0].tolist() == [10, 20, 30]
     assert samples.skipped == [tmp_path / "labels.txt"]

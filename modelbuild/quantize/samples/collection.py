@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from modelbuild.arrays import Arrays
-from modelbuild.errors import ModelError, listing
-from modelbuild.execution.inputs import is_visible
+from modelbuild.errors import ModelError, listing, require
+from modelbuild.execution.inputs import files_under
 from modelbuild.graph import Graph
 from modelbuild.graph.shapes import at_batch
 from modelbuild.quantize.samples.arrays import ARRAY_SUFFIXES, ArrayFile, Input
@@ -68,9 +68,7 @@ def _digest(feeds: Arrays) -> bytes:
 
 
 def _files_in(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path]
-    if not path.is_dir():
-        raise ModelError(f"{path}: there is no such file or folder. {_FORMS}")
-    visible = (entry for entry in path.iterdir() if is_visible(entry.name))
-    return [file for entry in sorted(visible, key=lambda entry: entry.name) for file in _files_in(entry)]
+    files = files_under(path) if path.is_dir() else [path]
+    for file in files:
+        require(file.is_file(), f"{file}: there is no such file or folder. {_FORMS}")
+    return files
