@@ -343,3 +343,13 @@ def test_fake_quantized_weights_keep_their_grid(tmp_path):
 def test_what_has_no_exact_form_is_refused(body, message, tmp_path):
     with pytest.raises(ModelError, match=message):
         read(exported(tmp_path, body, (1, 4, 4, 2))[1])
+
+
+@pytest.mark.parametrize("name", ["log1p", "expm1"])
+def test_small_values_keep_their_digits_through_fusion(tmp_path, name):
+    magnitudes = np.geomspace(1e-30, 0.99, 400)
+    x = np.float32([*magnitudes, *-magnitudes, 0, -1, -2, 80, np.inf, -np.inf, np.nan])
+    _, path, outputs = exported(tmp_path, getattr(tf.math, name), x.shape)
+    (got,) = run_graph(fuse(read(path, outputs=outputs)), {"x0": x}).values()
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(got, getattr(np, name)(x.astype(np.float64)), rtol=5e-6)

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import element_for, number, reads
 from modelbuild.frontends.onnx.tensors import NARROW
-from modelbuild.graph import Builder, Value
+from modelbuild.graph import Builder, Value, near_zero
 from modelbuild.graph.operators.elementwise import COMPARISONS, FLOAT_FUNCTIONS, PLAIN_ACTIVATIONS
 
 
@@ -23,18 +23,8 @@ def binary(g: Builder, a: Value, b: Value, *, op: str) -> Value:
     return g.apply(op, a, b)[0]
 
 
-@reads("Log1p")
-def log1p(g: Builder, x: Value) -> Value:
-    """What rounding takes from `1 + x` is given back by the logarithm's slope, so small values keep their digits."""
-    small = g.Clip(x, low=-0.5, high=1.0)
-    near = g.Add(small, 1.0)
-    return g.Add(g.Log(g.Add(x, 1.0)), g.Div(g.Sub(small, g.Sub(near, 1.0)), near))
-
-
-@reads("Expm1")
-def expm1(g: Builder, x: Value) -> Value:
-    """Unlike `exp(x) - 1`, this keeps the digits of small values."""
-    return g.Mul(g.Tanh(g.Mul(x, 0.5)), g.Add(g.Exp(x), 1.0))
+reads("Log1p")(near_zero.log1p)
+reads("Expm1")(near_zero.expm1)
 
 
 @reads("Identity")

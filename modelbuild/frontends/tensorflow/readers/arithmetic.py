@@ -8,7 +8,7 @@ import numpy as np
 from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import along_channels, core_type, filler
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, idioms, near_zero
 from modelbuild.graph.operators.elementwise import TRIGONOMETRIC
 from modelbuild.graph.shapes import broadcast
 
@@ -67,14 +67,8 @@ def erfc(g: Builder, x: Value) -> Value:
     return g.Sub(1.0, g.Erf(x))
 
 
-@reads("Log1p")
-def log1p(g: Builder, x: Value) -> Value:
-    return g.Log(g.Add(x, 1.0))
-
-
-@reads("Expm1")
-def expm1(g: Builder, x: Value) -> Value:
-    return g.Sub(g.Exp(x), 1.0)
+reads("Log1p")(near_zero.log1p)
+reads("Expm1")(near_zero.expm1)
 
 
 @reads("DivNoNan")
