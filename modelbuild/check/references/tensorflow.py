@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from modelbuild.arrays import Arrays
+from modelbuild.check.references.tensorflow_float32 import widen
 from modelbuild.check.references.unfed import stand_in
 from modelbuild.errors import Fault, ModelError, refusal
 from modelbuild.frontends.tensorflow.attributes import decode_attribute, type_code
@@ -31,9 +32,11 @@ class TensorFlowReference:
         ends = [Tensor.parse(node.input[0]) for node in graph.node[-len(outputs) :]]
         self._fetches = {name: f"{end.node}:{end.port}" for name, end in zip(outputs, ends, strict=True)}
         del graph.node[-len(outputs) :]  # an inner tensor's type is only a guess, which TensorFlow would hold them to
+        variables, was_narrow = widen(graph, model.variables)
+        self.description += ", widened to float32" * was_narrow
         try:
-            self._session, weights = _open_session(tf, graph, model.variables)
-            self._fixed = weights | _stand_ins(graph.node[len(inputs) :], model.variables)
+            self._session, weights = _open_session(tf, graph, variables)
+            self._fixed = weights | _stand_ins(graph.node[len(inputs) :], variables)
         except (ValueError, tf.errors.OpError) as error:
             raise ModelError(f"TensorFlow cannot load it: {_cause(error)}") from None
 

@@ -69,3 +69,20 @@ def test_placeholders_that_only_an_untaken_branch_or_an_assertion_reads_need_no_
     ]
     path = written(tmp_path, *nodes)
     assert TensorFlowReference(path, ["x"], ["y"]).run({"x": np.float32([1, 2])})["y"].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16", "bfloat16"])
+@pytest.mark.parametrize("exported", [False, True])
+def test_16_bit_arithmetic_is_widened_as_the_frontend_widens_it(tmp_path, policy, exported):
+    keras = pytest.importorskip("keras")
+    keras.utils.set_random_seed(0)
+    x = keras.Input([8], name="x")
+    y = keras.layers.Dense(4, dtype=policy)(keras.layers.Dense(16, "tanh", dtype=policy)(x) * 0.7)
+    model, source = keras.Model(x, y), tmp_path / ("saved" if exported else "model.keras")
+    model.export(source, verbose=False) if exported else model.save(source)
+    freeze.run(source=source, frozen=tmp_path / "frozen.pb")
+    graph = read(tmp_path / "frozen.pb")
+    feeds = feeds_for(graph)
+    reference = TensorFlowReference(source, list(feeds), [value.label for value in graph.fetches])
+    assert_close(reference.run(feeds), run_graph(graph, feeds))
+    assert reference.description.endswith("widened to float32")
