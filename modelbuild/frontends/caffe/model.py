@@ -9,6 +9,7 @@ from modelbuild.arrays import Array
 from modelbuild.frontends.caffe.net import Net
 from modelbuild.frontends.caffe.prototxt import Message, last
 from modelbuild.frontends.caffe.readers import reads
+from modelbuild.frontends.caffe.sharing import shared_weights
 from modelbuild.frontends.caffe.weights import read_weights
 from modelbuild.frontends.dataflow import Faulty, Step, Walk
 from modelbuild.frontends.source import Declared, Feeds, unreadable
@@ -26,6 +27,8 @@ _BLOCKS = {
 
 
 class CaffeModel:
+    lists_outputs = False
+
     def __init__(self, net: Net, weights: Mapping[str, list[Array]], readers: Readers) -> None:
         self._net, self._weights, self._readers = net, weights, readers
 
@@ -36,14 +39,14 @@ class CaffeModel:
         return self._net.find(name)
 
     def declared(self, tensor: str) -> Declared:
-        return self._net.inputs.get(tensor, Declared())
+        return self._net.declared.get(tensor, Declared())
 
     def inputs(self) -> Sequence[str]:
         return list(self._net.inputs)
 
     def outputs(self) -> Sequence[str]:
         read = {tensor for step in self._net.steps for tensor in step.inputs}
-        return [tensor for tensor in self._net.makers if tensor not in read]
+        return [tensor for tensor in self._net.makers if tensor not in read and tensor not in self._net.declared]
 
     def loose_constants(self) -> Sequence[str]:
         return ()
@@ -75,7 +78,9 @@ class _Layers:
 
 def open_model(prototxt: Path, caffemodel: Path | None, custom: Readers) -> CaffeModel:
     """A net with no weights needs no caffemodel."""
-    return CaffeModel(Net(prototxt), read_weights(caffemodel) if caffemodel else {}, reads.extended(custom))
+    net = Net(prototxt)
+    weights = shared_weights(net.steps, read_weights(caffemodel)) if caffemodel else {}
+    return CaffeModel(net, weights, reads.extended(custom))
 
 
 def _attributes(step: Step) -> dict[str, Any]:

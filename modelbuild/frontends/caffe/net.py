@@ -17,7 +17,7 @@ from modelbuild.frontends.caffe.readers import reads
 from modelbuild.frontends.dataflow import Step, producers
 from modelbuild.frontends.source import Declared
 
-_FEEDERS = ("Input", "Data", "ImageData", "HDF5Data", "MemoryData", "WindowData", "AnnotatedData", "DummyData")
+_FEEDERS = ("Input", "Data", "ImageData", "HDF5Data", "MemoryData", "WindowData", "AnnotatedData")
 _MODERN_NAMES = {name.upper(): name for name in (*reads.operators, *_FEEDERS)}
 
 
@@ -26,8 +26,15 @@ class Net:
         net = prototxt.read(path)
         try:
             layers = list(_running_layers(net))
-            self.inputs = _declared_inputs(net) | dict(_fed_blobs(layers))
-            self.steps = list(self._steps([layer for layer in layers if _operator(layer) not in _FEEDERS]))
+            feeders = [layer for layer in layers if _operator(layer) in _FEEDERS]
+            dummies = [layer for layer in layers if _operator(layer) == "DummyData"]
+            inputs = _declared_inputs(net)
+            if not (inputs or feeders):
+                feeders = _placeholders(dummies, layers)
+            self.inputs = inputs | dict(_tops(feeders))
+            self.declared = dict(_tops(dummies)) | self.inputs  # `inputs` may name a DummyData top too
+            fed = set(map(id, feeders))
+            self.steps = list(self._steps([layer for layer in layers if id(layer) not in fed]))
         except (AttributeError, TypeError) as error:
             raise ModelError(f"{path.name} is not a valid prototxt: a field has a value of the wrong kind.") from error
         if not self.steps:
@@ -103,16 +110,25 @@ def _declared_inputs(net: Message) -> dict[str, Declared]:
     return {name: _declared(shapes[index : index + 1]) for index, name in enumerate(_names(net, "input"))}
 
 
-def _fed_blobs(layers: Iterable[Message]) -> Iterator[tuple[str, Declared]]:
-    """The tops of Input and of the layers that load data. One shape may serve all of a layer's tops."""
+def _placeholders(dummies: list[Message], layers: list[Message]) -> list[Message]:
+    """In a net with no other input, DummyData marks where the application writes, unless only its size is used."""
+    read = {name for layer in layers for name in _names(layer, "bottom")[: 1 if _operator(layer) == "Crop" else None]}
+    return [layer for layer in dummies if not read.isdisjoint(_names(layer, "top"))]
+
+
+def _tops(layers: Iterable[Message]) -> Iterator[tuple[str, Declared]]:
+    """The tops of layers that have no bottoms. One shape may serve all of a layer's tops."""
     for layer in layers:
-        if _operator(layer) in _FEEDERS:
-            block = last(layer, "input_param") or last(layer, "dummy_data_param", {})
-            shapes = [shape.get("dim", []) for shape in block.get("shape", ())]
-            if memory := last(layer, "memory_data_param"):
-                image = [last(memory, field) for field in ("batch_size", "channels", "height", "width")]
-                shapes = [image, image[:1]]
-            for index, top in enumerate(_names(layer, "top")):
+        block = last(layer, "input_param") or last(layer, "dummy_data_param", {})
+        shapes = [shape.get("dim", []) for shape in block.get("shape", ())]
+        if memory := last(layer, "memory_data_param"):
+            image = [last(memory, field) for field in ("batch_size", "channels", "height", "width")]
+            shapes = [image, image[:1]]
+        for index, top in enumerate(_names(layer, "top")):
+            if "num" in block:
+                sizes = (block.get(field, [None]) for field in ("num", "channels", "height", "width"))
+                yield top, _declared([[given[min(index, len(given) - 1)] for given in sizes]])
+            else:
                 yield top, _declared(shapes if len(shapes) == 1 else shapes[index : index + 1])
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support.graphs import ops, run_graph, weights
+from tests.support.graphs import assert_close, ops, run_graph, weights
 from tests.support.sources import caffe_files, case, read, refusal
 
 INPUT = 'input: "x" input_shape { dim: [1, 2] }\n'
@@ -76,3 +76,74 @@ def test_every_misfit_and_unknown_layer_is_named_at_once(tmp_path):
     assert "'fc': the caffemodel's weights are [2, 3] and [3], which do not fit: the prototxt implies [3, 2]" in message
     assert "Frob 'odd'" in message
     assert "'second': the caffemodel has no weights" in message
+
+
+def dense_layer(name, parameters):
+    return FC.replace('"fc"', f'"{name}"').replace("inner_product_param", f"{parameters} inner_product_param")
+
+
+@pytest.mark.parametrize(
+    ("order", "winner"), [(["left", "right"], "right"), (["right", "left"], "left"), (["left"], "left")]
+)
+@pytest.mark.parametrize("parameters", ['param { name: "w" } param { name: "b" }', 'param: "w" param: "b"'])
+def test_shared_parameters_take_their_last_copy_in_the_caffemodel(tmp_path, parameters, order, winner):
+    blobs = {name: [weights(3, 2, seed=seed), weights(3, seed=seed)] for seed, name in enumerate(order)}
+    text = INPUT + dense_layer("left", parameters) + dense_layer("right", parameters)
+    x, (weight, bias) = weights(1, 2), blobs[winner]
+    got = run_graph(read(caffe_files(tmp_path, text, **blobs)), {"x": x})
+    assert_close(got, dict.fromkeys(["left", "right"], x @ weight.T + bias))
+
+
+def test_a_parameter_without_a_name_is_not_shared(tmp_path):
+    parameters = 'param { name: "w" } param { lr_mult: 2 }'
+    text = INPUT + dense_layer("left", parameters) + dense_layer("right", parameters)
+    left, right = ([weights(3, 2, seed=seed), weights(3, seed=seed)] for seed in (0, 1))
+    x = weights(1, 2)
+    got = run_graph(read(caffe_files(tmp_path, text, left=left, right=right)), {"x": x})
+    assert_close(got, {"left": x @ right[0].T + left[1], "right": x @ right[0].T + right[1]})
+    assert "InnerProduct 'right'" in refusal(caffe_files(tmp_path, text, left=left))
+    assert "shared parameter 'w'" in refusal(caffe_files(tmp_path, text, left=left, right=[weights(3, 3), right[1]]))
+
+
+def plus_dummy(fields, first="x"):
+    return f"""
+        layer {{ name: "dummy" type: "DummyData" top: "a" top: "b" dummy_data_param {{ {fields} }} }}
+        layer {{ name: "y" type: "Concat" bottom: "{first}" bottom: "a" bottom: "b" top: "y" }}"""
+
+
+@pytest.mark.parametrize(
+    ("fields", "wanted"),
+    [
+        ("shape { dim: [1, 1, 1, 1] }", [0, 0]),
+        ("shape { dim: [1, 1, 1, 1] } shape { dim: [1, 2, 1, 1] } data_filler { value: 3 }", [3, 3, 3]),
+        ("num: 1 channels: [2, 1] height: 1 width: 1 data_filler { value: 1 } data_filler { value: -2 }", [1, 1, -2]),
+    ],
+)
+def test_dummy_data_is_what_its_filler_gives(tmp_path, fields, wanted):
+    graph = read(caffe_files(tmp_path, INPUT.replace("1, 2", "1, 1, 1, 1") + plus_dummy(fields)))
+    assert run_graph(graph, {"x": np.float32([[[[7]]]])})["y"].ravel().tolist() == [7, *wanted]
+
+
+def test_dummy_data_draws_random_numbers_or_is_refused(tmp_path):
+    fillers = 'data_filler { type: "gaussian" mean: 5 std: 2 } data_filler { type: "uniform" min: -4 max: -3 }'
+    graph = read(caffe_files(tmp_path, INPUT + plus_dummy(f"shape {{ dim: [1, 2000] }} {fillers}")))
+    normal, uniform = run_graph(graph, {"x": weights(1, 2)})["y"][0, 2:].reshape(2, -1)
+    assert [normal.mean(), normal.std(), uniform.min(), uniform.max()] == pytest.approx([5, 2, -4, -3], abs=0.4)
+    for filler, reason in [('type: "xavier"', "'xavier'"), ('type: "gaussian" sparse: 1', "sparse")]:
+        message = refusal(
+            caffe_files(tmp_path, INPUT + plus_dummy(f"shape {{ dim: [1, 2] }} data_filler {{ {filler} }}"))
+        )
+        assert "DummyData 'dummy'" in message
+        assert reason in message
+
+
+def test_dummy_data_is_an_input_where_it_is_named_or_the_net_has_no_other(tmp_path):
+    def inputs(text, **options):
+        return {value.label: value.dims for value in read(caffe_files(tmp_path, text), **options).feeds}
+
+    crop = """
+        layer { name: "size" type: "DummyData" top: "size" dummy_data_param { shape { dim: [1, 3] } } }
+        layer { name: "crop" type: "Crop" bottom: "y" bottom: "size" top: "z" crop_param { axis: 1 } }"""
+    shape = "shape { dim: [1, 2] }"
+    assert inputs(INPUT + plus_dummy(shape), inputs={"a": [1, 2]}) == {"a": (1, 2), "x": (1, 2)}
+    assert inputs(plus_dummy(shape, first="a") + crop) == {"a": (1, 2), "b": (1, 2)}
