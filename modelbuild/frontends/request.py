@@ -56,14 +56,18 @@ class Request:
 
     def _outputs(self, model: SourceModel, carried: Iterable[str]) -> dict[str | None, str]:
         """Each output's name as it will come out, by the model's own."""
-        chosen = [*self.outputs, *self._matching(model)]
-        chosen = chosen or [name for name in self.optional_outputs if model.find(name)] or list(model.outputs())
+        chosen = [*self.outputs, *self._matching(model)] or self._default_outputs(model)
         if not chosen:
             raise ModelError("it has no outputs of its own. Name the tensors that you want with `outputs`.")
         outputs: dict[str | None, str] = {}
         for name in (*chosen, *carried, *(model.loose_constants() if self.keep_constants else ())):
             outputs.setdefault(model.find(name) or name, name)
         return outputs
+
+    def _default_outputs(self, model: SourceModel) -> list[str]:
+        """A profile's names replace outputs that are only inferred, and never drop one that the file lists."""
+        found = [name for name in self.optional_outputs if model.find(name)]
+        return [*model.outputs(), *found] if model.lists_outputs or not found else found
 
     def _matching(self, model: SourceModel) -> list[str]:
         if self.outputs_matching is None:

@@ -27,6 +27,8 @@ class Feeds(Protocol):
 class SourceModel(Protocol):
     """A model as its file has it. It may be translated twice, the second time with a fixed batch."""
 
+    lists_outputs: bool  # whether the file states its outputs, or they are inferred from what nothing reads
+
     def tensors(self) -> Sequence[str]:
         """The model's own name for each tensor, in file order."""
 

@@ -37,7 +37,10 @@ def _settle_barracuda(options: Options) -> Options:
 
 # Each applies only where the source has such a tensor.
 _ML_AGENTS = {
-    "optional_outputs": ["action", "action_probs", "value_estimate", "recurrent_out"],
+    "optional_outputs": [
+        *("action", "action_probs", "value_estimate", "continuous_actions", "discrete_actions"),
+        *("deterministic_continuous_actions", "deterministic_discrete_actions", "recurrent_out"),
+    ],
     "optional_constants": {"sequence_length": 1},
     "optional_state": {"recurrent_in": "recurrent_out"},
     "keep_constants": True,

@@ -22,6 +22,7 @@ OLDEST_OPSET = 7
 
 
 class OnnxModel:
+    lists_outputs = True
     format = "onnx"
 
     def __init__(

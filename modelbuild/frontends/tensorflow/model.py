@@ -28,6 +28,8 @@ def open_model(path: Path, custom: Readers) -> "FrozenGraph":
 class FrozenGraph:
     """A tensor's own name is its node's, with `:port` for any output but the first."""
 
+    lists_outputs = False
+
     def __init__(self, graph: Message, readers: Readers) -> None:
         self._library = Library(graph)
         self._nodes = self._library.inline(graph.node)

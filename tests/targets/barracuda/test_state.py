@@ -11,6 +11,7 @@ from modelbuild.stages import frontend, fuse
 from modelbuild.targets.barracuda.model import Memory, Type
 from tests.support.barracuda import Converted, assert_converts, every_setting
 from tests.support.graphs import assert_close, feeds_for, graph_of, run_graph, weights
+from tests.support.sources import onnx_file, read
 
 HALLWAY = Path(__file__).parents[4] / "shared" / "corpus" / "mlagents_hallway_lstm"
 
@@ -125,3 +126,15 @@ def test_the_hallway_policy_matches_tensorflow_over_three_steps(tmp_path):
             assert_close({name: got[name] for name in wanted}, wanted, 1e-4)
             state = {read: got[written] for read, written in converted.manifest.state.items()}
     assert (got["memory_size"], got["action_output_shape"]) == (256, 5)
+
+
+@pytest.mark.parametrize("actions", ["continuous_actions", "discrete_actions", "action"])
+def test_the_profile_keeps_every_output_of_a_recurrent_onnx_policy(tmp_path, actions):
+    text = f"""(float[N, 2] obs_0, float[N, 2] recurrent_in) => (float[N, 2] {actions}, recurrent_out, value) {{
+        recurrent_out = Add(obs_0, recurrent_in)
+        {actions} = Tanh(recurrent_out)
+        value = Neg(recurrent_out)
+    }}"""
+    graph = read(onnx_file(tmp_path, text), **TARGETS["barracuda"].asks_frontend({"profile": "ml-agents"}))
+    assert [value.label for value in graph.fetches] == [actions, "recurrent_out", "value"]
+    assert graph.state == {"recurrent_in": "recurrent_out"}
