@@ -1,12 +1,16 @@
 """Every file that a step reads: those it is given, those in its folders, and the weights that its models name."""
 
+import hashlib
+import json
 import os
 import re
 from collections import deque
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from modelbuild import wire
-from modelbuild.execution.memo import Memo
+from modelbuild.execution.memo import Memo, is_file, sha256
 from modelbuild.plan.step import Step
 
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
@@ -33,6 +37,13 @@ def files_of_model(given: Path, memo: Memo) -> list[Path]:
     return [given, *filter(None, (external_file(given, place) for place in memo.fact(given, "locations", _locations)))]
 
 
+def source_digest(sources: Sequence[Path], options: Mapping[str, Any]) -> str:
+    """Digests a model's files and the options that it is read with. Locks hold this, so the recipe may never change."""
+    files = [file for source in sources for file in files_of_model(source, Memo()) if is_file(file)]
+    given = {name: value for name, value in options.items() if value is not None}
+    return hashlib.sha256(json.dumps([sorted(map(sha256, files)), given], sort_keys=True).encode()).hexdigest()
+
+
 def external_file(model: Path, location: str) -> Path | None:
     """The file that a model names for its weights, or None if its path or a link leads out of the model's folder.
 
@@ -47,8 +58,8 @@ def external_file(model: Path, location: str) -> Path | None:
 
 
 def is_visible(name: str) -> bool:
-    """Whether a file in a folder of the user's is theirs, and not their file manager's."""
-    return not name.startswith(".") and name.lower() not in _CLUTTER
+    """Whether a file in a folder of the user's is data, and neither their file manager's nor a lock."""
+    return not name.startswith(".") and name.lower() not in _CLUTTER and not name.lower().endswith(".lock")
 
 
 def files_under(top: Path) -> list[Path]:

@@ -8,6 +8,12 @@ from modelbuild.lowering.layout import channels_first
 
 
 def fuse(graph: Graph) -> Graph:
+    """Runs every pass. A new rule goes here, after the passes that stored locks depend on."""
+    return fuse_as_lock_format_1(graph)
+
+
+def fuse_as_lock_format_1(graph: Graph) -> Graph:
+    """A lock of format 1 holds digests of this function's result, and is verified by running it again."""
     # Before the layout pass, which would scatter a shuffle's Transpose.
     apply_rules(graph, (*shuffles.RULES, *repeats.RULES))
     graph = _without_transposes(graph)

@@ -1,13 +1,14 @@
 """From a fused graph to a QDQ graph, by way of calibration, a lock or a range file."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from modelbuild.errors import UsageError
 from modelbuild.plan.kinds import NAMES, PATH, PATHS, Kind, Unfit, by_name, choice, either, number, record, several
-from modelbuild.plan.model import Model
-from modelbuild.plan.options import Option, Options, Table
-from modelbuild.plan.step import Step, publish
+from modelbuild.plan.model import FRONTEND_OPTIONS, Model
+from modelbuild.plan.options import Option, Options, Table, pick
+from modelbuild.plan.step import Files, Step, publish
 
 _PER_CHANNEL = several(number(), "a number, or one for each channel")
 _PREPROCESS = record(
@@ -49,27 +50,47 @@ def steps(model: Model, qdq: Path, target: str, emitted: Options, options: Optio
     lock, ranges, calibration = (model.options[name] for name in ("lock", "ranges", "calibration"))
     if ranges and (lock or calibration):
         raise UsageError("ranges stands in place of calibration and a lock, so give one or the other")
-    calibrating = [_calibrate(model)] if calibration and not lock else []
-    inputs = {"fused": model.fused, "statistics": _statistics(model) if calibrating else lock, "ranges": ranges}
+    measuring = [_read_lock(model)] if lock else [_calibrate(model)] if calibration else []
+    statistics = measuring[0].outputs["statistics"] if measuring else None
     settings = {
         "target": target,
         "options": emitted,
         "input_ranges": model.options["input_ranges"],
         "float_layers": options["float_layers"],
     }
-    if lock:  # what the lock must have been measured with
-        inputs["calibration"] = calibration or ()
-        settings |= _measuring(model) if calibration else {"method": model.options["calibration_method"]}
-    may_lack = (lock,) if lock else ()
-    quantize = Step("Quantize", "quantize", inputs, {"qdq": qdq}, settings, subject=model.subject, may_lack=may_lack)
-    return [*calibrating, quantize]
+    inputs = {"fused": model.fused, "statistics": statistics, "ranges": ranges}
+    return [*measuring, Step("Quantize", "quantize", inputs, {"qdq": qdq}, settings, subject=model.subject)]
 
 
 def locking_steps(model: Model) -> list[Step]:
     """The steps that write the model's lock, if it has one. The last step's output is the lock."""
     if not model.options["lock"]:
         return []
-    return [_calibrate(model), publish({_statistics(model): model.options["lock"]})]
+    staged = model.file(".staged.lock")
+    write = _lock_step(model, "write_lock", {"statistics": _statistics(model)}, {"lock": staged}, {})
+    return [_calibrate(model), write, publish({staged: model.options["lock"]})]
+
+
+def _read_lock(model: Model) -> Step:
+    lock, calibration = model.options["lock"], model.options["calibration"]
+    declared = _measuring(model) | ({} if calibration else {"method": model.options["calibration_method"]})
+    inputs = {"lock": lock, "calibration": calibration or ()}
+    step = _lock_step(model, "read_lock", inputs, {"statistics": model.file(".locked.statistics")}, declared)
+    return replace(step, may_lack=(lock,))
+
+
+def _lock_step(model: Model, stage: str, inputs: Files, outputs: Files, options: Options) -> Step:
+    sources = (*model.sources, *(model.options["readers"] or ()))
+    read_as = {**pick(FRONTEND_OPTIONS, model.options), "signature": model.options["signature"]}
+    return Step(
+        "Lock",
+        stage,
+        {**inputs, "sources": sources, "graph": model.graph, "fused": model.fused},
+        outputs,
+        {**options, "read_as": read_as},
+        subject=model.subject,
+        models=sources,
+    )
 
 
 def _statistics(model: Model) -> Path:

@@ -17,7 +17,8 @@ from modelbuild.quantize.fingerprints import fingerprints
 from modelbuild.quantize.profile import Profile, Profiles
 from modelbuild.quantize.tracing import is_traceable
 
-FORMAT = 1
+FORMAT = 2
+MEAN_DIGITS, DEVIATION_DIGITS = 4, 3
 RELOCK = "Run `scons lock-models` (or `modelbuild convert --write-lock`), and commit the lock."
 
 _PREAMBLE = """\
@@ -25,52 +26,64 @@ _PREAMBLE = """\
 # Under each tensor, a line for each channel: low, high, mean, standard deviation.
 """
 _HEADING = re.compile(r"modelbuild-lock (\d+)")
-_SETTING = re.compile(r"(samples|digest|method|preprocess) (.+)")
+_SETTING = re.compile(r"(samples|digest|method|preprocess|source|outputs) (.+)")
 _TENSOR = re.compile(r'tensor (".*") (?:axis (\d+)|whole) ([0-9a-f]+)')
 
 
 class Measurement(NamedTuple):
-    name: str  # for people; tensors are matched by fingerprint
+    name: str
     axis: int | None
     rows: list[list[float]]
+
+    @classmethod
+    def of(cls, value: Value, profile: Profile) -> Self:
+        axis = next((axis for axis, size in enumerate(profile.dims) if size > 1), None)
+        return cls(value.label, axis, np.stack([figure.ravel() for figure in profile], 1).tolist())
+
+    def fits(self, value: Value) -> bool:
+        """Whether it has a row for each of the tensor's channels."""
+        return (self.axis is None or self.axis < value.rank) and len(self.rows) == math.prod(
+            along(self.axis, value.dims)
+        )
+
+    def profile(self, value: Value) -> Profile:
+        return Profile.of(*(np.reshape(x, along(self.axis, value.dims)) for x in zip(*self.rows, strict=True)))
 
 
 @dataclass(frozen=True)
 class Statistics:
-    settings: Mapping[str, Any]  # how many samples, their digest, the method and the preprocessing
+    settings: Mapping[str, Any]  # what was measured, and for a lock, of which source
     tensors: Mapping[str, Measurement]  # by fingerprint
 
     @classmethod
     def of(cls, graph: Graph, profiles: Mapping[Value, Profile], settings: Mapping[str, Any]) -> Self:
-        digests, tensors = fingerprints(graph), {}
-        for value, profile in profiles.items():
-            axis = next((axis for axis, size in enumerate(profile.dims) if size > 1), None)
-            rows = np.stack([figure.ravel() for figure in profile], 1).tolist()
-            tensors[digests[value]] = Measurement(value.label, axis, rows)
-        return cls(settings, tensors)
+        return cls.keyed(graph, {value: Measurement.of(value, seen) for value, seen in profiles.items()}, settings)
 
-    def profiles(self, graph: Graph, path: Path) -> Profiles:
-        """The profiles of a graph's tensors. It is an error if any that calibration measures is absent."""
-        digests, profiles = fingerprints(graph), {}
-        for value in digests:
-            if measurement := self.tensors.get(digests[value]):
-                dims = along(measurement.axis, value.dims)
-                if len(measurement.rows) != math.prod(dims):
-                    raise ModelError(f"the lock {path} is damaged: {value.label!r} has the wrong channels. {RELOCK}")
-                profiles[value.label] = Profile.of(*(np.reshape(x, dims) for x in zip(*measurement.rows, strict=True)))
-        if changed := next((value for value in measured_values(graph) if value.label not in profiles), None):
-            raise ModelError(f"the lock {path} no longer fits the model, from {changed.label!r} on. {RELOCK}")
-        return profiles
+    @classmethod
+    def keyed(cls, graph: Graph, measurements: Mapping[Value, Measurement], settings: Mapping[str, Any]) -> Self:
+        digests = fingerprints(graph)
+        return cls(settings, {digests[value]: measurement for value, measurement in measurements.items()})
+
+    @property
+    def format(self) -> int:
+        """Format 1 holds the tensors of a fused graph, and is what steps hand each other. Format 2 has a source's."""
+        return FORMAT if "source" in self.settings else 1
+
+    def profiles(self, graph: Graph) -> Profiles:
+        """The profiles of those of a graph's tensors that were measured."""
+        digests = fingerprints(graph).items()
+        return {value.label: self.tensors[digest].profile(value) for value, digest in digests if digest in self.tensors}
 
     def text(self) -> str:
         return _PREAMBLE + "".join(f"{line}\n" for line in self._lines())
 
     def _lines(self) -> Iterator[str]:
-        yield f"modelbuild-lock {FORMAT}"
+        yield f"modelbuild-lock {self.format}"
         yield from (f"{key} {json.dumps(setting, sort_keys=True)}" for key, setting in self.settings.items())
         for fingerprint, (name, axis, rows) in self.tensors.items():
             yield f"\ntensor {json.dumps(name)} {'whole' if axis is None else f'axis {axis}'} {fingerprint}"
-            yield from (f"{low + 0:.6g} {high + 0:.6g} {mean + 0:.4g} {spread:.3g}" for low, high, mean, spread in rows)
+            for low, high, mean, deviation in rows:
+                yield f"{low + 0:.6g} {high + 0:.6g} {mean + 0:.{MEAN_DIGITS}g} {deviation:.{DEVIATION_DIGITS}g}"
         yield "\nend"
 
     @classmethod
@@ -100,7 +113,7 @@ class Statistics:
                 elif rows is not None:
                     rows.append(_row(line))
                 elif setting := _SETTING.fullmatch(line):
-                    settings[setting[1]] = json.loads(setting[2])
+                    settings[setting[1]] = _setting(setting[1], setting[2])
                 else:
                     raise ValueError(line)
             except ValueError:
@@ -112,6 +125,13 @@ def measured_values(graph: Graph) -> list[Value]:
     """The tensors that calibration measures: all real ones, but for those that only rearrange others."""
     results = (value for node in graph if not is_traceable(node) for value in node.results)
     return [value for value in (*graph.feeds, *results) if value.is_float]
+
+
+def _setting(key: str, text: str) -> Any:
+    setting = json.loads(text)
+    if key == "outputs" and not (isinstance(setting, list) and all(isinstance(entry, str) for entry in setting)):
+        raise ValueError(text)
+    return setting
 
 
 def _row(line: str) -> list[float]:

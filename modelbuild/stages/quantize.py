@@ -14,8 +14,7 @@ from modelbuild.quantize.placement import check_names
 from modelbuild.quantize.profile import Profile, Profiles
 from modelbuild.quantize.qdq import Unbounded
 from modelbuild.quantize.range_file import bare_name, read_ranges
-from modelbuild.quantize.samples import Samples
-from modelbuild.quantize.statistics import RELOCK, Statistics
+from modelbuild.quantize.statistics import Statistics
 from modelbuild.targets.protocol import target_named
 
 _SAMPLES = "Give the model calibration=, a few inputs like those that it will see."
@@ -31,11 +30,7 @@ def run(
     ranges: Path | None = None,
     input_ranges: Mapping[str, Sequence[float]] | None = None,
     float_layers: Sequence[str] | None = None,
-    calibration: Sequence[Path] = (),
-    preprocess: Mapping[str, Any] | None = None,
-    method: str | float | None = None,
 ) -> list[str]:
-    """The last three are what a lock must have been measured with, where the build declares them."""
     runtime = target_named(target)
     assert runtime.scheme is not None
     assert runtime.lower is not None
@@ -46,9 +41,7 @@ def run(
     graph = bind_batch(read_graph(fused))
     known = _spans(graph, read_ranges(ranges)) if ranges else {}
     if statistics:
-        measured = Statistics.read(statistics)
-        known = measured.profiles(graph, statistics)
-        _check_settings(measured, statistics, graph, calibration, preprocess, method)
+        known = Statistics.read(statistics).profiles(graph)
     known = _with_input_ranges(graph, known, input_ranges or {})
     if not statistics and not ranges and not any(node.op_type == "FakeQuantize" for node in graph):
         raise ModelError(f"uint8 needs the range of each tensor, and this model has none of its own. {_SAMPLES}")
@@ -66,23 +59,6 @@ def run(
     write_graph(quantized, qdq)
     names = listing(dict.fromkeys(fault.node for node in left for fault in node.faults("")))
     return [f"in float, for want of a range: {names}. {'' if statistics else _SAMPLES}".strip()] if left else []
-
-
-def _check_settings(
-    measured: Statistics,
-    lock: Path,
-    graph: Graph,
-    calibration: Sequence[Path],
-    preprocess: Mapping[str, Any] | None,
-    method: str | float | None,
-) -> None:
-    declared: dict[str, tuple[str, Any]] = {"method": ("calibration_method", method)} if method else {}
-    if calibration:
-        declared["preprocess"] = ("preprocess", preprocess)
-        declared["digest"] = ("calibration samples", Samples(calibration, graph, preprocess).digest())
-    for key, (what, setting) in declared.items():
-        if measured.settings.get(key) != setting:
-            raise ModelError(f"the lock {lock} no longer fits the model's {what}. {RELOCK}")
 
 
 def _values(graph: Graph) -> list[Value]:

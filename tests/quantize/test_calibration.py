@@ -10,7 +10,7 @@ from tests.support.quantizing import Bench
 
 
 def profile(bench, name):
-    return Statistics.read(bench.lock).profiles(bench.graph, bench.lock)[name]
+    return Statistics.read(bench.lock).profiles(bench.graph)[name]
 
 
 def doubling(*dims):

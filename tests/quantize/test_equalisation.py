@@ -65,7 +65,7 @@ PATHS = {
 
 def equalised(bench, target="netdef"):
     graph, runtime = read_graph(bench.fused), target_named(target)
-    Quantizer(runtime.scheme(), runtime.lower).equalise(graph, Statistics.read(bench.lock).profiles(graph, bench.lock))
+    Quantizer(runtime.scheme(), runtime.lower).equalise(graph, Statistics.read(bench.lock).profiles(graph))
     return graph
 
 

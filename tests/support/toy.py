@@ -5,7 +5,10 @@ from pathlib import Path
 
 from tests.support.project import CHECKOUT, Project
 
-_STAGES = ("freeze", "frontend", "fuse", "calibrate", "quantize", "emit", "reference", "check", "budget", "unity_class")
+_STAGES = (
+    *("freeze", "frontend", "fuse", "calibrate", "write_lock", "read_lock", "quantize"),
+    *("emit", "reference", "check", "budget", "unity_class"),
+)
 _STAGE = """from modelbuild.stages.toy import run_as
 
 
