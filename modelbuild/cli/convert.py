@@ -11,6 +11,7 @@ from modelbuild.errors import UsageError
 from modelbuild.execution.runner import shown
 from modelbuild.plan import quantization
 from modelbuild.plan.artifact import MODEL_OPTIONS, artifact, target_options
+from modelbuild.plan.embedding import Toolchain
 from modelbuild.plan.options import Option, Table
 from modelbuild.plan.step import Step
 from modelbuild.plan.targets import TARGETS
@@ -54,7 +55,7 @@ def _plan_deployment(arguments: argparse.Namespace, work: Path) -> tuple[list[St
     if arguments.sources or arguments.write_lock or flags.given(arguments):
         raise UsageError("with --config, the sources and options are those in the file")
     folder = Path(arguments.output).absolute()
-    planned = plan(Places(arguments.config.absolute(), Path.cwd(), folder, work, folder / ".downloads"), incbin=False)
+    planned = plan(Places(arguments.config.absolute(), Path.cwd(), folder, work, folder / ".downloads"), Toolchain())
     downloaded = {path for path in planned.downloads if path.exists()}
     return [step for step in planned.steps if downloaded.isdisjoint(step.output_paths)], planned.files + planned.code
 

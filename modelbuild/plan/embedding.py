@@ -1,26 +1,45 @@
 """From an artifact to a C header and a C file to link."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.kinds import BOOLEAN
 from modelbuild.plan.options import Option, Table
-from modelbuild.plan.step import Step, extended, stem_of
+from modelbuild.plan.step import Step, extended, publish, stem_of
 
 OPTIONS: Table = {"incbin": Option(BOOLEAN, "let the assembler read the files, instead of writing them out as C")}
+PARTS = ("graph", "weights")  # an artifact's files, as the C symbols name them
 
 
-def steps(target: Path, artifact: Artifact, *, compiled_in: Path | None) -> tuple[Step, Step]:
-    """The header's step and the C file's. `compiled_in` is the compiler's folder, if its assembler is to read files."""
+@dataclass(frozen=True)
+class Toolchain:
+    """What the C file must suit. The defaults suit any compiler."""
+
+    incbin: bool | None = False  # whether the assembler reads the files; None leaves that to their size
+    hidden: bool = False  # whether the compiler is given -fvisibility=hidden
+
+
+def header_step(target: Path, artifact: Artifact) -> Step:
+    header = extended(stem_of(target, ".h"), ".h")
+    return Step("Embed", "embed_header", {"manifest": artifact.published.manifest}, {"header": header})
+
+
+def artifact_data_steps(target: Path, artifact: Artifact, toolchain: Toolchain) -> list[Step]:
     stem = stem_of(target, ".h")
-    header = Step("Embed", "embed_header", {"manifest": artifact.published.manifest}, {"header": extended(stem, ".h")})
-    return header, data_step(extended(stem, "_data.c"), stem.name, artifact.published.files, compiled_in)
+    return data_steps(extended(stem, "_data.c"), stem.name, artifact.published.files, toolchain)
 
 
-def data_step(code: Path, name: str, files: tuple[Path, ...], compiled_in: Path | None) -> Step:
-    paths = None
-    if compiled_in:
-        paths = [
-            (file.relative_to(compiled_in) if file.is_relative_to(compiled_in) else file).as_posix() for file in files
-        ]
-    return Step("Embed", "embed_data", {"files": files}, {"code": code}, {"name": name, "paths": paths})
+def data_steps(code: Path, name: str, files: tuple[Path, ...], toolchain: Toolchain) -> list[Step]:
+    """Returns the steps that write the C file, which is the last step's output.
+
+    The assembler finds copies of the files by the C file's own path, so that no folder's name is written into it.
+    """
+    copying = []
+    if toolchain.incbin is not False:
+        copies = {file: extended(code, f".{part}") for file, part in zip(files, PARTS, strict=False)}
+        copying, files = [publish(copies)], tuple(copies.values())
+    return [
+        *copying,
+        Step("Embed", "embed_data", {"files": files}, {"code": code}, {"name": name, **asdict(toolchain)}),
+    ]

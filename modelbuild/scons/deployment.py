@@ -4,7 +4,7 @@ from typing import Any
 
 from modelbuild.errors import UsageError
 from modelbuild.scons import artifacts
-from modelbuild.scons.embedding import uses_incbin
+from modelbuild.scons.embedding import toolchain_of
 from modelbuild.scons.nodes import path_of
 from modelbuild.scons.request import Request
 
@@ -18,14 +18,14 @@ def build(request: Request) -> Any:
     env, (file,) = request.env, request.locate(request.sources)
     downloads = path_of(env.Dir("$MODELBUILD_DIR")) / ".downloads"
     places = Places(file, path_of(env.fs.Top), request.target, request.work_folder() / request.target.name, downloads)
-    planned = plan(places, incbin=uses_incbin(request))
+    planned = plan(places, toolchain_of(request))
     request.declare(planned.steps)
     for artifact in planned.artifacts:
         artifacts.declare(request, artifact)
     env.NoClean(request.nodes(planned.downloads))
     files, code = request.nodes(planned.files), request.nodes(planned.code)
     env.Alias(artifacts.ALIAS, files)
-    if planned.header is None:
+    if not planned.headers:
         return files
-    env.Requires(code, [*files, *request.nodes([planned.header])])
+    env.Requires(code, [*files, *request.nodes(planned.headers)])
     return code

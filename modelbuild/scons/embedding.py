@@ -1,11 +1,11 @@
 """`env.EmbedModel`."""
 
+import re
 from pathlib import PurePath
 from typing import Any
 
 from modelbuild.plan import embedding
 from modelbuild.scons.artifacts import artifact_of
-from modelbuild.scons.nodes import path_of
 from modelbuild.scons.request import Request
 
 _WITHOUT_INCBIN = ("cl", "clang-cl", "emcc", "icl", "tcc")
@@ -13,16 +13,21 @@ _WITHOUT_INCBIN = ("cl", "clang-cl", "emcc", "icl", "tcc")
 
 def build(request: Request) -> Any:
     """It returns a C file, so that whichever builder links it compiles it with its own compiler and flags."""
-    compiled_in = path_of(request.env.fs.Top) if uses_incbin(request) else None
-    header, data = embedding.steps(request.target, artifact_of(request), compiled_in=compiled_in)
-    request.declare([header, data])
-    code = request.nodes(data.output_paths)
+    artifact = artifact_of(request)
+    header = embedding.header_step(request.target, artifact)
+    data = embedding.artifact_data_steps(request.target, artifact, toolchain_of(request))
+    request.declare([header, *data])
+    code = request.nodes(data[-1].output_paths)
     request.env.Requires(code, request.nodes(header.output_paths))
     return code
 
 
-def uses_incbin(request: Request) -> bool:
-    """As the call says, or else as suits the environment's C compiler."""
-    if (incbin := request.options(embedding.OPTIONS)["incbin"]) is not None:
-        return bool(incbin)
-    return not any(PurePath(word).stem.lower() in _WITHOUT_INCBIN for word in request.env.subst("$CC").split())
+def toolchain_of(request: Request) -> embedding.Toolchain:
+    """Reads the call's `incbin`, and the environment's C compiler and flags."""
+    incbin = request.options(embedding.OPTIONS)["incbin"]
+    if incbin is None and any(
+        PurePath(word).stem.lower() in _WITHOUT_INCBIN for word in request.env.subst("$CC").split()
+    ):
+        incbin = False
+    visibilities = re.findall(r"-fvisibility=(\w+)", request.env.subst("$SHCC $SHCFLAGS $SHCCFLAGS $CPPFLAGS"))
+    return embedding.Toolchain(incbin, hidden=visibilities[-1:] in (["hidden"], ["internal"]))

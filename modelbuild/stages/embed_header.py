@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from modelbuild.shipping import embedding
-from modelbuild.shipping.c_text import c_identifier
+from modelbuild.shipping import embedded_header
+from modelbuild.shipping.source_text import c_identifier
 from modelbuild.targets.manifest import Manifest
 
 
 def run(*, manifest: Path, header: Path) -> None:
-    header.write_bytes(embedding.header(c_identifier(header.stem), Manifest.read(manifest)).encode())
+    header.write_bytes(embedded_header.header(c_identifier(header.stem), Manifest.read(manifest)).encode())

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from modelbuild.shipping.source_text import escaped_identifier
 from modelbuild.targets.manifest import Manifest, Port
 
 _GROUPS = ("Inputs", "Outputs", "State")
@@ -70,8 +71,9 @@ def _is_plain(name: str) -> bool:
 
 
 def _identifier(name: str, taken: Sequence[str]) -> str:
-    """The name's ASCII words in Pascal case, made distinct from those taken."""
-    identifier = "".join(word[0].upper() + word[1:] for word in re.findall(r"[A-Za-z0-9]+", name))
+    """Returns an ASCII name's words in Pascal case, or any other name with escapes, distinct from those taken."""
+    words = re.findall(r"[A-Za-z0-9]+", name)
+    identifier = "".join(word[0].upper() + word[1:] for word in words) if name.isascii() else escaped_identifier(name)
     if not identifier[:1].isalpha():
         identifier = f"Tensor{identifier}"
     while identifier in taken:

@@ -5,6 +5,7 @@ import pytest
 from modelbuild import ModelError
 from modelbuild.plan.deployment.description import File, describe
 from modelbuild.plan.deployment.steps import Places, plan
+from modelbuild.plan.embedding import Toolchain
 
 DIGEST = "1234" * 16
 CLEAN = f"""library_name: demo
@@ -117,7 +118,7 @@ def test_a_fault_names_its_key(old, new, words):
 
 def planned_with_model_at(location, folder):
     (folder / "m.yml").write_text(CLEAN.replace("face.onnx", repr(location)))
-    return plan(Places(folder / "m.yml", folder, folder / "out", folder / "work", folder / "downloads"), incbin=True)
+    return plan(Places(folder / "m.yml", folder, folder / "out", folder / "work", folder / "downloads"), Toolchain())
 
 
 def test_a_malformed_url_is_named(tmp_path):

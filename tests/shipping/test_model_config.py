@@ -111,13 +111,16 @@ inline MaceStatus CreateMaceEngineFromProto(const unsigned char *graph, size_t g
 }
 }
 """
-APP = """#include "mace/public/mace_engine_factory.h"
+APP = """#include "mace/public/shapes.h"
+static const std::string name = mace::shapes::ModelName();
+#include "mace/public/mace_engine_factory.h"
 int main() {
   std::shared_ptr<mace::MaceEngine> engine;
   auto create = [&](const char *name) {
     return mace::CreateMaceEngineFromCode(name, "out/shapes/model/shapes.data", {"image"}, {"scores"}, {}, &engine);
   };
-  return create("other") != mace::MaceStatus::MACE_INVALID_ARGS || create("shapes") != mace::MaceStatus::MACE_SUCCESS;
+  return create("other") != mace::MaceStatus::MACE_INVALID_ARGS ||
+         create(name.c_str()) != mace::MaceStatus::MACE_SUCCESS;
 }
 """
 

@@ -64,6 +64,15 @@ def test_names_from_a_model_stay_text(tmp_path):
     assert all(name.isidentifier() for name in classes)
 
 
+def test_names_outside_ascii_keep_their_identifiers_whatever_stands_beside_them(tmp_path):
+    def classes(name, tensors):
+        code = generated(tmp_path, Manifest("barracuda", {}, list(map(port, tensors)), []), name=name)
+        return [line.split()[-1] for line in code.splitlines() if "static class" in line]
+
+    assert classes("顔", ["左", "右"]) == ["u9854", "Inputs", "u5de6", "u53f3"]
+    assert classes("手", ["右"]) == ["u624b", "Inputs", "u53f3"]
+
+
 @pytest.mark.skipif(not shutil.which("mcs"), reason="there is no C# compiler")
 def test_it_compiles_without_a_warning(tmp_path):
     generated(tmp_path, Manifest("barracuda", {}, list(map(port, AWKWARD_NAMES)), []), name="Inputs", namespace="class")

@@ -22,13 +22,14 @@ from modelbuild.plan.deployment.description import (
     Tensor,
     describe,
 )
-from modelbuild.plan.embedding import data_step
+from modelbuild.plan.embedding import Toolchain, data_steps
 from modelbuild.plan.layout import Layout
 from modelbuild.plan.options import resolve
-from modelbuild.plan.step import Step, publish
+from modelbuild.plan.step import Files, Step, publish
 from modelbuild.plan.targets import TARGETS
 
-_FACTORY = "include/mace/public/mace_engine_factory.h"  # where apps built on MACE's own output include it from
+_HEADERS = "include/mace/public"  # where apps built on MACE's own output include them from
+_FACTORY = "mace_engine_factory"
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Plan:
     files: list[Path] = field(default_factory=list)  # every model's .pb and .data
     downloads: list[Path] = field(default_factory=list)
     code: list[Path] = field(default_factory=list)  # to compile into the app, in the code format
-    header: Path | None = None
+    headers: list[Path] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class _DeployedArtifact(Artifact):
         return replace(step, options={**step.options, "images": self.images})
 
 
-def plan(places: Places, *, incbin: bool) -> Plan:
+def plan(places: Places, toolchain: Toolchain) -> Plan:
     try:
         deployment = describe(places.file.read_bytes())
         planner = _Planner(places)
@@ -71,7 +72,7 @@ def plan(places: Places, *, incbin: bool) -> Plan:
     except ModelError as error:
         raise ModelError(f"{places.file.name}: {error}") from None
     if deployment.graph_as_code:
-        planner.code(deployment, layouts, incbin=incbin)
+        planner.code(deployment, layouts, toolchain)
     return planner.plan
 
 
@@ -95,18 +96,21 @@ class _Planner:
         )
         return published
 
-    def code(self, deployment: Deployment, layouts: Sequence[Layout], *, incbin: bool) -> None:
+    def code(self, deployment: Deployment, layouts: Sequence[Layout], toolchain: Toolchain) -> None:
         for model, layout in zip(deployment.models, layouts, strict=True):
             files = layout.files if deployment.weights_as_code else layout.files[:1]
             code = self._places.folder / model.name / "code" / f"{model.name}.c"
-            self.plan.steps.append(data_step(code, f"mace_{model.name}", files, self._places.top if incbin else None))
+            self.plan.steps += data_steps(code, f"mace_{model.name}", files, toolchain)
             self.plan.code.append(code)
-        self.plan.header = self._places.folder / _FACTORY
+        # A model's header must not hide MACE's own, or the factory's, which defines all that it would.
+        names = [model.name for model in deployment.models if model.name.lower() not in ("mace", _FACTORY)]
+        self.plan.headers = [self._places.folder / _HEADERS / f"{name}.h" for name in (_FACTORY, *names)]
         checksums = {
             model.name: ",".join(file.sha256 or "" for file in model.nets[0].sources) for model in deployment.models
         }
         options = {"checksums": checksums, "weights_as_code": deployment.weights_as_code}
-        self.plan.steps.append(Step("Embed", "deployment.factory", {}, {"header": self.plan.header}, options))
+        headers: Files = {"header": self.plan.headers[0], "model_headers": tuple(self.plan.headers[1:])}
+        self.plan.steps.append(Step("Embed", "deployment.factory", {}, headers, options))
 
     def _net(self, net: Net, stem: Path, work: Path, final: Layout) -> Artifact:
         target, sources = TARGETS[net.target], [self._local(file) for file in net.sources]

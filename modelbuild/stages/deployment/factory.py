@@ -1,16 +1,13 @@
-"""Embed: the header with `CreateMaceEngineFromCode`, for a deployment file's code format."""
+"""Embed: the headers of a deployment file's code format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
-
-from modelbuild.shipping.c_text import c_string
+from modelbuild.shipping.templates import render
 
 
-def run(*, header: Path, checksums: Mapping[str, str], weights_as_code: bool) -> None:
+def run(*, header: Path, model_headers: Sequence[Path], checksums: Mapping[str, str], weights_as_code: bool) -> None:
     """`checksums` has an entry for each model, whose name is a C identifier."""
-    environment = Environment(trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined)
-    environment.filters["c_string"] = c_string
-    template = environment.from_string(Path(__file__).with_name("factory.h.jinja").read_text(encoding="ascii"))
-    header.write_bytes(template.render(checksums=checksums, weights_as_code=weights_as_code).encode())
+    render(Path(__file__).with_name("factory.h.jinja"), header, checksums=checksums, weights_as_code=weights_as_code)
+    for model_header in model_headers:
+        render(Path(__file__).with_name("model.h.jinja"), model_header)

@@ -1,23 +1,16 @@
-"""An artifact as a C header and a C file."""
+"""The C header that declares an artifact's bytes and describes its inputs and outputs."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from string import Template
 from typing import Any
 
-from modelbuild import wire
 from modelbuild.errors import ModelError
-from modelbuild.shipping.c_text import c_string
+from modelbuild.shipping.source_text import c_string
 from modelbuild.targets.manifest import Manifest, Port
 
-PARTS = ("graph", "weights")
-ALIGNMENT = 64  # a cache line, and more than any runtime asks of weights that it uses in place
-
 _MOST_AXES = 8
-_BYTES_TO_A_LINE = 32
-_DECIMALS = [f"{byte}," for byte in range(256)]
 
 
 def header(prefix: str, manifest: Manifest) -> str:
@@ -30,36 +23,8 @@ def header(prefix: str, manifest: Manifest) -> str:
         *_table(prefix, "modelbuild_state", "state", state),
         *_preprocessing(prefix, manifest.preprocess or {}),
     ]
-    return _template("embed.h").substitute(prefix=prefix, guard=f"MODELBUILD_{prefix}_H", tables="\n".join(tables))
-
-
-def source_with_incbin(prefix: str, files: Sequence[Path], paths: Sequence[str]) -> Iterator[str]:
-    """The assembler reads each file, at `paths` from the compiler's folder. A digest makes the text follow the file."""
-    yield _template("embed_incbin.c").substitute(alignment=ALIGNMENT)
-    for index, part in enumerate(PARTS):
-        content = wire.mapped(files[index]) if index < len(files) else memoryview(b"")
-        directive = f".incbin {c_string(paths[index])}" if content else ""
-        yield f"\n/* SHA-256 {hashlib.sha256(content).hexdigest()} */\n"
-        yield f"MODELBUILD_EMBED({prefix}_{part}, {c_string(directive)});\n{_size(prefix, part, content)}"
-
-
-def source_with_arrays(prefix: str, files: Sequence[Path]) -> Iterator[str]:
-    """Plain C, which any compiler takes, though slowly."""
-    yield _template("embed_arrays.c").substitute(alignment=ALIGNMENT)
-    for index, part in enumerate(PARTS):
-        content = wire.mapped(files[index]) if index < len(files) else memoryview(b"")
-        yield f"\nMODELBUILD_ALIGNED const unsigned char {prefix}_{part}[] = {{\n"
-        for start in range(0, len(content), _BYTES_TO_A_LINE):
-            yield "".join(map(_DECIMALS.__getitem__, content[start : start + _BYTES_TO_A_LINE])) + "\n"
-        yield f"0}};\n{_size(prefix, part, content)}"
-
-
-def _template(name: str) -> Template:
-    return Template(Path(__file__).with_name(f"{name}.in").read_text(encoding="ascii"))
-
-
-def _size(prefix: str, part: str, content: memoryview) -> str:
-    return f"const size_t {prefix}_{part}_size = {len(content)};\n"
+    template = Template(Path(__file__).with_name("embed.h.in").read_text(encoding="ascii"))
+    return template.substitute(prefix=prefix, guard=f"MODELBUILD_{prefix}_H", tables="\n".join(tables))
 
 
 def _tensor(port: Port) -> str:
