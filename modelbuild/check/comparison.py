@@ -104,9 +104,9 @@ def _finding(
 
 
 def _hazards(path: Path, manifest: Manifest) -> list[str]:
-    """What no one run can show: forms that some other back end or release of Barracuda gets wrong."""
-    if manifest.target != "barracuda":
+    """What no one run can show: forms that some other back end or release of Barracuda, or Sentis, gets wrong."""
+    if manifest.target not in ("barracuda", "onnx"):
         return []
     portability = import_module(f"modelbuild.targets.{manifest.target}.portability")  # signs only this target's checks
-    faults = portability.hazards(path, version=manifest.options["version"])
+    faults = portability.hazards(path, **manifest.options)
     return [f"{fault.operator} {fault.node!r}: {fault.reason}" for fault in faults]

@@ -14,6 +14,7 @@ from modelbuild.lowering.rewrites import (
     movement,
     normalizations,
     pools,
+    products,
     ranks,
     resizing,
     special_functions,
@@ -26,7 +27,6 @@ from modelbuild.targets.barracuda.model import Activation, Type
 from modelbuild.targets.barracuda.releases import Release, first_release
 
 _LARGEST_INDEX = 2**24  # indices are float32
-_MOST_PRODUCTS = 2**26  # held at once, where a MatMul is a Mul and a sum
 _MOST_ZERO_FILL = 4  # times the kernel's own cells
 _COMPUTED_WEIGHTS = "Barracuda's convolutions take only constant weights"
 # Older reference back ends take LogSoftmax's logarithm last, which gives -inf. 1.0 reads LRN's bias from another layer.
@@ -196,6 +196,6 @@ def _slice(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -
 def _matmul_without_layer(a: Value, b: Value) -> Verdict:
     if rewrites.is_one_constant_matrix(a) or rewrites.is_one_constant_matrix(b):
         return rewrites.matmul_by_dense
-    if max(abs(a.size * b.dims[-1]), abs(b.size * a.dims[-2])) > _MOST_PRODUCTS:
+    if not products.fits_cell_by_cell(a, b):
         return f"its operands are too large to multiply cell by cell; {_later('MatMul')}"
-    return rewrites.matmul_by_sum
+    return products.matmul_by_sum

@@ -57,7 +57,7 @@ _NEED_PARAMETERS = ("Elu", "LeakyRelu", "Selu", "HardSigmoid", "Clip", "Pow")
 _RULES: list[tuple[Sequence[Type], Release, str, Test]] = []
 
 
-def hazards(path: Path, *, version: str) -> list[Fault]:
+def hazards(path: Path, *, version: str, **_: object) -> list[Fault]:
     """What keeps the file from being right on every CPU back end of release `version` and of all later ones."""
     return list(find_hazards(load(path), Release.named(version)))
 

@@ -36,12 +36,6 @@ def is_one_constant_matrix(x: Value) -> bool:
     return x.is_constant and math.prod(x.dims[:-2]) == 1
 
 
-def matmul_by_sum(g: Builder, a: Value, b: Value) -> Value:
-    """Every product of two elements, then their sums."""
-    products = g.Mul(idioms.unsqueeze(g, a, [-2]), idioms.unsqueeze(g, idioms.move_axis(g, b, -1, -2), [-3]))
-    return idioms.reduce(g, "ReduceSum", products, [-1], keepdims=False)
-
-
 def bias_to_add(g: Builder, x: Value, weight: Value, bias: Value, **_: Any) -> Value:
     """A convolution whose bias is computed."""
     unbiased = g.again(x, weight, np.zeros(bias.dims))

@@ -12,9 +12,9 @@ from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.table import OPERATORS, RANDOM
 from modelbuild.lowering.limits import Limits, Rewrite, Verdict, lower, standard_rewrite
 from modelbuild.lowering.rewrites import movement, pools, resizing
+from modelbuild.targets.onnx import sentis
 
 _INTRODUCED = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
-_SENTIS_OPSET = 15  # up to here the reader may be Unity's Sentis, which has no GRU and no cubic Resize
 _LAST_OPSET_WITH_RANDOM_KERNELS = 21
 
 # The operators whose kernels take no integers but int32 and int64.
@@ -31,17 +31,21 @@ _FLOAT_ONLY: dict[str, Rewrite] = {
 }
 
 
-def lowered(graph: Graph, opset: int) -> Graph:
-    return lower(graph, _limits(opset), runtime=f"ONNX at opset {opset}")
+def lowered(graph: Graph, opset: int, *, for_sentis: bool = False) -> Graph:
+    graph = lower(graph, _limits(opset, for_sentis), runtime=f"ONNX at opset {opset}")
+    if for_sentis:
+        sentis.dequantize_weights(graph)
+    return graph
 
 
 @cache
-def _limits(opset: int) -> Limits:
+def _limits(opset: int, for_sentis: bool) -> Limits:
     table = Limits()
-    for_sentis = opset <= _SENTIS_OPSET
-    lacking = {op for op, since in _INTRODUCED.items() if since > opset} | ({"GRU"} if for_sentis else set())
+    lacking = {op for op, since in _INTRODUCED.items() if since > opset}
     table.take(*(op for op, operator in OPERATORS.items() if not operator.body and op not in lacking))
     table.guard(_integer_types)
+    if for_sentis:
+        table.guard(sentis.verdict)
     table.guard(_zeros_before_pool)
 
     @table.of(*RANDOM)
@@ -60,9 +64,8 @@ def _limits(opset: int) -> Limits:
         return pools.max_pads_to_pad if _pads_past(kernel_shape, pads) else None
 
     @table.of("Resize")
-    def resize(x: Value, *, mode: str, coordinates: str, **_: Any) -> Verdict:
-        too_new = coordinates == "half_pixel_symmetric" and opset < 19
-        return resizing.resize_by_gather if too_new or (mode == "cubic" and for_sentis) else None
+    def resize(x: Value, *, coordinates: str, **_: Any) -> Verdict:
+        return resizing.resize_by_gather if coordinates == "half_pixel_symmetric" and opset < 19 else None
 
     @table.of("LRN")
     def lrn(x: Value, *, size: int, alpha: float, beta: float, **_: Any) -> Verdict:

@@ -9,12 +9,13 @@ from modelbuild.lowering.support import support
 from modelbuild.targets.onnx.cutting import cuts
 from modelbuild.targets.onnx.halving import halve_weights
 from modelbuild.targets.onnx.limits import lowered
+from modelbuild.targets.onnx.portability import is_for_sentis
 from modelbuild.targets.onnx.scheme import scheme
 from modelbuild.targets.protocol import Artifact, Target, port_for
 
 
 def emit(graph: Graph, *, precision: str, opset: int, **_: Any) -> Artifact:
-    graph = lowered(graph, opset)
+    graph = lower(graph, opset=opset, precision=precision)
     if precision == "fp16":
         halve_weights(graph)
     return Artifact(
@@ -26,12 +27,12 @@ def emit(graph: Graph, *, precision: str, opset: int, **_: Any) -> Artifact:
     )
 
 
-def lower(graph: Graph, *, opset: int, **_: Any) -> Graph:
-    return lowered(graph, opset)
+def lower(graph: Graph, *, opset: int, precision: str, **_: Any) -> Graph:
+    return lowered(graph, opset, for_sentis=is_for_sentis(opset=opset, precision=precision))
 
 
-def operators(*, opset: int, **_: Any) -> Mapping[str, str]:
-    return support(lambda graph: lowered(graph, opset))
+def operators(**options: Any) -> Mapping[str, str]:
+    return support(lambda graph: lower(graph, **options))
 
 
 TARGET = Target("onnx", emit, operators, lower=lower, scheme=scheme, cuts=cuts)

@@ -1,0 +1,73 @@
+"""Forms that onnxruntime runs rightly, but that Unity's Sentis refuses to import or silently misreads."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import TensorProto, helper
+
+from modelbuild.errors import Fault
+
+SENTIS_OPSET = 15  # the newest that every release of Sentis documents
+SENTIS_MAX_RANK = 8
+
+_ABSENT = frozenset({"DequantizeLinear", "GRU", "If", "Loop", "QuantizeLinear", "RNN", "Scan"})
+_FLOAT_ONLY = frozenset({"DepthToSpace", "Gemm", "MatMul", "MaxPool", "ReduceMean", "Resize", "SpaceToDepth"})
+# The attributes that it ignores, each with the value that it takes instead.
+_IGNORED: dict[str, dict[str, int | None]] = {
+    "AveragePool": {"ceil_mode": 0, "count_include_pad": 0, "dilations": 1},
+    "ConvTranspose": {"dilations": 1, "group": 1, "output_shape": None},
+    "MaxPool": {"ceil_mode": 0, "dilations": 1},
+}
+_UNREADABLE_CONSTANTS = (TensorProto.INT16, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64)
+
+
+def is_for_sentis(*, opset: int, precision: str, **_: object) -> bool:
+    """Sentis imports no QDQ model, so a uint8 file is for another runtime whatever its opset."""
+    return opset <= SENTIS_OPSET and precision != "uint8"
+
+
+def hazards(path: Path, **options: Any) -> list[Fault]:
+    """Find what Sentis would get wrong in a file that the builder's `options` make fit for it."""
+    if not is_for_sentis(**options):
+        return []
+    return find_hazards(onnx.load(path, format="protobuf", load_external_data=False))
+
+
+def find_hazards(model: onnx.ModelProto) -> list[Fault]:
+    graph = model.graph
+    constants = {tensor.name: tensor.data_type for tensor in graph.initializer}
+    tensors = {info.name: info.type.tensor_type for info in (*graph.input, *graph.value_info, *graph.output)}
+    return [
+        Fault(node.name, node.op_type, reason)
+        for node in graph.node
+        for reason in (*_misread_attributes(node), *_misread_tensors(node, tensors, constants))
+    ]
+
+
+def _misread_attributes(node: onnx.NodeProto) -> Iterator[str]:
+    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    if node.op_type in _ABSENT:
+        yield "Sentis has no such operator"
+    for name, taken in _IGNORED.get(node.op_type, {}).items():
+        value = given.get(name, taken)
+        if set(value if isinstance(value, list) else [value]) != {taken}:
+            yield f"Sentis ignores {name}={value}"
+    if node.op_type == "Resize" and given.get("mode") == b"cubic":
+        yield "Sentis takes the nearest neighbour in place of cubic interpolation"
+    if node.op_type == "Cast" and given["to"] == TensorProto.BOOL:
+        yield "Sentis casts to an integer in place of a boolean"
+
+
+def _misread_tensors(
+    node: onnx.NodeProto, tensors: Mapping[str, onnx.TypeProto.Tensor], constants: Mapping[str, int]
+) -> Iterator[str]:
+    results = [tensors[name] for name in node.output if name in tensors]
+    if node.op_type in _FLOAT_ONLY and any(result.elem_type != TensorProto.FLOAT for result in results):
+        yield "Sentis computes this operator only on floats"
+    if any(len(result.shape.dim) > SENTIS_MAX_RANK for result in results):
+        yield f"Sentis has no tensors of rank above {SENTIS_MAX_RANK}"
+    for name in node.input:
+        if constants.get(name) in _UNREADABLE_CONSTANTS:
+            yield f"Sentis reads no constants of type {helper.tensor_dtype_to_np_dtype(constants[name])}"

@@ -1,0 +1,88 @@
+"""Keeping a graph to what Unity's Sentis imports as it is meant.
+
+Its importer stops at an operator that it lacks, but only warns of an attribute that it lacks, and then computes
+something else. `portability` finds the same forms in a written file.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from modelbuild.arrays import Shape
+from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.lowering.limits import Verdict, standard_rewrite
+from modelbuild.lowering.rewrites import convolutions, pools, products, resizing, volumes
+from modelbuild.targets.onnx.portability import SENTIS_MAX_RANK
+
+_MOST_SEPARATE_GROUPS = 4  # with more, one Conv over the spread input costs less than a layer for each group
+
+
+def verdict(node: Node) -> Verdict:
+    """Judge a node before the opset's own rules do."""
+    if (rank := max(value.rank for value in (*node.operands, *node.results))) > SENTIS_MAX_RANK:
+        return f"a tensor has rank {rank}, and Sentis takes at most {SENTIS_MAX_RANK}. Other runtimes take opset=17"
+    judge = _JUDGES.get(node.op_type)
+    return judge(*node.operands, **node.attrs) if judge else None
+
+
+def dequantize_weights(graph: Graph) -> None:
+    """Store quantized weights as the floats that they stand for, since Sentis has no DequantizeLinear."""
+    floats: dict[Value, Value] = {}
+    for node in graph:
+        for index, operand in enumerate(node.operands):
+            if operand.grid:
+                node.replace_input_with(index, floats.setdefault(operand, Builder.constant(operand.array)))
+
+
+def _cast(x: Value, *, to: str) -> Verdict:
+    """Sentis has no booleans, and casts to an integer instead: 0.5 becomes false, and 2.5 becomes 2."""
+    return _unequal_to_zero if to == "bool" else None
+
+
+def _unequal_to_zero(g: Builder, x: Value, **_: Any) -> Value:
+    return g.Not(g.Equal(x, 0))
+
+
+def _conv_transpose(x: Value, weight: Value, bias: Value, *, dilations: Shape, group: int, **_: Any) -> Verdict:
+    is_dilated = max(dilations) > 1
+    if x.rank == 4 and weight.is_constant and (is_dilated or group > _MOST_SEPARATE_GROUPS):
+        return convolutions.transposed_to_conv
+    if not is_dilated:
+        return convolutions.groups_to_slices if group > 1 else None
+    if weight.is_constant:
+        return volumes.transposed_by_planes
+    return "Sentis ignores its dilations, and its weights are computed. Other runtimes take opset=17"
+
+
+def _max_pool(x: Value, *, dilations: Shape, **_: Any) -> Verdict:
+    if max(dilations) == 1:
+        return None
+    return pools.max_by_slices if x.rank == 4 else volumes.pool_by_planes
+
+
+def _matmul(a: Value, b: Value) -> Verdict:
+    if a.is_float:
+        return None
+    if not products.fits_cell_by_cell(a, b):
+        return "Sentis has no product of integer matrices, and these are too large to multiply cell by cell"
+    return products.matmul_by_sum
+
+
+def _mean(x: Value, **_: Any) -> Verdict:
+    return None if x.is_float else _mean_by_sum
+
+
+def _mean_by_sum(g: Builder, x: Value, *, axes: Shape) -> Value:
+    ones = g.Cast(g.Equal(x, x), to=x.element)  # counted, since an axis may be the free batch
+    return g.Div(g.ReduceSum(x, axes=axes), g.ReduceSum(ones, axes=axes))
+
+
+_JUDGES: dict[str, Callable[..., Verdict]] = {
+    "Cast": _cast,
+    "ConvTranspose": _conv_transpose,
+    "FakeQuantize": lambda *_, **__: standard_rewrite("FakeQuantize"),
+    "GRU": lambda *_, **__: standard_rewrite("GRU"),
+    "MatMul": _matmul,
+    "MaxPool": _max_pool,
+    "ReduceMean": _mean,
+    "Resize": lambda x, *, mode, **_: resizing.resize_by_gather if mode == "cubic" else None,
+}

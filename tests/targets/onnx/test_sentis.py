@@ -1,0 +1,93 @@
+"""At opset 15 a file holds nothing that Sentis drops or misreads. At opset 17 the same graph shows the hazard."""
+
+import numpy as np
+import onnx
+import pytest
+
+from modelbuild.errors import ModelError
+from modelbuild.graph import Builder
+from modelbuild.graph.examples import example
+from modelbuild.graph.grid import Grid
+from modelbuild.graph.table import OPERATORS
+from modelbuild.targets.onnx.portability import find_hazards
+from tests.support.checking import command, convert, source
+from tests.support.graphs import graph_of, weights
+from tests.targets.onnx.test_target import assert_right, emitted
+
+IMAGE, VOLUME = (-1, 6, 5, 7), (-1, 6, 5, 5, 6)
+
+
+def transposed(g, x, group=1, dilation=1, kernel=None):
+    count = x.rank - 2
+    window = {"strides": [2] * count, "pads": [1] * 2 * count, "output_padding": [1] * count}
+    kernel = weights(6, 2, *[3] * count) if kernel is None else kernel
+    return g.ConvTranspose(x, kernel, weights(2 * group), group=group, dilations=[dilation] * count, **window)
+
+
+def dilated_pool(g, x):
+    count = x.rank - 2
+    return g.MaxPool(x, kernel_shape=[2] * count, dilations=[2] * count, pads=[1] * 2 * count)
+
+
+def whole(g, x):
+    return g.Cast(g.Clip(g.Mul(x, 5.0), low=-9, high=9), to="int32")
+
+
+def quantized_weight(g, x):
+    grid = Grid(np.float32(0.5), np.uint8(3))
+    return g.Mul(x, g.constant(np.arange(7) / 2, grid=grid))
+
+
+HAZARDS = {
+    "cast to bool": (lambda g, x: g.Cast(g.Relu(x), to="bool"), IMAGE),
+    "dilated pool": (dilated_pool, IMAGE),
+    "dilated pool of a volume": (dilated_pool, VOLUME),
+    "two groups": (lambda g, x: transposed(g, x, group=2), IMAGE),
+    "depthwise": (lambda g, x: transposed(g, x, group=6), IMAGE),
+    "dilated": (lambda g, x: transposed(g, x, dilation=2), IMAGE),
+    "dilated groups in a volume": (lambda g, x: transposed(g, x, group=3, dilation=2), VOLUME),
+    "computed depthwise": (
+        lambda g, x: transposed(g, x, group=6, kernel=g.Reshape(x, shape=(6, 2, 2, 2))),
+        (1, 6, 2, 4),
+    ),
+    "quantized activation": (lambda g, x: g.FakeQuantize(x, scale=0.01, zero_point=100), IMAGE),
+    "quantized weight": (quantized_weight, IMAGE),
+    "cubic": (lambda g, x: g.Resize(x, size=(9, 12), mode="cubic"), IMAGE),
+    "integer product": (lambda g, x: g.MatMul(whole(g, x), np.arange(14, dtype=np.int32).reshape(7, 2)), IMAGE),
+    "integer mean": (lambda g, x: g.ReduceMean(whole(g, x), axes=[2, 3]), IMAGE),
+}
+
+
+@pytest.mark.parametrize("name", HAZARDS)
+def test_a_hazard_is_found_and_is_rewritten(name):
+    body, dims = HAZARDS[name]
+    assert find_hazards(emitted(graph_of(body, x=dims), 17))
+    assert find_hazards(assert_right(graph_of(body, x=dims), 15)) == []
+
+
+def test_no_operator_leaves_a_hazard():
+    for op in sorted(OPERATORS):
+        if (graph := example(op)) is not None:
+            assert find_hazards(emitted(graph, 15)) == [], op
+
+
+def test_what_has_no_form_is_refused_by_name():
+    with pytest.raises(ModelError, match=r"Tanh.*rank 9"):
+        emitted(graph_of(lambda g, x: g.Tanh(x), x=(2,) * 9), 15)
+    g = Builder()
+    g.output(transposed(g, g.input("x", IMAGE), dilation=2, kernel=g.input("kernel", (6, 2, 3, 3))), "y")
+    with pytest.raises(ModelError, match=r"ConvTranspose.*dilations"):
+        emitted(g.finish(), 15)
+
+
+def test_the_check_fails_a_file_for_sentis_that_holds_a_hazard(tmp_path):
+    model = source(tmp_path / "m.onnx", "(float[1,4] x) => (bool[1,4] y) { y = Cast<to=9>(x) }")
+    artifact = convert(model, "--opset", "15")
+    assert command("check", artifact, model).status == 0
+    written = onnx.load(artifact)
+    del written.graph.node[:], written.graph.value_info[:]
+    written.graph.node.append(onnx.helper.make_node("Cast", ["x"], ["y"], name="y", to=onnx.TensorProto.BOOL))
+    artifact.unlink()
+    onnx.save(written, artifact)
+    result = command("check", artifact, model)
+    assert (result.status, "Sentis casts to an integer" in result.out + result.err) == (1, True)
