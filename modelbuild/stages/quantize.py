@@ -29,8 +29,10 @@ def run(
     statistics: Path | None = None,
     ranges: Path | None = None,
     input_ranges: Mapping[str, Sequence[float]] | None = None,
+    default_input_range: Sequence[float] | None = None,
     float_layers: Sequence[str] | None = None,
 ) -> list[str]:
+    """`default_input_range` serves the inputs that have no range from anywhere else."""
     runtime = target_named(target)
     assert runtime.scheme is not None
     assert runtime.lower is not None
@@ -39,11 +41,14 @@ def run(
         raise ModelError(f"{runtime.name} has no float kernels for float_layers. Cut the model with outputs= instead.")
 
     graph = bind_batch(read_graph(fused))
-    known = _spans(graph, read_ranges(ranges)) if ranges else {}
+    trained = graph.facts.get("trained_ranges", {})
+    known = _spans(graph, trained | (read_ranges(ranges) if ranges else {}))
     if statistics:
         known = Statistics.read(statistics).profiles(graph)
     known = _with_input_ranges(graph, known, input_ranges or {})
-    if not statistics and not ranges and not any(node.op_type == "FakeQuantize" for node in graph):
+    if default_input_range:
+        known = _with_input_ranges(graph, known, dict.fromkeys(_without_range(graph, known), default_input_range))
+    if not statistics and not ranges and not trained and not any(node.op_type == "FakeQuantize" for node in graph):
         raise ModelError(f"uint8 needs the range of each tensor, and this model has none of its own. {_SAMPLES}")
 
     quantizer = Quantizer(scheme, partial(runtime.lower, **options), float_layers or ())
@@ -80,6 +85,12 @@ def _with_input_ranges(graph: Graph, known: Profiles, spans: Mapping[str, Sequen
         seen = known.get(value.label) or Profile.unknown(value.rank)
         known[value.label] = Profile.of(low, high, seen.mean, seen.deviation)
     return known
+
+
+def _without_range(graph: Graph, known: Profiles) -> list[str]:
+    """Lists the inputs that no range is given for, and that the model does not quantize itself."""
+    unknown = (value for value in graph.feeds if value.label not in known)
+    return [value.label for value in unknown if any(reader.op_type != "FakeQuantize" for reader in value.readers)]
 
 
 def _unmeasurable(values: Sequence[Value], runtime: str) -> ModelError:

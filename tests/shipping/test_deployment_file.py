@@ -50,7 +50,9 @@ def test_keys_become_options():
     [
         ("runtime: cpu", "netdef", {"precision": "fp32"}),
         ("runtime: cpu\n    data_type: fp16_fp32", "netdef", {"precision": "fp16"}),
-        ("runtime: cpu\n    quantize: 1", "netdef", {"precision": "uint8", "input_ranges": {"on": [-1, 1]}}),
+        ("runtime: cpu\n    quantize: 1", "netdef", {"precision": "uint8"}),
+        ("runtime: cpu\n    data_type: bf16_fp32", "netdef", {"precision": "fp16"}),
+        ("runtime: dsp\n    dsp_mode: 2", "hexagon", {"dsp_mode": 0}),
         ("runtime: cpu\n    quantize: 1\n    quantize_stat: 1", "netdef", {"precision": "fp32"}),
         (
             "runtime: dsp\n    nnlib_graph_mode: 1\n    input_ranges: 0,255",
@@ -93,8 +95,10 @@ def test_a_file_as_people_type_it_reads_like_a_clean_one(typed, monkeypatch):
         ("winograd: 2", "winograd: 2\n    winograd: 4", "line 20: 'winograd' is given twice"),
         ("winograd: 2", "quantize_large_weights: 1", "quantize_large_weights: modelbuild cannot honour"),
         ("winograd: 2", "cl_mem_type: buffer", "cl_mem_type: modelbuild cannot honour 'buffer'"),
-        ("winograd: 2", "data_type: bf16_fp32", "data_type: modelbuild cannot honour"),
-        ("winograd: 2", "check_tensors: inner", "check_tensors"),
+        ("winograd: 2", "data_type: fp16_fp16", "data_type: modelbuild cannot honour"),
+        ("winograd: 2", "quantize_schema: int8", "quantize_schema: .*only MACE Micro"),
+        ("cpu+gpu", "HTA", "runtime: .*closed HTA library"),
+        ("winograd: 2", "check_tensors: inner", "check_shapes: .*missing"),
         ("winograd: 2", "quantize: 1", "quantize: MACE runs uint8 on the CPU"),
         ("winograd: 2", "validation_outputs_data: y.npy", "needs validation_inputs_data"),
         ("cpu+gpu", "apu", "runtime: modelbuild cannot honour 'apu'"),
@@ -114,6 +118,19 @@ def test_a_file_as_people_type_it_reads_like_a_clean_one(typed, monkeypatch):
 def test_a_fault_names_its_key(old, new, words):
     with pytest.raises(ModelError, match=words):
         describe(CLEAN.replace(old, new).encode())
+
+
+@pytest.mark.parametrize(
+    ("keys", "outputs"),
+    [
+        ("check_tensors: '17:0'", [("17", [1, 4], "NCHW")]),
+        ("check_tensors: a\n    check_shapes: [1, 2, 3, 4]", [("a", [1, 2, 3, 4], "NCHW")]),
+        ("check_tensors: [a, 17]\n    check_shapes: ['2', '1,4']", [("a", [2], "NCHW"), ("17", [1, 4], "NHWC")]),
+    ],
+)
+def test_check_tensors_take_the_outputs_place(keys, outputs):
+    net = net_of(CLEAN.replace("winograd: 2", f"output_data_formats: NCHW\n    {keys}"))
+    assert [(tensor.name, tensor.shape, tensor.format) for tensor in net.outputs] == outputs
 
 
 def planned_with_model_at(location, folder):

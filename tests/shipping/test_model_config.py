@@ -14,6 +14,7 @@ import yaml
 
 import modelbuild
 from modelbuild.targets.netdef import format as netdef
+from tests.support.graphdefs import const, node, placeholder, written
 from tests.support.project import CHECKOUT, Project
 
 SHAPES = CHECKOUT / "models/shapes"
@@ -94,6 +95,43 @@ def test_subgraphs_chain_by_their_aliases(project):
     container = netdef.read(*project.contents("out/shapes/model/shapes.pb"))
     assert [(net.name, netdef.arguments(net)["runtime_type"]) for net in container.nets] == [("trunk", 2), ("head", 0)]
     assert (container.inputs, container.outputs) == (["image"], ["scores"])
+
+
+KERNEL = np.random.default_rng(0).uniform(0, 1 / 16, (1, 1, 16, 4))
+
+
+def fake_quant(name, source, low, high):
+    ends = [const(f"{name}/min", low), const(f"{name}/max", high), node(f"{name}/read", "Identity", f"{name}/min")]
+    return [*ends, node(name, "FakeQuantWithMinMaxVars", source, f"{name}/read", f"{name}/max")]
+
+
+@pytest.mark.parametrize(
+    ("runtime", "high", "ranges", "keys"),
+    [
+        ("cpu", 255, "x:0@@0,255\nlogits:0@@0,255\n", {}),
+        ("cpu", 1, "logits:0@@0,1\n", {}),
+        ("cpu", 1, "x:0@@0,255\nlogits:0@@0,1\n", {"input_ranges": "0,1"}),
+        ("cpu", 255, None, {}),
+        ("dsp", 255, None, {}),
+    ],
+    ids=["range-file", "default", "input_ranges", "trained", "trained-dsp"],
+)
+def test_uint8_cut_at_check_tensors_takes_each_range_from_where_it_is_given(project, runtime, high, ranges, keys):
+    convolution = node("logits", "Conv2D", "x" if ranges else "xq", "w", strides=[1, 1, 1, 1], padding="VALID")
+    trained = [] if ranges else [*fake_quant("xq", "x", 0, high), *fake_quant("logits_q", "logits", 0, high)]
+    softmax = node("scores", "Softmax", "logits" if ranges else "logits_q")
+    written(project / "conf", placeholder("x", [1, 2, 2, 16]), const("w", KERNEL), convolution, *trained, softmax)
+    ends = {"input_tensors": "x", "input_shapes": "1,2,2,16", "output_tensors": "scores", "output_shapes": "1,2,2,4"}
+    ends |= {"check_tensors": "logits:0", "check_shapes": "1,2,2,4", **keys}
+    if ranges:
+        project.write("conf/m.ranges", ranges)
+        ends["quantize_range_file"] = "m.ranges"
+    configure(project, platform="tensorflow", model_file_path="model.pb", runtime=runtime, quantize=1, subgraphs=[ends])
+    project.build()
+    x = np.random.default_rng(1).uniform(0, high, (1, 2, 2, 16)).astype(np.float32)
+    ((name, logits),) = modelbuild.run(project / "out/shapes/model/shapes.pb", {"x": x}).items()
+    assert name == "logits:0"
+    np.testing.assert_allclose(logits, x @ KERNEL[0, 0], atol=0.01 * high)
 
 
 # Stands in for MACE, and prints what the factory hands to it.

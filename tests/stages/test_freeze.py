@@ -8,6 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 
+from modelbuild.check.references.tensorflow import TensorFlowReference
 from modelbuild.errors import ModelError, UsageError
 from modelbuild.stages import freeze
 from tests.support.graphdefs import CASES, case_arrays, read
@@ -178,3 +179,12 @@ def test_keras_files_that_hold_no_model_are_refused(frozen, tmp_path):
     (tmp_path / "cut.h5").write_bytes((tmp_path / "model.h5").read_bytes()[:999])
     with pytest.raises(ModelError, match="not a whole Keras model"):
         frozen(tmp_path / "cut.h5")
+
+
+def test_a_tensor_is_found_by_the_name_that_keras_2_gives_it(frozen, tmp_path):
+    layers = [keras2.layers.Dense(2, "softmax", name="dense_1"), keras2.layers.Dense(3)]
+    saved(keras2, tmp_path / "model.h5", *layers, shape=(3,))
+    name, feeds = "dense_1/Softmax:0", {"x": weights(2, 3)}
+    wanted = {name: np.asarray(layers[0](feeds["x"]))}
+    assert_close(run_graph(read(frozen(tmp_path / "model.h5"), outputs=[name]), feeds), wanted)
+    assert_close(TensorFlowReference(tmp_path / "model.h5", ["x"], [name]).run(feeds), wanted)

@@ -1,5 +1,6 @@
 """A frozen GraphDef as a source model: its tensors' names, and which of them are its inputs and outputs."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,8 +9,9 @@ from pathlib import Path
 
 from modelbuild.frontends.source import Declared, Feeds
 from modelbuild.frontends.table import Readers
+from modelbuild.frontends.tensorflow.attributes import decode_tensor
 from modelbuild.frontends.tensorflow.files import Message, read_graph
-from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, Library, Node, Tensor, element_type
+from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, Library, Node, Tensor, element_type, in_model_scope
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.frontends.tensorflow.translation import translate
 from modelbuild.graph import Builder, Value
@@ -41,7 +43,7 @@ class FrozenGraph:
         return [name for node in self._nodes.values() for name in _tensors_of(node)]
 
     def find(self, name: str) -> str | None:
-        tensor = Tensor.parse(name)
+        tensor = in_model_scope(Tensor.parse(name), self._nodes)
         return str(tensor) if tensor.node in self._nodes else None
 
     def declared(self, tensor: str) -> Declared:
@@ -66,7 +68,33 @@ class FrozenGraph:
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
         g.graph.facts["format"] = "tensorflow"
+        if trained := {name: span for name in outputs if (span := self._trained_range(Tensor.parse(name)))}:
+            g.graph.facts["trained_ranges"] = trained
         return translate(g, self._nodes, self._library, self._readers, feeds, outputs)
+
+    def _trained_range(self, tensor: Tensor) -> list[float] | None:
+        """Returns the range of the FakeQuant node that reads a tensor. A cut at the tensor would lose it."""
+        for node in (self._nodes[name] for name in self._followers.get(tensor.node, ())):
+            if node.inputs[:1] != (tensor,):
+                continue
+            if node.operator == "FakeQuantWithMinMaxArgs":
+                ends = [node.attribute("min", -6.0), node.attribute("max", 6.0)]
+            else:
+                ends = list(map(self._scalar, node.inputs[1:])) if node.operator == "FakeQuantWithMinMaxVars" else []
+            match ends:
+                case [float(low), float(high)] if -math.inf < low < high < math.inf:
+                    return [low, high]
+        return None
+
+    def _scalar(self, tensor: Tensor) -> float | None:
+        """Returns a constant number, or a frozen variable's."""
+        node = self._nodes.get(tensor.node)
+        if node and node.operator in ("Identity", "ReadVariableOp") and node.inputs:
+            node = self._nodes.get(node.inputs[0].node)
+        if not node or node.operator != "Const" or "value" not in node.attributes:
+            return None
+        array = decode_tensor(node.attributes["value"].tensor)
+        return float(array.item()) if array.size == 1 else None
 
     @cached_property
     def _followers(self) -> dict[str, list[str]]:

@@ -1,6 +1,6 @@
 """A GraphDef as nodes by name, with its function calls inlined."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -50,6 +50,17 @@ class Tensor(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.node}:{self.port}" if self.port else self.node
+
+
+def in_model_scope(tensor: Tensor, names: Collection[str]) -> Tensor:
+    """Returns the tensor, under the one outermost scope that has it if no node has its name as it stands.
+
+    Keras 2 and MACE call a layer's tensor `dense/Softmax`, which a traced model holds as `sequential/dense/Softmax`.
+    """
+    if tensor.node in names or "/" not in tensor.node:
+        return tensor
+    scoped = [name for name in names if name.partition("/")[2] == tensor.node]
+    return tensor._replace(node=scoped[0]) if len(scoped) == 1 else tensor
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from modelbuild.plan.deployment.section import Section, parse
@@ -13,7 +13,9 @@ FROM_NHWC, _FROM_NCHW = [0, 3, 1, 2], [0, 2, 3, 1]
 
 _CHANNELS_FIRST = {"caffe": True, "onnx": True, "tensorflow": False, "keras": False}  # by platform
 _RUNTIMES = {"cpu": "cpu", "gpu": "gpu", "cpu+gpu": "gpu", "dsp": "hexagon", "hexagon": "hexagon"}
-_PRECISIONS = {"fp32_fp32": "fp32", "fp16_fp32": "fp16"}
+# bf16_fp32 asks for 16-bit weights and float32 arithmetic. fp16 gives both, on any build of MACE.
+_PRECISIONS = {"fp32_fp32": "fp32", "fp16_fp32": "fp16", "bf16_fp32": "fp16"}
+_BF16_NOTE = "data_type is bf16_fp32, and the weights are stored as fp16, with tensors in float32, as for fp16_fp32"
 _FORMATS = {"nhwc": "NHWC", "nchw": "NCHW", "none": "NONE"}
 _AS_CODE = {"file": False, "code": True}
 _THRESHOLD_KEYS = {"cpu": ["cpu"], "gpu": ["gpu"], "uint8": ["cpu_quantize", "quantize"], "hexagon": ["hexagon", "dsp"]}
@@ -22,6 +24,7 @@ _THRESHOLD_KEYS = {"cpu": ["cpu"], "gpu": ["gpu"], "uint8": ["cpu_quantize", "qu
 _WITHOUT_EFFECT = (
     *("library_name", "target_abis", "target_socs", "limit_opencl_kernel_time", "opencl_queue_window_size"),
     *("backend", "docker_image_tag", "dockerfile_path", "dockerfile_sha256_checksum"),
+    "dsp_mode",  # MACE no longer reads it; nnlib_graph_mode took its place
 )
 _UNHONOURED_FLAGS = {
     "change_concat_ranges": "modelbuild chooses the ranges around a Concat itself",
@@ -31,6 +34,14 @@ _UNHONOURED_KEYS = {
     "accuracy_validation_script": "modelbuild runs no script. Run it on the built files",
     "graph_optimize_options": "it names passes of MACE's own converter",
     "micro": "MACE Micro is not a target",
+}
+_UNHONOURED_VALUES = {
+    ("quantize_schema", "int8"): "only MACE Micro, for microcontrollers, has int8 kernels, and MACE's library for "
+    "phones has none. Remove the key to build uint8",
+    ("runtime", "hta"): "only Qualcomm's closed HTA library runs such a model, so it cannot be checked. "
+    "Use runtime: dsp, or cpu",
+    ("runtime", "htp"): "MACE compiles such a model on the phone with Qualcomm's QNN library, so it cannot be checked. "
+    "Use runtime: dsp, or cpu",
 }
 _NET_KEYS = (
     *("platform", "model_file_path", "model_sha256_checksum", "weight_file_path", "weight_sha256_checksum"),
@@ -78,6 +89,7 @@ class Net:
     validation_inputs: Sequence[File]
     validation_outputs: Sequence[File]
     min_cosine: float | None
+    notes: Sequence[str]  # where the artifact departs from the one that MACE's own converter would write
 
     def source_order(self, tensor: Tensor) -> list[int]:
         """The order in which the source model has the axes of the app's tensor."""
@@ -114,7 +126,7 @@ def describe(content: bytes) -> Deployment:
         top.fail("model_data_format", "it can be code only if model_graph_format is")
     models = top.section("models", keep_case=True)
     for name in models.entries:
-        if not re.fullmatch(r"[A-Za-z_]\w*" if graph_as_code else r"\w[\w.+-]*", name, re.ASCII):
+        if not re.fullmatch(r"(?a)[A-Za-z_]\w*" if graph_as_code else r"\w[\w.+-]*", name):
             models.fail(name, f"a model's name must suit {'a C++ namespace' if graph_as_code else 'a file'}")
     described = [_model(name, models.section(name).over(top, ["quantize_stat"])) for name in models.entries]
     if not described:
@@ -146,17 +158,18 @@ def _model(name: str, model: Section) -> DeployedModel:
             model.fail(key, "each subgraph is checked by itself, so give its data under that subgraph")
     ordered = sorted(subgraphs.items(), key=lambda entry: entry[1].numbers("order", entry[1].text("order", "0"), int))
     ends = [model.texts(key) if several and key in model else [] for key in ("input_tensors", "output_tensors")]
-    return DeployedModel(name, [_net(key, section.over(model, shared)) for key, section in ordered], *ends)
+    nets = [_net(key, section.over(model, shared), is_alone=not several) for key, section in ordered]
+    return DeployedModel(name, nets, *ends)
 
 
-def _net(name: str, net: Section) -> Net:
+def _net(name: str, net: Section, *, is_alone: bool) -> Net:
     _refuse_what_cannot_be_honoured(net)
-    inputs, outputs = _tensors(net, "input"), _tensors(net, "output")
+    inputs, outputs = _tensors(net, "input"), _outputs(net, is_alone=is_alone)
     runtime = net.choice("runtime", _RUNTIMES)
     is_uint8 = runtime == "hexagon" or (net.flag("quantize") and not net.flag("quantize_stat"))
     options = _target_options(net, runtime, is_uint8)
-    if is_uint8:
-        ranges = [net.numbers("input_ranges", text, float) for text in _each(net, "input_ranges", inputs, "-1,1")]
+    if is_uint8 and "input_ranges" in net:
+        ranges = [net.numbers("input_ranges", text, float) for text in _each(net, "input_ranges", inputs)]
         if not all(len(ends) == 2 and -math.inf < ends[0] < ends[1] < math.inf for ends in ranges):
             net.fail("input_ranges", "each is a minimum and a larger maximum, such as -1,1")
         options["input_ranges"] = {tensor.name: ends for tensor, ends in zip(inputs, ranges, strict=True)}
@@ -175,6 +188,7 @@ def _net(name: str, net: Section) -> Net:
         validation_inputs=_data_files(net, "validation_inputs_data", inputs),
         validation_outputs=_data_files(net, "validation_outputs_data", outputs),
         min_cosine=_threshold(net, "uint8" if is_uint8 and runtime == "cpu" else runtime),
+        notes=[_BF16_NOTE] if not is_uint8 and net.text("data_type", "").lower() == "bf16_fp32" else [],
     )
 
 
@@ -182,14 +196,24 @@ def _refuse_what_cannot_be_honoured(net: Section) -> None:
     for key, reason in (_UNHONOURED_FLAGS | _UNHONOURED_KEYS).items():
         if net.flag(key) if key in _UNHONOURED_FLAGS else key in net:
             net.fail(key, f"modelbuild cannot honour it: {reason}.")
+    for (key, value), reason in _UNHONOURED_VALUES.items():
+        if net.text(key, "").lower() == value:
+            net.fail(key, f"modelbuild cannot honour {value!r}: {reason}.")
     net.choice("cl_mem_type", {"image": None}, "image")
     net.choice("quantize_schema", {"mace_u8": None}, "mace_u8")
-    checked, outputs = (
-        {name.removesuffix(":0") for name in net.texts(key)} if key in net else set()
-        for key in ("check_tensors", "output_tensors")
-    )
-    if not checked <= outputs:
-        net.fail("check_tensors", "the check is on the outputs. For inner tensors, run `modelbuild check --layers`.")
+
+
+def _outputs(net: Section, *, is_alone: bool) -> list[Tensor]:
+    """Returns the outputs. As in MACE, `check_tensors` inside the model cut it there and take the outputs' place."""
+    outputs = _tensors(net, "output")
+    checked = net.texts("check_tensors") if "check_tensors" in net else []
+    if {name.removesuffix(":0") for name in checked} <= {tensor.name.removesuffix(":0") for tensor in outputs}:
+        return outputs
+    if not is_alone:
+        net.fail("check_tensors", "inner tensors would cut the chain of subgraphs. Put this one in a model of its own.")
+    inner = _tensors(net, "check")
+    # MACE validates each in the data format of the output whose place it takes.
+    return [replace(new, format=old.format) for new, old in zip(inner, outputs, strict=False)] + inner[len(outputs) :]
 
 
 def _target_options(net: Section, runtime: str, is_uint8: bool) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from modelbuild.plan.targets import TARGETS
 
 _HEADERS = "include/mace/public"  # where apps built on MACE's own output include them from
 _FACTORY = "mace_engine_factory"
+_DEFAULT_INPUT_RANGE = [-1, 1]  # MACE's
 
 
 @dataclass
@@ -57,9 +58,12 @@ class Places:
 class _DeployedArtifact(Artifact):
     images: Mapping[str, list[int]] = field(default_factory=dict)  # NCHW in the source, and NHWC to the app
 
-    def _emit(self) -> Step:
-        step = super()._emit()
-        return replace(step, options={**step.options, "images": self.images})
+    def steps(self) -> list[Step]:
+        added: dict[str, Mapping[str, Any]] = {
+            "emit": {"images": self.images},
+            "quantize": {"default_input_range": _DEFAULT_INPUT_RANGE},
+        }
+        return [replace(step, options={**step.options, **added.get(step.stage, {})}) for step in super().steps()]
 
 
 def plan(places: Places, toolchain: Toolchain) -> Plan:
@@ -142,6 +146,7 @@ class _Planner:
                 "inputs": _described(net, net.inputs),
                 "outputs": _described(net, net.outputs),
                 "min_cosine": net.min_cosine,
+                "notes": net.notes,
             },
             subject=self._places.file,
             withdraws=(*final.files, final.manifest, final.report),

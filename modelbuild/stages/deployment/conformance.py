@@ -33,7 +33,8 @@ def run(
     inputs: Declared,
     outputs: Declared,
     min_cosine: float | None,
-) -> None:
+    notes: list[str],
+) -> list[str]:
     described = Manifest.read(manifest)
     faults = [
         f"{source} has the SHA-256 {found}, not {claimed}"
@@ -50,6 +51,7 @@ def run(
     if faults:
         raise ModelError("\n  ".join([f"the {target} model {files[0].stem} is not as described:", *faults]))
     verdict.write_bytes(b"")
+    return notes
 
 
 def _interface_faults(side: str, tensor: Mapping[str, Any], port: Port) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Any
 from modelbuild.arrays import Arrays
 from modelbuild.errors import missing_extra
 from modelbuild.frontends.tensorflow.files import Message
-from modelbuild.frontends.tensorflow.nodes import Tensor
+from modelbuild.frontends.tensorflow.nodes import Tensor, in_model_scope
 
 # The operators that touch files, the network or Python. TensorFlow is never given one to run.
 REACHES_OUTSIDE = re.compile(r"File|PyFunc|Dataset|Checkpoint|Summary|Reader|Rpc|^Save|^Restore|^Debug[IN]|^PrintV2")
@@ -34,7 +34,7 @@ class StoredModel:
         """The tensor that a key, or else a name in the graph, stands for."""
         ports = self.named_outputs() | self.inputs
         info = ports.get(name) or ports.get(name.removesuffix(":0"))
-        return Tensor.parse(info.name if info else name)
+        return in_model_scope(Tensor.parse(info.name if info else name), {node.name for node in self.graph.node})
 
 
 def import_extra(module: str, purpose: str) -> Any:
