@@ -12,7 +12,7 @@ from modelbuild.lowering.rewrites import convolutions, movement, pools, ranks
 from modelbuild.lowering.rewrites.resizing import resize_by_gather, resizes_alike
 from modelbuild.lowering.scheme import REARRANGING, SELECTING, Scheme, WeightCodes
 from modelbuild.targets.hexagon import rewrites
-from modelbuild.targets.hexagon.rewrites import BLOCK, WIDEST_FILTER, varying_axes
+from modelbuild.targets.hexagon.rewrites import BLOCK, DEEPEST_INPUT, WIDEST_FILTER, varying_axes
 from modelbuild.targets.hexagon.windows import padding_mode
 
 RUNTIME = "The Hexagon DSP"
@@ -23,6 +23,7 @@ BILINEAR_COORDINATES = ("asymmetric", "align_corners", "half_pixel")
 
 _BORDER = 4  # the rows and columns around a tensor that depthwise and max-pool kernels can use as padding
 _WIDEST_DEPTHWISE = 7
+_TALLEST_DEPTHWISE = {(7, 1): 7, (7, 2): 7, (3, 2): 14}  # by width and stride: these kernels keep rows on their stack
 _MOST_AVERAGE_PADDING = 64
 _MOST_CLASSES = 1 << 16
 _NEGLIGIBLE_EPSILON = 1e-6
@@ -68,9 +69,14 @@ def normalization(x: Value, scale: Value, shift: Value, *, axis: int = 2, **_: f
     return _TOO_MANY_TERMS if math.prod(x.dims[axis:]) > MOST_AVERAGED else _known(scale, shift)
 
 
-@LIMITS.of("Gemm", "BatchNormalization")
-def weighted(x: Value, *weights: Value, **_: Any) -> Verdict:
+@LIMITS.of("BatchNormalization")
+def batch_normalization(x: Value, *weights: Value) -> Verdict:
     return _known(*weights)
+
+
+@LIMITS.of("Gemm")
+def gemm(x: Value, *weights: Value) -> Verdict:
+    return _known(*weights) or (rewrites.gemm_to_conv if x.dims[1] > DEEPEST_INPUT else None)
 
 
 @LIMITS.of("Conv")
@@ -86,7 +92,10 @@ def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, d
         verdict = _depthwise(weight, strides, group) if is_depthwise else rewrites.without_groups(channels, group)
         if verdict:
             return verdict
-    has_room = not is_depthwise or max(pads) <= _BORDER
+    elif channels > DEEPEST_INPUT:
+        return rewrites.channels_to_rows
+    # A kernel fills one row more than its top padding, which must not reach into the tensor before.
+    has_room = pads[0] != _BORDER and (not is_depthwise or max(pads) <= _BORDER)
     if kernel[1] > WIDEST_FILTER:
         return convolutions.pads_to_pad if any(pads) else rewrites.columns_to_channels
     return None if has_room and padding_mode(x.dims[2:], kernel, strides, pads) else convolutions.pads_to_pad
@@ -100,13 +109,15 @@ def _depthwise(weight: Value, strides: Shape, channels: int) -> Verdict:
         return rewrites.turned if height <= _WIDEST_DEPTHWISE else rewrites.without_groups(channels, channels)
     if strides[1] > 2:
         return rewrites.width_stride_to_slice
+    rows, stride = max(height, 2), strides[1]
+    widths = [w for w in (3, 5, 7) if w >= width and rows <= _TALLEST_DEPTHWISE.get((w, stride), rows)]
+    if not widths:
+        return rewrites.without_groups(channels, channels)
     # Two of the six kernels apply the first block's channel scales to every block.
-    if channels > BLOCK and (width, strides[1]) == (5, 2):
-        return rewrites.enlarged_to(height, 7)
-    if channels > BLOCK and (width, strides[1]) == (7, 1):
+    right = [w for w in widths if channels <= BLOCK or (w, stride) not in ((5, 2), (7, 1))]
+    if not right:
         return rewrites.in_slices(BLOCK)
-    fitting = (max(height, 2), max(width | 1, 3))
-    return None if fitting == (height, width) else rewrites.enlarged_to(*fitting)
+    return None if (rows, right[0]) == (height, width) else rewrites.enlarged_to(rows, right[0])
 
 
 @LIMITS.of("ConvTranspose")
@@ -129,7 +140,7 @@ def conv_transpose(
         return convolutions.dilation_to_zeros
     if any(output_padding):
         return convolutions.output_padding_to_zeros
-    if weight.dims[3] > WIDEST_FILTER * strides[1]:
+    if weight.dims[3] > WIDEST_FILTER * strides[1] or x.dims[1] > DEEPEST_INPUT:
         return convolutions.transposed_to_conv
     within_kernel = all(crop < span for crop, span in zip(pads, weight.dims[2:] * 2, strict=True))
     return None if within_kernel else convolutions.crops_to_slice

@@ -16,6 +16,7 @@ from modelbuild.targets.hexagon.windows import padding_mode
 
 BLOCK = 32  # the kernels work on this many channels at once
 WIDEST_FILTER = 31  # a wider one gives wrong numbers, with no error
+DEEPEST_INPUT = 32736  # channels of a convolution: the last multiple of a block that fits a signed 16-bit number
 _SWAP_HEIGHT_AND_WIDTH = (0, 1, 3, 2)
 
 
@@ -73,6 +74,30 @@ def columns_to_channels(g: Builder, x: Value, weight: Value, bias: Value, **_: A
         return g.Concat(*(idioms.cut(g, whole, 3, i * width, i * width + length) for i in range(strips)), axis=1)
 
     return g.again(stacked(x), stacked(weight), bias)
+
+
+def gemm_to_conv(g: Builder, x: Value, weight: Value, bias: Value) -> Value:
+    """A Gemm as a Conv on images of one pixel."""
+    images, filters = (idioms.unsqueeze(g, value, (2, 3)) for value in (x, weight))
+    return idioms.flatten(g, g.Conv(images, filters, bias))
+
+
+def channels_to_rows(
+    g: Builder, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, **_: Any
+) -> Value:
+    """A Conv with each row of its image and its kernel cut into several that have a share of the channels."""
+    rows = -(-x.dims[1] // DEEPEST_INPUT)
+    depth = -(-x.dims[1] // rows)
+
+    def spread(whole: Value) -> Value:
+        count, channels, height, width = whole.dims
+        even = g.Pad(whole, pads=(0, 0, 0, 0, 0, rows * depth - channels, 0, 0))
+        parts = g.Transpose(g.Reshape(even, shape=(count, rows, depth, height, width)), perm=(0, 2, 3, 1, 4))
+        return g.Reshape(parts, shape=(count, depth, height * rows, width))
+
+    top, left, bottom, right = pads
+    pads = (top * rows, left, bottom * rows, right)
+    return g.again(spread(x), spread(weight), bias, strides=(strides[0] * rows, strides[1]), pads=pads)
 
 
 def width_stride_to_slice(g: Builder, *operands: Value, strides: Shape, **_: Any) -> Value:

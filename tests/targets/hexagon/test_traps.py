@@ -47,6 +47,8 @@ TRAPS = {
     "wrong scales beyond channel 32": lambda n, x: conv(n, x, (5, 5), stride=2, scales=HALVES),
     "applies the wrong scales": lambda n, x: conv(n, x, (3, 7), scales=HALVES),
     "room for 4": lambda n, x: conv(n, x, (13, 3)),
+    "over another tensor": lambda n, x: conv(n, x, (9, 1), "Supernode_8x8p32to8"),
+    "overruns its stack beyond 7 rows": lambda n, x: conv(n, x, (8, 7)),
     "wrong from 32 on": lambda n, x: conv(n, x, (1, 32), "Supernode_8x8p32to8"),
     "overflows 32 bits": lambda n, x: conv(n, x, (3, 3), out=narrowed(1 / 1024), scales=HALVES / 1024),
     "needs 4 spare columns": lambda n, x: pool(n, conv(n, x, (3, 3)), 3),
@@ -67,6 +69,17 @@ TRAPS = {
 def test_is_refused(reason):
     with pytest.raises(ModelError, match=reason):
         run(TRAPS[reason])
+
+
+def test_a_dense_layer_deeper_than_16_bits_is_refused():
+    def dense(net, x):
+        filters, bias = np.full((1, 1, x.shape[3], 1), 129, np.uint8), np.zeros(1, np.int32)
+        operands = {"x": x, "w": net.quantized(filters, UNIT), "bias": net.quantized(bias, UNIT), "out": UNIT}
+        return net.add("Supernode_8x8p32to8", "dense", (1,), operands | {"stride": Extent(1, 1)})
+
+    assert run(dense, (1, 1, 1, 32736))["y"].size == 1
+    with pytest.raises(ModelError, match="has 32737 channels"):
+        run(dense, (1, 1, 1, 32737))
 
 
 def test_a_pool_of_one_cell_restores_the_margin():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.arrays import Array, Shape
 from modelbuild.errors import ModelError
 from modelbuild.targets.hexagon.nnlib import Padding, Range
 from modelbuild.targets.hexagon.simulator.nodes import Node
@@ -19,6 +19,9 @@ from modelbuild.targets.kernels.convolution import conv2d, conv_transpose2d, dep
 from modelbuild.targets.kernels.windows import extent
 
 _BIAS = ("bias",)
+_MOST_DEPTH = 32736  # rounded up to 32, a greater one is negative as the signed 16-bit number that the kernel reads
+_SPARE_ROWS = 4
+_STACK_VECTORS = 15  # in which some depthwise kernels keep the rows under the filter
 
 
 def takes_image_kernel(filter_depth: int, stride_width: int, has_scales: bool) -> bool:
@@ -38,6 +41,9 @@ def supernode(
         raise ModelError("with at most 4 input channels and a width stride of 3, nnlib misplaces the padding")
     if w.shape[1] > 31:
         raise ModelError(f"its filter is {w.shape[1]} wide, and nnlib is wrong from 32 on")
+    if not shallow:
+        _check_depth(w.shape[2])
+        _check_top_padding(node, w.shape, strides, pads)
     weights = w.centred
     if scales is not None and (w.shape, strides) == ((3, 3, 2, 2), (1, 1)):
         weights, scales = np.rint(weights * floats(scales)), None  # this shape has a kernel of its own, with no scales
@@ -59,6 +65,13 @@ def depthwise(
     pads = window_pads(node, x.shape, w.shape[:2], strides)
     if max(pads) > 4:
         raise ModelError(f"it pads {max(pads)} rows, and nnlib has room for 4")
+    _check_top_padding(node, w.shape, strides, pads)
+    vectors_per_row = 2 if width == 7 else int((width, strides[1]) == (3, 2))
+    if height * vectors_per_row >= _STACK_VECTORS:
+        raise ModelError(
+            f"its filter is {height} high, and at this width and stride nnlib overruns its stack beyond "
+            f"{(_STACK_VECTORS - 1) // vectors_per_row} rows"
+        )
     if scales is not None and channels > 32 and (width, strides[1]) in ((5, 2), (7, 1)):
         raise ModelError("at this filter width and stride, nnlib applies the wrong scales beyond channel 32")
     return _finish(depthwise_conv2d(x.centred, w.centred, strides, pads=pads), x.step * w.step, bias, out, scales)
@@ -91,6 +104,7 @@ def transposed(
     node: Node, *, x: Quantized, w: Quantized, crops: Array, stride: Array, bias: Quantized, out: Range
 ) -> Quantized:
     """The declared shape, not the bottom and right crops, decides where the result ends."""
+    _check_depth(w.shape[3])
     strides = height_and_width(stride)
     before = integers(crops)[::2]
     after = []
@@ -118,6 +132,22 @@ def batch_norm(node: Node, *, x: Quantized, w: Quantized, bias: Quantized, out: 
     if {w.shape, bias.shape} - {(1, 1, 1, 1), (1, 1, 1, x.shape[3])}:
         raise ModelError("its factor and its bias must each be one number, or one for each channel")
     return quantize(x.real * w.real + bias.real, fixed(out))
+
+
+def _check_depth(depth: int) -> None:
+    if depth > _MOST_DEPTH:
+        raise ModelError(f"its input has {depth} channels, and nnlib crashes or is wrong beyond {_MOST_DEPTH}")
+
+
+def _check_top_padding(node: Node, kernel: Shape, strides: Shape, pads: Shape) -> None:
+    """The kernel fills the rows of padding and one more. prepare makes a Pad of them only for larger filters."""
+    rows, columns = kernel[0] - 1, kernel[1] - 1  # the most padding that the filter can need
+    if node.padding == Padding.NA:
+        rows, columns = kernel[0] - strides[0], kernel[1] - strides[1]
+    below, right = ((total + (node.padding != Padding.SAME_CAFFE)) // 2 for total in (rows, columns))
+    is_padded_first = rows > 2 * _SPARE_ROWS or columns > 6 or (below == _SPARE_ROWS and right > 0)
+    if pads[0] == _SPARE_ROWS and not is_padded_first:
+        raise ModelError("with 4 rows of top padding, nnlib writes a row before its input, over another tensor")
 
 
 def _finish(sums: Array, unit: float, bias: Quantized, out: Range, scales: Array | None = None) -> Quantized:
