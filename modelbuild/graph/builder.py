@@ -34,6 +34,7 @@ class Builder:
         self.sources: tuple[Source, ...] = after.sources if after is not None else ()  # what new nodes remember
         self.made: list[Node] = []
         self._after = after
+        self._port_names: set[str] = set()  # so that making every layer an output takes linear time
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
         if op not in OPERATORS:
@@ -111,12 +112,15 @@ class Builder:
 
     def output(self, value: Value, name: str) -> Value:
         """Make a value the graph's next output."""
-        taken = any(name == other.name for other in (*self.graph.feeds, *self.graph.fetches))
+        if len(self._port_names) != len(self.graph.feeds) + len(self.graph.fetches):
+            self._port_names = {port.label for port in (*self.graph.feeds, *self.graph.fetches)}
+        taken = name in self._port_names
         require(not taken, f"{name!r} cannot be an output, since it is already an input or an output")
         output = self._distinct(value)
         output.name, output.moved = name, None
         self.graph.reserve_name(name)
         self.graph.outputs.append(output)
+        self._port_names.add(name)
         return output
 
     def replace(self, old: Value, new: Value) -> None:
