@@ -57,6 +57,7 @@ def steps(model: Model, qdq: Path, target: str, emitted: Options, options: Optio
         "options": emitted,
         "input_ranges": model.options["input_ranges"],
         "float_layers": options["float_layers"],
+        "preprocess": model.options["preprocess"],
     }
     inputs = {"fused": model.fused, "statistics": statistics, "ranges": ranges}
     return [*measuring, Step("Quantize", "quantize", inputs, {"qdq": qdq}, settings, subject=model.subject)]

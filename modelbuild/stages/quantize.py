@@ -14,6 +14,7 @@ from modelbuild.quantize.placement import check_names
 from modelbuild.quantize.profile import Profile, Profiles
 from modelbuild.quantize.qdq import Unbounded
 from modelbuild.quantize.range_file import bare_name, read_ranges
+from modelbuild.quantize.samples.pixel_range import PixelRange
 from modelbuild.quantize.statistics import Statistics
 from modelbuild.targets.protocol import target_named
 
@@ -31,6 +32,7 @@ def run(
     input_ranges: Mapping[str, Sequence[float]] | None = None,
     default_input_range: Sequence[float] | None = None,
     float_layers: Sequence[str] | None = None,
+    preprocess: Mapping[str, Any] | None = None,
 ) -> list[str]:
     """`default_input_range` serves the inputs that have no range from anywhere else."""
     runtime = target_named(target)
@@ -48,6 +50,8 @@ def run(
     known = _with_input_ranges(graph, known, input_ranges or {})
     if default_input_range:
         known = _with_input_ranges(graph, known, dict.fromkeys(_without_range(graph, known), default_input_range))
+    if (pixels := PixelRange.of(graph, preprocess)) and pixels.name in known:
+        pixels.require_held_by(*known[pixels.name].span, measured=bool(statistics) and not input_ranges)
     if not statistics and not ranges and not trained and not any(node.op_type == "FakeQuantize" for node in graph):
         raise ModelError(f"uint8 needs the range of each tensor, and this model has none of its own. {_SAMPLES}")
 

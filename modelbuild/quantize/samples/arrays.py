@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 
 from modelbuild.arrays import Array, Arrays, Shape
 from modelbuild.errors import ModelError, listing
+from modelbuild.quantize.samples.pixel_range import PixelRange
 
 ARRAY_SUFFIXES = (".npz", ".npy")
 
@@ -60,8 +61,8 @@ class _Stored:
 class ArrayFile:
     """An .npz keyed by input name, or an .npy for a model with one input."""
 
-    def __init__(self, path: Path, inputs: Sequence[Input]) -> None:
-        self._path, self._inputs = path, inputs
+    def __init__(self, path: Path, inputs: Sequence[Input], pixels: PixelRange | None) -> None:
+        self._path, self._inputs, self._pixels = path, inputs, pixels
         with self._opened() as stored:
             counts = {wanted.name: self._count(wanted, array) for wanted, array in stored.items()}
         if len(set(counts.values())) > 1:
@@ -129,4 +130,6 @@ class ArrayFile:
             raise ModelError(f"{where} holds {'NaN' if np.isnan(array).any() else 'infinity'}. Mend or remove it.")
         if wanted.element.kind != "f" and (cast != array).any():
             raise ModelError(f"{where} holds numbers that are not {wanted.element}, the input's type.")
+        if self._pixels and wanted.name == self._pixels.name:
+            self._pixels.require_prepared(cast, where)
         return cast

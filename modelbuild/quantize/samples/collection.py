@@ -15,6 +15,7 @@ from modelbuild.graph import Graph
 from modelbuild.graph.shapes import at_batch
 from modelbuild.quantize.samples.arrays import ARRAY_SUFFIXES, ArrayFile, Input
 from modelbuild.quantize.samples.images import IMAGE_SUFFIXES, Preprocessor
+from modelbuild.quantize.samples.pixel_range import PixelRange
 
 _FORMS = "Samples are .npz or .npy files, or images, or a folder of those."
 
@@ -29,7 +30,8 @@ class Samples:
         inputs = [Input(v.label, at_batch(v.dims, 1), v.element, v.label in graph.state) for v in graph.feeds]
         files = [file for path in paths for file in _files_in(path)]
         self.skipped = [file for file in files if file.suffix.lower() not in ARRAY_SUFFIXES + IMAGE_SUFFIXES]
-        self._arrays = [ArrayFile(file, inputs) for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
+        pixels = PixelRange.of(graph, preprocess)
+        self._arrays = [ArrayFile(file, inputs, pixels) for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
         self._images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
         self._preprocessor = Preprocessor(self._images[0], inputs, preprocess or {}) if self._images else None
         if not len(self):
