@@ -14,6 +14,10 @@ class UsageError(ModelError):
     """A call is at fault: an unknown option, or a value that it does not take."""
 
 
+class BrokenInstallation(ModelError):
+    """This machine is at fault. No cache key shows that, so no step may work around it."""
+
+
 @dataclass(frozen=True)
 class Fault:
     """What is wrong with one node, under the name and operator that its source file gave it."""
@@ -51,3 +55,10 @@ def missing_extra(extra: str, purpose: str) -> ModelError:
         f"{purpose} needs modelbuild's {extra!r} extra. "
         f'Install it from your copy of modelbuild with: pip install ".[{extra}]"'
     )
+
+
+def import_failure(error: ImportError, module: str, extra: str, purpose: str) -> ModelError:
+    """The error for an optional dependency that did not import, whether it is missing or broken."""
+    if isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]:
+        return missing_extra(extra, purpose)
+    return BrokenInstallation(f"{purpose} needs {module}, which is installed but fails to import: {error}")

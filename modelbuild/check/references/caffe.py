@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from modelbuild.arrays import Array, Arrays
-from modelbuild.errors import ModelError, missing_extra
+from modelbuild.errors import ModelError, import_failure
 from modelbuild.frontends.caffe import prototxt
 from modelbuild.frontends.caffe.net import Net
 from modelbuild.frontends.dataflow import Step, ordered
@@ -40,8 +40,8 @@ class CaffeReference:
     def __init__(self, sources: Sequence[Path], inputs: Sequence[str], outputs: Sequence[str]) -> None:
         try:
             import cv2
-        except ImportError:
-            raise missing_extra("caffe", "Running a Caffe model") from None
+        except ImportError as error:
+            raise import_failure(error, "cv2", "caffe", "Running a Caffe model") from None
         if not hasattr(cv2.dnn, "readNetFromCaffe"):
             raise ModelError(f"OpenCV {cv2.__version__} reads no Caffe models; version 4 does.")
         self.description = f"OpenCV {cv2.__version__}"

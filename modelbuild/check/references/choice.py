@@ -1,5 +1,6 @@
 """Choosing the reference for a model, and falling back where its framework cannot run it."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,14 @@ from modelbuild.arrays import Arrays
 from modelbuild.check.expected import Basis
 from modelbuild.check.references.core import GraphReference
 from modelbuild.check.references.onnx import OnnxReference
-from modelbuild.errors import ModelError
+from modelbuild.errors import BrokenInstallation, ModelError
 from modelbuild.graph import Graph
 
 T = TypeVar("T")
 Compute = Callable[[Arrays], Arrays]
+
+# As onnxruntime, TensorFlow and OpenCV word it.
+_OUT_OF_MEMORY = re.compile("bad.alloc|Failed to allocate|OOM when allocating|Insufficient memory")
 
 
 class Reference(Protocol):
@@ -44,8 +48,12 @@ class Original:
             framework = self._framework([*(value.label for value in self.graph.feeds), *constants], outputs)
             basis = Basis("source", f"the source model in {framework.description}")
             return work(lambda feeds: framework.run(constants | feeds)), basis
+        except BrokenInstallation:
+            raise
         except ModelError as error:
             obstacle = " ".join(str(error).split())
+            if _OUT_OF_MEMORY.search(obstacle):  # it may not be next time, and a fallback would be cached
+                raise MemoryError from error
         ours = GraphReference(self.graph, outputs)
         return work(ours.run), Basis("frontend", f"modelbuild's own frontend graph in {ours.description}", obstacle)
 

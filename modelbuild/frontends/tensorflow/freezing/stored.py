@@ -9,7 +9,7 @@ from itertools import chain, count
 from typing import Any
 
 from modelbuild.arrays import Arrays
-from modelbuild.errors import missing_extra
+from modelbuild.errors import import_failure
 from modelbuild.frontends.tensorflow.files import Message
 from modelbuild.frontends.tensorflow.nodes import Tensor, in_model_scope
 
@@ -44,8 +44,8 @@ def import_extra(module: str, purpose: str) -> Any:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     try:
         return import_module(module)
-    except ImportError:
-        raise missing_extra("tensorflow", purpose) from None
+    except ImportError as error:
+        raise import_failure(error, module, "tensorflow", purpose) from None
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
