@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from modelbuild.targets.netdef import format as netdef
 from modelbuild.targets.protocol import target_named
 
 _LONGEST_STEM = 100
+_FEWEST_CUTS = 4
+_LEAST_ROOM = 1 << 18  # bytes
 
 
 def write_cuts(artifact: Path, target: str, folder: Path) -> int:
@@ -24,7 +27,7 @@ def write_cuts(artifact: Path, target: str, folder: Path) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     taken = {main.stem.lower()}
     subgraphs = []
-    for name, content in cuts(main):
+    for name, content in cuts(main, _most_cuts(main, weights)):
         path = folder / f"{_file_stem(name, taken)}{main.suffix}"
         path.write_bytes(content)
         if weights:
@@ -34,6 +37,12 @@ def write_cuts(artifact: Path, target: str, folder: Path) -> int:
             shutil.copyfile(path, folder / path.name)
         (folder / "outputs.yml").write_bytes(yaml.safe_dump({"subgraphs": subgraphs}).encode())
     return len(taken) - 1
+
+
+def _most_cuts(main: Path, weights: Sequence[Path]) -> int:
+    """Each cut repeats all that comes before it, so their number is bounded and their size stays linear."""
+    room = max(_LEAST_ROOM, 2 * sum(path.stat().st_size for path in (main, *weights)))
+    return max(_FEWEST_CUTS, room // main.stat().st_size)
 
 
 def _file_stem(name: str, taken: set[str]) -> str:

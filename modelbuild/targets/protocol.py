@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from modelbuild.targets.manifest import Port
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from modelbuild.arrays import Chunks, Shape
     from modelbuild.graph import Graph, Value
     from modelbuild.lowering.scheme import Scheme
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,15 @@ class Target:
     operators: Callable[..., Mapping[str, str]]  # (**options): each core operator that it takes, and how
     lower: Callable[..., Graph] | None = None  # (fused graph, **options): inside the uint8 limits, before quantizing
     scheme: Callable[..., Scheme] | None = None  # (**options): what its uint8 kernels can do
-    # (main file): the name of each operator that can end a model, and the main file cut after it
-    cuts: Callable[[Path], Iterator[tuple[str, bytes]]] | None = None
+    # (main file, the most cuts or None): for each of `runs_of` the operators that can end a model, the last one's
+    # name, and the main file cut after it with the results of them all as its outputs
+    cuts: Callable[[Path, int | None], Iterator[tuple[str, bytes]]] | None = None
+
+
+def runs_of(items: Sequence[T], most: int | None) -> list[Sequence[T]]:
+    """Divide items into at most `most` runs of neighbours. With None, each is alone."""
+    length = max(math.ceil(len(items) / most), 1) if most else 1
+    return [items[start : start + length] for start in range(0, len(items), length)]
 
 
 def target_named(name: str) -> Target:

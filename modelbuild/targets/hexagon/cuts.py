@@ -7,19 +7,21 @@ from modelbuild import wire
 from modelbuild.targets.hexagon.net import Edge, connect, describe
 from modelbuild.targets.netdef import format as netdef
 from modelbuild.targets.netdef.format import DataType
+from modelbuild.targets.protocol import runs_of
 
 _ONE_QUANTIZED_TENSOR = [DataType.UINT8, DataType.FLOAT, DataType.FLOAT]
 
 
-def cuts(path: Path) -> Iterator[tuple[str, bytes]]:
+def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
     """Each operator with a uint8 result, and a graph file that ends there. All of them load the same weight file."""
     container = netdef.read(wire.mapped(path))
     (whole,) = container.nets
-    for index, op in enumerate(whole.op):
-        if index and list(op.output_type) == _ONE_QUANTIZED_TENSOR:
-            net = netdef.NetDef()
-            net.CopyFrom(whole)
-            del net.op[index + 1 : -1], net.op[-1].input[:], net.op[-1].node_input[:], net.output_info[:]
+    ends = [index for index, op in enumerate(whole.op) if index and list(op.output_type) == _ONE_QUANTIZED_TENSOR]
+    for run in runs_of(ends, most):
+        net = netdef.NetDef()
+        net.CopyFrom(whole)
+        del net.op[run[-1] + 1 : -1], net.op[-1].input[:], net.op[-1].node_input[:], net.output_info[:]
+        for op in (whole.op[index] for index in run):
             connect(net.op[-1], [Edge.of(op, port) for port in range(3)])
             describe(net.output_info.add(), op.name, tuple(op.output_shape[0].dims))
-            yield op.name, netdef.write(net, container.version)
+        yield whole.op[run[-1]].name, netdef.write(net, container.version)

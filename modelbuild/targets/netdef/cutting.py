@@ -6,37 +6,47 @@ from pathlib import Path
 from modelbuild import wire
 from modelbuild.errors import ModelError
 from modelbuild.targets.netdef import format
-from modelbuild.targets.netdef.format import DataFormat, DataType, Message
+from modelbuild.targets.netdef.format import DataFormat, DataType, Eltwise, Message
+from modelbuild.targets.protocol import runs_of
 
 _CONVERSIONS = ("Quantize", "Dequantize")
+_TIMES_ONE = {"type": Eltwise.PROD, "scalar_input": 1.0, "scalar_input_index": 1}
 
 
-def cuts(path: Path) -> Iterator[tuple[str, bytes]]:
+def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
     """Each operator's name, and a graph file that ends in it. All of them go with the model's own weight file."""
     container = format.read(wire.mapped(path))
     if len(container.nets) > 1:
         raise ModelError(f"{path}: it chains several nets, and only a single net can be cut")
     (whole,) = container.nets
-    for count, operator in enumerate(whole.op, start=1):
-        if operator.type not in _CONVERSIONS and operator.output_shape:
-            net = format.NetDef()
-            net.CopyFrom(whole)
-            del net.op[count:], net.output_info[:]
-            _export_results(net, net.op[-1])
-            yield operator.name, format.write(net, container.version)
+    ends = [index for index, op in enumerate(whole.op) if op.type not in _CONVERSIONS and op.output_shape]
+    for run in runs_of(ends, most):
+        net = format.NetDef()
+        net.CopyFrom(whole)
+        del net.op[run[-1] + 1 :], net.output_info[:]
+        renamed = dict(pair for index in run for pair in _export_results(net, net.op[index], copied=len(run) > 1))
+        for operator in net.op:
+            operator.input[:] = [renamed.get(name, name) for name in operator.input]
+        yield whole.op[run[-1]].name, format.write(net, container.version)
 
 
-def _export_results(net: Message, operator: Message) -> None:
+def _export_results(net: Message, operator: Message, *, copied: bool) -> Iterator[tuple[str, str]]:
+    """Make an operator's results outputs. One that gives its name to a copy is yielded with its new name.
+
+    MACE overwrites an output that another operator reads, so all but a lone output must be `copied`.
+    """
     arguments = format.arguments(operator)
     tag = arguments.get("data_format", DataFormat.NONE)
     kinds = list(operator.output_type) or [arguments.get("T", DataType.FLOAT)] * len(operator.output)
     for index, (name, shape, kind) in enumerate(zip(operator.output, operator.output_shape, kinds, strict=True)):
-        if kind == DataType.UINT8:
-            operator.output[index] = codes = f"{name}/codes"
-            dequantize = net.op.add(name=f"{name}/Dequantize", type="Dequantize", input=[codes], output=[name])
-            dequantize.output_type.append(DataType.FLOAT)
-            dequantize.output_shape.append(shape)
-            format.add_arguments(dequantize, {"T": DataType.UINT8, "data_format": tag})
+        if copied or kind == DataType.UINT8:
+            copier, settings = ("Dequantize", {}) if kind == DataType.UINT8 else ("Eltwise", _TIMES_ONE)
+            operator.output[index] = inner = f"{name}/inner"
+            copy = net.op.add(name=f"{name}/{copier}", type=copier, input=[inner], output=[name])
+            copy.output_type.append(DataType.FLOAT if kind == DataType.UINT8 else kind)
+            copy.output_shape.append(shape)
+            format.add_arguments(copy, {"T": kind, "data_format": tag, **settings})
+            yield name, inner
         layout = DataFormat.NONE if len(shape.dims) != 4 else DataFormat.NHWC if tag == DataFormat.AUTO else tag
         outer = DataType.INT32 if kind == DataType.INT32 else DataType.FLOAT
         net.output_info.add(name=name, dims=shape.dims, data_type=outer, data_format=layout)

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 
 from modelbuild.targets.onnx.contents import Contents
+from modelbuild.targets.protocol import runs_of
 
 
 def keep_nodes(graph: onnx.GraphProto, inputs: Collection[str], outputs: Collection[str]) -> set[str]:
@@ -33,20 +34,20 @@ def keep_initializers(graph: onnx.GraphProto, names: Collection[str]) -> None:
             del graph.initializer[position]
 
 
-def cuts(path: Path) -> Iterator[tuple[str, bytes]]:
+def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
     """Each operator's name, and the model that ends with it. A quantizer's codes end none."""
     whole = onnx.load(path, format="protobuf")
     described = {info.name: info for info in (*whole.graph.value_info, *whole.graph.output)}
-    for operation in Contents(path).operations():
-        ends = [tensor.name for tensor in operation.outputs if tensor.name in described]
-        if ends:
-            model = onnx.ModelProto()
-            model.CopyFrom(whole)
-            keep_initializers(model.graph, keep_nodes(model.graph, (), ends))
-            model.graph.ClearField("value_info")
-            model.graph.ClearField("output")
-            model.graph.output.extend(described[name] for name in ends)
-            yield operation.name, model.SerializeToString(deterministic=True)
+    operations = [op for op in Contents(path).operations() if any(tensor.name in described for tensor in op.outputs)]
+    for run in runs_of(operations, most):
+        ends = [tensor.name for operation in run for tensor in operation.outputs if tensor.name in described]
+        model = onnx.ModelProto()
+        model.CopyFrom(whole)
+        keep_initializers(model.graph, keep_nodes(model.graph, (), ends))
+        model.graph.ClearField("value_info")
+        model.graph.ClearField("output")
+        model.graph.output.extend(described[name] for name in ends)
+        yield run[-1].name, model.SerializeToString(deterministic=True)
 
 
 def _reads(node: onnx.NodeProto) -> Iterator[str]:
