@@ -1,12 +1,13 @@
 """How two artifacts differ: in interface, operators, size and numbers."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from modelbuild.check.interface import Interface
-from modelbuild.check.metrics import Figures, measure
+from modelbuild.check.metrics import Figures, Tally
 from modelbuild.check.summary import Summary, files_of, same_bytes
 from modelbuild.graph.shapes import at_batch, shown
 from modelbuild.targets.manifest import Port, manifest_path
@@ -81,7 +82,10 @@ def _fed_shapes(side: Interface) -> dict[str, tuple[int, ...]]:
 
 
 def _numbers(old: Interface, new: Interface, paths: Sequence[Path]) -> dict[str, Figures]:
-    samples = old.samples(paths, random_count=_RANDOM_SAMPLES)
-    before, after = list(old.run(samples)), list(new.run(samples))
-    shared = [name for name, result in before[0].items() if name in after[0] and after[0][name].shape == result.shape]
-    return {name: measure([run[name] for run in after], [run[name] for run in before]) for name in shared}
+    tallies: dict[str, Tally] = defaultdict(Tally)
+    for sample in old.samples(paths, random_count=_RANDOM_SAMPLES):
+        before, after = old.step(sample), new.step(sample)
+        for name, result in before.items():
+            if name in after and after[name].shape == result.shape:
+                tallies[name].add(after[name], result)
+    return {name: tally.figures() for name, tally in tallies.items()}

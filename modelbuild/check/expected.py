@@ -1,14 +1,16 @@
 """What the Reference stage hands to the Check stage: inputs, the right outputs, and where both came from."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
-
-import numpy as np
+from zipfile import ZipFile, ZipInfo
 
 from modelbuild.arrays import Arrays
+from modelbuild.check.spool import read_tensors, write_tensors
+
+_ABOUT = "about.json"
 
 
 @dataclass(frozen=True)
@@ -39,41 +41,49 @@ class Trial(NamedTuple):
     """Calls in order. Each takes its state, if the model has any, from the one before."""
 
     batch: int  # the size given to a free batch
-    calls: Sequence[Call]
+    calls: Iterable[Call]
 
 
 @dataclass(frozen=True)
 class Expected:
+    """The description of a file of trials. The calls stay in the file, and are read anew on each pass."""
+
+    path: Path
     basis: Basis
     samples: str  # the option that gave the inputs, or "random"
-    trials: Sequence[Trial]
+    counts: Mapping[int, int]  # the number of calls for each batch size
     random_outputs: Sequence[str]
     precision: str  # that the reference itself computes in
     channels_last: bool  # where the source's images keep their classes
 
-    def write(self, path: Path) -> None:
-        arrays: Arrays = {}
+    def calls(self, batch: int = 1) -> Iterator[Call]:
+        with ZipFile(self.path) as archive, archive.open(str(batch)) as member:
+            records = read_tensors(member)
+            yield from map(Call, records, records)
 
-        def stored(tensors: Arrays) -> dict[str, str]:
-            """Tensor names are any text, so the archive's members are numbered."""
-            keys = {name: str(len(arrays) + index) for index, name in enumerate(tensors)}
-            arrays.update((keys[name], tensor) for name, tensor in tensors.items())
-            return keys
-
-        trials = [
-            (batch, [(stored(feeds), stored(results)) for feeds, results in calls]) for batch, calls in self.trials
-        ]
-        about = json.dumps(asdict(replace(self, trials=())) | {"trials": trials})
-        with path.open("wb") as file:
-            np.savez(file, about=np.frombuffer(about.encode(), np.uint8), **arrays)  # type: ignore[arg-type]
+    def seal(self) -> None:
+        """Add this description to the file that `write_trials` wrote."""
+        about = {name: value for name, value in asdict(self).items() if name != "path"}
+        with ZipFile(self.path, "a") as archive:
+            archive.writestr(ZipInfo(_ABOUT), json.dumps(about))
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        with np.load(path) as archive:
+        with ZipFile(path) as archive:
+            about = json.loads(archive.read(_ABOUT))
+        counts = {int(batch): count for batch, count in about["counts"].items()}
+        return cls(**about | {"path": path, "basis": Basis(**about["basis"]), "counts": counts})
 
-            def loaded(keys: dict[str, str]) -> Arrays:
-                return {name: archive[key] for name, key in keys.items()}
 
-            about = json.loads(archive["about"].tobytes())
-            trials = [Trial(batch, [Call(*map(loaded, call)) for call in calls]) for batch, calls in about["trials"]]
-        return cls(**about | {"basis": Basis(**about["basis"]), "trials": trials})
+def write_trials(path: Path, trials: Iterable[Trial]) -> dict[int, int]:
+    """Write each call as it comes, and return the number of calls for each batch size."""
+    counts = {}
+    with ZipFile(path, "w") as archive:
+        for batch, calls in trials:
+            counts[batch] = 0
+            with archive.open(ZipInfo(str(batch)), "w", force_zip64=True) as member:
+                for call in calls:
+                    write_tensors(member, call.feeds)
+                    write_tensors(member, call.results)
+                    counts[batch] += 1
+    return counts

@@ -1,6 +1,6 @@
 """An artifact as something to feed, where there is no source model to go by."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -19,6 +19,7 @@ class Interface:
     def __init__(self, path: Path, *, raw: bool) -> None:
         self.program = program = running.load(path)
         self.manifest = None if raw else Manifest.read(manifest_path(path))
+        self._carried: Arrays = {}
         if self.manifest:
             self.inputs = whole_tensors(self.manifest.inputs, self.manifest.splits)
             self.outputs = whole_tensors(self.manifest.outputs, self.manifest.splits)
@@ -34,16 +35,15 @@ class Interface:
             return Samples(paths, self._inputs_alone(), self.manifest.preprocess if self.manifest else None)
         return list(islice(random_samples(self._inputs_alone(), DISTRIBUTIONS[1]), random_count))
 
-    def run(self, samples: Iterable[Arrays]) -> Iterator[Arrays]:
-        """The outputs for each sample. State that a sample lacks comes from the one before."""
-        state: Arrays = {}
-        for sample in samples:
-            if self.manifest:
-                results = running.run_as_source(self.program, self.manifest, state | self.manifest.with_parts(sample))
-            else:
-                results = self.program.run(state | sample)
-            state = {fed: results[made] for fed, made in self.state.items()}
-            yield results
+    def step(self, sample: Arrays) -> Arrays:
+        """Return the outputs for one sample. State that the sample lacks comes from the step before."""
+        if self.manifest:
+            feeds = self._carried | self.manifest.with_parts(sample)
+            results = running.run_as_source(self.program, self.manifest, feeds)
+        else:
+            results = self.program.run(self._carried | sample)
+        self._carried = {fed: results[made] for fed, made in self.state.items()}
+        return results
 
     def _inputs_alone(self) -> Graph:
         """The readers of samples ask a graph what it takes."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from modelbuild.arrays import Array, Arrays
 from modelbuild.check.expected import Basis, Expected
 from modelbuild.check.metrics import EXACT_SQNR, Figures, Limits, breaches, measure
-from modelbuild.check.near_ties import doubts, excuse
+from modelbuild.check.near_ties import Doubt, NearTies
 from modelbuild.check.references.choice import Original
 from modelbuild.check.trials import random_values
 from modelbuild.targets import running
@@ -62,7 +63,7 @@ def trace_layers(
     """Compare each layer of the artifact at `path` with the original's tensor of its name."""
     program = running.load(path, manifest.target)
     gains = {} if expected.basis.kind == "qdq" else table.gains  # the QDQ graph is rescaled as the artifact is
-    feeds = [call.feeds for call in expected.trials[0].calls[:_MOST_CALLS]]
+    feeds = [call.feeds for call in islice(expected.calls(), _MOST_CALLS)]
     traces = [program.trace(running.artifact_feeds(manifest, feed)) for feed in feeds]
     ports = _comparable([*table.ports, *manifest.outputs], original, traces[0])
     if not ports:
@@ -74,17 +75,19 @@ def trace_layers(
         gain = np.asarray(gains.get(port.name, 1), np.float32)
         return [port.to_source(trace[port.artifact_name]) / gain for trace in traces]
 
-    def figures_of(port: Port, spans: Sequence[Arrays] = ()) -> Figures:
-        wanted, doubt = ([arrays[port.name] for arrays in side] for side in (sources, spans))
-        ours = excuse(got(port), wanted, doubt)[0] if doubt else got(port)
+    def figures_of(port: Port, doubts: Sequence[Mapping[str, Doubt]] = ()) -> Figures:
+        ours, wanted = got(port), [arrays[port.name] for arrays in sources]
+        if doubts and port.name in doubts[0]:
+            ours = [doubt[port.name].excuse(*pair)[0] for doubt, *pair in zip(doubts, ours, wanted, strict=True)]
         return measure(ours, wanted, channels_last=expected.channels_last)
 
     # A frontend may hold a tensor with other axes than its framework does.
     alike = [port for port in ports if sources[0][port.name].shape == got(port)[0].shape]
     figures = {port: figures_of(port) for port in alike}
     if suspects := [port for port in alike if any(breaches(figures[port], inner_limits))]:
-        spans = doubts(original.graph, [port.name for port in suspects], feeds, limits)
-        figures |= {port: figures_of(port, spans) for port in suspects}
+        ties = NearTies(original.graph, [port.name for port in suspects], feeds, limits)
+        doubts = list(map(ties.doubts, feeds))
+        figures |= {port: figures_of(port, doubts) for port in suspects}
     measured = {port.artifact_name: (port.name, found) for port, found in figures.items()}
     return Layers(basis, _in_running_order(program.operations(), measured, inner_limits))
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.arrays import Array, Shape
 
 Limits: TypeAlias = Mapping[str, float]
 
@@ -29,28 +29,60 @@ class Figures:
     compared: int  # elements on which the reference is defined
 
 
+class Tally:
+    """Gathers the figures for one tensor, a sample at a time."""
+
+    def __init__(self, *, channels_last: bool = False) -> None:
+        self._channels_last = channels_last
+        self._are_labels = False
+        self._power = self._signal = self._noise = self._product = self._worst = self._peak = 0.0
+        self._finite = self._equal = self._not_finite = self._compared = self._hits = self._rows = 0
+
+    def add(self, got: Array, wanted: Array) -> None:
+        """Count one sample. The shapes agree."""
+        self._are_labels = wanted.dtype.kind != "f"
+        ours, theirs = (np.ravel(side).astype(np.float64) for side in (got, wanted))
+        defined = ~np.isnan(theirs)  # runtimes differ on what becomes of a NaN
+        finite = np.isfinite(ours) & np.isfinite(theirs)
+        self._compared += int(defined.sum())
+        self._not_finite += int((defined & ~finite & (ours != theirs)).sum())
+        ours, theirs = ours[finite], theirs[finite]
+        error = np.abs(ours - theirs)
+        self._power += float(np.square(ours).sum())
+        self._signal += float(np.square(theirs).sum())
+        self._noise += float(np.square(error).sum())
+        self._product += float((ours * theirs).sum())
+        self._worst = max(self._worst, float(error.max(initial=0)))
+        self._peak = max(self._peak, float(np.abs(theirs).max(initial=0)))
+        self._finite += error.size
+        self._equal += int((error == 0).sum())
+        if (axis := class_axis(wanted.shape, channels_last=self._channels_last)) is not None:
+            chosen = np.take_along_axis(wanted, got.argmax(axis, keepdims=True), axis)
+            self._hits += int((chosen == wanted.max(axis, keepdims=True)).sum())  # any of a tie is right
+            self._rows += chosen.size
+
+    def figures(self) -> Figures:
+        power, signal, noise, worst = self._power, self._signal, self._noise, self._worst
+        sqnr = min(10 * math.log10((signal or self._finite) / noise), EXACT_SQNR) if noise else EXACT_SQNR
+        agreement: float | None
+        if self._are_labels:
+            cosine = agreement = self._equal / max(self._finite, 1)
+            gain = 1.0
+        elif signal:
+            worst /= self._peak
+            cosine = self._product / math.sqrt(power * signal) if power else 0.0
+            gain, agreement = math.sqrt(power / signal), self._hits / self._rows if self._rows else None
+        else:  # zeros have no direction, so only nearness to them counts
+            cosine, gain, agreement = max(1 - worst, 0), 1.0, None
+        return Figures(worst, min(cosine, 1), sqnr, gain, agreement, self._not_finite, self._compared)
+
+
 def measure(got: Sequence[Array], wanted: Sequence[Array], *, channels_last: bool = False) -> Figures:
     """The figures for one tensor over several samples, whose shapes agree."""
-    ours, theirs = (np.concatenate([np.ravel(a) for a in side], dtype=np.float64) for side in (got, wanted))
-    defined = ~np.isnan(theirs)  # runtimes differ on what becomes of a NaN
-    finite = np.isfinite(ours) & np.isfinite(theirs)
-    not_finite = int((defined & ~finite & (ours != theirs)).sum())
-    ours, theirs = ours[finite], theirs[finite]
-    error = np.abs(ours - theirs)
-    power, signal, noise = (float(np.square(vector).sum()) for vector in (ours, theirs, error))
-    sqnr = min(10 * math.log10((signal or theirs.size) / noise), EXACT_SQNR) if noise else EXACT_SQNR
-    worst = float(error.max(initial=0))
-    agreement: float | None
-    if wanted[0].dtype.kind != "f":
-        cosine = agreement = float((error == 0).mean())
-        gain = 1.0
-    elif signal:
-        worst /= float(np.abs(theirs).max())
-        cosine = float((ours * theirs).sum()) / math.sqrt(power * signal) if power else 0.0
-        gain, agreement = math.sqrt(power / signal), _top1_agreement(got, wanted, channels_last)
-    else:  # zeros have no direction, so only nearness to them counts
-        cosine, gain, agreement = max(1 - worst, 0), 1.0, None
-    return Figures(worst, min(cosine, 1), sqnr, gain, agreement, not_finite, int(defined.sum()))
+    tally = Tally(channels_last=channels_last)
+    for ours, theirs in zip(got, wanted, strict=True):
+        tally.add(ours, theirs)
+    return tally.figures()
 
 
 def breaches(figures: Figures, limits: Limits) -> Iterator[str]:
@@ -70,15 +102,7 @@ def breaches(figures: Figures, limits: Limits) -> Iterator[str]:
             yield f"its values are {figures.gain:.3g} times as large as they should be"
 
 
-def _top1_agreement(got: Sequence[Array], wanted: Sequence[Array], channels_last: bool) -> float | None:
-    """Classes are an image's channels, and otherwise the last axis that has several entries. Any of a tie is right."""
-    shape = wanted[0].shape
+def class_axis(shape: Shape, *, channels_last: bool) -> int | None:
+    """Classes are an image's channels, and otherwise the last axis that has several entries."""
     axes = [axis for axis, size in enumerate(shape) if size > 1]
-    if not axes:
-        return None
-    axis = 1 if len(shape) == 4 and not channels_last and 1 in axes else axes[-1]
-    hits = [
-        np.take_along_axis(theirs, ours.argmax(axis, keepdims=True), axis) == theirs.max(axis, keepdims=True)
-        for ours, theirs in zip(got, wanted, strict=True)
-    ]
-    return float(np.concatenate(hits, axis=None).mean())
+    return 1 if len(shape) == 4 and not channels_last and 1 in axes else max(axes, default=None)

@@ -6,51 +6,106 @@ and all others stay exact. An exact tie is not pushed: it comes from the model's
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from modelbuild.arrays import Array, Arrays
 from modelbuild.check.metrics import Limits
-from modelbuild.check.references.core import GraphReference, ending_at
+from modelbuild.check.references.core import GraphReference, ancestors, unchanged, values_by_name
 from modelbuild.graph import Builder, Graph, Node, Value
-from modelbuild.graph.table import F
+from modelbuild.graph.table import OPERATORS, F, Kind
 
 _UINT8_MARGIN = 0.05  # a limit on the cosine bounds no one element, so a near-tie needs a width of its own
 _ROUNDING_ERROR = 2.0**-22  # a few steps of float32 below 1
+_CHOICES = ("ArgMax", "ArgMin")
+MOVERS = frozenset({"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Tile", "Transpose"})
 
-# (builder, node, relative margin with the push's sign): the node's result when pushed, or None to leave it
-_PUSHES: dict[str, Callable[[Builder, Node, float], Value | None]] = {}
-
-
-def doubts(graph: Graph, names: Sequence[str], feeds: Sequence[Arrays], limits: Limits) -> list[Arrays]:
-    """For each set of inputs, how far each element of the named values may be from the reference's."""
-    margin = limits.get("max_error", _UINT8_MARGIN)
-    variants = [GraphReference(_pushed(ending_at(graph, names), push), names) for push in (0, -margin, margin)]
-    spans = []
-    for feed in feeds:
-        runs = [variant.run(feed) for variant in variants]
-        stacked = {name: np.nan_to_num(np.array([run[name] for run in runs], np.float32)) for name in names}
-        spans.append({name: np.ptp(values.astype(np.float64), axis=0) for name, values in stacked.items()})
-    return spans
+# (builder, node, its operands, margin with the push's sign): the node's result when pushed
+_PUSHES: dict[str, Callable[[Builder, Node, list[Value], float], Value]] = {}
 
 
-def excuse(got: Sequence[Array], wanted: Sequence[Array], doubt: Sequence[Array]) -> tuple[list[Array], int]:
-    """`got` with each element put right that is wrong by no more than its doubt, and how many those are."""
-    with np.errstate(invalid="ignore"):
-        gaps = [np.abs(ours.astype(np.float64) - theirs) for ours, theirs in zip(got, wanted, strict=True)]
-    excused = [(gap > 0) & (gap <= span) for gap, span in zip(gaps, doubt, strict=True)]
-    return list(map(np.where, excused, wanted, got)), sum(int(mask.sum()) for mask in excused)
+class Doubt(NamedTuple):
+    """The values that a tensor takes when no decision is pushed, when all are pushed down, and when all up."""
+
+    variants: Array  # along the first axis
+    label_margin: float | None  # for labels, the relative distance from a variant that still counts as that variant
+
+    def excuse(self, got: Array, wanted: Array) -> tuple[Array, int]:
+        """Return `got` with each element put right that a near-tie explains, and how many those are."""
+        variants = np.nan_to_num(self.variants.astype(np.float32)).astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            gap = np.abs(got.astype(np.float64) - wanted)
+            excused = (gap > 0) & (gap <= np.ptp(variants, axis=0))
+            if self.label_margin is not None:  # a tie of the labels 0 and 19 says nothing for 7
+                slack = self.label_margin * np.abs(variants) * (wanted.dtype.kind == "f")
+                excused &= (np.abs(got - variants) <= slack).any(axis=0)
+        return np.where(excused, wanted, got), int(excused.sum())
 
 
-def _pushed(graph: Graph, push: float) -> Graph:
-    decisions = [node for node in graph if node.op_type in _PUSHES and node.operands[0].is_float]
-    for node in decisions if push else ():
-        g = Builder(graph, after=node)
-        if (result := _PUSHES[node.op_type](g, node, push)) is not None:
-            g.replace(node.result, result)
-            graph.prune([node])
-    return graph
+class NearTies:
+    """Finds the doubt about some named values. `feeds` are a few sets of inputs, which show how far scores spread."""
+
+    def __init__(self, graph: Graph, names: Sequence[str], feeds: Sequence[Arrays], limits: Limits) -> None:
+        self._margin = margin = limits.get("max_error", _UINT8_MARGIN)
+        values = values_by_name(graph)
+        decisions = set(filter(_decides, ancestors([values[name] for name in names])))
+        doubtful = _downstream(graph, decisions, lambda _: True)
+        choices = [node for node in graph if node in decisions and node.op_type in _CHOICES]
+        self._labels = {value.label for value in _downstream(graph, set(choices), _keeps_labels)}
+        self.names = [name for name in names if values[name] in doubtful]
+        spreads = _spreads(graph, choices, feeds)
+        self._variants = [
+            GraphReference(graph, self.names, partial(_pushed, push, spreads))
+            for push in ((0, -margin, margin) if self.names else ())
+        ]
+
+    def doubts(self, feeds: Arrays) -> dict[str, Doubt]:
+        """Return the doubt about each value that depends on a decision."""
+        runs = [variant.run(feeds) for variant in self._variants]
+        return {
+            name: Doubt(np.array([run[name] for run in runs]), self._margin if name in self._labels else None)
+            for name in self.names
+        }
+
+
+def _decides(node: Node) -> bool:
+    keeps_fractions = node.op_type == "Cast" and node.result.element.kind in "fb"
+    return node.op_type in _PUSHES and node.operands[0].is_float and not keeps_fractions
+
+
+def _keeps_labels(node: Node) -> bool:
+    return node.op_type in (*MOVERS, "OneHot") or OPERATORS[node.op_type].kind is Kind.ELEMENTWISE
+
+
+def _downstream(graph: Graph, starts: set[Node], passes: Callable[[Node], bool]) -> set[Value]:
+    found: set[Value] = set()
+    for node in graph:
+        if node in starts or (passes(node) and not found.isdisjoint(node.operands)):
+            found.update(node.results)
+    return found
+
+
+def _spreads(graph: Graph, choices: Sequence[Node], feeds: Sequence[Arrays]) -> dict[Node, float]:
+    """Measure the typical distance from the lowest score to the highest, to which an offset adds nothing."""
+    inputs = {value.label for value in graph.feeds}
+    computed = list(dict.fromkeys(node.operands[0].label for node in choices if node.operands[0].label not in inputs))
+    scores = GraphReference(graph, computed) if computed else None
+    runs = [feed | scores.run(feed) if scores else feed for feed in feeds]
+
+    def spread(node: Node) -> float:
+        rows = np.array([run[node.operands[0].label] for run in runs], np.float64)
+        return float(np.ma.masked_invalid(rows).ptp(axis=node.attrs["axis"] + 1).filled(0).mean())
+
+    return {node: spread(node) for node in choices}
+
+
+def _pushed(push: float, spreads: Mapping[Node, float], g: Builder, node: Node, operands: list[Value]) -> list[Value]:
+    if not (push and _decides(node)):
+        return list(unchanged(g, node, operands))
+    return [_PUSHES[node.op_type](g, node, operands, push * spreads.get(node, 1))]
 
 
 def _pushes(*ops: str) -> Callable[[F], F]:
@@ -66,44 +121,46 @@ def _shifted(g: Builder, x: Value, push: float, *, tie: Value | float) -> Value:
     return g.Where(g.Equal(x, tie), x, g.Add(x, g.Mul(typical, push)))
 
 
-@_pushes("ArgMax", "ArgMin")
-def _runner_up(g: Builder, node: Node, push: float) -> Value:
-    """The first or the last entry that comes within the margin of the best."""
-    (x,), axes = node.operands, [node.attrs["axis"]]
+@_pushes(*_CHOICES)
+def _runner_up(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
+    """Choose the entry next to the best, or when pushed up the one after that, if its score is within the push."""
+    (x,), axes = operands, [node.attrs["axis"]]
     best = g.ReduceMax(x, axes=axes) if node.op_type == "ArgMax" else g.ReduceMin(x, axes=axes)
-    gap = g.Abs(g.Sub(x, best))
-    rivals = g.Cast(g.And(g.Greater(gap, 0), g.LessOrEqual(gap, g.Mul(g.Abs(best), abs(push)))), to="float32")
-    rival = g.ArgMax(rivals, axis=axes[0], select_last_index=push > 0)
-    return g.Where(g.Greater(g.ReduceMax(rivals, axes=axes), 0), rival, *g.repeat(node, x))
+    gaps, width = g.Abs(g.Sub(x, best)), g.Add(g.Mul(g.Abs(best), _ROUNDING_ERROR), abs(push))
+    choice, passed = g.repeat(node, x)[0], g.constant(0.0)
+    for _ in range(2 if push > 0 else 1):
+        behind = g.Where(g.Greater(gaps, passed), gaps, math.inf)
+        passed = g.ReduceMin(behind, axes=axes)
+        choice = g.Where(g.LessOrEqual(passed, width), g.ArgMin(behind, axis=axes[0]), choice)
+    return choice
 
 
 @_pushes("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-def _comparison(g: Builder, node: Node, push: float) -> Value:
-    return g.repeat(node, _shifted(g, g.Sub(*node.operands), push, tie=0), 0)[0]
+def _comparison(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
+    return g.repeat(node, _shifted(g, g.Sub(*operands), push, tie=0), 0)[0]
 
 
 @_pushes("Floor", "Ceil", "Round", "Cast")
-def _rounding(g: Builder, node: Node, push: float) -> Value | None:
-    (x,) = node.operands
-    return None if node.result.element.kind == "b" else g.repeat(node, _shifted(g, x, push, tie=g.Floor(x)))[0]
+def _rounding(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
+    return g.repeat(node, _shifted(g, operands[0], push, tie=g.Floor(operands[0])))[0]
 
 
 @_pushes("Sign")
-def _sign(g: Builder, node: Node, push: float) -> Value:
-    return g.Sign(_shifted(g, node.operands[0], push, tie=0))
+def _sign(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
+    return g.Sign(_shifted(g, operands[0], push, tie=0))
 
 
 @_pushes("Sigmoid", "Softplus")
-def _saturating(g: Builder, node: Node, push: float) -> Value:
+def _saturating(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     """Near 0 these are computed to an absolute error, which is all there is to a detector's scores on noise."""
-    return g.Add(*g.repeat(node, *node.operands), math.copysign(_ROUNDING_ERROR, push))
+    return g.Add(*g.repeat(node, *operands), math.copysign(_ROUNDING_ERROR, push))
 
 
 @_pushes("ReduceSum", "ReduceMean")
-def _cancelling(g: Builder, node: Node, push: float) -> Value:
+def _cancelling(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     """Terms that cancel leave only their rounding, which depends on the order that they are added in."""
-    (x,) = node.operands
-    total, rounding = g.again(x), g.Mul(g.again(g.Abs(x)), math.copysign(_ROUNDING_ERROR, push))
+    (total,), (magnitude,) = g.repeat(node, *operands), g.repeat(node, g.Abs(*operands))
+    rounding = g.Mul(magnitude, math.copysign(_ROUNDING_ERROR, push))
     # Other sums stay: a pushed mean, once subtracted, would undo the push of a sum after it.
     cancels = g.Less(g.Abs(g.Mul(total, push)), g.Abs(rounding))
     return g.Where(cancels, g.Add(total, rounding), total)

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from modelbuild.arrays import Array, Arrays, Shape
+from modelbuild.check.near_ties import MOVERS
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.shapes import at_batch
-
-_MOVERS = frozenset({"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Tile", "Transpose"})
 
 
 class Distribution(NamedTuple):
@@ -63,7 +62,7 @@ def _final_readers(start: Value) -> Iterator[Node]:
     while pending:
         value = pending.pop()
         for node in value.readers:
-            if node.op_type not in _MOVERS or (node.op_type == "Gather" and node.operands[1] is value):
+            if node.op_type not in MOVERS or (node.op_type == "Gather" and node.operands[1] is value):
                 yield node
             else:
                 pending += [result for result in node.results if result not in seen]

@@ -1,42 +1,63 @@
 """Running a reference on samples: step by step where there is state, and in a batch where the batch is free."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import cycle, islice
+from pathlib import Path
 
 import numpy as np
 
 from modelbuild.arrays import Array, Arrays
-from modelbuild.check.expected import Call, Expected, Trial
+from modelbuild.check.expected import Call, Expected, Trial, write_trials
 from modelbuild.check.random_inputs import DISTRIBUTIONS, random_samples
 from modelbuild.check.references.choice import Compute, Original
+from modelbuild.check.references.core import values_by_name
 from modelbuild.check.references.onnx import rounds_to_half
 from modelbuild.errors import ModelError
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import has_free_batch
-from modelbuild.graph.shapes import at_batch
+from modelbuild.graph.shapes import at_batch, shown
 from modelbuild.graph.table import RANDOM
+from modelbuild.limits import MAX_CHECKED_ELEMENTS
 
 _RANDOM_SAMPLES = 2
 _LEAST_STEPS = 4
 _BATCH = 3
 
 
-def expect(original: Original, samples: Sequence[Arrays], origin: str) -> Expected:
-    """The right outputs for some samples, which came from the option `origin`, or with none for random inputs."""
+def expect(original: Original, samples: Iterable[Arrays] | None, origin: str, path: Path) -> Expected:
+    """Write the right outputs for some samples, which came from the option `origin`, or else for random inputs.
+
+    `samples` is passed over more than once.
+    """
     graph = original.graph
+    _require_checkable(graph)
     random = random_values(graph)
-    trials, basis = original.consult(
+    counts, basis = original.consult(
         [value.label for value in graph.fetches],
-        lambda compute: _trials(graph, compute, samples) if samples else _random_trials(graph, compute),
+        lambda run: write_trials(path, _trials(graph, run, samples) if samples else _random_trials(graph, run)),
     )
-    return Expected(
+    expected = Expected(
+        path=path,
         basis=basis,
         samples=origin if samples else "random",
-        trials=trials,
+        counts=counts,
         random_outputs=[value.label for value in graph.fetches if value in random],
-        precision=_precision(original, trials[0].calls[0].results),
+        precision="fp32",
         channels_last=graph.facts.get("format") == "tensorflow",
     )
+    expected = replace(expected, precision=_precision(original, next(expected.calls()).results))
+    expected.seal()
+    return expected
+
+
+def _require_checkable(graph: Graph) -> None:
+    for name, value in values_by_name(graph).items():
+        if abs(value.size) > MAX_CHECKED_ELEMENTS:
+            raise ModelError(
+                f"the tensor {name!r} of {shown(value.dims)} is past the check's limit of {MAX_CHECKED_ELEMENTS:,} "
+                "elements. Give smaller sizes in `inputs`, or build with check=False."
+            )
 
 
 def random_values(graph: Graph) -> set[Value]:
@@ -67,7 +88,7 @@ def _random_trials(graph: Graph, compute: Compute) -> list[Trial]:
     for distribution in DISTRIBUTIONS:
         samples = list(islice(random_samples(graph, distribution), _LEAST_STEPS if graph.state else _RANDOM_SAMPLES))
         try:
-            attempts.append(_trials(graph, compute, samples))
+            attempts.append([Trial(batch, list(calls)) for batch, calls in _trials(graph, compute, samples)])
         except ModelError as error:
             if distribution is DISTRIBUTIONS[-1] and not attempts:
                 raise ModelError(f"{error} The inputs were random; `samples` gives real ones.") from None
@@ -81,28 +102,26 @@ def _undefined(trials: Sequence[Trial]) -> int:
     return sum(int((~np.isfinite(result)).sum()) for result in results)
 
 
-def _trials(graph: Graph, compute: Compute, samples: Sequence[Arrays]) -> list[Trial]:
-    if graph.state:
-        samples = list(islice(cycle(samples), max(len(samples), _LEAST_STEPS)))
-    trials = [_trial(graph, compute, samples, 1)]
+def _trials(graph: Graph, compute: Compute, samples: Iterable[Arrays]) -> Iterator[Trial]:
+    """The calls are made as they are asked for."""
+    first = list(islice(samples, _LEAST_STEPS + _BATCH))
+    if graph.state and len(first) < _LEAST_STEPS:
+        samples = first = list(islice(cycle(first), _LEAST_STEPS))
+    yield Trial(1, _calls(graph, compute, samples, 1))
     if has_free_batch(graph):
-        batches = [_batched(graph, samples, first) for first in range(_LEAST_STEPS if graph.state else 1)]
-        trials.append(_trial(graph, compute, batches, _BATCH))
-    return trials
+        batches = [_batched(graph, first, start) for start in range(_LEAST_STEPS if graph.state else 1)]
+        yield Trial(_BATCH, _calls(graph, compute, batches, _BATCH))
 
 
-def _trial(graph: Graph, compute: Compute, samples: Sequence[Arrays], batch: int) -> Trial:
+def _calls(graph: Graph, compute: Compute, samples: Iterable[Arrays], batch: int) -> Iterator[Call]:
     """State starts from the first sample's, or from zero."""
-    state = {
-        value.label: samples[0].get(value.label, np.zeros(at_batch(value.dims, batch), value.element))
-        for value in graph.feeds
-        if value.label in graph.state
-    }
-    calls = []
+    zeros = {v.label: np.zeros(at_batch(v.dims, batch), v.element) for v in graph.feeds if v.label in graph.state}
+    state: Arrays = {}
     for sample in samples:
-        calls.append(Call(sample | state, compute(sample | state)))
-        state = {fed: calls[-1].results[made].astype(state[fed].dtype) for fed, made in graph.state.items()}
-    return Trial(batch, calls)
+        feeds = zeros | sample | state
+        results = compute(feeds)
+        state = {fed: results[made].astype(zeros[fed].dtype) for fed, made in graph.state.items()}
+        yield Call(feeds, results)
 
 
 def _batched(graph: Graph, samples: Sequence[Arrays], first: int) -> Arrays:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from modelbuild.check.expected import Basis
 from modelbuild.check.metrics import Figures, Limits
@@ -24,14 +24,23 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class RanOn:
+    """What ran the artifact."""
+
+    kind: Literal["simulator", "runtime", "runner"]
+    description: str
+
+
+@dataclass(frozen=True)
 class Verdict:
-    artifact: str  # its format, and what ran it
+    artifact: str  # its format
     reference: Basis
     samples: Mapping[str, Any]  # their origin, their count and the batch sizes
     limits: Limits
     outputs: Mapping[str, Finding] = field(default_factory=dict)
     not_compared: Mapping[str, str] = field(default_factory=dict)  # with the reason
     problems: Sequence[str] = ()  # of the artifact as a whole
+    ran_on: RanOn | None = None  # None in a file that does not say
 
     @property
     def faults(self) -> list[str]:
@@ -57,6 +66,8 @@ class Verdict:
     def summary(self) -> str:
         count, origin = self.samples["count"], _ORIGINS[self.samples["origin"]]
         compared = "only shapes compared" if self.shapes_only else "compared"
+        if self.ran_on and self.ran_on.kind == "runner":
+            compared = f"run by `{self.ran_on.description}` and {compared}"
         return f"{compared} with {self.reference.description}, on {count} {origin}{'s' * (count > 1)}"
 
     @property
@@ -91,7 +102,8 @@ class Verdict:
             for derived in ("passed", "shapes_only"):
                 entries.pop(derived, None)
             outputs = {name: _finding(**entry) for name, entry in entries["outputs"].items()}
-            return cls(**entries | {"reference": Basis(**entries["reference"]), "outputs": outputs})
+            ran_on = entries.get("ran_on") and RanOn(**entries["ran_on"])
+            return cls(**entries | {"reference": Basis(**entries["reference"]), "outputs": outputs, "ran_on": ran_on})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ModelError(f"{path}: not a modelbuild check file ({error!r}). Build the artifact again.") from error
 

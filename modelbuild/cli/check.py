@@ -10,7 +10,8 @@ from modelbuild.check.expected import Expected
 from modelbuild.check.interface import whole_tensors
 from modelbuild.check.layers import Layers, trace_layers
 from modelbuild.check.references.choice import Original
-from modelbuild.check.summary import same_bytes
+from modelbuild.check.runner import Runner
+from modelbuild.check.summary import files_of, same_bytes
 from modelbuild.check.verdict import Verdict
 from modelbuild.cli import MODEL_AT_FAULT, flags
 from modelbuild.cli.building import carry_out, work_folder
@@ -34,7 +35,10 @@ from modelbuild.plan.targets import TARGETS
 from modelbuild.targets.layer_table import LayerTable
 from modelbuild.targets.manifest import Manifest, manifest_path
 
-_LIMIT: Table = {"limit": Option(checking.LIMITS, "a limit in place of the default, as in check={...}")}
+_HOW: Table = {
+    "limit": Option(checking.LIMITS, "a limit in place of the default, as in check={...}"),
+    **checking.RUNNER,
+}
 _BUILT_WITH: Table = {**MODEL_OPTIONS, **quantization.TARGET_OPTIONS}
 _OTHER_GAINS = (
     "these options give another artifact, so layers that equalisation rescaled may be misjudged. "
@@ -48,14 +52,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--layers", action="store_true", help="compare every layer, and name the first bad one")
     parser.add_argument("--cuts", type=Path, metavar="FOLDER", help="write the artifact cut after each operator")
     add_json_flag(parser)
-    flags.add(parser, "limits", _LIMIT)
+    flags.add(parser, "how to check", _HOW)
     flags.add(parser, "options that it was built with, where its manifest does not tell", _BUILT_WITH)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    path, options = arguments.artifact, flags.options(arguments, {**_BUILT_WITH, **_LIMIT})
+    path, options = arguments.artifact, flags.options(arguments, {**_BUILT_WITH, **_HOW})
     if not arguments.sources and (arguments.layers or not arguments.cuts):
         raise UsageError("give the source model after the artifact")
+    if arguments.layers and options["runner"]:
+        raise UsageError("--layers reads inner tensors, which a runner does not give. Run the files of --cuts on it.")
     if arguments.cuts and arguments.cuts.is_file():
         raise UsageError(f"{arguments.cuts} is a file, and --cuts takes a folder")
     require_artifacts(path)
@@ -90,7 +96,8 @@ def _checked(
         building = planned.steps() if by_layer or graph == planned.qdq else model.steps()
         carry_out(step for step in [*building, reference] if step.stage != PUBLISH)
         expected = Expected.read(reference.output_paths[0])
-        verdict = compare(path, manifest, expected, graph, options["limit"] or {})
+        runner = options["runner"] and Runner(options["runner"], files_of(path.absolute()))
+        verdict = compare(path, manifest, expected, graph, options["limit"] or {}, runner)
         ran = verdict.outputs or verdict.not_compared
         if not (by_layer and ran):
             return verdict, None

@@ -1,7 +1,6 @@
 """`modelbuild run`: an artifact on its simulator."""
 
 import argparse
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from modelbuild.arrays import Array, Arrays
 from modelbuild.check.interface import Interface
+from modelbuild.check.runner import save_npz
 from modelbuild.cli.reporting import add_json_flag, print_json, print_table, require_artifacts, require_files
 from modelbuild.errors import UsageError
 from modelbuild.execution.drafts import Drafts
@@ -35,7 +35,7 @@ def main(arguments: argparse.Namespace) -> None:
     if output and output.resolve() in [path.resolve() for path in (artifact, *arguments.inputs)]:
         raise UsageError(f"{output} is read by this command, so the outputs cannot be written to it")
     interface = Interface(artifact, raw=arguments.raw or not manifest_path(artifact).exists())
-    runs = list(interface.run(interface.samples(arguments.inputs, random_count=1)))
+    runs = list(map(interface.step, interface.samples(arguments.inputs, random_count=1)))
     outputs = {name: _gathered([run[name] for run in runs]) for name in runs[0]}
     if output:
         _save(outputs, output.absolute())
@@ -55,12 +55,8 @@ def _gathered(results: Sequence[Array]) -> Array:
 
 
 def _save(outputs: Arrays, path: Path) -> None:
-    """As `np.savez`, which would take an output called "file" for its own parameter."""
     with Drafts([path]) as drafts:
-        with zipfile.ZipFile(drafts.paths[path], "w") as archive:
-            for name, tensor in outputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, tensor)
+        save_npz(drafts.paths[path], outputs)
         drafts.commit()
 
 

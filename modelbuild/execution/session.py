@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from modelbuild.execution.runner import Backend
 
 T = TypeVar("T")
+C = TypeVar("C")
 
 
 class Session:
@@ -54,7 +55,7 @@ class Session:
         """Run a step and return its notes."""
         from modelbuild.execution import runner
 
-        return runner.run(job, self._backend(settings), self.memo)
+        return runner.run(job, self._backend(job.step, settings), self.memo)
 
     def retrieve(self, job: Job, settings: Settings) -> list[str] | None:
         """Put a step's cached outputs in place and return its notes, or return None."""
@@ -95,11 +96,20 @@ class Session:
 
         return self._once(("pool", settings.python), start)
 
-    def _backend(self, settings: Settings) -> Backend:
+    def _backend(self, step: Step, settings: Settings) -> Backend:
         from modelbuild.execution import call, cluster, runner
 
         perform = call.perform if self._in_process and not settings.python else self._pool(settings).perform
+        if step.local:
+            return runner.on_this_machine(self._one_at_a_time(perform))
         return cluster.backend(perform, settings) if settings.cluster else runner.on_this_machine(perform)
+
+    def _one_at_a_time(self, perform: Callable[[C], T]) -> Callable[[C], T]:
+        def locked(call: C) -> T:
+            with self._once("device", threading.Lock):
+                return perform(call)
+
+        return locked
 
     def _cache(self, step: Step, settings: Settings) -> Cache | None:
         folder, remote = settings.cache_dir, settings.remote

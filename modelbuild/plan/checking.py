@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from modelbuild.plan.command import COMMAND, split_files
 from modelbuild.plan.kinds import BOOLEAN, PATHS, POSITIVE, either, number, record
 from modelbuild.plan.options import Option, Table
-from modelbuild.plan.step import Step
+from modelbuild.plan.step import Files, Step
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -16,9 +17,11 @@ if TYPE_CHECKING:
 LIMITS = record(max_error=number(0), min_cosine=number(-1, 1), min_sqnr=number(), min_top1_agreement=number(0, 1))
 
 MODEL_OPTIONS: Table = {"samples": Option(PATHS, "inputs for the check, in the forms that calibration takes")}
+RUNNER: Table = {"runner": Option(COMMAND, "a command that runs the artifact for the check, in place of the simulator")}
 TARGET_OPTIONS: Table = {
     "check": Option(either(BOOLEAN, LIMITS), "whether to check the artifact, or a limit to check it against", True),
     "budget": Option(record(bytes=POSITIVE, macs=POSITIVE, peak_memory=POSITIVE), "the most that it may cost"),
+    **RUNNER,
 }
 
 
@@ -55,15 +58,18 @@ def reference_graph(artifact: Artifact) -> Path:
 def _check(artifact: Artifact) -> Step:
     staged, limits = artifact.staged, artifact.options["check"]
     yardstick = {"graph": reference_graph(artifact), **reference(artifact).outputs}
+    runner, runner_files = split_files(artifact.options["runner"] or ())
+    written: Files = {"files": staged.files, "manifest": staged.manifest, "layers": artifact.layers}
     return Step(
         "Check",
         "check",
-        {"files": staged.files, "manifest": staged.manifest, "layers": artifact.layers, **yardstick},
+        {**written, **yardstick, "runner_files": runner_files},
         {"report": staged.report},
-        {"target": artifact.target.name, "limits": {} if limits is True else limits},
+        {"target": artifact.target.name, "limits": {} if limits is True else limits, "runner": runner},
         subject=artifact.model.subject,
         withdraws=_published(artifact),
         evidence=artifact.published.report,
+        local=bool(runner),
     )
 
 

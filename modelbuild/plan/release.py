@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.errors import UsageError
+from modelbuild.plan import command
 from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact
 from modelbuild.plan.kinds import PATH, PATHS
 from modelbuild.plan.layout import Layout
@@ -72,8 +73,10 @@ def _described(artifact: Artifact, sources: Sequence[Path]) -> dict[str, Any]:
     model = {
         name: value for name, value in artifact.model.options.items() if MODEL_OPTIONS[name].kind not in (PATH, PATHS)
     }
+    runner = artifact.options["runner"]
+    options = {**model, **artifact.options, "runner": runner and command.describe(runner)}
     return {
         "target": artifact.target.name,
-        "options": {name: value for name, value in sorted({**model, **artifact.options}.items()) if value is not None},
+        "options": {name: value for name, value in sorted(options.items()) if value is not None},
         "sources": [sources.index(path) for path in _sources(artifact)],
     }

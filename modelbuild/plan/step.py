@@ -26,6 +26,7 @@ class Step:
     inputs: Files
     outputs: Files
     options: Mapping[str, Any] = field(default_factory=dict)  # JSON
+    local: bool = False  # it uses a device on this machine, so it runs on no cluster and beside no other such step
     subject: Path | None = None  # the user's file that messages are about, since intermediates hold no paths
     models: tuple[Path, ...] = ()  # the inputs that may keep weights in files beside them
     may_lack: tuple[Path, ...] = ()  # the inputs whose absence the stage explains better than the driver can

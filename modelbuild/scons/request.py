@@ -13,6 +13,7 @@ import SCons.Util
 
 from modelbuild.errors import ModelError, UsageError
 from modelbuild.plan import options
+from modelbuild.plan.command import names_file
 from modelbuild.plan.kinds import Unfit
 from modelbuild.plan.step import Step, sources_of
 from modelbuild.scons import graph
@@ -33,7 +34,10 @@ class Request:
             raise UsageError("the target must be one path, and each source a path or a node") from None
 
     def options(self, table: options.Table) -> dict[str, Any]:
-        resolved = options.resolve(table, self.keywords, self.locate)
+        given = dict(self.keywords)
+        if SCons.Util.is_Sequence(command := given.get("runner")):
+            given["runner"] = [self._word(word) for word in SCons.Util.flatten(command)]
+        resolved = options.resolve(table, given, self.locate)
         if lock := resolved.get("lock"):  # under a VariantDir it belongs with the sources, even before it is written
             resolved["lock"] = path_of(self.env.fs.Entry(str(lock)).srcnode())
         return resolved
@@ -60,6 +64,28 @@ class Request:
     def nodes(self, files: Iterable[Path]) -> Any:
         """Declared files, as a builder returns them."""
         return SCons.Node.NodeList([self.env.fs.File(str(file)) for file in files])
+
+    def _word(self, word: Any) -> Any:
+        """A command's word, as a path if it names a file that exists or is built. Commands run in the top folder."""
+        if not word or not isinstance(word, str | os.PathLike | SCons.Node.FS.Base):
+            return word
+        literal = word.replace("$", "$$") if isinstance(word, str) else word  # it may be a shell's own variable
+        path, top = self._path(literal), path_of(self.env.fs.Top)
+        if isinstance(word, SCons.Node.FS.File) or self._is_file(path):
+            return self.locate(path)[0]
+        text = os.fspath(word) if isinstance(word, str | os.PathLike) else str(path)
+        return str(path.relative_to(top)) if Path(text).is_absolute() and path.is_relative_to(top) else text
+
+    def _is_file(self, path: Path) -> bool:
+        """Makes no node, since most words are no paths."""
+        folder, names = self.env.fs.get_root(path.drive), list(path.parts[1:])
+        while len(names) > 1 and isinstance(inner := folder.entries.get(os.path.normcase(names[0])), SCons.Node.FS.Dir):
+            folder = inner
+            del names[0]
+        places = [place for original in (folder, *folder.srcdir_list()) for place in original.get_all_rdirs()]
+        node = folder.entries.get(os.path.normcase("/".join(names)))
+        is_built = node is not None and node.has_explicit_builder()
+        return is_built or any(names_file(path_of(place).joinpath(*names)) for place in places)
 
     def _nodes(self, value: Any) -> list[Node]:
         return [_original(self.env.fs.Dir(str(path.parent)), path.name) for path in self._paths(value)]

@@ -9,15 +9,16 @@ from modelbuild.check.expected import Expected
 from modelbuild.check.layers import trace_layers
 from modelbuild.check.metrics import Limits
 from modelbuild.check.references.choice import Original
+from modelbuild.check.runner import Runner
 from modelbuild.errors import ModelError
 from modelbuild.graph.files import read_graph
+from modelbuild.plan.command import join_files
 from modelbuild.targets.layer_table import LayerTable
 from modelbuild.targets.manifest import Manifest
 
-_WAY_OUT = (
-    "To see every layer, build it with check=False and run: modelbuild check --layers ARTIFACT SOURCE\n"
-    "If you can accept the difference, set its limit with check={...}."
-)
+_LAYERS = "To see every layer, build it with check=False and run: modelbuild check --layers ARTIFACT SOURCE"
+_CUTS = "To find the first wrong layer, build it with check=False and run: modelbuild check ARTIFACT --cuts FOLDER"
+_LIMITS = "If you can accept the difference, set its limit with check={...}."
 
 
 def run(
@@ -30,17 +31,22 @@ def run(
     report: Path,
     target: str,
     limits: Limits,
+    runner: Sequence[str | None] = (),
+    runner_files: Sequence[Path] = (),
 ) -> list[str]:
     """`graph` is the one that `expected` was made with. The report is written whatever the verdict."""
     described, right = Manifest.read(manifest), Expected.read(expected)
-    verdict = compare(files[0], described, right, graph, limits)
+    device = Runner(join_files(runner, runner_files), files) if runner else None
+    verdict = compare(files[0], described, right, graph, limits, device)
     verdict.write(report)
     if verdict.passed:
         return verdict.notes
     lines = [f"the {target} artifact {files[0].name} failed its check, {verdict.summary}:"]
     lines += [f"  {fault}" for fault in verdict.faults]
+    if device:  # whose layers the simulator's would not show
+        raise ModelError("\n".join([*lines, _CUTS, _LIMITS] if verdict.outputs else lines))
     with suppress(ModelError):  # an artifact that does not run has no layers to show
         original = Original((), read_graph(graph))
         traced = trace_layers(files[0], described, LayerTable.read(layers), original, right, verdict.limits)
         lines += [traced.first_bad.as_first_bad] if traced.first_bad else []
-    raise ModelError("\n".join([*lines, _WAY_OUT]))
+    raise ModelError("\n".join([*lines, _LAYERS, _LIMITS]))

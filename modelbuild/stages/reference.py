@@ -1,6 +1,6 @@
 """Reference: the outputs that the source model gives, for an artifact to be checked against."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from modelbuild.arrays import Arrays
 from modelbuild.check.references.choice import Original
 from modelbuild.check.trials import expect
+from modelbuild.errors import listing
 from modelbuild.graph.files import read_graph
 
 _FROM_CALIBRATION = 8
@@ -25,12 +26,14 @@ def run(
 ) -> list[str]:
     """`graph` is what the frontend made of `sources`. With no sources it is a QDQ graph, and itself the reference."""
     core = read_graph(graph)
-    chosen: list[Arrays] = []
+    chosen: Iterable[Arrays] | None = None
+    notes = []
     if samples or calibration:
         from modelbuild.quantize.samples import Samples
 
         stream = Samples(samples or calibration, core, preprocess)
-        chosen = list(islice(stream, None if samples else _FROM_CALIBRATION))
-    outcome = expect(Original(sources, core, signature), chosen, "samples" if samples else "calibration")
-    outcome.write(expected)
-    return outcome.basis.notes
+        chosen = stream if samples else list(islice(stream, _FROM_CALIBRATION))
+        if samples and (skipped := listing(file.name for file in stream.skipped)):
+            notes.append(f"left out of the check, as neither arrays nor images: {skipped}")
+    outcome = expect(Original(sources, core, signature), chosen, "samples" if samples else "calibration", expected)
+    return notes + outcome.basis.notes

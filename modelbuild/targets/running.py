@@ -14,8 +14,8 @@ from modelbuild.errors import ModelError, listing
 from modelbuild.targets.manifest import Manifest, manifest_path
 from modelbuild.targets.program import Program
 
-# Each has a `simulator` module with `recognizes(content)` and `load(path)`. A Hexagon file is also a NetDef, so it
-# is asked first.
+# Each has a `simulator` module with `recognizes(content)` and `load(path)`, and with `runtime()` if that loads the
+# real one. A Hexagon file is also a NetDef, so it is asked first.
 _SIMULATED = ("barracuda", "onnx", "hexagon", "netdef")
 
 
@@ -33,6 +33,12 @@ def load(path: Path, target: str | None = None) -> Program:
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
     raise ModelError(f"{path}: not a whole NetDef, Hexagon, Barracuda or ONNX artifact")
+
+
+def real_runtime(target: str) -> str | None:
+    """Name the runtime and its version, for a target whose artifacts `load` runs in that and not in a simulator."""
+    simulator = import_module(f"modelbuild.targets.{target}.simulator")
+    return str(simulator.runtime()) if hasattr(simulator, "runtime") else None
 
 
 def run(artifact: str | PathLike[str], inputs: Mapping[str, ArrayLike], *, raw: bool = False) -> Arrays:

@@ -203,3 +203,27 @@ def test_the_first_check_file_format_still_opens(tmp_path):
     (tmp_path / "newer.json").write_text(stored.read_text().replace('"format": 1', '"format": 2'))
     with pytest.raises(ModelError, match="newer modelbuild"):
         Verdict.read(tmp_path / "newer.json")
+
+
+def test_a_tie_of_two_labels_excuses_no_third(tmp_path):
+    right, wrong = (unary(f"v = Add(x, {b}) y = ArgMax<axis=1>(v)", "1,4", "int64[1,1]") for b in ("zero", "error"))
+    inputs = samples(tmp_path / "x.npz", x=[[10, 0, 0, 9.999]])
+    assert verdict(tmp_path, right, wrong, "--samples", inputs, zero=0.0, error=[0, 0, 0, 0.01])["passed"]
+    assert not verdict(tmp_path, right, wrong, "--samples", inputs, zero=0.0, error=[0, 20.0, 0, 0])["passed"]
+
+
+def test_an_offset_of_all_scores_makes_no_tie(tmp_path):
+    right, wrong = (unary(f"v = Add(x, {b}) y = ArgMax<axis=1>(v)", "1,3", "int64[1,1]") for b in ("zero", "error"))
+    inputs = samples(tmp_path / "x.npz", x=[[1000.5, 1000, 999]])
+    assert not verdict(tmp_path, right, wrong, "--samples", inputs, zero=0.0, error=[0, 1.0, 0])["passed"]
+
+
+def test_files_that_are_no_samples_are_named(tmp_path):
+    (tmp_path / "samples").mkdir()
+    samples(tmp_path / "samples/a.npz", image=weights(2, 4, 8, 8))
+    (tmp_path / "samples/b.heic").write_bytes(b"")
+    flags = "--to", "onnx", "-o", tmp_path / "out", "--samples", tmp_path / "samples"
+    assert (
+        "left out of the check, as neither arrays nor images: 'b.heic'"
+        in command("convert", cnn(tmp_path / "m.onnx"), *flags).err
+    )

@@ -1,3 +1,6 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
 
 from modelbuild.check.expected import Expected
@@ -7,8 +10,9 @@ from modelbuild.graph import Builder
 from tests.support.graphs import graph_of, weights
 
 
-def calls(graph, samples=()):
-    return [call for trial in expect(Original((), graph), samples, "samples").trials for call in trial.calls]
+def calls(graph, samples=None):
+    with TemporaryDirectory() as folder:
+        return list(expect(Original((), graph), samples, "samples", Path(folder, "expected")).calls())
 
 
 def test_random_indices_cover_the_table_and_stay_in_it():
@@ -46,7 +50,7 @@ def test_chance_reaches_outputs_through_state():
 def test_the_file_holds_any_name_and_has_the_same_bytes_each_time(tmp_path):
     name = "../about/é:0"
     for file in ("a", "b"):
-        expect(Original((), graph_of(lambda g, x: g.Neg(x), **{name: (-1, 2)})), [], "").write(tmp_path / file)
+        expect(Original((), graph_of(lambda g, x: g.Neg(x), **{name: (-1, 2)})), None, "", tmp_path / file)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
-    ((feeds, results),) = Expected.read(tmp_path / "a").trials[1].calls
+    ((feeds, results),) = Expected.read(tmp_path / "a").calls(3)
     np.testing.assert_array_equal(-feeds[name], results["y"].reshape(3, 2))

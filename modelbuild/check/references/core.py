@@ -1,35 +1,60 @@
 """A core graph in onnxruntime."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from modelbuild.arrays import Arrays
-from modelbuild.graph import Builder, Graph
+from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.files import OPSET, serialized
 from modelbuild.targets.onnx.limits import lowered
 from modelbuild.targets.onnx.session import Session
 
+# (builder, a node of the original graph, the copies of its operands): what stands for its results
+Rewrite = Callable[[Builder, Node, list[Value]], Sequence[Value]]
+
+
+def unchanged(g: Builder, node: Node, operands: list[Value]) -> Sequence[Value]:
+    return g.restore(node.op_type, operands, node.attrs).results
+
 
 class GraphReference:
-    """Computes any named values of a graph, which it leaves as it is."""
+    """Computes any named values of a graph, which it leaves as it is. `rewrite` may alter each node on the way."""
 
-    def __init__(self, graph: Graph, outputs: Sequence[str]) -> None:
-        self._session = Session(b"".join(serialized(lowered(ending_at(graph, outputs), OPSET), notes=False)))
+    def __init__(self, graph: Graph, outputs: Sequence[str], rewrite: Rewrite = unchanged) -> None:
+        copy = lowered(ending_at(graph, outputs, rewrite), OPSET)
+        self._session = Session(b"".join(serialized(copy, notes=False)))
         self.description = self._session.description
 
     def run(self, feeds: Arrays) -> Arrays:
         return self._session.run(feeds)
 
 
-def ending_at(graph: Graph, outputs: Sequence[str]) -> Graph:
-    """A copy of the graph whose outputs are the values of these names."""
+def ending_at(graph: Graph, outputs: Sequence[str], rewrite: Rewrite = unchanged) -> Graph:
+    """Return a copy of the graph whose outputs are the values of these names."""
+    by_name = values_by_name(graph)
+    needed = ancestors([by_name[name] for name in outputs])
     g = Builder()
+    for name in outputs:
+        g.graph.reserve_name(name)
     copies = {value: g.input(value.label, value.dims, value.element) for value in graph.feeds}
-    for node in graph:
+    for node in (node for node in graph if node in needed):
         g.sources = node.sources
         copies |= {v: g.constant(v.array) for v in node.operands if v.is_constant and v not in copies}
-        operands = [copies[value] for value in node.operands]
-        copies.update(zip(node.results, g.restore(node.op_type, operands, node.attrs).results, strict=True))
-    by_name = {value.label: copy for value, copy in copies.items()}
+        copies.update(zip(node.results, rewrite(g, node, [copies[value] for value in node.operands]), strict=True))
     for name in outputs:
-        g.output(by_name[name], name)
+        g.output(copies[by_name[name]], name)
     return g.finish()
+
+
+def values_by_name(graph: Graph) -> dict[str, Value]:
+    return {value.label: value for value in (*graph.feeds, *(value for node in graph for value in node.results))}
+
+
+def ancestors(values: Sequence[Value]) -> set[Node]:
+    """Return the nodes that are needed to compute some values."""
+    found: set[Node] = set()
+    pending = list(values)
+    while pending:
+        if (node := pending.pop().node) is not None and node not in found:
+            found.add(node)
+            pending += node.operands
+    return found

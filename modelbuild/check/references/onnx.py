@@ -1,6 +1,7 @@
 """Expected outputs from onnxruntime, running the user's own ONNX file with no optimisation."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from onnx import helper
 from modelbuild import wire
 from modelbuild.arrays import Arrays
 from modelbuild.check.references.unfed import stand_in
+from modelbuild.execution.inputs import external_file
 from modelbuild.graph.files import container
 from modelbuild.targets.onnx.cutting import keep_initializers, keep_nodes
 from modelbuild.targets.onnx.session import Session
@@ -39,7 +41,8 @@ class OnnxReference:
             graph.input.append(helper.make_tensor_value_info(name, types.get(name, onnx.TensorProto.FLOAT), None))
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         model.ir_version = _IR_VERSION
-        self._session = Session(model.SerializeToString(), folder=source.parent)
+        folder = _resolve_links(model, source)
+        self._session = Session(model.SerializeToString(), folder=folder)
         self.description = self._session.description
 
     def run(self, feeds: Arrays) -> Arrays:
@@ -52,6 +55,36 @@ def rounds_to_half(source: Path) -> bool:
     types = [port.type.tensor_type.elem_type for port in graph.input]
     types += [entry.i for node in graph.node if node.op_type == "Cast" for entry in node.attribute]
     return onnx.TensorProto.FLOAT16 in types
+
+
+def _resolve_links(model: onnx.ModelProto, source: Path) -> Path:
+    """Name each file of external data by its real path, and return the folder that those paths start from.
+
+    onnxruntime refuses a link that leaves the model's folder, as each file in a download cache does.
+    """
+    tensors = [*_tensors(model.graph), *(t for function in model.functions for t in _attribute_tensors(function.node))]
+    entries = [entry for tensor in tensors for entry in tensor.external_data if entry.key == "location"]
+    files = {place: external_file(source, place) for place in {entry.value for entry in entries}}
+    real = {place: file.resolve() for place, file in files.items() if file}
+    if not files or len(real) < len(files):
+        return source.parent
+    folder = Path(os.path.commonpath([file.parent for file in real.values()]))
+    for entry in entries:
+        entry.value = real[entry.value].relative_to(folder).as_posix()
+    return folder
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    yield from _attribute_tensors(graph.node)
+
+
+def _attribute_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        elif attribute.HasField("g"):
+            yield from _tensors(attribute.g)
 
 
 def _declared(model: onnx.ModelProto) -> dict[str, int]:

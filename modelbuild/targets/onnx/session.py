@@ -20,13 +20,19 @@ _NOISE = re.compile(
 )
 
 
+def description() -> str:
+    import onnxruntime
+
+    return f"onnxruntime {onnxruntime.__version__}"
+
+
 class Session:
     """Runs a model's file, or its bytes, whose external data then lies in `folder`."""
 
     def __init__(self, model: Path | bytes, *, optimized: bool = False, folder: Path | None = None) -> None:
         import onnxruntime
 
-        self.description = f"onnxruntime {onnxruntime.__version__}"
+        self.description = description()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = 1  # the build is parallel already

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from modelbuild import wire
 from modelbuild.arrays import Array, Arrays
-from modelbuild.targets.onnx.session import Session
+from modelbuild.targets.onnx.session import Session, description
 from modelbuild.targets.program import Operation, Program, Tensor
 
 if TYPE_CHECKING:
@@ -29,6 +29,10 @@ def recognizes(content: memoryview) -> bool:
 
 def load(path: Path) -> Program:
     return _OnnxProgram(path)
+
+
+def runtime() -> str:
+    return description()
 
 
 class _OnnxProgram:

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from modelbuild.check.references.onnx import OnnxReference
+from modelbuild.errors import ModelError
 from tests.support.checking import check_file, cnn, command, convert, source
 from tests.support.graphs import weights
 
@@ -102,3 +103,31 @@ def test_tensorflow_runs_its_own_graphs(tmp_path):
     pytest.importorskip("tensorflow")
     report = check_file(convert(Path(shutil.copy(TENSORFLOW_MODEL, tmp_path))))
     assert "in TensorFlow" in report["reference"]["description"]
+
+
+def test_weights_that_are_links_into_a_store(tmp_path):
+    for folder in ("blobs", "snapshot"):
+        (tmp_path / folder).mkdir()
+    model = onnx.load(cnn(tmp_path / "plain.onnx"))
+    onnx.save(model, tmp_path / "blobs/m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    for name, blob in (("m.onnx", "1a"), ("m.data", "2b")):
+        (tmp_path / "snapshot" / name).symlink_to((tmp_path / "blobs" / name).rename(tmp_path / "blobs" / blob))
+    assert_checked_against_the_source(tmp_path / "snapshot/m.onnx")
+
+
+@pytest.mark.parametrize("failure", ["raise ImportError('no libGL')", "import absent_dependency"])
+def test_a_framework_that_is_installed_but_broken_fails_the_build(tmp_path, monkeypatch, failure):
+    (tmp_path / "tensorflow.py").write_text(failure)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "tensorflow", raising=False)
+    done = command("convert", shutil.copy(TENSORFLOW_MODEL, tmp_path), "--to", "onnx", "-o", tmp_path / "out")
+    assert (done.status, "installed but fails to import" in done.err) == (1, True)
+
+
+def test_a_framework_that_runs_out_of_memory_is_not_replaced(tmp_path, monkeypatch):
+    def run(*_):
+        raise ModelError("onnxruntime cannot run it: Failed to allocate memory for requested buffer")
+
+    monkeypatch.setattr(OnnxReference, "run", run)
+    done = command("convert", cnn(tmp_path / "m.onnx"), "--to", "onnx", "-o", tmp_path / "out")
+    assert (done.status, "out of memory" in done.err) == (1, True)
