@@ -1,6 +1,7 @@
 """SavedModel folders and Keras files, frozen and read, against the models that were saved."""
 
 import json
+import os
 import shutil
 import sys
 import zipfile
@@ -80,7 +81,7 @@ def test_a_tensorflow_1_saved_model_with_a_partitioned_variable(frozen, tmp_path
     [
         (lambda folder: shutil.rmtree(folder / "variables"), "weights are missing"),
         (lambda folder: next(folder.glob("variables/*.data*")).write_bytes(bytes(9999)), "variables are damaged"),
-        (lambda folder: (folder / "saved_model.pb").unlink(), "holds no saved_model.pb"),
+        (lambda folder: (folder / "saved_model.pb").unlink(), "holds neither"),
         (lambda folder: (folder / "saved_model.pb").write_bytes(b"\x08\x01\x12\x7f"), "truncated"),
     ],
 )
@@ -188,3 +189,40 @@ def test_a_tensor_is_found_by_the_name_that_keras_2_gives_it(frozen, tmp_path):
     wanted = {name: np.asarray(layers[0](feeds["x"]))}
     assert_close(run_graph(read(frozen(tmp_path / "model.h5"), outputs=[name]), feeds), wanted)
     assert_close(TensorFlowReference(tmp_path / "model.h5", ["x"], [name]).run(feeds), wanted)
+
+
+@pytest.mark.parametrize("name", ["unzipped", "named.keras"])
+def test_an_unzipped_keras_model_is_read_and_vetted(frozen, tmp_path, name):
+    model = keras3.Sequential([keras3.Input((3,), name="x"), keras3.layers.Dense(2, name="y")])
+    model.save(tmp_path / "saved", zipped=False)
+    folder = (tmp_path / "saved").rename(tmp_path / name)
+    (folder / "README.md").write_text("As on the Hugging Face Hub.")
+    assert_close(run_graph(read(frozen(folder)), {"x": weights(2, 3)}), {"y": np.asarray(model(weights(2, 3)))})
+    (folder / "config.json").write_text((folder / "config.json").read_text().replace("keras.layers", "my_layers"))
+    with pytest.raises(ModelError, match="defined in the module 'my_layers'"):
+        frozen(folder)
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+def test_a_quantized_keras_model_gives_its_own_numbers(frozen, tmp_path, mode):
+    keras3.utils.set_random_seed(0)
+    layers = keras3.layers
+    lookup = layers.Embedding(9, 8) if mode == "int8" else layers.CategoryEncoding(9, "one_hot")
+    stack = [lookup, layers.EinsumDense("abc,cd->abd", (5, 6), "relu"), layers.Dense(3, name="y")]
+    model = keras3.Sequential([keras3.Input((5,), dtype="int32", name="x"), *stack])
+    model.quantize(mode)
+    model.save(tmp_path / "model.keras")
+    x = np.arange(10, dtype=np.int32).reshape(2, 5) % 9
+    assert_close(run_graph(read(frozen(tmp_path / "model.keras")), {"x": x}), {"y": np.asarray(model(x))})
+
+
+@pytest.mark.parametrize("name", ["saved_model", "model.keras", "model.h5"])
+def test_a_folders_name_need_not_be_utf_8(frozen, tmp_path, name):
+    (tmp_path / "plain").mkdir()
+    if name == "saved_model":
+        shutil.copytree(SAVED, tmp_path / "plain" / name)
+    else:
+        keras = keras3 if name == "model.keras" else keras2
+        saved(keras, tmp_path / "plain" / name, keras.layers.Dense(2))
+    wanted = frozen(tmp_path / "plain" / name).read_bytes()
+    assert frozen((tmp_path / "plain").rename(tmp_path / os.fsdecode(b"caf\xe9")) / name).read_bytes() == wanted

@@ -16,12 +16,14 @@ from typing import Any
 from modelbuild.errors import Fault, ModelError, refusal
 from modelbuild.frontends.tensorflow.freezing.stored import REACHES_OUTSIDE, import_extra
 
+UNZIPPED_FILES = ("config.json", "metadata.json", "model.weights.h5")  # what `model.save(zipped=False)` writes
+
 _HOLDS_CODE = {"ClassMethod", "FlaxLayer", "JaxLayer", "Lambda", "TFSMLayer", "TorchModuleWrapper", "__lambda__"}
 _OPENS_FILES = {"IndexLookup", "IntegerLookup", "StringLookup", "TextVectorization"}
 _KERAS_MODULE = re.compile(
     r"builtins|(tf_|tensorflow\.(python\.)?)?keras"
     r"(\.src)?(\.(activations|applications|backend|constraints|dtype_policies|engine|initializers|layers|legacy"
-    r"|mixed_precision|models|ops|regularizers)(\.\w+)*)?"
+    r"|mixed_precision|models|ops|quantizers|regularizers)(\.\w+)*)?"
 )
 _PURE_FUNCTION = re.compile(
     r"(compat\.v[12]\.)?((__operators__|image|linalg|math|nn|quantization|signal)\.\w+|reduce_\w+|batch_to_space\w*"
@@ -36,19 +38,19 @@ _PURE_FUNCTION = re.compile(
 class KerasFile:
     """What must be known of a file to choose its loader."""
 
-    is_archive: bool  # .keras, as against HDF5
+    suffix: str  # by which Keras knows its form: .keras, .h5, or none for a folder
     major_version: int
 
 
 def vet(source: Path) -> KerasFile:
     """Refuse a file that holds code, with every layer that does."""
-    is_archive = zipfile.is_zipfile(source)
+    suffix = "" if source.is_dir() else ".keras" if zipfile.is_zipfile(source) else ".h5"
     try:
-        version, text = _read_archive(source) if is_archive else _read_hdf5(source)
+        version, text = {"": _read_members, ".keras": _read_archive, ".h5": _read_hdf5}[suffix](source)
         config = json.loads(text)
         config.pop("compile_config", None)  # losses and optimizers are never loaded
         faults = list(_faults(config, "the model"))
-        file = KerasFile(is_archive, int(version.partition(".")[0]))
+        file = KerasFile(suffix, int(version.partition(".")[0]))
     except (OSError, LookupError, ValueError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile) as error:
         raise ModelError(f"it is not a whole Keras model ({error}). Save it again with `model.save`.") from None
     if faults:
@@ -62,7 +64,11 @@ def vet(source: Path) -> KerasFile:
 
 def _read_archive(source: Path) -> tuple[str, bytes]:
     with zipfile.ZipFile(source) as archive:
-        return json.loads(archive.read("metadata.json"))["keras_version"], archive.read("config.json")
+        return _read_members(zipfile.Path(archive))
+
+
+def _read_members(folder: Path | zipfile.Path) -> tuple[str, bytes]:
+    return json.loads((folder / "metadata.json").read_bytes())["keras_version"], (folder / "config.json").read_bytes()
 
 
 def _read_hdf5(source: Path) -> tuple[str, str | bytes]:

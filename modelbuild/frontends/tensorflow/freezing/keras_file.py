@@ -12,14 +12,14 @@ import numpy as np
 from modelbuild.arrays import Arrays
 from modelbuild.errors import ModelError
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message
-from modelbuild.frontends.tensorflow.freezing.keras_config import KerasFile, vet
+from modelbuild.frontends.tensorflow.freezing.keras_config import UNZIPPED_FILES, KerasFile, vet
 from modelbuild.frontends.tensorflow.freezing.stored import StoredModel, import_extra, unused_name
 
 _PURPOSE = "Reading a Keras file"
 
 
 def load_keras_file(source: Path) -> StoredModel:
-    """The model of a `.keras` or `.h5` file."""
+    """The model of a `.keras` or `.h5` file, or of a folder that Keras 3 saved unzipped."""
     file = vet(source)
     tf = import_extra("tensorflow", _PURPOSE)
     # Keras 3 refuses many older files, and computes others differently: its hard_sigmoid has another slope.
@@ -37,11 +37,16 @@ def load_keras_file(source: Path) -> StoredModel:
 
 
 def _load(keras: Any, source: Path, file: KerasFile, known_objects: dict[str, Any]) -> Any:
-    suffix = ".keras" if file.is_archive else ".h5"
-    with tempfile.TemporaryDirectory() as folder:
-        if source.suffix != suffix:  # Keras goes by the name
-            source = shutil.copyfile(source, Path(folder, "model" + suffix))
-        return keras.models.load_model(str(source), custom_objects=known_objects, compile=False, safe_mode=True)
+    """Loads a copy, since Keras goes by a file's suffix, counts a folder's files, and needs a path in UTF-8."""
+    with tempfile.TemporaryDirectory() as scratch:
+        shown = Path(scratch, f"model{file.suffix}")
+        if not file.suffix:
+            shown.mkdir()
+            for name in UNZIPPED_FILES:
+                shutil.copyfile(source / name, shown / name)
+        else:
+            shutil.copyfile(source, shown)
+        return keras.models.load_model(str(shown), custom_objects=known_objects, compile=False, safe_mode=True)
 
 
 def _trace(tf: Any, keras: Any, model: Any) -> StoredModel:

@@ -5,6 +5,7 @@ from pathlib import Path
 from modelbuild import wire
 from modelbuild.errors import UsageError
 from modelbuild.frontends.tensorflow.files import is_saved_model
+from modelbuild.frontends.tensorflow.freezing.keras_config import UNZIPPED_FILES
 from modelbuild.frontends.tensorflow.freezing.keras_file import load_keras_file
 from modelbuild.frontends.tensorflow.freezing.saved_model import load_saved_model
 from modelbuild.frontends.tensorflow.freezing.stored import StoredModel
@@ -27,4 +28,6 @@ def load(source: Path, signature: str | None) -> StoredModel:
 
 
 def _is_keras_file(source: Path) -> bool:
+    if source.is_dir():  # a configuration alone may be another library's, or lie beside a SavedModel
+        return (source / UNZIPPED_FILES[-1]).exists() and not any(source.glob("saved_model.pb*"))
     return source.is_file() and bytes(wire.mapped(source)[:4]) in _KERAS_MAGIC

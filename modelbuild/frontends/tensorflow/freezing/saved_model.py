@@ -1,5 +1,6 @@
 """SavedModel folders. Their restore operation is read, to learn which value is whose, and never run."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -39,7 +40,10 @@ def _graph_file(folder: Path) -> Path:
     for name in ("saved_model.pb", "saved_model.pbtxt"):
         if (folder / name).is_file():
             return folder / name
-    raise ModelError("the folder holds no saved_model.pb, so it is not a SavedModel. Give a model's file or folder.")
+    raise ModelError(
+        "the folder holds neither a SavedModel's saved_model.pb nor a Keras model's model.weights.h5. "
+        "Give a model's file or folder."
+    )
 
 
 def _serving_graph(saved_model: Message) -> Message:
@@ -101,7 +105,7 @@ def _read_checkpoint(folder: Path, entries: Mapping[str, _Entry]) -> Arrays:
         raise ModelError("it is a SavedModel whose weights are missing: keep its `variables` folder beside it.")
     tf = import_extra("tensorflow", "Reading a SavedModel")
     try:
-        checkpoint = tf.train.load_checkpoint(str(folder / "variables" / "variables"))
+        checkpoint = tf.compat.v1.train.NewCheckpointReader(os.fsencode(folder / "variables" / "variables"))
         return {name: _part(checkpoint.get_tensor(entry.key), entry.part) for name, entry in entries.items()}
     except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
         raise ModelError(f"the SavedModel's variables are damaged, or are another model's: {error}") from None

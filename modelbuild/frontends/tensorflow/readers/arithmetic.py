@@ -9,6 +9,7 @@ from modelbuild.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import along_channels, core_type, filler
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, idioms, near_zero
+from modelbuild.graph.builder import check_folded_size
 from modelbuild.graph.operators.elementwise import TRIGONOMETRIC
 from modelbuild.graph.shapes import broadcast
 
@@ -30,11 +31,27 @@ _CORE_NAMES = {
     "RealDiv": "Div",
     "Rint": "Round",
 }
+_BITWISE: dict[str, np.ufunc] = {
+    "BitwiseAnd": np.bitwise_and,
+    "BitwiseOr": np.bitwise_or,
+    "BitwiseXor": np.bitwise_xor,
+    "LeftShift": np.left_shift,
+    "RightShift": np.right_shift,
+}
 
 
 @reads(*_CORE_NAMES)
 def as_in_core(g: Builder, *operands: Value, op: str) -> Value:
     return g.apply(_CORE_NAMES[op], *operands)[0]
+
+
+@reads(*_BITWISE)
+def bitwise(g: Builder, a: Value, b: Value, *, op: str) -> Value:
+    """Folds constants, with which Keras unpacks int4 weights. No target has these operators."""
+    require(a.is_constant and b.is_constant, "only constant operands are supported")
+    check_folded_size(broadcast(a.dims, b.dims), a.element)
+    is_shift = op.endswith("Shift")  # TensorFlow clamps the count to the type's width
+    return g.constant(_BITWISE[op](a.array, b.array.clip(0, 8 * a.element.itemsize - 1) if is_shift else b.array))
 
 
 @reads("AddN")
@@ -134,6 +151,7 @@ def select_rows(g: Builder, condition: Value, a: Value, b: Value) -> Value:
 
 @reads("Cast")
 def cast(g: Builder, x: Value, *, DstT: str, Truncate: bool = False) -> Value:
+    require(DstT, "casts to float8, int4 and other newer types are not supported")
     require(not Truncate, "Truncate=True is not supported")
     if DstT == "float16" and x.is_constant:
         with np.errstate(over="ignore"):

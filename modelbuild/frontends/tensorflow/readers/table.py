@@ -6,7 +6,7 @@ from modelbuild.frontends.table import Readers
 _OPERAND_FACTS = (
     *("T", "TArgs", "TI", "Taxis", "Tblock_shape", "Tcrops", "Tdim", "Tidx", "Tindices", "Tk", "Tlen", "Tmultiples"),
     *("Tpaddings", "Tparams", "Tperm", "Tshape", "Tshift", "Tindex", "Index", "SrcT", "U", "index_type", "shape_type"),
-    *("N", "num_args", "num_host_args"),
+    *("N", "num_args", "num_host_args", "Ta", "Tb"),
 )
 # Which of its kernels TensorFlow should choose.
 _KERNEL_HINTS = ("grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu")
