@@ -17,6 +17,7 @@ _PREPROCESS = record(
     channels=choice("RGB", "BGR"),
     resize=choice("stretch", "crop", "pad"),
     layout=choice("NCHW", "NHWC"),
+    background=several(number(0, 255), "a level from 0 to 255, or those of red, green and blue"),
 )
 
 

@@ -1,10 +1,8 @@
 """Images as tensors, by the `preprocess` option."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,21 +10,27 @@ from modelbuild.arrays import Array, Arrays
 from modelbuild.errors import ModelError
 from modelbuild.quantize.samples.arrays import Input, sole_input
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+IMAGE_SUFFIXES = (
+    *(".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".webp", ".avif", ".gif", ".qoi"),
+    *(".bmp", ".dib", ".tif", ".tiff", ".tga", ".pbm", ".pgm", ".ppm", ".pnm"),
+)
+_CHANNELS = (1, 3, 4)
+_FEWEST_LEVELS = 8  # a scale that leaves an integer input fewer was meant for floats
 
 
 class Preprocessor:
     """Computes `(pixel - mean) * scale` from pixels of 0 to 255, in the size and layout of the model's input."""
 
     def __init__(self, first: Path, inputs: Sequence[Input], options: Mapping[str, Any]) -> None:
+        from modelbuild.quantize.samples.pictures import PictureReader  # with Pillow, which arrays do not need
+
         self._input = sole_input(first, inputs)
         dims = self._input.dims
         self.batch = dims[0] if len(dims) == 4 else 1
-        fits = {"NCHW": len(dims) in (3, 4) and dims[-3] in _MODES, "NHWC": len(dims) in (3, 4) and dims[-1] in _MODES}
+        fits = {
+            "NCHW": len(dims) in (3, 4) and dims[-3] in _CHANNELS,
+            "NHWC": len(dims) in (3, 4) and dims[-1] in _CHANNELS,
+        }
         layouts = [layout for layout in fits if fits[layout] and options.get("layout", layout) == layout]
         if len(layouts) != 1:
             way_out = 'Add layout="NCHW" or "NHWC" to preprocess.' if layouts else "Give the samples as an .npz."
@@ -37,17 +41,22 @@ class Preprocessor:
             )
         self._channels_first = layouts == ["NCHW"]
         self._channels, height, width = dims[-3:] if self._channels_first else (dims[-1], *dims[-3:-1])
-        self._size = (width, height)
-        self._resize = options.get("resize", "stretch")
+        background = np.array(options["background"], np.float64) if "background" in options else None
+        if background is not None and background.size not in (1, 3):
+            raise ModelError(f"preprocess has {background.size} values of background, expected 1 or 3")
+        resize = options.get("resize", "stretch")
+        self._pictures = PictureReader(IMAGE_SUFFIXES, self._channels, (width, height), resize, background)
         self._reversed = options.get("channels") == "BGR" and self._channels > 1
         self._mean, self._scale = self._per_channel(options, "mean", 0), self._per_channel(options, "scale", 1)
 
     def feeds(self, paths: Sequence[Path]) -> Arrays:
         """One sample, from a batch of images."""
-        pixels = np.stack([self._pixels(path) for path in paths])
+        pixels = np.stack([self._pictures.read(path) for path in paths])
         if self._reversed:
             pixels = pixels[..., [2, 1, 0, 3][: self._channels]]
         tensor = (pixels - self._mean) * self._scale
+        if self._input.element.kind in "iu":
+            tensor = np.stack([self._rounded(path, image) for path, image in zip(paths, tensor, strict=True)])
         if self._channels_first:
             tensor = tensor.transpose(0, 3, 1, 2)
         return {self._input.name: np.ascontiguousarray(tensor, self._input.element).reshape(self._input.dims)}
@@ -60,19 +69,16 @@ class Preprocessor:
             )
         return values
 
-    def _pixels(self, path: Path) -> Array:
-        from PIL import Image, ImageOps, UnidentifiedImageError
-
-        try:
-            with Image.open(path) as stored:
-                image = _eight_bit(ImageOps.exif_transpose(stored) or stored).convert(_MODES[self._channels])
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            reason = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
-            raise ModelError(f"{path}: it cannot be read as an image ({reason}). Replace or remove it.") from error
-        resizers = {"stretch": Image.Image.resize, "crop": ImageOps.fit, "pad": ImageOps.pad}
-        return np.atleast_3d(resizers[self._resize](image, self._size, Image.Resampling.BILINEAR))  # type: ignore[operator]
-
-
-def _eight_bit(image: Image) -> Image:
-    """Pillow would clip 16-bit grey at 255 instead of scaling it."""
-    return image.convert("I").point(lambda level: level / 257 + 0.5) if image.mode.startswith("I") else image
+    def _rounded(self, path: Path, image: Array) -> Array:
+        """Rounds for an integer input, and refuses what would wrap round or lose the picture."""
+        element = self._input.element
+        rounded, bounds = np.ceil(image - 0.5), np.iinfo(element)  # a mean of 127.5 gives -128 to 127
+        wanted = f"the input {self._input.name!r} is {element}"
+        if np.abs(self._scale).max() * 255 < _FEWEST_LEVELS:
+            raise ModelError(f"{path}: {wanted}, and the scale of preprocess rounds the picture away. Remove it.")
+        if rounded.min() < bounds.min or rounded.max() > bounds.max:
+            raise ModelError(
+                f"{path}: its values run from {image.min():g} to {image.max():g}, but {wanted}, from {bounds.min} "
+                f"to {bounds.max}. Give preprocess a mean and scale that fit, such as mean={128 * (bounds.min < 0)}."
+            )
+        return rounded
