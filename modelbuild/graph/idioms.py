@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from modelbuild import limits
 from modelbuild.arrays import Array
 from modelbuild.errors import require
 from modelbuild.graph.builder import Builder
@@ -51,8 +52,22 @@ def stack(g: Builder, parts: Sequence[Value], axis: int) -> Value:
 
 
 def unstack(g: Builder, x: Value, axis: int) -> list[Value]:
+    """The steps along an axis. Every recurrence is unrolled from these, so one that is too long is refused here."""
     axis = normal_axis(axis, x.rank)
-    return [squeeze(g, cut(g, x, axis, index, index + 1), [axis]) for index in range(fixed_size(x.dims, axis))]
+    count = fixed_size(x.dims, axis)
+    check_iterations(count)
+    return [squeeze(g, cut(g, x, axis, index, index + 1), [axis]) for index in range(count)]
+
+
+def check_iterations(count: int, nodes_each: int = 0) -> None:
+    """Refuse a loop that is too long, or too large once it is unrolled."""
+    require(
+        count <= limits.MAX_ITERATIONS, f"{count:,} steps are past the limit of {limits.MAX_ITERATIONS:,} iterations"
+    )
+    require(
+        count * nodes_each <= limits.MAX_NODES,
+        f"{count:,} steps of {nodes_each:,} nodes each are past the limit of {limits.MAX_NODES:,} nodes",
+    )
 
 
 def cut(g: Builder, x: Value, axis: int, start: int, end: int, step: int = 1) -> Value:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from modelbuild import ModelError
@@ -50,3 +51,13 @@ def test_support_is_what_lowering_does():
     limits = taking("Mul", "Sigmoid")
     table = support(lambda graph: lower(graph, limits, runtime="Tiny"))
     assert table == {"Mul": "native", "Neg": "rewritten", "Sigmoid": "native", "Swish": "rewritten"}
+
+
+def test_a_long_recurrence_is_refused_before_it_is_unrolled():
+    def body(g, x):
+        return g.apply("LSTM", x, *(np.zeros(dims) for dims in [(1, 8, 2), (1, 8, 2), (1, 16), *[(1, 1, 2)] * 2]))[1]
+
+    graph = graph_of(body, x=(10**6, 1, 2))
+    with pytest.raises(ModelError, match=r"LSTM .*1,000,000 steps are past the limit of 10,000 iterations"):
+        lower(graph, taking("Reshape", "Slice"), runtime="Tiny")
+    assert len(graph) == 1

@@ -68,3 +68,16 @@ def test_loop_is_unrolled_until_its_condition_fails(tmp_path):
 def test_loop_of_unknown_length_is_refused(tmp_path):
     source = onnx_file(tmp_path, f"(float[N, 4] x, int64 count) => (y) {{ {LOOP} }}", yes=True, two=2)
     assert "Loop 'last': how often it runs depends on the model's inputs" in refusal(source)
+
+
+def test_a_loop_whose_size_shows_at_once_is_refused_before_it_is_unrolled(tmp_path, monkeypatch):
+    loop = """{ y = Loop(count, yes, x) <body = body(int64 i, bool going, float[N, 4] sum) => (on, next) {
+        on = Identity(going)
+        half = Tanh(sum)
+        next = Add(half, x)
+    }> }"""
+    message = refusal(onnx_file(tmp_path, PORTS + loop, count=np.int64(10**6), yes=np.True_))
+    assert "Loop 'y': 1,000,000 steps are past the limit of 10,000 iterations" in message
+    monkeypatch.setattr(limits, "MAX_NODES", 500)
+    message = refusal(onnx_file(tmp_path, PORTS + loop, count=np.int64(300), yes=np.True_))
+    assert "Loop 'y': 300 steps of 2 nodes each are past the limit of 500 nodes" in message

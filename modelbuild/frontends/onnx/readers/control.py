@@ -7,7 +7,7 @@ import numpy as np
 from modelbuild.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints, Subgraph, number, reads
 from modelbuild.graph import Builder, Value, idioms
-from modelbuild.limits import MAX_ITERATIONS
+from modelbuild.limits import MAX_ITERATIONS, MAX_NODES
 
 
 @reads("If")
@@ -28,12 +28,17 @@ def loop(
     unknown = "how often it runs depends on the model's inputs, so it cannot be unrolled"
     require(count is None or count.is_constant, unknown)
     going, rows = g.constant(True) if condition is None else condition, list[Sequence[Value]]()
+    growth = MAX_NODES  # the fewest nodes that an iteration has added; the first may add more than the others
     while count is None or len(rows) < number(count):
         require(condition is None or going.is_constant, unknown)
         if condition is not None and not number(going):
             break
         require(len(rows) < MAX_ITERATIONS, f"it runs past the limit of {MAX_ITERATIONS:,} iterations")
+        earlier, size = going, len(g.graph)
         going, *results = body(g.constant(len(rows), np.int64), going, *carried)
+        if count is not None and (condition is None or going is earlier):  # only the count can end it
+            growth = min(growth, len(g.graph) - size)
+            idioms.check_iterations(int(number(count)), growth if rows else 0)
         rows.append(results[len(carried) :])
         carried = tuple(results[: len(carried)])
     return [*carried, *(idioms.stack(g, column, 0) for column in zip(*rows, strict=True))]
@@ -57,9 +62,12 @@ def scan(
         idioms.unstack(g, x, _entry(scan_input_axes, index))[:: -1 if _entry(scan_input_directions, index) else 1]
         for index, x in enumerate(scanned)
     ]
-    rows = []
+    rows: list[Sequence[Value]] = []
     for frames in zip(*columns, strict=True):
+        size = len(g.graph)
         results = body(*carried, *frames)
+        if len(rows) == 1:  # the first step may differ, since its state is often constant
+            idioms.check_iterations(len(columns[0]), len(g.graph) - size)
         rows.append(results[len(carried) :])
         carried = results[: len(carried)]
     return carried + [

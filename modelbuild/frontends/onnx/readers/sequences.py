@@ -42,6 +42,7 @@ def split(g: Builder, x: Value, lengths: Value | None = None, *, axis: int = 0, 
     if lengths is not None and lengths.rank:
         return Listed(g.apply("Split", x, axis=axis, sizes=ints(lengths)))
     whole, share = fixed_size(x.dims, normal_axis(axis, x.rank)), 1 if lengths is None else number(lengths)
+    idioms.check_iterations(whole // share)
     return Listed(g.apply("Split", x, axis=axis, sizes=[min(share, whole - at) for at in range(0, whole, share)]))
 
 
