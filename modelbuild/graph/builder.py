@@ -111,7 +111,10 @@ class Builder:
         return value
 
     def output(self, value: Value, name: str) -> Value:
-        """Make a value the graph's next output."""
+        """Make a value the graph's next output. An input can be one as it is, under its own name."""
+        if value.is_graph_input() and value.name == name and not value.is_graph_output():
+            self.graph.outputs.append(value)
+            return value
         if len(self._port_names) != len(self.graph.feeds) + len(self.graph.fetches):
             self._port_names = {port.label for port in (*self.graph.feeds, *self.graph.fetches)}
         taken = name in self._port_names

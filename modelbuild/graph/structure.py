@@ -176,7 +176,7 @@ class Node(ir.Node):
 
 
 class Graph(ir.Graph):
-    """Nodes in running order. Each output is a distinct result of a node, under the name that the user asked for."""
+    """Nodes in running order. Each output is an input or a distinct result, under the name that the user asked for."""
 
     def __init__(self, *, channels_last: bool = False) -> None:
         super().__init__([], [], nodes=[])

@@ -62,6 +62,7 @@ class Artifact:
                 "target": self.target.name,
                 "options": self.emitted_options,
                 "preprocess": self.model.options["preprocess"],
+                "input_ranges": self.model.options["input_ranges"],
             },
             subject=self.model.subject,
         )

@@ -24,12 +24,14 @@ def run(
     options: Mapping[str, Any],
     preprocess: Mapping[str, Any] | None = None,
     images: Mapping[str, Sequence[int]] | None = None,
+    input_ranges: Mapping[str, Sequence[float]] | None = None,
 ) -> list[str]:
     """`images` has the shapes of the NCHW inputs and outputs that a deployment file has the app exchange as NHWC."""
     core = read_graph(graph)
     core.facts["images"] = images or {}  # for the layout pass
+    core.facts["input_ranges"] = input_ranges or {}  # for the range analysis of integers
     notes = _batch_notes(core) if target in _FREE_BATCH_TARGETS and options["precision"] != "uint8" else []
-    artifact = target_named(target).emit(core, **options)
+    artifact = target_named(target).artifact(core, **options)
     for path, chunks in zip(files, artifact.files, strict=True):
         with path.open("wb") as file:
             file.writelines(chunks)

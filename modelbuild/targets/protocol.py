@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from modelbuild.lowering.passthrough import copy_returned_inputs
 from modelbuild.targets.manifest import Port
 
 if TYPE_CHECKING:
@@ -44,6 +45,18 @@ class Target:
     # (main file, the most cuts or None): for each of `runs_of` the operators that can end a model, the last one's
     # name, and the main file cut after it with the results of them all as its outputs
     cuts: Callable[[Path, int | None], Iterator[tuple[str, bytes]]] | None = None
+    returns_inputs: bool = False  # whether an output may be an input, under the same name
+
+    def artifact(self, graph: Graph, **options: Any) -> Artifact:
+        """Emit a graph whose outputs may include inputs. The ports keep the source's names."""
+        renamed = {} if self.returns_inputs else copy_returned_inputs(graph)
+        made = self.emit(graph, **options)
+        return replace(
+            made,
+            outputs=[replace(port, name=renamed.get(port.name, port.name)) for port in made.outputs],
+            layers=[port for port in made.layers if port.name not in renamed],
+            state={fed: renamed.get(output, output) for fed, output in made.state.items()},
+        )
 
 
 def runs_of(items: Sequence[T], most: int | None) -> list[Sequence[T]]:

@@ -35,4 +35,4 @@ def operators(**options: Any) -> Mapping[str, str]:
     return support(lambda graph: lower(graph, **options))
 
 
-TARGET = Target("onnx", emit, operators, lower=lower, scheme=scheme, cuts=cuts)
+TARGET = Target("onnx", emit, operators, lower=lower, scheme=scheme, cuts=cuts, returns_inputs=True)
