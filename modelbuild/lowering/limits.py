@@ -1,6 +1,6 @@
 """What a runtime computes rightly, and bringing a graph inside that."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from modelbuild.errors import Fault, ModelError, refusal
@@ -84,6 +84,16 @@ def lower(graph: Graph, limits: Limits, *, runtime: str, way_out: str = "") -> G
         advice = f"{way_out} {_where_to_cut(graph, refused)}".strip()
         raise refusal(f"{runtime} cannot run this model", faults, advice)
     return graph
+
+
+def lower_nodes(graph: Graph, verdicts: Mapping[Node, Verdict], *, runtime: str, way_out: str = "") -> Graph:
+    """Apply verdicts that an analysis of the whole graph gave. The nodes that they make are taken as they are."""
+    if not any(verdicts.values()):
+        return graph
+    limits = Limits()
+    limits.take(*OPERATORS)
+    limits.guard(verdicts.get)
+    return lower(graph, limits, runtime=runtime, way_out=way_out)
 
 
 def _rewritten(graph: Graph, node: Node, rewrite: Rewrite) -> list[Node]:

@@ -1,0 +1,209 @@
+"""Integer tensors on a runtime that holds them as float32, which is exact up to 2^24.
+
+Range analysis decides. An input of 32 or 64 bits has the bounds that `input_ranges` declares, or those of the table
+that it indexes. With neither it is unbounded, and the app must keep it, and sums of it, within 2^24. Nobody can
+expect that of its products, so they are refused, as is whatever else may pass 2^24 where the last digits matter.
+"""
+
+import math
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.graph.intervals import SELECTING, Interval, Intervals, is_narrow, of_type, rounded_down
+from modelbuild.graph.operators.elementwise import COMPARISONS
+from modelbuild.lowering.limits import Verdict, lower_nodes
+
+LARGEST_EXACT = 2**24
+
+_EXACT = Interval(-LARGEST_EXACT, LARGEST_EXACT)
+_PRODUCTS = frozenset({"Mul", "Pow", "ReduceProd", "MatMul"})
+_ARITHMETIC = _PRODUCTS | {"Add", "Sub", "ReduceSum", "CumSum"}
+_KEEPS_RELATIVE_ERROR = SELECTING | {"Abs", "Cast", "Concat", "Max", "Min", "Mul", "Neg", "Pad", "ReduceSum", "Where"}
+_HINT = "If the integer inputs keep it smaller, declare their bounds with input_ranges={name: [min, max]}."
+
+
+class _Need(IntEnum):
+    """How right an integer must be where it is past 2^24."""
+
+    NOTHING = 0  # it only becomes an index, which is never that large
+    ROUNDED = 1  # it only becomes a float, which the source rounds too
+    EXACT = 2
+
+
+def exact_integers(graph: Graph, *, runtime: str) -> Graph:
+    """Make integers of 8 and 16 bits wrap as the source's do, and refuse the nodes that float32 could get wrong."""
+    if not any(_is_integer(value) for node in graph for value in (*node.operands, *node.results)):
+        return graph
+    known = Intervals(graph, dict(_input_bounds(graph)))
+    needs = _needs(graph, known)
+    verdicts = {node: _verdict(node, known, needs) for node in graph}
+    limit = f"{runtime} holds integers as float32, which is exact up to {LARGEST_EXACT:,}"
+    verdicts |= {node: f"{found}, but {limit}" for node, found in verdicts.items() if isinstance(found, str)}
+    return lower_nodes(graph, verdicts, runtime=runtime, way_out=_HINT)
+
+
+def _is_integer(value: Value) -> bool:
+    return value.element.kind in "iu"
+
+
+def _input_bounds(graph: Graph) -> Iterator[tuple[Value, Interval]]:
+    declared = graph.facts.get("input_ranges", {})
+    for value in graph.feeds:
+        if not _is_integer(value) or is_narrow(value.element):
+            continue
+        if value.label in declared:
+            yield value, Interval(*declared[value.label])
+        elif size := min(_indexed_sizes(value), default=0):
+            yield value, Interval(-size if value.element.kind == "i" else 0, size - 1)
+
+
+def _indexed_sizes(value: Value) -> Iterator[int]:
+    """The size of each axis that all of a value's elements index."""
+    pending = [value]
+    while pending:
+        indices = pending.pop()
+        for node in indices.readers:
+            if node.op_type == "Gather" and node.operands[1] is indices:
+                yield node.operands[0].dims[node.attrs["axis"]]
+            elif node.op_type in ("Cast", "Reshape", "Transpose") and node.result.element.kind == "i":
+                pending += [] if is_narrow(node.result.element) else [node.result]
+
+
+def _needs(graph: Graph, known: Intervals) -> dict[Value, _Need]:
+    """What the readers of each value need of it."""
+    needs = dict.fromkeys(graph.fetches, _Need.EXACT)
+    for node in reversed(list(iter(graph))):
+        onward = max(needs.get(value, _Need.NOTHING) for value in node.results)
+        for position, value in enumerate(node.operands):
+            if _is_integer(value):
+                needs[value] = max(needs.get(value, _Need.NOTHING), _need(node, position, onward, known))
+    return needs
+
+
+def _need(node: Node, position: int, onward: _Need, known: Intervals) -> _Need:
+    op = node.op_type
+    if op == "Gather" and position == 1:
+        return _Need.NOTHING
+    if op in (*COMPARISONS, "Add", "Sub"):  # two large numbers may cancel, or differ only in their last digits
+        other = known[node.operands[1 - position]]
+        if op in COMPARISONS:
+            return _Need.ROUNDED if other.magnitude < LARGEST_EXACT else _Need.EXACT
+        cancels = _may_round(node.operands[1 - position], known) and (op == "Sub" or onward is not _Need.NOTHING)
+        return _Need.EXACT if cancels or is_narrow(node.result.element) else onward
+    if op in ("Cast", "OneHot", "Sign") and (op == "Sign" or not _is_integer(node.result)):
+        return _Need.ROUNDED
+    return onward if op in _KEEPS_RELATIVE_ERROR and not is_narrow(node.result.element) else _Need.EXACT
+
+
+def _may_round(value: Value, known: Intervals) -> bool:
+    node = value.node
+    return _passes(known[value]) or (node is not None and _multiplies_unbounded(node, known))
+
+
+def _passes(interval: Interval) -> bool:
+    """Whether a known bound is past 2^24."""
+    return any(LARGEST_EXACT < abs(bound) < math.inf for bound in interval)
+
+
+def _multiplies_unbounded(node: Node, known: Intervals) -> bool:
+    if node.op_type not in _PRODUCTS or rounded_down(node.result) or known.before_overflow(node).magnitude < math.inf:
+        return False
+    return node.op_type == "ReduceProd" or min(known[value].magnitude for value in node.operands) > 1
+
+
+def _verdict(node: Node, known: Intervals, needs: dict[Value, _Need]) -> Verdict:
+    """A rewrite that wraps, or what the node does that float32 cannot follow."""
+    op, result = node.op_type, node.result
+    for value in filter(_is_integer, node.operands):
+        if _is_too_large(value, node, known) and (op in _ARITHMETIC or needs[value] is _Need.EXACT):
+            return f"an operand reaches {known[value].magnitude:,.0f}"
+    if op == "Gather" and not node.operands[1].is_constant:
+        size = node.operands[0].dims[node.attrs["axis"]]
+        return f"an index can reach {size - 1:,}" if size > LARGEST_EXACT else None
+    if not _is_integer(result):
+        return None
+    found = known.before_overflow(node)
+    if is_narrow(result.element):
+        return _narrow_verdict(node, found)
+    if result.element.kind == "u" and found.low < 0:
+        return f"a negative result would wrap round to a large {result.element}"
+    if op in ("Div", "ReduceMean") and _passes(known[node.operands[0]]):
+        return f"an operand can reach {known[node.operands[0]].magnitude:,.0f}"
+    if op in (*_ARITHMETIC, "ArgMax", "ArgMin") and _may_round(result, known):
+        need = needs.get(result, _Need.NOTHING)
+        if need is _Need.EXACT or (need is _Need.ROUNDED and _may_overflow(node, known)):
+            return f"the result can reach {found.magnitude:,.0f}" if _passes(found) else "the result has no known bound"
+    return None
+
+
+def _is_too_large(value: Value, reader: Node, known: Intervals) -> bool:
+    """Whether a constant or an input is not held exactly, or shows that the model deals in such numbers."""
+    if value.node is not None or known[value].magnitude == math.inf:
+        return False
+    if not value.is_constant:
+        return _passes(known[value])
+    if known[value].magnitude < LARGEST_EXACT:
+        return False
+    if reader.op_type in ("Min", "Max"):
+        return _passes(known.before_overflow(reader))
+    if reader.op_type in ("Where", "Concat", "Gather") and known[value].within(of_type(np.dtype(np.int32))):
+        return bool((value.array.astype(np.float32).astype(np.int64) != value.array).any())
+    return True
+
+
+def _may_overflow(node: Node, known: Intervals) -> bool:
+    """Whether the source's own type may wrap. Two unbounded factors, such as two masks, give no sign of that."""
+    found, largest = known.before_overflow(node).magnitude, of_type(node.result.element).high
+    if found == math.inf:
+        factor = min(known[value].magnitude for value in node.operands)
+        found = LARGEST_EXACT * factor if factor < math.inf else 0
+    return found > largest
+
+
+def _narrow_verdict(node: Node, found: Interval) -> Verdict:
+    if found.within(of_type(node.result.element)):
+        return None
+    if node.op_type == "Cast":
+        return lambda g, x, **_: _wrapped(g, _as_float(g, x), node.result.element)
+    if found.within(_EXACT):
+        return _in_int32
+    if node.op_type == "Mul":
+        return _product_by_bytes
+    return f"the result can reach {found.magnitude:,.0f} before it wraps round"
+
+
+def _as_float(g: Builder, x: Value) -> Value:
+    return g.Cast(g.Cast(x, to=np.int32) if x.is_float else x, to=np.float32)
+
+
+def _modulo(g: Builder, x: Value, period: int) -> Value:
+    """Exact for any whole float, since the period is a power of 2."""
+    return g.Sub(x, g.Mul(g.Floor(g.Mul(x, 1 / period)), period))
+
+
+def _wrapped(g: Builder, x: Value, element: np.dtype[Any]) -> Value:
+    """Whole floats as a narrow type, which keeps their low bits."""
+    period = 256**element.itemsize
+    low = _modulo(g, x, period)
+    if element.kind == "i":
+        low = g.Sub(low, g.Mul(g.Floor(g.Mul(low, 2 / period)), period))
+    return g.Cast(low, to=element)
+
+
+def _in_int32(g: Builder, *operands: Value, **_: Any) -> Value:
+    wide = g.again(*(g.Cast(value, to=np.int32) for value in operands))
+    return _wrapped(g, _as_float(g, wide), g.replacing.result.element)
+
+
+def _product_by_bytes(g: Builder, a: Value, b: Value) -> Value:
+    """A product of 16-bit integers, from those with each byte of one of them."""
+    times = partial(g.Mul, _as_float(g, a))
+    whole = _as_float(g, b)
+    low = _modulo(g, whole, 256)
+    high = _modulo(g, times(g.Floor(g.Mul(whole, 1 / 256))), 256)
+    return _wrapped(g, g.Add(g.Mul(high, 256), _modulo(g, times(low), 65536)), a.element)
