@@ -32,6 +32,12 @@ def average_pool(x: Array, kernel: Pair, strides: Pair = ONES, dilations: Pair =
 
 def _fold(operation: np.ufunc, view: Array) -> Array:
     # Loop in Python over whichever are fewer, the kernel's cells or (inside NumPy) the windows.
-    few_windows = view.shape[1] * view.shape[2] < view.shape[3] * view.shape[4]
-    folded: Array = operation.reduce(view, axis=(3, 4)) if few_windows else reduce(operation, taps(view))
-    return folded
+    if view.shape[1] * view.shape[2] >= view.shape[3] * view.shape[4]:
+        folded: Array = reduce(operation, taps(view))
+        return folded
+    # Cell after cell, as the runtimes go, so that a large window's sum drifts as theirs does.
+    rows = np.moveaxis(view, 3, 0)
+    folded = operation.accumulate(rows[0], axis=3)[:, :, :, -1:]
+    for row in rows[1:]:
+        folded = operation.accumulate(np.concatenate([folded, row], axis=3), axis=3)[:, :, :, -1:]
+    return folded[:, :, :, 0]

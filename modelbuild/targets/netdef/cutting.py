@@ -19,7 +19,7 @@ def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
     if len(container.nets) > 1:
         raise ModelError(f"{path}: it chains several nets, and only a single net can be cut")
     (whole,) = container.nets
-    ends = [index for index, op in enumerate(whole.op) if op.type not in _CONVERSIONS and op.output_shape]
+    ends = [index for index, op in enumerate(whole.op) if _can_end(op)]
     for run in runs_of(ends, most):
         net = format.NetDef()
         net.CopyFrom(whole)
@@ -28,6 +28,11 @@ def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
         for operator in net.op:
             operator.input[:] = [renamed.get(name, name) for name in operator.input]
         yield whole.op[run[-1]].name, format.write(net, container.version)
+
+
+def _can_end(operator: Message) -> bool:
+    is_condition = operator.type == "Cast" and DataType.UINT8 in operator.output_type  # no app can read bytes
+    return operator.type not in _CONVERSIONS and not is_condition and bool(operator.output_shape)
 
 
 def _export_results(net: Message, operator: Message, *, copied: bool) -> Iterator[tuple[str, str]]:

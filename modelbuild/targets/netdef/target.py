@@ -1,5 +1,6 @@
 """The NetDef target."""
 
+from functools import partial
 from typing import Any
 
 from modelbuild.graph import Graph
@@ -8,7 +9,7 @@ from modelbuild.lowering.layout import channels_last
 from modelbuild.lowering.limits import lower
 from modelbuild.lowering.support import support
 from modelbuild.targets.netdef.cutting import cuts
-from modelbuild.targets.netdef.emitter import limits, quantized
+from modelbuild.targets.netdef.emitter import accuracy, limits, quantized
 from modelbuild.targets.netdef.emitter.assembly import assemble
 from modelbuild.targets.netdef.options import Options
 from modelbuild.targets.protocol import Artifact, Target
@@ -19,8 +20,11 @@ def _lower(graph: Graph, **options: Any) -> Graph:
 
 
 def _emit(graph: Graph, **options: Any) -> Artifact:
-    laid_out = channels_last(_lower(graph, **options))
-    return assemble(lower(laid_out, limits.after_layout(), runtime="MACE"), Options.among(options))
+    chosen = Options.among(options)
+    rules = limits.before_layout(chosen)
+    rules.guard(partial(accuracy.long_sums, chosen))  # not in `_lower`, or the stages of a sum would be quantized
+    laid_out = channels_last(lower(accuracy.guarded(bind_batch(graph), chosen), rules, runtime="MACE"))
+    return assemble(lower(laid_out, limits.after_layout(), runtime="MACE"), chosen)
 
 
 def _operators(**options: Any) -> dict[str, str]:

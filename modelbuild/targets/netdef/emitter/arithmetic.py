@@ -4,16 +4,12 @@ import math
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from modelbuild.arrays import Shape
 from modelbuild.graph.shapes import broadcast, with_rank
 from modelbuild.targets.netdef.emitter.net import Layout, Net
 from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
 from modelbuild.targets.netdef.emitter.tensors import Tensor
 from modelbuild.targets.netdef.format import DataType, Eltwise
-
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def unary(type: Eltwise, net: Net, x: Tensor, **arguments: Any) -> Tensor:
@@ -122,17 +118,6 @@ def at_most(net: Net, a: Tensor, b: Tensor) -> Tensor:
 @emits("GreaterOrEqual")
 def at_least(net: Net, a: Tensor, b: Tensor) -> Tensor:
     return at_most(net, b, a)
-
-
-@emits("Where")
-def where(net: Net, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """By bounds, since a product with 0 would turn the infinity of a mask into NaN."""
-    if condition.is_constant:
-        bounds = [Tensor.constant(np.where(condition.array, side, -side)) for side in (_LARGEST, -_LARGEST)]
-    else:
-        bound = multiply(net, subtract(net, multiply(net, condition, 2), 1), _LARGEST)
-        bounds = [bound, negate(net, bound)]
-    return maximum(net, minimum(net, bounds[0], a), minimum(net, bounds[1], b))
 
 
 @emits("Cast")

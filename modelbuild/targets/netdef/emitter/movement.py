@@ -3,12 +3,13 @@
 import math
 from functools import partial, reduce
 from itertools import accumulate
+from operator import floordiv
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from modelbuild.arrays import Shape
-from modelbuild.graph.shapes import keeps_order, permuted, with_rank, with_size
+from modelbuild.graph.shapes import broadcast, keeps_order, permuted, with_rank, with_size
 from modelbuild.targets.netdef.emitter import arithmetic
 from modelbuild.targets.netdef.emitter.net import Layout, Net
 from modelbuild.targets.netdef.emitter.table import emits
@@ -109,3 +110,14 @@ def symmetric_pad(net: Net, x: Tensor, *, pads: Shape) -> Tensor:
 def tile(net: Net, x: Tensor, *, repeats: Shape) -> Tensor:
     dims = tuple(size * times for size, times in zip(x.dims, repeats, strict=True))
     return net.add("Tile", [x, integers(repeats)], dims, Layout.EITHER)
+
+
+@emits("Where")
+def where(net: Net, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """MACE's Select copies elements, so it is right for infinities and NaN. It takes operands of one shape."""
+    dims = broadcast(condition.dims, a.dims, b.dims)
+    operands = [x.reshaped(*with_rank(x.dims, len(dims))) for x in (condition, a, b)]
+    flags, *branches = (
+        x if x.dims == dims else tile(net, x, repeats=tuple(map(floordiv, dims, x.dims))) for x in operands
+    )
+    return net.add("Select", [net.as_bytes(flags), *branches], dims)

@@ -16,7 +16,9 @@ from modelbuild.targets.netdef.options import Options
 
 # MACE puts these on the GPU wherever they stand, and most others if it has put any of their producers there.
 _ALWAYS_ON_GPU = frozenset({"Conv2D", "DepthwiseConv2d", "Deconv2D", "DepthwiseDeconv2d", "FullyConnected"})
-_NEVER_ON_GPU = frozenset({"ArgMax", "Cast", "Cumsum", "Gather", "MatMul", "StridedSlice", "Tile", "Transpose"})
+_NEVER_ON_GPU = frozenset(
+    {"ArgMax", "Cast", "Cumsum", "Gather", "MatMul", "Select", "StridedSlice", "Tile", "Transpose"}
+)
 _IMAGE_SIDE = 8192  # what every OpenCL device allows
 
 
@@ -74,10 +76,9 @@ class Net:
         if codes:
             ready = [self._shaped(x) for x in inputs]
             return self._append(type, DataType.UINT8, ready, shapes, DataFormat.AUTO, arguments, scale=codes)
-        # Indices stay int32, and everything else is computed in float.
+        # Indices stay int32 and conditions bytes, and everything else is computed in float.
         ready = [
-            self._shaped(x if x.buffer.kind == DataType.INT32 and _takes_integers(type, at) else self.floats(x))
-            for at, x in enumerate(inputs)
+            self._shaped(x if x.buffer.kind == _kind_of(type, at) else self.floats(x)) for at, x in enumerate(inputs)
         ]
         if self.options.version == "1.0":  # it aborts on an operator that reads one buffer twice
             owners = [_owner(x) for x in ready]
@@ -104,6 +105,11 @@ class Net:
         if x.buffer.kind == DataType.INT32:
             return x
         return self._converted("Cast", self.floats(x), DataType.FLOAT, DataType.INT32)
+
+    def as_bytes(self, x: Tensor) -> Tensor:
+        """A condition as one byte for each element, in its own shape, since bytes have no Reshape."""
+        held = self._shaped(self.floats(x) if x.is_constant else x)
+        return self._converted("Cast", held, held.buffer.kind, DataType.UINT8)
 
     def quantized(self, x: Tensor, scale: Scale) -> Tensor:
         """The tensor as uint8 codes."""
@@ -226,5 +232,8 @@ def _owner(x: Tensor) -> object:
     return object() if x.is_constant else x.buffer
 
 
-def _takes_integers(type: str, position: int) -> bool:
-    return position > 0 and type in ("Gather", "Split", "StridedSlice", "SumGroup", "Tile")
+def _kind_of(type: str, position: int) -> DataType:
+    """The type that a float operator reads one of its inputs as."""
+    if position > 0 and type in ("Gather", "Split", "StridedSlice", "SumGroup", "Tile"):
+        return DataType.INT32
+    return DataType.UINT8 if (type, position) == ("Select", 0) else DataType.FLOAT

@@ -15,6 +15,7 @@ from modelbuild.targets.netdef.weights import WeightFile
 
 _ON_EITHER_DEVICE = frozenset({"Activation", "BatchNorm", "Eltwise", "InstanceNorm"})
 _LARGEST_HALF = float(np.finfo(np.float16).max)
+_LARGEST_EXACT_HALF = 2048
 _SMALLEST_NORMAL_HALF = float(np.finfo(np.float16).smallest_normal)
 
 
@@ -88,11 +89,14 @@ class Writer:
         return name
 
     def _at_precision(self, array: Array) -> Array:
-        """A tensor that fp16 would overflow, or flush to zero, stays fp32."""
+        """A tensor that fp16 would overflow or flush to zero stays fp32, as do whole numbers that it would round."""
         if self._floats != DataType.HALF or array.dtype.kind != "f":
             return array
         largest = max(array.max(initial=0), -array.min(initial=0))
-        return array.astype(np.float16) if not largest or _SMALLEST_NORMAL_HALF <= largest <= _LARGEST_HALF else array
+        if largest and not _SMALLEST_NORMAL_HALF <= largest <= _LARGEST_HALF:
+            return array
+        halves = array.astype(np.float16)
+        return array if largest > _LARGEST_EXACT_HALF and not (array % 1).any() and (halves != array).any() else halves
 
     def _fresh(self, stem: str) -> str:
         if self._options.obfuscate:

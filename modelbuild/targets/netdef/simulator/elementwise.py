@@ -9,6 +9,7 @@ from modelbuild.arrays import Array
 from modelbuild.errors import require
 from modelbuild.targets.kernels import activations
 from modelbuild.targets.netdef.format import DataFormat, DataType, Eltwise
+from modelbuild.targets.netdef.simulator import extremes
 from modelbuild.targets.netdef.simulator.step import Floats, Step, kernel
 
 NUMBERS = (DataType.FLOAT, DataType.INT32)
@@ -24,14 +25,13 @@ _BINARY: Mapping[int, Callable[[Array, Array], Array]] = {
     Eltwise.SUB: np.subtract,
     Eltwise.PROD: np.multiply,
     Eltwise.DIV: _divide,
-    Eltwise.MIN: np.minimum,
-    Eltwise.MAX: np.maximum,
     Eltwise.SQR_DIFF: lambda a, b: np.square(a - b),
-    Eltwise.POW: np.power,
+    Eltwise.POW: np.float_power,  # C's pow, where np.power takes a square root for 0.5
     Eltwise.EQUAL: np.equal,
     Eltwise.NOT_EQUAL: np.not_equal,
     Eltwise.FLOOR_DIV: lambda a, b: np.floor(_divide(a, b)),
 }
+_EXTREMES: Mapping[int, np.ufunc] = {Eltwise.MIN: np.fmin, Eltwise.MAX: np.fmax}
 _UNARY: Mapping[int, Callable[[Array], Array]] = {
     Eltwise.NEG: np.negative,
     Eltwise.ABS: np.abs,
@@ -52,15 +52,15 @@ def activate(
     """The activation that the step's arguments ask for."""
     functions: dict[str, Callable[[], Array]] = {
         "NOOP": lambda: x,
-        "RELU": lambda: np.maximum(x, 0),
-        "RELUX": lambda: np.clip(x, 0, max_limit),
+        "RELU": lambda: extremes.clamped(step, x, np.inf),
+        "RELUX": lambda: extremes.clamped(step, x, max_limit),
         "LEAKYRELU": lambda: activations.leaky_relu(x, activation_coefficient),
         "ELU": lambda: activations.elu(x, activation_coefficient),
         "TANH": lambda: np.tanh(x),
         "SIGMOID": lambda: activations.sigmoid(x),
     }
     if step.version != "1.0" and not step.on_gpu:
-        functions["HARDSIGMOID"] = lambda: np.clip(x * hardsigmoid_alpha + hardsigmoid_beta, 0, 1)
+        functions["HARDSIGMOID"] = lambda: extremes.clamped(step, x * hardsigmoid_alpha + hardsigmoid_beta, 1)
     require(activation in functions, f"this kernel lacks the activation {activation}")
     return functions[activation]()
 
@@ -69,7 +69,8 @@ def finish(step: Step, image: Array, bias: Array | None = None) -> Array:
     """Add the bias to a channels-last result, and apply the fused activation."""
     if bias is not None:
         image = image + per_channel(bias, image)
-    return step.held(step.call(activate, image))
+    result: Array = step.call(activate, step.held(image))
+    return result
 
 
 def per_channel(vector: Array, image: Array) -> Array:
@@ -116,16 +117,28 @@ def eltwise(
         return _UNARY[type](a)
     if type == Eltwise.CLIP:
         require(len(coeff) == 2 and coeff[0] < coeff[1], "CLIP needs a lower and a higher bound")
-        return np.clip(a, coeff[0], coeff[1])
-    require(type in _BINARY, f"there is no element-wise type {type}")
+        return np.fmax(coeff[0], np.fmin(coeff[1], a))
+    require(type in _BINARY or type in _EXTREMES, f"there is no element-wise type {type}")
     if type in (Eltwise.EQUAL, Eltwise.NOT_EQUAL):
         require(step.output_types == [DataType.INT32], "a comparison writes int32, which output_type must say")
+    swapped = b is not None and _second_leads(step, a, b)
     a, b = (a, np.array(scalar_input).astype(a.dtype)) if b is None else _aligned(step, a, b)
+    if type in _EXTREMES:
+        return extremes.pairwise(step, _EXTREMES[type], *((b, a) if swapped else (a, b)))
     if scalar_input_index == 0:
         a, b = b, a
     if coeff and type == Eltwise.SUM:
         a, b = a * coeff[0], b * coeff[1]
     return _BINARY[type](a, b)
+
+
+def _second_leads(step: Step, a: Array, b: Array) -> bool:
+    """Whether the CPU's MIN and MAX get `b` first. The larger operand leads, but in the kernel for any broadcast."""
+    if (a.ndim, a.size) < (b.ndim, b.size):
+        return not _second_leads(step, b, a)
+    if step.remaps(a.ndim):
+        return b.ndim == 4 and b.size < a.size
+    return b.size > 1 and b.shape != a.shape[a.ndim - b.ndim :]
 
 
 def _aligned(step: Step, a: Array, b: Array) -> tuple[Array, Array]:
@@ -143,4 +156,13 @@ def _aligned(step: Step, a: Array, b: Array) -> tuple[Array, Array]:
 
 @kernel("Cast", takes=NUMBERS)
 def cast(step: Step, x: Array) -> Array:
+    if step.output_types == [DataType.INT32] and x.dtype.kind == "f":  # ARM saturates, and makes 0 of NaN
+        return np.clip(np.nan_to_num(x.astype(np.float64)), -(2**31), 2**31 - 1)
     return x  # every result is converted to its output type
+
+
+@kernel("Select")
+def select(step: Step, condition: Array, a: Array, b: Array) -> Array:
+    require(condition.dtype == np.uint8 and condition.max() <= 1, "it reads its condition as bytes of 0 or 1")
+    require(a.shape == b.shape and a.shape[: condition.ndim] == condition.shape, "it broadcasts only its condition")
+    return np.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)

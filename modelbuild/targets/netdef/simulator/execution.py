@@ -85,7 +85,7 @@ def _require_types(step: Step, operands: list[Held]) -> None:
     data = operands[:1] if step.type == "Gather" else operands
     require(all(isinstance(operand, Codes) == coded for operand in data), "it mixes uint8 and other inputs")
     if not coded and step.type != "Fill":
-        data = operands if step.type in ("Eltwise", "Concat") else operands[:1]
+        data = {"Eltwise": operands, "Concat": operands, "Select": operands[1:]}.get(step.type, operands[:1])
         kind = "i" if step.data_type == DataType.INT32 else "f"
         require(all(_real(operand).dtype.kind == kind for operand in data), "an input is not of its type T")
 

@@ -1,5 +1,6 @@
 """Operators that combine many elements: products, reductions and normalisations."""
 
+import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -8,15 +9,32 @@ from modelbuild.arrays import Array
 from modelbuild.errors import require
 from modelbuild.targets.kernels import activations, convolution
 from modelbuild.targets.netdef.format import DataFormat, DataType, Framework, Reduce
+from modelbuild.targets.netdef.simulator import extremes
 from modelbuild.targets.netdef.simulator.elementwise import NUMBERS, finish, per_channel
 from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel
 
-_REDUCTIONS: Mapping[int, Callable[..., Array]] = {
-    Reduce.MEAN: np.mean,
-    Reduce.MIN: np.min,
-    Reduce.MAX: np.max,
-    Reduce.PROD: np.prod,
-    Reduce.SUM: np.sum,
+
+def _total(step: Step, x: Array, axes: Ints, lanes: int = 1) -> Array:
+    """The CPU adds one element after another in each lane, so a long sum drifts. The GPU adds in tiles."""
+    if step.on_gpu:
+        total: Array = x.sum(axes, keepdims=True)
+        return total
+    dims = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    terms = np.moveaxis(x, sorted(axes), range(-len(axes), 0)).reshape(math.prod(dims), -1)
+    rows = np.pad(terms, [(0, 0), (0, -terms.shape[1] % lanes)]).reshape(len(terms), -1, lanes)
+    return np.reshape(rows.cumsum(1, x.dtype)[:, -1].sum(1, x.dtype), dims)
+
+
+def _mean(step: Step, x: Array, axes: Ints) -> Array:
+    return _total(step, x, axes) / math.prod(x.shape[axis] for axis in axes)
+
+
+_REDUCTIONS: Mapping[int, Callable[[Step, Array, Ints], Array]] = {
+    Reduce.MEAN: _mean,
+    Reduce.MIN: lambda step, x, axes: extremes.along(step, np.fmin, x, axes),
+    Reduce.MAX: lambda step, x, axes: extremes.along(step, np.fmax, x, axes),
+    Reduce.PROD: lambda step, x, axes: x.prod(axes, keepdims=True),
+    Reduce.SUM: _total,
 }
 
 
@@ -41,7 +59,8 @@ def reduce(step: Step, x: Array, *, reduce_type: int = Reduce.MEAN, axis: Ints =
     axes = tuple({step.axis(index, x.ndim) for index in axis}) or tuple(range(x.ndim))
     reduced = [index in axes for index, size in enumerate(x.shape) if size > 1]
     require(np.count_nonzero(np.diff(reduced)) < 4, "it takes at most four runs of reduced and kept axes")
-    return _REDUCTIONS[Reduce(reduce_type)](x, axes, keepdims=bool(keepdims))
+    result = _REDUCTIONS[Reduce(reduce_type)](step, x, axes)
+    return result if keepdims else result.squeeze(axes)
 
 
 @kernel("Cumsum")
@@ -82,8 +101,10 @@ def softmax(step: Step, x: Array, *, use_log: int = 0, axis: int = 1) -> Array:
     require(x.ndim >= 2, "it takes ranks of 2 and more")
     planar = step.remaps(x.ndim) or (x.ndim == 4 and step.tag == DataFormat.NCHW)
     along = 1 if planar and (axis == 1 or step.version == "1.0") else -1
+    powers = np.exp(x - x.max(along, keepdims=True))
+    shares: Array = powers / _total(step, powers, (along % x.ndim,), lanes=1 if along == 1 else 4)
     # MACE takes the logarithm of the finished softmax, which underflows where a stable form would not.
-    return np.log(activations.softmax(x, along)) if use_log else activations.softmax(x, along)
+    return np.log(shares) if use_log else shares
 
 
 @kernel("BatchNorm")
@@ -98,7 +119,8 @@ def batch_norm(step: Step, x: Array, scale: Array, offset: Array, *moments: Arra
 
 @kernel("InstanceNorm")
 def instance_norm(step: Step, x: Array, *parameters: Array, epsilon: float = 1e-4, affine: int = 0) -> Array:
-    image = activations.standardize(step.image(x), (1, 2), epsilon)
+    centred = step.image(x) - _mean(step, step.image(x), (1, 2))
+    image = centred / np.sqrt(_mean(step, np.square(centred), (1, 2)) + epsilon)
     require(bool(affine) == bool(parameters), "it uses a scale and an offset exactly when affine is 1")
     scale, offset = parameters or (None, None)
     return finish(step, image if scale is None else image * per_channel(scale, image), offset)

@@ -9,6 +9,7 @@ from modelbuild.arrays import Array
 from modelbuild.errors import require
 from modelbuild.targets.kernels import convolution, pooling, windows
 from modelbuild.targets.netdef.format import Framework, Padding, Pooling
+from modelbuild.targets.netdef.simulator import extremes
 from modelbuild.targets.netdef.simulator.elementwise import finish
 from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel
 
@@ -116,6 +117,8 @@ def fully_connected(step: Step, x: Array, weights: Array, bias: Array | None = N
 @kernel("Pooling")
 def pool(step: Step, x: Array, *, kernels: Ints, pooling_type: int = Pooling.AVERAGE, round_mode: int = 1) -> Array:
     image = step.image(x)
+    if pooling_type == Pooling.MAX:  # it starts from the lowest finite number, and skips NaN
+        image = np.fmax(image, -extremes.LARGEST)
     function = {Pooling.AVERAGE: pooling.average_pool, Pooling.MAX: pooling.max_pool}[Pooling(pooling_type)]
     return step.held(function(image, kernels, *step.call(window, image, kernels, round_mode == 1)))
 

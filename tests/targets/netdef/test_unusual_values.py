@@ -1,0 +1,81 @@
+"""Wrapping integers, infinities, NaN and long sums: the emitter's forms are right, and the plain ones would not be."""
+
+import numpy as np
+import pytest
+
+from modelbuild.errors import ModelError
+from modelbuild.targets.netdef.emitter import accuracy
+from tests.support.graphs import assert_close, graph_of, weights
+from tests.support.netdef import emit
+from tests.support.netdef_graphs import conv
+from tests.support.unusual_graphs import (
+    EXAMPLES,
+    in_numpy,
+    random_integer_graph,
+    random_non_finite_graph,
+    typed_graph,
+)
+
+RUNTIMES = [{}, {"runtime": "gpu"}, {"version": "1.0"}]
+NEED_NO_GUARD = {"select", "relu6_of_huge", "guarded_root", "rows_masked_whole", "finite_where"}
+
+
+@pytest.mark.parametrize("options", RUNTIMES)
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_examples_are_right(name, options, tmp_path):
+    graph, feeds, wanted = EXAMPLES[name]()
+    assert_close(emit(graph, tmp_path, **options).run(feeds), wanted, 2e-5)
+
+
+@pytest.mark.parametrize("name", sorted(EXAMPLES.keys() - NEED_NO_GUARD))
+def test_the_simulator_shows_what_goes_wrong_without_the_guards(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(accuracy, "guarded", lambda graph, options: graph)
+    monkeypatch.setattr(accuracy, "long_sums", lambda options, node: None)
+    graph, feeds, wanted = EXAMPLES[name]()
+    emitted = emit(graph, tmp_path, runtime="gpu" if name == "maximum_of_masked" else "cpu")
+    (port,) = emitted.manifest.outputs
+    fed = {each.artifact_name: each.to_artifact(feeds[each.name]) for each in emitted.manifest.inputs}
+    raw = emitted.program.run(fed)[port.artifact_name]  # as the app gets it, not narrowed to the source's type
+    with pytest.raises(AssertionError):
+        assert_close({"y": raw.ravel()}, {"y": port.to_artifact(wanted["y"]).ravel()}, 2e-5)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_graphs_with_infinities_and_nan(seed, tmp_path):
+    graph, feeds = random_non_finite_graph(seed)
+    wanted = in_numpy(graph, feeds)
+    assert_close(emit(graph, tmp_path, **RUNTIMES[seed % 3]).run(feeds), wanted)
+
+
+def test_random_integer_graphs_are_exact_or_refused(tmp_path):
+    refusals = []
+    for seed in range(100):
+        graph, feeds = random_integer_graph(seed)
+        wanted = in_numpy(graph, feeds)["y"]
+        try:
+            emitted = emit(graph, tmp_path, **RUNTIMES[seed % 3])
+        except ModelError as error:
+            refusals.append(str(error))
+        else:
+            np.testing.assert_array_equal(emitted.run(feeds)["y"], wanted, err_msg=f"seed {seed}")
+    assert 0 < len(refusals) < 25
+    assert all("holds integers as float32" in message for message in refusals)
+
+
+def test_fp16_weights_keep_whole_numbers(tmp_path):
+    feeds = {"x": np.int32([1, 1, 1])}
+    graph = typed_graph(lambda g, x: g.Add(x, np.int32([2049, 4099, 3])), **feeds)
+    assert emit(graph, tmp_path, precision="fp16").run(feeds)["y"].tolist() == [2050, 4100, 4]
+
+
+def test_a_where_between_finite_images_stays_on_the_gpu(tmp_path):
+    emitted = emit(EXAMPLES["finite_where"]()[0], tmp_path, runtime="gpu")
+    assert not any(operation.falls_back for operation in emitted.program.operations())
+
+
+def test_the_gpu_keeps_its_own_sums_over_an_image(tmp_path):
+    def body(g, x):
+        return g.ReduceMean(g.Relu(g.InstanceNormalization(conv(g, x, 4), *weights(2, 4), epsilon=1e-5)), axes=[2, 3])
+
+    emitted = emit(graph_of(body, x=(1, 3, 256, 256)), tmp_path, runtime="gpu")
+    assert emitted.types == ["Conv2D", "InstanceNorm", "Reduce"]
