@@ -6,6 +6,7 @@ Every other module is private and may change in any release.
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from modelbuild.errors import ModelError
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 __all__ = ["ModelError", "__version__", "exists", "generate", "run"]
+
+# onnxruntime reads this as it loads. It is set here because every process that runs a step imports this module first.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # Each function imports on use: SCons loads this module on every build and must not pay for NumPy.
 

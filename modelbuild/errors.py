@@ -18,6 +18,10 @@ class BrokenInstallation(ModelError):
     """This machine is at fault. No cache key shows that, so no step may work around it."""
 
 
+class Interrupted(ModelError):
+    """A step was stopped, or its files changed under it. That says nothing about the model."""
+
+
 @dataclass(frozen=True)
 class Fault:
     """What is wrong with one node, under the name and operator that its source file gave it."""

@@ -1,42 +1,60 @@
 """An artifact cut after each operator, for finding the first that a real device gets wrong."""
 
+import hashlib
 import re
-import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from modelbuild import wire
 from modelbuild.check.summary import files_of
+from modelbuild.execution import guard
+from modelbuild.execution.atomic_outputs import AtomicOutputs
+from modelbuild.execution.memo import sha256
+from modelbuild.plan.markers import UNMARKED
 from modelbuild.targets import running
 from modelbuild.targets.netdef import format as netdef
 from modelbuild.targets.protocol import target_named
 
+_LISTING = ".modelbuild.cuts"
 _LONGEST_STEM = 100
 _FEWEST_CUTS = 4
 _LEAST_ROOM = 1 << 18  # bytes
 
 
-def write_cuts(artifact: Path, target: str, folder: Path) -> int:
+def write_cuts(artifact: Path, target: str, folder: Path, also_read: Iterable[Path] = ()) -> int:
     """Write the cuts and count them. MACE's share one weight file, and are listed in `outputs.yml`."""
     main, *weights = files_of(artifact)
     running.load(main, target)  # a damaged file is refused here, with its name
-    cuts = target_named(target).cuts
-    assert cuts is not None
-    folder.mkdir(parents=True, exist_ok=True)
+    cut = target_named(target).cuts
+    assert cut is not None
     taken = {main.stem.lower()}
-    subgraphs = []
-    for name, content in cuts(main, _most_cuts(main, weights)):
-        path = folder / f"{_file_stem(name, taken)}{main.suffix}"
-        path.write_bytes(content)
-        if weights:
-            subgraphs.append(_subgraph(path, content))
+    cuts = {
+        folder / f"{_file_stem(name, taken)}{main.suffix}": content
+        for name, content in cut(main, _most_cuts(main, weights))
+    }
+    files: dict[Path, bytes | memoryview] = dict(cuts)
     for path in weights:
         if folder.resolve() != path.parent.resolve():
-            shutil.copyfile(path, folder / path.name)
-        (folder / "outputs.yml").write_bytes(yaml.safe_dump({"subgraphs": subgraphs}).encode())
-    return len(taken) - 1
+            files[folder / path.name] = wire.mapped(path)
+        subgraphs = [_subgraph(*entry) for entry in cuts.items()]
+        files[folder / "outputs.yml"] = yaml.safe_dump({"subgraphs": subgraphs}).encode()
+    _write(files, folder / _LISTING, [main, *weights, *also_read])
+    return len(cuts)
+
+
+def _write(files: Mapping[Path, bytes | memoryview], listing: Path, inputs: Sequence[Path]) -> None:
+    """A cut has no manifest, so a listing of digests tells a later run which files it may replace."""
+    known = set(listing.read_bytes().split()) if listing.is_file() else set()
+    guard.protect(dict.fromkeys(files, UNMARKED), inputs, was_built=lambda path: sha256(path).encode() in known)
+    digests = known | {hashlib.sha256(content).hexdigest().encode() for content in files.values()}
+    contents = {**files, listing: b"\n".join(sorted(digests))}
+    with AtomicOutputs(list(contents)) as drafts:
+        for path, content in contents.items():
+            drafts.paths[path].write_bytes(content)
+        drafts.commit()
 
 
 def _most_cuts(main: Path, weights: Sequence[Path]) -> int:

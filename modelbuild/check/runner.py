@@ -52,9 +52,10 @@ class Runner:
         require(done.returncode == 0, f"exited with status {done.returncode}")
 
 
-def save_npz(path: Path, tensors: Mapping[str, Array]) -> None:
+def save_npz(path: Path, tensors: Mapping[str, Array], comment: bytes = b"") -> None:
     """Write what `np.savez` would, which takes a tensor called "file" for its own parameter. The order is C's."""
     with zipfile.ZipFile(path, "w") as archive:
+        archive.comment = comment
         for name, tensor in tensors.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, np.require(tensor, requirements="C"))

@@ -5,12 +5,16 @@ return an exit status. Only the chosen module is imported.
 """
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib import import_module
+from typing import TextIO
 
 from modelbuild.errors import UsageError
+from modelbuild.messages import encodable, escaped
 from modelbuild.version import __version__
 
 COMMANDS = {
@@ -31,7 +35,8 @@ def main(words: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
     arguments = _parser(words[0] if words else "").parse_args(words)
     try:
-        status: int = arguments.main(arguments) or 0
+        with redirect_stdout(_PlainOutput(sys.stdout)):
+            status: int = arguments.main(arguments) or 0
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -44,6 +49,17 @@ def main(words: Sequence[str] | None = None) -> int:
         print(f"modelbuild {words[0]}: {explain(error, traceback=wants_traceback())}", file=sys.stderr)
         return WRONG_CALL if isinstance(error, UsageError) else MODEL_AT_FAULT
     return status
+
+
+class _PlainOutput(io.TextIOBase):
+    """Standard output that a model's names can neither steer nor break."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(encodable(escaped(text), self._stream))
+        return len(text)
 
 
 def _parser(chosen: str) -> argparse.ArgumentParser:

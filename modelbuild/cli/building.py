@@ -8,11 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from modelbuild.errors import UsageError
+from modelbuild.execution import guard
 from modelbuild.execution.memo import Memo
-from modelbuild.execution.runner import note_lines, shown
+from modelbuild.execution.runner import note_lines
 from modelbuild.execution.session import Session
 from modelbuild.execution.settings import Settings
-from modelbuild.plan.step import Step, sources_of
+from modelbuild.messages import shown
+from modelbuild.plan.step import Step, published_after, sources_of
 
 
 @contextmanager
@@ -23,24 +25,15 @@ def work_folder() -> Iterator[Path]:
 
 
 def carry_out(steps: Iterable[Step], cache_dir: Path | None = None) -> None:
-    distinct = list({step.output_paths[0]: step for step in steps}.values())
-    _check_paths(distinct)
+    distinct, memo = list({step.output_paths[0]: step for step in steps}.values()), Memo()
+    optional = {path for step in distinct for path in step.may_lack}
+    for path in sorted(sources_of(distinct) - optional):
+        if not path.exists():
+            raise UsageError(f"{shown(path)}: there is no such file")
+    guard.refuse(guard.conflicts_of_plan(distinct, memo))
     settings = Settings.from_variables(lambda name: os.environ.get(name, ""))._replace(cache_dir=cache_dir)
-    with closing(Session(Memo(), in_process=True)) as session:
+    with closing(Session(memo, in_process=True)) as session:
         for step in distinct:
             job = session.job(step, settings, {})
-            notes = session.retrieve(job, settings)
-            if notes is None:
-                notes = session.run(job, settings)
-                session.store(job, settings, notes)
-            sys.stderr.write(note_lines(step, notes))
-
-
-def _check_paths(steps: list[Step]) -> None:
-    outputs = {path.resolve() for step in steps for path in step.output_paths}
-    optional = {path for step in steps for path in step.may_lack}
-    for path in sorted(sources_of(steps)):
-        if not path.exists() and path not in optional:
-            raise UsageError(f"{shown(path)}: there is no such file")
-        if path.resolve() in outputs:  # under another name
-            raise UsageError(f"{shown(path)} would be written over its own source")
+            result = session.retrieve(job, settings) or session.run(job, settings, published_after(step, distinct))
+            sys.stderr.write(note_lines(step, result.notes))

@@ -73,7 +73,7 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.cuts:
         from modelbuild.check.cuts import write_cuts
 
-        report["cuts"] = write_cuts(path, manifest.target, arguments.cuts)
+        report["cuts"] = write_cuts(path, manifest.target, arguments.cuts, arguments.sources)
         if not arguments.json:
             print(f"{report['cuts']} cuts are in {arguments.cuts}")
     if arguments.sources:

@@ -8,7 +8,7 @@ from pathlib import Path
 from modelbuild.cli import flags
 from modelbuild.cli.building import carry_out, work_folder
 from modelbuild.errors import UsageError
-from modelbuild.execution.runner import shown
+from modelbuild.messages import shown
 from modelbuild.plan import quantization
 from modelbuild.plan.artifact import MODEL_OPTIONS, artifact, target_options
 from modelbuild.plan.embedding import Toolchain
@@ -56,8 +56,9 @@ def _plan_deployment(arguments: argparse.Namespace, work: Path) -> tuple[list[St
         raise UsageError("with --config, the sources and options are those in the file")
     folder = Path(arguments.output).absolute()
     planned = plan(Places(arguments.config.absolute(), Path.cwd(), folder, work, folder / ".downloads"), Toolchain())
-    downloaded = {path for path in planned.downloads if path.exists()}
-    return [step for step in planned.steps if downloaded.isdisjoint(step.output_paths)], planned.files + planned.code
+    kept = {path for path in planned.downloads if path.exists()}
+    steps = [step for step in planned.steps if step.volatile or kept.isdisjoint(step.output_paths)]
+    return steps, planned.files + planned.code
 
 
 def _options_of_any_target() -> Table:

@@ -12,6 +12,7 @@ from modelbuild.cli.building import carry_out, work_folder
 from modelbuild.cli.discovery import find_models
 from modelbuild.cli.reporting import printable
 from modelbuild.errors import ModelError, UsageError
+from modelbuild.messages import displayable
 from modelbuild.plan.artifact import MODEL_OPTIONS, artifact, target_options
 from modelbuild.plan.options import resolve
 from modelbuild.plan.targets import TARGETS, Target
@@ -37,7 +38,8 @@ def main(arguments: argparse.Namespace) -> None:
             raise UsageError(f"{folder} holds no ONNX, TensorFlow, Keras or Caffe model")
         target = TARGETS[arguments.to]
         calls = [_entry(target, stem, sources) for stem, sources in zip(_stems(models), models, strict=True)]
-    (folder / "SConstruct").write_text("\n".join([_HEADER, *calls]), encoding="utf-8", newline="\n")
+    with (folder / "SConstruct").open("x", encoding="utf-8", newline="\n") as file:
+        file.write("\n".join([_HEADER, *calls]))
     print(f"Wrote {folder / 'SConstruct'}. Run `scons` there.")
 
 
@@ -59,7 +61,7 @@ def _entry(target: Target, stem: str, sources: list[Path]) -> str:
     try:
         _try(target, sources)
     except ModelError as error:
-        print(f"{error}\nIts line in the SConstruct is commented out.", file=sys.stderr)
+        print(f"{displayable(str(error))}\nIts line in the SConstruct is commented out.", file=sys.stderr)
         return "".join(f"# {printable(line)}\n" for line in str(error).splitlines()) + f"# {call}"
     return call
 

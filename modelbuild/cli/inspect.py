@@ -54,7 +54,7 @@ def _as_source(files: Sequence[Path], options: Options) -> Summary:
     from modelbuild.graph.files import read_graph
 
     with work_folder() as work:
-        source = model.Model(work / "model", [path.absolute() for path in files], options)
+        source = model.Model(work / "model", [path.absolute() for path in files], options, work)
         carry_out(step for step in source.steps() if source.fused not in step.output_paths)
         return summarize_source(read_graph(source.graph), files)
 

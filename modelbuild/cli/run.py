@@ -9,13 +9,16 @@ import numpy as np
 from modelbuild.arrays import Array, Arrays
 from modelbuild.check.interface import Interface
 from modelbuild.check.runner import save_npz
+from modelbuild.check.summary import files_of
 from modelbuild.cli.reporting import add_json_flag, print_json, print_table, require_artifacts, require_files
-from modelbuild.errors import UsageError
-from modelbuild.execution.drafts import Drafts
+from modelbuild.execution import guard
+from modelbuild.execution.atomic_outputs import AtomicOutputs
 from modelbuild.graph.shapes import shown
+from modelbuild.plan.markers import marked
 from modelbuild.targets.manifest import manifest_path
 
 _VALUES_SHOWN = 10
+_COMMENT = b"Outputs of modelbuild run"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +35,9 @@ def main(arguments: argparse.Namespace) -> None:
     artifact, output = arguments.artifact, arguments.output
     require_artifacts(artifact)
     require_files(*arguments.inputs)
-    if output and output.resolve() in [path.resolve() for path in (artifact, *arguments.inputs)]:
-        raise UsageError(f"{output} is read by this command, so the outputs cannot be written to it")
+    if output:
+        read = [*files_of(artifact), manifest_path(artifact), *arguments.inputs]
+        guard.protect(marked(_COMMENT, output), read)
     interface = Interface(artifact, raw=arguments.raw or not manifest_path(artifact).exists())
     runs = list(map(interface.step, interface.samples(arguments.inputs, random_count=1)))
     outputs = {name: _gathered([run[name] for run in runs]) for name in runs[0]}
@@ -55,8 +59,8 @@ def _gathered(results: Sequence[Array]) -> Array:
 
 
 def _save(outputs: Arrays, path: Path) -> None:
-    with Drafts([path]) as drafts:
-        save_npz(drafts.paths[path], outputs)
+    with AtomicOutputs([path]) as drafts:
+        save_npz(drafts.paths[path], outputs, comment=_COMMENT)
         drafts.commit()
 
 

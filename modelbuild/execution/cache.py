@@ -5,17 +5,19 @@ import io
 import json
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import BinaryIO, Protocol
 
 from modelbuild.execution import entry
+from modelbuild.execution.call import Result
 from modelbuild.execution.entry import Blob
 
 ACTIONS, CONTENTS = "ac", "cas"  # entries by their step's key, and files by their own digest
 
 _CHUNK = 1 << 20
 _MOST_ENTRY_BYTES = 1 << 20
+_RETRIES = 2
 _NO_NOTES = b"[]"
 
 
@@ -31,11 +33,6 @@ class Store(Protocol):
     def write(self, area: str, name: str, content: BinaryIO, size: int) -> None: ...
 
 
-class Hit(NamedTuple):
-    digests: list[str]
-    notes: list[str]
-
-
 class _Damaged(Exception):
     """What a store returned is not what was asked for."""
 
@@ -49,11 +46,14 @@ class Shelf:
         self._writable = writable
         self._warned = False
 
-    def fetch(self, key: str, files: Sequence[Path]) -> Hit | None:
+    def fetch(self, key: str, files: Sequence[Path]) -> Result | None:
         """Write the outputs of the step with this key to `files`."""
         if not self._readable:
             return None
         try:
+            for _ in range(_RETRIES):
+                with suppress(ConnectionResetError):  # in the middle of a file, where the store cannot retry by itself
+                    return self._fetch(key, files)
             return self._fetch(key, files)
         except FileNotFoundError:
             pass
@@ -64,11 +64,11 @@ class Shelf:
             self._warn(f"cannot be read ({error.strerror or error}), so this build goes on without it")
         return None
 
-    def store(self, key: str, files: Sequence[Path], hit: Hit) -> None:
+    def store(self, key: str, files: Sequence[Path], result: Result) -> None:
         if not self._writable:
             return
-        blobs = [Blob(digest, file.stat().st_size) for file, digest in zip(files, hit.digests, strict=True)]
-        notes = json.dumps(hit.notes).encode()
+        blobs = [Blob(digest, file.stat().st_size) for file, digest in zip(files, result.digests, strict=True)]
+        notes = json.dumps(result.notes).encode()
         try:
             for file, blob in zip(files, blobs, strict=True):
                 with file.open("rb") as content:
@@ -79,7 +79,7 @@ class Shelf:
             self._writable = False
             self._warn(f"cannot be written ({error.strerror or error}), so this build adds no more to it")
 
-    def _fetch(self, key: str, files: Sequence[Path]) -> Hit:
+    def _fetch(self, key: str, files: Sequence[Path]) -> Result:
         with self._store.read(ACTIONS, key) as stored:
             blobs = entry.decode(key, stored.read(_MOST_ENTRY_BYTES))
         if not blobs or len(blobs) != len(files) + 1:
@@ -90,7 +90,7 @@ class Shelf:
                 copy.writelines(self._verified(blob))
         text = _NO_NOTES if notes == _blob(_NO_NOTES) else b"".join(self._verified(notes))
         with _as_damage():
-            return Hit([blob.digest for blob in outputs], [str(note) for note in json.loads(text)])
+            return Result([blob.digest for blob in outputs], [str(note) for note in json.loads(text)])
 
     def _verified(self, blob: Blob) -> Iterator[bytes]:
         digest, left = hashlib.sha256(), blob.size
@@ -117,16 +117,16 @@ class Cache:
     def __init__(self, shelves: Sequence[Shelf]) -> None:
         self._shelves = shelves
 
-    def fetch(self, key: str, files: Sequence[Path]) -> Hit | None:
+    def fetch(self, key: str, files: Sequence[Path]) -> Result | None:
         for distance, shelf in enumerate(self._shelves):
-            if hit := shelf.fetch(key, files):
-                Cache(self._shelves[:distance]).store(key, files, hit)
-                return hit
+            if result := shelf.fetch(key, files):
+                Cache(self._shelves[:distance]).store(key, files, result)
+                return result
         return None
 
-    def store(self, key: str, files: Sequence[Path], hit: Hit) -> None:
+    def store(self, key: str, files: Sequence[Path], result: Result) -> None:
         for shelf in self._shelves:
-            shelf.store(key, files, hit)
+            shelf.store(key, files, result)
 
 
 def _blob(content: bytes) -> Blob:

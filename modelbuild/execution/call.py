@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
 from traceback import format_exception
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
-from modelbuild.errors import ModelError, UsageError
+from modelbuild.errors import Interrupted, ModelError, UsageError
+from modelbuild.messages import displayable
 from modelbuild.plan.step import Step
 
 TRACEBACK_SWITCH = "MODELBUILD_TRACEBACK"
@@ -22,14 +23,22 @@ class Call(TypedDict):
 
 class Outcome(TypedDict, total=False):
     notes: list[str]
+    digests: list[str]  # of the outputs, where they are known without reading them
     error: str
-    wrong_call: bool
+    kind: str  # the name of the error's class
+
+
+class Result(NamedTuple):
+    """What a step that succeeded has written and said."""
+
+    digests: list[str]
+    notes: list[str]
 
 
 def describe(step: Step, outputs: Callable[[Path], str], inputs: Callable[[Path], str] = str) -> Call:
     """The call for a step, with each path put through `inputs` or `outputs`."""
     files = mapped(step.inputs, inputs) | mapped(step.outputs, outputs)
-    return Call(module=step.module, files=files, options=dict(step.options), traceback=wants_traceback())
+    return Call(module=step.module, files=files, options={**step.options, **step.secrets}, traceback=wants_traceback())
 
 
 def perform(call: Call) -> Outcome:
@@ -38,13 +47,14 @@ def perform(call: Call) -> Outcome:
         run = import_module(call["module"]).run
         return Outcome(notes=list(run(**mapped(call["files"], Path), **call["options"]) or ()))
     except (Exception, SystemExit) as error:  # users' readers run here too
-        return Outcome(error=explain(error, traceback=call["traceback"]), wrong_call=isinstance(error, UsageError))
+        return Outcome(error=explain(error, traceback=call["traceback"]), kind=type(error).__name__)
 
 
 def notes_of(outcome: Outcome) -> list[str]:
     """Raises the outcome's error, if it is one."""
     if "error" in outcome:
-        raise (UsageError if outcome.get("wrong_call") else ModelError)(outcome["error"])
+        kinds = {kind.__name__: kind for kind in (UsageError, Interrupted)}
+        raise kinds.get(outcome.get("kind", ""), ModelError)(outcome["error"])
     return outcome["notes"]
 
 
@@ -62,8 +72,11 @@ def wants_traceback() -> bool:
 
 def explain(error: BaseException, *, traceback: bool = False) -> str:
     """Any exception as a message for users."""
-    if traceback:
-        return f"{explain(error)}\n{''.join(format_exception(error)).rstrip()}"
+    where = f"\n{''.join(format_exception(error)).rstrip()}" if traceback else ""
+    return displayable(_message(error) + where)
+
+
+def _message(error: BaseException) -> str:
     if isinstance(error, ModelError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

@@ -3,11 +3,12 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from modelbuild.execution.memo import Memo
+from modelbuild.execution.memo import Memo, stamp
 
 PACKAGE = Path(__file__).parent.parent
 
@@ -23,16 +24,21 @@ class Reach:
     """What can bear on a stage's results."""
 
     modules: frozenset[str]
-    digest: str  # of those modules and the data files beside them
+    files: frozenset[str]  # those modules and the data files beside them
+    digest: str  # of those files
     foreign: frozenset[str]  # the top-level names that they import from outside modelbuild
 
 
 class Code:
-    """The sources of this package."""
+    """The sources of this package, as they were when this object was made."""
 
     def __init__(self, memo: Memo) -> None:
         self._memo = memo
         self._summaries: dict[str, tuple[str, list[str]]] = {}
+        self._files = {file: stamp(f"{PACKAGE}/{file}") for file in _package_files()}
+
+    def has_changed(self, reach: Reach) -> bool:
+        return any(stamp(f"{PACKAGE}/{file}") != self._files[file] for file in reach.files)
 
     def reach(self, root: str, target: str | None) -> Reach:
         """From the module `root`. Where the code picks a target by name, only `target` counts; with None, all do."""
@@ -50,7 +56,8 @@ class Code:
                 pending += [name.rpartition(".")[0], *self._summary(self._modules[name])[1]]
         files = {file for name in modules for file in (self._modules[name], *self._data_files.get(name, ()))}
         listing = "".join(f"{file} {self._summary(file)[0]}\n" for file in sorted(files))
-        return Reach(frozenset(modules), hashlib.sha256(listing.encode()).hexdigest(), frozenset(foreign))
+        digest = hashlib.sha256(listing.encode()).hexdigest()
+        return Reach(frozenset(modules), frozenset(files), digest, frozenset(foreign))
 
     def _matching(self, pattern: str) -> list[str]:
         form = re.compile(".*".join(map(re.escape, pattern.split("*"))))
@@ -60,15 +67,6 @@ class Code:
         if file not in self._summaries:
             self._summaries[file] = self._memo.fact(PACKAGE / file, "source", _summarize)
         return self._summaries[file]
-
-    @cached_property
-    def _files(self) -> list[str]:
-        files = []
-        for parent, folders, names in os.walk(PACKAGE):
-            folders[:] = [folder for folder in folders if folder != "__pycache__"]
-            prefix = parent[len(str(PACKAGE)) + 1 :].replace(os.sep, "/")
-            files += [f"{prefix}/{name}".lstrip("/") for name in names if not name.startswith(".")]
-        return files
 
     @cached_property
     def _modules(self) -> dict[str, str]:
@@ -85,6 +83,13 @@ class Code:
                     package = package.rpartition(".")[0]
                 data.setdefault(package, []).append(file)
         return data
+
+
+def _package_files() -> Iterator[str]:
+    for parent, folders, names in os.walk(PACKAGE):
+        folders[:] = [folder for folder in folders if folder != "__pycache__"]
+        prefix = parent[len(str(PACKAGE)) + 1 :].replace(os.sep, "/")
+        yield from (f"{prefix}/{name}".lstrip("/") for name in names if not name.startswith("."))
 
 
 def _module_name(file: str) -> str:

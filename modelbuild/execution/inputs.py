@@ -11,6 +11,7 @@ from typing import Any
 
 from modelbuild import wire
 from modelbuild.execution.memo import Memo, is_file, sha256
+from modelbuild.execution.scripts import imports_of, is_script
 from modelbuild.plan.step import Step
 
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
@@ -26,11 +27,13 @@ def files_of(step: Step, given: Path, memo: Memo) -> list[Path]:
 
 
 def files_of_model(given: Path, memo: Memo) -> list[Path]:
-    """A folder's files, or a file with the weights that lie beside it."""
+    """A folder's files, a model with the weights that lie beside it, or a script with the modules that do."""
     if given.is_dir():
         return files_under(given)
     if not given.exists():
         return [given]
+    if is_script(given):
+        return imports_of(given, memo).files
     if given.name.startswith("saved_model."):
         parts = filter(Path.is_dir, map(given.with_name, _SAVED_MODEL_PARTS))
         return [given, *(file for part in parts for file in files_under(part))]

@@ -4,13 +4,13 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from modelbuild.errors import UsageError
+from modelbuild.execution.memo import Stamp, stamp
 
 _PROBE = "import json, sys; print(json.dumps([sys.version_info >= (3, 11), sys.path]))"
 _METADATA = re.compile(r"([^-]+)-([^-]+?)(?:-py.*)?\.(?:dist|egg)-info")
@@ -29,11 +29,17 @@ _DISTRIBUTIONS = {
 }
 
 
+class _Installed(NamedTuple):
+    version: str
+    stamp: Stamp
+
+
 class Interpreter:
     def __init__(self, executable: str, search_path: Sequence[str]) -> None:
         self.executable = executable
         # Without the project's own folder, where one called `tensorflow` or `keras` holds models and no library.
         self.search_path = [entry for entry in search_path if Path(entry).absolute() != Path.cwd()]
+        self._installed = _installed(self.search_path)
 
     @classmethod
     def current(cls) -> Self:
@@ -54,17 +60,27 @@ class Interpreter:
         return cls(executable, search_path)
 
     def versions(self, imports: Iterable[str]) -> dict[str, str]:
-        """The installed distributions behind some top-level imports."""
-        patterns = [_DISTRIBUTIONS.get(name, name.lower()) for name in sorted(set(imports) - sys.stdlib_module_names)]
-        wanted = re.compile("|".join(patterns))
-        return {name: version for name, version in self._installed.items() if wanted.fullmatch(name)}
+        """The distributions behind some top-level imports, as they were installed when this object was made."""
+        return {name: installed.version for name, installed in _behind(imports, self._installed).items()}
 
-    @cached_property
-    def _installed(self) -> dict[str, str]:
-        """From the names of metadata folders, since importlib.metadata alone outlasts a build with nothing to do."""
-        found: dict[str, str] = {}
-        for folder in reversed(self.search_path):
-            with suppress(OSError):
-                names = sorted(entry.name for entry in os.scandir(folder) if entry.name.endswith("-info"))
-                found |= {match[1].lower(): match[2] for match in map(_METADATA.fullmatch, names) if match}
-        return dict(sorted(found.items()))
+    def changed_library(self, imports: Iterable[str]) -> str | None:
+        """One of those distributions that has since been installed, removed or installed again."""
+        then, now = _behind(imports, self._installed), _behind(imports, _installed(self.search_path))
+        return next((name for name in (*then, *now) if then.get(name) != now.get(name)), None)
+
+
+def _behind(imports: Iterable[str], installed: Mapping[str, _Installed]) -> dict[str, _Installed]:
+    patterns = [_DISTRIBUTIONS.get(name, name.lower()) for name in sorted(set(imports) - sys.stdlib_module_names)]
+    wanted = re.compile("|".join(patterns))
+    return {name: distribution for name, distribution in installed.items() if wanted.fullmatch(name)}
+
+
+def _installed(search_path: Sequence[str]) -> dict[str, _Installed]:
+    """From the names of metadata folders, since importlib.metadata alone outlasts a build with nothing to do."""
+    found: dict[str, _Installed] = {}
+    for folder in reversed(search_path):
+        with suppress(OSError):
+            for name in sorted(entry.name for entry in os.scandir(folder) if entry.name.endswith("-info")):
+                if match := _METADATA.fullmatch(name):
+                    found[match[1].lower()] = _Installed(match[2], stamp(f"{folder}/{name}"))
+    return dict(sorted(found.items()))

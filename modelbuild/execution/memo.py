@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 T = TypeVar("T")
+Stamp: TypeAlias = list[int] | None
 
 _FORMAT = 1  # raise it when any fact comes to be computed differently
 _SECOND = 10**9
@@ -24,6 +25,14 @@ is_file = os.path.isfile
 def sha256(path: Path) -> str:
     with path.open("rb", buffering=0) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp(path: str | Path, *, follow_symlinks: bool = True) -> Stamp:
+    """Returns what changes whenever a file is written or replaced, even with its old content. None if it is absent."""
+    try:
+        return _stamp(os.stat(path, follow_symlinks=follow_symlinks))  # noqa: PTH116 - pathlib would double the time
+    except OSError:
+        return None
 
 
 class Memo:
@@ -56,9 +65,11 @@ class Memo:
         """Whether this is a file that is new, or has been touched."""
         return is_file(path) and self._files.get(str(path), {}).get("stamp") != _stamp(path.stat())
 
-    def record(self, path: Path, digest: str) -> None:
-        """Note the digest of a file that this process has just written."""
-        self._keep(path, {"stamp": _stamp(path.stat()), "sha256": digest})
+    def record(self, path: Path, digest: str, written: os.stat_result) -> None:
+        """Note the digest of a file that this process has just renamed, unless another has replaced it since."""
+        with suppress(FileNotFoundError):
+            if os.path.samestat(status := path.stat(), written) and status.st_mtime_ns == written.st_mtime_ns:
+                self._keep(path, {"stamp": _stamp(status), "sha256": digest})
 
     def save(self) -> None:
         if not (self._store and self._changed):
@@ -86,5 +97,5 @@ def _stamp(status: os.stat_result) -> list[int]:
 
 
 def _is_settled(status: os.stat_result) -> bool:
-    tick = _FINE_TICK if status.st_mtime_ns % _SECOND else _COARSE_TICK
-    return abs(time.time_ns() - status.st_mtime_ns) > tick
+    now, times = time.time_ns(), (status.st_mtime_ns, status.st_ctime_ns)
+    return all(abs(now - then) > (_FINE_TICK if then % _SECOND else _COARSE_TICK) for then in times)

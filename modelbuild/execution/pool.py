@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from modelbuild.errors import Interrupted
 from modelbuild.execution.call import Call, Outcome
 from modelbuild.execution.interpreter import Interpreter
 
@@ -42,7 +43,7 @@ class Pool:
             else:
                 self._idle.append(worker)
             self._changed.notify_all()
-        return Outcome(error=worker.cause_of_death()) if outcome is None else outcome
+        return worker.cause_of_death() if outcome is None else outcome
 
     def close(self) -> None:
         """Workers hold nothing worth saving, and unloading their libraries in order would take longer than a step."""
@@ -106,14 +107,14 @@ class _Worker:
             return None
         return outcome
 
-    def cause_of_death(self) -> str:
+    def cause_of_death(self) -> Outcome:
         with suppress(OSError):
             self._requests.close()
         status = self._process.wait()
         if status == -signal.SIGINT:
-            return "interrupted"
+            return Outcome(error="interrupted", kind=Interrupted.__name__)
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return f"the worker process died ({how}). If memory ran out, try fewer jobs at once."
+        return Outcome(error=f"the worker process died ({how}). If memory ran out, try fewer jobs at once.")
 
     def kill(self) -> None:
         self._process.kill()

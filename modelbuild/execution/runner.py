@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from modelbuild.errors import ModelError, UsageError
-from modelbuild.execution.call import Call, Outcome, describe, explain, notes_of
-from modelbuild.execution.drafts import Drafts
-from modelbuild.execution.memo import Memo, sha256
-from modelbuild.execution.signature import Job
+from modelbuild.errors import Interrupted, ModelError
+from modelbuild.execution.atomic_outputs import AtomicOutputs
+from modelbuild.execution.call import Call, Outcome, Result, describe, explain, notes_of
+from modelbuild.execution.memo import Memo, Stamp, sha256, stamp
+from modelbuild.execution.signature import Job, Signer
+from modelbuild.messages import displayable, shown
 from modelbuild.plan.step import PUBLISH, Step
 
 if TYPE_CHECKING:
@@ -22,93 +23,109 @@ if TYPE_CHECKING:
 # Runs a job's stage somewhere, and leaves each of its outputs at the path that the mapping gives for it.
 Backend: TypeAlias = Callable[[Job, Mapping[Path, Path]], Outcome]
 
+_ATTEMPTS = 3
+
 
 def on_this_machine(perform: Callable[[Call], Outcome]) -> Backend:
     return lambda job, drafts: perform(describe(job.step, lambda path: str(drafts[path])))
 
 
-def run(job: Job, backend: Backend, memo: Memo) -> list[str]:
-    """Run the step and return its notes. A failure raises `ModelError`, and leaves nothing for a later step."""
+def run(job: Job, backend: Backend, signer: Signer, cache: Cache | None, stale: Iterable[Path]) -> Result:
+    """Runs the step and caches its result.
+
+    A failure raises `ModelError`, leaves nothing for a later step, and removes the artifacts' files in `stale`.
+    """
     step = job.step
-    with Drafts(step.output_paths) as drafts:
+    with AtomicOutputs(step.output_paths) as drafts:
         try:
-            return _produce(job, backend, drafts, memo)
+            result = _undisturbed(job, backend, signer, drafts)
+            if cache:  # from the drafts, which no other build can replace
+                cache.store(job.key, list(drafts.paths.values()), result)
+            _commit(step, drafts, result, signer.memo)
+            return result
         except (ModelError, OSError) as error:
-            _withdraw(step, drafts)
+            _withdraw(step, drafts, None if isinstance(error, Interrupted) else stale)
             message = _about_subject(step, explain(error), drafts)
-            raise (UsageError if isinstance(error, UsageError) else ModelError)(message) from None
+            raise (type(error) if isinstance(error, ModelError) else ModelError)(message) from None
 
 
-def retrieve(job: Job, cache: Cache, memo: Memo) -> list[str] | None:
-    """Take the step's outputs from a cache and return its notes, or return None."""
-    with suppress(OSError), Drafts(job.step.output_paths) as drafts:
-        if entry := cache.fetch(job.key, list(drafts.paths.values())):
-            _commit(job.step, drafts, entry.digests, memo)
-            return entry.notes
+def retrieve(job: Job, cache: Cache, memo: Memo) -> Result | None:
+    """Takes the step's outputs from a cache, or returns None."""
+    with suppress(OSError), AtomicOutputs(job.step.output_paths) as drafts:
+        if result := cache.fetch(job.key, list(drafts.paths.values())):
+            _commit(job.step, drafts, result, memo)
+            return result
     return None
 
 
 def note_lines(step: Step, notes: Sequence[str]) -> str:
     about = f"{shown(step.subject)}: " if step.subject else ""
-    return "".join(f"{about}note: {note}\n" for note in notes)
+    return displayable("".join(f"{about}note: {note}\n" for note in notes))
 
 
-def shown(path: Path) -> str:
-    """A path as users would type it here."""
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+def _undisturbed(job: Job, backend: Backend, signer: Signer, drafts: AtomicOutputs) -> Result:
+    """A result that was made from just the inputs and the code that the job's key describes.
+
+    Comparing contents afterwards would miss an edit that was undone, so a step whose input was touched runs again.
+    """
+    for _ in range(_ATTEMPTS):
+        before = _stamps(job)
+        if changed := signer.changed_input(job):
+            raise Interrupted(f"{changed} changed during the build. Build again.")
+        outcome = _copy(job, drafts) if job.step.stage == PUBLISH else backend(job, drafts.paths)
+        if changed_code := signer.changed_code(job.step.module, job.step.target):
+            raise Interrupted(f"{changed_code} was changed during the build. Start the build again.")
+        touched = [path for path, now in _stamps(job).items() if now != before[path]]
+        if not touched:
+            notes = [_with_users_paths(note, drafts) for note in notes_of(outcome)]
+            return Result(outcome.get("digests") or [sha256(draft) for draft in drafts.paths.values()], notes)
+    raise Interrupted(f"{touched[0]} changed during the build. Build again.")
 
 
-def _produce(job: Job, backend: Backend, drafts: Drafts, memo: Memo) -> list[str]:
-    step = job.step
-    notes: list[str]
-    if step.stage == PUBLISH:
-        notes, digests = [], _copy(job, drafts)
-    else:
-        notes = notes_of(backend(job, drafts.paths))
-        digests = [sha256(draft) for draft in drafts.paths.values()]
-    for path, digest in job.digests.items():
-        if memo.digest(path) != digest:  # else the new content's results would be cached as the old content's
-            raise ModelError(f"{path} changed during the build. Build again.")
-    _commit(step, drafts, digests, memo)
-    return [_with_users_paths(note, drafts) for note in notes]
+def _stamps(job: Job) -> dict[Path, tuple[Stamp, Stamp]]:
+    """Folders count too, since a sample may come and go, and links, since they may be pointed elsewhere and back."""
+    paths = {*job.files, *job.digests}
+    paths.update(file.parent for given, files in job.files.items() if given not in job.digests for file in files)
+    return {path: (stamp(path), stamp(path, follow_symlinks=False)) for path in sorted(paths)}
 
 
-def _copy(job: Job, drafts: Drafts) -> list[str]:
+def _copy(job: Job, drafts: AtomicOutputs) -> Outcome:
     if missing := [path for path, digest in job.digests.items() if not digest]:  # a failure that `scons -i` ignored
         raise ModelError(f"{missing[0]} was not built")
     sources = job.step.input_paths[: len(drafts.paths)]
     for source, draft in zip(sources, drafts.paths.values(), strict=True):
         shutil.copyfile(source, draft)
-    return [str(job.digests[source]) for source in sources]
+    return Outcome(notes=[], digests=[str(job.digests[source]) for source in sources])
 
 
-def _commit(step: Step, drafts: Drafts, digests: Sequence[str], memo: Memo) -> None:
+def _commit(step: Step, drafts: AtomicOutputs, result: Result, memo: Memo) -> None:
     for path in step.obsoletes:
         path.unlink(missing_ok=True)
+    written = [draft.stat() for draft in drafts.paths.values()]
     drafts.commit()
-    for path, digest in zip(drafts.paths, digests, strict=True):
-        memo.record(path, digest)
+    for path, digest, status in zip(drafts.paths, result.digests, written, strict=True):
+        memo.record(path, digest, status)
 
 
-def _withdraw(step: Step, drafts: Drafts) -> None:
-    stale = [] if step.stage == PUBLISH else step.output_paths  # a copy that fails must not cost users their lock
-    for path in (*stale, *step.withdraws):
+def _withdraw(step: Step, drafts: AtomicOutputs, stale: Iterable[Path] | None) -> None:
+    own = [] if step.stage == PUBLISH else step.output_paths  # a copy that fails must not cost users their lock
+    for path in (*own, *(stale or ())):
         with suppress(OSError):
             path.unlink()
-    if step.evidence and (written := drafts.paths[step.output_paths[0]]).exists():
-        with suppress(OSError), Drafts([step.evidence]) as kept:
+    if step.evidence and stale is not None and (written := drafts.paths[step.output_paths[0]]).exists():
+        with suppress(OSError), AtomicOutputs([step.evidence]) as kept:
             shutil.copyfile(written, kept.paths[step.evidence])
             kept.commit()
 
 
-def _about_subject(step: Step, message: str, drafts: Drafts) -> str:
+def _about_subject(step: Step, message: str, drafts: AtomicOutputs) -> str:
     message = _with_users_paths(message, drafts)
     subject = shown(step.subject) if step.subject else ""
     return message if message.startswith(subject) else f"{subject}: {message}"
 
 
-def _with_users_paths(text: str, drafts: Drafts) -> str:
-    for folder in drafts.folders:
-        text = text.replace(str(folder), str(folder.parent))
+def _with_users_paths(text: str, drafts: AtomicOutputs) -> str:
+    for file, draft in drafts.paths.items():
+        text = text.replace(str(draft.parent), str(file.parent))
     here = Path.cwd()
     return text if here == here.parent else text.replace(f"{here}{os.sep}", "")

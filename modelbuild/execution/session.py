@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +16,7 @@ from modelbuild.plan.step import PUBLISH, Step
 
 if TYPE_CHECKING:
     from modelbuild.execution.cache import Cache
+    from modelbuild.execution.call import Result
     from modelbuild.execution.pool import Pool
     from modelbuild.execution.runner import Backend
 
@@ -49,28 +50,27 @@ class Session:
         from modelbuild.execution import cluster
 
         if step.stage != PUBLISH:
+            self._signer(settings)  # it must see the code before a worker does
             self._pool(settings).warm_up(cluster.RELAY if settings.cluster else step.module)
 
-    def run(self, job: Job, settings: Settings) -> list[str]:
-        """Run a step and return its notes."""
+    def run(self, job: Job, settings: Settings, stale: Iterable[Path] = ()) -> Result:
+        """Run a step and cache its result. If it fails, the files in `stale` are removed."""
         from modelbuild.execution import runner
 
-        return runner.run(job, self._backend(job.step, settings), self.memo)
+        backend = self._backend(job.step, settings)
+        return runner.run(job, backend, self._signer(settings), self._cache(job.step, settings), stale)
 
-    def retrieve(self, job: Job, settings: Settings) -> list[str] | None:
-        """Put a step's cached outputs in place and return its notes, or return None."""
+    def retrieve(self, job: Job, settings: Settings) -> Result | None:
+        """Put a step's cached outputs in place, or return None."""
         from modelbuild.execution import runner
 
         cache = self._cache(job.step, settings)
         return runner.retrieve(job, cache, self.memo) if cache else None
 
-    def store(self, job: Job, settings: Settings, notes: list[str]) -> None:
-        """Cache the outputs of a step, which are in place."""
+    def store(self, job: Job, settings: Settings, result: Result) -> None:
+        """Cache the outputs of a step that ran in an earlier build."""
         if cache := self._cache(job.step, settings):
-            from modelbuild.execution.cache import Hit
-
-            files = job.step.output_paths
-            cache.store(job.key, files, Hit([str(self.memo.digest(file)) for file in files], notes))
+            cache.store(job.key, job.step.output_paths, result)
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         with self._lock:
@@ -102,7 +102,8 @@ class Session:
         perform = call.perform if self._in_process and not settings.python else self._pool(settings).perform
         if step.local:
             return runner.on_this_machine(self._one_at_a_time(perform))
-        return cluster.backend(perform, settings) if settings.cluster else runner.on_this_machine(perform)
+        is_shipped = settings.cluster and not step.secrets
+        return cluster.backend(perform, settings) if is_shipped else runner.on_this_machine(perform)
 
     def _one_at_a_time(self, perform: Callable[[C], T]) -> Callable[[C], T]:
         def locked(call: C) -> T:
@@ -113,7 +114,7 @@ class Session:
 
     def _cache(self, step: Step, settings: Settings) -> Cache | None:
         folder, remote = settings.cache_dir, settings.remote
-        if step.stage == PUBLISH or not (folder or remote):
+        if step.stage == PUBLISH or step.volatile or not (folder or remote):
             return None
         from modelbuild.execution.cache import Cache, Shelf
         from modelbuild.execution.folder_store import FolderStore

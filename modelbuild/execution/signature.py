@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from modelbuild.execution.code import Code
 from modelbuild.execution.inputs import files_of
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.memo import Memo
+from modelbuild.execution.scripts import imports_of, is_script
 from modelbuild.plan.step import Files, Step
 
 
@@ -27,35 +29,45 @@ class Job:
 
 class Signer:
     def __init__(self, memo: Memo, interpreter: Interpreter) -> None:
-        self._memo = memo
+        self.memo = memo
         self._code = Code(memo)
         self._interpreter = interpreter
-        self._toolchains: dict[tuple[str, str | None], dict[str, str]] = {}
-
-    def toolchain(self, module: str, target: str | None) -> Mapping[str, str]:
-        """The digest of the stage's own code, and the version of each library that it can import."""
-        stage = module, target
-        if stage not in self._toolchains:
-            reach = self._code.reach(*stage)
-            self._toolchains[stage] = {"modelbuild": reach.digest, **self._interpreter.versions(reach.foreign)}
-        return self._toolchains[stage]
+        self._reach = cache(self._code.reach)
+        self.toolchain = cache(self._toolchain)
 
     def recipe(self, step: Step) -> bytes:
         """All but the contents of the inputs."""
         toolchain = self.toolchain(step.module, step.target)
+        for script in filter(is_script, step.models):
+            toolchain = toolchain | self._interpreter.versions(imports_of(script, self.memo).libraries)
         described = [step.stage, step.options, _names(step.inputs), _names(step.outputs), toolchain]
         return json.dumps(described).encode()
 
     def job(self, step: Step, seen: Mapping[Path, str]) -> Job:
         """`seen` has the digests on which the decision to run the step rested, which are the ones to record."""
-        files = {given: files_of(step, given, self._memo) for given in step.input_paths}
-        digests = {file: seen.get(file) or self._memo.digest(file) for group in files.values() for file in group}
+        files = {given: files_of(step, given, self.memo) for given in step.input_paths}
+        digests = {file: seen.get(file) or self.memo.digest(file) for group in files.values() for file in group}
         contents = [
             [(file.relative_to(given.parent).as_posix(), digests[file]) for file in files[given]]
             for given in step.input_paths
         ]
         key = hashlib.sha256(self.recipe(step) + json.dumps(contents).encode()).hexdigest()
         return Job(step, files, digests, self.toolchain(step.module, step.target), key)
+
+    def changed_input(self, job: Job) -> Path | None:
+        """An input that is no longer as the job's key describes it."""
+        now = self.job(job.step, {}).digests
+        return next((file for file in (*job.digests, *now) if job.digests.get(file) != now.get(file)), None)
+
+    def changed_code(self, module: str, target: str | None) -> str | None:
+        """The name of modelbuild or of a library, if a stage's toolchain no longer describes it."""
+        reach = self._reach(module, target)
+        return "modelbuild" if self._code.has_changed(reach) else self._interpreter.changed_library(reach.foreign)
+
+    def _toolchain(self, module: str, target: str | None) -> dict[str, str]:
+        """The digest of the stage's own code, and the version of each library that it can import."""
+        reach = self._reach(module, target)
+        return {"modelbuild": reach.digest, **self._interpreter.versions(reach.foreign)}
 
 
 def _names(files: Files) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import runpy
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, wraps
 from pathlib import Path
@@ -13,29 +14,37 @@ import onnx
 
 from modelbuild.arrays import Array
 from modelbuild.custom import OPSET
-from modelbuild.errors import ModelError, require
+from modelbuild.errors import ModelError, listing, require
+from modelbuild.execution.scripts import is_script
 from modelbuild.frontends.dataflow import Step
 from modelbuild.frontends.onnx.readers import reads as standard_readers
 from modelbuild.frontends.onnx.scope import Dialect, Scope
 from modelbuild.frontends.onnx.tensors import Storage
 from modelbuild.frontends.table import Readers
+from modelbuild.frontends.user_modules import isolated
 from modelbuild.graph import Builder, Value
 
 
-def load_readers(paths: Sequence[Path]) -> Readers:
+@contextmanager
+def load_readers(paths: Sequence[Path]) -> Iterator[Readers]:
     """The readers that these files define. Nothing of them stays in the process, which goes on to other models."""
-    readers = Readers()
-    for path in paths:
-        try:
-            defined = runpy.run_path(str(path)).values()
-        except (Exception, SystemExit) as error:
-            raise ModelError(f"a file of `readers` cannot be run: {_failure(error, path)}") from error
-        marked = [entry for entry in defined if callable(entry) and "_operators_read" in getattr(entry, "__dict__", ())]
+    with isolated(paths):
+        readers, scripts = Readers(), list(filter(is_script, paths))
+        marked = [(reader, path) for path in scripts for reader in _marked(path)]
         if not marked:
-            raise ModelError(f"{path.name} is one of `readers`, but holds no function under modelbuild.custom.reads.")
-        for reader in marked:
+            names = listing(path.name for path in paths)
+            raise ModelError(f"`readers` names {names}, and no function there is under modelbuild.custom.reads.")
+        for reader, path in marked:
             readers(*vars(reader)["_operators_read"])(_adapted(reader, path))
-    return readers
+        yield readers
+
+
+def _marked(path: Path) -> list[Callable[..., Any]]:
+    try:
+        defined = runpy.run_path(str(path)).values()
+    except (Exception, SystemExit) as error:
+        raise ModelError(f"a file of `readers` cannot be run: {_failure(error, path)}") from error
+    return [entry for entry in defined if callable(entry) and "_operators_read" in getattr(entry, "__dict__", ())]
 
 
 @dataclass(frozen=True, repr=False)

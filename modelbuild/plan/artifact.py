@@ -72,8 +72,8 @@ class Artifact:
         copies = dict(zip(staged.files, published.files, strict=True)) | {staged.manifest: published.manifest}
         verdicts = tuple(path for step in checks for path in step.output_paths)
         if staged.report in verdicts:
-            return publish(copies | {staged.report: published.report}, after=verdicts)
-        return publish(copies, after=verdicts, obsoletes=(published.report,))
+            return publish(copies | {staged.report: published.report}, published.markers, after=verdicts)
+        return publish(copies, published.markers, after=verdicts, obsoletes=(published.report,))
 
 
 def artifact(target: Target, path: Path, source: Model | Sequence[Path], options: Options, work: Path) -> Artifact:
@@ -86,7 +86,7 @@ def artifact(target: Target, path: Path, source: Model | Sequence[Path], options
     options = {**options, **target.settle(options)}
     own_stem = staged.files[0]
     if not isinstance(source, Model):
-        source = Model(own_stem, source, pick(MODEL_OPTIONS, options))
+        source = Model(own_stem, source, pick(MODEL_OPTIONS, options), work)
     if asked := target.asks_frontend(options):
-        source = replace(source, stem=own_stem, asked=asked)
+        source = replace(source, stem=own_stem, work=work, asked=asked)
     return Artifact(source, target, pick(target_options(target), options), staged, published)

@@ -67,7 +67,6 @@ def _check(artifact: Artifact) -> Step:
         {"report": staged.report},
         {"target": artifact.target.name, "limits": {} if limits is True else limits, "runner": runner},
         subject=artifact.model.subject,
-        withdraws=_published(artifact),
         evidence=artifact.published.report,
         local=bool(runner),
     )
@@ -81,9 +80,4 @@ def _budget(artifact: Artifact) -> Step:
         {"costs": artifact.staged.beside(".costs.json")},
         {"target": artifact.target.name, "budget": artifact.options["budget"]},
         subject=artifact.model.subject,
-        withdraws=_published(artifact),
     )
-
-
-def _published(artifact: Artifact) -> tuple[Path, ...]:
-    return (*artifact.published.files, artifact.published.manifest, artifact.published.report)

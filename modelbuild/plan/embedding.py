@@ -5,6 +5,7 @@ from pathlib import Path
 
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.kinds import BOOLEAN
+from modelbuild.plan.markers import GENERATED_TEXT, marked
 from modelbuild.plan.options import Option, Table
 from modelbuild.plan.step import Step, extended, publish, stem_of
 
@@ -22,7 +23,8 @@ class Toolchain:
 
 def header_step(target: Path, artifact: Artifact) -> Step:
     header = extended(stem_of(target, ".h"), ".h")
-    return Step("Embed", "embed_header", {"manifest": artifact.published.manifest}, {"header": header})
+    markers = marked(GENERATED_TEXT, header)
+    return Step("Embed", "embed_header", {"manifest": artifact.published.manifest}, {"header": header}, markers=markers)
 
 
 def artifact_data_steps(target: Path, artifact: Artifact, toolchain: Toolchain) -> list[Step]:
@@ -38,8 +40,6 @@ def data_steps(code: Path, name: str, files: tuple[Path, ...], toolchain: Toolch
     copying = []
     if toolchain.incbin is not False:
         copies = {file: extended(code, f".{part}") for file, part in zip(files, PARTS, strict=False)}
-        copying, files = [publish(copies)], tuple(copies.values())
-    return [
-        *copying,
-        Step("Embed", "embed_data", {"files": files}, {"code": code}, {"name": name, **asdict(toolchain)}),
-    ]
+        copying, files = [publish(copies, markers={})], tuple(copies.values())
+    options, markers = {"name": name, **asdict(toolchain)}, marked(GENERATED_TEXT, code)
+    return [*copying, Step("Embed", "embed_data", {"files": files}, {"code": code}, options, markers=markers)]

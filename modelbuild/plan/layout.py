@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from modelbuild.plan.markers import CHECK_FILE, MANIFEST, PRODUCER, Marker, marked
 from modelbuild.plan.step import extended
 
 
@@ -25,6 +26,13 @@ class Layout:
     @property
     def report(self) -> Path:
         return self.beside(".check.json")
+
+    @property
+    def markers(self) -> dict[Path, Marker]:
+        """The manifest vouches for a file that names no producer, as MACE's cannot."""
+        manifest = Marker(self.manifest, MANIFEST)
+        files = {file: Marker(file, PRODUCER, manifest) for file in self.files}
+        return files | {self.manifest: manifest} | marked(CHECK_FILE, self.report)
 
     def beside(self, suffix: str) -> Path:
         """A file named after the main one, which keeps two targets of one stem apart."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from modelbuild.errors import UsageError
 from modelbuild.plan.kinds import NAME, NAMES, PATHS, PATTERN, SHAPE, TENSOR, by_name
+from modelbuild.plan.markers import PRODUCER, marked
 from modelbuild.plan.options import Option, Options, Table, pick
 from modelbuild.plan.sources import needs_freezing
 from modelbuild.plan.step import Step, extended
@@ -35,11 +36,12 @@ OPTIONS: Table = {
 
 @dataclass(frozen=True)
 class Model:
-    """A source with its options. Its intermediates are named after `stem`."""
+    """A source with its options. What users may read of it lies at `stem`, and its other files in `work`."""
 
     stem: Path
     sources: Sequence[Path]
     options: Options  # all of `artifact.MODEL_OPTIONS`
+    work: Path
     asked: Options = field(default_factory=dict)  # of the frontend, by the one target that this model is for
 
     def __post_init__(self) -> None:
@@ -49,6 +51,11 @@ class Model:
             raise UsageError(f"signature is for a SavedModel, which {self.subject.name} is not")
 
     def file(self, suffix: str) -> Path:
+        """An intermediate."""
+        return self.work / (self.stem.name + suffix)
+
+    def beside(self, suffix: str) -> Path:
+        """A file that users may read."""
         return extended(self.stem, suffix)
 
     @property
@@ -66,20 +73,22 @@ class Model:
 
     @property
     def fused(self) -> Path:
-        return self.file(FUSED_SUFFIX)
+        return self.beside(FUSED_SUFFIX)
 
     def steps(self) -> list[Step]:
         sources = (self.frozen,) if self.frozen else tuple(self.sources)
+        readers = self.options["readers"] or ()
         frontend = Step(
             "Frontend",
             "frontend",
-            {"sources": sources, "readers": self.options["readers"] or ()},
+            {"sources": sources, "readers": readers},
             {"graph": self.graph},
             {**pick(FRONTEND_OPTIONS, self.options), **self.asked},
             subject=self.subject,
-            models=sources,
+            models=(*sources, *readers),
         )
-        fuse = Step("Fuse", "fuse", {"graph": self.graph}, {"fused": self.fused}, subject=self.subject)
+        markers = marked(PRODUCER, self.fused)
+        fuse = Step("Fuse", "fuse", {"graph": self.graph}, {"fused": self.fused}, subject=self.subject, markers=markers)
         return [self._freeze(), frontend, fuse] if self.frozen else [frontend, fuse]
 
     def _freeze(self) -> Step:

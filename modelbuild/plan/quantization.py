@@ -6,6 +6,7 @@ from typing import Any
 
 from modelbuild.errors import UsageError
 from modelbuild.plan.kinds import NAMES, PATH, PATHS, Kind, Unfit, by_name, choice, either, number, record, several
+from modelbuild.plan.markers import LOCK, Marker, marked
 from modelbuild.plan.model import FRONTEND_OPTIONS, Model
 from modelbuild.plan.options import Option, Options, Table, pick
 from modelbuild.plan.step import Files, Step, publish
@@ -66,11 +67,13 @@ def steps(model: Model, qdq: Path, target: str, emitted: Options, options: Optio
 
 def locking_steps(model: Model) -> list[Step]:
     """The steps that write the model's lock, if it has one. The last step's output is the lock."""
-    if not model.options["lock"]:
+    if not (lock := model.options["lock"]):
         return []
+    if lock.suffix.lower() != ".lock" and any(folder in lock.parents for folder in model.options["calibration"] or ()):
+        raise UsageError(f"the lock {lock.name} would be taken for a sample. Give it a name that ends in .lock.")
     staged = model.file(".staged.lock")
     write = _lock_step(model, "write_lock", {"statistics": _statistics(model)}, {"lock": staged}, {})
-    return [_calibrate(model), write, publish({staged: model.options["lock"]})]
+    return [_calibrate(model), write, replace(publish({staged: lock}, marked(LOCK, lock)), precious=True)]
 
 
 def _read_lock(model: Model) -> Step:
@@ -96,7 +99,7 @@ def _lock_step(model: Model, stage: str, inputs: Files, outputs: Files, options:
 
 
 def _statistics(model: Model) -> Path:
-    return model.file(".statistics")
+    return model.beside(".statistics")
 
 
 def _measuring(model: Model) -> dict[str, Any]:
@@ -104,11 +107,13 @@ def _measuring(model: Model) -> dict[str, Any]:
 
 
 def _calibrate(model: Model) -> Step:
+    ranges, statistics = model.beside(".ranges"), _statistics(model)
     return Step(
         "Calibrate",
         "calibrate",
         {"fused": model.fused, "calibration": model.options["calibration"] or ()},
-        {"statistics": _statistics(model), "ranges": model.file(".ranges")},
+        {"ranges": ranges, "statistics": statistics},
         _measuring(model),
         subject=model.subject,
+        markers=dict.fromkeys((ranges, statistics), Marker(statistics, LOCK)),
     )

@@ -1,6 +1,5 @@
 """From artifacts to a release archive."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,19 +9,23 @@ from modelbuild.plan import command
 from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact
 from modelbuild.plan.kinds import PATH, PATHS
 from modelbuild.plan.layout import Layout
+from modelbuild.plan.markers import RELEASE, marked
+from modelbuild.plan.names import portable_names
 from modelbuild.plan.step import Step, extended, stem_of
 
 # Beside the model, these files decide an artifact's bytes. Samples do not: the lock stands for them.
 _DECIDING_FILES = ("readers", "lock", "ranges")
 
 
-def step(target: Path, artifacts: Sequence[Artifact]) -> Step:
+def step(target: Path, artifacts: Sequence[Artifact], top: Path) -> Step:
     if not artifacts:
         raise UsageError("there is no artifact to release")
     for artifact in artifacts:
         _require_releasable(artifact)
-    ordered = sorted(artifacts, key=lambda artifact: artifact.published.files[0].as_posix())
-    root = Path(os.path.commonpath([artifact.published.stem.parent for artifact in ordered]))
+    shipped = [file for artifact in artifacts for file in _shipped(artifact.published)]
+    names = dict(zip(shipped, portable_names(shipped, top), strict=True))
+    ordered = sorted(artifacts, key=lambda artifact: names[artifact.published.files[0]])
+    archive = extended(stem_of(target, ".zip"), ".zip")
     files = tuple(file for artifact in ordered for file in _shipped(artifact.published))
     sources = tuple(dict.fromkeys(path for artifact in ordered for path in _sources(artifact)))
     return Step(
@@ -33,15 +36,13 @@ def step(target: Path, artifacts: Sequence[Artifact]) -> Step:
             "checked": tuple(file for artifact in ordered for file in _shipped(artifact.staged)),
             "sources": sources,
         },
-        {"archive": extended(stem_of(target, ".zip"), ".zip")},
+        {"archive": archive},
         {
-            "names": [file.relative_to(root).as_posix() for file in files],
-            "artifacts": {
-                artifact.published.files[0].relative_to(root).as_posix(): _described(artifact, sources)
-                for artifact in ordered
-            },
+            "names": [names[file] for file in files],
+            "artifacts": {names[artifact.published.files[0]]: _described(artifact, sources) for artifact in ordered},
         },
         models=sources,
+        markers=marked(RELEASE, archive),
         may_lack=tuple(lock for artifact in ordered if artifact.qdq and (lock := artifact.model.options["lock"])),
     )
 

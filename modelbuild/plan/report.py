@@ -1,28 +1,30 @@
 """From artifacts to the page about them. Each is surveyed in a step of its own, so that a change to one costs one."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from modelbuild.errors import UsageError
 from modelbuild.plan import checking
 from modelbuild.plan.artifact import Artifact
+from modelbuild.plan.markers import GENERATED_TEXT, marked
+from modelbuild.plan.names import portable_names
 from modelbuild.plan.step import Step, extended, stem_of
 
 
-def steps(target: Path, artifacts: Sequence[Artifact]) -> list[Step]:
+def steps(target: Path, artifacts: Sequence[Artifact], top: Path) -> list[Step]:
     """The last step writes the page."""
     if not artifacts:
         raise UsageError("it needs at least one artifact")
     stem, surveys = stem_of(target, ".html"), [_survey(artifact) for artifact in artifacts]
     mains = [artifact.published.files[0] for artifact in artifacts]
-    common = os.path.commonpath([main.parent for main in mains])
+    html = extended(stem, ".html")
     page = Step(
         "Report",
         "report",
         {"surveys": tuple(survey.output_paths[0] for survey in surveys)},
-        {"page": extended(stem, ".html")},
-        {"title": stem.name, "names": [main.relative_to(common).as_posix() for main in mains]},
+        {"page": html},
+        {"title": stem.name, "names": portable_names(mains, top)},
+        markers=marked(GENERATED_TEXT, html),
     )
     return [*map(checking.reference, artifacts), *surveys, page]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from modelbuild.errors import UsageError
+from modelbuild.plan.markers import Marker
 
 Files: TypeAlias = Mapping[str, Path | tuple[Path, ...] | None]
 
@@ -28,11 +29,14 @@ class Step:
     options: Mapping[str, Any] = field(default_factory=dict)  # JSON
     local: bool = False  # it uses a device on this machine, so it runs on no cluster and beside no other such step
     subject: Path | None = None  # the user's file that messages are about, since intermediates hold no paths
-    models: tuple[Path, ...] = ()  # the inputs that may keep weights in files beside them
+    models: tuple[Path, ...] = ()  # the inputs that may keep weights or modules in files beside them
     may_lack: tuple[Path, ...] = ()  # the inputs whose absence the stage explains better than the driver can
-    withdraws: tuple[Path, ...] = ()  # what a failure of this step proves stale, and so removes
     evidence: Path | None = None  # where the first output goes if the stage wrote it and then failed
     obsoletes: tuple[Path, ...] = ()  # what other options would have left, and success removes
+    markers: Mapping[Path, Marker] = field(default_factory=dict)  # for each of its files outside the work folder
+    precious: bool = False  # its outputs are kept in version control, so no failure removes them
+    volatile: bool = False  # it reads what no signature covers, so every build runs it and no cache holds it
+    secrets: Mapping[str, str] = field(default_factory=dict, compare=False)  # options that are never signed or shipped
 
     @property
     def module(self) -> str:
@@ -52,10 +56,28 @@ class Step:
         return list(_flattened(self.outputs))
 
 
-def publish(copies: Mapping[Path, Path], *, after: tuple[Path, ...] = (), obsoletes: tuple[Path, ...] = ()) -> Step:
+def publish(
+    copies: Mapping[Path, Path],
+    markers: Mapping[Path, Marker],
+    *,
+    after: tuple[Path, ...] = (),
+    obsoletes: tuple[Path, ...] = (),
+) -> Step:
     """The step that puts finished files where users look for them, once the files in `after` exist too."""
     files = {"files": tuple(copies), "after": after}
-    return Step("Publish", PUBLISH, files, {"copies": tuple(copies.values())}, obsoletes=obsoletes)
+    return Step("Publish", PUBLISH, files, {"copies": tuple(copies.values())}, obsoletes=obsoletes, markers=markers)
+
+
+def published_after(failed: Step, steps: Sequence[Step]) -> list[Path]:
+    """The published files that depend on a step, and so are stale if it fails. `steps` are in running order."""
+    affected = set(failed.output_paths)
+    stale: list[Path] = []
+    for step in steps:
+        if not affected.isdisjoint(step.input_paths):
+            affected.update(step.output_paths)
+            if step.stage == PUBLISH and not step.precious:
+                stale += [*step.output_paths, *step.obsoletes]
+    return stale
 
 
 def sources_of(steps: Sequence[Step]) -> set[Path]:

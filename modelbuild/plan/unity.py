@@ -5,6 +5,7 @@ from pathlib import Path
 from modelbuild.errors import UsageError
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.kinds import matching
+from modelbuild.plan.markers import GENERATED_TEXT, marked
 from modelbuild.plan.options import Option, Options, Table
 from modelbuild.plan.step import Step, extended, stem_of
 
@@ -17,10 +18,12 @@ def step(target: Path, artifact: Artifact, options: Options) -> Step:
     if artifact.target.name not in ("barracuda", "onnx"):
         raise UsageError(f"Unity loads Barracuda and Onnx artifacts, and this is a {artifact.target.builder}")
     stem = stem_of(target, ".cs")
+    code = extended(stem, ".cs")
     return Step(
         "Embed",
         "unity_class",
         {"manifest": artifact.published.manifest},
-        {"code": extended(stem, ".cs")},
+        {"code": code},
         {"name": stem.name, **options},
+        markers=marked(GENERATED_TEXT, code),
     )

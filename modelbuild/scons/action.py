@@ -15,12 +15,15 @@ import SCons.Subst
 
 from modelbuild.errors import ModelError
 from modelbuild.execution import inputs
+from modelbuild.execution.call import Result, explain
 from modelbuild.execution.memo import is_file
 from modelbuild.execution.settings import Settings
 from modelbuild.execution.signature import Job
-from modelbuild.plan.step import PUBLISH, Step
+from modelbuild.messages import encodable
+from modelbuild.plan.step import PUBLISH, Step, published_after
 from modelbuild.scons import context
 from modelbuild.scons.context import session
+from modelbuild.scons.declaration import Declaration
 from modelbuild.scons.nodes import Node, TrackedFile, action_of, path_of, tracked
 
 
@@ -30,6 +33,9 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         super(SCons.Action.FunctionAction, self).__init__()
         self.step = step
         self.execfunction = self._execute
+        self.declarations: set[Declaration] = set()  # the calls that need this step
+        self.written: dict[Path, str] = {}  # the digests of the outputs, until SCons has recorded them
+        self._generated_folders: list[Path] = []
         self._retrieved = False
         self._handled = False
 
@@ -42,15 +48,16 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         if self.step.stage == PUBLISH:
             return ""
         named = env.Override({"MODELBUILD_STEP": self.step.name})
-        return str(named.subst("$MODELBUILD_COMSTR", SCons.Subst.SUBST_RAW, target, source))
+        return encodable(named.subst("$MODELBUILD_COMSTR", SCons.Subst.SUBST_RAW, target, source), sys.stdout)
 
     def get_presig(self, target: list[Node], source: list[Node], env: Any, executor: Any = None) -> bytes:
         """With the names of the scanned files, since SCons compares only their contents and misses a renaming."""
         scanned = [node.get_internal_path() for node in target[0].implicit or ()]
         try:
-            return session().recipe(self.step, context.settings(env)) + ascii(scanned).encode()
-        except ModelError as error:
-            raise SCons.Errors.StopError(str(error)) from None
+            generated = [_listing(folder) for folder in self._generated_folders]
+            return session().recipe(self.step, context.settings(env)) + ascii([scanned, generated]).encode()
+        except (ModelError, OSError) as error:
+            raise SCons.Errors.StopError(explain(error)) from None
 
     def get_implicit_deps(self, target: list[Node], source: list[Node], env: Any, executor: Any = None) -> list[Node]:
         """The files in folders and beside models. SCons asks again once a generated source has been built."""
@@ -58,8 +65,19 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
             self._expect(env)
         given = {path_of(node): tracked(node.disambiguate()) for node in source if isinstance(node, SCons.Node.FS.Base)}
         external = [path for path in self.step.input_paths if not (path in given and action_of(given[path]))]
-        found = dict.fromkeys(file for path in external for file in self._files_of(env, path) if file not in given)
-        return [tracked(env.fs.File(str(file))) for file in found if is_file(file) or _is_generated(env, file)]
+        generated = [node for path in external for node in _generated_nodes(env.fs.Entry(str(path)))]
+        # A node's digest would be taken before the folder's builder has run, so `get_presig` reads those files itself.
+        folders = [node for node in generated if isinstance(node, SCons.Node.FS.Dir)]
+        target[0].add_prerequisite(folders)
+        self._generated_folders = list(map(path_of, folders))
+        found = [path_of(node) for node in generated if node not in folders]
+        found += [file for path in external for file in self._files_of(path)]
+        wanted = [file for file in dict.fromkeys(found) if is_file(file) or _is_generated(env, file)]
+        return [tracked(env.fs.File(str(file))) for file in wanted if file not in given]
+
+    def conflicts(self) -> dict[Path, str]:
+        """The files that must be left alone, of this step and of all that were declared with it."""
+        return {path: why for declaration in self.declarations for path, why in declaration.conflicts.items()}
 
     def retrieve(self, target: Node) -> bool:
         """SCons asks for each target in turn, and the first one brings them all."""
@@ -71,8 +89,8 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         """For `--cache-force`. The notes are long gone."""
         if not self._handled and SCons.Action.execute_actions:
             self._handled = True
-            settings = _settings(target)
-            session().store(self._job(target, settings), settings, [])
+            settings, outputs = self._settings(target), target.get_executor().get_all_targets()
+            session().store(self._job(target, settings), settings, Result([file.get_csig() for file in outputs], []))
 
     def _expect(self, env: Any) -> None:
         """Start a worker while the inputs are hashed. If a cache then spares it, it has delayed nothing."""
@@ -80,60 +98,72 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
             with suppress(ModelError, OSError):  # the step itself will meet this, and report it
                 session().expect(self.step, context.settings(env))
 
-    def _files_of(self, env: Any, given: Path) -> Iterator[Path]:
-        node = env.fs.Entry(str(given))
-        if isinstance(node, SCons.Node.FS.Dir):
-            yield from sorted(_generated_files(node))
-        with suppress(OSError):  # the step itself will meet this, and report it
-            yield from inputs.files_of(self.step, given, session().memo)
+    def _files_of(self, given: Path) -> list[Path]:
+        try:
+            files = inputs.files_of(self.step, given, session().memo)
+        except OSError:
+            return []  # the step itself will meet this, and report it
+        if given in self.step.models and files[1:]:  # the guard explains this better than SCons explains a cycle
+            outputs = {path for call in self.declarations for step in call.steps for path in step.output_paths}
+            files = [file for file in files if file not in outputs]
+        return [file for file in files if not any(map(file.is_relative_to, self._generated_folders))]
 
     def _job(self, target: Node, settings: Settings) -> Job:
         files = [child for child in target.children() if isinstance(child, TrackedFile)]
         return session().job(self.step, settings, {path_of(file): file.get_csig() for file in files if file.exists()})
 
+    def _guarded_job(self, target: Node, settings: Settings) -> Job:
+        from modelbuild.execution.guard import refuse
+
+        refuse(self.conflicts())
+        return self._job(target, settings)
+
+    def _settings(self, target: Node) -> Settings:
+        uncached = target.nocache or any(declaration.is_uncached for declaration in self.declarations)
+        return context.settings_with_caches(target.get_build_env(), cached=not uncached)
+
     def _retrieve(self, target: Node) -> bool:
         try:
-            settings = _settings(target)
-            notes = session().retrieve(self._job(target, settings), settings)
+            settings = self._settings(target)
+            result = session().retrieve(self._guarded_job(target, settings), settings)
         except (ModelError, OSError) as error:
             raise _failure(target, error) from None
-        if notes is None:
+        if result is None:
             return False
         if SCons.CacheDir.cache_show:
             target.build(presub=False, execute=False)
         elif SCons.Action.print_actions:
             env = target.get_build_env()
             show = env.get("PRINT_CMD_LINE_FUNC") or self.print_cmd_line
-            show(f"Retrieved `{target.get_internal_path()}' from cache", [target], target.sources, env)
-        self._show(notes)
+            line = encodable(f"Retrieved `{target.get_internal_path()}' from cache", sys.stdout)
+            show(line, [target], target.sources, env)
+        self._finish(result)
         return True
 
     def _execute(self, target: list[Node], source: list[Node], env: Any) -> Any:
         self._handled = True
         try:
-            settings = _settings(target[0])
-            job = self._job(target[0], settings)
-            notes = session().run(job, settings)
-            self._show(notes)
-            session().store(job, settings, notes)
+            settings = self._settings(target[0])
+            stale = (path for call in self.declarations for path in published_after(self.step, call.steps))
+            self._finish(session().run(self._guarded_job(target[0], settings), settings, stale))
         except (ModelError, OSError) as error:
             return _failure(target[0], error)
         return None
 
-    def _show(self, notes: list[str]) -> None:
+    def _finish(self, result: Result) -> None:
         from modelbuild.execution.runner import note_lines
 
-        sys.stderr.write(note_lines(self.step, notes))
-
-
-def _settings(target: Node) -> Settings:
-    return context.settings_with_caches(target.get_build_env(), cached=not target.nocache)
+        self.written = dict(zip(self.step.output_paths, result.digests, strict=True))
+        sys.stderr.write(note_lines(self.step, result.notes))
 
 
 def _failure(target: Node, error: Exception) -> Any:
-    from modelbuild.execution.call import explain
-
     return SCons.Errors.BuildError(target, explain(error), status=2)
+
+
+def _listing(folder: Path) -> list[tuple[str, str | None]]:
+    files = inputs.files_under(folder) if folder.is_dir() else []
+    return [(file.relative_to(folder).as_posix(), session().memo.digest(file)) for file in files]
 
 
 def _is_generated(env: Any, file: Path) -> bool:
@@ -143,11 +173,10 @@ def _is_generated(env: Any, file: Path) -> bool:
         return False
 
 
-def _generated_files(folder: Node) -> Iterator[Path]:
-    """What other builders are to write in a folder."""
-    for name, entry in folder.entries.items():
-        if inputs.is_visible(name):
-            if isinstance(entry, SCons.Node.FS.Dir):
-                yield from _generated_files(entry)
-            elif entry.has_builder():
-                yield path_of(entry)
+def _generated_nodes(node: Node) -> Iterator[Node]:
+    """What other builders are to write at or under a path: files, and whole folders."""
+    is_folder = isinstance(node, SCons.Node.FS.Dir)
+    if node.has_explicit_builder() if is_folder else node.has_builder():
+        yield node
+    for name in sorted(filter(inputs.is_visible, node.entries)) if is_folder else ():
+        yield from _generated_nodes(node.entries[name])

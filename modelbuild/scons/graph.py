@@ -14,10 +14,11 @@ from modelbuild.scons.action import StepAction
 from modelbuild.scons.nodes import Node, action_of, tracked
 
 
-def declare(env: Any, step: Step) -> None:
+def declare(env: Any, step: Step) -> StepAction:
+    """Returns the step's action, which an earlier call may have made."""
     targets = [_target(env, path) for path in step.output_paths]
     if (known := action_of(targets[0])) and known.step == step:
-        return
+        return known
     for target in targets:
         if target.has_builder():
             raise UsageError(f"{target} is already a target of another call. Give each call a name of its own.")
@@ -30,10 +31,15 @@ def declare(env: Any, step: Step) -> None:
         target.attributes.keep_targetinfo = True  # to free a little memory, SCons would judge it a second time
         target.set_precious()  # the old file stays until the new one is whole
         target.set_local()  # a stage cannot look in a Repository
+    if step.volatile:
+        env.AlwaysBuild(targets)
     if SCons.Script.GetOption("clean"):
-        from modelbuild.execution.drafts import Drafts
+        from modelbuild.execution.atomic_outputs import AtomicOutputs
 
-        env.Clean(targets, [str(path) for path in (*Drafts(step.output_paths).folders, *step.obsoletes)])
+        leftovers = [folder.parent for folder in AtomicOutputs(step.output_paths).folders]
+        leftovers += [path for path in step.obsoletes if step.markers[path].is_present()]
+        env.Clean(targets, list(map(str, leftovers)))
+    return action
 
 
 def _target(env: Any, path: Path) -> Node:
@@ -48,5 +54,5 @@ def _source(env: Any, path: Path) -> Node:
     node = env.fs.Entry(str(path))
     if isinstance(node, SCons.Node.FS.File) or path.is_file():
         return tracked(env.fs.File(node))
-    is_folder = isinstance(node, SCons.Node.FS.Dir) or path.is_dir()
-    return SCons.Node.Python.Value(path.name) if is_folder and not node.has_explicit_builder() else node
+    is_folder = isinstance(node, SCons.Node.FS.Dir) or (path.is_dir() and not node.has_explicit_builder())
+    return SCons.Node.Python.Value(path.name) if is_folder else node

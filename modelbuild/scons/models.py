@@ -1,7 +1,10 @@
 """`env.Model`, and the alias that writes locks."""
 
+from dataclasses import replace
 from typing import Any
 
+import SCons.Action
+import SCons.Errors
 import SCons.Script
 
 from modelbuild.errors import UsageError
@@ -13,11 +16,14 @@ from modelbuild.scons.nodes import Node
 from modelbuild.scons.request import Request
 
 LOCK_ALIAS = "lock-models"
+_BY_ITSELF = f"run `scons {LOCK_ALIAS}` by itself, from the shell, and then build"
 
 
 def build(request: Request) -> Any:
     options = request.options(MODEL_OPTIONS)
-    model = Model(stem_of(request.target, FUSED_SUFFIX), request.locate(request.sources), options)
+    model = Model(
+        stem_of(request.target, FUSED_SUFFIX), request.locate(request.sources), options, request.work_folder()
+    )
     request.declare(model.steps())
     declare_lock(request, model)
     fused = request.nodes([model.fused])
@@ -32,10 +38,21 @@ def model_of(node: Node) -> Model | None:
 
 def declare_lock(request: Request, model: Model) -> None:
     """A lock is a target of `scons lock-models` alone. To every other build it is a source."""
-    asked = set(SCons.Script.COMMAND_LINE_TARGETS)
-    if LOCK_ALIAS not in asked or not (steps := quantization.locking_steps(model)):
+    env, asked = request.env, set(SCons.Script.COMMAND_LINE_TARGETS)
+    if not model.options["lock"]:
+        return
+    if LOCK_ALIAS not in asked:  # though it may yet be, in `scons --interactive` or through another alias
+        (alias,) = env.AlwaysBuild(env.Alias(LOCK_ALIAS))
+        if not alias.sources:
+            env.Alias(alias, env.Value(LOCK_ALIAS), SCons.Action.Action(_refuse, None))
         return
     if asked != {LOCK_ALIAS}:
-        raise UsageError(f"run `scons {LOCK_ALIAS}` by itself, and then build")
+        raise UsageError(_BY_ITSELF)
+    local = request.in_source_folder(request.keywords["lock"])  # a Repository's lock is only ever read
+    steps = quantization.locking_steps(replace(model, options={**model.options, "lock": local}))
     request.declare(steps)
-    request.env.Alias(LOCK_ALIAS, request.env.NoClean(request.nodes(steps[-1].output_paths)))
+    env.Alias(LOCK_ALIAS, env.NoClean(request.nodes(steps[-1].output_paths)))
+
+
+def _refuse(target: list[Node], source: list[Node], env: Any) -> Any:
+    return SCons.Errors.BuildError(target[0], _BY_ITSELF, status=2)

@@ -49,10 +49,22 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
 
     def get_max_drift_csig(self) -> str | None:
         """SCons asks this before it hashes a file, and would otherwise trust an old date alone."""
+        if (action := action_of(self)) and (written := action.written.get(path_of(self))):
+            return written  # and not what a second scons may have put there since
         try:
             return session().memo.digest(path_of(self.rfile()))
         except OSError:
             return None  # SCons then reads the file itself, and reports the failure
+
+    def built(self) -> None:
+        super().built()
+        if action := action_of(self):
+            action.written.pop(path_of(self), None)
+
+    def remove(self) -> bool | None:
+        """`scons -c` leaves a file of the user's that has a target's name."""
+        action = action_of(self)
+        return None if action and path_of(self) in action.conflicts() else super().remove()
 
     def builder_set(self, builder: Any) -> None:
         super().builder_set(builder)
@@ -85,8 +97,13 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
 
     def visited(self) -> None:
         action = action_of(self)
-        if action and SCons.CacheDir.cache_force:
-            action.store_up_to_date(self)
-            self.set_nocache()
-        if not action or self.get_state() == SCons.Node.executed:  # else SCons would only record again what it has
+        if not action:
             super().visited()
+            return
+        if SCons.CacheDir.cache_force:
+            action.store_up_to_date(self)
+        if self.get_state() == SCons.Node.executed:  # else SCons would only record again what it has
+            asked = self.nocache
+            self.set_nocache()  # or `--cache-force` would store an entry of SCons' own too
+            super().visited()
+            self.set_nocache(asked)

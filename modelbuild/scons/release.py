@@ -4,11 +4,12 @@ from typing import Any
 
 from modelbuild.plan import release
 from modelbuild.scons.artifacts import artifacts_of
+from modelbuild.scons.nodes import path_of
 from modelbuild.scons.request import Request
 
 
 def build(request: Request) -> Any:
     request.options({})
-    step = release.step(request.target, artifacts_of(request))
+    step = release.step(request.target, artifacts_of(request), path_of(request.env.fs.Top))
     request.declare([step])
     return request.nodes(step.output_paths)

@@ -12,11 +12,13 @@ import SCons.Node.FS
 import SCons.Util
 
 from modelbuild.errors import ModelError, UsageError
+from modelbuild.messages import displayable
 from modelbuild.plan import options
 from modelbuild.plan.command import names_file
 from modelbuild.plan.kinds import Unfit
 from modelbuild.plan.step import Step, sources_of
 from modelbuild.scons import graph
+from modelbuild.scons.declaration import Declaration
 from modelbuild.scons.nodes import Node, path_of
 
 
@@ -32,15 +34,20 @@ class Request:
             self.sources = self._nodes(source)
         except (Unfit, ValueError):
             raise UsageError("the target must be one path, and each source a path or a node") from None
+        self.declaration = Declaration(self.sources)
 
     def options(self, table: options.Table) -> dict[str, Any]:
         given = dict(self.keywords)
         if SCons.Util.is_Sequence(command := given.get("runner")):
             given["runner"] = [self._word(word) for word in SCons.Util.flatten(command)]
         resolved = options.resolve(table, given, self.locate)
-        if lock := resolved.get("lock"):  # under a VariantDir it belongs with the sources, even before it is written
-            resolved["lock"] = path_of(self.env.fs.Entry(str(lock)).srcnode())
+        if lock := resolved.get("lock"):
+            resolved["lock"] = self.in_source_folder(lock)
         return resolved
+
+    def in_source_folder(self, value: Any) -> Path:
+        """Where a file for version control belongs under a VariantDir, even before it is written."""
+        return path_of(self.env.fs.Entry(str(self._paths(value)[0])).srcnode())
 
     def locate(self, value: Any) -> list[Path]:
         """The files or folders to read for some paths or nodes."""
@@ -59,7 +66,8 @@ class Request:
         """Add steps to SCons' graph. One that is there already is shared."""
         sources_of(steps)  # for its error, which is clearer than the cycle that SCons would find
         for step in steps:
-            graph.declare(self.env, step)
+            graph.declare(self.env, step).declarations.add(self.declaration)
+        self.declaration.steps += steps
 
     def nodes(self, files: Iterable[Path]) -> Any:
         """Declared files, as a builder returns them."""
@@ -100,6 +108,8 @@ class Request:
         if not isinstance(entry, str | os.PathLike) or not entry:
             raise Unfit
         name = self.env.subst(entry) if isinstance(entry, str) and "$" in entry else os.fspath(entry)
+        if name.lower().startswith(("http://", "https://")):
+            raise UsageError(f"{name} is a URL, and a path was expected. Download the file first.")
         base = self.env.fs.Top if name.startswith("#") else self.env.fs.getcwd()
         relative = name[1:].lstrip("/" + os.sep) if name.startswith("#") else name
         return Path(os.path.normpath(path_of(base) / relative))
@@ -110,9 +120,12 @@ def as_method(name: str, builder: Callable[[Request], Any]) -> Callable[..., Any
 
     def method(env: Any, target: Any = None, source: Any = None, **keywords: Any) -> Any:
         try:
-            return builder(Request(env, target, source, keywords))
+            request = Request(env, target, source, keywords)
+            nodes = builder(request)
         except ModelError as error:
-            raise SCons.Errors.StopError(f"{_caller()}: {name}: {str(error).rstrip()}") from None
+            raise SCons.Errors.StopError(f"{_caller()}: {name}: {displayable(str(error)).rstrip()}") from None
+        request.declaration.returns(nodes)
+        return nodes
 
     return method
 

@@ -6,12 +6,14 @@ import re
 import stat
 import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from filecmp import cmp
 from io import BufferedIOBase
 from lzma import LZMAError
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, cast
-from zipfile import BadZipFile, ZipFile, ZipInfo
+from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from modelbuild.errors import ModelError
 from modelbuild.version import __version__
@@ -46,14 +48,21 @@ def write(archive: Path, members: Mapping[str, memoryview], parameters: Mapping[
     }
     provenance = f"{json.dumps(statement, indent=2)}\n".encode()
     digests[PROVENANCE] = hashlib.sha256(provenance).hexdigest()
-    sums = "".join(f"{digest}  {name}\n" for name, digest in digests.items()).encode()
-    contents: dict[str, bytes | memoryview] = {**members, PROVENANCE: provenance, SUMS: sums}
-    # Stored, not deflated: builds of zlib differ in the bytes that they make.
+    contents: dict[str, bytes | memoryview] = {**members, PROVENANCE: provenance, SUMS: _sums_text(digests)}
+    _pack(archive, ((name, contents[name]) for name in (*digests, SUMS)))
+
+
+def _pack(archive: Path, members: Iterable[tuple[str, bytes | memoryview]]) -> None:
+    """Members are stored, not deflated, since builds of zlib differ in the bytes that they make."""
     with ZipFile(archive, "w") as zipped:
-        for name in (*digests, SUMS):
+        for name, content in members:
             entry = ZipInfo(name)
             entry.create_system, entry.external_attr = _UNIX, (stat.S_IFREG | 0o644) << 16
-            zipped.writestr(entry, contents[name])
+            zipped.writestr(entry, content)
+
+
+def _sums_text(digests: Mapping[str, str]) -> bytes:
+    return "".join(f"{digest}  {name}\n" for name, digest in digests.items()).encode()
 
 
 def descriptor(name: str, sha256: str) -> dict[str, Any]:
@@ -65,7 +74,7 @@ def verify(archive: Path) -> tuple[list[str], list[str]]:
     """The names of an archive's files, and whatever disagrees with its sums or its provenance."""
     try:
         with ZipFile(archive) as zipped:
-            names = [entry.filename for entry in zipped.infolist() if not entry.filename.endswith("/")]
+            names = zipped.namelist()
             listed, subjects = _sums(zipped), _subjects(zipped)
             found = {name: _digest(zipped, name) for name in names if name != SUMS}
     except (BadZipFile, EOFError, LZMAError, OSError, OverflowError, RuntimeError, ValueError, zlib.error) as error:
@@ -75,7 +84,20 @@ def verify(archive: Path) -> tuple[list[str], list[str]]:
     faults = [f"{name!r} is in the archive {count} times" for name, count in Counter(names).items() if count > 1]
     faults += _disagreements(found, listed, SUMS)
     faults += _disagreements({name: found[name] for name in found if name != PROVENANCE}, subjects, PROVENANCE)
+    if not faults and not _is_as_packed(archive, listed):
+        faults.append("its files match, but bytes around them differ: it was packed again, or something was added")
     return names, faults
+
+
+def _is_as_packed(archive: Path, digests: Mapping[str, str]) -> bool:
+    """Sums do not cover a zip file's headers, comments and gaps. Packing is reproducible, so that covers them."""
+    ordered = {name: digests[name] for name in sorted(digests, key=lambda name: (name == PROVENANCE, name))}
+    with ZipFile(archive) as zipped, TemporaryDirectory() as folder:
+        if any(entry.compress_type != ZIP_STORED for entry in zipped.infolist()):
+            return False
+        members = ((name, _sums_text(ordered) if name == SUMS else zipped.read(name)) for name in (*ordered, SUMS))
+        _pack(again := Path(folder, "again.zip"), members)
+        return cmp(archive, again, shallow=False)
 
 
 def _disagreements(found: Mapping[str, str | None], claimed: Mapping[str, str], claimant: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Frontend: a source model to the core graph."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,13 @@ from modelbuild.graph.files import write_graph
 def run(*, sources: Sequence[Path], graph: Path, readers: Sequence[Path] = (), **options: Any) -> None:
     """`options` are the fields of `Request`; None leaves one at its default."""
     request = Request(**{name: value for name, value in options.items() if value is not None})
-    write_graph(translate(open_model(sources, _custom(readers)), request), graph)
+    with _custom(readers) as custom:
+        write_graph(translate(open_model(sources, custom), request), graph)
 
 
-def _custom(paths: Sequence[Path]) -> Readers:
+def _custom(paths: Sequence[Path]) -> AbstractContextManager[Readers]:
     if not paths:
-        return Readers()
+        return nullcontext(Readers())
     from modelbuild.frontends.custom_readers import load_readers
 
     return load_readers(paths)

@@ -90,7 +90,7 @@ def test_cuts_stay_in_their_folder_and_apart_whatever_the_names(tmp_path, target
     text = '(float[1,4] x) => (float[1,4] y) { "../A" = Exp(x) "../a" = Sin("../A") y = Cos("../a") }'
     artifact = convert(source(tmp_path / "m.onnx", text), to=target)
     assert command("check", artifact, "--cuts", tmp_path / "cuts").status == 0
-    cuts = sorted((tmp_path / "cuts").iterdir())
+    cuts = sorted((tmp_path / "cuts").glob("[!.]*"))
     assert [cut.stem for cut in cuts] == ["___A", "___a_", "y"]
     ((_, result),) = modelbuild.run(cuts[1], {"x": np.zeros((1, 4))}, raw=True).items()
     np.testing.assert_allclose(result, np.sin(1), rtol=1e-6)

@@ -55,6 +55,9 @@ class Cluster:
         self._processes[name].kill()
         until(lambda: name not in self.workers())
 
+    def freeze_worker(self, name):
+        psutil.Process(self._processes[name].pid).suspend()
+
     def owner_of(self, pid):
         parent = psutil.Process(pid).ppid()
         return next(name for name, process in self._processes.items() if process.pid == parent)
@@ -138,6 +141,28 @@ def test_losing_the_only_worker_loses_nothing(toy, cluster, tmp_path):
     assert build.status == 0, build.log
     clean.build()
     assert project.contents("out/a.pb", "out/a.data") == clean.contents("out/a.pb", "out/a.data")
+
+
+@pytest.mark.parametrize("moment", ["before the build", "during a step"])
+def test_a_silent_worker_is_passed_over(toy, cluster, tmp_path, moment):
+    gate = Gate(tmp_path)
+    cluster.add_worker(f"one, {moment}")
+    cluster.add_worker(f"other, {moment}")
+    project = toy(BODY, a=gate.order("fuse") if moment == "during a step" else "weights")
+    if moment == "before the build":
+        cluster.freeze_worker(f"one, {moment}")
+    scons = project.start("-Q", MODELBUILD_CLUSTER=cluster.address, MODELBUILD_TIMEOUT=4)
+    if moment == "during a step":
+        cluster.freeze_worker(cluster.owner_of(gate.await_stage()))
+        gate.release()
+    build = finish(scons)
+    assert build.status == 0, build.log
+    assert build.log.count("is not used: it does not answer") == 1
+
+
+def test_tls_with_no_certificates(toy):
+    log = toy(BODY, a="weights").fails(MODELBUILD_CLUSTER=f"tls://127.0.0.1:{free_port()}", MODELBUILD_TIMEOUT=1).log
+    assert "tls:// needs certificates" in log
 
 
 def test_an_output_that_is_long_in_coming_back(toy, cluster):

@@ -76,7 +76,7 @@ def test_the_drivers_need_only_the_standard_library():
     script = """
 import json, sys
 before = set(sys.modules)
-import modelbuild.cli.convert, modelbuild.execution.pool, modelbuild.execution.http_store, modelbuild.execution.cluster
+import modelbuild.cli.convert, modelbuild.execution.pool, modelbuild.execution.cache, modelbuild.execution.cluster
 print(json.dumps(sorted({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)))
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, cwd=PACKAGE.parent)

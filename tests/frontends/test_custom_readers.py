@@ -73,7 +73,7 @@ def test_reader_replaces_a_built_in_one_and_can_still_use_it(tmp_path, readers):
         ("\nimport nothing_like_it", "readers.py, line 2: ModuleNotFoundError"),
         ("\ndef broken(:", "SyntaxError"),
         ("\n@reads\ndef odd(g, x): ...", "takes the names of operators"),
-        ("", "holds no function"),
+        ("", "no function there"),
         ('\n@reads("Odd")\ndef odd(g, x):\n    return 1 / 0', "Odd 'y': its reader failed: readers.py, line 4: Zero"),
         ('\n@reads("Odd")\ndef odd(g, x):\n    return g.Frob(x)', "Frob is not an operator of ONNX's opset 20"),
         ('\n@reads("Odd")\ndef odd(g, x):\n    return g.Add(x, [1, 2])', "in its reader's Add, the shapes"),
@@ -82,3 +82,33 @@ def test_reader_replaces_a_built_in_one_and_can_still_use_it(tmp_path, readers):
 )
 def test_faulty_reader_gets_a_message(tmp_path, readers, code, words):
     assert words in refusal(model(tmp_path, "y = acme.Odd(x)"), readers=readers(code))
+
+
+GAIN = """
+import gains
+@reads("Gain")
+def gain(g, x):
+    return g.Mul(x, gains.GAIN)
+"""
+
+
+def test_each_model_gets_the_modules_beside_its_own_reader_as_they_are_now(tmp_path):
+    source = model(tmp_path, "y = acme.Gain(x)")
+    for folder, gain, listed in [("a", 2, []), ("b", 3, ["gains.py"]), ("a", 4, [])]:
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "readers.py").write_text("from modelbuild.custom import reads" + GAIN)
+        (tmp_path / folder / "gains.py").write_text(f"GAIN = {gain}.0")
+        graph = read(source, readers=[tmp_path / folder / name for name in ("readers.py", *listed)])
+        assert run_graph(graph, {"x": X})["y"].tolist() == (X * gain).tolist()
+
+
+def test_a_module_from_elsewhere_must_be_listed(tmp_path, readers):
+    (tmp_path / "common").mkdir()
+    (tmp_path / "common/gains.py").write_text("GAIN = 2.0")
+    source, files = (
+        model(tmp_path, "y = acme.Gain(x)"),
+        readers(f"\nimport sys; sys.path += [{str(tmp_path)!r} + '/common']{GAIN}"),
+    )
+    assert "gains.py, so a change to that file must rebuild the model" in refusal(source, readers=files)
+    for listed in ("common", "common/gains.py"):
+        assert ops(read(source, readers=[*files, tmp_path / listed])) == ["Mul"]

@@ -27,7 +27,7 @@ def names(planned):
 def test_only_uint8_is_quantized_and_a_lock_spares_calibration(tmp_path):
     assert names(plan(tmp_path, "netdef", calibration="s", check=False)) == ["Frontend", "Fuse", "NetDef"]
     assert names(plan(tmp_path, "hexagon", calibration="s", check=False))[2:] == ["Calibrate", "Quantize", "Hexagon"]
-    assert names(plan(tmp_path, "hexagon", calibration="s", lock="l", check=False))[2:] == ["Quantize", "Hexagon"]
+    assert names(plan(tmp_path, "hexagon", calibration="s", lock="l", check=False))[2:4] == ["Lock", "Quantize"]
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_content_decides_what_is_frozen(tmp_path, name, content, frozen):
 
 
 def test_ml_agents_gets_a_frontend_of_its_own(tmp_path):
-    shared = Model(tmp_path / "m", [tmp_path / "m.pb"], resolve(MODEL_OPTIONS, {}, locate))
+    shared = Model(tmp_path / "m", [tmp_path / "m.pb"], resolve(MODEL_OPTIONS, {}, locate), tmp_path / "work")
     plain, agent = plan(tmp_path, "barracuda", shared), plan(tmp_path, "barracuda", shared, profile="ml-agents")
     assert plain.model is shared
     assert agent.model.fused != shared.fused

@@ -44,10 +44,26 @@ def test_scons_cache_flags(toy, tmp_path):
     assert "Retrieved" not in other.build("--cache-show").log
 
 
-def test_no_cache_is_honoured(toy):
-    body = "CacheDir('../cache')\nNoCache(env.Model('build/a', 'a.onnx'))"
+def test_no_cache_covers_all_of_a_calls_steps_and_what_is_built_from_it(toy):
+    body = """
+CacheDir('../cache')
+env.UnityClass('A.cs', NoCache(env.Barracuda('out/a', 'a.onnx')))
+env.NetDef('out/b', NoCache(env.Model('build/b', 'b.onnx')))
+"""
+    project = toy(body, a=MODEL, b="weights")
+    project.build("--cache-force")
+    assert project.files("../cache/modelbuild") == []
+
+
+def test_no_cache_leaves_other_artifacts_cached(toy):
+    body = """
+CacheDir('../cache')
+a = env.Model('build/a', 'a.onnx')
+NoCache(env.Barracuda('out/private', a))
+env.NetDef('out/public', a)
+"""
     toy(body, "one", a=MODEL).build()
-    assert toy(body, "other", a=MODEL).build().steps == ["Fuse"]
+    assert sorted(toy(body, "other", a=MODEL).build().steps) == ["Barracuda", "Check", "Frontend", "Fuse", "Reference"]
 
 
 def test_a_cache_that_cannot_be_used_costs_one_warning(toy):

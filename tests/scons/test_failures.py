@@ -56,22 +56,41 @@ def test_a_failed_check_withdraws_the_old_artifact_and_fails_until_it_is_mended(
     assert project.contents("out/a.pb", "out/a.pb.check.json") == passed
 
 
+@pytest.mark.parametrize("stage", ["frontend", "fuse", "emit", "reference"])
+def test_a_model_that_now_fails_leaves_no_old_artifact(toy, stage):
+    project = toy(TWO.replace("'a.onnx'", "env.Model('build/a', 'a.onnx')"), a="weights", b="weights")
+    project.build()
+    project.write("a.onnx", f"{stage}: refuse\n")
+    project.fails("-k")
+    assert project.files("out") == ONLY_B
+
+
+def test_convert_leaves_no_old_artifact_either_but_keeps_the_lock(toy):
+    project = toy("", a="weights")
+    words = [
+        "convert",
+        "a.onnx",
+        "--to",
+        "hexagon",
+        "-o",
+        "out/a",
+        "--calibration",
+        "a.onnx",
+        "--lock",
+        "out/a.lock",
+        "--write-lock",
+    ]
+    assert project.modelbuild(*words).status == 0
+    project.write("a.onnx", "fuse: refuse\n")
+    assert project.modelbuild(*words).status == 1
+    assert project.files("out") == ["a.lock"]
+
+
 def test_ignoring_errors_does_not_publish_a_failed_artifact(toy):
     project = toy(TWO, a="check: refuse", b="weights")
     project.scons("-i")
     assert not (project / "out/a.pb").exists()
     assert "Check" in project.fails().steps
-
-
-def test_a_source_that_changes_under_a_step_is_not_cached_as_the_old_one(toy, tmp_path):
-    gate = Gate(tmp_path)
-    project = toy("CacheDir('cache')\nenv.Model('build/a', 'a.onnx')", a=gate.order("frontend"))
-    scons = project.start("-Q")
-    gate.await_stage()
-    project.write("a.onnx", "other weights")
-    gate.release()
-    assert "a.onnx changed during the build" in finish(scons).log
-    assert project.files("cache/modelbuild") == project.files("build") == []
 
 
 @pytest.mark.parametrize("jobs", ["-j1", "-j2"])

@@ -30,7 +30,7 @@ class World:
     def __init__(self, toy, seed, folder="project"):
         self.random = random.Random(seed)
         self.options = {name: values[0] for name, values in CHOICES.items()}
-        self._toy = toy
+        self._toy, self._has_lost_signatures = toy, False
         self.project = toy("", folder, b="weights" + SLOW)
         self.project.write("a.onnx", naming_weights("a.bin"))
         self.project.write("a.bin", "0" + SLOW)
@@ -54,13 +54,17 @@ class World:
 
     def damage_some_files(self):
         folder = self.random.choice(["build", "out", "../cache/modelbuild"])
-        names = self.project.files(folder)
+        # With neither a record nor a marker, an output is taken for the user's own, and left alone.
+        spared = (".json", ".fused.onnx", ".statistics") if self._has_lost_signatures else ()
+        names = [name for name in self.project.files(folder) if not name.endswith(spared)]
         for name in self.random.sample(names, min(len(names), 6)):
             path = self.project / folder / name
             content = path.read_bytes()
             self.random.choice([path.unlink, lambda p=path, c=content: p.write_bytes(c[::-1][: len(c) - 1])])()
 
     def lose_a_record(self):
+        self.project.build()
+        self._has_lost_signatures = True
         (self.project / self.random.choice([".sconsign.dblite", ".modelbuild.digests"])).unlink(missing_ok=True)
 
     def assert_like_a_clean_build(self):

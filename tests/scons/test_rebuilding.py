@@ -138,3 +138,15 @@ def test_a_damaged_memo_costs_nothing(toy, damage):
     project.build()
     project.write(".modelbuild.digests", damage)
     assert ran(project) == []
+
+
+def test_the_modules_that_a_reader_imports_are_inputs(toy):
+    project = toy("env.Model('build/a', 'a.onnx', readers='ops/readers.py')", a="weights")
+    project.write("ops/readers.py", "import json, gains")
+    project.write("ops/gains.py", "from tables.large import GAIN")
+    project.write("ops/tables/large.py", "GAIN = 2")
+    project.build()
+    project.write("ops/unused.py", "")
+    assert project.build().steps == []
+    project.write("ops/tables/large.py", "GAIN = 3")
+    assert project.build().steps == ["Frontend"]

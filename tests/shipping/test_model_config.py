@@ -79,8 +79,53 @@ def test_a_model_by_url_is_downloaded_once_and_verified(project):
         assert_right(project)
 
         configure(project, model_file_path=url, model_sha256_checksum="0" * 64)
-        assert f"{url} has the SHA-256 {DIGEST}" in project.fails(no_proxy="127.0.0.1").log
+        assert f"shapes.onnx from 127.0.0.1 has the SHA-256 {DIGEST}" in project.fails(no_proxy="127.0.0.1").log
         server.shutdown()
+
+
+@pytest.fixture
+def site(tmp_path):
+    """The URL of a folder that serves each of its files under any path."""
+
+    class Anywhere(SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return str(tmp_path / "site" / path.partition("?")[0].rpartition("/")[2])
+
+        def log_message(self, *_):
+            pass
+
+    shutil.copytree(SHAPES, tmp_path / "site")
+    with HTTPServer(("127.0.0.1", 0), Anywhere) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_token_in_a_url_is_neither_shown_nor_kept(project, site):
+    variables = {"TOKEN": "s3cret", "no_proxy": "127.0.0.1", "MODELBUILD_TRACEBACK": 1}
+    for name, checksum, status in [
+        ("moved", DIGEST, 2),
+        ("shapes", "0" * 64, 2),
+        ("shapes", None, 2),
+        ("shapes", DIGEST, 0),
+    ]:
+        url = f"http://ci:${{TOKEN}}@{site}/${{TOKEN}}/{name}.onnx?token=${{TOKEN}}"
+        configure(project, model_file_path=url, model_sha256_checksum=checksum)
+        build = project.scons("--debug=explain", **variables)
+        assert (build.status, "s3cret" in build.log) == (status, False), build.log
+    assert not [name for name in project.files() if b"s3cret" in (project / name).read_bytes() or "s3cret" in name]
+    assert "Download" not in project.build(**variables | {"TOKEN": "rotated"}).log
+
+
+def test_a_file_by_url_with_no_checksum_is_fetched_by_every_build(project, site, tmp_path):
+    configure(project, subgraphs=[ENDS | {"validation_inputs_data": f"http://{site}/x.npy"}])
+    project.write("SConstruct", (project / "SConstruct").read_text() + "CacheDir('cache')")
+    steps = []
+    for seed in (0, 0, 1):
+        np.save(tmp_path / "site/x.npy", np.random.default_rng(seed).random((1, 24, 24, 1), "f"))
+        steps.append(project.build(no_proxy="127.0.0.1").steps)
+    assert steps[1] == []
+    assert "Reference" in steps[2]
 
 
 def test_subgraphs_chain_by_their_aliases(project):

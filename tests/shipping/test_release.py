@@ -107,3 +107,24 @@ def test_verify_refuses_a_truncated_archive(tmp_path, capsys):
     (tmp_path / "cut.zip").write_bytes(FORMAT_1.read_bytes()[:-30])
     assert main(["verify", str(tmp_path / "cut.zip")]) == 1
     assert "not a whole zip file" in capsys.readouterr().err
+
+
+def test_an_artifact_outside_the_checkout_brings_no_folders_name_in(tmp_path):
+    body = """
+both = [env.NetDef("out/m", "shapes/shapes.onnx"), env.Barracuda("../game/Assets/m", "shapes/shapes.onnx")]
+env.ModelRelease("models.zip", both)
+"""
+    one, other = (checkout(tmp_path / name, body) for name in ("a-prototype", "job/4711"))
+    one.build()
+    other.build()
+    assert one.contents("models.zip") == other.contents("models.zip")
+    assert release.verify(one / "models.zip")[0][:3] == ["external/m.nn", "external/m.nn.json", "m.data"]
+
+
+def test_no_byte_can_change_unseen(tmp_path):
+    original, path = FORMAT_1.read_bytes(), tmp_path / "changed.zip"
+    headers = [*range(40), *range(len(original) - 300, len(original))]
+    flipped = [original[:at] + bytes([original[at] ^ 1]) + original[at + 1 :] for at in headers]
+    for content in [b"before" + original, original + b"after", *flipped]:
+        path.write_bytes(content)
+        assert main(["verify", str(path)]) == 1

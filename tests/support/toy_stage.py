@@ -14,6 +14,9 @@ from pathlib import Path
 
 from modelbuild.errors import ModelError
 
+# A comment by which the guard takes any toy output for one of modelbuild's own.
+_MARKERS = '#"format": 1, "target": "format": 1, "passed": Written by modelbuild \x12\nmodelbuild\nmodelbuild-lock 1'
+
 
 def run_as(stage, arguments):
     paths, options = [], {}
@@ -28,7 +31,7 @@ def run_as(stage, arguments):
     orders = sorted({line for line in lines if ": " in line})
     digest = hashlib.sha256(json.dumps([stage, options, lines]).encode()).hexdigest()
     for index, path in enumerate(outputs):
-        path.write_text("".join(f"{line}\n" for line in [f"{digest}/{index}" * 40, *orders]))
+        path.write_text("".join(f"{line}\n" for line in [f"{digest}/{index}" * 40, *orders, _MARKERS]))
     own = [order.split(": ")[1].split() for order in orders if order.startswith(f"{stage}: ")]
     return [note for verb, *words in own if (note := _ORDERS[verb](outputs, *words))]
 

@@ -1,16 +1,15 @@
 """The Dask client: it picks the workers that would give the same bytes, and sees a call through the loss of any."""
 
 import logging
-import sys
-import time
 import warnings
-from collections.abc import Mapping
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from collections.abc import Callable
+from concurrent.futures import CancelledError, wait
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from modelbuild.errors import ModelError, missing_extra
+from modelbuild.execution.background import in_background
 from modelbuild.execution.call import notes_of
 from modelbuild.execution.cluster import Shipment
 
@@ -18,12 +17,13 @@ try:
     import distributed
 
     from modelbuild.execution.cluster import task
+    from modelbuild.execution.cluster.workers import POLL_SECONDS, Workers
 except ImportError:
     raise missing_extra("cluster", "MODELBUILD_CLUSTER") from None
 
 _ATTEMPTS = 3
-_POLL_SECONDS = 0.5
-_WAY_OUT = "Install the same modelbuild and libraries on the workers as here."
+_SECONDS_TO_TAKE_IN_A_MODEL = 120  # during which a scheduler answers nothing else
+_NO_CERTIFICATES = "tls:// needs certificates, in Dask's settings under distributed.comm.tls"
 
 
 def run(*, address: str, timeout: float, shipment: Shipment) -> list[str]:
@@ -42,74 +42,49 @@ def _local(shipment: Shipment, name: str) -> Path:
 
 
 def _see_through(address: str, timeout: float, shipment: Shipment, uploads: dict[str, bytes]) -> task.Result:
-    client = _connect(address, timeout)
+    client, workers = _connect(address, timeout)
     try:
         for _ in range(_ATTEMPTS):
-            workers = _fit_workers(client, shipment, timeout)
+            fit = workers.fit_for(shipment)
             # The inputs travel inside the task, which the scheduler keeps, so that it can start again elsewhere.
-            future = client.submit(partial(task.perform, shipment, uploads), workers=workers, pure=False)
-            if result := _await(client, future, workers):
+            future = client.submit(partial(task.perform, shipment, uploads), workers=fit, pure=False)
+            if result := _await(future, partial(_is_stranded, client, future.key, workers, fit), timeout):
                 return result
     except (OSError, CancelledError, distributed.client.ClosedClientError) as error:
-        raise ModelError(f"the connection to the cluster at {address} was lost: {error}") from None
+        cause = str(error) or "the scheduler does not answer"
+        raise ModelError(f"the connection to the cluster at {address} was lost: {cause}") from None
     raise ModelError(f"the cluster at {address} lost its workers {_ATTEMPTS} times while they ran this step")
 
 
 @cache
-def _connect(address: str, timeout: float) -> Any:
+def _connect(address: str, timeout: float) -> tuple[Any, Workers]:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        return distributed.Client(address, timeout=timeout, set_as_default=False, name="modelbuild")
-    except (OSError, ValueError) as error:
-        raise ModelError(f"MODELBUILD_CLUSTER is {address!r}, where no Dask scheduler answers: {error}") from None
+        client = distributed.Client(address, timeout=timeout, set_as_default=False, name="modelbuild")
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        cause = _NO_CERTIFICATES if address.startswith("tls://") and isinstance(error, TypeError) else error
+        raise ModelError(f"MODELBUILD_CLUSTER is {address!r}, where no Dask scheduler answers: {cause}") from None
+    return client, Workers(client, timeout)
 
 
-def _fit_workers(client: Any, shipment: Shipment, timeout: float) -> list[str]:
-    """The workers whose code and libraries are those in the step's signature."""
-    deadline = time.monotonic() + timeout
-    while True:
-        answers = client.run(task.toolchain, shipment["call"]["module"], shipment["target"], on_error="return")
-        if fit := [worker for worker, answer in answers.items() if answer == shipment["toolchain"]]:
-            for worker in sorted(answers.keys() - fit):
-                if isinstance(answers[worker], dict):  # and not just lost
-                    _warn_once(f"the worker {worker} is not used: {_mismatch(answers[worker], shipment['toolchain'])}")
-            return fit
-        if time.monotonic() > deadline:  # until then, one may be starting or restarting
-            lines = [f"\n  {worker}: {_mismatch(answer, shipment['toolchain'])}" for worker, answer in answers.items()]
-            if lines:
-                raise ModelError(f"no worker of the cluster would give the same bytes:{''.join(lines)}\n{_WAY_OUT}")
-            raise ModelError("the cluster has no workers")
-        time.sleep(_POLL_SECONDS)
+def _await(future: Any, is_stranded: Callable[[], bool], timeout: float) -> task.Result | None:
+    """None if the task must start again elsewhere."""
+    arrival = in_background(future.result)  # Dask's own timeout would start a long download over at every poll
+    try:
+        while not wait([arrival], POLL_SECONDS).done:
+            if in_background(is_stranded).result(max(timeout, _SECONDS_TO_TAKE_IN_A_MODEL)):
+                return None
+        result: task.Result = arrival.result()
+        return result
+    except distributed.KilledWorker:
+        return None
+    finally:
+        wait([in_background(future.cancel)], timeout)  # which frees the cluster's copy of the files
 
 
-def _await(client: Any, future: Any, workers: list[str]) -> task.Result | None:
-    """None once all the workers that may run it are gone, for the scheduler would wait for them for ever."""
-    with ThreadPoolExecutor(1) as thread:
-        arrival = thread.submit(future.result)  # Dask's own timeout would start a long download over at every poll
-        try:
-            while not wait([arrival], _POLL_SECONDS).done:
-                if not client.nthreads(workers):
-                    return None
-            result: task.Result = arrival.result()
-            return result
-        except distributed.KilledWorker:
-            return None
-        finally:
-            future.cancel()  # which frees the thread, and the cluster's copy of the files
-
-
-def _mismatch(theirs: Mapping[str, str] | Exception, ours: Mapping[str, str]) -> str:
-    if isinstance(theirs, Exception):
-        return f"it answered {theirs!r}"
-    names = [name for name in sorted({*theirs, *ours}) if theirs.get(name) != ours.get(name)]
-    return "; ".join(
-        "its modelbuild has other code"
-        if name == "modelbuild"
-        else f"{name} is {theirs.get(name, 'absent')} there and {ours.get(name, 'absent')} here"
-        for name in names
-    )
-
-
-@cache
-def _warn_once(message: str) -> None:
-    sys.stderr.write(f"modelbuild: warning: {message}\n")
+def _is_stranded(client: Any, key: str, workers: Workers, fit: list[str]) -> bool:
+    """The scheduler would wait for ever for workers that are gone, and for minutes for one that is silent."""
+    present = list(client.nthreads(fit))
+    if silent := workers.silent(present):
+        return any(key in keys for held in (client.processing, client.has_what) for keys in held(silent).values())
+    return not present

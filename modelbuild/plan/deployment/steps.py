@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from modelbuild.errors import ModelError
+from modelbuild.messages import redacted
 from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact, artifact, target_options
 from modelbuild.plan.deployment.description import (
     DEFAULT_NET,
@@ -24,6 +25,7 @@ from modelbuild.plan.deployment.description import (
 )
 from modelbuild.plan.embedding import Toolchain, data_steps
 from modelbuild.plan.layout import Layout
+from modelbuild.plan.markers import GENERATED_TEXT, marked
 from modelbuild.plan.options import resolve
 from modelbuild.plan.step import Files, Step, publish
 from modelbuild.plan.targets import TARGETS
@@ -31,6 +33,7 @@ from modelbuild.plan.targets import TARGETS
 _HEADERS = "include/mace/public"  # where apps built on MACE's own output include them from
 _FACTORY = "mace_engine_factory"
 _DEFAULT_INPUT_RANGE = [-1, 1]  # MACE's
+_FILE_NAME = re.compile(r".+\.\w{1,12}")
 
 
 @dataclass
@@ -90,11 +93,9 @@ class _Planner:
         work, (first, *others) = self._places.work / model.name, model.nets
         self.plan.files += published.files
         if not others and first.name == DEFAULT_NET and all(t.alias == t.name for t in (*first.inputs, *first.outputs)):
-            self.plan.artifacts.append(self._net(first, published.stem, work, published))
+            self.plan.artifacts.append(self._net(first, published.stem, work))
             return published
-        parts = [
-            self._net(net, work / f"net{index}", work / "staged", published) for index, net in enumerate(model.nets)
-        ]
+        parts = [self._net(net, work / f"net{index}", work / "staged") for index, net in enumerate(model.nets)]
         self._chain(
             model, [part.published for part in parts], replace(published, stem=work / "chained" / model.name), published
         )
@@ -114,9 +115,10 @@ class _Planner:
         }
         options = {"checksums": checksums, "weights_as_code": deployment.weights_as_code}
         headers: Files = {"header": self.plan.headers[0], "model_headers": tuple(self.plan.headers[1:])}
-        self.plan.steps.append(Step("Embed", "deployment.factory", {}, headers, options))
+        markers = marked(GENERATED_TEXT, *self.plan.headers)
+        self.plan.steps.append(Step("Embed", "deployment.factory", {}, headers, options, markers=markers))
 
-    def _net(self, net: Net, stem: Path, work: Path, final: Layout) -> Artifact:
+    def _net(self, net: Net, stem: Path, work: Path) -> Artifact:
         target, sources = TARGETS[net.target], [self._local(file) for file in net.sources]
         samples = self._samples(net, work / f"{stem.name}.samples.npz")
         given = {
@@ -149,7 +151,6 @@ class _Planner:
                 "notes": net.notes,
             },
             subject=self._places.file,
-            withdraws=(*final.files, final.manifest, final.report),
         )
         images = {t.name: net.source_shape(t) for t in (*net.inputs, *net.outputs) if net.source_order(t) == FROM_NHWC}
         planned = _DeployedArtifact(**{**vars(planned), "gates": (gate,)}, images=images)
@@ -185,9 +186,8 @@ class _Planner:
             {"files": staged.files, "manifest": staged.manifest, "report": staged.report},
             {"nets": nets, "inputs": model.inputs, "outputs": model.outputs},
             subject=self._places.file,
-            withdraws=whole(published),
         )
-        self.plan.steps += [chain, publish(dict(zip(whole(staged), whole(published), strict=True)))]
+        self.plan.steps += [chain, publish(dict(zip(whole(staged), whole(published), strict=True)), published.markers)]
 
     def _local(self, file: File) -> Path:
         """MACE reads a path from where it runs. One that is there beside the deployment file is taken first."""
@@ -199,16 +199,21 @@ class _Planner:
                 Path(os.path.normpath(base / location)) for base in (self._places.file.parent, self._places.top)
             )
             return from_top if from_top.exists() and not beside.exists() else beside
-        folder = hashlib.sha256(f"{file.sha256} {file.location}".encode()).hexdigest()[:16]
+        return self._downloaded(file)
+
+    def _downloaded(self, file: File) -> Path:
+        """Any part of a URL may be a token, so only the file's name is shown, signed or kept."""
         try:
             url = urlsplit(file.location)
-        except ValueError as error:
-            raise ModelError(f"{file.location!r} is not a URL: {error}") from None
-        name = re.sub(r"[^\w.-]", "_", url.path.rpartition("/")[2], flags=re.ASCII).strip(".")
-        path = self._places.downloads / folder / (name or "download")
+        except ValueError:
+            raise ModelError(f"{redacted(file.location)!r} is not a URL: its host is malformed") from None
+        named = _FILE_NAME.fullmatch(url.path.rpartition("/")[2].partition(";")[0])
+        name = re.sub(r"[^\w.-]", "_", named[0], flags=re.ASCII).strip(".") if named else "download"
+        folder = file.sha256 or hashlib.sha256(os.fsencode(file.location)).hexdigest()
+        path = self._places.downloads / folder[:16] / name
         if path not in self.plan.downloads:
-            options = {"url": file.location, "sha256": file.sha256}
-            self.plan.steps.append(Step("Download", "deployment.download", {}, {"file": path}, options))
+            step = Step("Download", "deployment.download", {}, {"file": path}, {"sha256": file.sha256})
+            self.plan.steps.append(replace(step, secrets={"url": file.location}, volatile=not file.sha256))
             self.plan.downloads.append(path)
         return path
 

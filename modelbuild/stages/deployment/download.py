@@ -1,28 +1,40 @@
 """Download: a file that a deployment file gives by URL."""
 
 import hashlib
-from http.client import HTTPException
+from collections.abc import Iterator
+from http import HTTPStatus
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.parse import SplitResult, urlsplit
 
 from modelbuild import limits
 from modelbuild.errors import ModelError
+from modelbuild.execution.connections import FAILURES, RETRIES, address, connections, login, reason
 
 _PATIENCE_SECONDS = 60
 _CHUNK_BYTES = 1 << 20
 
 
 def run(*, file: Path, url: str, sha256: str | None) -> None:
-    digest = hashlib.sha256()
+    """Any part of the URL may be a token, so messages give only the file's name and its host."""
+    parts, digest = urlsplit(url), hashlib.sha256()
+    named = f"{file.name} from {parts.hostname}"
     with file.open("wb") as copy:
-        try:
-            with urlopen(url, timeout=_PATIENCE_SECONDS) as response:
-                while (chunk := response.read(_CHUNK_BYTES)) and copy.tell() <= limits.MAX_FILE_BYTES:
-                    digest.update(chunk)
-                    copy.write(chunk)
-                if chunk or response.length:
-                    raise ModelError(f"{url} is {'past the limit of 2 GiB' if chunk else 'cut short'}")
-        except (OSError, HTTPException, ValueError) as error:
-            raise ModelError(f"cannot download {url}: {error}") from error
+        for chunk in _chunks(parts, named):
+            digest.update(chunk)
+            copy.write(chunk)
+            if copy.tell() > limits.MAX_FILE_BYTES:
+                raise ModelError(f"{named} is past the limit of 2 GiB")
     if sha256 and digest.hexdigest() != sha256:
-        raise ModelError(f"{url} has the SHA-256 {digest.hexdigest()}, and the deployment file says {sha256}")
+        raise ModelError(f"{named} has the SHA-256 {digest.hexdigest()}, and the deployment file says {sha256}")
+
+
+def _chunks(url: SplitResult, named: str) -> Iterator[bytes]:
+    location = url._replace(netloc=address(url), fragment="").geturl()
+    try:
+        with connections(url, _PATIENCE_SECONDS) as pool:
+            response = pool.urlopen("GET", location, headers=login(url), retries=RETRIES, preload_content=False)
+            if response.status != HTTPStatus.OK:
+                raise ModelError(f"cannot download {named}: HTTP status {response.status}")
+            yield from response.stream(_CHUNK_BYTES)
+    except FAILURES as error:
+        raise ModelError(f"cannot download {named}: {reason(error)}") from None
