@@ -18,6 +18,10 @@ def find_models(top: Path) -> Iterator[list[Path]]:
             folders.clear()
             yield [folder] if folder != top else [next(folder.glob("saved_model.pb*"))]
             continue
+        if folder != top and {"config.json", "model.weights.h5"} <= set(names):  # a Keras model, saved unzipped
+            folders.clear()
+            yield [folder]
+            continue
         folders[:] = sorted(name for name in folders if is_visible(name) and name not in _NOT_SOURCES)
         files = [folder / name for name in sorted(names) if is_visible(name)]
         yield from ([file] for file in files if file.suffix.lower() in _SUFFIXES and not _is_artifact(file))

@@ -19,6 +19,7 @@ _SAVED_MODEL_PARTS = ("assets", "variables")
 # ONNX names an external file in a pair of strings whose key is "location". Searching for that pair's encoding finds it
 # at any depth of subgraph or function, and far sooner than a walk of the nodes. A chance match only adds a dependency.
 _LOCATION = re.compile(rb"\n\x08location(?=\x12)")
+_SHARED_BLOB = re.compile(r"/blobs/([0-9a-f]{2})/\1[0-9a-f]{62}\Z")
 
 
 def files_of(step: Step, given: Path, memo: Memo) -> list[Path]:
@@ -50,14 +51,16 @@ def source_digest(sources: Sequence[Path], options: Mapping[str, Any]) -> str:
 def external_file(model: Path, location: str) -> Path | None:
     """The file that a model names for its weights, or None if its path or a link leads out of the model's folder.
 
-    Where the model is itself a link, as in a download cache, the folder that it really lies in counts too.
+    Where the model is itself a link, as in a download cache, the folder that it really lies in counts too. So does the
+    store that all the models of one Hugging Face cache share.
     """
     relative = PureWindowsPath(location)  # which knows both kinds of separator
     if not relative.parts or relative.anchor or ".." in relative.parts or "\0" in location:
         return None
     file = model.parent.joinpath(*relative.parts)
     real, folder, real_model = (Path(os.path.realpath(path)) for path in (file, model.parent, model))
-    return file if real.is_relative_to(folder) or real.is_relative_to(real_model.parent) else None
+    is_shared = _SHARED_BLOB.search(real.as_posix()) and real_model.is_relative_to(real.parents[2])
+    return file if real.is_relative_to(folder) or real.is_relative_to(real_model.parent) or is_shared else None
 
 
 def is_visible(name: str) -> bool:

@@ -1,8 +1,10 @@
 """An onnxruntime session that is quiet, repeatable, and fails with a `ModelError`."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from modelbuild.errors import ModelError, listing
 from modelbuild.targets.program import Tensor
 
 _FATAL_ONLY = 4
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _ELEMENTS = {"float": "float32", "double": "float64"}
 # The status code, the model's path, and the place in onnxruntime's own source.
 _NOISE = re.compile(
@@ -24,6 +27,16 @@ def description() -> str:
     import onnxruntime
 
     return f"onnxruntime {onnxruntime.__version__}"
+
+
+@dataclass(frozen=True)
+class _BytesPath:
+    """A path that need not be UTF-8. onnxruntime refuses such a `str`, and takes plain bytes for the model itself."""
+
+    path: bytes
+
+    def __fspath__(self) -> bytes:
+        return self.path
 
 
 class Session:
@@ -39,10 +52,11 @@ class Session:
         if not optimized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if folder:
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+            options.add_session_config_entry(_DATA_FOLDER, os.fsencode(folder))
+        source = model if isinstance(model, bytes) else _BytesPath(os.fsencode(model))
         with _explained("load"):
             self._session = onnxruntime.InferenceSession(
-                model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+                source, options, providers=["CPUExecutionProvider"], enable_fallback=False
             )
         self.inputs = [_tensor(port) for port in self._session.get_inputs()]
         self.outputs = [_tensor(port) for port in self._session.get_outputs()]

@@ -59,6 +59,33 @@ def test_a_link_may_lead_out_of_the_folder_only_to_where_the_model_really_is(tmp
     assert files_of_model(source, Memo()) == [source, tmp_path / "snapshot/w.bin"]
 
 
+def linked(link, target):
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(os.path.relpath(target, link.parent))
+    return link
+
+
+@pytest.mark.parametrize("model_blob", ["hub/models--a--b/blobs/1", f"hub/blobs/cd/{'cd' * 32}"], ids=["own", "shared"])
+@pytest.mark.parametrize(
+    ("weights_blob", "is_read"),
+    [(f"hub/blobs/ab/{'ab' * 32}", True), ("hub/blobs/ab/notes", False), (f"other/blobs/ab/{'ab' * 32}", False)],
+    ids=["shared", "no-blob", "another-cache"],
+)
+def test_the_hugging_face_caches_shared_store(tmp_path, model_blob, weights_blob, is_read):
+    repository = tmp_path / "hub/models--a--b"
+    for blob in (model_blob, weights_blob):
+        (tmp_path / blob).parent.mkdir(parents=True)
+    (tmp_path / weights_blob).write_bytes(DATA)
+    stored = external(tmp_path, "w.bin").rename(tmp_path / model_blob)
+    source = linked(repository / "snapshots/0/onnx/m.onnx", stored)
+    data = linked(source.with_name("w.bin"), linked(repository / "blobs/2", tmp_path / weights_blob))
+    assert files_of_model(source, Memo()) == [source, data][: 1 + is_read]
+    if is_read:
+        assert weight_of(read(source)).tolist() == [9, 1]
+    else:
+        assert "outside the model's folder" in refusal(source)
+
+
 def test_external_data_may_be_a_hard_link_in_a_subfolder(tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "original").write_bytes(DATA)
