@@ -42,6 +42,7 @@ class Risk(Flag):
 
 
 _NEAR = Risk.NAN | Risk.INFINITY
+_INFINITY_OR_FED = Risk.INFINITY | Risk.FROM_INPUT
 _ANY_NAN = Risk.NAN | Risk.FROM_INPUT | Risk.FROM_AFAR
 
 
@@ -130,14 +131,14 @@ def keep_non_finite(
 
 
 def _infinity_guard(node: Node, risks: Risks) -> Verdict:
-    feared = Risk.INFINITY if node.op_type == "MaxPool" else Risk.INFINITY | Risk.FROM_INPUT
+    feared = Risk.INFINITY if node.op_type == "MaxPool" else _INFINITY_OR_FED
     return _infinite_where_all_are if risks[node.operands[0]] & feared else None
 
 
 def _nan_guard(node: Node, risks: Risks) -> Verdict:
     op, operands = node.op_type, node.operands
     if op in ("Sqrt", "Log"):
-        may_be_lowest = Risk.INFINITY in risks[operands[0]] and risks.intervals[operands[0]].low == -math.inf
+        may_be_lowest = risks[operands[0]] & _INFINITY_OR_FED and risks.intervals[operands[0]].low == -math.inf
         return (lambda g, x: g.again(g.Max(x, -1))) if may_be_lowest else None
     # Ordinary models are full of clamps, so those are guarded only against a NaN of the model's own.
     clamps = op in _CLAMPS or (op in ("Min", "Max") and any(value.is_constant for value in operands))

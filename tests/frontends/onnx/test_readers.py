@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support.graphs import ops, weights
-from tests.support.sources import assert_as_onnxruntime, onnx_file, refusal
+from tests.support.graphs import ops, run_graph, weights
+from tests.support.sources import assert_as_onnxruntime, onnx_file, read, refusal
 
 
 def model(folder, shape, nodes, opset=18, **initializers):
@@ -133,3 +133,17 @@ def test_refusals(tmp_path, nodes, reason):
 @pytest.mark.parametrize("opset", [6, 1000])
 def test_opset_out_of_range_is_refused(tmp_path, opset):
     assert f"opset {opset}" in refusal(model(tmp_path, "[1]", "y = Relu(x)", opset))
+
+
+def test_a_small_cross_entropy_keeps_its_digits(tmp_path):
+    graph = read(model(tmp_path, "[1, 3]", "y = SoftmaxCrossEntropyLoss(x, labels)", labels=np.int64([0])))
+    loss = run_graph(graph, {"x": np.float32([[0, -18, -18]])})["y"]
+    assert loss == pytest.approx(2 * np.exp(-18), rel=1e-5)
+
+
+def test_a_pool_that_onnx_and_onnxruntime_disagree_on_is_refused(tmp_path):
+    node = (
+        "y = AveragePool<kernel_shape = [3], strides = [2], dilations = [2], ceil_mode = 1, count_include_pad = 1>(x)"
+    )
+    assert "AveragePool 'y': ONNX and onnxruntime divide" in refusal(model(tmp_path, "[1, 2, 8]", node, 19))
+    assert_as_onnxruntime(model(tmp_path, "[1, 2, 9]", node, 19))

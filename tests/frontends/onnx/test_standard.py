@@ -19,13 +19,13 @@ MODULES = """
     lstm matmul matmulinteger mean meanvariancenormalization mish mod onehot pad pow prelu qlinearconv qlinearmatmul
     quantizelinear rangeop reducel1 reducel2 reduce_log_sum reduce_log_sum_exp reducemean reducesum reducesumsquare
     reshape resize reversesequence rmsnormalization rnn rotaryembedding scan scatterelements scatternd selu shape
-    shrink size slice softmax spacetodepth split squeeze swish thresholdedrelu tile transpose trilu unsqueeze upsample
-    where
+    shrink size slice softmax softmaxcrossentropy spacetodepth split squeeze swish thresholdedrelu tile transpose trilu
+    unsqueeze upsample where
 """.split()  # noqa: SIM905
 
 MAY_BE_REFUSED = re.compile(
     r"float[468]|e[45]m[23]|int[24]\b|int[24]_|train|diagonal|antialias|tf_crop|not_smaller|scan_sum|negative_pads"
-    r"|scatter.*(duplicate|reduction|mean|add|multiply|max|min)|mod_float_edge|empty"
+    r"|scatter.*(duplicate|reduction|mean|add|multiply|max|min)|empty"
 )
 # The specification's reference aligns corners with a fractional size. onnxruntime and PyTorch use the whole one.
 UNLIKE_RUNTIMES = re.compile(r"resize_downsample_scales_(linear|cubic)_align_corners")

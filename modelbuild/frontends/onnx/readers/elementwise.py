@@ -54,14 +54,18 @@ def remainder(g: Builder, a: Value, b: Value, *, fmod: int = 0) -> Value:
     if a.is_constant and b.is_constant:
         with np.errstate(all="ignore"):
             return g.constant((np.fmod if fmod else np.mod)(a.array, b.array))
-    quotient = g.Div(a, b)
+    quotient, factor = g.Div(a, b), b
     if a.is_float:
-        quotient = g.Mul(g.Sign(quotient), g.Floor(g.Abs(quotient))) if fmod else g.Floor(quotient)
-    require(not b.is_constant or np.isfinite(b.array).all(), "its divisor is not finite")
-    rest = g.Sub(a, g.Mul(quotient, b))
-    if fmod or a.element.kind != "i":
+        is_finite = b.is_constant and np.isfinite(b.array).all()
+        if is_finite and not fmod:
+            return g.Sub(a, g.Mul(g.Floor(quotient), b))
+        quotient = g.Mul(g.Sign(quotient), g.Floor(g.Abs(quotient)))
+        factor = b if is_finite else g.Where(g.Equal(quotient, 0.0), 0.0, b)  # 0 times infinity would be NaN
+    rest = g.Sub(a, g.Mul(quotient, factor))
+    if fmod or a.element.kind == "u":
         return rest
-    return g.Add(rest, g.Mul(b, g.Cast(g.Less(g.Mul(g.Sign(rest), g.Sign(b)), 0), to=a.element)))
+    opposed = g.Less(g.Mul(g.Sign(rest), g.Sign(b)), 0)
+    return g.Add(rest, g.Where(opposed, b, 0) if a.is_float else g.Mul(b, g.Cast(opposed, to=a.element)))
 
 
 @reads("Where")

@@ -96,17 +96,19 @@ def pool(
     op: str,
 ) -> Value:
     """`storage_order` concerns only MaxPool's indices, which are refused."""
-    return idioms.pool(
-        g,
-        op,
-        x,
-        kernel_shape=kernel_shape,
-        strides=strides,
-        pads=_pads(x, kernel_shape, auto_pad, pads, strides, dilations),
-        dilations=dilations,
-        ceil_mode=bool(ceil_mode),
-        count_include_pad=bool(count_include_pad) and op == "AveragePool",
-    )
+    counts_pads = bool(count_include_pad) and op == "AveragePool"
+    pads = _pads(x, kernel_shape, auto_pad, pads, strides, dilations)
+    window: dict[str, Any] = {"kernel_shape": kernel_shape, "strides": strides, "pads": pads, "dilations": dilations}
+    pooled = idioms.pool(g, op, x, ceil_mode=bool(ceil_mode), count_include_pad=counts_pads, **window)
+    # ONNX counts the cells that ceil_mode adds, and onnxruntime does not. Without dilation, PyTorch settles it for
+    # onnxruntime. PyTorch has no dilated average.
+    if ceil_mode and counts_pads and max(dilations or [1]) > 1:
+        require(
+            pooled.dims == idioms.pool(g, op, x, **window).dims,
+            "ONNX and onnxruntime divide a dilated window that ceil_mode adds by different counts. "
+            "Pad the input instead, or set count_include_pad=0",
+        )
+    return pooled
 
 
 @reads("LpPool")
