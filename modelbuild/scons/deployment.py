@@ -4,7 +4,7 @@ from typing import Any
 
 from modelbuild.errors import UsageError
 from modelbuild.scons import artifacts
-from modelbuild.scons.embedding import toolchain_of
+from modelbuild.scons.embedding import c_files, toolchain_of
 from modelbuild.scons.nodes import path_of
 from modelbuild.scons.request import Request
 
@@ -23,7 +23,7 @@ def build(request: Request) -> Any:
     for artifact in planned.artifacts:
         artifacts.declare(request, artifact)
     env.NoClean(request.nodes(planned.downloads))
-    files, code = request.nodes(planned.files), request.nodes(planned.code)
+    files, code = request.nodes(planned.files), c_files(request, planned.code)
     env.Alias(artifacts.ALIAS, files)
     if not planned.headers:
         return files

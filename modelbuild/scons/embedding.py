@@ -1,7 +1,8 @@
 """`env.EmbedModel`."""
 
 import re
-from pathlib import PurePath
+from collections.abc import Iterable
+from pathlib import Path, PurePath
 from typing import Any
 
 from modelbuild.plan import embedding
@@ -17,9 +18,17 @@ def build(request: Request) -> Any:
     header = embedding.header_step(request.target, artifact)
     data = embedding.artifact_data_steps(request.target, artifact, toolchain_of(request))
     request.declare([header, *data])
-    code = request.nodes(data[-1].output_paths)
+    code = c_files(request, data[-1].output_paths)
     request.env.Requires(code, request.nodes(header.output_paths))
     return code
+
+
+def c_files(request: Request, paths: Iterable[Path]) -> Any:
+    """Returns the nodes with their one include noted, or SCons would search megabytes for more on every build."""
+    nodes = request.nodes(paths)
+    for node in nodes:
+        node.includes = [("<", "stddef.h")]
+    return nodes
 
 
 def toolchain_of(request: Request) -> embedding.Toolchain:

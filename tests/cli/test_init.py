@@ -10,6 +10,8 @@ FILES = {
     "faces/iter_9.caffemodel": "weights",
     "words/saved_model.pb": "graph",
     "words/fingerprint.pb": "no model",
+    "unzipped/config.json": "layers",
+    "unzipped/model.weights.h5": "weights",
     "shipped/old.pb": "an artifact",
     "shipped/old.pb.json": "its manifest",
     ".venv/test.onnx": "not the user's",
@@ -32,7 +34,8 @@ def test_the_sconstruct_builds_every_model_that_can_be_built(project):
     assert '["faces/the_deploy.prototxt", "faces/iter_9.caffemodel"]' in written
     project.build()
     built = [name for name in project.files("build") if name.endswith(".nn") and not name.startswith(".")]
-    assert built == ['#1 $HOME\'s "best".nn', "digits_onnx.nn", "digits_pb.nn", "faces/iter_9.nn", "words.nn"]
+    stems = ['#1 $HOME\'s "best"', "digits_onnx", "digits_pb", "faces/iter_9", "unzipped", "words"]
+    assert built == [f"{stem}.nn" for stem in stems]
 
 
 def test_it_needs_a_model_and_overwrites_nothing(project):
