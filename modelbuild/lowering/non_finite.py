@@ -26,7 +26,7 @@ _DOMAINS = {
 _NAN_OF_ONE_INFINITY = frozenset(
     {"Mul", "Div", "Softmax", "LogSoftmax", "ReduceSum", "ReduceMean", "CumSum", "Sin", "Cos", "Tan"}
 )
-_CLAMPS = frozenset({"Relu", "Clip", "HardSigmoid"})
+_CLAMPS = frozenset({"Relu", "Clip", "HardSigmoid", "Softplus"})
 _EXTREMES = {"ReduceMax": -math.inf, "MaxPool": -math.inf, "ReduceMin": math.inf}  # where each should start
 _LARGEST_EXPONENT = math.log(float(np.finfo(np.float32).max))
 
@@ -119,8 +119,8 @@ def keep_non_finite(
 ) -> Graph:
     """Guard the nodes that would lose a NaN or an infinity. The guards need Equal and a Where that selects.
 
-    `lose_nan` may name Min, Max, Relu, Clip, HardSigmoid, Sign, GreaterOrEqual, LessOrEqual and Cast, meaning to bool;
-    and Sqrt and Log where they are built on Pow, which makes no NaN of minus infinity.
+    `lose_nan` may name Min, Max, Relu, Clip, HardSigmoid, Softplus, Sign, GreaterOrEqual, LessOrEqual and Cast, meaning
+    to bool; and Sqrt and Log where they are built on Pow, which makes no NaN of minus infinity.
     `lose_infinity` may name ReduceMin, ReduceMax and MaxPool, where they start from a finite number. What those three
     make of a NaN is left alone, since onnxruntime's own answer depends on where the NaN lies.
     """

@@ -9,6 +9,7 @@ import numpy as np
 
 from modelbuild.arrays import Array, Shape
 from modelbuild.graph import Builder, Value
+from modelbuild.graph.intervals import of_type
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -50,9 +51,16 @@ def average_by_conv(g: Builder, x: Value, *, kernel_shape: Shape, **attrs: Shape
     return _without_padding_counted(g, x, average, kernel_shape=kernel_shape, **attrs)
 
 
-def max_by_slices(g: Builder, x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Value:
+def max_by_slices(
+    g: Builder, x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape, lowest: float = _LOWEST
+) -> Value:
     """A MaxPool as the maximum of a strided slice for each cell of its window."""
-    padded = _padded(g, x, pads, _LOWEST)
+    padded = _padded(g, x, pads, max(lowest, of_type(x.element).low))
     spans = (np.array(g.replacing.result.dims[2:]) - 1) * strides + 1
     firsts = [np.multiply(cell, dilations) for cell in product(*map(range, kernel_shape))]
     return reduce(g.Max, [g.Slice(padded, axes=(2, 3), starts=at, ends=at + spans, steps=strides) for at in firsts])
+
+
+def max_of_floats_by_slices(g: Builder, x: Value, **window: Any) -> Value:
+    """The same where nothing is quantized, so that the padding can be too low to win even over minus infinity."""
+    return max_by_slices(g, x, lowest=-math.inf, **window)

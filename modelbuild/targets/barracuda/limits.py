@@ -20,7 +20,7 @@ from modelbuild.lowering.rewrites import (
     special_functions,
     volumes,
 )
-from modelbuild.targets.barracuda import rewrites
+from modelbuild.targets.barracuda import accuracy, rewrites
 from modelbuild.targets.barracuda.emitter import EMITTERS
 from modelbuild.targets.barracuda.geometry import columns_reach_image
 from modelbuild.targets.barracuda.model import Activation, Type
@@ -35,8 +35,8 @@ _STAND_INS: dict[str, Rewrite] = {
     "Acosh": special_functions.acosh_by_log,
     "ArgMax": rewrites.index_by_comparing,
     "ArgMin": rewrites.index_by_comparing,
-    "Atanh": special_functions.atanh_by_log,
     "Erf": special_functions.erf_by_formula,
+    "Round": rewrites.round_by_comparing,
 }
 _OWN_SAMPLING = {"nearest": "asymmetric", "linear": "half_pixel"}
 
@@ -44,7 +44,8 @@ _OWN_SAMPLING = {"nearest": "asymmetric", "linear": "half_pixel"}
 def lowered(graph: Graph, release: Release, input_perms: Mapping[str, Shape]) -> Graph:
     """The graph in channels-last layout, with a layer for every node."""
     runtime = f"Barracuda {release.version}"
-    graph = lower(graph, _before_layout(release), runtime=runtime)
+    graph = lower(accuracy.guard_before_lowering(graph, runtime=runtime), _before_layout(release), runtime=runtime)
+    graph = accuracy.guard_after_lowering(graph, release, runtime=runtime)
     return lower(channels_last(graph, perms=input_perms), _after_layout(release), runtime=runtime)
 
 
@@ -52,6 +53,7 @@ def lowered(graph: Graph, release: Release, input_perms: Mapping[str, Shape]) ->
 def _before_layout(release: Release) -> Limits:
     limits = Limits()
     limits.take(*EMITTERS)
+    limits.guard(accuracy.long_sums)
     for op in _lacking(release):
         rewrite = _STAND_INS.get(op) or standard_rewrite(op)
         limits.of(op)(_always(rewrite or _later(op)))
@@ -63,7 +65,9 @@ def _before_layout(release: Release) -> Limits:
     limits.of("InstanceNormalization")(partial(_normalization, normalizations.instance_norm_by_moments))
     limits.of("Resize")(_resize)
     limits.of("LeakyRelu")(lambda x, *, alpha: activations.leaky_relu_by_max if alpha > 1 else None)
-    limits.rewrite("Asinh", special_functions.asinh_by_log)  # the layer loses every digit for a large negative x
+    limits.rewrite("Asinh", rewrites.asinh_with_series)
+    limits.rewrite("Atanh", rewrites.atanh_with_series)
+    limits.rewrite("Sinh", rewrites.sinh_with_series)
     if release is Release.V1:
         limits.of("MatMul")(_matmul_without_layer)
     else:
@@ -156,7 +160,7 @@ def _max_pool(x: Value, *, pads: Shape, dilations: Shape, **_: Shape) -> Verdict
     if x.rank == 5:
         return volumes.pool_by_planes
     if max(dilations) > 1:
-        return pools.max_by_slices
+        return pools.max_of_floats_by_slices
     return None if _starts_evenly(pads) else rewrites.max_pads_to_edge
 
 

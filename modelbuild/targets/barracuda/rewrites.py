@@ -1,13 +1,16 @@
 """Exact rewrites for what only Barracuda lacks, above all its first release."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from modelbuild.arrays import Shape
 from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph.near_zero import with_series
 from modelbuild.graph.shapes import fixed_size, with_size
+from modelbuild.lowering.rewrites import special_functions
 
 
 def index_by_comparing(g: Builder, x: Value, *, axis: int, select_last_index: bool) -> Value:
@@ -47,3 +50,25 @@ def max_pads_to_edge(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
     shared = min(pads[:2])
     widened = g.Pad(x, pads=(0, 0, pads[0] - shared, pads[1] - shared, 0, 0, 0, 0), mode="edge")
     return g.again(widened, pads=(shared, shared, *pads[2:]))
+
+
+def sinh_with_series(g: Builder, x: Value) -> Value:
+    """The layer subtracts two exponentials, which loses the digits of a small result."""
+    return with_series(g, x, lambda t: g.Mul(g.Sub(g.Exp(t), g.Exp(g.Neg(t))), 0.5), [1, 0, 1 / 6])
+
+
+def asinh_with_series(g: Builder, x: Value) -> Value:
+    """The layer's logarithm loses the digits of a small result, and every digit for a large negative x."""
+    return with_series(g, x, partial(special_functions.asinh_by_log, g), [1, 0, -1 / 6])
+
+
+def atanh_with_series(g: Builder, x: Value) -> Value:
+    """The layer's logarithm loses the digits of a small result."""
+    return with_series(g, x, partial(special_functions.atanh_by_log, g), [1, 0, 1 / 3])
+
+
+def round_by_comparing(g: Builder, x: Value) -> Value:
+    """The nearest even number, moved by 1 where x is more than a half away. An infinity compares as neither."""
+    even = g.Mul(g.Floor(g.Add(g.Mul(x, 0.5), 0.5)), 2.0)
+    away = g.Sub(x, even)
+    return g.Sub(g.Add(even, g.Cast(g.Greater(away, 0.5), to=x.element)), g.Cast(g.Less(away, -0.5), to=x.element))

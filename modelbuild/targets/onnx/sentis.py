@@ -56,7 +56,7 @@ def _conv_transpose(x: Value, weight: Value, bias: Value, *, dilations: Shape, g
 def _max_pool(x: Value, *, dilations: Shape, **_: Any) -> Verdict:
     if max(dilations) == 1:
         return None
-    return pools.max_by_slices if x.rank == 4 else volumes.pool_by_planes
+    return pools.max_of_floats_by_slices if x.rank == 4 else volumes.pool_by_planes
 
 
 def _matmul(a: Value, b: Value) -> Verdict:

@@ -105,7 +105,9 @@ def test_a_plain_cnn_has_a_layer_for_each_convolution_pool_and_head(version):
         x = g.Clip(conv(g, x, 4, 3, 3, group=4, pads=(1, 1, 1, 1)), low=0, high=6)
         return g.Softmax(g.Gemm(idioms.flatten(g, x), weights(5, 64), weights(5)), axis=1)
 
-    converted = assert_converts(graph_of(body, x=(-1, 3, 8, 8)), version=version)
+    graph = graph_of(body, x=(-1, 3, 8, 8))
+    graph.facts["input_ranges"] = {"x": [-10, 10]}
+    converted = assert_converts(graph, version=version)
     assert converted.kinds == ["Conv2D", "MaxPool2D", "DepthwiseConv2D", "Dense", "Softmax"]
     assert [layer.activation for layer in converted.model.layers[:3:2]] == [Activation.Relu, Activation.Relu6]
     (port,) = converted.artifact.inputs

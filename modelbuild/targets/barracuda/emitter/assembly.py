@@ -56,7 +56,7 @@ class _Assembler:
     def __init__(self, graph: Graph, release: Release, half: bool) -> None:
         self._graph = graph
         self._stem = "input"
-        self._net = Network(release, half=half, fresh_name=lambda: graph.fresh_name(self._stem))
+        self._net = Network(graph, release, half=half, fresh_name=lambda: graph.fresh_name(self._stem))
         self._tensors: dict[Value, Tensor] = {}
         self._ports: dict[str, Port] = {}  # what each layer stands for, by its working name
         self._published: set[str] = set()

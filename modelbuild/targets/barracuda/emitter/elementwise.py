@@ -3,8 +3,6 @@
 import math
 from functools import partial
 
-import numpy as np
-
 from modelbuild.graph import Value
 from modelbuild.graph.operators.elementwise import FLOAT_FUNCTIONS
 from modelbuild.targets.barracuda.emitter.broadcasting import combine, expand
@@ -25,6 +23,7 @@ LAYERS = {op: Type[op] for op in ("Add", "Sub", "Mul", "Min", "Max", "Equal", "L
     "Not": Type.LogicalNot,
 }
 _SOFTPLUS_IS_LINEAR = 20.0  # from here on, to float32's precision
+_LARGEST_RELU6 = 2.0**20  # the fast back ends subtract |x - 6| from |x|, which loses the 6 from 2^25 on
 
 
 def _function(function: Activation, net: Network, result: Value, x: Tensor, **parameters: float) -> Tensor:
@@ -48,7 +47,8 @@ def selu(net: Network, result: Value, x: Tensor, *, alpha: float, gamma: float) 
 
 @emits("Clip")
 def clip(net: Network, result: Value, x: Tensor, *, low: float, high: float) -> Tensor:
-    if (low, high) == (0, 6):
+    assert result.node is not None
+    if (low, high) == (0, 6) and net.intervals[result.node.operands[0]].magnitude <= _LARGEST_RELU6:
         return net.activate(Activation.Relu6, x)
     return net.activate(Activation.Clip, x, alpha=low, beta=high)
 
@@ -78,19 +78,10 @@ def power(net: Network, result: Value, base: Tensor, exponent: Tensor) -> Tensor
 @emits("Cast")
 def cast(net: Network, result: Value, x: Tensor, *, to: str) -> Tensor:
     assert result.node is not None
-    source = result.node.operands[0].element
+    source = result.node.operands[0]
     if result.element.kind == "b":
         return combine(net, Type.LogicalOr, x, x)
-    if result.is_float or np.can_cast(source, to):
-        return x
-    if source.kind == "f":
-        return truncate(net, x)
-    if result.element.itemsize >= 4:
-        return x
-    bounds = np.iinfo(to)
-    period = bounds.max - bounds.min + 1
-    turns = net.activate(Activation.Floor, combine(net, Type.Div, combine(net, Type.Sub, x, bounds.min), period))
-    return combine(net, Type.Sub, x, combine(net, Type.Mul, turns, period))
+    return truncate(net, x) if source.is_float and not result.is_float else x  # `exact_integers` has seen to overflow
 
 
 def truncate(net: Network, x: Tensor) -> Tensor:

@@ -3,13 +3,17 @@
 import hashlib
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
 from modelbuild.errors import ModelError, require
+from modelbuild.graph import Graph
+from modelbuild.graph.intervals import Intervals
 from modelbuild.graph.shapes import is_free
+from modelbuild.targets.barracuda.emitter.bounds import intervals_through_layers
 from modelbuild.targets.barracuda.emitter.tensor import Tensor, folded
 from modelbuild.targets.barracuda.model import FOUR_AXIS_TYPES, IMAGE_AXES, Activation, Dataset, Layer, Type
 from modelbuild.targets.barracuda.releases import Release
@@ -22,7 +26,8 @@ _MOST_EXACT_ELEMENTS = 4096  # a larger real constant counts as a weight
 
 
 class Network:
-    def __init__(self, release: Release, *, half: bool, fresh_name: Callable[[], str]) -> None:
+    def __init__(self, graph: Graph, release: Release, *, half: bool, fresh_name: Callable[[], str]) -> None:
+        self._graph = graph
         self.release = release
         self.half = half
         self.inputs: list[Tensor] = []
@@ -30,6 +35,11 @@ class Network:
         self._fresh_name = fresh_name
         self._made: dict[object, Tensor] = {}
         self._seen: set[object] = set()
+
+    @cached_property
+    def intervals(self) -> Intervals:
+        """The bounds of the graph's values."""
+        return intervals_through_layers(self._graph)
 
     def input(self, name: str, dims: Shape) -> Tensor:
         self.inputs.append(Tensor(dims, name, folded(dims)))

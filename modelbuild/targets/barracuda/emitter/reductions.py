@@ -15,7 +15,7 @@ from modelbuild.targets.barracuda.model import REDUCTIONS, Activation, Type
 from modelbuild.targets.barracuda.releases import Release
 
 _GLOBAL_POOLS = {Type.ReduceMean: Type.GlobalAvgPool2D, Type.ReduceMax: Type.GlobalMaxPool2D}
-_CHANNELS = 3
+_WIDTH, _CHANNELS = 2, 3
 
 
 def _reduce(kind: Type, net: Network, result: Value, x: Tensor, *, axes: Shape) -> Tensor:
@@ -23,6 +23,9 @@ def _reduce(kind: Type, net: Network, result: Value, x: Tensor, *, axes: Shape) 
     places = {PLACES[x.rank][axis] for axis in wide}
     if kind in _GLOBAL_POOLS and places <= {1, 2} and folded(result.dims)[1:3] == (1, 1):
         x = net.add(_GLOBAL_POOLS[kind], folded(result.dims), net.view(x))
+    elif kind is Type.ReduceMean and x.rank == 4 and wide == [_WIDTH] and x.dims[_WIDTH] > 0:
+        # The first stage of a large image's mean. Unlike ReduceMean, a pool is fast on every back end.
+        x = net.add(Type.AvgPool2D, result.dims, net.view(x), pool=(x.dims[_WIDTH], 1), stride=(1, 1), pad=(0,) * 4)
     elif net.release is Release.V1 and places != {_CHANNELS}:  # it reduces only channels
         moved = permute(net, x, (*(axis for axis in range(x.rank) if axis not in wide), *wide))
         x = _along(kind, net, moved.reshaped(result.size, math.prod(x.dims) // result.size), 1)

@@ -1,4 +1,4 @@
-"""Activation layers, computed as the runtime does where that overflows."""
+"""Activation layers, computed as the runtime does where that overflows or loses digits."""
 
 from collections.abc import Callable
 
@@ -8,8 +8,10 @@ from modelbuild.arrays import Array
 from modelbuild.errors import ModelError
 from modelbuild.targets.barracuda.model import Activation, Layer, Type
 from modelbuild.targets.barracuda.simulator.axes import chosen_axis
+from modelbuild.targets.barracuda.simulator.extremes import clamp
+from modelbuild.targets.barracuda.simulator.sums import log_softmax, softmax
 from modelbuild.targets.barracuda.simulator.table import simulates
-from modelbuild.targets.kernels.activations import elu, leaky_relu, log_softmax, sigmoid, softmax
+from modelbuild.targets.kernels.activations import sigmoid
 
 
 def _erf(x: Array) -> Array:
@@ -20,21 +22,28 @@ def _erf(x: Array) -> Array:
     return result
 
 
+def _sloped(x: Array, slope: Array | float) -> Array:
+    """The fast back ends avoid a branch, so minus infinity gives NaN."""
+    one = np.float32(1)
+    result: Array = (one + slope) / 2 * x + (one - slope) / 2 * np.abs(x)
+    return result
+
+
 def _leaky_relu(layer: Layer, x: Array) -> Array:
     if layer.alpha > 1:
         raise ModelError(f"its slope is {layer.alpha}, and Barracuda takes none above 1")
-    return leaky_relu(x, layer.alpha)
+    return _sloped(x, layer.alpha)
 
 
 def _prelu(layer: Layer, x: Array, slope: Array) -> Array:
     """The slope is repeated along the flattened input, whatever its shape."""
-    return leaky_relu(x, np.resize(slope, x.shape))
+    return _sloped(x, np.resize(slope, x.shape))
 
 
 PLAIN: dict[Activation, Callable[[Array], Array]] = {
     Activation.Identity: lambda x: x,
-    Activation.Relu: lambda x: np.maximum(x, 0),
-    Activation.Relu6: lambda x: np.clip(x, 0, 6),
+    Activation.Relu: lambda x: (x + np.abs(x)) / 2,
+    Activation.Relu6: lambda x: (np.abs(x) - np.abs(x - 6) + 6) / 2,
     Activation.Tanh: np.tanh,
     Activation.Sigmoid: sigmoid,
     Activation.Swish: lambda x: x * sigmoid(x),
@@ -57,7 +66,7 @@ PLAIN: dict[Activation, Callable[[Array], Array]] = {
     Activation.Cos: np.cos,
     Activation.Cosh: np.cosh,
     Activation.Sin: np.sin,
-    Activation.Sinh: np.sinh,
+    Activation.Sinh: lambda x: (np.exp(x) - np.exp(-x)) / 2,
     Activation.Tan: np.tan,
     Activation.Erf: _erf,
 }
@@ -65,10 +74,10 @@ PLAIN: dict[Activation, Callable[[Array], Array]] = {
 _PARAMETRIC: dict[Activation, Callable[..., Array]] = {
     Activation.Softmax: lambda layer, x: softmax(x, chosen_axis(layer)),
     Activation.LogSoftmax: lambda layer, x: log_softmax(x, chosen_axis(layer)),
-    Activation.Elu: lambda layer, x: elu(x, layer.alpha),
-    Activation.Selu: lambda layer, x: layer.beta * elu(x, layer.alpha),
-    Activation.HardSigmoid: lambda layer, x: np.clip(layer.alpha * x + layer.beta, 0, 1),
-    Activation.Clip: lambda layer, x: np.clip(x, layer.alpha, layer.beta),
+    Activation.Elu: lambda layer, x: np.where(x <= 0, layer.alpha * (np.exp(x) - 1), x),
+    Activation.Selu: lambda layer, x: layer.beta * np.where(x <= 0, layer.alpha * np.exp(x) - layer.alpha, x),
+    Activation.HardSigmoid: lambda layer, x: clamp(layer.alpha * x + layer.beta, 0, 1),
+    Activation.Clip: lambda layer, x: clamp(x, layer.alpha, layer.beta),
     Activation.Pow: lambda layer, x: np.power(x, layer.alpha),
     Activation.LeakyRelu: _leaky_relu,
     Activation.PRelu: _prelu,

@@ -8,6 +8,7 @@ import numpy as np
 from modelbuild.arrays import Array
 from modelbuild.errors import ModelError
 from modelbuild.targets.barracuda.model import Layer, Type
+from modelbuild.targets.barracuda.simulator import extremes, sums
 from modelbuild.targets.barracuda.simulator.axes import bounded, chosen_axis, image, vector
 from modelbuild.targets.barracuda.simulator.table import simulates
 from modelbuild.targets.kernels.activations import neighbour_sums, standardize
@@ -18,8 +19,8 @@ _FOLDS: dict[Type, Callable[[Array, Array], Array]] = {
     Type.Mul: np.multiply,
     Type.Div: np.divide,
     Type.Pow: np.power,
-    Type.Min: lambda a, b: np.where(a < b, a, b),  # unlike NumPy's, these give `b` where `a` is NaN
-    Type.Max: lambda a, b: np.where(a > b, a, b),
+    Type.Min: np.fmin,
+    Type.Max: np.fmax,
 }
 _FIXED_ARITY: dict[Type, tuple[Callable[..., Array], int]] = {
     Type.Greater: (np.greater, 2),
@@ -31,17 +32,16 @@ _FIXED_ARITY: dict[Type, tuple[Callable[..., Array], int]] = {
     Type.LogicalAnd: (np.logical_and, 2),
     Type.LogicalXor: (np.logical_xor, 2),
     Type.LogicalNot: (np.logical_not, 1),
-    Type.Sign: (np.sign, 1),
+    Type.Sign: (lambda x: np.sign(np.nan_to_num(x)), 1),
     Type.Where: (np.where, 3),
 }
-_REDUCTIONS: dict[Type, Callable[..., Array]] = {
-    Type.ReduceMax: np.max,
-    Type.ReduceMean: np.mean,
-    Type.ReduceMin: np.min,
-    Type.ReduceProd: np.prod,
-    Type.ReduceSum: np.sum,
+_REDUCTIONS: dict[Type, Callable[[Array, int], Array]] = {
+    Type.ReduceMax: extremes.reduce_max,
+    Type.ReduceMean: sums.running_mean,
+    Type.ReduceMin: extremes.reduce_min,
+    Type.ReduceProd: lambda x, axis: x.prod(axis, keepdims=True),
+    Type.ReduceSum: sums.running_sum,
 }
-_SEARCHES: dict[Type, Callable[..., Array]] = {Type.ArgMax: np.argmax, Type.ArgMin: np.argmin}
 _SMALLEST_FLOAT = 1e-45
 
 BROADCASTING = (*_FOLDS, Type.Mean, *_FIXED_ARITY)
@@ -75,12 +75,12 @@ def elementwise(layer: Layer, *operands: Array) -> Array:
 @simulates(*_REDUCTIONS)
 def reduction(layer: Layer, x: Array, *unused: Array) -> Array:
     """ML-Agents' converter leaves the axis as a second input, which Barracuda ignores."""
-    return _REDUCTIONS[layer.type](x, axis=chosen_axis(layer), keepdims=True)
+    return _REDUCTIONS[layer.type](x, chosen_axis(layer))
 
 
-@simulates(*_SEARCHES)
+@simulates(Type.ArgMax, Type.ArgMin)
 def search(layer: Layer, x: Array) -> Array:
-    return _SEARCHES[layer.type](x, axis=chosen_axis(layer, last_by_default=False), keepdims=True)
+    return extremes.first_max(x if layer.type is Type.ArgMax else -x, chosen_axis(layer, last_by_default=False))
 
 
 @simulates(Type.ScaleBias)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -10,9 +11,10 @@ from modelbuild.arrays import Array, Shape
 from modelbuild.errors import ModelError
 from modelbuild.targets.barracuda.geometry import explicit_pads
 from modelbuild.targets.barracuda.model import PADS, Layer, Type
+from modelbuild.targets.barracuda.simulator import extremes, sums
 from modelbuild.targets.barracuda.simulator.axes import bounded, image, vector, widen
 from modelbuild.targets.barracuda.simulator.table import simulates
-from modelbuild.targets.kernels import convolution, pooling, resampling
+from modelbuild.targets.kernels import convolution, pooling, resampling, windows
 
 _MIRRORS: dict[Type, Literal["reflect", "symmetric", "edge"]] = {
     Type.Pad2DReflect: "reflect",
@@ -83,15 +85,24 @@ def conv_transpose(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
 
 @simulates(Type.MaxPool2D, Type.AvgPool2D)
 def pool(layer: Layer, x: Array) -> Array:
-    function = pooling.max_pool if layer.type is Type.MaxPool2D else pooling.average_pool
-    return function(image(x), layer.pool[::-1], **window_of(layer, x, layer.pool[::-1], x.shape[-1]))
+    kernel = layer.pool[::-1]
+    window = window_of(layer, x, kernel, x.shape[-1])
+    return (_max_pool if layer.type is Type.MaxPool2D else pooling.average_pool)(image(x), kernel, **window)
 
 
 @simulates(Type.GlobalMaxPool2D, Type.GlobalAvgPool2D)
 def global_pool(layer: Layer, x: Array) -> Array:
-    function = np.max if layer.type is Type.GlobalMaxPool2D else np.mean
-    result: Array = function(image(x), axis=(1, 2), keepdims=True)
-    return result
+    function = extremes.running_max if layer.type is Type.GlobalMaxPool2D else sums.running_mean
+    return function(image(x).reshape(len(image(x)), 1, -1, x.shape[-1]), 2)
+
+
+def _max_pool(x: Array, kernel: Sequence[int], *, strides: Sequence[int], pads: Sequence[int]) -> Array:
+    """The reference and unsafe back ends start from the lowest finite float. A later cell replaces a NaN."""
+    x = np.maximum(x, -extremes.LARGEST)
+    if not np.isnan(x).any():
+        return pooling.max_pool(x, kernel, strides, pads=pads)
+    cells = windows.taps(windows.windows(x, kernel, strides, windows.ONES, pads, -np.inf))
+    return reduce(lambda best, cell: np.where((best > cell) | (cell == -np.inf), best, cell), cells)
 
 
 def sides_of(layer: Layer) -> Array:

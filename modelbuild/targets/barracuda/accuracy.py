@@ -1,0 +1,90 @@
+"""Keeping Barracuda's kernels right on infinities, NaN, huge numbers and long sums.
+
+The unsafe and Burst back ends compute Relu and LeakyRelu from absolute values, which makes NaN of minus infinity. Those
+layers are the fastest, so they are kept wherever the graph shows no such value.
+"""
+
+import math
+
+import numpy as np
+
+from modelbuild.graph import Builder, Graph, Node, Value, idioms
+from modelbuild.graph.shapes import fixed_size
+from modelbuild.lowering.integers import exact_integers
+from modelbuild.lowering.limits import Verdict, lower_nodes
+from modelbuild.lowering.non_finite import Risk, Risks, keep_non_finite
+from modelbuild.lowering.rewrites import activations, sums
+from modelbuild.targets.barracuda.releases import Release
+
+_LOSE_NAN = frozenset({"Min", "Max", "Clip", "HardSigmoid", "Softplus", "Sign"})
+_LOSE_INFINITY = frozenset({"MaxPool", "ReduceMin", "ReduceMax"})
+_MAYBE_NAN = Risk.NAN | Risk.FROM_INPUT
+_NOT_FINITE = _MAYBE_NAN | Risk.INFINITY
+_LARGEST_DOUBLED = float(np.finfo(np.float32).max) / 2  # Relu adds x to |x|
+_SMALLEST_SLOPE = 1e-3  # LeakyRelu holds (1 + slope) / 2, which rounds a smaller one by more than 1e-4
+
+
+def long_sums(node: Node) -> Verdict:
+    """The Normalization layer adds in float64, and so needs no stages."""
+    return None if node.op_type == "InstanceNormalization" else sums.long_sums(node)
+
+
+def guard_before_lowering(graph: Graph, *, runtime: str) -> Graph:
+    """Keep integers exact, and NaN where it belongs, while each operator is still one node."""
+    keep_non_finite(exact_integers(graph, runtime="Barracuda"), runtime=runtime, lose_nan=_LOSE_NAN)
+    scans = [node for node in graph if node.op_type == "CumSum"]
+    if not scans:
+        return graph
+    risks = Risks(graph)
+    exposed = [node for node in scans if risks[node.operands[0]] & _NOT_FINITE]
+    return lower_nodes(graph, dict.fromkeys(exposed, _cumulative_sum_by_shifts), runtime=runtime)
+
+
+def guard_after_lowering(graph: Graph, release: Release, *, runtime: str) -> Graph:
+    """Guard the layers that an unusual value can reach, those that rewrites made among them."""
+    keep_non_finite(graph, runtime=runtime, lose_infinity=_LOSE_INFINITY)
+    risks = Risks(graph)
+    return lower_nodes(graph, {node: _verdict(node, risks, release) for node in graph}, runtime=runtime)
+
+
+def _verdict(node: Node, risks: Risks, release: Release) -> Verdict:
+    op, x = node.op_type, node.operands[0]
+    if op == "Relu" and _is_extreme(x, risks):
+        return _relu_by_selu
+    if op == "LeakyRelu" and (_is_extreme(x, risks) or abs(node.attrs["alpha"]) < _SMALLEST_SLOPE):
+        return activations.leaky_relu_by_max
+    if op == "Where" and release is Release.V1 and any(risks[branch] & _MAYBE_NAN for branch in node.operands[1:]):
+        return _selecting_nan
+    return None
+
+
+def _is_extreme(x: Value, risks: Risks) -> bool:
+    return bool(risks[x] & _NOT_FINITE) or _LARGEST_DOUBLED < risks.intervals[x].high < math.inf
+
+
+def _selecting_nan(g: Builder, condition: Value, *branches: Value) -> Value:
+    """Barracuda 1.0 selects by Min and Max, which turn a NaN into infinity. A factor of 0 / 0 brings it back."""
+    is_number = g.Where(condition, *(g.Cast(g.Equal(x, x), to=np.float32) for x in branches))
+    return g.Mul(g.again(condition, *branches), g.Div(is_number, is_number))
+
+
+def _relu_by_selu(g: Builder, x: Value) -> Value:
+    """Selu compares, so this one layer is exact for infinities, and unlike Max or Clip it passes NaN on."""
+    return g.Selu(x, alpha=0, gamma=1)
+
+
+def _cumulative_sum_by_shifts(g: Builder, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value:
+    """Add copies shifted by 1, 2, 4 and so on. The zeros of the usual triangular matrix would make NaN of infinity."""
+    size = fixed_size(x.dims, axis)
+
+    def shifted(value: Value, count: int) -> Value:
+        pads = [0] * 2 * x.rank
+        pads[axis], pads[x.rank + axis] = (-count, count) if reverse else (count, -count)
+        return idioms.pad(g, value, pads)
+
+    if exclusive and size == 1:
+        return idioms.broadcast_to(g, g.constant(0.0), x.dims)
+    total = shifted(x, 1) if exclusive else x
+    for power in range((size - 1).bit_length()):
+        total = g.Add(total, shifted(total, 2**power))
+    return total
