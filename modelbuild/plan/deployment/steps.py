@@ -192,6 +192,8 @@ class _Planner:
     def _local(self, file: File) -> Path:
         """MACE reads a path from where it runs. One that is there beside the deployment file is taken first."""
         if not file.is_remote:
+            if scheme := re.match(r"[\w+.-]{2,}(?=://)", file.location):
+                raise ModelError(f"a URL starts with {scheme[0]}://, expected http:// or https://")
             location = Path(file.location.replace("\\", "/"))
             with suppress(RuntimeError):  # a name may start with a tilde and be no user's
                 location = location.expanduser()
