@@ -146,3 +146,8 @@ def test_a_malformed_url_is_named(tmp_path):
 def test_a_file_whose_name_starts_with_a_tilde_is_no_home_folder(tmp_path):
     (artifact,) = planned_with_model_at("~face.onnx", tmp_path).artifacts
     assert [source.name for source in artifact.model.sources] == ["~face.onnx"]
+
+
+def test_a_url_of_another_kind_is_refused_without_its_token(tmp_path):
+    with pytest.raises(ModelError, match=r"m.yml: a URL starts with s3://, expected http:// or https://$"):
+        planned_with_model_at("s3://key:s3cret@bucket/face.onnx", tmp_path)
