@@ -48,8 +48,10 @@ def run(
     if statistics:
         known = Statistics.read(statistics).profiles(graph)
     known = _with_input_ranges(graph, known, input_ranges or {})
-    if default_input_range:
-        known = _with_input_ranges(graph, known, dict.fromkeys(_without_range(graph, known), default_input_range))
+    notes = []
+    if default_input_range and (assumed := _without_range(graph, known)):
+        known = _with_input_ranges(graph, known, dict.fromkeys(assumed, default_input_range))
+        notes.append(f"{listing(assumed)} has no range, so {default_input_range} is assumed. Set input_ranges.")
     if (pixels := PixelRange.of(graph, preprocess)) and pixels.name in known:
         pixels.require_held_by(*known[pixels.name].span, measured=bool(statistics) and not input_ranges)
     if not statistics and not ranges and not trained and not any(node.op_type == "FakeQuantize" for node in graph):
@@ -67,7 +69,9 @@ def run(
         raise (_lacking(lacking, ranges) if lacking else _unmeasurable(unbounded.values, runtime.name)) from None
     write_graph(quantized, qdq)
     names = listing(dict.fromkeys(fault.node for node in left for fault in node.faults("")))
-    return [f"in float, for want of a range: {names}. {'' if statistics else _SAMPLES}".strip()] if left else []
+    if left:
+        notes.append(f"in float, for want of a range: {names}. {'' if statistics else _SAMPLES}".strip())
+    return notes
 
 
 def _values(graph: Graph) -> list[Value]:

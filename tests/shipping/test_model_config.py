@@ -142,6 +142,13 @@ def test_subgraphs_chain_by_their_aliases(project):
     assert (container.inputs, container.outputs) == (["image"], ["scores"])
 
 
+def test_bf16_is_stored_in_16_bits_and_the_build_says_how(project):
+    configure(project, data_type="bf16_fp32")
+    assert "stored as fp16" in project.build().log
+    (net,) = netdef.read(*project.contents("out/shapes/model/shapes.pb")).nets
+    assert {netdef.DTYPES[tensor.data_type] for tensor in net.tensors if len(tensor.dims) == 4} == {np.dtype("f2")}
+
+
 KERNEL = np.random.default_rng(0).uniform(0, 1 / 16, (1, 1, 16, 4))
 
 
@@ -172,7 +179,7 @@ def test_uint8_cut_at_check_tensors_takes_each_range_from_where_it_is_given(proj
         project.write("conf/m.ranges", ranges)
         ends["quantize_range_file"] = "m.ranges"
     configure(project, platform="tensorflow", model_file_path="model.pb", runtime=runtime, quantize=1, subgraphs=[ends])
-    project.build()
+    assert ("[-1, 1] is assumed" in project.build().log) == (high == 1 and not keys)
     x = np.random.default_rng(1).uniform(0, high, (1, 2, 2, 16)).astype(np.float32)
     ((name, logits),) = modelbuild.run(project / "out/shapes/model/shapes.pb", {"x": x}).items()
     assert name == "logits:0"
