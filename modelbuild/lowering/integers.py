@@ -39,7 +39,7 @@ def exact_integers(graph: Graph, *, runtime: str) -> Graph:
     """Make integers of 8 and 16 bits wrap as the source's do, and refuse the nodes that float32 could get wrong."""
     if not any(_is_integer(value) for node in graph for value in (*node.operands, *node.results)):
         return graph
-    known = Intervals(graph, dict(_input_bounds(graph)))
+    known = Intervals(graph, dict(input_bounds(graph)))
     needs = _needs(graph, known)
     verdicts = {node: _verdict(node, known, needs) for node in graph}
     limit = f"{runtime} holds integers as float32, which is exact up to {LARGEST_EXACT:,}"
@@ -51,7 +51,8 @@ def _is_integer(value: Value) -> bool:
     return value.element.kind in "iu"
 
 
-def _input_bounds(graph: Graph) -> Iterator[tuple[Value, Interval]]:
+def input_bounds(graph: Graph) -> Iterator[tuple[Value, Interval]]:
+    """The bounds of each wide integer input that has any: those declared, or those of the table that it indexes."""
     declared = graph.facts.get("input_ranges", {})
     for value in graph.feeds:
         if not _is_integer(value) or is_narrow(value.element):

@@ -12,7 +12,7 @@ from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.table import OPERATORS, RANDOM
 from modelbuild.lowering.limits import Limits, Rewrite, Verdict, lower, standard_rewrite
 from modelbuild.lowering.rewrites import movement, pools, resizing
-from modelbuild.targets.onnx import sentis
+from modelbuild.targets.onnx import sentis, sentis_types
 
 _INTRODUCED = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
 _LAST_OPSET_WITH_RANDOM_KERNELS = 21
@@ -32,10 +32,9 @@ _FLOAT_ONLY: dict[str, Rewrite] = {
 
 
 def lowered(graph: Graph, opset: int, *, for_sentis: bool = False) -> Graph:
-    graph = lower(graph, _limits(opset, for_sentis), runtime=f"ONNX at opset {opset}")
-    if for_sentis:
-        sentis.dequantize_weights(graph)
-    return graph
+    runtime = f"ONNX at opset {opset}"
+    graph = lower(graph, _limits(opset, for_sentis), runtime=runtime)
+    return sentis_types.in_sentis_types(graph, runtime=runtime) if for_sentis else graph
 
 
 @cache

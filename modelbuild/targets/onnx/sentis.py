@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from modelbuild.arrays import Shape
-from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.graph import Builder, Node, Value
 from modelbuild.lowering.limits import Verdict, standard_rewrite
 from modelbuild.lowering.rewrites import convolutions, pools, products, resizing, volumes
 from modelbuild.targets.onnx.portability import SENTIS_MAX_RANK
@@ -22,15 +22,6 @@ def verdict(node: Node) -> Verdict:
         return f"a tensor has rank {rank}, and Sentis takes at most {SENTIS_MAX_RANK}. Other runtimes take opset=17"
     judge = _JUDGES.get(node.op_type)
     return judge(*node.operands, **node.attrs) if judge else None
-
-
-def dequantize_weights(graph: Graph) -> None:
-    """Store quantized weights as the floats that they stand for, since Sentis has no DequantizeLinear."""
-    floats: dict[Value, Value] = {}
-    for node in graph:
-        for index, operand in enumerate(node.operands):
-            if operand.grid:
-                node.replace_input_with(index, floats.setdefault(operand, Builder.constant(operand.array)))
 
 
 def _cast(x: Value, *, to: str) -> Verdict:

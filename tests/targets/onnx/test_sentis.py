@@ -12,7 +12,8 @@ from modelbuild.graph.table import OPERATORS
 from modelbuild.targets.onnx.portability import find_hazards
 from tests.support.checking import command, convert, source
 from tests.support.graphs import graph_of, weights
-from tests.targets.onnx.test_target import assert_right, emitted
+from tests.support.unusual_graphs import EXAMPLES, NARROW, in_numpy, random_integer_graph, typed_graph
+from tests.targets.onnx.test_target import assert_right, emitted, run
 
 IMAGE, VOLUME = (-1, 6, 5, 7), (-1, 6, 5, 5, 6)
 
@@ -54,6 +55,7 @@ HAZARDS = {
     "quantized weight": (quantized_weight, IMAGE),
     "cubic": (lambda g, x: g.Resize(x, size=(9, 12), mode="cubic"), IMAGE),
     "integer product": (lambda g, x: g.MatMul(whole(g, x), np.arange(14, dtype=np.int32).reshape(7, 2)), IMAGE),
+    "int16 table": (lambda g, x: g.Gather(np.arange(20, dtype=np.int16), whole(g, x), axis=0), IMAGE),
     "integer mean": (lambda g, x: g.ReduceMean(whole(g, x), axes=[2, 3]), IMAGE),
 }
 
@@ -91,3 +93,46 @@ def test_the_check_fails_a_file_for_sentis_that_holds_a_hazard(tmp_path):
     onnx.save(written, artifact)
     result = command("check", artifact, model)
     assert (result.status, "Sentis casts to an integer" in result.out + result.err) == (1, True)
+
+
+def as_sentis_runs(graph, feeds):
+    """The outputs when every Cast to an integer, every integer input and every integer constant is int32."""
+    model = emitted(graph, 15)
+    assert find_hazards(model) == []
+    integers = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)) for name in [*NARROW, "int64"]}
+    parameters = {name for node in model.graph.node if node.op_type == "ReduceSum" for name in node.input[1:]}
+    for tensor in model.graph.initializer:
+        if tensor.data_type in integers and tensor.name not in parameters:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("i4"), tensor.name))
+    for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
+        if attribute.name == "to" and attribute.i in integers:
+            attribute.i = onnx.TensorProto.INT32
+    for port in (*model.graph.input, *model.graph.output):
+        port.type.tensor_type.elem_type = onnx.TensorProto.INT32
+    del model.graph.value_info[:]
+    return run(model, {name: value.astype(np.int32) for name, value in feeds.items()})
+
+
+@pytest.mark.parametrize("name", ["low_byte", "signed_byte", "frame_difference", "int16_product"])
+def test_narrow_integers_wrap_although_sentis_holds_them_as_int32(name):
+    graph, feeds, wanted = EXAMPLES[name]()
+    np.testing.assert_equal(as_sentis_runs(graph, feeds), wanted)
+
+
+def test_random_integer_graphs_mean_the_same_in_int32():
+    for seed in range(40):
+        graph, feeds = random_integer_graph(seed, length=4)
+        wanted = in_numpy(graph, feeds)
+        np.testing.assert_equal(as_sentis_runs(graph, feeds), wanted, err_msg=str(seed))
+
+
+def test_int64_that_passes_int32_is_refused_by_name():
+    def squared(largest):
+        graph = typed_graph(lambda g, x: g.Mul(x, x), x=np.int64([1, 2]))
+        graph.facts["input_ranges"] = {"x": [0, largest]}
+        return graph
+
+    assert emitted(squared(40_000), 15)
+    assert emitted(squared(50_000), 17)
+    with pytest.raises(ModelError, match=r"Mul.*2,500,000,000, but Sentis holds int64 as int32"):
+        emitted(squared(50_000), 15)
