@@ -8,6 +8,7 @@ from modelbuild.graph.files import serialized
 from modelbuild.lowering.support import support
 from modelbuild.targets.onnx.cutting import cuts
 from modelbuild.targets.onnx.halving import halve_weights
+from modelbuild.targets.onnx.infinities import keep_infinities
 from modelbuild.targets.onnx.limits import lowered
 from modelbuild.targets.onnx.portability import is_for_sentis
 from modelbuild.targets.onnx.scheme import scheme
@@ -15,7 +16,7 @@ from modelbuild.targets.protocol import Artifact, Target, port_for
 
 
 def emit(graph: Graph, *, precision: str, opset: int, **_: Any) -> Artifact:
-    graph = lower(graph, opset=opset, precision=precision)
+    graph = lower(graph if precision == "uint8" else keep_infinities(graph), opset=opset, precision=precision)
     if precision == "fp16":
         halve_weights(graph)
     return Artifact(

@@ -6,6 +6,7 @@ import pytest
 
 import modelbuild
 from modelbuild.errors import ModelError
+from modelbuild.fusion.passes import fuse
 from modelbuild.graph import Builder, folding
 from modelbuild.graph.examples import example
 from modelbuild.graph.operators.elementwise import COMPARISONS
@@ -74,6 +75,12 @@ def test_an_operator_is_rewritten_only_below_its_opset(op, since):
 )
 def test_forms_that_opset_15_or_some_onnxruntime_lacks(body):
     assert "Pad" not in operators(assert_right(graph_of(body, x=(-1, 3, 7, 7)), 15))
+
+
+@pytest.mark.parametrize(("op", "infinity"), [("Min", -np.inf), ("Max", np.inf)])
+def test_an_infinity_passes_a_bound_on_its_other_side(op, infinity):
+    graph = fuse(graph_of(lambda g, x: g.apply(op, g.Add(x, np.float32([0, infinity])), 5.0)[0], x=(2,)))
+    assert run(emitted(graph), {"x": np.float32([5, 5])})["y"].tolist() == [5, infinity]
 
 
 def test_an_even_lrn():
