@@ -97,8 +97,13 @@ def _with_input_ranges(graph: Graph, known: Profiles, spans: Mapping[str, Sequen
 
 def _without_range(graph: Graph, known: Profiles) -> list[str]:
     """Lists the inputs that no range is given for, and that the model does not quantize itself."""
-    unknown = (value for value in graph.feeds if value.label not in known)
-    return [value.label for value in unknown if any(reader.op_type != "FakeQuantize" for reader in value.readers)]
+    return [value.label for value in graph.feeds if value.label not in known and not _is_quantized_by_model(value)]
+
+
+def _is_quantized_by_model(value: Value) -> bool:
+    while (reader := value.sole_reader) is not None and reader.op_type in ("Transpose", "Reshape"):
+        value = reader.result
+    return all(reader.op_type == "FakeQuantize" for reader in value.readers)
 
 
 def _unmeasurable(values: Sequence[Value], runtime: str) -> ModelError:
