@@ -11,13 +11,14 @@ import numpy as np
 from modelbuild.graph import Builder, Graph, Node, Value, idioms
 from modelbuild.graph.shapes import fixed_size
 from modelbuild.lowering.integers import exact_integers
-from modelbuild.lowering.limits import Verdict, lower_nodes
+from modelbuild.lowering.limits import Limits, Verdict, lower_nodes
 from modelbuild.lowering.non_finite import Risk, Risks, keep_non_finite
 from modelbuild.lowering.rewrites import activations, sums
 from modelbuild.targets.barracuda.releases import Release
 
 _LOSE_NAN = frozenset({"Min", "Max", "Clip", "HardSigmoid", "Softplus", "Sign"})
 _LOSE_INFINITY = frozenset({"MaxPool", "ReduceMin", "ReduceMax"})
+_REWRITTEN_TO_GUARDED = frozenset({"ArgMax", "ArgMin", "PRelu", "Softplus"})  # to ReduceMax, ReduceMin or Relu
 _MAYBE_NAN = Risk.NAN | Risk.FROM_INPUT
 _NOT_FINITE = _MAYBE_NAN | Risk.INFINITY
 _LARGEST_DOUBLED = float(np.finfo(np.float32).max) / 2  # Relu adds x to |x|
@@ -29,20 +30,14 @@ def long_sums(node: Node) -> Verdict:
     return None if node.op_type == "InstanceNormalization" else sums.long_sums(node)
 
 
-def guard_before_lowering(graph: Graph, *, runtime: str) -> Graph:
-    """Keep integers exact, and NaN where it belongs, while each operator is still one node."""
+def guarded(graph: Graph, release: Release, rules: Limits, *, runtime: str) -> Graph:
+    """Keep integers exact, and guard each node that an unusual value can reach.
+
+    It comes before `rules` lower the graph, since the analysis would take the inner steps of many rewrites for risks.
+    """
     keep_non_finite(exact_integers(graph, runtime="Barracuda"), runtime=runtime, lose_nan=_LOSE_NAN)
-    scans = [node for node in graph if node.op_type == "CumSum"]
-    if not scans:
-        return graph
-    risks = Risks(graph)
-    exposed = [node for node in scans if risks[node.operands[0]] & _NOT_FINITE]
-    return lower_nodes(graph, dict.fromkeys(exposed, _cumulative_sum_by_shifts), runtime=runtime)
-
-
-def guard_after_lowering(graph: Graph, release: Release, *, runtime: str) -> Graph:
-    """Guard the layers that an unusual value can reach, those that rewrites made among them."""
-    keep_non_finite(graph, runtime=runtime, lose_infinity=_LOSE_INFINITY)
+    early = {node: rules.verdict(node, runtime) for node in graph if node.op_type in _REWRITTEN_TO_GUARDED}
+    keep_non_finite(lower_nodes(graph, early, runtime=runtime), runtime=runtime, lose_infinity=_LOSE_INFINITY)
     risks = Risks(graph)
     return lower_nodes(graph, {node: _verdict(node, risks, release) for node in graph}, runtime=runtime)
 
@@ -53,6 +48,8 @@ def _verdict(node: Node, risks: Risks, release: Release) -> Verdict:
         return _relu_by_selu
     if op == "LeakyRelu" and (_is_extreme(x, risks) or abs(node.attrs["alpha"]) < _SMALLEST_SLOPE):
         return activations.leaky_relu_by_max
+    if op == "CumSum" and risks[x] & _NOT_FINITE:
+        return _cumulative_sum_by_shifts
     if op == "Where" and release is Release.V1 and any(risks[branch] & _MAYBE_NAN for branch in node.operands[1:]):
         return _selecting_nan
     return None

@@ -44,8 +44,8 @@ _OWN_SAMPLING = {"nearest": "asymmetric", "linear": "half_pixel"}
 def lowered(graph: Graph, release: Release, input_perms: Mapping[str, Shape]) -> Graph:
     """The graph in channels-last layout, with a layer for every node."""
     runtime = f"Barracuda {release.version}"
-    graph = lower(accuracy.guard_before_lowering(graph, runtime=runtime), _before_layout(release), runtime=runtime)
-    graph = accuracy.guard_after_lowering(graph, release, runtime=runtime)
+    rules = _before_layout(release)
+    graph = lower(accuracy.guarded(graph, release, rules, runtime=runtime), rules, runtime=runtime)
     return lower(channels_last(graph, perms=input_perms), _after_layout(release), runtime=runtime)
 
 

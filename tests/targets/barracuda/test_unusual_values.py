@@ -160,3 +160,11 @@ def test_an_infinity_reaches_only_the_later_cumulative_sums(size, exclusive, rev
     x = np.where(np.eye(size), -np.inf, weights(size, size)).astype(np.float32)
     graph = graph_of(lambda g, x: g.CumSum(x, axis=1, exclusive=exclusive, reverse=reverse), x=(-1, size))
     assert_converts(graph, {"x": x})
+
+
+def test_the_steps_of_a_rewritten_lrn_bring_no_guards():
+    def body(g, x):
+        normalized = g.LRN(g.Conv(x, weights(4, 2, 1, 1), weights(4)), size=3, alpha=0.1, beta=0.75, bias=1.0)
+        return g.MaxPool(g.Relu(normalized), kernel_shape=(2, 2))
+
+    assert assert_converts(graph_of(body, x=(1, 2, 4, 4)), version="1.0").kinds[-3:] == ["Mul", "Relu", "MaxPool2D"]
