@@ -80,7 +80,8 @@ class Intervals(dict[Value, Interval]):
             return self[operands[0]]
         if node.result.element.kind == "b":
             return Interval(0, 1)
-        if (op == "Mul" and operands[0] is operands[1]) or (op == "Pow" and operands[1].scalar == 2):
+        squares = (op == "Mul" and operands[0] is operands[1]) or (op == "Pow" and operands[1].scalar == 2)
+        if squares and node.result.is_float:
             return _product(*[_absolute(self[operands[0]])] * 2)
         if op == "Sub" and (division := rounded_down(operands[1])) and division.operands[0] is operands[0]:
             dividend, largest = self[operands[0]], self[division.operands[1]].magnitude - 1  # a remainder

@@ -1,8 +1,8 @@
 """Integer tensors on a runtime that holds them as float32, which is exact up to 2^24.
 
 Range analysis decides. An input of 32 or 64 bits has the bounds that `input_ranges` declares, or those of the table
-that it indexes. With neither it is unbounded, and the app must keep it, and sums of it, within 2^24. Nobody can
-expect that of its products, so they are refused, as is whatever else may pass 2^24 where the last digits matter.
+that it indexes. With neither it is unbounded, and the app must keep it, and sums of it, within 2^24. Its products
+are refused where their last digits matter, as is whatever else may pass 2^24.
 """
 
 import math
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from modelbuild.arrays import Shape
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.intervals import SELECTING, Interval, Intervals, is_narrow, of_type, rounded_down
 from modelbuild.graph.operators.elementwise import COMPARISONS
@@ -23,7 +24,7 @@ LARGEST_EXACT = 2**24
 _EXACT = Interval(-LARGEST_EXACT, LARGEST_EXACT)
 _PRODUCTS = frozenset({"Mul", "Pow", "ReduceProd", "MatMul"})
 _ARITHMETIC = _PRODUCTS | {"Add", "Sub", "ReduceSum", "CumSum"}
-_KEEPS_RELATIVE_ERROR = SELECTING | {"Abs", "Cast", "Concat", "Max", "Min", "Mul", "Neg", "Pad", "ReduceSum", "Where"}
+_KEEPS_RELATIVE_ERROR = SELECTING | {"Abs", "Cast", "Concat", "Max", "Min", "Neg", "Pad", "ReduceSum", "Where"}
 _HINT = "If the integer inputs keep it smaller, declare their bounds with input_ranges={name: [min, max]}."
 
 
@@ -45,6 +46,25 @@ def exact_integers(graph: Graph, *, runtime: str) -> Graph:
     limit = f"{runtime} holds integers as float32, which is exact up to {LARGEST_EXACT:,}"
     verdicts |= {node: f"{found}, but {limit}" for node, found in verdicts.items() if isinstance(found, str)}
     return lower_nodes(graph, verdicts, runtime=runtime, way_out=_HINT)
+
+
+def needing_every_digit(graph: Graph) -> list[Node]:
+    """The nodes that float32 gets wrong if an unbounded input passes 2^24. A runtime with int32 can do better."""
+    fed = set(filter(_is_integer, graph.feeds))
+    if not fed:
+        return []
+    known = Intervals(graph, dict(input_bounds(graph)))
+    needs, nodes = _needs(graph, known), []
+    for node in graph:
+        unbounded = [
+            at for at, value in enumerate(node.operands) if value in fed and known[value].magnitude == math.inf
+        ]
+        if unbounded:
+            fed.update(filter(_is_integer, node.results))
+            rounds = any(_may_round(value, known) for value in node.operands if _is_integer(value) and value.node)
+            if not rounds and any(_need(node, at, needs, known) is _Need.EXACT for at in unbounded):
+                nodes.append(node)
+    return nodes
 
 
 def _is_integer(value: Value) -> bool:
@@ -79,26 +99,32 @@ def _needs(graph: Graph, known: Intervals) -> dict[Value, _Need]:
     """What the readers of each value need of it."""
     needs = dict.fromkeys(graph.fetches, _Need.EXACT)
     for node in reversed(list(iter(graph))):
-        onward = max(needs.get(value, _Need.NOTHING) for value in node.results)
         for position, value in enumerate(node.operands):
             if _is_integer(value):
-                needs[value] = max(needs.get(value, _Need.NOTHING), _need(node, position, onward, known))
+                needs[value] = max(needs.get(value, _Need.NOTHING), _need(node, position, needs, known))
     return needs
 
 
-def _need(node: Node, position: int, onward: _Need, known: Intervals) -> _Need:
-    op = node.op_type
+def _need(node: Node, position: int, needs: dict[Value, _Need], known: Intervals) -> _Need:
+    op, element = node.op_type, node.result.element
+    onward = max(needs.get(value, _Need.NOTHING) for value in node.results)
     if op == "Gather" and position == 1:
         return _Need.NOTHING
-    if op in (*COMPARISONS, "Add", "Sub"):  # two large numbers may cancel, or differ only in their last digits
-        other = known[node.operands[1 - position]]
-        if op in COMPARISONS:
-            return _Need.ROUNDED if other.magnitude < LARGEST_EXACT else _Need.EXACT
-        cancels = _may_round(node.operands[1 - position], known) and (op == "Sub" or onward is not _Need.NOTHING)
-        return _Need.EXACT if cancels or is_narrow(node.result.element) else onward
-    if op in ("Cast", "OneHot", "Sign") and (op == "Sign" or not _is_integer(node.result)):
+    narrows = op == "Cast" and element.kind in "iu" and element.itemsize < node.operands[0].element.itemsize
+    if is_narrow(element) or (narrows and onward is _Need.ROUNDED and _may_round(node.operands[0], known)):
+        return _Need.EXACT
+    if op in ("OneHot", "Sign") or (op == "Cast" and not _is_integer(node.result)):
         return _Need.ROUNDED
-    return onward if op in _KEEPS_RELATIVE_ERROR and not is_narrow(node.result.element) else _Need.EXACT
+    if op in (*COMPARISONS, "Add", "Sub", "Mul"):
+        other = node.operands[1 - position]
+        both_large = known[other].magnitude >= LARGEST_EXACT
+        if op in COMPARISONS:
+            return _Need.EXACT if both_large else _Need.ROUNDED
+        may_wrap = element.itemsize == 4 and _may_round(node.result, known)
+        # Large numbers may cancel, or their product may wrap round in 32 bits.
+        delicate = {"Add": _may_round(other, known), "Sub": both_large, "Mul": may_wrap}
+        return _Need.EXACT if delicate[op] and (op == "Sub" or onward is not _Need.NOTHING) else onward
+    return onward if op in _KEEPS_RELATIVE_ERROR else _Need.EXACT
 
 
 def _may_round(value: Value, known: Intervals) -> bool:
@@ -129,14 +155,16 @@ def _verdict(node: Node, known: Intervals, needs: dict[Value, _Need]) -> Verdict
     if not _is_integer(result):
         return None
     found = known.before_overflow(node)
+    if op == "ReduceMean":
+        return _mean_verdict(node, found)
     if is_narrow(result.element):
         return _narrow_verdict(node, found)
     if result.element.kind == "u" and found.low < 0:
         return f"a negative result would wrap round to a large {result.element}"
-    if op in ("Div", "ReduceMean") and _passes(known[node.operands[0]]):
+    if op == "Div" and _passes(known[node.operands[0]]):
         return f"an operand can reach {known[node.operands[0]].magnitude:,.0f}"
     if op in (*_ARITHMETIC, "ArgMax", "ArgMin") and _may_round(result, known):
-        need = needs.get(result, _Need.NOTHING)
+        need = _Need.EXACT if op == "CumSum" else needs.get(result, _Need.NOTHING)  # which would drift, not only round
         if need is _Need.EXACT or (need is _Need.ROUNDED and _may_overflow(node, known)):
             return f"the result can reach {found.magnitude:,.0f}" if _passes(found) else "the result has no known bound"
     return None
@@ -158,12 +186,24 @@ def _is_too_large(value: Value, reader: Node, known: Intervals) -> bool:
 
 
 def _may_overflow(node: Node, known: Intervals) -> bool:
-    """Whether the source's own type may wrap. Two unbounded factors, such as two masks, give no sign of that."""
+    """Whether the source's own type may wrap."""
     found, largest = known.before_overflow(node).magnitude, of_type(node.result.element).high
-    if found == math.inf:
-        factor = min(known[value].magnitude for value in node.operands)
-        found = LARGEST_EXACT * factor if factor < math.inf else 0
+    if found == math.inf and node.op_type == "Mul":
+        found = math.prod(min(known[value].magnitude, LARGEST_EXACT) for value in node.operands)
     return found > largest
+
+
+def _mean_verdict(node: Node, found: Interval) -> Verdict:
+    """A mean of floats may fall just short of a whole number, so the exact sum is divided instead."""
+    count = math.prod(node.operands[0].dims[axis] for axis in node.attrs["axes"])
+    if LARGEST_EXACT < found.magnitude * abs(count) < math.inf:
+        return f"the sum can reach {found.magnitude * abs(count):,.0f}"
+
+    def by_sum(g: Builder, x: Value, *, axes: Shape) -> Value:
+        wide = g.Cast(x, to=np.int32) if is_narrow(x.element) else x
+        return g.Cast(g.Div(g.ReduceSum(wide, axes=axes), count), to=x.element)
+
+    return by_sum if count > 0 else None
 
 
 def _narrow_verdict(node: Node, found: Interval) -> Verdict:

@@ -28,6 +28,7 @@ SAFE = {
     "positions": lambda g, x: g.Gather(TABLE, g.Add(g.Mul(g.CumSum(x, axis=1), x), 1), axis=0),
     "flat_index": lambda g, x: g.Gather(TABLE, g.Add(g.Mul(x, 1000), g.Mul(x, 10)), axis=0),
     "product_as_float": lambda g, x: g.Cast(g.Mul(x, 10000), to="float32"),
+    "two_masks": lambda g, x: g.Cast(g.Mul(x, g.Neg(x)), to="float32"),
     "remainder": lambda g, x: g.Mul(remainder(g, x, 61), 1003),
     "clamped": lambda g, x: g.Mul(g.Min(g.Max(x, 0), 1000), 1000),
     "open_clamp": lambda g, x: g.Min(x, np.iinfo(np.int64).max),
@@ -44,6 +45,8 @@ UNSAFE = {
     "cancelling": ("Mul", lambda g, x: g.Cast(g.Sub(g.Mul(x, 4097), g.Mul(x, 4096)), to="float32")),
     "int32_overflow": ("Mul", lambda g, x: g.Cast(g.Mul(g.Cast(x, to="int32"), 1000003), to="float32")),
     "unsigned": ("Sub", lambda g, x: g.Sub(g.Cast(g.Cast(x, to="uint8"), to="uint32"), 1)),
+    "long_mean": ("ReduceMean", lambda g, x: g.ReduceMean(g.Min(g.Abs(x), 2**23), axes=[1])),
+    "narrowed": ("Mul", lambda g, x: g.Cast(g.Cast(g.Mul(x, 10000), to="int32"), to="float32")),
     "long_sum": ("ReduceSum", lambda g, x: g.ReduceSum(g.Min(g.Abs(x), 2**23), axes=[1])),
 }
 

@@ -45,13 +45,16 @@ def _grown(r, inputs, steps, length):
     return g.finish(), inputs
 
 
-def random_integer_graph(seed, length=5):
-    """A graph of integer arithmetic and casts, and inputs for it. It may pass 2^24, so a target may refuse it."""
+def random_integer_graph(seed, length=5, largest=2**19):
+    """A graph of integer arithmetic and casts, and inputs for it. A target may refuse it as passing 2^24.
+
+    The default for the `largest` input leaves room for sums of them.
+    """
     r = np.random.default_rng(seed)
 
     def drawn(element):
         bounds = np.iinfo(element)
-        ends = max(bounds.min, -(2**19)), min(bounds.max, 2**19)  # so that sums of them stay within 2^24
+        ends = max(bounds.min, -largest), min(bounds.max, largest)
         return np.where(r.random((3, 4)) < 0.2, r.choice(ends, (3, 4)), r.integers(*ends, (3, 4))).astype(element)
 
     return _grown(r, {name: drawn(_pick(r, [*NARROW, "int32", "int64"])) for name in "ab"}, _INTEGER_STEPS, length)
@@ -72,7 +75,10 @@ _INTEGER_STEPS = [
     lambda g, r, x, other: g.apply(_pick(r, ["Neg", "Abs", "Sign"]), x)[0],
     lambda g, r, x, other: _remainder(g, x, int(r.integers(2, 120))),
     lambda g, r, x, other: g.ReduceSum(x, axes=[r.integers(2)]),
-    lambda g, r, x, other: g.Where(g.Less(x, _like(g, other, x)), x, _like(g, other, x)),
+    lambda g, r, x, other: g.Where(_compared(g, r, x, _like(g, other, x)), x, _like(g, other, x)),
+    lambda g, r, x, other: g.Gather(x, [0, -1, 0], axis=0),
+    lambda g, r, x, other: idioms.cut(g, g.Concat(x, _like(g, other, x), axis=1), 1, 2, 6),
+    lambda g, r, x, other: g.CumSum(x, axis=0),
 ]
 
 
@@ -187,6 +193,16 @@ EXAMPLES = {
         lambda g, x: g.AveragePool(x, kernel_shape=(400, 400), strides=(400, 400)),
         lambda x: x.reshape(1, 1, 1, 400, 2, 400).mean((3, 5), np.float64),
         x=_letterboxed(1, 1, 400, 800),
+    ),
+    "long_integer_sum": _example(
+        lambda g, x: g.Cast(g.ReduceSum(g.Cast(x, to="int64"), axes=[0, 1]), to="float32"),
+        x=np.full((600, 600), 251, np.uint8),
+    ),
+    "integer_mean": _example(
+        lambda g, x: g.ReduceMean(x, axes=[0, 1]), x=np.arange(6000, dtype=np.int32).reshape(60, 100)
+    ),
+    "large_truncation": _example(
+        lambda g, x: g.Cast(g.Cast(x, to="int64"), to="float32"), x=np.float32([-7e9, -2.5, 0.9, 3e9])
     ),
     "low_byte": _example(lambda g, x: g.Cast(x, to="uint8"), x=np.int32([15362759, -1, 256, 255, -(2**24)])),
     "signed_byte": _example(lambda g, x: g.Cast(x, to="int8"), x=np.uint8([0, 127, 128, 255])),

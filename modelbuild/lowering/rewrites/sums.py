@@ -22,7 +22,7 @@ _BLOCK = 1024
 def long_sums(node: Node) -> Callable[..., Value] | None:
     """A guard for the limits of a channels-first graph. No sum is left that is long enough to drift."""
     op, x, attrs = node.op_type, node.operands[0], node.attrs
-    if not x.is_float:
+    if not x.is_float and op != "ReduceSum":  # integers may be held as floats
         return None
     if op in ("ReduceSum", "ReduceMean") and _terms(x.dims, attrs["axes"]) > LONGEST_SUM:
         return _in_stages

@@ -17,7 +17,15 @@ from tests.support.unusual_graphs import (
 )
 
 RUNTIMES = [{}, {"runtime": "gpu"}, {"version": "1.0"}]
-NEED_NO_GUARD = {"select", "relu6_of_huge", "guarded_root", "rows_masked_whole", "finite_where"}
+NEED_NO_GUARD = {
+    "select",
+    "relu6_of_huge",
+    "guarded_root",
+    "rows_masked_whole",
+    "finite_where",
+    "large_truncation",
+    "integer_mean",
+}
 
 
 @pytest.mark.parametrize("options", RUNTIMES)
@@ -50,16 +58,39 @@ def test_random_graphs_with_infinities_and_nan(seed, tmp_path):
 def test_random_integer_graphs_are_exact_or_refused(tmp_path):
     refusals = []
     for seed in range(100):
-        graph, feeds = random_integer_graph(seed)
+        options = RUNTIMES[seed % 3]
+        graph, feeds = random_integer_graph(seed, largest=2**19 if "runtime" in options else 2**26)
         wanted = in_numpy(graph, feeds)["y"]
         try:
-            emitted = emit(graph, tmp_path, **RUNTIMES[seed % 3])
+            emitted = emit(graph, tmp_path, **options)
         except ModelError as error:
             refusals.append(str(error))
         else:
             np.testing.assert_array_equal(emitted.run(feeds)["y"], wanted, err_msg=f"seed {seed}")
     assert 0 < len(refusals) < 25
     assert all("holds integers as float32" in message for message in refusals)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda g, a, b: g.Cast(a, to="uint8"),
+        lambda g, a, b: g.Cast(g.Sub(a, b), to="float32"),
+        lambda g, a, b: g.Equal(a, b),
+        lambda g, a, b: g.Less(g.Neg(a), b),
+        lambda g, a, b: g.Div(a, 7),
+        lambda g, a, b: g.Min(a, 2**31 - 1),
+        lambda g, a, b: g.ReduceMax(g.Pad(g.Transpose(a, perm=(1, 0)), pads=(1, 0, 0, 1), value=5), axes=[0]),
+        lambda g, a, b: g.Where(g.Greater(a, b), a, np.int32([1, 2])),
+    ],
+)
+@pytest.mark.parametrize("version", ["1.1", "1.0"])
+def test_the_cpu_keeps_every_digit_of_int32_inputs(body, version, tmp_path):
+    a = np.int32([[2**31 - 2, -(2**31) + 3], [2**24 + 1, 1_700_000_001]])
+    feeds = {"a": a, "b": a - np.int32([[1, 0], [1, -1]])}
+    graph = typed_graph(body, **feeds)
+    wanted = in_numpy(graph, feeds)["y"]
+    np.testing.assert_array_equal(emit(graph, tmp_path, version=version).run(feeds)["y"], wanted)
 
 
 def test_fp16_weights_keep_whole_numbers(tmp_path):

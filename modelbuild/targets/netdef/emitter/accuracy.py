@@ -6,6 +6,7 @@ from modelbuild.lowering.integers import exact_integers
 from modelbuild.lowering.limits import Verdict, lower_nodes
 from modelbuild.lowering.non_finite import Risks, keep_non_finite
 from modelbuild.lowering.rewrites import selection, sums
+from modelbuild.targets.netdef.emitter import int32
 from modelbuild.targets.netdef.emitter.net import fits_gpu_image
 from modelbuild.targets.netdef.options import Options
 
@@ -31,7 +32,7 @@ _FOLLOW_TO_GPU = frozenset(
 def guarded(graph: Graph, options: Options) -> Graph:
     """The graph with exact integers, and with guards round the kernels that lose NaN or infinities."""
     finite_starts = {"MaxPool", "ReduceMin", "ReduceMax"} if options.gpu else {"MaxPool"}
-    graph = exact_integers(graph, runtime="MACE")
+    graph = exact_integers(graph if options.gpu else int32.with_low_bits_first(graph), runtime="MACE")
     graph = keep_non_finite(graph, runtime="MACE", lose_nan=_LOSE_NAN, lose_infinity=finite_starts)
     return _with_gpu_wheres(graph) if options.gpu else graph
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.targets.manifest import Port
-from modelbuild.targets.netdef.emitter import activations, kaldi, quantized  # noqa: F401 (kaldi adds to EMITTERS)
+from modelbuild.targets.netdef.emitter import activations, int32, kaldi, quantized  # noqa: F401 (kaldi adds to EMITTERS)
 from modelbuild.targets.netdef.emitter.net import Net
 from modelbuild.targets.netdef.emitter.table import EMITTERS
 from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Tensor
@@ -23,8 +23,9 @@ def assemble(graph: Graph, options: Options) -> Artifact:
     tensors = {value: Tensor.of(buffer) for value, buffer in inputs.items()}
     if options.gpu:  # half-precision images would round large integers
         tensors |= {value: net.copied(x) for value, x in tensors.items() if not value.is_float}
+    in_int32 = set() if options.gpu else int32.chosen_nodes(graph)
     for node in graph:
-        _emit(net, node, tensors)
+        _emit(net, node, tensors, in_int32=node in in_int32)
     outputs = _outputs(net, graph, tensors)
     operators = activations.joined(_needed(net.operators, outputs.values()), outputs.values())
     writer = Writer(options, *({value.label: buffer for value, buffer in ends.items()} for ends in (inputs, outputs)))
@@ -49,14 +50,14 @@ def _outer_kind(value: Value, options: Options) -> DataType:
     return DataType.FLOAT if value.is_float or options.gpu else DataType.INT32
 
 
-def _emit(net: Net, node: Node, tensors: dict[Value, Tensor]) -> None:
+def _emit(net: Net, node: Node, tensors: dict[Value, Tensor], *, in_int32: bool) -> None:
     net.source = node.sources[-1].name if node.sources else node.op_type
     for value in node.operands:
         if value not in tensors:
             kind = DataType.FLOAT if value.is_float else DataType.INT32
             tensors[value] = Tensor.of(Buffer(value.dims or (1,), kind, content=value.array.reshape(value.dims or 1)))
     operands = [tensors[value] for value in node.operands]
-    results: Tensor | Sequence[Tensor] | None = quantized.on_own_grid(net, node, operands)
+    results = int32.emitted(net, node, operands) if in_int32 else quantized.on_own_grid(net, node, operands)
     if results is None:
         operands = [net.floats(x) if x.is_uint8 and not quantized.keeps_codes(node, x) else x for x in operands]
         results = EMITTERS[node.op_type](net, *operands, **node.attrs)

@@ -42,7 +42,9 @@ def before_layout(options: Options) -> Limits:
         lacking |= {"HardSigmoid"}
     limits.take(*EMITTERS.keys() - lacking)
     limits.guard(_fixed_images)
-    limits.guard(_whole_quotients)
+    limits.of("Cast")(_cast)
+    if options.gpu:  # the CPU divides integers in int32
+        limits.of("Div")(lambda a, b: None if a.is_float else _through_floats)
     limits.of("Conv")(partial(_conv, options))
     limits.of("ConvTranspose")(partial(_conv_transpose, options))
     limits.of("MaxPool")(lambda x, **attrs: _pool(x, pools.max_pads_to_pad, pools.max_by_slices, **attrs))
@@ -74,12 +76,21 @@ def _fixed_images(node: Node) -> Verdict:
     return _BY_PLANES.get(node.op_type, volumes.pool_by_planes) if node.result.rank == 5 else None
 
 
-def _whole_quotients(node: Node) -> Verdict:
-    return _through_floats if node.op_type in ("Div", "ReduceMean") and not node.result.is_float else None
-
-
 def _through_floats(g: Builder, *operands: Value, **_: Any) -> Value:
     return g.Cast(g.again(*(g.Cast(value, to="float32") for value in operands)), to=operands[0].element)
+
+
+def _cast(x: Value, *, to: str) -> Verdict:
+    """A float that passes through int64 to lose its fraction may be too large for MACE's int32."""
+    earlier = x.made_by("Cast")
+    rounds = earlier and earlier.operands[0].is_float and x.element.itemsize == 8 and to == "float32"
+    return _towards_zero if rounds else None
+
+
+def _towards_zero(g: Builder, whole: Value, **_: Any) -> Value:
+    assert whole.node is not None
+    (x,) = whole.node.operands
+    return g.Mul(g.Sign(x), g.Floor(g.Abs(x)))
 
 
 def _conv(

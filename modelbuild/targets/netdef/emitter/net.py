@@ -80,9 +80,7 @@ class Net:
         ready = [
             self._shaped(x if x.buffer.kind == _kind_of(type, at) else self.floats(x)) for at, x in enumerate(inputs)
         ]
-        if self.options.version == "1.0":  # it aborts on an operator that reads one buffer twice
-            owners = [_owner(x) for x in ready]
-            ready = [self.copied(x) if owners[at] in owners[:at] else x for at, x in enumerate(ready)]
+        ready = self._apart(ready)
         if layout is Layout.IMAGE and self.options.quantized:
             return [self._channels_first_island(type, ready, shapes[0], arguments)]
         tag = self._tag(layout, ready)
@@ -91,6 +89,11 @@ class Net:
         if layout is Layout.EITHER and tag == DataFormat.AUTO:
             arguments["has_data_format"] = 1
         return self._append(type, DataType.FLOAT, ready, shapes, tag, arguments, gives)
+
+    def add_int32(self, type: str, inputs: Sequence[Tensor], dims: Shape, /, **arguments: Argument) -> Tensor:
+        """Add an operator that runs on int32. MACE aborts on such a constant, so each is stored as floats and cast."""
+        ready = [self._shaped(self.truncated(self.floats(x) if x.is_constant else x)) for x in inputs]
+        return self._append(type, DataType.INT32, self._apart(ready), [dims], DataFormat.NHWC, arguments)[0]
 
     def floats(self, x: Tensor) -> Tensor:
         """The tensor as real numbers."""
@@ -119,7 +122,7 @@ class Net:
 
     def exported(self, x: Tensor, kind: DataType) -> Buffer:
         """A buffer of exactly this shape and type."""
-        real = self._shaped(self.floats(x)) if kind == DataType.FLOAT or x.dims != x.buffer.dims else x
+        real = self._shaped(self.floats(x) if kind == DataType.FLOAT else x)
         if real.is_constant:
             real = self.copied(self.floats(real))
         return (self.truncated(real) if kind == DataType.INT32 else real).buffer
@@ -129,6 +132,13 @@ class Net:
         if x.buffer.kind == DataType.INT32:
             return self._append("Cast", DataType.INT32, [x], [x.dims], DataFormat.NHWC, {})[0]
         return self._times_one(x, self._tag(Layout.EITHER, [x]))
+
+    def _apart(self, inputs: list[Tensor]) -> list[Tensor]:
+        """MACE 1.0 aborts on an operator that reads one buffer twice."""
+        if self.options.version != "1.0":
+            return inputs
+        owners = [_owner(x) for x in inputs]
+        return [self.copied(x) if owners[at] in owners[:at] else x for at, x in enumerate(inputs)]
 
     def _tag(self, layout: Layout, inputs: Sequence[Tensor]) -> DataFormat:
         if layout is Layout.IMAGE:

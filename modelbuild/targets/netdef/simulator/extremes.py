@@ -15,10 +15,8 @@ _LANES = 4
 
 def pairwise(step: Step, extreme: np.ufunc, a: Array, b: Array) -> Array:
     """`np.fmin` or `np.fmax`, of operands in the order that the kernel passes them."""
-    result: Array = extreme(a, b)
-    if step.on_gpu or result.dtype.kind != "f":
-        return result
-    return np.where(np.isnan(a), a, result)
+    result: Array = extreme(a, b) if step.on_gpu else np.where(b < a if extreme is np.fmin else b > a, b, a)
+    return result
 
 
 def along(step: Step, extreme: np.ufunc, x: Array, axes: tuple[int, ...]) -> Array:
@@ -31,7 +29,7 @@ def along(step: Step, extreme: np.ufunc, x: Array, axes: tuple[int, ...]) -> Arr
 
 def clamped(step: Step, x: Array, high: float) -> Array:
     """An activation that clamps to `[0, high]`. The last elements, which fill no NEON vector, lose a NaN."""
-    result: Array = np.clip(x, 0, high)
+    result: Array = np.clip(x, 0, high) + 0.0  # which leaves no negative zero
     if step.on_gpu:
         result = np.fmax(result, 0)
     elif tail := x.size % _LANES:
