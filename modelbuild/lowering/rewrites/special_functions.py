@@ -1,6 +1,7 @@
 """The error function and the inverse hyperbolic ones, from Exp and Log."""
 
 from modelbuild.graph import Builder, Value
+from modelbuild.graph.near_zero import with_series
 
 # Abramowitz and Stegun's formula 7.1.26: for x >= 0, `1 - t * P(t) * exp(-x * x)`, where t is `1 / (1 + scale * x)`.
 _ERF_SCALE = 0.3275911
@@ -18,7 +19,11 @@ def erf_by_formula(g: Builder, x: Value) -> Value:
 
 def asinh_by_log(g: Builder, x: Value) -> Value:
     """On the magnitude, since the plain formula loses every digit for a large negative x."""
-    return g.Mul(g.Sign(x), g.Log(g.Add(g.Abs(x), g.Sqrt(g.Add(g.Mul(x, x), 1.0)))))
+
+    def formula(t: Value) -> Value:
+        return g.Mul(g.Sign(t), g.Log(g.Add(g.Abs(t), g.Sqrt(g.Add(g.Mul(t, t), 1.0)))))
+
+    return with_series(g, x, formula, [1, 0, -1 / 6])
 
 
 def acosh_by_log(g: Builder, x: Value) -> Value:
@@ -26,4 +31,4 @@ def acosh_by_log(g: Builder, x: Value) -> Value:
 
 
 def atanh_by_log(g: Builder, x: Value) -> Value:
-    return g.Mul(g.Log(g.Div(g.Add(x, 1.0), g.Sub(1.0, x))), 0.5)
+    return with_series(g, x, lambda t: g.Mul(g.Log(g.Div(g.Add(t, 1.0), g.Sub(1.0, t))), 0.5), [1, 0, 1 / 3])

@@ -26,6 +26,7 @@ NEED_NO_GUARD = {
     "large_truncation",
     "integer_mean",
 }
+NEED_NO_GUARD |= {"small_asinh", "small_atanh"}
 
 
 @pytest.mark.parametrize("options", RUNTIMES)

@@ -55,7 +55,7 @@ def activate(
         "RELU": lambda: extremes.clamped(step, x, np.inf),
         "RELUX": lambda: extremes.clamped(step, x, max_limit),
         "LEAKYRELU": lambda: activations.leaky_relu(x, activation_coefficient),
-        "ELU": lambda: activations.elu(x, activation_coefficient),
+        "ELU": lambda: np.where(x < 0, (np.exp(x) - 1) * activation_coefficient, x),
         "TANH": lambda: np.tanh(x),
         "SIGMOID": lambda: activations.sigmoid(x),
     }
