@@ -34,8 +34,9 @@ class Scheme:
     """Activations are uint8 with one scale and zero point to a tensor, and biases are int32. This says the rest."""
 
     # Whether a node has a uint8 kernel; the others run in float. It is asked before lowering too, and may say no to
-    # whatever it does not know. None is for a runtime with no float kernels, whose lowering leaves only uint8 ones.
+    # whatever it does not know. None is for a runtime whose lowering leaves only nodes that have one.
     has_kernel: Callable[[Node], bool] | None = None
+    has_float_kernel: Callable[[Node], bool] = lambda _: True
 
     per_tensor: WeightCodes = WeightCodes()
     per_channel: Mapping[str, WeightCodes] = field(default_factory=dict)  # the layers with a scale for each output

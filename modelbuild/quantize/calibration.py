@@ -1,7 +1,7 @@
 """Running the float graph on the samples, and measuring its tensors."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from modelbuild.errors import ModelError
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.files import serialized
 from modelbuild.lowering.scheme import WEIGHTED
-from modelbuild.quantize.derivation import Derivation
+from modelbuild.quantize.derivation import Derivation, unmeasured
 from modelbuild.quantize.elementwise import is_elementwise
 from modelbuild.quantize.observers import Observer
 from modelbuild.quantize.profile import Profile
@@ -24,28 +24,47 @@ def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value
     runner = _Runner(graph, list(observers))
     for index, tensors in enumerate(runner.run(samples, "ranges")):
         for value, observer in observers.items():
-            if not observer.add(tensors[value]):
-                raise ModelError(
-                    f"the tensor {value.label!r} is NaN or infinite on calibration sample {index}, so it has no range. "
-                    "Check that the samples are prepared as the model expects, or cut the model around that tensor."
-                )
+            observer.add(tensors[value])
+        _require_numbers(graph, tensors, index)
     if method == "minmax":
         return {value: observer.extremes() for value, observer in observers.items()}
 
-    if binned := {v: observer for v, observer in observers.items() if method != "mse" or observer.can_afford_clipping}:
+    unclipped = _peaks(graph) | {value for value, observer in observers.items() if not observer.is_finite}
+    clipped = {value: observer for value, observer in observers.items() if value not in unclipped}
+    if binned := {v: observer for v, observer in clipped.items() if method != "mse" or observer.can_afford_clipping}:
         for tensors in runner.run(samples, "histograms"):
             for value, observer in binned.items():
                 observer.add_to_histogram(tensors[value])
     if method == "mse":
         return _least_expected_error(graph, observers)
-    return {value: observer.percentile(float(method)) for value, observer in observers.items()}
+    return {v: each.percentile(float(method)) if v in clipped else each.extremes() for v, each in observers.items()}
+
+
+def _require_numbers(graph: Graph, tensors: Mapping[Value, Array], index: int) -> None:
+    """A NaN is no fault where the model drops it again, as a Where that guards a division does."""
+    spoilt = [value for value in graph.fetches if np.isnan(tensors[value]).any()]
+    if spoilt:
+        first = next(value for value in (*measured_values(graph), *spoilt) if np.isnan(tensors[value]).any())
+        raise ModelError(
+            f"the tensor {first.label!r} is NaN on calibration sample {index}, and so is the output "
+            f"{spoilt[0].label!r}. Check that the samples are prepared as the model expects, or cut the model there."
+        )
+
+
+def _peaks(graph: Graph) -> set[Value]:
+    """The tensors in which an ArgMax or ArgMin looks for the rarest value, whose position clipping would lose."""
+    searched: set[Value] = set()
+    for node in reversed(list(iter(graph))):
+        if node.op_type in ("ArgMax", "ArgMin") or not searched.isdisjoint(node.results):
+            searched.update(() if node.op_type in WEIGHTED else node.operands)
+    return searched
 
 
 def _least_expected_error(graph: Graph, observers: dict[Value, Observer]) -> dict[Value, Profile]:
     """Ranges with room for inputs beyond the samples, but none for values that a tensor cannot take."""
     known = Derivation()
     for value in graph.feeds:
-        known[value] = observers[value].as_input() if value in observers else Profile.unknown(value.rank)
+        known[value] = observers[value].as_input() if value in observers else unmeasured(value)
     for node in graph:
         tight = known.tight(node)
         for value, possible in zip(node.results, tight or known.loose(node), strict=True):
@@ -57,6 +76,8 @@ def _least_expected_error(graph: Graph, observers: dict[Value, Observer]) -> dic
 def _of_result(node: Node, observer: Observer, possible: Profile, *, is_tight: bool) -> Profile:
     """`possible` is what follows from the operands, which have their headroom already."""
     seen = observer.least_error()
+    if not observer.is_finite:
+        return seen
     possible = possible.pooled(seen.dims)
     if is_tight and possible.is_bounded and (is_elementwise(node) or node.op_type == "Softmax"):
         likely = possible

@@ -112,7 +112,7 @@ def derive(graph: Graph, known: Profiles, measurable: Container[str] = ()) -> di
     """A profile for every tensor. One that is `measurable`, but not known, stays unbounded rather than loose."""
     derivation = Derivation()
     for value in graph.feeds:
-        derivation[value] = _laid_out(known, value) or Profile.unknown(value.rank)
+        derivation[value] = _laid_out(known, value) or unmeasured(value)
     for node in graph:
         given = [_laid_out(known, value) for value in node.results]
         derived = None if all(given) else derivation.tight(node)
@@ -122,6 +122,14 @@ def derive(graph: Graph, known: Profiles, measurable: Container[str] = ()) -> di
         for value, profile, fallback in zip(node.results, given, derived, strict=True):
             derivation[value] = profile or fallback
     return {value: derivation[value] for value in (*graph.feeds, *(v for node in graph for v in node.results))}
+
+
+def unmeasured(value: Value) -> Profile:
+    """The profile of an input that only its type bounds. Pixels and flags then keep all of their levels."""
+    if value.element.itemsize > 1:
+        return Profile.unknown(value.rank)
+    low, high = {"b": (0, 1), "u": (0, 255), "i": (-128, 127)}[value.element.kind]
+    return Profile.between(low, high, value.rank)
 
 
 def _laid_out(known: Profiles, value: Value) -> Profile | None:

@@ -4,6 +4,8 @@ A logit beyond 7 gives the same sigmoid as 7, a crop does not care for what it d
 its range. Codes are better spent elsewhere. This also bounds the tensors that lowering invents by what comes after.
 """
 
+from collections.abc import Set
+
 import numpy as np
 
 from modelbuild.arrays import Array
@@ -15,13 +17,14 @@ from modelbuild.quantize.profile import Profile
 
 _UNNOTICED = 1 / 2048  # of a result's range: an eighth of a step
 _MOST_ZOOMS = 16
+_SIGN_SHARE = 1 / 64  # of its operand's range that a Sign keeps. Only what is then under half a step becomes 0
 
 
-def narrow(profiles: dict[Value, Profile]) -> dict[Value, Profile]:
-    """`profiles` are those of a whole graph, in running order."""
+def narrow(profiles: dict[Value, Profile], exact: Set[Node] = frozenset()) -> dict[Value, Profile]:
+    """`profiles` are those of a whole graph, in running order. The `exact` nodes can tell all values apart."""
     narrowed = dict(profiles)
     for value in reversed(profiles):
-        if value.is_float and value.readers and not value.is_graph_output():
+        if value.is_float and value.readers and exact.isdisjoint(value.readers) and not value.is_graph_output():
             needs = [_needed(reader, value, narrowed) for reader in value.readers]
             low, high = zip(*((need.low, need.high) for need in needs), strict=True)
             narrowed[value] = narrowed[value].within(np.minimum.reduce(low), np.maximum.reduce(high))
@@ -37,6 +40,9 @@ def _needed(reader: Node, value: Value, profiles: dict[Value, Profile]) -> Profi
     if reader.op_type in REARRANGING | SELECTING | {"Concat"}:
         lows, highs = zip(*(profiles[result].span for result in reader.results), strict=True)
         return x.within(min(lows), max(highs))
+    if reader.op_type == "Sign":  # it is flat but for a jump, which no zooming resolves
+        reach = float(x.extent.max()) * _SIGN_SHARE
+        return x.within(-reach, reach)
     if elementwise.is_elementwise(reader) and elementwise.variables(reader) == [value] and reader.result.is_float:
         for _ in range(_MOST_ZOOMS):
             wide, x = x, _without_flat_ends(reader, x, profiles[reader.result])

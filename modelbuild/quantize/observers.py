@@ -7,7 +7,7 @@ import numpy as np
 from modelbuild.arrays import Array
 from modelbuild.graph import Value
 from modelbuild.quantize.exact import along, ratio
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.profile import NO_RANGE, Profile
 
 _BINS = 256
 _MOST_CHANNELS = 4096
@@ -34,6 +34,7 @@ class Observer:
         self._low, self._high = np.full(channels, np.inf), np.full(channels, -np.inf)
         self._mean, self._squares = np.zeros(channels), np.zeros(channels)
         self._histogram: Array | None = None
+        self._infinite_below = self._infinite_above = False
 
     @property
     def count(self) -> int:
@@ -45,12 +46,19 @@ class Observer:
         """Whether there are so many values that clipping the rarest could lower the squared error noticeably."""
         return self.count * self._allowance > 4
 
-    def add(self, tensor: Array) -> bool:
-        """Take a sample in, unless it holds NaN or infinity."""
+    @property
+    def is_finite(self) -> bool:
+        return not (self._infinite_below or self._infinite_above)
+
+    def add(self, tensor: Array) -> None:
+        """Take a sample in. An infinity, as in a mask, or a NaN leaves the range open, and counts as 0 in the rest."""
         rows = self._rows(tensor)
         low, high = rows.min(1), rows.max(1)
         if not np.isfinite([low, high]).all():
-            return False
+            self._infinite_below |= not low.min() > -np.inf
+            self._infinite_above |= not high.max() < np.inf
+            rows = np.nan_to_num(rows, posinf=0, neginf=0)
+            low, high = rows.min(1), rows.max(1)
         self._low, self._high = np.minimum(self._low, low), np.maximum(self._high, high)
         mean = rows.mean(1, np.float64)
         shift = mean - self._mean
@@ -58,7 +66,6 @@ class Observer:
         self._mean += shift / self._samples
         centred = rows - mean[:, None]
         self._squares += np.einsum("ij,ij->i", centred, centred) / self._cells + shift * (mean - self._mean)
-        return True
 
     def add_to_histogram(self, tensor: Array) -> None:
         rows = self._rows(tensor)
@@ -68,7 +75,8 @@ class Observer:
         self._histogram = counts if self._histogram is None else self._histogram + counts
 
     def extremes(self) -> Profile:
-        return self._profile(self._low, self._high)
+        low = np.full_like(self._low, -NO_RANGE) if self._infinite_below else self._low
+        return self._profile(low, np.full_like(self._high, NO_RANGE) if self._infinite_above else self._high)
 
     def percentile(self, percent: float) -> Profile:
         """Each end leaves out at most `100 - percent` of the values."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from modelbuild.graph import Graph, Node
 from modelbuild.lowering.scheme import Scheme
-from modelbuild.quantize import placement
+from modelbuild.quantize import fallback, placement
 from modelbuild.quantize.derivation import derive
 from modelbuild.quantize.equalisation import equalise
 from modelbuild.quantize.narrowing import narrow
@@ -24,7 +24,9 @@ class Quantizer:
     def equalise(self, graph: Graph, known: Profiles) -> Profiles:
         """It comes before lowering, which hides layers' channels in slices and blocks. Gives the new profiles."""
         profiles = derive(graph, known)
-        uint8 = placement.uint8_nodes(graph, self.scheme, placement.named_nodes(graph, self.float_layers))
+        fallback.split_off_scales(graph, profiles)
+        coarse, _ = fallback.float_nodes(graph, profiles, self.scheme)
+        uint8 = placement.uint8_nodes(graph, self.scheme, placement.named_nodes(graph, self.float_layers) | coarse)
         gains = equalise(graph, profiles, self.scheme, uint8)
         graph.facts["gains"] = {value.label: gain.tolist() for value, gain in gains.items() if not value.is_anonymous}
         return {value.label: profile for value, profile in profiles.items()}
@@ -32,12 +34,19 @@ class Quantizer:
     def quantize(self, graph: Graph, known: Profiles, *, strict: bool) -> tuple[Graph, list[Node]]:
         """The QDQ graph, and the nodes left in float for want of a range.
 
-        Such a node raises `Unbounded` instead if the call is `strict`, or the target has no float kernels.
+        Such a node raises `Unbounded` instead if the call is `strict`, or the target has no float kernel for it. One
+        that uint8 would get wrong, and that has no float kernel, raises `Unresolvable`.
         """
         measurable = {value.label for node in graph for value in node.results}
         graph = self.lower(graph)
-        profiles = narrow(derive(graph, known, measurable))
-        named = placement.named_nodes(graph, self.float_layers)
-        wanted = placement.uint8_nodes(graph, self.scheme, named)
-        uint8 = wanted if strict else placement.uint8_nodes(graph, self.scheme, named | placement.unbounded(profiles))
+        derived = derive(graph, known, measurable)
+        profiles = narrow(derived)
+        coarse, faults = fallback.float_nodes(graph, profiles, self.scheme)
+        if faults:
+            raise fallback.Unresolvable(faults)
+        if coarse:  # the ranges of their results were clipped for a rounding that does not happen
+            profiles = narrow(derived, coarse)
+        chosen = placement.named_nodes(graph, self.float_layers) | coarse
+        wanted = placement.uint8_nodes(graph, self.scheme, chosen)
+        uint8 = wanted if strict else placement.uint8_nodes(graph, self.scheme, chosen | placement.unbounded(profiles))
         return with_grids(graph, self.scheme, uint8, profiles), [n for n in graph if n in wanted and n not in uint8]

@@ -30,7 +30,7 @@ def uint8_nodes(graph: Graph, scheme: Scheme, in_float: Container[Node]) -> set[
     """The nodes that have a kernel, but for stretches between float nodes that hold no layer, and so gain nothing."""
     nodes = [node for node in graph if any(value.is_float for value in (*node.operands, *node.results))]
     if scheme.has_kernel is None:
-        return set(nodes)
+        return {node for node in nodes if node not in in_float or not scheme.has_float_kernel(node)}
     able = {n for n in nodes if n.op_type == "FakeQuantize" or (n not in in_float and scheme.has_kernel(n))}
     if len(able) == len(nodes):
         return able

@@ -12,6 +12,7 @@ from modelbuild.arrays import Array, Shape
 from modelbuild.quantize.exact import average, surplus_axes
 
 _LEAST_DEVIATION = 1 / 32  # of the range, so that a channel that the samples never stirred still counts
+NO_RANGE = 2.0**127  # the end of a measured range that held infinity or NaN. A lock has only finite numbers
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,12 @@ class Profile:
     def span(self) -> tuple[float, float]:
         """The range of the whole tensor."""
         return float(self.low.min()), float(self.high.max())
+
+    @property
+    def width(self) -> float:
+        """Of the range that a uint8 tensor needs for it, which includes zero."""
+        low, high = self.span
+        return max(high, 0) - min(low, 0)
 
     @property
     def is_bounded(self) -> bool:

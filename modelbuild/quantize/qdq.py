@@ -93,10 +93,20 @@ class _Rebuilder:
         if value.is_constant:
             if node.op_type in WEIGHTED:  # but no layer, as when the constant is on the left
                 return value if value.rank == 1 else coded_constant(value, self._scheme.per_tensor)
-            return coded_constant(value, WeightCodes()) if node.op_type in self._scheme.coded_constants else value
+            if node.op_type not in self._scheme.coded_constants:
+                return value
+            return coded_constant(self._saturated(node, value), WeightCodes())
         if value not in self._coded:
             self._coded[value] = self._on(self._plain[value], self._shared_steps(value) or self._own_steps(value))
         return self._coded[value]
+
+    def _saturated(self, node: Node, constant: Value) -> Value:
+        """A constant that the node only selects from, without the entries that lie beyond the result's range."""
+        if node.op_type not in ("Min", "Max", "Concat"):
+            return constant
+        low, high = self._profiles[node.result].span
+        is_inside = low <= constant.array.min() and constant.array.max() <= high
+        return constant if is_inside else Builder.constant(constant.array.clip(low, high))
 
     def _on(self, value: Value, steps: Steps) -> Value:
         if value.made_by("FakeQuantize") and _steps_of(value) == steps:

@@ -9,6 +9,7 @@ from modelbuild.errors import ModelError, listing, refusal
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.files import read_graph, write_graph
+from modelbuild.quantize.fallback import Unresolvable
 from modelbuild.quantize.pipeline import Quantizer
 from modelbuild.quantize.placement import check_names
 from modelbuild.quantize.profile import Profile, Profiles
@@ -19,6 +20,7 @@ from modelbuild.quantize.statistics import Statistics
 from modelbuild.targets.protocol import target_named
 
 _SAMPLES = "Give the model calibration=, a few inputs like those that it will see."
+_ELSEWHERE = "Cut the model before that part with outputs=, or run it in float with env.NetDef or env.Onnx."
 
 
 def run(
@@ -67,6 +69,8 @@ def run(
     except Unbounded as unbounded:
         lacking = [] if statistics else [value for value in unbounded.values if value.label in measurable]
         raise (_lacking(lacking, ranges) if lacking else _unmeasurable(unbounded.values, runtime.name)) from None
+    except Unresolvable as unresolvable:
+        raise refusal(f"{runtime.name} cannot run this model in uint8", unresolvable.faults, _ELSEWHERE) from None
     write_graph(quantized, qdq)
     names = listing(dict.fromkeys(fault.node for node in left for fault in node.faults("")))
     if left:
@@ -110,8 +114,7 @@ def _unmeasurable(values: Sequence[Value], runtime: str) -> ModelError:
     """For tensors that the target's rewrites invented, whose names mean nothing to the user."""
     reason = "it takes several steps here, and no finite range follows for a tensor between them"
     faults = [fault for value in values if value.node is not None for fault in value.node.faults(reason)]
-    way_out = "Cut the model before that part with outputs=, or run it in float with env.NetDef or env.Onnx."
-    return refusal(f"{runtime} cannot run this model in uint8", faults, way_out)
+    return refusal(f"{runtime} cannot run this model in uint8", faults, _ELSEWHERE)
 
 
 def _lacking(values: Sequence[Value], ranges: Path | None) -> ModelError:

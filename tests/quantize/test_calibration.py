@@ -74,9 +74,9 @@ def test_state_is_carried_from_sample_to_sample(tmp_path):
     assert (profile(bench, "sum_in").span, profile(bench, "y").span) == ((0, 4), (1, 5))
 
 
-def test_a_tensor_that_is_not_finite(tmp_path):
-    bench = Bench(tmp_path, graph_of(lambda g, x: g.Relu(g.name(g.Log(x), "logs")), x=(1, 2)))
-    with pytest.raises(ModelError, match="'logs' is NaN or infinite on calibration sample 1"):
+def test_a_nan_that_reaches_an_output_is_traced_to_its_start(tmp_path):
+    bench = Bench(tmp_path, graph_of(lambda g, x: g.Neg(g.name(g.Log(x), "logs")), x=(1, 2)))
+    with pytest.raises(ModelError, match="'logs' is NaN on calibration sample 1"):
         bench.calibrate([{"x": np.ones((1, 2))}, {"x": -np.ones((1, 2))}])
 
 

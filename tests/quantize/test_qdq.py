@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
 
-import modelbuild
 from modelbuild.errors import ModelError
 from modelbuild.graph import Grid, Source
-from modelbuild.stages import emit
 from tests.support.graphs import feeds_for, graph_of, ops, run_graph, weights
 from tests.support.quantizing import TARGETS, Bench, nodes, span, sqnr
 from tests.support.random_graphs import random_graph
@@ -21,16 +19,6 @@ def small_network(g, x):
     y = g.MaxPool(g.Relu(conv(g, x)), kernel_shape=[2, 2], strides=[2, 2])
     g.sources = (Source("head/conv", "Conv"),)
     return conv(g, y, seed=1)
-
-
-def on_runtime(bench, target, feeds):
-    """The outputs of the artifact that is emitted from the bench's QDQ graph."""
-    suffixes = [".onnx"] if target == "onnx" else [".pb", ".data"]
-    files = [bench.qdq.with_name(f"artifact{suffix}") for suffix in suffixes]
-    manifest, layers = (bench.qdq.with_name(name) for name in (f"{files[0].name}.json", "layers"))
-    options = TARGETS[target] | ({"dsp_mode": 0} if target == "hexagon" else {})
-    emit.run(graph=bench.qdq, files=files, manifest=manifest, layers=layers, target=target, options=options)
-    return modelbuild.run(str(files[0]), feeds)
 
 
 @every_target
@@ -53,7 +41,7 @@ def test_a_plain_network_is_uint8_throughout(tmp_path, target):
     for x, weight, bias in (node.operands for node in nodes(qdq, "Conv")):
         assert weight.grid.axis == (None if target == "netdef" else 0)
         np.testing.assert_array_equal(bias.grid.scale, np.float32(x.node.attrs["scale"]) * weight.grid.scale)
-    assert sqnr(on_runtime(bench, target, feeds)["y"], run_graph(bench.graph, feeds)["y"]) > 30
+    assert sqnr(bench.run(target, feeds)["y"], run_graph(bench.graph, feeds)["y"]) > 30
 
 
 def test_a_concats_parts_share_its_grid_unless_that_would_lose_a_relu(tmp_path):
@@ -79,7 +67,7 @@ def test_what_a_grid_cannot_do_is_not_lost(tmp_path, target, tail):
     bench = Bench(tmp_path, graph_of(lambda g, x: tail(g, conv(g, x)), x=(1, 3, 6, 6))).calibrate()
     bench.quantize(target)
     feeds = feeds_for(bench.graph, 1)
-    assert sqnr(on_runtime(bench, target, feeds)["y"], run_graph(bench.graph, feeds)["y"]) > 27
+    assert sqnr(bench.run(target, feeds)["y"], run_graph(bench.graph, feeds)["y"]) > 27
 
 
 def test_codes_are_not_spent_where_a_sigmoid_is_flat(tmp_path):
@@ -119,7 +107,7 @@ def test_degenerate_layers(tmp_path, target, weight, bias, x):
     assert all((value.grid.scale > 0).all() for value in layer.operands[1:])
     assert np.abs(layer.operands[2].grid.codes(layer.operands[2].array)).max() < 2**30
     wanted = run_graph(bench.graph, feeds)["y"]
-    np.testing.assert_allclose(on_runtime(bench, target, feeds)["y"], wanted, atol=0.05 * wanted.max() + 1e-6)
+    np.testing.assert_allclose(bench.run(target, feeds)["y"], wanted, atol=0.05 * wanted.max() + 1e-6)
 
 
 def test_maces_multiplier_stays_below_1_and_its_weights_off_code_0(tmp_path):
@@ -138,7 +126,7 @@ def test_int8_weights_cannot_saturate_a_pair_of_products(tmp_path):
     weight = nodes(bench.quantize("onnx"), "Conv")[0].operands[1]
     rows = weight.grid.codes(weight.array).astype(int).transpose(0, 2, 3, 1).reshape(8, -1)
     assert 120 < (rows[:, ::2] + rows[:, 1::2]).max() <= 128
-    assert sqnr(on_runtime(bench, "onnx", feeds)["y"], run_graph(graph, feeds)["y"]) > 40
+    assert sqnr(bench.run("onnx", feeds)["y"], run_graph(graph, feeds)["y"]) > 40
 
 
 def test_the_bias_makes_up_for_rounded_weights(tmp_path):
@@ -181,15 +169,12 @@ def test_no_ranges_at_all(tmp_path):
 
 
 @pytest.mark.parametrize("from_range_file", [False, True])
-def test_an_inner_step_with_no_range_is_refused_under_its_source_name(tmp_path, from_range_file):
-    def body(g, x):
-        g.sources = (Source("tdnn1.norm", "NormalizeComponent"),)
-        return g.TargetRMSNorm(x, block_dim=4, target_rms=0.5, add_log_stddev=0)
-
-    bench = Bench(tmp_path, graph_of(body, x=(1, 9, 12))).calibrate()
-    with pytest.raises(ModelError, match=r"NormalizeComponent 'tdnn1\.norm': .*no finite range.*\n.*outputs="):
-        bench.quantize("hexagon", **({"ranges": bench.ranges} if from_range_file else {}))
-    assert min(bench.sqnr(bench.quantize(target)) for target in ("netdef", "onnx")) > 30
+def test_an_inner_step_with_no_range_runs_in_float(tmp_path, from_range_file):
+    graph = graph_of(lambda g, x: g.TargetRMSNorm(x, block_dim=4, target_rms=0.5, add_log_stddev=0), x=(1, 9, 12))
+    bench, feeds = Bench(tmp_path, graph).calibrate(), feeds_for(graph, 1)
+    for target in TARGETS:
+        bench.quantize(target, **({"ranges": bench.ranges} if from_range_file else {}))
+        assert sqnr(bench.run(target, feeds)["y"], run_graph(graph, feeds)["y"]) > 30
 
 
 def trained_quantized(g, x):

@@ -48,6 +48,7 @@ GRAPHS = {
     "conv_9x1": ((1, 16, 12, 6), lambda g, x: g.Add(conv(g, g.Relu(x), 16, (9, 1), pads=(4, 0, 4, 0)), x)),
     "conv_8x3_padded_above": (IMAGE, lambda g, x: conv(g, x, 8, (8, 3), pads=(4, 1, 3, 1))),
     "conv_33001_deep": ((1, 33001, 3, 2), lambda g, x: conv(g, x, 2, (2, 1), pads=(1, 0, 0, 0))),
+    "conv_70000_rows": ((1, 5, 70000, 1), lambda g, x: conv(g, x, 2, (3, 1), pads=(1, 0, 1, 0))),
     "conv_3x3x2x2": ((1, 2, 9, 10), lambda g, x: conv(g, x, 2, pads=(1, 1, 1, 1))),
     "conv_dilated": (IMAGE, lambda g, x: g.Relu(conv(g, x, 8, dilations=(2, 3), pads=(2, 3, 2, 3)))),
     "conv_dilated_past_the_image": ((1, 6, 5, 2), lambda g, x: conv(g, x, 8, dilations=(4, 4), pads=(4,) * 4)),
@@ -155,6 +156,10 @@ GRAPHS = {
             g, g.ChannelShuffle(g.Concat(depthwise(g, x), conv(g, x, 6, (1, 1)), axis=1), group=2), (7, 7)
         ),
     ),
+    "concat_of_single_pixels": ((2, 6, 1, 1), lambda g, x: g.Concat(conv(g, x, 6, (1, 1)), x, axis=0)),
+    "softmax_of_huge_logits": ((4, 6), lambda g, x: g.Softmax(g.Mul(x, 1e5), axis=1)),
+    "five_axes_padded": ((2, 3, 4, 5, 2), lambda g, x: g.Pad(g.Tanh(x), pads=(0, 1, 0, 2, 0, 0, 0, 1, 0, 1))),
+    "where_by_a_constant": (IMAGE, lambda g, x: g.Where(weights(9, 10) > 0, x, g.Tanh(x))),
     "concat_with_a_constant": ((2, 3), lambda g, x: g.Concat(x, weights(2, 2), axis=1)),
     "passed_through": (IMAGE, lambda g, x: [x, g.constant(weights(2, 3))]),
 }

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+import modelbuild
 from modelbuild.graph.files import read_graph, write_graph
-from modelbuild.stages import calibrate, quantize
+from modelbuild.stages import calibrate, emit, quantize
 from tests.support.graphs import feeds_for, run_graph
 
 TARGETS = {
@@ -37,6 +38,14 @@ class Bench:
         options = TARGETS[target] | (options or {})
         quantize.run(fused=self.fused, qdq=self.qdq, target=target, options=options, **keywords)
         return read_graph(self.qdq)
+
+    def run(self, target, feeds):
+        """The outputs of the artifact that is emitted from the last QDQ graph."""
+        suffixes = [".onnx"] if target == "onnx" else [".pb", ".data"]
+        files = [self.qdq.with_name(f"{target}{suffix}") for suffix in suffixes]
+        manifest, layers = (self.qdq.with_name(name) for name in (f"{files[0].name}.json", "layers"))
+        emit.run(graph=self.qdq, files=files, manifest=manifest, layers=layers, target=target, options=TARGETS[target])
+        return modelbuild.run(str(files[0]), feeds)
 
     def sqnr(self, qdq, feeds=None):
         """The worst output's, in decibels; by default on an input that calibration has not seen."""

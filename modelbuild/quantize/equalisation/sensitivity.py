@@ -83,8 +83,9 @@ def _unchanged(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> 
 @_RULES.of("Mul")
 def _by_other_factor(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
     other = node.operands[node.operands[0] is operand]
-    power = np.square(tracing.compacted(other.array, other.rank)) if other.is_constant else profiles[other].power
-    return _times(harm, power)
+    if other.is_constant:
+        return _times(harm, np.square(tracing.compacted(other.array, other.rank), dtype=np.float64))
+    return _times(harm, profiles[other].power)
 
 
 @_RULES.of("InstanceNormalization")

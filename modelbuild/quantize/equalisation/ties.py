@@ -86,7 +86,7 @@ class Ties:
 
     def _through(self, node: Node) -> list[Array] | None:
         """The results' labels, unless the node lets no gain pass."""
-        if not all(value.is_float for value in (*variables(node), *node.results)):
+        if not variables(node) or not all(value.is_float for value in (*variables(node), *node.results)):
             return None
         if (layer := Layer.or_scaling(node)) and layer.weight.grid is None:
             self.layers.append(layer)

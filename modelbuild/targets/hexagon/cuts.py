@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from modelbuild import wire
+from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.net import Edge, connect, describe
 from modelbuild.targets.netdef import format as netdef
 from modelbuild.targets.netdef.format import DataType
@@ -21,6 +22,7 @@ def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
         net = netdef.NetDef()
         net.CopyFrom(whole)
         del net.op[run[-1] + 1 : -1], net.op[-1].input[:], net.op[-1].node_input[:], net.output_info[:]
+        net.op[-1].type = nnlib.OUTPUT
         for op in (whole.op[index] for index in run):
             connect(net.op[-1], [Edge.of(op, port) for port in range(3)])
             describe(net.output_info.add(), op.name, tuple(op.output_shape[0].dims))

@@ -24,12 +24,26 @@ BILINEAR_COORDINATES = ("asymmetric", "align_corners", "half_pixel")
 _BORDER = 4  # the rows and columns around a tensor that depthwise and max-pool kernels can use as padding
 _WIDEST_DEPTHWISE = 7
 _TALLEST_DEPTHWISE = {(7, 1): 7, (7, 2): 7, (3, 2): 14}  # by width and stride: these kernels keep rows on their stack
+_MOST_WINDOW_SUMS = 7 << 20  # bytes, of the 8 MiB of scratch memory that a convolution can count on
 _MOST_AVERAGE_PADDING = 64
 _MOST_CLASSES = 1 << 16
 _NEGLIGIBLE_EPSILON = 1e-6
 _TOO_MANY_TERMS = f"it averages more than {MOST_AVERAGED:,} values into one"
 
+# These take a tensor as it is held. The layout pass adds some between a node and its FakeQuantize.
+MOVES = frozenset({"Identity", "Reshape", "Transpose", "Slice", "Gather", "Tile"})
+_FLOAT_KERNELS = MOVES | {"Cast", "Concat", "MatMul", "BatchNormalization", "Softmax", "LogSoftmax"}
+_FLOAT_KERNELS |= {"Add", "Sub", "Mul", "Div", "Min", "Max", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"}
+_FLOAT_KERNELS |= {"Relu", "Clip", "Sigmoid", "Tanh", "Abs", "Neg", "Sign", "Floor", "Ceil", "Round"}
+_FLOAT_KERNELS |= {"Reciprocal", "Sqrt", "Exp", "Log"}
+
+
+def _has_float_kernel(node: Node) -> bool:
+    return node.op_type in _FLOAT_KERNELS or (node.op_type == "Pow" and bool(node.operands[1].scalar))
+
+
 SCHEME = Scheme(
+    has_float_kernel=_has_float_kernel,
     per_channel=dict.fromkeys(["Conv", "Gemm"], WeightCodes(low=1, zero_point=128)),
     scale_spread=SCALE_SPREAD,
     max_multiplier=1,
@@ -54,10 +68,22 @@ def real_images(node: Node) -> Verdict:
     if "strides" in node.attrs and node.result.rank > 4:
         return "the DSP has no kernels for volumes"
     computed = [value for value in (*node.operands, *node.results) if not value.is_constant]
-    if node.op_type == "Cast" and computed[0].node is None and node.result.is_float:
-        return None  # an integer input is fed as floats
     other = next((value.element for value in computed if not value.is_float), None)
-    return None if other is None else f"it works with {other}, and every tensor on the DSP stands for real numbers"
+    if other is None or _keeps_integers_as_floats(node):
+        return None
+    return f"it works with {other}, and every tensor on the DSP stands for real numbers"
+
+
+def _keeps_integers_as_floats(node: Node) -> bool:
+    """Whether a node only casts or moves integers, which the app then exchanges as floats."""
+    x, y = node.operands[0], node.result
+    if node.op_type == "Cast":
+        return y.is_float or (x.is_float and y.element.kind != "b")
+    if node.op_type not in MOVES | {"Split"} or not all(value.is_constant for value in node.operands[1:]):
+        return False
+    while earlier := x.made_by(*MOVES):
+        x = earlier.operands[0]
+    return x.node is not None or x.element.itemsize <= 2 or not y.is_graph_output()  # a float holds 24 bits
 
 
 def _known(*weights: Value) -> Verdict:
@@ -94,11 +120,19 @@ def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, d
             return verdict
     elif channels > DEEPEST_INPUT:
         return rewrites.channels_to_rows
+    elif _window_sums_size(x, kernel, strides, pads) > _MOST_WINDOW_SUMS:
+        return convolutions.pads_to_pad if any(pads) else rewrites.in_halves
     # A kernel fills one row more than its top padding, which must not reach into the tensor before.
     has_room = pads[0] != _BORDER and (not is_depthwise or max(pads) <= _BORDER)
     if kernel[1] > WIDEST_FILTER:
         return convolutions.pads_to_pad if any(pads) else rewrites.columns_to_channels
     return None if has_room and padding_mode(x.dims[2:], kernel, strides, pads) else convolutions.pads_to_pad
+
+
+def _window_sums_size(x: Value, kernel: Shape, strides: Shape, pads: Shape) -> int:
+    """A convolution keeps an int32 for each column of its input, in each row of its result."""
+    rows = (x.dims[2] + pads[0] + pads[2] - kernel[0]) // strides[0] + 1
+    return x.dims[0] * rows * 4 * BLOCK * math.ceil((x.dims[3] + pads[1] + pads[3] + 11) / BLOCK)
 
 
 def _depthwise(weight: Value, strides: Shape, channels: int) -> Verdict:
@@ -140,7 +174,8 @@ def conv_transpose(
         return convolutions.dilation_to_zeros
     if any(output_padding):
         return convolutions.output_padding_to_zeros
-    if weight.dims[3] > WIDEST_FILTER * strides[1] or x.dims[1] > DEEPEST_INPUT:
+    is_huge = _window_sums_size(x, (1, 1), (1, 1), weight.dims[2:] * 2) > _MOST_WINDOW_SUMS
+    if weight.dims[3] > WIDEST_FILTER * strides[1] or x.dims[1] > DEEPEST_INPUT or is_huge:
         return convolutions.transposed_to_conv
     within_kernel = all(crop < span for crop, span in zip(pads, weight.dims[2:] * 2, strict=True))
     return None if within_kernel else convolutions.crops_to_slice
@@ -199,6 +234,9 @@ def div(a: Value, b: Value) -> Verdict:
     return None if a.scalar is not None and a.size == 1 else rewrites.div_by_reciprocal
 
 
+LIMITS.rewrite("Where", rewrites.where_by_masks)  # the guard has refused a condition that is computed
+
+
 @LIMITS.of("Pow")
 def power(a: Value, b: Value) -> Verdict:
     tabulated = any(value.is_constant and value.size == 1 for value in (a, b))
@@ -216,8 +254,8 @@ def l2_normalize(x: Value, *, epsilon: float, **_: Any) -> Verdict:
 
 
 @LIMITS.of("LRN")
-def lrn(x: Value, *, size: int, bias: float, **_: float) -> Verdict:
-    return None if size % 2 and bias > 0 else standard_rewrite("LRN")
+def lrn(x: Value, *, size: int, bias: float, alpha: float, beta: float) -> Verdict:
+    return None if size % 2 and bias > 0 and min(alpha, beta) >= 0 else standard_rewrite("LRN")
 
 
 @LIMITS.of("Gather")

@@ -51,6 +51,14 @@ class Tensor:
         return self.data.node == self.min.node
 
 
+@dataclass(frozen=True)
+class Plain:
+    """A tensor that is not quantized."""
+
+    data: Edge
+    shape: Shape
+
+
 class Extent(NamedTuple):
     """A stride or a window, which nnlib reads from the shape of an empty constant."""
 
@@ -58,27 +66,32 @@ class Extent(NamedTuple):
     width: int
 
 
-Operand: TypeAlias = Tensor | Sequence[Tensor] | Edge | Range | Extent | Array | Sequence[int] | float | int
+Operand: TypeAlias = Tensor | Plain | Sequence[Tensor | Plain] | Range | Extent | Array | Sequence[int] | float | int
 
 
 class Net:
-    def __init__(self, inputs: Mapping[str, Shape], *, obfuscate: bool = False) -> None:
+    def __init__(self, inputs: Mapping[str, Shape], *, obfuscate: bool = False, float_inputs: bool = False) -> None:
         self._obfuscate = obfuscate
         self._net = netdef.NetDef()
         self._weights = WeightFile()
         self._shared: dict[tuple[str, Shape, bytes], Edge] = {}
         self._names: set[str] = set()
         shapes = [four_dimensional(shape) for shape in inputs.values()]
-        ports = [port for shape in shapes for port in _quantized_ports(shape, DataType.UINT8)]
-        edges = self._node(nnlib.INPUT, "input", [], ports)
-        self.inputs = {}
+        operator = nnlib.FLOAT_INPUT if float_inputs else nnlib.INPUT
+        ports = [_float_ports(shape) if float_inputs else _quantized_ports(shape, DataType.UINT8) for shape in shapes]
+        edges = self._node(operator, "input", [], [port for group in ports for port in group])
+        self.inputs: dict[str, Tensor | Plain] = {}
         for index, (name, shape) in enumerate(zip(inputs, shapes, strict=True)):
-            data, low, high = edges[3 * index : 3 * index + 3]
-            self.inputs[name] = Tensor(data, low, high, shape, None)
+            first = index * nnlib.EDGES_PER_TENSOR[operator]
+            data, low, high = edges[first : first + 3]
+            self.inputs[name] = Plain(data, shape) if float_inputs else Tensor(data, low, high, shape, None)
             describe(self._net.input_info.add(), name, shape)
 
     def number(self, value: float) -> Edge:
         return self._constant(np.array([value], np.float32), "number")
+
+    def floats(self, values: Array, name: str) -> Plain:
+        return Plain(self._constant(values.astype(np.float32), name), four_dimensional(values.shape))
 
     def quantized(self, codes: Array, ends: Range, name: str = "constant") -> Tensor:
         """A constant of uint8 or int32 codes."""
@@ -104,14 +117,18 @@ class Net:
 
     def add_plain(
         self, operator: str, name: str, shape: Sequence[int], operands: Mapping[str, Operand], data_type: DataType
-    ) -> Edge:
+    ) -> Plain:
         """Append an operator whose one result has no range."""
-        return self._node(operator, name, self._wire(operator, operands), [(four_dimensional(shape), data_type)])[0]
+        shape = four_dimensional(shape)
+        return Plain(self._node(operator, name, self._wire(operator, operands), [(shape, data_type)])[0], shape)
 
-    def finish(self, outputs: Mapping[str, Tensor], dsp_mode: int = 0) -> tuple[Chunks, Chunks]:
-        """The graph file and the weight file."""
-        edges = [edge for tensor in outputs.values() for edge in (tensor.data, tensor.min, tensor.max)]
-        self._node(nnlib.OUTPUT, "output", edges, [])
+    def finish(self, outputs: Mapping[str, Tensor | Plain], dsp_mode: int = 0) -> tuple[Chunks, Chunks]:
+        """The graph file and the weight file. The outputs are all quantized, or all plain."""
+        edges: list[Edge] = []
+        for x in outputs.values():
+            edges += [x.data, x.min, x.max] if isinstance(x, Tensor) else [x.data, *[self.number(0)] * 3]
+        is_plain = any(isinstance(x, Plain) for x in outputs.values())
+        self._node(nnlib.FLOAT_OUTPUT if is_plain else nnlib.OUTPUT, "output", edges, [])
         for name, tensor in outputs.items():
             describe(self._net.output_info.add(), name, tensor.shape)
         arguments = {
@@ -137,8 +154,8 @@ class Net:
         match operand:
             case Tensor():
                 return {"": operand.data, "min": operand.min, "max": operand.max}[part]
-            case Edge():
-                return operand
+            case Plain():
+                return operand.data
             case Range():
                 return self.number(getattr(operand, part))
             case Extent():
@@ -201,6 +218,10 @@ def connect(op: Message, inputs: Sequence[Edge]) -> None:
 
 def _quantized_ports(shape: Shape, data_type: DataType) -> list[tuple[Shape, DataType]]:
     return [(shape, data_type), ((1,), DataType.FLOAT), ((1,), DataType.FLOAT)]
+
+
+def _float_ports(shape: Shape) -> list[tuple[Shape, DataType]]:
+    return [*_quantized_ports(shape, DataType.FLOAT), ((1,), DataType.INT32)]
 
 
 def describe(info: Message, name: str, shape: Shape) -> None:

@@ -9,6 +9,9 @@ from modelbuild.arrays import Shape
 
 INPUT = "QuantizeINPUT_f_to_8"
 OUTPUT = "DequantizeOUTPUT_8tof"
+FLOAT_INPUT, FLOAT_OUTPUT = "INPUT", "OUTPUT"  # these copy all that MACE hands over, and quantize nothing
+# The edges of one input or output. MACE passes a minimum, a maximum and a flag after each tensor.
+EDGES_PER_TENSOR = {INPUT: 3, OUTPUT: 3, FLOAT_INPUT: 4, FLOAT_OUTPUT: 4}
 CONCAT = "QuantizedConcat_8"
 INSTANCE_NORM_EPSILON = 1e-5  # built into InstanceNorm_f
 
@@ -21,7 +24,6 @@ _RESIZE = "x size x.range | align_corners | half_pixel"
 # Each operator's inputs in order. A tensor's codes and the two ends of its range travel on separate edges, for which
 # `x.range` is short. Inputs after a bar may be left out, and a starred input is repeated for each tensor of a list.
 _SIGNATURES = {
-    INPUT: "",
     "Supernode_8x8p32to8": _SUPERNODE,
     "Supernode_8x8p8to8": _SUPERNODE,
     "DepthwiseSupernode_8x8p32to8": _SUPERNODE,
@@ -84,14 +86,17 @@ _SIGNATURES = {
     "Dequantize": _UNARY,
     "Quantize": "x out.range",
     "AutoQuantize": "x",
-    "Add_f": "a b",
-    "Sub_f": "a b",
-    "Mul_f": "a b",
-    "InstanceNorm_f": "x",
+    **dict.fromkeys(("Add_f", "Sub_f", "Mul_f", "Minimum_f", "Maximum_f", "MatMul_f"), "a b"),
+    **dict.fromkeys(("Abs_f", "Neg_f", "Floor_f", "Ceil_f", "Round_f", "Sigmoid_f", "Tanh_f"), "x"),
+    **dict.fromkeys(("Softmax_f", "LogSoftmax_f", "InstanceNorm_f", "CastFloat32ToInt32", "CastInt32ToFloat32"), "x"),
+    **dict.fromkeys(("Sum_f", "Max_f", "Min_f"), "x axes"),
+    "Clamp_f": "x low high",
     "LRN_f": "x window bias alpha beta",
-    "Sigmoid_f": "x",
-    "Softmax_f": "x",
-    "LogSoftmax_f": "x",
+    "Concat_f": "axis *xs",
+    "Gather_f": "indices table axis rank",
+    "Reshape": "x shape",
+    "StridedSlice_f": "x begin end strides begin_mask end_mask shrink_mask",
+    "Transpose_f": "x perm",
 }
 
 

@@ -1,7 +1,7 @@
 """Exact rewrites that only the DSP's kernels call for."""
 
 import math
-from functools import partial
+from functools import partial, reduce
 from itertools import product
 from typing import Any
 
@@ -100,6 +100,19 @@ def channels_to_rows(
     return g.again(spread(x), spread(weight), bias, strides=(strides[0] * rows, strides[1]), pads=pads)
 
 
+def in_halves(g: Builder, x: Value, weight: Value, bias: Value, *, strides: Shape, **_: Any) -> Value:
+    """An unpadded Conv as two, each on half of the batch, or else of the result's rows or columns."""
+    dims = g.replacing.result.dims
+    axis = next(axis for axis in (0, 2, 3) if dims[axis] > 1)
+    stride, span = (strides[axis - 2], weight.dims[axis]) if axis else (1, 1)
+    middle = dims[axis] // 2
+    halves = [
+        g.again(idioms.cut(g, x, axis, first * stride, (end - 1) * stride + span), weight, bias)
+        for first, end in ((0, middle), (middle, dims[axis]))
+    ]
+    return g.Concat(*halves, axis=axis)
+
+
 def width_stride_to_slice(g: Builder, *operands: Value, strides: Shape, **_: Any) -> Value:
     """A Conv that computes more columns than are wanted, then a Slice."""
     stride = math.gcd(strides[1], 2)
@@ -141,6 +154,16 @@ def stacks_in_full(g: Builder, a: Value, b: Value) -> Value:
 
 def div_by_reciprocal(g: Builder, a: Value, b: Value) -> Value:
     return g.Mul(a, g.Reciprocal(b))
+
+
+def where_by_masks(g: Builder, condition: Value, a: Value, b: Value) -> Value:
+    """A Where with a constant condition, as the sum of its branches with zeros where they are not taken."""
+    terms = [
+        g.Where(taken, branch, 0) if branch.is_constant else g.Mul(branch, g.Cast(taken, to=branch.element))
+        for taken, branch in ((condition, a), (g.Not(condition), b))
+    ]
+    kept = [term for term in terms if term.scalar != 0]
+    return idioms.broadcast_to(g, reduce(g.Add, kept), g.replacing.result.dims)
 
 
 def l2_by_layer_norm(g: Builder, x: Value, *, axes: Shape, epsilon: float) -> Value:

@@ -61,6 +61,9 @@ TRAPS = {
     "times narrower": lambda n, x: op(n, "Requantize_8to8", x, x=x, out=narrowed(2**16)),
     "caps that gain": lambda n, x: op(n, "QuantizedMean_8", x, x=x, axes=(0,), out=narrowed(2)),
     "wrong on a second axis": lambda n, x: op(n, "QuantizedMean_8", x, x=x, axes=(0, 2)),
+    "does not saturate that far": lambda n, x: op(
+        n, "Quantize", x, x=n.floats(weights(*x.shape) * 1e5, "far"), out=UNIT
+    ),
     "narrower than the block": lambda n, x: op(n, "SpaceToBatchND_8", x, x=x, block=(1, 9), pads=(0, 0, 0, 1)),
 }
 

@@ -13,7 +13,7 @@ from modelbuild.targets.hexagon.emitter import coding
 from modelbuild.targets.hexagon.emitter.emission import LARGEST_GAIN, Emission, emits
 from modelbuild.targets.hexagon.emitter.layers import affine, with_depth
 from modelbuild.targets.hexagon.limits import TABULATED
-from modelbuild.targets.hexagon.net import Tensor
+from modelbuild.targets.hexagon.net import Plain, Tensor
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.rewrites import varying_axes
 from modelbuild.targets.netdef.format import DataType
@@ -27,6 +27,11 @@ def fake_quantize(e: Emission, x: Value, **_: float) -> Tensor:
 
     An input never does: its range is measured on each run, and a black frame's is so fine that a bias would overflow.
     """
+    if isinstance(e.held.get(x), Plain):
+        floats = e.floats(x)
+        if floats not in e.net.inputs.values():  # Quantize saturates only up to a point, which a mask passes
+            floats = e.plain_op("Clamp_f", floats.shape, x=floats, low=e.out.min, high=e.out.max)
+        return e.op("Quantize", floats.shape, x=floats, out=e.out)
     return e.requantized(e.tensor(x), e.out)
 
 

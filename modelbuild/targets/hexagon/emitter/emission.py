@@ -5,27 +5,38 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
+
 from modelbuild.arrays import Array, Shape
 from modelbuild.graph import Node, Value
 from modelbuild.targets.hexagon.emitter import coding, margins
-from modelbuild.targets.hexagon.net import Edge, Extent, Net, Operand, Tensor
+from modelbuild.targets.hexagon.limits import MOVES
+from modelbuild.targets.hexagon.net import Extent, Net, Operand, Plain, Tensor
 from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
 from modelbuild.targets.netdef.format import DataType
 
-_Function = TypeVar("_Function", bound=Callable[..., Tensor])
+_Function = TypeVar("_Function", bound=Callable[..., Tensor | Plain])
 LARGEST_GAIN = 2**14  # of one Requantize
 
-EMITTERS: dict[str, Callable[..., Tensor]] = {}
+_SATURATING = frozenset({"Relu", "Clip"})
+_AXIS_BY_AXIS = frozenset({"Pad", "ReduceMax", "ReduceMin"})  # beyond four axes, one of these becomes several
+_FAR_BEYOND = 256  # ranges of its result, at which a constant operand is a mask
+
+EMITTERS: dict[tuple[str, bool], Callable[..., Tensor | Plain]] = {}  # by operator, and whether it runs in float
 
 
-def emits(*ops: str) -> Callable[[_Function], _Function]:
+def emits(*ops: str, in_float: bool = False) -> Callable[[_Function], _Function]:
     """Register a function of the emission, a node's operands and, by keyword, its attributes."""
 
     def register(function: _Function) -> _Function:
-        EMITTERS.update(dict.fromkeys(ops, function))
+        EMITTERS.update({(op, in_float): function for op in ops})
         return function
 
     return register
+
+
+def emits_in_float(*ops: str) -> Callable[[_Function], _Function]:
+    return emits(*ops, in_float=True)
 
 
 class Emission:
@@ -35,12 +46,28 @@ class Emission:
 
     def __init__(self, net: Net) -> None:
         self.net = net
-        self.held: dict[Value, Tensor] = {}
+        self.held: dict[Value, Tensor | Plain] = {}
+        self._floats: dict[tuple[Value, Shape | None], Plain] = {}
         self._derived: dict[tuple[Tensor, Range | Shape | None], Tensor] = {}
 
     def emit(self, node: Node) -> None:
         self.node = node
-        self.held[node.result] = EMITTERS[node.op_type](self, *node.operands, **node.attrs)
+        self.held[node.result] = EMITTERS[node.op_type, self._runs_in_float()](self, *node.operands, **node.attrs)
+
+    def _runs_in_float(self) -> bool:
+        """The quantizer put no FakeQuantize before or after a node that falls back, unless its neighbours need one."""
+        node = self.node
+        if (node.op_type, True) not in EMITTERS:
+            return False
+        if any(isinstance(self.held.get(value), Plain) for value in node.operands):
+            return True
+        if node.op_type in MOVES | {"Cast"}:
+            is_off_grid = node.operands[0].is_constant and node.operands[0].grid is None
+            return is_off_grid or (node.operands[0].is_float and not node.result.is_float)
+        if self.rounding is None:
+            return True
+        addends = [value.array for value in node.operands if value.is_constant and node.op_type in ("Add", "Sub")]
+        return any(np.abs(addend).max() > _FAR_BEYOND * (self.out.max - self.out.min) for addend in addends)
 
     @property
     def dims(self) -> Shape:
@@ -51,8 +78,11 @@ class Emission:
     def rounding(self) -> Node | None:
         """The FakeQuantize that the node's result goes to, past any activation that its range does."""
         node: Node | None = self.node
+        passing = MOVES | _SATURATING | {"FakeQuantize"} | ({self.node.op_type} & _AXIS_BY_AXIS)
         while node is not None and node.op_type != "FakeQuantize":
             node = node.result.sole_reader
+            if node is not None and node.op_type not in passing:
+                return None
         return node
 
     @property
@@ -62,10 +92,33 @@ class Emission:
         return coding.range_of(self.rounding.attrs["scale"], self.rounding.attrs["zero_point"])
 
     def tensor(self, value: Value) -> Tensor:
-        """A value, in whatever shape it is held."""
+        """A quantized value, in whatever shape it is held."""
         if value not in self.held:
             self.held[value] = self.constant(value.array.reshape(folded(value.dims)))
-        return self.held[value]
+        held = self.held[value]
+        assert isinstance(held, Tensor), f"{value} was not quantized"
+        return held
+
+    def floats(self, value: Value) -> Plain:
+        """A value as floats, in whatever shape it is held."""
+        if (value, None) not in self._floats:
+            if value.is_constant:
+                plain = self.net.floats(value.array.reshape(folded(value.dims)), f"{self.name}/constant")
+            else:
+                held = self.held[value]
+                plain = held if isinstance(held, Plain) else self.dequantized(held)
+            self._floats[value, None] = plain
+        return self._floats[value, None]
+
+    def shaped_floats(self, value: Value) -> Plain:
+        """A value as floats, in its own shape."""
+        x, shape = self.floats(value), four_dimensional(value.dims)
+        if x.shape != shape and (value, shape) not in self._floats:
+            self._floats[value, shape] = self.plain_op("Reshape", shape, x=x, shape=shape)
+        return self._floats.get((value, shape), x)
+
+    def dequantized(self, x: Tensor) -> Plain:
+        return self.plain_op("Dequantize", x.shape, x=x)
 
     def shaped(self, value: Value, dims: Sequence[int] | None = None) -> Tensor:
         """A value in its own shape, or in the given one."""
@@ -106,7 +159,7 @@ class Emission:
 
     def plain_op(
         self, operator: str, dims: Sequence[int], data_type: DataType = DataType.FLOAT, **operands: Operand
-    ) -> Edge:
+    ) -> Plain:
         """Add an operator whose result is not quantized."""
         return self.net.add_plain(operator, f"{self.name}/{operator}", dims, operands, data_type)
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from modelbuild.arrays import Array, Shape
 from modelbuild.graph import Value
+from modelbuild.graph.shapes import with_size
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.net import Tensor
-from modelbuild.targets.hexagon.nnlib import Padding, four_dimensional
+from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
 
 
 @emits("Identity", "Reshape", "Cast")
@@ -21,8 +22,12 @@ def unchanged(e: Emission, x: Value, **_: Any) -> Tensor:
 
 @emits("Transpose")
 def transpose(e: Emission, x: Value, *, perm: Shape) -> Tensor:
-    extra = 4 - x.rank
-    return e.op("Transpose_8", e.dims, x=e.shaped(x), perm=(*range(extra), *(axis + extra for axis in perm)))
+    return e.op("Transpose_8", e.dims, x=e.shaped(x), perm=four_axes(perm))
+
+
+def four_axes(perm: Shape) -> Shape:
+    extra = 4 - len(perm)
+    return (*range(extra), *(axis + extra for axis in perm))
 
 
 @emits("Concat")
@@ -33,28 +38,43 @@ def concat(e: Emission, *parts: Value, axis: int) -> Tensor:
     xs = [e.op("Requantize_8to8", x.shape, x=x, out=e.out) if x in xs[:index] else x for index, x in enumerate(xs)]
     if e.rounding is not None and any(node.op_type == "ChannelShuffle" for node in e.rounding.result.readers):
         xs = [e.with_margin(x) for x in xs]  # prepare makes one kernel of the two, which needs equal margins
-    return e.op(nnlib.CONCAT, e.dims, axis=axis + 4 - len(e.dims), xs=xs, gives=e.out)
+    return joined(e, xs, axis + 4 - len(e.dims), e.out)
+
+
+def joined(e: Emission, xs: list[Tensor], axis: int, ends: Range) -> Tensor:
+    if axis == 0 and xs[0].shape[1:3] == (1, 1):  # the kernel for single pixels joins only along the depth
+        return joined(e, [e.reshaped(x, x.shape[::3]) for x in xs], 2, ends)
+    dims = with_size(xs[0].shape, axis, sum(x.shape[axis] for x in xs))
+    return e.op(nnlib.CONCAT, dims, axis=axis, xs=xs, gives=ends)
 
 
 @emits("Slice")
-def slice_(e: Emission, x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Tensor:
-    cuts = zip(axes, map(slice, starts, ends, steps), strict=True)
-    return sliced(e, e.shaped(x), {axis + 4 - x.rank: range(x.dims[axis])[cut] for axis, cut in cuts})
+def slice_(e: Emission, x: Value, **attrs: Shape) -> Tensor:
+    return sliced(e, e.shaped(x), kept_indices(x, **attrs))
 
 
 def sliced(e: Emission, x: Tensor, kept: Mapping[int, range]) -> Tensor:
-    spans = [kept.get(axis, range(size)) for axis, size in enumerate(x.shape)]
-    return e.op(
-        "QuantizedStridedSlice_8",
-        [len(span) for span in spans],
-        x=x,
-        begin=[span.start for span in spans],
-        end=[max(span.stop, 0) for span in spans],
-        strides=[span.step for span in spans],
-        begin_mask=0,
-        end_mask=sum(1 << axis for axis, span in enumerate(spans) if span.stop < 0),
-        shrink_mask=0,
-    )
+    return e.op("QuantizedStridedSlice_8", x=x, **slice_operands(x.shape, kept))
+
+
+def slice_operands(shape: Shape, kept: Mapping[int, range]) -> dict[str, Any]:
+    """The result's `dims`, and the bounds that nnlib's strided slices take."""
+    spans = [kept.get(axis, range(size)) for axis, size in enumerate(shape)]
+    return {
+        "dims": [len(span) for span in spans],
+        "begin": [span.start for span in spans],
+        "end": [max(span.stop, 0) for span in spans],
+        "strides": [span.step for span in spans],
+        "begin_mask": 0,
+        "end_mask": sum(1 << axis for axis, span in enumerate(spans) if span.stop < 0),
+        "shrink_mask": 0,
+    }
+
+
+def kept_indices(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> dict[int, range]:
+    """What a Slice keeps of each of nnlib's axes that it cuts."""
+    cuts = zip(axes, map(slice, starts, ends, steps), strict=True)
+    return {axis + 4 - x.rank: range(x.dims[axis])[cut] for axis, cut in cuts}
 
 
 @emits("Gather")

@@ -11,18 +11,15 @@ from modelbuild.targets.hexagon.emitter.elementwise import uint8_sigmoid
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.emitter.layers import with_depth
 from modelbuild.targets.hexagon.emitter.pooling import mean_over
-from modelbuild.targets.hexagon.net import Edge, Tensor
+from modelbuild.targets.hexagon.net import Tensor
 from modelbuild.targets.hexagon.nnlib import INSTANCE_NORM_EPSILON, Range
 
 IN_FLOAT = ("InstanceNormalization", "LayerNormalization", "LogSoftmax", "LRN")
 
 _UNIT = Range(0.0, 1.0)
 _MANY_CLASSES = 256  # an even share is then less than one step of 1/255
+_COARSEST_LOGITS = 128  # nnlib's uint8 Softmax fails from a step of 177
 _MOST_SCORES = 1 << 14  # that are worth the scalar unit's time
-
-
-def _floats(e: Emission, x: Tensor) -> Edge:
-    return e.plain_op("Dequantize", x.shape, x=x)
 
 
 def _only_leaves(value: Value) -> bool:
@@ -38,7 +35,7 @@ def _passes_on(node: Node) -> bool:
 
 def _scores(e: Emission, operator: str, x: Tensor) -> Tensor:
     """Probabilities whose 255 steps reach only to the largest, since steps of 1/255 would round small ones to 0."""
-    shares = e.plain_op(operator, x.shape, x=_floats(e, x))
+    shares = e.plain_op(operator, x.shape, x=e.dequantized(x))
     return e.op("AutoQuantize", x.shape, x=shares, gives=_UNIT)  # at most; no reader depends on the exact range
 
 
@@ -54,19 +51,22 @@ def softmax(e: Emission, x: Value, **_: int) -> Tensor:
     rows = with_depth(e, x)
     if _MANY_CLASSES <= rows.shape[3] <= x.size <= _MOST_SCORES and _only_leaves(e.node.result):
         return _scores(e, "Softmax_f", rows)
+    if rows.step > _COARSEST_LOGITS:
+        shares = e.plain_op("Softmax_f", rows.shape, x=e.dequantized(rows))
+        return e.op("Quantize", rows.shape, x=shares, out=_UNIT)
     return e.op("QuantizedSoftmax_8", rows.shape, x=rows, gives=_UNIT)
 
 
 @emits("LogSoftmax")
 def log_softmax(e: Emission, x: Value, **_: int) -> Tensor:
     rows = with_depth(e, x)
-    return e.op("Quantize", rows.shape, x=e.plain_op("LogSoftmax_f", rows.shape, x=_floats(e, rows)), out=e.out)
+    return e.op("Quantize", rows.shape, x=e.plain_op("LogSoftmax_f", rows.shape, x=e.dequantized(rows)), out=e.out)
 
 
 @emits("LRN")
 def lrn(e: Emission, x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
     window = np.full(size, size, np.float32)
-    result = e.plain_op("LRN_f", e.dims, x=_floats(e, e.shaped(x)), window=window, bias=bias, alpha=alpha, beta=beta)
+    result = e.plain_op("LRN_f", e.dims, x=e.dequantized(e.shaped(x)), window=window, bias=bias, alpha=alpha, beta=beta)
     return e.op("Quantize", e.dims, x=result, out=e.out)
 
 
@@ -89,7 +89,7 @@ def _normalized(e: Emission, x: Tensor, scale: Array, shift: Array, epsilon: flo
     """
     x = e.scaled(x, math.sqrt(INSTANCE_NORM_EPSILON / max(epsilon, (x.step * 1e-4) ** 2)))
     mean = e.reshaped(mean_over(e, x, 1, 2, x.known_range), (x.shape[0], 1, 1, x.shape[3]))
-    centred = e.plain_op("Sub_f", x.shape, a=_floats(e, x), b=_floats(e, mean))
+    centred = e.plain_op("Sub_f", x.shape, a=e.dequantized(x), b=e.dequantized(mean))
     standard = e.plain_op("InstanceNorm_f", x.shape, x=centred)
     result = e.plain_op("Add_f", x.shape, a=e.plain_op("Mul_f", x.shape, a=standard, b=scale), b=shift)
     return e.op("Quantize", x.shape, x=result, out=e.out)

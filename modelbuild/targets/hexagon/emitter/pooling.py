@@ -5,10 +5,9 @@ from typing import Any
 
 from modelbuild.arrays import Shape
 from modelbuild.graph import Value
-from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.emitter import coding
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
-from modelbuild.targets.hexagon.emitter.movement import sliced
+from modelbuild.targets.hexagon.emitter.movement import joined, sliced
 from modelbuild.targets.hexagon.limits import MOST_AVERAGED, bilinear_coordinates
 from modelbuild.targets.hexagon.net import Extent, Tensor
 from modelbuild.targets.hexagon.nnlib import Range
@@ -45,7 +44,7 @@ def mean_over(e: Emission, x: Tensor, first: int, last: int, out: Range) -> Tens
         middle = dims[axis] // 2
         halves = [sliced(e, x, {axis: half}) for half in (range(middle), range(middle, dims[axis]))]
         means = [mean_over(e, half, first, last, out) for half in halves]
-        return e.op(nnlib.CONCAT, dims, axis=axis, xs=means, gives=out)
+        return joined(e, means, axis, out)
     return e.op("QuantizedMean_8", dims, x=x, axes=tuple(range(first, last + 1)), out=out)
 
 

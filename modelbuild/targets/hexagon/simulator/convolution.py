@@ -20,6 +20,7 @@ from modelbuild.targets.kernels.windows import extent
 
 _BIAS = ("bias",)
 _MOST_DEPTH = 32736  # rounded up to 32, a greater one is negative as the signed 16-bit number that the kernel reads
+_SCRATCH = 8 << 20
 _SPARE_ROWS = 4
 _STACK_VECTORS = 15  # in which some depthwise kernels keep the rows under the filter
 
@@ -44,6 +45,7 @@ def supernode(
     if not shallow:
         _check_depth(w.shape[2])
         _check_top_padding(node, w.shape, strides, pads)
+        _check_scratch(node, x.shape, w.shape, strides)
     weights = w.centred
     if scales is not None and (w.shape, strides) == ((3, 3, 2, 2), (1, 1)):
         weights, scales = np.rint(weights * floats(scales)), None  # this shape has a kernel of its own, with no scales
@@ -137,6 +139,15 @@ def batch_norm(node: Node, *, x: Quantized, w: Quantized, bias: Quantized, out: 
 def _check_depth(depth: int) -> None:
     if depth > _MOST_DEPTH:
         raise ModelError(f"its input has {depth} channels, and nnlib crashes or is wrong beyond {_MOST_DEPTH}")
+
+
+def _check_scratch(node: Node, image: Shape, kernel: Shape, strides: Shape) -> None:
+    """The sums of the windows must fit in scratch memory, which prepare enlarges by an estimate for another buffer."""
+    rows = node.shapes[0][1]
+    needed = image[0] * rows * 128 * -(-image[2] // 32)
+    available = max(_SCRATCH, 4 * (kernel[0] + strides[0]) * kernel[2] * (rows * strides[1] + 8))
+    if needed > available:
+        raise ModelError(f"it needs {needed:,} bytes of scratch memory, and can count on only {available:,}")
 
 
 def _check_top_padding(node: Node, kernel: Shape, strides: Shape, pads: Shape) -> None:

@@ -9,14 +9,27 @@ from modelbuild.errors import ModelError
 from modelbuild.targets.hexagon.nnlib import INSTANCE_NORM_EPSILON, Range
 from modelbuild.targets.hexagon.simulator.nodes import Node
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, nudged, quantize, quantize_to_fit
-from modelbuild.targets.hexagon.simulator.table import floats, number, simulates
+from modelbuild.targets.hexagon.simulator.table import floats, integers, number, simulates
 from modelbuild.targets.kernels import activations
 
 _ARITHMETIC: Mapping[str, Callable[[Array, Array], Array]] = {
     "Add_f": np.add,
     "Sub_f": np.subtract,
     "Mul_f": np.multiply,
+    "Minimum_f": np.fmin,
+    "Maximum_f": np.fmax,
 }
+_FUNCTIONS: Mapping[str, Callable[[Array], Array]] = {
+    "Abs_f": np.abs,
+    "Neg_f": np.negative,
+    "Floor_f": np.floor,
+    "Ceil_f": np.ceil,
+    "Round_f": np.rint,
+    "Sigmoid_f": activations.sigmoid,
+    "Tanh_f": np.tanh,
+}
+_REDUCTIONS = {"Sum_f": np.add, "Max_f": np.fmax, "Min_f": np.fmin}
+_SATURATES_UP_TO = 2.0**11  # times its range. Beyond that, Quantize's fixed-point values wrap around
 
 
 @simulates("Dequantize")
@@ -27,22 +40,53 @@ def to_float(node: Node, *, x: Quantized) -> Array:
 @simulates("Quantize", "AutoQuantize")
 def from_float(node: Node, *, x: Array, out: Range | None = None) -> Quantized:
     values = floats(x).reshape(x.shape)
+    if not np.abs(values).max() < (_SATURATES_UP_TO * (out.max - out.min) if out else np.inf):
+        raise ModelError(f"its input reaches {np.abs(values).max():.3g}, and nnlib does not saturate that far")
     return quantize(values, nudged(out)) if out else quantize_to_fit(values)
 
 
 @simulates(*_ARITHMETIC)
 def arithmetic(node: Node, *, a: Array, b: Array) -> Array:
+    if np.broadcast_shapes(a.shape, b.shape) not in (a.shape, b.shape):
+        raise ModelError(f"broadcasting both {list(a.shape)} and {list(b.shape)} is not simulated")
     return _ARITHMETIC[node.type](a, b)
+
+
+@simulates(*_FUNCTIONS)
+def function(node: Node, *, x: Array) -> Array:
+    return _FUNCTIONS[node.type](x)
+
+
+@simulates("Clamp_f")
+def clamp(node: Node, *, x: Array, low: Array, high: Array) -> Array:
+    return np.asarray(np.fmin(np.fmax(x, number(low)), number(high)))
+
+
+@simulates("CastFloat32ToInt32")
+def to_integers(node: Node, *, x: Array) -> Array:
+    return floats(x).reshape(x.shape).clip(-(2**31), 2**31 - 1).astype(np.int32)
+
+
+@simulates("CastInt32ToFloat32")
+def from_integers(node: Node, *, x: Array) -> Array:
+    return x.astype(np.float32)
+
+
+@simulates(*_REDUCTIONS)
+def reduction(node: Node, *, x: Array, axes: Array) -> Array:
+    return np.asarray(_REDUCTIONS[node.type].reduce(x, integers(axes), keepdims=True))
+
+
+@simulates("MatMul_f")
+def matmul(node: Node, *, a: Array, b: Array) -> Array:
+    if b.shape[:2] != (1, 1):
+        raise ModelError(f"its second operand has shape {list(b.shape)}, and must be one matrix")
+    return np.asarray(a @ b)
 
 
 @simulates("InstanceNorm_f")
 def instance_norm(node: Node, *, x: Array) -> Array:
     return activations.standardize(x, (1, 2), INSTANCE_NORM_EPSILON)
-
-
-@simulates("Sigmoid_f")
-def sigmoid(node: Node, *, x: Array) -> Array:
-    return activations.sigmoid(x)
 
 
 @simulates("Softmax_f", "LogSoftmax_f")
@@ -55,7 +99,9 @@ def local_response(node: Node, *, x: Array, window: Array, bias: Array, alpha: A
     """The window's shape gives its reach, and its first value the divisor of alpha."""
     if window.shape[:3] != (1, 1, 1):
         raise ModelError("it is simulated across channels only")
+    if min(map(number, (bias, alpha, beta))) < 0:
+        raise ModelError("nnlib refuses a negative bias, alpha or beta")
     reach = (window.shape[3] - 1) // 2
-    energy = activations.neighbour_sums(x * x, reach, reach) * (number(alpha) / float(floats(window)[0]))
-    result: Array = x * (number(bias) + energy) ** -number(beta)
-    return result
+    squares = activations.neighbour_sums(x * x, reach, reach) if reach else x * x
+    energy = squares * (number(alpha) / float(floats(window)[0]))
+    return np.where(x == 0, x, x * (number(bias) + energy) ** -number(beta))

@@ -1,6 +1,7 @@
-"""Operators that move codes about and keep their range, and Concat."""
+"""Operators that move floats, or codes that keep their range, and Concat."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,14 +14,31 @@ from modelbuild.targets.hexagon.simulator.quantized import Quantized, nudged, qu
 from modelbuild.targets.hexagon.simulator.table import integer, integers, number, simulates
 from modelbuild.targets.kernels import resampling, windows
 
+_Moved: TypeAlias = Quantized | Array
+
+
+def _moved(x: _Moved, move: Callable[[Array], Array]) -> _Moved:
+    return x.with_codes(move(x.codes)) if isinstance(x, Quantized) else move(x)
+
+
+@simulates("Concat_f")
+def concat_floats(node: Node, *, axis: Array, xs: Sequence[Array]) -> Array:
+    return np.concatenate(xs, _concat_axis(axis))
+
+
+def _concat_axis(axis: Array) -> int:
+    if not 0 <= integer(axis) <= 3:
+        raise ModelError(f"its axis is {integer(axis)}, and must be 0 to 3")
+    return integer(axis)
+
 
 @simulates(nnlib.CONCAT)
 def concat(node: Node, *, axis: Array, xs: Sequence[Quantized]) -> Quantized:
-    if not 0 <= integer(axis) <= 3:
-        raise ModelError(f"its axis is {integer(axis)}, and must be 0 to 3")
+    if _concat_axis(axis) == 0 and xs[0].shape[1:3] == (1, 1):
+        raise ModelError("nnlib joins tensors of one pixel only along their depth, or into more pixels")
     union = nudged(Range(min(x.range.min for x in xs), max(x.range.max for x in xs)))
     parts = [x if x.range == union else quantize(x.centred, union, x.step) for x in xs]
-    return Quantized(np.concatenate([part.codes for part in parts], integer(axis)), union)
+    return Quantized(np.concatenate([part.codes for part in parts], _concat_axis(axis)), union)
 
 
 @simulates("QuantizedSplit_8")
@@ -28,14 +46,14 @@ def split(node: Node, *, axis: Array, x: Quantized) -> list[Quantized]:
     return [x.with_codes(part) for part in np.split(x.codes, len(node.shapes) - 2, integer(axis))]
 
 
-@simulates("QuantizedReshape")
-def reshape(node: Node, *, x: Quantized, shape: Array) -> Quantized:
-    return x.with_codes(x.codes.reshape(four_dimensional(integers(shape))))
+@simulates("QuantizedReshape", "Reshape")
+def reshape(node: Node, *, x: _Moved, shape: Array) -> _Moved:
+    return _moved(x, lambda array: array.reshape(four_dimensional(integers(shape))))
 
 
-@simulates("Transpose_8")
-def transpose(node: Node, *, x: Quantized, perm: Array) -> Quantized:
-    return x.with_codes(x.codes.transpose(integers(perm)))
+@simulates("Transpose_8", "Transpose_f")
+def transpose(node: Node, *, x: _Moved, perm: Array) -> _Moved:
+    return _moved(x, lambda array: array.transpose(integers(perm)))
 
 
 @simulates("QuantizedChannelShuffle_8")
@@ -53,12 +71,16 @@ def cast(node: Node, *, codes: Array) -> Array:
     return codes.astype(np.int32, casting="safe")
 
 
-@simulates("Gather_8")
-def gather(node: Node, *, indices: Array, table: Quantized, axis: Array, rank: Array) -> Quantized:
+@simulates("Gather_8", "Gather_f")
+def gather(node: Node, *, indices: Array, table: _Moved, axis: Array, rank: Array) -> _Moved:
     if indices.min() < 0:
         raise ModelError("it has a negative index")
-    picked = table.codes.take(indices.reshape(indices.shape[4 - integer(rank) :]), integer(axis))
-    return table.with_codes(picked.reshape(four_dimensional(picked.shape[-4:])))
+
+    def pick(array: Array) -> Array:
+        picked = array.take(indices.reshape(indices.shape[4 - integer(rank) :]), integer(axis))
+        return picked.reshape(four_dimensional(picked.shape[-4:]))
+
+    return _moved(table, pick)
 
 
 @simulates("QuantizedPad_8")
@@ -80,22 +102,22 @@ def mirror_pad(node: Node, *, x: Quantized, pads: Array) -> Quantized:
     raise ModelError(f"its padding mode is {node.padding}, which is no mirror")
 
 
-@simulates("QuantizedStridedSlice_8")
+@simulates("QuantizedStridedSlice_8", "StridedSlice_f")
 def strided_slice(
     node: Node,
     *,
-    x: Quantized,
+    x: _Moved,
     begin: Array,
     end: Array,
     strides: Array,
     begin_mask: Array,
     end_mask: Array,
     shrink_mask: Array,
-) -> Quantized:
+) -> _Moved:
     if integer(shrink_mask):
         raise ModelError("a shrink mask is not simulated")
     bounds = zip(_unmasked(begin, begin_mask), _unmasked(end, end_mask), integers(strides), strict=True)
-    return x.with_codes(x.codes[tuple(slice(*bound) for bound in bounds)])
+    return _moved(x, lambda array: array[tuple(slice(*bound) for bound in bounds)])
 
 
 def _unmasked(indices: Array, mask: Array) -> list[int | None]:

@@ -17,6 +17,8 @@ from modelbuild.targets.hexagon.simulator.quantized import Quantized, quantize_i
 from modelbuild.targets.netdef import format as netdef
 from modelbuild.targets.program import Operation, Tensor
 
+_INPUTS, _OUTPUTS = (nnlib.INPUT, nnlib.FLOAT_INPUT), (nnlib.OUTPUT, nnlib.FLOAT_OUTPUT)
+
 
 class HexagonProgram:
     description = "MACE MultiNetDef, Hexagon DSP, uint8"
@@ -60,16 +62,17 @@ class HexagonProgram:
     def run(self, feeds: Mapping[str, Array]) -> Arrays:
         values = self._execute(feeds)
         last = self._nodes[-1]
+        count, dtype = nnlib.EDGES_PER_TENSOR[last.type], "uint8" if last.type == nnlib.OUTPUT else "float32"
         results = {}
         with last.blamed():
             for index, declared in enumerate(self.outputs):
-                codes, low, high = (values[edge] for edge in last.inputs[3 * index : 3 * index + 3])
-                if codes.dtype != np.uint8 or codes.shape != declared.shape:
+                data, *scalars = (values[edge] for edge in last.inputs[count * index : count * (index + 1)])
+                if data.dtype != dtype or data.shape != declared.shape or any(x.nbytes > 4 for x in scalars):
                     raise ModelError(
-                        f"the output {declared.name!r} is {codes.dtype} of shape {list(codes.shape)}, "
-                        f"and must be uint8 of the declared shape {list(declared.shape)}"
+                        f"the output {declared.name!r} is {data.dtype} of shape {list(data.shape)}, "
+                        f"and must be {dtype} of the declared shape {list(declared.shape)}, followed by scalars"
                     )
-                results[declared.name] = _real(codes, low, high)
+                results[declared.name] = _real(data, *scalars) if last.type == nnlib.OUTPUT else data
         return results
 
     def trace(self, feeds: Mapping[str, Array]) -> Arrays:
@@ -79,17 +82,19 @@ class HexagonProgram:
             for port in _data_ports(node):
                 ends = (port + 1, port + 2) if node.type == nnlib.INPUT else range(len(node.shapes))[1:][-2:]
                 codes, *limits = (values[Edge(node.id, place)] for place in (port, *ends))
-                traced[node.port_names[port]] = _real(codes, *limits) if limits else codes
+                traced[node.port_names[port]] = _real(codes, *limits) if limits and codes.dtype.kind != "f" else codes
         return traced
 
     def _check_structure(self) -> None:
         nodes = self._nodes
-        if len(nodes) < 2 or (nodes[0].type, nodes[-1].type) != (nnlib.INPUT, nnlib.OUTPUT):
-            raise ModelError(f"MACE needs a DSP net to start with {nnlib.INPUT} and end with {nnlib.OUTPUT}")
-        if nodes[0].inputs or len(nodes[0].shapes) != 3 * len(self.inputs):
-            raise ModelError(f"{nnlib.INPUT} must read nothing, and have three ports for each of the net's inputs")
-        if nodes[-1].shapes or len(nodes[-1].inputs) != 3 * len(self.outputs):
-            raise ModelError(f"{nnlib.OUTPUT} must have no ports, and three inputs for each of the net's outputs")
+        if len(nodes) < 2 or nodes[0].type not in _INPUTS or nodes[-1].type not in _OUTPUTS:
+            raise ModelError(f"a DSP net must start with {' or '.join(_INPUTS)}, and end with {' or '.join(_OUTPUTS)}")
+        first, last = nodes[0], nodes[-1]
+        ports, edges = (nnlib.EDGES_PER_TENSOR[node.type] for node in (first, last))
+        if first.inputs or len(first.shapes) != ports * len(self.inputs):
+            raise ModelError(f"{first.type} must read nothing, and have {ports} ports for each of the net's inputs")
+        if last.shapes or len(last.inputs) != edges * len(self.outputs):
+            raise ModelError(f"{last.type} must have no ports, and {edges} inputs for each of the net's outputs")
         for node in nodes[1:-1]:
             with node.blamed():
                 table.slots(node)
@@ -113,12 +118,15 @@ class HexagonProgram:
             if value.ndim != 4 or value.shape != four_dimensional(tensor.shape):
                 wanted = list(four_dimensional(tensor.shape))
                 raise ModelError(f"the input {tensor.name!r} has shape {list(value.shape)}; it must be {wanted}")
+            if self._nodes[0].type == nnlib.FLOAT_INPUT:
+                yield from (value, *table.ports(Range(0, 0)), np.ones((1, 1, 1, 1), np.int32))
+                continue
             if not np.isfinite(value).all():
                 raise ModelError(f"the input {tensor.name!r} holds NaN or infinity, which the DSP cannot quantize")
             yield from table.ports(quantize_input(value))
 
     def _macs(self, node: Node, tensors: Mapping[Edge, Tensor]) -> int:
-        if node.type in (nnlib.INPUT, nnlib.OUTPUT):
+        if node.type in nnlib.EDGES_PER_TENSOR:
             return 0
         shapes: dict[str, Shape] = {
             slot.operand: tensors[edge].shape if edge in tensors else self._constants[edge].shape
@@ -134,7 +142,9 @@ class HexagonProgram:
 def _data_ports(node: Node) -> range:
     """The ports that carry tensors, and not the ends of ranges."""
     count = len(node.shapes)
-    return range(0, count, 3) if node.type == nnlib.INPUT else range(count if count < 2 else count - 2)
+    if node.type in _INPUTS:
+        return range(0, count, nnlib.EDGES_PER_TENSOR[node.type])
+    return range(count if count < 2 else count - 2)
 
 
 def _check_capacity(node: Node, ports: Sequence[Array]) -> None:

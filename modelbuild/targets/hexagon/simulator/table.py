@@ -39,7 +39,8 @@ def simulates(*operators: str, int32: Sequence[str] = ()) -> Callable[[_Function
 def slots(node: Node) -> Sequence[nnlib.Slot]:
     if node.type not in _KERNELS:
         raise ModelError("nnlib has no such operator, or modelbuild does not simulate it")
-    for form in nnlib.forms(node.type, items=len(node.inputs) // 3):
+    items = len(node.inputs) - 1 if node.type == "Concat_f" else len(node.inputs) // 3
+    for form in nnlib.forms(node.type, items=items):
         if len(form) == len(node.inputs):
             return form
     raise ModelError(f"it does not take {len(node.inputs)} inputs")

@@ -1,0 +1,60 @@
+"""What every search for a float fallback knows of the graph, and what it reports."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from modelbuild.graph import Graph, Node, Value
+from modelbuild.lowering.scheme import WEIGHTED
+from modelbuild.quantize.profile import Profile
+
+FEWEST_STEPS = 16  # for a signal that matters. With fewer, rounding alone can take its cosine below 0.99
+
+
+class Fallback(NamedTuple):
+    """A node that should run in float."""
+
+    node: Node
+    reason: str
+    is_required: bool = False  # in uint8 it would be wrong, and not merely coarse
+    spreads: bool = False  # the nodes that compute its operands should follow it into float
+
+
+class Analysis:
+    """The ranges of a graph's tensors, and where each tensor lies among the layers."""
+
+    def __init__(self, graph: Graph, profiles: Mapping[Value, Profile]) -> None:
+        self.nodes = [node for node in graph if node.op_type != "FakeQuantize"]
+        self._graph, self._profiles = graph, profiles
+        self.learned: set[Value] = set()  # floats that a layer has a part in, so that they are inexact already
+        for node in graph:
+            if node.op_type in WEIGHTED | {"FakeQuantize"} or not self.learned.isdisjoint(node.operands):
+                self.learned.update(value for value in node.results if value.is_float)
+
+    def span(self, value: Value) -> tuple[float, float]:
+        return self._profile(value).span
+
+    def has_range(self, value: Value) -> bool:
+        return value.is_constant or self._profiles[value].is_bounded
+
+    def width(self, value: Value) -> float:
+        """Returns the width of the range that a uint8 tensor would have, which includes zero."""
+        return self._profile(value).width
+
+    def reaching_outputs(self, passes: Callable[[Node], bool]) -> set[Value]:
+        """Returns the outputs, and the tensors that reach one through nodes for which `passes` holds."""
+        reaching = set(self._graph.fetches)
+        for node in reversed(self.nodes):
+            if passes(node) and not reaching.isdisjoint(node.results):
+                reaching.update(node.operands)
+        return reaching
+
+    def _profile(self, value: Value) -> Profile:
+        if value.is_constant:
+            return Profile.of(value.array.min(initial=0), value.array.max(initial=0))
+        return self._profiles[value]
+
+
+def touching(value: Value) -> list[Node]:
+    """Returns the nodes that would round a tensor: its producer, and its consumers other than layers."""
+    consumers = [node for node in value.readers if node.op_type not in WEIGHTED]
+    return consumers if value.node is None else [value.node, *consumers]

@@ -1,0 +1,54 @@
+"""Settling which of the fallbacks a target carries out, and refusing the model where it cannot."""
+
+from collections.abc import Mapping, Sequence, Set
+
+from modelbuild.errors import Fault
+from modelbuild.graph import Graph, Node, Value
+from modelbuild.lowering.scheme import Scheme
+from modelbuild.quantize.fallback import divisions, integers, joins, masks
+from modelbuild.quantize.fallback.analysis import Analysis, Fallback
+from modelbuild.quantize.layers import Layer
+from modelbuild.quantize.profile import Profile
+
+
+class Unresolvable(Exception):
+    """Nodes would be wrong in uint8, and the target has no float kernel for them."""
+
+    def __init__(self, faults: Sequence[Fault]) -> None:
+        self.faults = faults
+
+
+def float_nodes(graph: Graph, profiles: Mapping[Value, Profile], scheme: Scheme) -> tuple[set[Node], list[Fault]]:
+    """Returns the nodes that fall back to float, and a fault for each that must but cannot."""
+    analysis = Analysis(graph, profiles)
+    found = [each for kind in (joins, masks, divisions, integers) for each in kind.find(analysis)]
+    found = [each for each in found if not _is_quantized_by_the_source(each.node)]
+    taken = [each for each in found if _is_taken(each, scheme)]
+    lacking = {each.node: each.reason for each in found if each.is_required and not _is_taken(each, scheme)}
+    chosen, spreading = {each.node for each in taken}, {each.node for each in taken if each.spreads}
+    for node in reversed(analysis.nodes):
+        if _follows(node, analysis, chosen, spreading) and scheme.has_float_kernel(node):
+            chosen.add(node)
+            spreading.add(node)
+    return chosen, [fault for node, reason in lacking.items() for fault in node.faults(reason)]
+
+
+def _is_taken(fallback: Fallback, scheme: Scheme) -> bool:
+    """A layer is where uint8 saves the time, so it falls back only if it must."""
+    return scheme.has_float_kernel(fallback.node) and (fallback.is_required or not Layer.of(fallback.node))
+
+
+def _is_quantized_by_the_source(node: Node) -> bool:
+    consumers = [consumer for value in node.results for consumer in value.readers]
+    is_rounded = bool(consumers) and all(consumer.op_type == "FakeQuantize" for consumer in consumers)
+    return node.op_type == "FakeQuantize" or is_rounded
+
+
+def _follows(node: Node, analysis: Analysis, chosen: Set[Node], spreading: Set[Node]) -> bool:
+    """Whether a node follows its consumers into float: if its result is still exact, or only float nodes read it."""
+    consumers = {consumer for value in node.results for consumer in value.readers}
+    producer = node.operands[0].node
+    is_activation = node.op_type in ("Relu", "Clip") and producer is not None and Layer.of(producer)
+    if consumers.isdisjoint(spreading) or not node.result.is_float or Layer.of(node) or is_activation:
+        return False
+    return node.result not in analysis.learned or consumers <= chosen
