@@ -5,6 +5,7 @@ layers are the fastest, so they are kept wherever the graph shows no such value.
 """
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -22,11 +23,15 @@ _REWRITTEN_TO_GUARDED = frozenset({"ArgMax", "ArgMin", "PRelu", "Softplus"})  # 
 _MAYBE_NAN = Risk.NAN | Risk.FROM_INPUT
 _NOT_FINITE = _MAYBE_NAN | Risk.INFINITY
 _LARGEST_DOUBLED = float(np.finfo(np.float32).max) / 2  # Relu adds x to |x|
+_DEEPEST_PRODUCT = 2**15  # VGG's first dense layer, of 25,088, stays whole
+_PART_DEPTH = 2**13
 _SMALLEST_SLOPE = 1e-3  # LeakyRelu holds (1 + slope) / 2, which rounds a smaller one by more than 1e-4
 
 
 def long_sums(node: Node) -> Verdict:
-    """The Normalization layer adds in float64, and so needs no stages."""
+    """Split the sums that would drift. The Normalization layer adds in float64, and so needs no stages."""
+    if node.op_type in ("Gemm", "MatMul"):
+        return _product_in_parts if node.operands[0].dims[-1] > _DEEPEST_PRODUCT else None
     return None if node.op_type == "InstanceNormalization" else sums.long_sums(node)
 
 
@@ -85,3 +90,13 @@ def _cumulative_sum_by_shifts(g: Builder, x: Value, *, axis: int, exclusive: boo
     for power in range((size - 1).bit_length()):
         total = g.Add(total, shifted(total, 2**power))
     return total
+
+
+def _product_in_parts(g: Builder, x: Value, weight: Value, *bias: Value) -> Value:
+    """A Gemm, whose weight has a row for each output, or a MatMul, as the sum of shallower ones."""
+    parts = []
+    for start in range(0, x.dims[-1], _PART_DEPTH):
+        span = start, start + _PART_DEPTH
+        operands = idioms.cut(g, x, -1, *span), idioms.cut(g, weight, -1 if bias else -2, *span)
+        parts.append(g.again(*operands, *(np.zeros(each.dims) if start else each for each in bias)))
+    return reduce(g.Add, parts)

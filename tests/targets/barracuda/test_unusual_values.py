@@ -7,7 +7,7 @@ import pytest
 
 from modelbuild.errors import ModelError
 from modelbuild.targets.barracuda.model import Activation, Layer, Type
-from tests.support.barracuda import VECTORS, Converted, assert_converts, every_setting, file_of, worker_of
+from tests.support.barracuda import VECTORS, Converted, assert_converts, datasets, every_setting, file_of, worker_of
 from tests.support.graphs import assert_close, graph_of, run_graph, weights
 from tests.support.masked_graphs import assert_same_elements, masked_graph
 from tests.support.unusual_graphs import (
@@ -168,3 +168,19 @@ def test_the_steps_of_a_rewritten_lrn_bring_no_guards():
         return g.MaxPool(g.Relu(normalized), kernel_shape=(2, 2))
 
     assert assert_converts(graph_of(body, x=(1, 2, 4, 4)), version="1.0").kinds[-3:] == ["Mul", "Relu", "MaxPool2D"]
+
+
+def test_a_simulated_deep_product_drifts_as_the_real_one_did():
+    x = np.full((1, 1, 1, 65_536), 0.7, np.float32)
+    dense = Layer("y", Type.Dense, ["x"], datasets(np.ones((x.size, 1, 1, 1)), np.zeros((1, 1, 1, 1))))
+    drift = worker_of(file_of(dense, x=x.shape)).run({"x": x})["y"].item() / (0.7 * x.size) - 1
+    assert drift == pytest.approx(-6.47e-4, rel=1e-2)
+
+
+@newest_and_oldest
+@pytest.mark.parametrize("op", ["Gemm", "MatMul"])
+def test_a_deep_product_is_added_in_parts(op, version):
+    x, weight = np.full((2, 300_000), 0.7, np.float32), np.repeat([[1], [2]], 300_000, axis=1) / 300_000
+    operands = (weight, np.float32([0, 0.1])) if op == "Gemm" else (weight.T,)
+    converted = Converted(graph_of(lambda g, x: g.apply(op, x, *operands)[0], x=(-1, 300_000)), version=version)
+    np.testing.assert_allclose(converted.run({"x": x})["y"], [[0.7, 1.5 if op == "Gemm" else 1.4]] * 2, rtol=2e-4)

@@ -11,6 +11,7 @@ from modelbuild.targets.kernels.activations import sigmoid
 
 # For each rank, the order of N, H, W and C that puts a stack of matrices in the last two axes.
 _STACK_ORDERS = {2: (1, 2, 0, 3), 3: (1, 0, 3, 2), 4: (0, 3, 1, 2)}
+_DEEPEST_WITHOUT_DRIFT = 2**15  # up to here, equal terms drift by less than 4e-4
 
 
 def product_shape(a: Array, b: Array) -> Shape:
@@ -20,8 +21,14 @@ def product_shape(a: Array, b: Array) -> Shape:
 
 
 def _product(a: Array, b: Array) -> Array:
-    product_shape(a, b)
-    result: Array = a @ b
+    """Barracuda adds one term after another. That is slow to follow, and shows only in a very deep product."""
+    shape = product_shape(a, b)
+    if a.shape[-1] <= _DEEPEST_WITHOUT_DRIFT:
+        result: Array = a @ b
+        return result
+    result = np.zeros(shape, np.float32)
+    for column, row in zip(np.moveaxis(a[..., None], -2, 0), np.moveaxis(b[..., None, :], -3, 0), strict=True):
+        result += column * row
     return result
 
 
