@@ -7,6 +7,7 @@ import numpy as np
 
 from modelbuild.graph import Node
 
+FEWEST_STEPS = 16  # for a signal that matters. With fewer, rounding alone can take its cosine below 0.99
 _LEAST_SCALE = 2.0**-40  # a product of two stays a normal float32
 _SLACK = 0.501  # steps
 

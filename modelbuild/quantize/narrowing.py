@@ -4,6 +4,7 @@ A logit beyond 7 gives the same sigmoid as 7, a crop does not care for what it d
 its range. Codes are better spent elsewhere. This also bounds the tensors that lowering invents by what comes after.
 """
 
+import math
 from collections.abc import Set
 
 import numpy as np
@@ -17,6 +18,7 @@ from modelbuild.quantize.profile import Profile
 
 _UNNOTICED = 1 / 2048  # of a result's range: an eighth of a step
 _MOST_ZOOMS = 16
+_LEAST_INPUT_SHARE = 2.0**-10  # a runtime saturates an input only up to some thousands of times its range
 _SIGN_SHARE = 1 / 64  # of its operand's range that a Sign keeps. Only what is then under half a step becomes 0
 
 
@@ -28,6 +30,9 @@ def narrow(profiles: dict[Value, Profile], exact: Set[Node] = frozenset()) -> di
             needs = [_needed(reader, value, narrowed) for reader in value.readers]
             low, high = zip(*((need.low, need.high) for need in needs), strict=True)
             narrowed[value] = narrowed[value].within(np.minimum.reduce(low), np.maximum.reduce(high))
+            least = profiles[value].width * _LEAST_INPUT_SHARE
+            if value.node is None and narrowed[value].width < least < math.inf:
+                narrowed[value] = profiles[value].within(-least, least)
     return narrowed
 
 
@@ -43,6 +48,8 @@ def _needed(reader: Node, value: Value, profiles: dict[Value, Profile]) -> Profi
     if reader.op_type == "Sign":  # it is flat but for a jump, which no zooming resolves
         reach = float(x.extent.max()) * _SIGN_SHARE
         return x.within(-reach, reach)
+    if reader.op_type in ("Floor", "Ceil", "Round"):  # zooming would close in on a jump, and lose one side of it
+        return x
     if elementwise.is_elementwise(reader) and elementwise.variables(reader) == [value] and reader.result.is_float:
         for _ in range(_MOST_ZOOMS):
             wide, x = x, _without_flat_ends(reader, x, profiles[reader.result])

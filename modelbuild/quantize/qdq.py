@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.lowering.scheme import REARRANGING, WEIGHTED, Scheme, WeightCodes
-from modelbuild.quantize.activations import Steps, clamp_of
+from modelbuild.quantize.activations import FEWEST_STEPS, Steps, clamp_of
 from modelbuild.quantize.layers import Layer
 from modelbuild.quantize.profile import Profile
 from modelbuild.quantize.weights import coded_constant, coded_layer
@@ -125,7 +125,7 @@ class _Rebuilder:
         if fixed := self._scheme.fixed_grids.get(node.op_type):
             return Steps.of(*fixed)
         has_steps = first.grid.axis is None if first.grid else first.made_by("FakeQuantize")
-        if node.op_type in self._scheme.keeps_grid and has_steps:
+        if node.op_type in self._scheme.keeps_grid and has_steps and not self._clips_to_few_steps(node, first):
             return _steps_of(first)
         if activation is None:
             return self._shared_steps(result) or self._own_steps(result)
@@ -133,6 +133,9 @@ class _Rebuilder:
         if shared and shared.clamps_like(activation):
             return shared
         return self._own_steps(activation.result, *clamp_of(activation))
+
+    def _clips_to_few_steps(self, node: Node, first: Value) -> bool:
+        return node.op_type == "Clip" and 0 < self._profiles[node.result].width < FEWEST_STEPS * _steps_of(first).scale
 
     def _own_steps(self, value: Value, floor: float = -math.inf, ceiling: float = math.inf) -> Steps:
         profile = self._profiles[value]

@@ -66,8 +66,13 @@ def test_ordinary_graphs_stay_in_uint8(body, tmp_path):
     assert all(node.result.sole_reader.op_type == "FakeQuantize" for node in qdq if node.op_type != "FakeQuantize")
 
 
-def test_a_sign_after_a_layer_keeps_both_signs(tmp_path):
-    for target, got, wanted in outcomes(tmp_path, graph_of(lambda g, x: g.Sign(conv(g, x)), x=IMAGE)):
+@pytest.mark.parametrize(
+    "jump",
+    [lambda g, y: g.Sign(y), lambda g, y: g.Round(g.Sigmoid(y)), lambda g, y: g.Floor(g.Clip(y, low=-0.5, high=0.5))],
+    ids=["sign", "round", "floor"],
+)
+def test_a_jump_after_a_layer_keeps_both_sides(jump, tmp_path):
+    for target, got, wanted in outcomes(tmp_path, graph_of(lambda g, x: jump(g, conv(g, x)), x=IMAGE)):
         assert (np.rint(got) == wanted).mean() > 0.97, target
 
 

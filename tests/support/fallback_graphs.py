@@ -91,6 +91,11 @@ JOINS = {
     "scaled_by_channel": (IMAGE, lambda g, x: flat(g, g.Mul(g.Sigmoid(conv(g, x, 6)), PIXELS_AND_SCORES))),
     "divided_by_channel": (IMAGE, lambda g, x: g.Div(g.Tanh(conv(g, x, 6)), PIXELS_AND_SCORES)),
     "scales_in_the_weights": (IMAGE, lambda g, x: flat(g, conv(g, x, 6, scales=PIXELS_AND_SCORES))),
+    "scales_before_a_relu": (IMAGE, lambda g, x: g.Relu(conv(g, x, 6, scales=PIXELS_AND_SCORES))),
+    "small_scores": (
+        IMAGE,
+        lambda g, x: g.Concat(conv(g, x, scales=100.0), g.Sigmoid(conv(g, x, seed=1, scales=0.3, bias=-6.0)), axis=1),
+    ),
     "offsets_in_the_bias": (IMAGE, lambda g, x: conv(g, x, bias=[500.0, 0, -300])),
     "offsets_after_a_sigmoid": (IMAGE, lambda g, x: g.Add(g.Sigmoid(conv(g, x, 6)), PIXELS_AND_SCORES)),
 }
@@ -114,6 +119,11 @@ MASKS = {
     ),
     "mask_computed": (TOKENS, computed_mask(-1e4)),
     "mask_computed_of_the_lowest_float": (TOKENS, computed_mask(float(np.finfo(np.float32).min))),
+    "mask_in_the_bias": (IMAGE, lambda g, x: g.Softmax(conv(g, x, 4, bias=[0, -1e9, 0, -1e4]), axis=1)),
+    "mask_as_padding": (
+        TOKENS,
+        lambda g, x: g.Softmax(g.Pad(dense(g, x), pads=(0, 0, 1, 0, 0, 2), value=-1e9), axis=2),
+    ),
     "masked_maximum": (
         TOKENS,
         lambda g, x: dense(g, g.ReduceMax(g.Add(dense(g, x, 1, 12), np.where(CAUSAL, 0, -1e9)), axes=[1])),
@@ -142,5 +152,12 @@ DIVISIONS = {
 
 THRESHOLDS = {
     "sign_of_the_input": (IMAGE, lambda g, x: conv(g, g.Sign(x))),
+    "steep_function_of_the_input": (IMAGE, lambda g, x: g.Tanh(g.Mul(x, 1e5))),
+    "soft_argmax": (
+        (1, 3, 32, 32),
+        lambda g, x: g.ReduceSum(
+            g.Mul(g.Softmax(g.Reshape(conv(g, x), shape=(1, 3, 1024)), axis=2), np.arange(1024.0)), axes=[2]
+        ),
+    ),
     "floor_of_the_input": (TOKENS, lambda g, x: dense(g, g.Sub(far := g.Mul(x, 300.0), g.Floor(far)))),
 }

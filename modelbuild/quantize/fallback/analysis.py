@@ -7,8 +7,6 @@ from modelbuild.graph import Graph, Node, Value
 from modelbuild.lowering.scheme import WEIGHTED
 from modelbuild.quantize.profile import Profile
 
-FEWEST_STEPS = 16  # for a signal that matters. With fewer, rounding alone can take its cosine below 0.99
-
 
 class Fallback(NamedTuple):
     """A node that should run in float."""

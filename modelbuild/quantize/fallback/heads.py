@@ -1,45 +1,76 @@
-"""Last layers whose channels have unlike scales, as when a product with the image's size was fused into one."""
+"""Last layers whose channels are unlike, as when fusion has put the image's size or a mask into their weights."""
 
 import numpy as np
 
-from modelbuild.graph import Builder, Graph, Value
+from modelbuild.arrays import Array
+from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.quantize import tracing
+from modelbuild.quantize.activations import FEWEST_STEPS
 from modelbuild.quantize.exact import steadied, total
-from modelbuild.quantize.fallback.analysis import FEWEST_STEPS, Analysis
+from modelbuild.quantize.fallback.analysis import Analysis
+from modelbuild.quantize.fallback.masks import LEAST_MASK, feeds_softmax
 from modelbuild.quantize.layers import Layer
 from modelbuild.quantize.profile import Profile
 
 _DEAD = 2.0**-20  # of the loudest channel
+_DROWNING = 2.0**12  # a bias of this many ranges leaves none of a channel's own digits in a lock
+_MOST_QUANTITIES = 32  # more channels than this after an activation are features, of which some are always quiet
 
 
 def split_off_scales(graph: Graph, profiles: dict[Value, Profile]) -> None:
     """Moves each such layer's scales and bias into a Mul and an Add after it, which then fall back to float."""
     analysis = Analysis(graph, profiles)
-    outputs = analysis.reaching_outputs(tracing.is_traceable)
+    outputs, clamped = analysis.reaching_outputs(tracing.is_traceable), analysis.reaching_outputs(_moves_or_clamps)
     for node in analysis.nodes:
-        layer = Layer.of(node) if node.result in outputs else None
-        if layer and layer.weight.grid is None and all(map(analysis.has_range, (layer.input, node.result))):
-            _split(graph, layer, profiles)
+        layer, y = Layer.of(node), node.result
+        if layer is None or layer.weight.grid is not None or profiles[y].dims != layer.output_channels:
+            continue
+        if not (profiles[y].is_bounded and profiles[layer.input].is_bounded):
+            continue
+        if y in outputs or (y in clamped and profiles[y].low.size <= _MOST_QUANTITIES):
+            _split(graph, layer, _scales(layer, profiles[layer.input]), profiles)
+        elif feeds_softmax(y) and np.abs(_bias(layer)).max() >= LEAST_MASK:
+            _split(graph, layer, np.ones(layer.output_channels), profiles)
 
 
-def _split(graph: Graph, layer: Layer, profiles: dict[Value, Profile]) -> None:
-    y, channels = layer.node.result, layer.output_channels
-    variance = layer.seen(profiles[layer.input]).variance
-    sizes = np.sqrt(total(np.square(layer.matrix, dtype=np.float64) * variance, (3, 2))).reshape(channels)
-    if profiles[y].dims != channels or not 0 < sizes.max() < np.inf:
-        return
-    scales = np.where(sizes > _DEAD * sizes.max(), steadied(sizes / sizes.max()), 1)
-    bias = np.zeros(channels) if layer.bias is None else layer.bias.array.reshape(channels)
-    low, high, mean, deviation = profiles[y]
-    unshifted = Profile.of(low - bias, high - bias, mean - bias, deviation)
+def _moves_or_clamps(node: Node) -> bool:
+    return tracing.is_traceable(node) or node.op_type in ("Relu", "Clip", "LeakyRelu")
+
+
+def _bias(layer: Layer) -> Array:
+    return np.zeros(layer.output_channels) if layer.bias is None else layer.bias.array.reshape(layer.output_channels)
+
+
+def _scales(layer: Layer, x: Profile) -> Array:
+    """Returns how much each channel varies beside the loudest, judging by the weights, since samples may be few."""
+    sizes = np.sqrt(total(np.square(layer.matrix, dtype=np.float64) * layer.seen(x).variance, (3, 2)))
+    is_alive = sizes > _DEAD * sizes.max()
+    return np.where(is_alive, steadied(sizes / (sizes.max() or 1)), 1).reshape(layer.output_channels)
+
+
+def _unshifted(y: Profile, bias: Array) -> Profile:
+    """Returns the profile without the bias. A channel that its bias drowns is taken to be like the others."""
+    profile = Profile.of(y.low - bias, y.high - bias, y.mean - bias, y.deviation)
+    is_clear = np.abs(bias) < LEAST_MASK
+    if not is_clear.any():
+        return profile
+    others = Profile(*(figure[is_clear] for figure in profile)).pooled()
+    is_drowned = ~is_clear & (np.abs(bias) > _DROWNING * others.width)
+    return Profile.of(*(np.where(is_drowned, other, own) for other, own in zip(others, profile, strict=True)))
+
+
+def _split(graph: Graph, layer: Layer, scales: Array, profiles: dict[Value, Profile]) -> None:
+    y, bias = layer.node.result, _bias(layer)
+    unshifted = _unshifted(profiles[y], bias)
     even = unshifted.scaled(1 / scales)
-    if not _DEAD * profiles[y].width < even.width * scales.min() * FEWEST_STEPS < profiles[y].width:
+    finest, is_mask = even.width * scales.min(), np.abs(bias).max() >= LEAST_MASK
+    if finest * FEWEST_STEPS >= profiles[y].width or finest <= (0 if is_mask else _DEAD * profiles[y].width):
         return
 
     g = Builder(graph, after=layer.node)
     parameters = [layer.stored(layer.matrix / layer.by_output(scales)), np.zeros(bias.size)]
     inner = g.again(layer.input, *parameters[: len(layer.node.operands) - 1])
-    scaled = g.Mul(inner, scales)
+    scaled = inner if (scales == 1).all() else g.Mul(inner, scales)
     result = g.Add(scaled, bias) if bias.any() else scaled
     g.replace(y, result)
     graph.prune([layer.node])

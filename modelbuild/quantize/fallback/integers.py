@@ -4,18 +4,20 @@ from collections.abc import Iterator
 
 from modelbuild.graph import Node, Value
 from modelbuild.graph.operators.elementwise import COMPARISONS
-from modelbuild.lowering.scheme import WEIGHTED
+from modelbuild.lowering.scheme import REARRANGING, WEIGHTED
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback, touching
 
 _ROUNDINGS = frozenset({"Floor", "Ceil", "Round"})
 _THRESHOLDS = _ROUNDINGS | frozenset({"Cast", "Sign", "ArgMax", "ArgMin", *COMPARISONS})
 _PERIODIC = frozenset({"Sin", "Cos", "Tan"})
+_MANY_SHARES = 64
 _COARSE_ANGLE, _WRONG_ANGLE = 1 / 16, 1 / 2  # radians to a step
 
 
 def find(analysis: Analysis) -> Iterator[Fallback]:
     yield from _after_integers(analysis)
     yield from _before_thresholds(analysis)
+    yield from _expectations(analysis)
     yield from _copies(analysis)
 
 
@@ -51,6 +53,18 @@ def _before_thresholds(analysis: Analysis) -> Iterator[Fallback]:
 
 def _is_exact(node: Node, analysis: Analysis) -> bool:
     return analysis.learned.isdisjoint(node.operands)
+
+
+def _expectations(analysis: Analysis) -> Iterator[Fallback]:
+    """Finds sums over many probabilities, as in a soft argmax. Rounded one by one, most of them would be 0."""
+    shares: set[Value] = set()
+    for node in analysis.nodes:
+        if node.op_type == "Softmax" and node.result.dims[node.attrs["axis"]] >= _MANY_SHARES:
+            shares.add(node.result)
+        elif node.op_type in REARRANGING | {"Mul", "ReduceSum"} and not shares.isdisjoint(node.operands):
+            shares.update(node.results)
+            if node.op_type == "ReduceSum":
+                yield Fallback(node, "it adds up many small probabilities", spreads=True)
 
 
 def _copies(analysis: Analysis) -> Iterator[Fallback]:

@@ -7,10 +7,12 @@ import numpy as np
 from modelbuild.arrays import Array
 from modelbuild.graph import Node, Value
 from modelbuild.lowering.scheme import AVERAGING, REARRANGING, SELECTING, WEIGHTED
+from modelbuild.quantize.activations import FEWEST_STEPS
 from modelbuild.quantize.elementwise import variables
-from modelbuild.quantize.fallback.analysis import FEWEST_STEPS, Analysis, Fallback, touching
+from modelbuild.quantize.fallback.analysis import Analysis, Fallback, touching
 
 _REASON = "one part of its tensor has a range of {:.3g} beside a whole of {:.3g}, and one uint8 scale would erase it"
+_SMALL_SCORE = 1 / 4
 _CUTS = frozenset({"Slice", "Split", "Gather"})
 _KEEP_SCALES = REARRANGING | SELECTING | AVERAGING | {"Concat", "Relu", "Clip", "LeakyRelu", "Abs", "Neg"}
 _SHIFTS = frozenset({"Add", "Sub", "Min", "Max"})
@@ -22,6 +24,8 @@ def find(analysis: Analysis) -> Iterator[Fallback]:
     finest: dict[Value, float] = {}  # the width of a tensor's narrowest part
     cut: set[Value] = set()  # these may have lost that part
     for node in analysis.nodes:
+        if node.op_type == "Concat" and node.result in apart:
+            yield from _small_scores(node, analysis)
         results = [value for value in node.results if value.is_float and value in apart and analysis.has_range(value)]
         if not results or not (part := _finest_part(node, analysis, finest)):
             continue
@@ -34,6 +38,15 @@ def find(analysis: Analysis) -> Iterator[Fallback]:
                 is_lost = part * 255 < 2 * whole and value not in cut
                 on_the_way = [each for each in touching(value) if not apart.isdisjoint(each.results)]
                 yield from (Fallback(each, _REASON.format(part, whole), is_lost) for each in on_the_way)
+
+
+def _small_scores(concat: Node, analysis: Analysis) -> Iterator[Fallback]:
+    """Finds the joined probabilities that stay small. A uint8 kernel may have steps of 1/255 whatever the range."""
+    for part in concat.operands:
+        while move := part.made_by("Reshape", "Transpose"):
+            part = move.operands[0]
+        if (scores := part.made_by("Sigmoid", "Softmax")) and analysis.width(part) < _SMALL_SCORE:
+            yield Fallback(scores, "its scores are all small")
 
 
 def _keeps_parts_apart(node: Node) -> bool:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from modelbuild.graph import Node, Value
 from modelbuild.lowering.scheme import REARRANGING, WEIGHTED
+from modelbuild.quantize.activations import FEWEST_STEPS
 from modelbuild.quantize.elementwise import variables
-from modelbuild.quantize.fallback.analysis import FEWEST_STEPS, Analysis, Fallback, touching
+from modelbuild.quantize.fallback.analysis import Analysis, Fallback, touching
 from modelbuild.quantize.profile import NO_RANGE
 
 _REASON = "its tensor holds a mask of {:.3g}, beside which one uint8 scale would erase the other values"
-_LEAST_MASK = 64  # one step is then a quarter, which moves a Softmax's results by up to 13%
+LEAST_MASK = 64  # one step is then a quarter, which moves a Softmax's results by up to 13%
 _SUMS = frozenset({"Add", "Sub"})
 _CHOICES = frozenset({"Where", "Min", "Max", "Concat", "Pad"})  # these may saturate, if no consumer can tell
 
@@ -28,7 +29,7 @@ def find(analysis: Analysis) -> Iterator[Fallback]:
         for value in node.results:
             width = analysis.width(value) if value.is_float else 0
             is_infinite = width >= NO_RANGE / 2 and analysis.has_range(value)
-            if is_infinite or (width >= _LEAST_MASK and (mask or inherits)):
+            if is_infinite or (width >= LEAST_MASK and (mask or inherits)):
                 masked.add(value)
                 yield from (Fallback(each, _REASON.format(width), is_infinite) for each in touching(value))
 
@@ -42,16 +43,16 @@ def _mask_of(node: Node, analysis: Analysis) -> float:
     if node.op_type in _CHOICES:
         size = min(size, analysis.width(node.result))
     signals = [analysis.width(value) for value in variables(node) if value.is_float and value not in masks]
-    if size < _LEAST_MASK or not signals:
+    if size < LEAST_MASK or not signals:
         return 0
-    return size if size > max(signals) * (1 if _feeds_softmax(node.result) else FEWEST_STEPS) else 0
+    return size if size > max(signals) * (1 if feeds_softmax(node.result) else FEWEST_STEPS) else 0
 
 
 def _is_mask(value: Value, analysis: Analysis) -> bool:
-    return value not in analysis.learned and analysis.has_range(value) and analysis.width(value) >= _LEAST_MASK
+    return value not in analysis.learned and analysis.has_range(value) and analysis.width(value) >= LEAST_MASK
 
 
-def _feeds_softmax(value: Value) -> bool:
+def feeds_softmax(value: Value) -> bool:
     consumer = value.sole_reader
     while consumer is not None and consumer.op_type in REARRANGING:
         consumer = consumer.result.sole_reader

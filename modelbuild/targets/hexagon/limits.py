@@ -39,6 +39,8 @@ _FLOAT_KERNELS |= {"Reciprocal", "Sqrt", "Exp", "Log"}
 
 
 def _has_float_kernel(node: Node) -> bool:
+    if node.op_type == "Pad":
+        return bool(node.attrs["mode"] == "constant")
     return node.op_type in _FLOAT_KERNELS or (node.op_type == "Pow" and bool(node.operands[1].scalar))
 
 

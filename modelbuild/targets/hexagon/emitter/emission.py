@@ -10,7 +10,7 @@ import numpy as np
 from modelbuild.arrays import Array, Shape
 from modelbuild.graph import Node, Value
 from modelbuild.targets.hexagon.emitter import coding, margins
-from modelbuild.targets.hexagon.limits import MOVES
+from modelbuild.targets.hexagon.limits import MOVES, SCHEME
 from modelbuild.targets.hexagon.net import Extent, Net, Operand, Plain, Tensor
 from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
 from modelbuild.targets.netdef.format import DataType
@@ -66,6 +66,8 @@ class Emission:
             return is_off_grid or (node.operands[0].is_float and not node.result.is_float)
         if self.rounding is None:
             return True
+        if fixed := SCHEME.fixed_grids.get(node.op_type):
+            return not coding.alike(self.out, coding.range_of(*fixed))
         addends = [value.array for value in node.operands if value.is_constant and node.op_type in ("Add", "Sub")]
         return any(np.abs(addend).max() > _FAR_BEYOND * (self.out.max - self.out.min) for addend in addends)
 

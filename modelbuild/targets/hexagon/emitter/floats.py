@@ -139,6 +139,18 @@ def concat(e: Emission, *parts: Value, axis: int) -> Plain:
     return _joined(e, [e.shaped_floats(part) for part in parts], axis + 4 - len(e.dims), e.dims)
 
 
+@emits_in_float("Pad")
+def pad(e: Emission, x: Value, *, pads: Shape, value: float, **_: str) -> Plain:
+    """nnlib's own pads only with zeros."""
+    result = e.shaped_floats(x)
+    for axis, amounts in enumerate(zip(pads[: x.rank], pads[x.rank :], strict=True), 4 - x.rank):
+        fillers = [np.full(with_size(result.shape, axis, amount), value) for amount in amounts]
+        before, after = ([e.net.floats(filler, f"{e.name}/padding")] if filler.size else [] for filler in fillers)
+        dims = with_size(result.shape, axis, result.shape[axis] + sum(amounts))
+        result = _joined(e, [*before, result, *after], axis, dims)
+    return result
+
+
 def _joined(e: Emission, parts: Sequence[Plain], axis: int, dims: Shape) -> Plain:
     return parts[0] if len(parts) == 1 else e.plain_op("Concat_f", dims, axis=axis, xs=list(parts))
 
