@@ -144,7 +144,8 @@ def _pooled(x):
 def _example(body, wanted=None, **inputs):
     def make():
         graph = typed_graph(body, **inputs)
-        return graph, inputs, {"y": wanted(*inputs.values())} if wanted else in_numpy(graph, inputs)
+        with np.errstate(divide="ignore"):
+            return graph, inputs, {"y": wanted(*inputs.values())} if wanted else in_numpy(graph, inputs)
 
     return make
 
@@ -167,6 +168,9 @@ EXAMPLES = {
         lambda g, x: g.ReduceMax(g.Div(-1.0, g.Relu(_after_conv(g, x))), axes=[1]),
         lambda x: np.where(x > 0, -1 / x, -np.inf).max(1, keepdims=True),
         x=_image(1, 4, 6, 6),
+    ),
+    "logarithm_of_zero": _example(
+        lambda g, x: g.Log(g.Relu(_after_conv(g, x))), lambda x: np.log(np.maximum(x, 0)), x=_image(1, 4, 6, 6)
     ),
     "pool_of_masked": _example(
         lambda g, x: g.MaxPool(_masked(g, x), kernel_shape=(2, 2), strides=(2, 2)), _pooled, x=_image(1, 4, 6, 6)

@@ -26,7 +26,7 @@ NEED_NO_GUARD = {
     "large_truncation",
     "integer_mean",
 }
-NEED_NO_GUARD |= {"small_asinh", "small_atanh"}
+NEED_NO_GUARD |= {"small_asinh", "small_atanh", "logarithm_of_zero"}
 
 
 @pytest.mark.parametrize("options", RUNTIMES)
@@ -40,6 +40,7 @@ def test_examples_are_right(name, options, tmp_path):
 def test_the_simulator_shows_what_goes_wrong_without_the_guards(name, tmp_path, monkeypatch):
     monkeypatch.setattr(accuracy, "guarded", lambda graph, options: graph)
     monkeypatch.setattr(accuracy, "long_sums", lambda options, node: None)
+    monkeypatch.setattr(accuracy, "divisions_by_zero", lambda graph: set())
     graph, feeds, wanted = EXAMPLES[name]()
     emitted = emit(graph, tmp_path, runtime="gpu" if name == "maximum_of_masked" else "cpu")
     (port,) = emitted.manifest.outputs

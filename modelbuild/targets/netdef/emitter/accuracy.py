@@ -1,6 +1,7 @@
 """Keeping MACE's kernels right on large integers, infinities, NaN and long sums."""
 
 from modelbuild.graph import Graph, Node, Value
+from modelbuild.graph.intervals import Intervals
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, permuted
 from modelbuild.lowering.integers import exact_integers
 from modelbuild.lowering.limits import Verdict, lower_nodes
@@ -45,6 +46,13 @@ def _with_gpu_wheres(graph: Graph) -> Graph:
     risks = Risks(graph)
     finite = [node for node in wheres if not any(risks[value] for value in node.operands)]
     return lower_nodes(graph, dict.fromkeys(finite, selection.where_by_bounds), runtime="MACE")
+
+
+def divisions_by_zero(graph: Graph) -> set[Node]:
+    """The divisions whose divisor may be 0. They run on the CPU, since a GPU's relaxed math may give NaN."""
+    known = Intervals(graph)
+    divisors = {node: node.operands[1] for node in graph if node.op_type == "Div"}
+    return {node for node, b in divisors.items() if (not b.array.all() if b.is_constant else known[b].holds_zero)}
 
 
 def long_sums(options: Options, node: Node) -> Verdict:

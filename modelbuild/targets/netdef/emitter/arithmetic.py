@@ -12,25 +12,27 @@ from modelbuild.targets.netdef.emitter.tensors import Tensor
 from modelbuild.targets.netdef.format import DataType, Eltwise
 
 
-def unary(type: Eltwise, net: Net, x: Tensor, **arguments: Any) -> Tensor:
+def unary(type: Eltwise, net: Net, x: Tensor, *, on_cpu: bool = False, **arguments: Any) -> Tensor:
     """An Eltwise with one input. The GPU kernel takes rank 4 only."""
     held = x.as_held
     compares = type == Eltwise.EQUAL
     gives = DataType.INT32 if compares else DataType.FLOAT
-    on_cpu = compares or held.rank != 4
+    on_cpu = on_cpu or compares or held.rank != 4
     layout = Layout.PLAIN if compares else Layout.EITHER
     result = net.add("Eltwise", [held], held.dims, layout, on_cpu=on_cpu, gives=gives, type=type, **arguments)
     return result.reshaped(*x.dims)
 
 
-def binary(type: Eltwise, net: Net, a: Tensor | float, b: Tensor | float) -> Tensor:
+def binary(type: Eltwise, net: Net, a: Tensor | float, b: Tensor | float, *, on_cpu: bool = False) -> Tensor:
     """An Eltwise that broadcasts as NumPy does."""
     a, b = (x if isinstance(x, Tensor) else Tensor.constant([x]) for x in (a, b))
     dims = broadcast(a.dims, b.dims)
     for position, (number, other) in enumerate([(a, b), (b, a)]):
         if number.is_constant and number.array.size == 1:
             value = float(number.array.item())
-            return unary(type, net, other, scalar_input=value, scalar_input_index=position).reshaped(*dims)
+            return unary(type, net, other, on_cpu=on_cpu, scalar_input=value, scalar_input_index=position).reshaped(
+                *dims
+            )
     a, b = _in_held_shape(*(x.reshaped(*with_rank(x.dims, len(dims))) for x in (a, b)))
     shape = broadcast(a.dims, b.dims)
     compares = type == Eltwise.EQUAL
@@ -40,7 +42,7 @@ def binary(type: Eltwise, net: Net, a: Tensor | float, b: Tensor | float) -> Ten
         [a, _as_vector(b)] if a.dims == shape else [_as_vector(a), b] if one_sided else [a, b],
         shape,
         Layout.EITHER if one_sided and not compares else Layout.PLAIN,
-        on_cpu=compares or not _gpu_broadcasts(a.dims, b.dims),
+        on_cpu=on_cpu or compares or not _gpu_broadcasts(a.dims, b.dims),
         gives=DataType.INT32 if compares else DataType.FLOAT,
         type=type,
     )
@@ -133,7 +135,7 @@ def logarithm(net: Net, x: Tensor) -> Tensor:
 
     It floors small numbers, so it gets the square root or its reciprocal, whichever is at least 1.
     """
-    root = binary(Eltwise.POW, net, x, 0.5)
+    root = binary(Eltwise.POW, net, x, 0.5, on_cpu=True)  # so that the CPU divides by it, even by 0
     count = math.prod(x.dims)
     column = maximum(net, root, divide(net, 1, root)).reshaped(count, 1)
     pairs = net.add("TargetRMSNorm", [column], (count, 2), add_log_stddev=1)

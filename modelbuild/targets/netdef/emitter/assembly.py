@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.targets.manifest import Port
-from modelbuild.targets.netdef.emitter import activations, int32, kaldi, quantized  # noqa: F401 (kaldi adds to EMITTERS)
+from modelbuild.targets.netdef.emitter import accuracy, activations, int32, kaldi, quantized  # noqa: F401 (kaldi adds to EMITTERS)
 from modelbuild.targets.netdef.emitter.net import Net
 from modelbuild.targets.netdef.emitter.table import EMITTERS
 from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Tensor
@@ -24,8 +24,9 @@ def assemble(graph: Graph, options: Options) -> Artifact:
     if options.gpu:  # half-precision images would round large integers
         tensors |= {value: net.copied(x) for value, x in tensors.items() if not value.is_float}
     in_int32 = set() if options.gpu else int32.chosen_nodes(graph)
+    on_cpu = accuracy.divisions_by_zero(graph) if options.gpu else set()
     for node in graph:
-        _emit(net, node, tensors, in_int32=node in in_int32)
+        _emit(net, node, tensors, in_int32=node in in_int32, on_cpu=node in on_cpu)
     outputs = _outputs(net, graph, tensors)
     operators = activations.joined(_needed(net.operators, outputs.values()), outputs.values())
     writer = Writer(options, *({value.label: buffer for value, buffer in ends.items()} for ends in (inputs, outputs)))
@@ -50,7 +51,7 @@ def _outer_kind(value: Value, options: Options) -> DataType:
     return DataType.FLOAT if value.is_float or options.gpu else DataType.INT32
 
 
-def _emit(net: Net, node: Node, tensors: dict[Value, Tensor], *, in_int32: bool) -> None:
+def _emit(net: Net, node: Node, tensors: dict[Value, Tensor], *, in_int32: bool, on_cpu: bool) -> None:
     net.source = node.sources[-1].name if node.sources else node.op_type
     for value in node.operands:
         if value not in tensors:
@@ -60,7 +61,7 @@ def _emit(net: Net, node: Node, tensors: dict[Value, Tensor], *, in_int32: bool)
     results = int32.emitted(net, node, operands) if in_int32 else quantized.on_own_grid(net, node, operands)
     if results is None:
         operands = [net.floats(x) if x.is_uint8 and not quantized.keeps_codes(node, x) else x for x in operands]
-        results = EMITTERS[node.op_type](net, *operands, **node.attrs)
+        results = EMITTERS[node.op_type](net, *operands, **node.attrs, **{"on_cpu": True} if on_cpu else {})
     for value, result in zip(node.results, [results] if isinstance(results, Tensor) else results, strict=True):
         tensors[value] = result.reshaped(*value.dims)
         # A uint8 buffer may turn out to hold the clamped result already.

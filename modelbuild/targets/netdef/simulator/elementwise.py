@@ -127,6 +127,8 @@ def eltwise(
         return extremes.pairwise(step, _EXTREMES[type], *((b, a) if swapped else (a, b)))
     if scalar_input_index == 0:
         a, b = b, a
+    if type == Eltwise.DIV and step.on_gpu:  # relaxed math leaves a division by 0 undefined
+        b = np.where(b == 0, np.nan, b)
     if coeff and type == Eltwise.SUM:
         a, b = a * coeff[0], b * coeff[1]
     return _BINARY[type](a, b)
