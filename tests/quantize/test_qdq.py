@@ -215,3 +215,11 @@ def test_a_result_that_was_seen_once_does_not_narrow_its_operand_away(tmp_path):
     graph = graph_of(lambda g, x: g.Abs(g.Reshape(conv(g, x, channels=1), shape=[1, 16])), x=(1, 3, 4, 4))
     bench = Bench(tmp_path, graph).calibrate(1, method="minmax")
     assert bench.sqnr(bench.quantize("hexagon"), feeds_for(graph, 1, seed=1)) > 30
+
+
+@every_target
+def test_a_mean_between_layers(tmp_path, target):
+    graph = graph_of(lambda g, x: conv(g, g.ReduceMean(conv(g, x), axes=[3]), seed=1), x=(1, 3, 6, 6))
+    bench, feeds = Bench(tmp_path, graph).calibrate(), feeds_for(graph, 1, seed=1)
+    bench.quantize(target)
+    assert sqnr(bench.run(target, feeds)["y"], run_graph(graph, feeds)["y"]) > 28

@@ -188,7 +188,7 @@ def reduce(step: Step, x: Codes, *, reduce_type: int = Reduce.MEAN) -> Codes:
     require(reduce_type != Reduce.PROD, "the uint8 kernel has no product")
     if reduce_type == Reduce.SUM:
         return _output_grid(step).nearest(step.call(reductions.reduce, x.real))
-    return x.holding(step.call(reductions.reduce, x.values))
+    return x.holding(step.call(reductions.reduce, x.values.astype(np.float64)))  # it adds in 32 bits
 
 
 @kernel("Pad", "Transpose", "Gather", takes=UINT8)
