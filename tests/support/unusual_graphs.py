@@ -210,6 +210,7 @@ EXAMPLES = {
     ),
     "small_asinh": _example(lambda g, x: g.Asinh(x), x=_image(9) * np.float32(1e-6)),
     "small_atanh": _example(lambda g, x: g.Atanh(x), x=_image(9) * np.float32(1e-6)),
+    "rank_5_copy": _example(lambda g, x: x, x=_image(1, 2, 3, 4, 5)),
     "low_byte": _example(lambda g, x: g.Cast(x, to="uint8"), x=np.int32([15362759, -1, 256, 255, -(2**24)])),
     "signed_byte": _example(lambda g, x: g.Cast(x, to="int8"), x=np.uint8([0, 127, 128, 255])),
     "frame_difference": _example(lambda g, a, b: g.Sub(a, b), a=np.uint8([0, 9, 255]), b=np.uint8([1, 3, 0])),

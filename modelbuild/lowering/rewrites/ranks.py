@@ -13,8 +13,8 @@ from modelbuild.graph.table import OPERATORS, Kind
 
 
 def beyond_rank_4(node: Node) -> Callable[..., Any] | None:
-    """A guard for a target's limits. Only Reshapes keep a higher rank, and they merge away but at the boundary."""
-    if node.op_type == "Reshape" or all(value.rank <= 4 for value in (*node.operands, *node.results)):
+    """A guard for a target's limits. Only Reshapes and copies keep a higher rank, at the model's boundary."""
+    if node.op_type in ("Reshape", "Identity") or all(value.rank <= 4 for value in (*node.operands, *node.results)):
         return None
     return OPERATORS[node.op_type].body or fewer_axes
 

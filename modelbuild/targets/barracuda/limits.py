@@ -80,7 +80,7 @@ def _after_layout(release: Release) -> Limits:
     """The limits that depend on where axes lie."""
     limits = Limits()
     limits.take(*EMITTERS.keys() - _lacking(release))
-    limits.guard(lambda node: None if node.op_type == "Identity" else ranks.beyond_rank_4(node))
+    limits.guard(ranks.beyond_rank_4)
     limits.of("Gather")(_gather)
     limits.of("Slice")(_slice)
     if release is Release.V3:

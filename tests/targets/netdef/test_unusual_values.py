@@ -17,16 +17,10 @@ from tests.support.unusual_graphs import (
 )
 
 RUNTIMES = [{}, {"runtime": "gpu"}, {"version": "1.0"}]
-NEED_NO_GUARD = {
-    "select",
-    "relu6_of_huge",
-    "guarded_root",
-    "rows_masked_whole",
-    "finite_where",
-    "large_truncation",
-    "integer_mean",
-}
-NEED_NO_GUARD |= {"small_asinh", "small_atanh", "logarithm_of_zero"}
+GUARDED = """
+    at_least minimum to_bool maximum_of_masked pool_of_masked long_mean long_mean_after_conv sum_of_prime_length
+    long_softmax large_instance_norm large_pool long_integer_sum low_byte signed_byte frame_difference int16_product
+""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("options", RUNTIMES)
@@ -36,7 +30,7 @@ def test_examples_are_right(name, options, tmp_path):
     assert_close(emit(graph, tmp_path, **options).run(feeds), wanted, 2e-5)
 
 
-@pytest.mark.parametrize("name", sorted(EXAMPLES.keys() - NEED_NO_GUARD))
+@pytest.mark.parametrize("name", GUARDED)
 def test_the_simulator_shows_what_goes_wrong_without_the_guards(name, tmp_path, monkeypatch):
     monkeypatch.setattr(accuracy, "guarded", lambda graph, options: graph)
     monkeypatch.setattr(accuracy, "long_sums", lambda options, node: None)
