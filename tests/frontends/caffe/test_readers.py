@@ -67,6 +67,8 @@ def test_what_opencv_lacks_or_gets_wrong_is_a_reason(tmp_path, kind, parameters,
         ("Pooling", "pooling_param { kernel_size: 3 stride: 2 ceil_mode: false }"),
         ("LRN", "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }"),
         ("MVN", "mvn_param { across_channels: true }"),
+        ("MVN", "mvn_param { eps: 0.5 }"),
+        ("Pooling", "pooling_param { pool: AVE kernel_size: 3 stride: 2 pad_h: 1 pad_w: 0 }"),
         ("Scale", "scale_param { axis: 2 num_axes: 2 bias_term: true }", (7, 6), (7, 6)),
         ("Normalize", "norm_param { across_spatial: false channel_shared: false }", (4,)),
         ("Reshape", "reshape_param { shape { dim: [2, -1] } axis: 1 num_axes: 2 }"),
@@ -114,6 +116,20 @@ def test_against_the_definition(tmp_path, kind, parameters, wanted):
     assert_close(result(sources), {"y": wanted})
     with suppress(ModelError):  # the reference may decline, but may not be wrong
         assert_close(CaffeReference(sources, ["x"], ["y"]).run({"x": X}), {"y": wanted})
+
+
+@needs_opencv
+@pytest.mark.parametrize(
+    "definition",
+    [
+        ("Deconvolution", "convolution_param { num_output: 2 kernel_size: 3 dilation: [2, 1] }", (4, 2, 3, 3), (2,)),
+        ("Pooling", "pooling_param { kernel_h: 3 kernel_w: 2 stride_h: 2 stride_w: 3 pad_h: 1 pad_w: 0 }"),
+    ],
+    ids=lambda definition: definition[0],
+)
+def test_opencv_is_no_reference_where_it_is_not_caffe(tmp_path, definition):
+    with pytest.raises(ModelError, match="as Caffe does"):
+        CaffeReference(layer(tmp_path, *definition), ["x"], ["y"])
 
 
 def test_bias_and_transposed_weights(tmp_path):
