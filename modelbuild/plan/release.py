@@ -34,6 +34,7 @@ def step(target: Path, artifacts: Sequence[Artifact], top: Path) -> Step:
         {
             "files": files,
             "checked": tuple(file for artifact in ordered for file in _shipped(artifact.staged)),
+            "reports": tuple(artifact.staged.report for artifact in ordered if artifact.options["check"] is not False),
             "sources": sources,
         },
         {"archive": archive},
@@ -49,8 +50,6 @@ def step(target: Path, artifacts: Sequence[Artifact], top: Path) -> Step:
 
 def _require_releasable(artifact: Artifact) -> None:
     name, options = artifact.published.files[0].name, artifact.model.options
-    if artifact.options["check"] is False:
-        raise UsageError(f"{name} has check=False, and a release holds only checked artifacts")
     if artifact.qdq and options["calibration"] and not options["lock"]:
         raise UsageError(
             f"{name} is calibrated without a lock, so its bytes vary with the CPU. "

@@ -1,5 +1,6 @@
 """Release: checked artifacts, their manifests, sums and provenance, in one archive."""
 
+import json
 from collections.abc import Mapping, Sequence
 from filecmp import cmp
 from pathlib import Path
@@ -16,6 +17,7 @@ def run(
     *,
     files: Sequence[Path],
     checked: Sequence[Path],
+    reports: Sequence[Path],
     sources: Sequence[Path],
     archive: Path,
     names: Sequence[str],
@@ -23,8 +25,15 @@ def run(
 ) -> None:
     """Each of `files` goes in under its entry of `names`, if it equals its entry of `checked`.
 
-    `artifacts` describes each artifact, with the positions in `sources` of what it was built from.
+    `artifacts` describes each artifact, with the positions in `sources` of what it was built from. `reports` are the
+    check files of all those that do not have check=False.
     """
+    for report in reports:
+        if json.loads(report.read_bytes())["shapes_only"]:
+            raise ModelError(
+                f"{report.name.removesuffix('.check.json')} was never compared with its source, since every output is "
+                "random. Add a tensor from before the random operator to `outputs`, or release it with check=False."
+            )
     for file, original in zip(files, checked, strict=True):
         if not cmp(file, original, shallow=False):
             raise ModelError(f"{file} is not the file that passed the check. Remove it and build again.")

@@ -9,6 +9,7 @@ from modelbuild import ModelError, __version__
 from modelbuild.cli import main
 from modelbuild.shipping import release
 from modelbuild.stages import release as stage
+from tests.support.checking import source
 from tests.support.project import CHECKOUT, Project
 
 FORMAT_1 = Path(__file__).parents[1] / "data/shipping/release-format-1.zip"
@@ -49,7 +50,6 @@ def test_a_release_is_the_same_from_anywhere_and_never_holds_an_edit(tmp_path):
 @pytest.mark.parametrize(
     ("artifact", "words"),
     [
-        ("env.NetDef('m', 'shapes/shapes.onnx', check=False)", "only checked artifacts"),
         ("env.Hexagon('m', 'shapes/shapes.onnx', calibration='shapes/samples')", "lock-models"),
         ("'shapes/shapes.pb'", "not an artifact"),
     ],
@@ -58,12 +58,24 @@ def test_what_cannot_be_vouched_for_is_refused(tmp_path, artifact, words):
     assert words in checkout(tmp_path, f"env.ModelRelease('models.zip', [{artifact}])").fails().log
 
 
+def test_an_artifact_that_was_never_compared_needs_check_false(tmp_path):
+    body = "env.ModelRelease('models.zip', env.Onnx('m', 'noise.onnx', check={}))".format
+    project = Project(tmp_path, body(True))
+    source(project / "noise.onnx", "(float[1,8] x) => (float[1,8] y) { y = RandomUniformLike(x) }")
+    assert "m.onnx was never compared" in project.fails().log
+    project.declare(body(False))
+    project.build()
+    with zipfile.ZipFile(project / "models.zip") as archive:
+        built = json.loads(archive.read(release.PROVENANCE))["predicate"]["buildDefinition"]["externalParameters"]
+    assert built["m.onnx"]["options"]["check"] is False
+
+
 def test_a_file_that_is_not_the_checked_one_is_refused(tmp_path):
     (tmp_path / "placed").write_text("edited")
     (tmp_path / "checked").write_text("proven")
     files = {"files": [tmp_path / "placed"], "checked": [tmp_path / "checked"], "archive": tmp_path / "x.zip"}
     with pytest.raises(ModelError, match="not the file that passed the check"):
-        stage.run(**files, sources=[], names=["placed"], artifacts={})
+        stage.run(**files, reports=[], sources=[], names=["placed"], artifacts={})
 
 
 def test_format_1_still_verifies():
