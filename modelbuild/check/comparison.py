@@ -1,88 +1,97 @@
 """Running an artifact's bytes on the reference's inputs, and judging what comes out."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from modelbuild.arrays import Array, Arrays
 from modelbuild.check.expected import Call, Expected
-from modelbuild.check.metrics import DEFAULT_LIMITS, Limits, Tally, breaches
-from modelbuild.check.near_ties import Doubt, NearTies
+from modelbuild.check.judge import Judge, Model
+from modelbuild.check.metrics import DEFAULT_LIMITS, Limits, Tolerances
 from modelbuild.check.runner import Runner
 from modelbuild.check.spool import Spool
-from modelbuild.check.verdict import Finding, RanOn, Verdict
+from modelbuild.check.verdict import RanOn, Verdict
 from modelbuild.errors import ModelError, listing
-from modelbuild.graph.files import read_graph
 from modelbuild.graph.shapes import at_batch
 from modelbuild.targets import running
 from modelbuild.targets.manifest import Manifest, Port
 
-_SPREAD_CALLS = 8
+_UNFIT = 3  # times the loss that real samples may show, since random inputs pass even right ranges
 
 
-def compare(
-    path: Path, manifest: Manifest, expected: Expected, graph: Path, given: Limits, runner: Runner | None = None
-) -> Verdict:
-    """The verdict on the artifact at `path`. `graph` is read only if an output seems wrong, to look for near-ties."""
-    limits = limits_of(manifest, expected, given)
+def compare(path: Path, manifest: Manifest, model: Model, given: Limits, runner: Runner | None = None) -> Verdict:
+    """The verdict on the artifact at `path`."""
+    expected = model.expected
+    tolerances = tolerances_of(manifest, model, given, on_device=runner is not None)
     batch_is_free = any(-1 in port.shape for port in manifest.inputs)
     batches = [batch for batch in expected.counts if batch == 1 or batch_is_free]
     samples = {"origin": expected.samples, "count": sum(map(expected.counts.__getitem__, batches)), "batches": batches}
-    verdict = Verdict(manifest.target, expected.basis, samples, limits, ran_on=_ran_on(manifest.target, runner))
-    random = [part for name in expected.random_outputs for part in manifest.splits.get(name, [name])]
-
-    def calls() -> Iterator[Call]:
-        return chain.from_iterable(map(expected.calls, batches))
-
+    ran_on = _ran_on(manifest.target, runner)
+    verdict = Verdict(manifest.target, expected.basis, samples, tolerances.limits, ran_on=ran_on)
     with TemporaryDirectory(prefix="modelbuild-", ignore_cleanup_errors=True) as folder:
         try:
-            _require_same_outputs(manifest, manifest.with_parts(next(calls()).results))
+            _require_same_outputs(manifest, manifest.with_parts(next(expected.calls()).results))
             program = runner or running.load(path, manifest.target)
             replays = (_replayed(program.run, manifest, expected.calls(batch)) for batch in batches)
             got = Spool(Path(folder, "outputs"), chain.from_iterable(replays))
         except ModelError as error:
             return replace(verdict, problems=[str(error).removeprefix(f"{path}: ")])
 
-        def judged(names: Sequence[str], ties: NearTies | None = None) -> dict[str, Finding]:
-            tallies = {name: Tally(channels_last=expected.channels_last) for name in names}
-            misshapen: dict[str, str] = {}
-            excused: Counter[str] = Counter()
-            for ours, call in zip(got, calls(), strict=True):
-                theirs = manifest.with_parts(call.results)
-                doubts = _by_port(manifest, ties.doubts(call.feeds)) if ties else {}
-                for name in names:
-                    if (tensor := ours[name]).shape != (wanted := theirs[name]).shape:
-                        misshapen.setdefault(name, f"its shape is {list(tensor.shape)}, not {list(wanted.shape)}")
-                    elif name not in random:
-                        tensor, count = doubts[name].excuse(tensor, wanted) if name in doubts else (tensor, 0)
-                        excused[name] += count
-                        tallies[name].add(tensor, wanted)
-            found = {name: _finding(tallies[name], limits, excused[name]) for name in names if name not in random}
-            return found | {name: Finding(None, [problem]) for name, problem in misshapen.items()}
+        def runs() -> Iterator[tuple[Arrays, Call]]:
+            return zip(got, chain.from_iterable(map(expected.calls, batches)), strict=True)
 
-        findings = judged(list(manifest.with_parts(next(calls()).results)))
-        if suspects := [name for name, finding in findings.items() if finding.problems and finding.figures]:
-            feeds = [call.feeds for call in islice(expected.calls(), _SPREAD_CALLS)]
-            findings |= judged(suspects, NearTies(read_graph(graph), list(next(calls()).results), feeds, limits))
-    return replace(
+        judge = Judge(model, manifest, tolerances, runs)
+    verdict = replace(
         verdict,
         artifact=_format_of(path, manifest) if runner else program.description,
-        outputs=findings,
-        not_compared=dict.fromkeys(random, "it depends on random numbers"),
-        problems=_hazards(path, manifest),
+        outputs=judge.findings,
+        not_compared=dict.fromkeys(judge.random, "it depends on random numbers"),
+        problems=[*_hazards(path, manifest), *(_unfit_ranges(expected, tolerances) if model.has_range_file else ())],
     )
+    weak = [*expected.basis.notes, *_unseen(verdict, model, manifest), *judge.weaknesses()]
+    return replace(verdict, weak=weak)
 
 
-def limits_of(manifest: Manifest, expected: Expected, given: Limits) -> Limits:
+def tolerances_of(manifest: Manifest, model: Model, given: Limits, *, on_device: bool = False) -> Tolerances:
     """The user's limits, over the defaults for the artifact's precision or the source's, whichever is coarser."""
-    precisions = expected.precision, manifest.options.get("precision", "uint8")  # Hexagon has no choice
-    return {**DEFAULT_LIMITS[max(precisions, key=list(DEFAULT_LIMITS).index)], **given}
+    precision = max(model.expected.precision, _precision(manifest), key=list(DEFAULT_LIMITS).index)
+    sums_in_half = on_device and manifest.options.get("runtime") == "gpu"  # in an order that only its driver knows
+    known = not sums_in_half and not _lacks_qdq(manifest, model)
+    return Tolerances.of(precision, given, noise_is_known=known)
+
+
+def _precision(manifest: Manifest) -> str:
+    return str(manifest.options.get("precision", "uint8"))  # Hexagon has no choice
+
+
+def _lacks_qdq(manifest: Manifest, model: Model) -> bool:
+    return _precision(manifest) == "uint8" and model.expected.precision != "uint8" and not model.qdq
+
+
+def _unseen(verdict: Verdict, model: Model, manifest: Manifest) -> Iterator[str]:
+    if verdict.shapes_only:
+        way_out = "Add a tensor from before the random operator to `outputs`."
+        yield f"the check compares no numbers, since every output is random. {way_out}"
+    elif verdict.not_compared:
+        yield f"the check does not compare {listing(verdict.not_compared)}, being random."
+    if model.expected.quantizing_errors is not None:
+        yield "random inputs cannot show how much accuracy quantizing costs. Give real ones in `samples`."
+    if _lacks_qdq(manifest, model):
+        yield "a small fault cannot be told from uint8's noise without the --lock or --calibration of the build."
+
+
+def _unfit_ranges(expected: Expected, tolerances: Tolerances) -> Iterator[str]:
+    for name, error in (expected.quantizing_errors or {}).items():
+        if error > _UNFIT * tolerances.loss and name not in expected.random_outputs:
+            yield (
+                f"the ranges do not fit the model: on every input within the inputs' ranges, quantizing moves {name!r} "
+                f"by at least {error:.2g} times its size. Measure them again, or give real inputs in `samples`."
+            )
 
 
 def _ran_on(target: str, runner: Runner | None) -> RanOn:
@@ -125,21 +134,6 @@ def _as_source(port: Port, raw: Arrays) -> Array:
         shapes = f"{list(tensor.shape)}, but its manifest says {list(port.artifact_shape)}"
         raise ModelError(f"output {port.name!r} has the shape {shapes}")
     return port.to_source(tensor)
-
-
-def _by_port(manifest: Manifest, doubts: Mapping[str, Doubt]) -> dict[str, Doubt]:
-    return {
-        port: doubt._replace(variants=variants)
-        for name, doubt in doubts.items()
-        for port, variants in manifest.with_parts({name: doubt.variants}).items()
-    }
-
-
-def _finding(tally: Tally, limits: Limits, near_ties: int) -> Finding:
-    figures = tally.figures()
-    if not figures.compared:
-        return Finding(figures, ["the reference is NaN throughout. Give `samples` on which the model is defined"])
-    return Finding(figures, list(breaches(figures, limits)), near_ties)
 
 
 def _hazards(path: Path, manifest: Manifest) -> list[str]:

@@ -8,26 +8,24 @@ from typing import Literal, NamedTuple, Self
 from zipfile import ZipFile, ZipInfo
 
 from modelbuild.arrays import Arrays
+from modelbuild.check.parts import Parts
 from modelbuild.check.spool import read_tensors, write_tensors
 
-_ABOUT = "about.json"
+_ABOUT, _PARTS = "about.json", "parts"
 
 
 @dataclass(frozen=True)
 class Basis:
     """What computed the right outputs."""
 
-    kind: Literal["source", "frontend", "qdq"]  # the user's file in its own framework, or one of our graphs
+    kind: Literal["source", "frontend", "qdq"]  # the user's file in its own framework, or a graph; "qdq" is only read
     description: str
     fallback: str | None = None  # why the source's framework was not used
 
     @property
     def notes(self) -> list[str]:
-        caveats = {
-            "frontend": f"so a fault in reading the source would pass. {self.fallback}",
-            "qdq": "so what quantizing costs is not measured. Give `samples` to compare with the float source.",
-        }
-        return [f"the check compares with {self.description}, {caveats[self.kind]}"] if self.kind in caveats else []
+        caveat = f"the check compares with {self.description}, so a fault in reading the source would pass."
+        return [f"{caveat} {self.fallback}"] if self.kind == "frontend" else []
 
 
 class Call(NamedTuple):
@@ -55,17 +53,28 @@ class Expected:
     random_outputs: Sequence[str]
     precision: str  # that the reference itself computes in
     channels_last: bool  # where the source's images keep their classes
+    constant_outputs: Sequence[str] = ()
+    samples_differ: bool = False  # enough for the outputs to be expected to differ too
+    # Where the right outputs allow for what quantizing costs: the least relative size of that on any input, by output.
+    quantizing_errors: Mapping[str, float] | None = None
 
     def calls(self, batch: int = 1) -> Iterator[Call]:
         with ZipFile(self.path) as archive, archive.open(str(batch)) as member:
             records = read_tensors(member)
             yield from map(Call, records, records)
 
-    def seal(self) -> None:
-        """Add this description to the file that `write_trials` wrote."""
+    def parts(self) -> Parts:
+        with ZipFile(self.path) as archive, archive.open(_PARTS) as member:
+            return Parts(*read_tensors(member))
+
+    def seal(self, parts: Parts) -> None:
+        """Add this description and the outputs' parts to the file that `write_trials` wrote."""
         about = {name: value for name, value in asdict(self).items() if name != "path"}
         with ZipFile(self.path, "a") as archive:
             archive.writestr(ZipInfo(_ABOUT), json.dumps(about))
+            with archive.open(ZipInfo(_PARTS), "w", force_zip64=True) as member:
+                for tensors in parts:
+                    write_tensors(member, tensors)
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -5,7 +5,8 @@ from itertools import islice
 from pathlib import Path
 
 from modelbuild.arrays import Arrays
-from modelbuild.check.random_inputs import DISTRIBUTIONS, random_samples
+from modelbuild.check.excitation import declared_distributions
+from modelbuild.check.random_inputs import Between, Distributions, Integers, random_samples
 from modelbuild.graph import Builder, Graph
 from modelbuild.quantize.samples import Samples
 from modelbuild.targets import running
@@ -31,9 +32,12 @@ class Interface:
 
     def samples(self, paths: Sequence[Path], *, random_count: int) -> Iterable[Arrays]:
         """The inputs that the files hold, or with no files some seeded random ones."""
+        graph, preprocess = self._inputs_alone(), self.manifest.preprocess if self.manifest else None
         if paths:
-            return Samples(paths, self._inputs_alone(), self.manifest.preprocess if self.manifest else None)
-        return list(islice(random_samples(self._inputs_alone(), DISTRIBUTIONS[1]), random_count))
+            return Samples(paths, graph, preprocess)
+        safe: Distributions = {v.label: Between(0.01, 1) if v.is_float else Integers(1, 2) for v in graph.feeds}
+        declared = declared_distributions(graph, preprocess)
+        return list(islice(random_samples(graph, {**safe, **declared}), random_count))
 
     def step(self, sample: Arrays) -> Arrays:
         """Return the outputs for one sample. State that the sample lacks comes from the step before."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from modelbuild.arrays import Array, Arrays
 from modelbuild.check.expected import Basis, Expected
-from modelbuild.check.metrics import EXACT_SQNR, Figures, Limits, breaches, measure
+from modelbuild.check.metrics import EXACT_SQNR, Figures, Limits, Tolerances, breaches, measure
 from modelbuild.check.near_ties import Doubt, NearTies
 from modelbuild.check.references.choice import Original
 from modelbuild.check.trials import random_values
@@ -58,21 +58,20 @@ class Layers:
 
 
 def trace_layers(
-    path: Path, manifest: Manifest, table: LayerTable, original: Original, expected: Expected, limits: Limits
+    path: Path, manifest: Manifest, table: LayerTable, original: Original, expected: Expected, tolerances: Tolerances
 ) -> Layers:
     """Compare each layer of the artifact at `path` with the original's tensor of its name."""
     program = running.load(path, manifest.target)
-    gains = {} if expected.basis.kind == "qdq" else table.gains  # the QDQ graph is rescaled as the artifact is
     feeds = [call.feeds for call in islice(expected.calls(), _MOST_CALLS)]
     traces = [program.trace(running.artifact_feeds(manifest, feed)) for feed in feeds]
     ports = _comparable([*table.ports, *manifest.outputs], original, traces[0])
     if not ports:
         return Layers(expected.basis, [])
     sources, basis = original.consult([port.name for port in ports], lambda run: list(map(run, feeds)))
-    inner_limits = {name: limit for name, limit in limits.items() if name != "min_top1_agreement"}
+    inner_limits = {name: limit for name, limit in tolerances.limits.items() if name != "min_top1_agreement"}
 
     def got(port: Port) -> list[Array]:
-        gain = np.asarray(gains.get(port.name, 1), np.float32)
+        gain = np.asarray(table.gains.get(port.name, 1), np.float32)
         return [port.to_source(trace[port.artifact_name]) / gain for trace in traces]
 
     def figures_of(port: Port, doubts: Sequence[Mapping[str, Doubt]] = ()) -> Figures:
@@ -85,7 +84,7 @@ def trace_layers(
     alike = [port for port in ports if sources[0][port.name].shape == got(port)[0].shape]
     figures = {port: figures_of(port) for port in alike}
     if suspects := [port for port in alike if any(breaches(figures[port], inner_limits))]:
-        ties = NearTies(original.graph, [port.name for port in suspects], feeds, limits)
+        ties = NearTies(original.graph, [port.name for port in suspects], feeds, tolerances.tie)
         doubts = list(map(ties.doubts, feeds))
         figures |= {port: figures_of(port, doubts) for port in suspects}
     measured = {port.artifact_name: (port.name, found) for port, found in figures.items()}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -12,8 +12,49 @@ from modelbuild.arrays import Array, Shape
 Limits: TypeAlias = Mapping[str, float]
 
 DEFAULT_LIMITS = {"fp32": {"max_error": 1e-3}, "fp16": {"max_error": 3e-2}, "uint8": {"min_cosine": 0.98}}
+_LIMITS_IN_NOISE = {"fp32": DEFAULT_LIMITS["fp32"], "fp16": {"max_error": 0.25}, "uint8": {}}
+# The variation, resolution and loss of `Tolerances`. No precision is finer than fp32, so it loses nothing.
+_FINER_DEFAULTS = {"fp32": (1e-3, 2**-18, math.inf), "fp16": (2e-3, 2**-14, 0.45), "uint8": (0.02, 0.006, 0.45)}
+_UINT8_TIE = 0.05  # a limit on the cosine bounds no one element, so a tie needs a width of its own
 _LEAST_GAIN = 0.8
 EXACT_SQNR = 200.0  # decibels: far above float32's own 150, and finite, as JSON needs
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    """All that the check allows an artifact of one precision."""
+
+    precision: str
+    limits: Limits  # on each output as a whole
+    limits_in_noise: Limits  # the same, for random inputs on which rounding explains all of the error
+    variation: float  # the error of a slice that needs no explaining, relative to how much the slice varies
+    resolution: float  # the same, relative to the largest magnitude in the slice's part
+    loss: float  # the error of a part that no explaining excuses, relative to how far its values spread
+    tie: float  # how near two scores must be to tie, relative to the spread of their row
+    compares_decisions: bool
+
+    @classmethod
+    def of(cls, precision: str, given: Limits, *, noise_is_known: bool = True) -> Self:
+        """A limit that is looser than its default accepts a difference, and so loosens all else in step."""
+        limits = {**DEFAULT_LIMITS[precision], **given}
+        allowed, usual = (_relative_error(precision, each) for each in (limits, DEFAULT_LIMITS[precision]))
+        variation, resolution, loss = _FINER_DEFAULTS[precision]
+        return cls(
+            precision=precision,
+            limits=limits,
+            limits_in_noise={**_LIMITS_IN_NOISE[precision], **given},
+            variation=variation if noise_is_known and allowed <= usual else allowed,
+            resolution=resolution * max(allowed / usual, 1),
+            loss=loss * max(allowed / usual, 1),
+            tie=limits.get("max_error", _UINT8_TIE),
+            compares_decisions=allowed <= usual and "min_top1_agreement" not in given,
+        )
+
+
+def _relative_error(precision: str, limits: Limits) -> float:
+    if precision != "uint8":
+        return limits["max_error"]
+    return math.tan(math.acos(max(limits["min_cosine"], 0)))
 
 
 @dataclass(frozen=True)
@@ -34,6 +75,9 @@ class Tally:
 
     def __init__(self, *, channels_last: bool = False) -> None:
         self._channels_last = channels_last
+        self.size = 0
+        self.varied = False  # whether any sample's right values differ from the first's
+        self._first: Array | None = None
         self._are_labels = False
         self._power = self._signal = self._noise = self._product = self._worst = self._peak = 0.0
         self._finite = self._equal = self._not_finite = self._compared = self._hits = self._rows = 0
@@ -41,6 +85,9 @@ class Tally:
     def add(self, got: Array, wanted: Array) -> None:
         """Count one sample. The shapes agree."""
         self._are_labels = wanted.dtype.kind != "f"
+        self.size += wanted.size
+        self._first = wanted if self._first is None else self._first
+        self.varied |= wanted.shape == self._first.shape and not np.array_equal(wanted, self._first)
         ours, theirs = (np.ravel(side).astype(np.float64) for side in (got, wanted))
         defined = ~np.isnan(theirs)  # runtimes differ on what becomes of a NaN
         finite = np.isfinite(ours) & np.isfinite(theirs)

@@ -13,12 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from modelbuild.arrays import Array, Arrays
-from modelbuild.check.metrics import Limits
+from modelbuild.check.decisions import spread_of
 from modelbuild.check.references.core import GraphReference, ancestors, unchanged, values_by_name
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.table import OPERATORS, F, Kind
 
-_UINT8_MARGIN = 0.05  # a limit on the cosine bounds no one element, so a near-tie needs a width of its own
 _ROUNDING_ERROR = 2.0**-22  # a few steps of float32 below 1
 _CHOICES = ("ArgMax", "ArgMin")
 MOVERS = frozenset({"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Tile", "Transpose"})
@@ -48,8 +47,8 @@ class Doubt(NamedTuple):
 class NearTies:
     """Finds the doubt about some named values. `feeds` are a few sets of inputs, which show how far scores spread."""
 
-    def __init__(self, graph: Graph, names: Sequence[str], feeds: Sequence[Arrays], limits: Limits) -> None:
-        self._margin = margin = limits.get("max_error", _UINT8_MARGIN)
+    def __init__(self, graph: Graph, names: Sequence[str], feeds: Sequence[Arrays], margin: float) -> None:
+        self._margin = margin
         values = values_by_name(graph)
         decisions = set(filter(_decides, ancestors([values[name] for name in names])))
         doubtful = _downstream(graph, decisions, lambda _: True)
@@ -89,15 +88,14 @@ def _downstream(graph: Graph, starts: set[Node], passes: Callable[[Node], bool])
 
 
 def _spreads(graph: Graph, choices: Sequence[Node], feeds: Sequence[Arrays]) -> dict[Node, float]:
-    """Measure the typical distance from the lowest score to the highest, to which an offset adds nothing."""
+    """Measure how far the scores of each choice typically spread."""
     inputs = {value.label for value in graph.feeds}
     computed = list(dict.fromkeys(node.operands[0].label for node in choices if node.operands[0].label not in inputs))
     scores = GraphReference(graph, computed) if computed else None
     runs = [feed | scores.run(feed) if scores else feed for feed in feeds]
 
     def spread(node: Node) -> float:
-        rows = np.array([run[node.operands[0].label] for run in runs], np.float64)
-        return float(np.ma.masked_invalid(rows).ptp(axis=node.attrs["axis"] + 1).filled(0).mean())
+        return float(np.mean([spread_of(run[node.operands[0].label], node.attrs["axis"]) for run in runs]))
 
     return {node: spread(node) for node in choices}
 

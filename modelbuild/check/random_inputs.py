@@ -1,69 +1,93 @@
-"""Seeded random inputs that suit what a graph does with them."""
+"""Seeded random inputs, with structure at every scale as pictures and sounds have."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
 
 from modelbuild.arrays import Array, Arrays, Shape
-from modelbuild.check.near_ties import MOVERS
-from modelbuild.graph import Graph, Node, Value
+from modelbuild.graph import Graph, Value
 from modelbuild.graph.shapes import at_batch
 
-
-class Distribution(NamedTuple):
-    reals: Callable[[Generator, Shape], Array]
-    least_integer: int
-
-
-# Later ones test less, but more models are defined on them: roots, logarithms, quotients.
-DISTRIBUTIONS = (
-    Distribution(lambda random, dims: random.normal(size=dims), 0),
-    Distribution(lambda random, dims: random.uniform(0.01, 1, dims), 1),
-    Distribution(lambda random, dims: random.uniform(1, 2, dims), 1),
-)
+_CONTRASTS = (1, 0.5, 1, 2, 0.25, 1, 0.5, 2)  # of each sample in turn
+_MOST_CHANNELS = 4  # a longer axis may be space or time
+_LANDMARK_SHARE = 0.25
 
 
-def random_samples(graph: Graph, distribution: Distribution) -> Iterator[Arrays]:
-    """Samples of batch 1, without end. State is left out."""
+class Distribution(Protocol):
+    def draw(self, random: Generator, dims: Shape, contrast: float) -> Array: ...
+
+
+Distributions: TypeAlias = Mapping[str, Distribution]  # for each input but the state
+
+
+@dataclass(frozen=True)
+class Around:
+    """Real numbers with no bounds."""
+
+    mean: float = 0
+    deviation: float = 1
+
+    def draw(self, random: Generator, dims: Shape, contrast: float) -> Array:
+        return self.mean + self.deviation * contrast * _texture(random, dims)
+
+
+@dataclass(frozen=True)
+class Between:
+    """Real numbers in a range. What would pass an end is reflected, since clipping would make ties."""
+
+    low: float
+    high: float
+
+    def draw(self, random: Generator, dims: Shape, contrast: float) -> Array:
+        width = self.high - self.low
+        # Data gathers at the middle of its range, as pixels do, or near zero, as features and sparse pictures do.
+        zero = min(max(-self.low / width, 0), 1)
+        centre = zero + (0.5 - zero) * random.random()
+        share = centre + contrast * _texture(random, dims) / 4
+        return self.low + width * np.abs((share + 1) % 2 - 1)
+
+
+@dataclass(frozen=True)
+class Integers:
+    """Whole numbers from `low` to `high`, with both ends and any `landmarks` far more often than by chance."""
+
+    low: int
+    high: int
+    landmarks: tuple[int, ...] = ()
+
+    def draw(self, random: Generator, dims: Shape, contrast: float) -> Array:
+        special = random.choice([self.low, self.high, *self.landmarks], dims)
+        return np.where(random.random(dims) < _LANDMARK_SHARE, special, random.integers(self.low, self.high + 1, dims))
+
+
+def random_samples(graph: Graph, distributions: Distributions) -> Iterator[Arrays]:
+    """Yields samples of batch 1, without end. State is left out."""
     random = np.random.default_rng(0)
-    readers = {value: list(_final_readers(value)) for value in graph.feeds if value.label not in graph.state}
-    while True:
+    for contrast in cycle(_CONTRASTS):
         yield {
-            value.label: np.asarray(_drawn(random, distribution, value, uses), value.element)
-            for value, uses in readers.items()
+            v.label: np.asarray(distributions[v.label].draw(random, at_batch(v.dims, 1), contrast)).astype(v.element)
+            for v in sampled_inputs(graph)
         }
 
 
-def _drawn(random: Generator, distribution: Distribution, value: Value, readers: list[Node]) -> Array:
-    dims = at_batch(value.dims, 1)
-    if counts := [count for node in readers if (count := _index_count(node))]:
-        return random.integers(0, min(counts), dims)
-    if value.element.itemsize == 1:  # pixels, or truth values
-        return random.integers(0, 2 if value.element.kind == "b" else 128, dims)
-    if not value.is_float:
-        return random.integers(distribution.least_integer, distribution.least_integer + 2, dims)
-    if grid := next((node.attrs for node in readers if node.op_type == "FakeQuantize"), None):
-        return np.asarray((random.uniform(0, 255, dims) - grid["zero_point"]) * grid["scale"])
-    return distribution.reals(random, dims)
+def sampled_inputs(graph: Graph) -> list[Value]:
+    return [value for value in graph.feeds if value.label not in graph.state]
 
 
-def _index_count(node: Node) -> int | None:
-    """How many indices a node tells apart, if it reads indices."""
-    if node.op_type == "Gather":
-        return int(node.operands[0].dims[node.attrs["axis"]])
-    return node.attrs["depth"] if node.op_type == "OneHot" else None
-
-
-def _final_readers(start: Value) -> Iterator[Node]:
-    """The nodes that compute with a value's elements, after any that only move them."""
-    pending, seen = [start], {start}
-    while pending:
-        value = pending.pop()
-        for node in value.readers:
-            if node.op_type not in MOVERS or (node.op_type == "Gather" and node.operands[1] is value):
-                yield node
-            else:
-                pending += [result for result in node.results if result not in seen]
-                seen.update(node.results)
+def _texture(random: Generator, dims: Shape) -> Array:
+    """Draws noise of variance 1. White noise alone would average out in the first pooling layers."""
+    longest = max(dims, default=1)
+    has_extent = longest > _MOST_CHANNELS and sum(size > 1 for size in dims) > 1
+    octaves = range(0, longest.bit_length() - 1, 2) if has_extent else ()
+    total = random.standard_normal(dims, np.float32)
+    for octave in octaves:
+        cells = [size if size <= _MOST_CHANNELS else min(size, 2 << octave) for size in dims]
+        layer = random.standard_normal(cells, np.float32)
+        for axis, size in enumerate(dims):
+            layer = layer.take((np.arange(size) + random.integers(size)) * cells[axis] // size, axis, mode="wrap")
+        total += layer
+    return np.asarray(total / np.sqrt(np.float32(1 + len(octaves))))

@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from modelbuild.arrays import Array, Arrays
+from modelbuild.check.excitation import declared_distributions, exciting_trials
 from modelbuild.check.expected import Call, Expected, Trial, write_trials
-from modelbuild.check.random_inputs import DISTRIBUTIONS, random_samples
+from modelbuild.check.parts import parts_of
+from modelbuild.check.random_inputs import Distributions, sampled_inputs
 from modelbuild.check.references.choice import Compute, Original
 from modelbuild.check.references.core import values_by_name
 from modelbuild.check.references.onnx import rounds_to_half
+from modelbuild.check.references.quantized import Allowance
 from modelbuild.errors import ModelError
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import has_free_batch
@@ -20,35 +23,76 @@ from modelbuild.graph.shapes import at_batch, shown
 from modelbuild.graph.table import RANDOM
 from modelbuild.limits import MAX_CHECKED_ELEMENTS
 
-_RANDOM_SAMPLES = 2
+_FIRST_CALLS = 8
+_LEAST_DIFFERENCE = 0.25  # between samples, relative to the spread of their values
 _LEAST_STEPS = 4
 _BATCH = 3
 
 
-def expect(original: Original, samples: Iterable[Arrays] | None, origin: str, path: Path) -> Expected:
-    """Write the right outputs for some samples, which came from the option `origin`, or else for random inputs.
+def expect(
+    original: Original,
+    samples: Iterable[Arrays] | None,
+    origin: str,
+    path: Path,
+    *,
+    declared: Distributions | None = None,
+    qdq: Graph | None = None,
+) -> Expected:
+    """Write the right outputs for some samples, which came from the option `origin`, and are read more than once.
 
-    `samples` is passed over more than once.
+    With no samples the inputs are random, and `declared` is what is known of them. `qdq` is then the graph that a
+    uint8 artifact was written from.
     """
     graph = original.graph
     _require_checkable(graph)
-    random = random_values(graph)
-    counts, basis = original.consult(
-        [value.label for value in graph.fetches],
-        lambda run: write_trials(path, _trials(graph, run, samples) if samples else _random_trials(graph, run)),
-    )
+    random, parts = random_values(graph), parts_of(graph)
+    is_quantized = any(node.op_type == "FakeQuantize" for node in graph)
+    allowance = Allowance(graph, qdq) if qdq is not None and not is_quantized else None
+
+    def trials(compute: Compute) -> Iterable[Trial]:
+        if samples:
+            return _trials(graph, compute, samples)
+
+        def run(drawn: list[Arrays]) -> list[Trial]:
+            made = _trials(graph, allowance.added_to(compute) if allowance else compute, drawn)
+            return [Trial(batch, list(calls)) for batch, calls in islice(made, 1 if qdq is not None else None)]
+
+        return exciting_trials(graph, declared or declared_distributions(graph), parts.probabilities, run)
+
+    counts, basis = original.consult([v.label for v in graph.fetches], lambda run: write_trials(path, trials(run)))
+    variable = _downstream_of_inputs(graph)
     expected = Expected(
         path=path,
         basis=basis,
         samples=origin if samples else "random",
         counts=counts,
         random_outputs=[value.label for value in graph.fetches if value in random],
-        precision="fp32",
+        precision="uint8",
         channels_last=graph.facts.get("format") == "tensorflow",
+        constant_outputs=[value.label for value in graph.fetches if value not in variable],
     )
-    expected = replace(expected, precision=_precision(original, next(expected.calls()).results))
-    expected.seal()
+    first = list(islice(expected.calls(), _FIRST_CALLS))
+    expected = replace(
+        expected,
+        precision="uint8" if is_quantized else _float_precision(original, first[0].results),
+        samples_differ=any(_differ([call.feeds[value.label] for call in first]) for value in sampled_inputs(graph)),
+        quantizing_errors=allowance.least_errors([call.feeds for call in first]) if allowance else None,
+    )
+    expected.seal(parts)
     return expected
+
+
+def _downstream_of_inputs(graph: Graph) -> set[Value]:
+    found = set(graph.feeds)
+    for node in graph:
+        found.update(() if found.isdisjoint(node.operands) else node.results)
+    return found
+
+
+def _differ(tensors: Sequence[Array]) -> bool:
+    """Frames of one video may not, and their outputs then differ by no more than rounding does."""
+    values = np.array(tensors, np.float32)
+    return bool(values.var(axis=0).mean() > _LEAST_DIFFERENCE**2 * values.var())
 
 
 def _require_checkable(graph: Graph) -> None:
@@ -74,32 +118,10 @@ def random_values(graph: Graph) -> set[Value]:
         found |= carried
 
 
-def _precision(original: Original, results: Arrays) -> str:
-    if any(node.op_type == "FakeQuantize" for node in original.graph):
-        return "uint8"
+def _float_precision(original: Original, results: Arrays) -> str:
     is_onnx = original.sources and original.graph.facts["format"] == "onnx"
     gives_half = any(result.dtype == np.float16 for result in results.values())
     return "fp16" if gives_half or (is_onnx and rounds_to_half(original.sources[0])) else "fp32"
-
-
-def _random_trials(graph: Graph, compute: Compute) -> list[Trial]:
-    """With the first distribution on which the model is defined, or else the one that comes nearest."""
-    attempts = []
-    for distribution in DISTRIBUTIONS:
-        samples = list(islice(random_samples(graph, distribution), _LEAST_STEPS if graph.state else _RANDOM_SAMPLES))
-        try:
-            attempts.append([Trial(batch, list(calls)) for batch, calls in _trials(graph, compute, samples)])
-        except ModelError as error:
-            if distribution is DISTRIBUTIONS[-1] and not attempts:
-                raise ModelError(f"{error} The inputs were random; `samples` gives real ones.") from None
-        if attempts and not _undefined(attempts[-1]):
-            break
-    return min(attempts, key=_undefined)
-
-
-def _undefined(trials: Sequence[Trial]) -> int:
-    results = (result for trial in trials for call in trial.calls for result in call.results.values())
-    return sum(int((~np.isfinite(result)).sum()) for result in results)
 
 
 def _trials(graph: Graph, compute: Compute, samples: Iterable[Arrays]) -> Iterator[Trial]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from modelbuild.check.expected import Basis
 from modelbuild.check.metrics import Figures, Limits
-from modelbuild.errors import ModelError, listing
+from modelbuild.errors import ModelError
 
 FORMAT = 1
 _ORIGINS = {"random": "random input", "samples": "sample", "calibration": "calibration sample"}
@@ -41,6 +41,7 @@ class Verdict:
     not_compared: Mapping[str, str] = field(default_factory=dict)  # with the reason
     problems: Sequence[str] = ()  # of the artifact as a whole
     ran_on: RanOn | None = None  # None in a file that does not say
+    weak: Sequence[str] = ()  # the reasons why the check shows little
 
     @property
     def faults(self) -> list[str]:
@@ -72,10 +73,8 @@ class Verdict:
 
     @property
     def notes(self) -> list[str]:
-        if self.shapes_only:
-            way_out = "Add a tensor from before the random operator to `outputs`."
-            return [f"the check compares no numbers, since every output is random. {way_out}"]
-        return [f"the check does not compare {listing(self.not_compared)}, being random."] if self.not_compared else []
+        """The reasons why the check shows little, but for those that the Reference step has already given."""
+        return [reason for reason in self.weak if reason not in self.reference.notes]
 
     def as_json(self) -> dict[str, Any]:
         outputs = {

@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from modelbuild.check.comparison import compare
+from modelbuild.check.comparison import compare, tolerances_of
 from modelbuild.check.expected import Expected
 from modelbuild.check.interface import whole_tensors
+from modelbuild.check.judge import Model
 from modelbuild.check.layers import Layers, trace_layers
 from modelbuild.check.references.choice import Original
 from modelbuild.check.runner import Runner
@@ -91,21 +92,25 @@ def _checked(
 ) -> tuple[Verdict, Layers | None]:
     with work_folder() as work:
         planned = _planned(path, manifest, sources, options, work)
-        model, reference, graph = planned.model, checking.reference(planned), checking.reference_graph(planned)
+        model, reference = planned.model, checking.reference(planned)
+        has_ranges = any(model.options[name] for name in ("calibration", "lock", "ranges"))
+        qdq = planned.qdq if has_ranges or not model.options["samples"] else None
         # Only its target's step knows which of the artifact's tensors is which of the source's.
-        building = planned.steps() if by_layer or graph == planned.qdq else model.steps()
+        building = planned.steps() if by_layer else planned.graph_steps() if qdq else model.steps()
         carry_out(step for step in [*building, reference] if step.stage != PUBLISH)
-        expected = Expected.read(reference.output_paths[0])
+        original = Model(Expected.read(reference.output_paths[0]), model.graph, qdq, bool(model.options["ranges"]))
         runner = options["runner"] and Runner(options["runner"], files_of(path.absolute()))
-        verdict = compare(path, manifest, expected, graph, options["limit"] or {}, runner)
+        limits = options["limit"] or {}
+        verdict = compare(path, manifest, original, limits, runner)
         ran = verdict.outputs or verdict.not_compared
         if not (by_layer and ran):
             return verdict, None
         table = LayerTable.read(planned.layers)
         if table.gains and not same_bytes(path, planned.staged.files[0]):
             print(f"{path}: note: {_OTHER_GAINS}", file=sys.stderr)
-        original = Original(() if graph == planned.qdq else sources, read_graph(graph), model.options["signature"])
-        return verdict, trace_layers(path, manifest, table, original, expected, verdict.limits)
+        source = Original(sources, read_graph(model.graph), model.options["signature"])
+        tolerances = tolerances_of(manifest, original, limits)
+        return verdict, trace_layers(path, manifest, table, source, original.expected, tolerances)
 
 
 def _planned(path: Path, manifest: Manifest, sources: list[Path], options: Options, work: Path) -> Artifact:

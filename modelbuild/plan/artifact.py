@@ -46,11 +46,15 @@ class Artifact:
 
     def steps(self) -> list[Step]:
         """All that it needs, the model's own steps included, in an order that they can run in."""
+        checks = [*checking.steps(self), *self.gates]
+        return [*self.graph_steps(), self._emit(), *checks, self._publish(checks)]
+
+    def graph_steps(self) -> list[Step]:
+        """The steps that make the graph which it is written from."""
         steps = self.model.steps()
         if self.qdq:
             steps += quantization.steps(self.model, self.qdq, self.target.name, self.emitted_options, self.options)
-        checks = [*checking.steps(self), *self.gates]
-        return [*steps, self._emit(), *checks, self._publish(checks)]
+        return steps
 
     def _emit(self) -> Step:
         return Step(

@@ -10,8 +10,6 @@ from modelbuild.plan.options import Option, Table
 from modelbuild.plan.step import Files, Step
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from modelbuild.plan.artifact import Artifact
 
 LIMITS = record(max_error=number(0), min_cosine=number(-1, 1), min_sqnr=number(), min_top1_agreement=number(0, 1))
@@ -32,32 +30,29 @@ def steps(artifact: Artifact) -> list[Step]:
 
 
 def reference(artifact: Artifact) -> Step:
-    """The step for the right outputs, which all the artifacts of a model share unless one goes by its QDQ graph."""
-    model, graph = artifact.model, reference_graph(artifact)
-    if graph == artifact.qdq:
-        expected = artifact.staged.beside(".expected.npz")
-        return Step("Reference", "reference", {"graph": graph}, {"expected": expected}, subject=model.subject)
+    """The step for the right outputs. A model's artifacts share it, but for uint8 ones that have no samples."""
+    model = artifact.model
     origin = "samples" if model.options["samples"] else "calibration"
+    samples = model.options[origin] or ()
+    qdq = None if samples else artifact.qdq  # whose ranges the random inputs must keep to
     return Step(
         "Reference",
         "reference",
-        {"sources": tuple(model.sources), "graph": graph, origin: model.options[origin] or ()},
-        {"expected": model.file(".expected.npz")},
-        {name: model.options[name] for name in ("preprocess", "signature")},
+        {"sources": tuple(model.sources), "graph": model.graph, origin: samples, "qdq": qdq},
+        {"expected": artifact.staged.beside(".expected.npz") if qdq else model.file(".expected.npz")},
+        {
+            "preprocess": model.options["preprocess"],
+            "signature": model.options["signature"],
+            "input_ranges": None if samples else model.options["input_ranges"],
+        },
         subject=model.subject,
         models=tuple(model.sources),
     )
 
 
-def reference_graph(artifact: Artifact) -> Path:
-    """Random inputs lie outside the ranges that uint8 was calibrated for, so there the float model is no yardstick."""
-    has_samples = artifact.model.options["samples"] or artifact.model.options["calibration"]
-    return artifact.qdq if artifact.qdq and not has_samples else artifact.model.graph
-
-
 def _check(artifact: Artifact) -> Step:
     staged, limits = artifact.staged, artifact.options["check"]
-    yardstick = {"graph": reference_graph(artifact), **reference(artifact).outputs}
+    yardstick = {"graph": artifact.model.graph, "qdq": artifact.qdq, **reference(artifact).outputs}
     runner, runner_files = split_files(artifact.options["runner"] or ())
     written: Files = {"files": staged.files, "manifest": staged.manifest, "layers": artifact.layers}
     return Step(
@@ -65,7 +60,12 @@ def _check(artifact: Artifact) -> Step:
         "check",
         {**written, **yardstick, "runner_files": runner_files},
         {"report": staged.report},
-        {"target": artifact.target.name, "limits": {} if limits is True else limits, "runner": runner},
+        {
+            "target": artifact.target.name,
+            "limits": {} if limits is True else limits,
+            "runner": runner,
+            "has_range_file": bool(artifact.model.options["ranges"]),
+        },
         subject=artifact.model.subject,
         evidence=artifact.published.report,
         local=bool(runner),

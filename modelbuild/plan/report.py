@@ -41,7 +41,7 @@ def _survey(artifact: Artifact) -> Step:
             "report": None if artifact.options["check"] is False else published.report,
             "fused": model.fused,
             "sources": reference.models,
-            "graph": checking.reference_graph(artifact),
+            "graph": model.graph,
             **reference.outputs,
         },
         {"survey": artifact.staged.beside(".survey.json")},

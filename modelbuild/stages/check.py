@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from modelbuild.check.comparison import compare
+from modelbuild.check.comparison import compare, tolerances_of
 from modelbuild.check.expected import Expected
+from modelbuild.check.judge import Model
 from modelbuild.check.layers import trace_layers
 from modelbuild.check.metrics import Limits
 from modelbuild.check.references.choice import Original
@@ -31,13 +32,16 @@ def run(
     report: Path,
     target: str,
     limits: Limits,
+    qdq: Path | None = None,
+    has_range_file: bool = False,
     runner: Sequence[str | None] = (),
     runner_files: Sequence[Path] = (),
 ) -> list[str]:
     """`graph` is the one that `expected` was made with. The report is written whatever the verdict."""
     described, right = Manifest.read(manifest), Expected.read(expected)
     device = Runner(join_files(runner, runner_files), files) if runner else None
-    verdict = compare(files[0], described, right, graph, limits, device)
+    model = Model(right, graph, qdq, has_range_file)
+    verdict = compare(files[0], described, model, limits, device)
     verdict.write(report)
     if verdict.passed:
         return verdict.notes
@@ -47,6 +51,7 @@ def run(
         raise ModelError("\n".join([*lines, _CUTS, _LIMITS] if verdict.outputs else lines))
     with suppress(ModelError):  # an artifact that does not run has no layers to show
         original = Original((), read_graph(graph))
-        traced = trace_layers(files[0], described, LayerTable.read(layers), original, right, verdict.limits)
+        tolerances = tolerances_of(described, model, limits)
+        traced = trace_layers(files[0], described, LayerTable.read(layers), original, right, tolerances)
         lines += [traced.first_bad.as_first_bad] if traced.first_bad else []
     raise ModelError("\n".join([*lines, _LAYERS, _LIMITS]))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.arrays import Arrays
+from modelbuild.check.excitation import declared_distributions
 from modelbuild.check.references.choice import Original
 from modelbuild.check.trials import expect
 from modelbuild.errors import listing
@@ -23,8 +24,10 @@ def run(
     calibration: Sequence[Path] = (),
     preprocess: Mapping[str, Any] | None = None,
     signature: str | None = None,
+    input_ranges: Mapping[str, Sequence[float]] | None = None,
+    qdq: Path | None = None,
 ) -> list[str]:
-    """`graph` is what the frontend made of `sources`. With no sources it is a QDQ graph, and itself the reference."""
+    """`graph` is what the frontend made of `sources`. `qdq` is for a uint8 artifact that has no samples."""
     core = read_graph(graph)
     chosen: Iterable[Arrays] | None = None
     notes = []
@@ -35,5 +38,8 @@ def run(
         chosen = stream if samples else list(islice(stream, _FROM_CALIBRATION))
         if samples and (skipped := listing(file.name for file in stream.skipped)):
             notes.append(f"left out of the check, as neither arrays nor images: {skipped}")
-    outcome = expect(Original(sources, core, signature), chosen, "samples" if samples else "calibration", expected)
+    quantized = read_graph(qdq) if qdq else None
+    declared = None if chosen else declared_distributions(core, preprocess, input_ranges, quantized)
+    origin = "samples" if samples else "calibration"
+    outcome = expect(Original(sources, core, signature), chosen, origin, expected, declared=declared, qdq=quantized)
     return notes + outcome.basis.notes

@@ -4,8 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from modelbuild.check.comparison import limits_of
+from modelbuild.check.comparison import tolerances_of
 from modelbuild.check.expected import Expected
+from modelbuild.check.judge import Model
 from modelbuild.check.layers import trace_layers
 from modelbuild.check.references.choice import Original
 from modelbuild.check.report.fusions import fusions
@@ -36,7 +37,7 @@ def run(
     described, table, right = Manifest.read(manifest), LayerTable.read(layers), Expected.read(expected)
     summary = Summary.of(running.load(files[0], target), files)
     verdict = Verdict.read(report) if report else None
-    limits = verdict.limits if verdict else limits_of(described, right, {})
+    tolerances = tolerances_of(described, Model(right, graph), verdict.limits if verdict else {})
     original = Original(sources, read_graph(graph), signature)
     source_names = {port.artifact_name: port.name for port in (*table.ports, *described.outputs)}
     entries = summary.as_json() | {
@@ -46,7 +47,7 @@ def run(
         "fusions": fusions(read_graph(fused), summary.operations, source_names).most_common(),
         "check": verdict and verdict.as_json(),
         "check_summary": verdict and verdict.summary,
-        "check_notes": verdict and verdict.reference.notes + verdict.notes,
-        "by_layer": trace_layers(files[0], described, table, original, right, limits).as_json(),
+        "check_notes": verdict and verdict.weak,
+        "by_layer": trace_layers(files[0], described, table, original, right, tolerances).as_json(),
     }
     survey.write_bytes(json.dumps(entries).encode())

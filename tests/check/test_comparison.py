@@ -8,19 +8,8 @@ import pytest
 
 from modelbuild.check.verdict import Verdict
 from modelbuild.errors import Fault, ModelError
-from tests.support.checking import check_file, cnn, command, convert, samples, source
+from tests.support.checking import check_file, cnn, command, convert, samples, source, unary, verdict
 from tests.support.graphs import weights
-
-
-def verdict(folder, right, wrong, *flags, built_with=(), to="onnx", **constants):
-    artifact = convert(source(folder / "wrong.onnx", wrong, **constants), "--no-check", *built_with, to=to)
-    done = command("check", artifact, source(folder / "right.onnx", right, **constants), "--json", *flags)
-    assert done.status == (0 if done.json["passed"] else 1)
-    return done.json
-
-
-def unary(body, dims="1,8", result="float[1,8]"):
-    return f"(float[{dims}] x) => ({result} y) {{ {body} }}"
 
 
 @pytest.mark.parametrize("target", ["onnx", "netdef", "barracuda"])
@@ -153,7 +142,8 @@ def test_exact_ties_are_not_excused(tmp_path):
 
 def test_a_saturated_sigmoid_is_held_to_an_absolute_error(tmp_path):
     model = source(tmp_path / "m.onnx", unary("low = Sub(x, far) y = Sigmoid(low)"), far=15.0)
-    found = command("check", convert(model, to="netdef"), model, "--layers", "--json").json
+    inputs = "--samples", samples(tmp_path / "x.npz", x=weights(2, 8))
+    found = command("check", convert(model, to="netdef"), model, *inputs, "--layers", "--json").json
     assert (found["passed"], found["by_layer"]["first_bad"]) == (True, None)
     assert found["outputs"]["y"]["near_ties"]
 
@@ -164,12 +154,12 @@ def test_a_sum_that_cancels_is_held_to_the_rounding_of_its_terms(tmp_path):
         right, wrong = (unary(centred(bias), "1,999", "float[1,1]") for bias in ("zero", "error"))
         return verdict(tmp_path, right, wrong, zero=0.0, error=error)["passed"]
 
-    assert passes(1e-7)
+    assert passes(2e-8)
     assert not passes(1e-5)
 
 
 def test_a_reference_that_is_nan_throughout_proves_nothing(tmp_path):
-    undefined = unary("e = Exp(x) n = Neg(e) y = Sqrt(n)")
+    undefined = unary("a = Abs(x) e = Exp(a) n = Neg(e) y = Sqrt(n)")
     assert "NaN throughout" in verdict(tmp_path, undefined, undefined)["outputs"]["y"]["problems"][0]
 
 
@@ -184,15 +174,17 @@ def test_a_source_in_float16_gets_that_precisions_limit(tmp_path):
     assert check_file(convert(model))["limits"] == {"max_error": 3e-2}
 
 
-def test_uint8_goes_by_the_source_with_samples_and_by_its_qdq_graph_without(tmp_path):
+def test_uint8_goes_by_the_source_with_samples_and_without(tmp_path):
     model, lock = cnn(tmp_path / "m.onnx"), ("--lock", tmp_path / "m.lock", "--precision", "uint8")
     calibration = samples(tmp_path / "c.npz", image=weights(12, 4, 8, 8))
     report = check_file(convert(model, *lock, "--calibration", calibration, "--write-lock", to="netdef"))
     assert (report["reference"]["kind"], report["limits"]) == ("source", {"min_cosine": 0.98})
     assert report["samples"] == {"origin": "calibration", "count": 8, "batches": [1]}
     done = command("convert", model, "--to", "netdef", "-o", tmp_path / "locked", *lock)
-    assert "compares with the QDQ graph" in done.err
-    assert check_file(tmp_path / "locked.pb")["reference"]["kind"] == "qdq"
+    report = check_file(tmp_path / "locked.pb")
+    assert report["reference"]["kind"] == "source"
+    assert "how much accuracy quantizing costs" in report["weak"][0]
+    assert report["weak"][0] in done.err
 
 
 def test_the_first_check_file_format_still_opens(tmp_path):

@@ -1,9 +1,13 @@
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pytest
 
+from modelbuild.check.excitation import declared_distributions
 from modelbuild.check.expected import Expected
+from modelbuild.check.random_inputs import random_samples
 from modelbuild.check.references.choice import Original
 from modelbuild.check.trials import expect, random_values
 from modelbuild.graph import Builder
@@ -54,3 +58,62 @@ def test_the_file_holds_any_name_and_has_the_same_bytes_each_time(tmp_path):
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     ((feeds, results),) = Expected.read(tmp_path / "a").calls(3)
     np.testing.assert_array_equal(-feeds[name], results["y"].reshape(3, 2))
+
+
+def fed(graph, name="x"):
+    return np.array([call.feeds[name] for call in calls(graph)])
+
+
+def with_integers(body, element=np.int32):
+    g = Builder()
+    g.output(body(g, g.input("x", (1, 200), element)), "y")
+    return g.finish()
+
+
+@pytest.mark.parametrize(
+    ("body", "element", "ends"),
+    [
+        (lambda g, x: g.Cast(x, to="float32"), np.uint8, (0, 255)),
+        (lambda g, x: g.Cast(x, to="float32"), np.int8, (-128, 127)),
+        (lambda g, x: g.Equal(x, 900), np.int32, (0, 901)),
+        (lambda g, x: g.Add(x, 1), np.int32, (0, 510)),
+        (lambda g, x: g.Sub(1.0, g.Cast(x, to="float32")), np.int32, (0, 1)),
+        (lambda g, x: g.Gather(weights(40, 2), g.Mul(x, 2), axis=0), np.int32, (0, 15)),
+    ],
+    ids=["uint8", "int8", "compared", "unknown", "mask", "computed index"],
+)
+def test_random_integers_cover_their_range(body, element, ends):
+    drawn = fed(with_integers(body, element))
+    assert (drawn.min(), drawn.max()) == ends
+
+
+def test_random_integers_meet_the_number_that_they_are_compared_with():
+    assert (fed(with_integers(lambda g, x: g.Equal(x, 9000))) == 9000).any()
+
+
+def test_the_first_layers_show_that_a_model_takes_pixels():
+    drawn = fed(graph_of(lambda g, x: g.Tanh(g.Div(g.Sub(x, 120.0), 60.0)), x=(1, 500)))
+    assert drawn.mean() == pytest.approx(120, abs=5)
+    assert 50 < drawn.std() < 90
+
+
+def test_larger_inputs_are_tried_until_an_output_moves():
+    assert any(call.results["y"].any() for call in calls(graph_of(lambda g, x: g.Greater(g.Abs(x), 30.0), x=(1, 50))))
+
+
+def test_random_pictures_still_differ_when_they_are_averaged():
+    means = fed(graph_of(lambda g, x: g.Relu(x), x=(1, 3, 64, 64))).mean(axis=(-1, -2))
+    assert means.std() > 0.1  # white noise gives 0.02
+
+
+@pytest.mark.parametrize(
+    ("options", "ends"),
+    [({"preprocess": {"mean": [100], "scale": [0.5]}}, (-50, 77.5)), ({"ranges": {"x": [3, 7]}}, (3, 7))],
+)
+def test_declared_ranges_are_filled_and_kept_to(options, ends):
+    graph = graph_of(lambda g, x: g.Relu(x), x=(1, 3, 16, 16))
+    drawn = np.array(
+        [sample["x"] for sample in islice(random_samples(graph, declared_distributions(graph, **options)), 8)]
+    )
+    assert ends[0] <= drawn.min() <= drawn.max() <= ends[1]
+    assert np.ptp(drawn) > 0.99 * (ends[1] - ends[0])

@@ -74,3 +74,15 @@ def check_file(artifact):
 def samples(path, **arrays):
     np.savez(path, **{name: np.asarray(values, np.float32) for name, values in arrays.items()})
     return path
+
+
+def verdict(folder, right, wrong, *flags, built_with=(), to="onnx", **constants):
+    """The check, against the graph `right`, of an artifact that was converted from the graph `wrong`."""
+    artifact = convert(source(folder / "wrong.onnx", wrong, **constants), "--no-check", *built_with, to=to)
+    done = command("check", artifact, source(folder / "right.onnx", right, **constants), "--json", *flags)
+    assert done.status == (0 if done.json["passed"] else 1)
+    return done.json
+
+
+def unary(body, dims="1,8", result="float[1,8]"):
+    return f"(float[{dims}] x) => ({result} y) {{ {body} }}"

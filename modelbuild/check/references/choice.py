@@ -42,7 +42,7 @@ class Original:
         """The result of `work` with the best reference that can do all of it, and which one that was."""
         if not self.sources:
             ours = GraphReference(self.graph, outputs)
-            return work(ours.run), Basis("qdq", f"the QDQ graph in {ours.description}")
+            return work(ours.run), _frontend(ours, "No source was given.")
         constants = {name: np.asarray(value) for name, value in self.graph.facts.get("constants", {}).items()}
         try:
             framework = self._framework([*(value.label for value in self.graph.feeds), *constants], outputs)
@@ -55,7 +55,7 @@ class Original:
             if _OUT_OF_MEMORY.search(obstacle):  # it may not be next time, and a fallback would be cached
                 raise MemoryError from error
         ours = GraphReference(self.graph, outputs)
-        return work(ours.run), Basis("frontend", f"modelbuild's own frontend graph in {ours.description}", obstacle)
+        return work(ours.run), _frontend(ours, obstacle)
 
     def _framework(self, inputs: Sequence[str], outputs: Sequence[str]) -> Reference:
         source_format = self.graph.facts["format"]
@@ -70,3 +70,7 @@ class Original:
 
             return CaffeReference(self.sources, inputs, outputs)
         return OnnxReference(self.sources[0], inputs, outputs, {v.label: v.element for v in self.graph.feeds})
+
+
+def _frontend(ours: GraphReference, obstacle: str) -> Basis:
+    return Basis("frontend", f"modelbuild's own frontend graph in {ours.description}", obstacle)

@@ -1,0 +1,119 @@
+"""Choosing random inputs that excite a model: ones on which it is defined, and that move its outputs."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from modelbuild.arrays import Array, Arrays
+from modelbuild.check import input_ranges
+from modelbuild.check.expected import Trial
+from modelbuild.check.random_inputs import (
+    Around,
+    Between,
+    Distribution,
+    Distributions,
+    Integers,
+    random_samples,
+    sampled_inputs,
+)
+from modelbuild.errors import ModelError
+from modelbuild.graph import Graph, Value
+from modelbuild.quantize.range_file import bare_name
+from modelbuild.quantize.samples.pixel_range import PixelRange
+
+# Roots, logarithms and quotients need the positive ones. The last two are for raw pixels and for features.
+_REALS = (Around(), Between(0.01, 1), Between(1, 2), Between(0, 255), Around(0, 16))
+_NARROWER_INTEGERS = (Integers(0, 15), Integers(0, 1), Integers(1, 2))
+_ENOUGH_MOVEMENT = 0.05  # of an output's magnitude
+_BETTER = 2  # times the movement, for which a less usual distribution is preferred
+_FEWEST_SAMPLES, _MOST_SAMPLES, _FEWEST_STEPS = 2, 8, 4
+_AFFORDABLE_ELEMENTS = 30_000_000  # computed for all the samples together
+_ELEMENTS_PER_NODE = 5_000  # that take a simulator as long as one more node does
+
+
+def declared_distributions(
+    graph: Graph,
+    preprocess: Mapping[str, Any] | None = None,
+    ranges: Mapping[str, Sequence[float]] | None = None,
+    qdq: Graph | None = None,
+) -> Distributions:
+    """Collects what is known of the inputs' ranges: from the options, else from the graph, else from its QDQ form."""
+    known = {v.label: input_ranges.certain(v) for v in (sampled_inputs(qdq) if qdq is not None else ())}
+    pixels, given = PixelRange.of(graph, preprocess), {bare_name(name): ends for name, ends in (ranges or {}).items()}
+    found: dict[str, Distribution] = {}
+    for value in sampled_inputs(graph):
+        own = input_ranges.certain(value) or known.get(value.label)
+        is_real = value.is_float and not isinstance(own, Integers)
+        if ends := given.get(bare_name(value.label)):
+            own = Between(*ends) if is_real else Integers(math.ceil(ends[0]), math.floor(ends[1]))
+        elif pixels and is_real and pixels.low < pixels.high:
+            own = Between(pixels.low, pixels.high)
+        if own:
+            found[value.label] = own
+    return found
+
+
+def exciting_trials(
+    graph: Graph, declared: Distributions, probabilities: Arrays, run: Callable[[list[Arrays]], list[Trial]]
+) -> list[Trial]:
+    """Runs the model on one distribution after another, until it is defined on one and some output moves."""
+    best: list[Trial] = []
+    fewest_undefined, most_movement, failure, tried = np.inf, 0.0, None, []
+    for distributions in _candidates(graph, declared):
+        if distributions in tried:
+            continue
+        tried.append(distributions)
+        try:
+            trials = run(list(islice(random_samples(graph, distributions), _sample_count(graph))))
+        except ModelError as error:
+            failure = error
+            continue
+        results = [call.results for call in trials[0].calls]
+        undefined = sum(int((~np.isfinite(tensor)).sum()) for tensors in results for tensor in tensors.values())
+        movement = max(_movement([each[name] for each in results], probabilities[name]) for name in results[0])
+        if undefined < fewest_undefined or (undefined == fewest_undefined and movement > _BETTER * most_movement):
+            best, fewest_undefined, most_movement = trials, undefined, movement
+        if not fewest_undefined and most_movement >= _ENOUGH_MOVEMENT:
+            break
+    if not best:
+        raise ModelError(f"{failure} The inputs were random; `samples` gives real ones.")
+    return best
+
+
+def _candidates(graph: Graph, declared: Distributions) -> Iterator[Distributions]:
+    """Yields the likeliest distributions first. Declared ones are never changed."""
+    unknown = [value for value in sampled_inputs(graph) if value.label not in declared]
+    reals, integers = (
+        [value for value in unknown if input_ranges.holds_integers(value) == kind] for kind in (False, True)
+    )
+
+    def each(values: Sequence[Value], distribution: Distribution) -> dict[str, Distribution]:
+        return {value.label: distribution for value in values}
+
+    fitted: Distributions = {value.label: input_ranges.from_first_layers(graph, value) or _REALS[0] for value in reals}
+    guessed = {value.label: input_ranges.likely_integers(value) for value in integers}
+    for chosen in (fitted, *(each(reals, distribution) for distribution in _REALS)):
+        yield {**declared, **chosen, **guessed}
+        for narrower in _NARROWER_INTEGERS:
+            masks = {name: guess for name, guess in guessed.items() if guess.high < narrower.high and not narrower.low}
+            yield {**declared, **chosen, **each(integers, narrower), **masks}
+
+
+def _sample_count(graph: Graph) -> int:
+    """A large model gets few samples, so that its check stays short."""
+    cost = sum(_ELEMENTS_PER_NODE + abs(node.result.size) + sum(abs(v.size) for v in node.operands) for node in graph)
+    fewest = _FEWEST_STEPS if graph.state else _FEWEST_SAMPLES
+    return min(max(_AFFORDABLE_ELEMENTS // max(cost, 1), fewest), _MOST_SAMPLES)
+
+
+def _movement(results: Sequence[Array], probabilities: Array) -> float:
+    """Measures how far an output moves from sample to sample. A saturated probability shows it in its logarithm."""
+    values = np.array(results, np.float64)
+    values[~np.isfinite(values)] = 0
+    if probabilities.all():
+        values = np.log(np.clip(values, np.finfo(np.float32).tiny, None))
+    power = np.square(values).mean() if values.size else 0
+    return float(np.sqrt(values.var(axis=0).mean() / power)) if power else 0.0

@@ -1,0 +1,189 @@
+"""From an artifact's outputs and the right ones to a finding for each output, and the reasons why they show little."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from modelbuild.arrays import Array, Arrays
+from modelbuild.check.decisions import Decisions
+from modelbuild.check.expected import Call, Expected
+from modelbuild.check.metrics import Tally, Tolerances, breaches
+from modelbuild.check.near_ties import Doubt, NearTies
+from modelbuild.check.noise import noise_passes
+from modelbuild.check.variation import Variation
+from modelbuild.check.verdict import Finding
+from modelbuild.errors import listing
+from modelbuild.graph import Graph
+from modelbuild.graph.files import read_graph
+from modelbuild.targets.manifest import Manifest
+
+_SPREAD_CALLS = 8
+_FEW_PASSES, _HOPELESS = 4, 10  # an error of so many times what those passes explain needs no further ones
+
+
+@dataclass(frozen=True)
+class Model:
+    """What an artifact was made from. The graphs are read only if an output seems wrong, to see what explains it."""
+
+    expected: Expected
+    graph: Path  # that the frontend read
+    qdq: Path | None = None
+    has_range_file: bool = False  # whose ranges no calibration of this model vouches for
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return read_graph(self.graph)
+
+    def near_ties(self, margin: float) -> NearTies:
+        feeds = [call.feeds for call in islice(self.expected.calls(), _SPREAD_CALLS)]
+        return NearTies(self._graph, [value.label for value in self._graph.fetches], feeds, margin)
+
+    def noise(self, precision: str) -> Iterator[Arrays]:
+        """A quantized source equals its QDQ graph, which therefore shows no noise."""
+        qdq = read_graph(self.qdq) if self.qdq and self.expected.precision != "uint8" else None
+        return noise_passes(self.expected, self._graph, qdq, precision)
+
+
+class _Output:
+    """All that is gathered about one output."""
+
+    def __init__(self, parts: Array, probabilities: Array, tolerances: Tolerances, *, channels_last: bool) -> None:
+        self.tally = Tally(channels_last=channels_last)
+        self.variation = Variation(parts, probabilities)
+        self.decisions = Decisions(tolerances.tie, are_probabilities=bool(probabilities.all()))
+        self.misshapen: str | None = None
+        self.near_ties = 0
+        self.is_float = False
+        self._parts = parts
+
+    def add(self, got: Array, wanted: Array, doubt: Doubt | None) -> None:
+        if got.shape != wanted.shape:
+            self.misshapen = self.misshapen or f"its shape is {list(got.shape)}, not {list(wanted.shape)}"
+            return
+        if doubt:
+            got, excused = doubt.excuse(got, wanted)
+            self.near_ties += excused
+        self.tally.add(got, wanted)
+        if wanted.dtype.kind == "f" and wanted.size and wanted.shape == self._parts.shape:
+            self.is_float = True
+            self.variation.add(got, wanted)
+            if self._parts.min() == self._parts.max():
+                self.decisions.add(got, wanted)
+
+
+class Judge:
+    """`runs` gives, on each pass, the artifact's outputs by its ports' names with the call that they answer."""
+
+    def __init__(
+        self,
+        model: Model,
+        manifest: Manifest,
+        tolerances: Tolerances,
+        runs: Callable[[], Iterable[tuple[Arrays, Call]]],
+    ) -> None:
+        self._model, self._expected, self._manifest = model, model.expected, manifest
+        self._tolerances, self._runs = tolerances, runs
+        self.random = self._ports(self._expected.random_outputs)
+        self._parts, self._probabilities = map(manifest.with_parts, self._expected.parts())
+        self._drowned: list[str] = []
+        self._outputs = self._gathered(list(self._parts), None)
+        self.findings = self._findings(self._outputs)
+        if suspects := [name for name, finding in self.findings.items() if finding.problems and finding.figures]:
+            ties = model.near_ties(tolerances.tie)
+            if doubtful := [name for name in suspects if name in self._ports(ties.names)]:
+                excused = self._gathered(doubtful, ties)
+                self._outputs |= excused
+                self.findings |= self._findings(excused)
+
+    def weaknesses(self) -> Iterator[str]:
+        """Yields each reason why the outputs that were compared show little."""
+        skipped = {*self.random, *self._ports(self._expected.constant_outputs)}
+        outputs = {name: output for name, output in self._outputs.items() if name not in skipped}
+        if outputs and self._expected.counts[1] == 1:
+            yield "one sample cannot show that the outputs follow the inputs. Give several in `samples`."
+        elif still := [n for n, o in outputs.items() if not (o.variation.moved if o.is_float else o.tally.varied)]:
+            yield f"{listing(still)} hardly changed from one input to the next. Give varied, real inputs in `samples`."
+        if self._drowned:
+            names = listing(self._drowned)
+            yield f"rounding alone takes {names} past the limits on random inputs. Give real ones in `samples`."
+        figures = {name: output.tally.figures() for name, output in outputs.items()}
+        if undefined := [name for name, output in outputs.items() if 2 * figures[name].compared < output.tally.size]:
+            yield f"the source gives NaN for most of {listing(undefined)}, and those elements are not compared."
+
+    def _ports(self, names: Iterable[str]) -> list[str]:
+        return [part for name in names for part in self._manifest.splits.get(name, [name])]
+
+    def _gathered(self, names: Sequence[str], ties: NearTies | None) -> dict[str, _Output]:
+        channels_last = self._expected.channels_last
+        outputs = {
+            name: _Output(self._parts[name], self._probabilities[name], self._tolerances, channels_last=channels_last)
+            for name in names
+        }
+        for got, call in self._runs():
+            wanted = self._manifest.with_parts(call.results)
+            doubts = self._by_port(ties.doubts(call.feeds)) if ties else {}
+            for name, output in outputs.items():
+                output.add(got[name], wanted[name], doubts.get(name))
+        return outputs
+
+    def _by_port(self, doubts: Mapping[str, Doubt]) -> dict[str, Doubt]:
+        return {
+            port: doubt._replace(variants=variants)
+            for name, doubt in doubts.items()
+            for port, variants in self._manifest.with_parts({name: doubt.variants}).items()
+        }
+
+    def _findings(self, outputs: Mapping[str, _Output]) -> dict[str, Finding]:
+        found = {name: self._finding(o) for name, o in outputs.items() if o.misshapen or name not in self.random}
+        floats = [name for name in found if outputs[name].is_float]
+        excusable = [name for name in floats if found[name].problems and self._may_be_noise(found[name])]
+        passing = [name for name in floats if not found[name].problems]
+        variations = {name: outputs[name].variation for name in (*passing, *excusable)}
+        for name, problems in self._beyond_noise(variations, excusable).items():
+            found[name] = replace(found[name], problems=problems)
+            self._drowned += [name] * (name in excusable and not problems)
+        return found
+
+    def _finding(self, output: _Output) -> Finding:
+        if output.misshapen:
+            return Finding(None, [output.misshapen])
+        figures, tolerances = output.tally.figures(), self._tolerances
+        if not figures.compared:
+            return Finding(figures, ["the reference is NaN throughout. Give `samples` on which the model is defined"])
+        problems = list(breaches(figures, tolerances.limits))
+        if output.is_float and self._expected.samples != "random":  # random inputs may well stir too little
+            problems += output.variation.losses(tolerances, samples_differ=self._expected.samples_differ)
+            problems += output.decisions.problems() if tolerances.compares_decisions else ()
+        return Finding(figures, problems, output.near_ties)
+
+    def _may_be_noise(self, finding: Finding) -> bool:
+        """Random inputs may leave a detector's scores so near zero that rounding alone passes the default limit."""
+        if self._expected.samples != "random" or not (finding.figures and finding.figures.compared):
+            return False
+        return not any(breaches(finding.figures, self._tolerances.limits_in_noise))
+
+    def _beyond_noise(self, variations: Mapping[str, Variation], excusable: Sequence[str]) -> dict[str, list[str]]:
+        """Measures the noise a pass at a time, until it explains every slice or plainly cannot.
+
+        An `excusable` output is returned only if all of its error is noise.
+        """
+        excess = {name: variation.excess(self._tolerances) for name, variation in variations.items()}
+        explained = {name: np.zeros_like(errors) for name, errors in excess.items()}
+        unexcused, problems = set(excusable), {}
+
+        def exceeds(ratio: float) -> bool:
+            return any((excess[name] > ratio**2 * explained[name]).any() for name in excess)
+
+        passes = self._model.noise(self._tolerances.precision) if unexcused or exceeds(1) else ()
+        for count, noise in enumerate(map(self._manifest.with_parts, passes), start=1):
+            for name, variation in variations.items():
+                explained[name] = np.maximum(explained[name], variation.explained(noise[name]))
+                problems[name] = list(variation.unexplained(excess[name], explained[name]))
+            unexcused = {name for name in unexcused if not variations[name].is_all_noise(noise[name])}
+            if not (unexcused or exceeds(1)) or (count >= _FEW_PASSES and exceeds(_HOPELESS)):
+                break
+        return {name: found for name, found in problems.items() if name not in unexcused}

@@ -1,0 +1,142 @@
+"""A precision's own noise: how far rounding alone moves each element of a model's outputs.
+
+The float graph is run beside a twin that rounds. For uint8 the twin is the QDQ graph that the artifact was written
+from. Otherwise it is the float graph with each weight and each result rounded.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import starmap
+
+import numpy as np
+from numpy.random import Generator
+
+from modelbuild.arrays import Array, Arrays
+from modelbuild.check.expected import Expected
+from modelbuild.check.near_ties import MOVERS
+from modelbuild.check.references.core import GraphReference, unchanged
+from modelbuild.errors import ModelError
+from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.graph.table import OPERATORS, RANDOM
+
+# Of the significand. For fp32, the 6 that are left out stand for long sums that runtimes add up in different orders.
+_BITS = {"fp32": 18, "fp16": 11}
+_STEPS = 255
+_LARGEST_ROUNDED = 1e30
+_DITHER = 0.01  # enough to change how every tensor rounds, and too little to change what the model sees
+_MOST_PASSES, _FEWEST_PASSES, _MOST_CALLS = 16, 2, 128
+# A target may compute these in several steps, as it may any composite, and round after each.
+_IN_STEPS = ("Gelu", "GRU", "InstanceNormalization", "LayerNormalization", "LogSoftmax", "LRN", "LSTM", "Softmax")
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "LSTMCell", "GRUCell")
+
+
+def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision: str) -> Iterator[Arrays]:
+    """Yields the mean square of each element's noise: on the reference's inputs, then on ones that differ slightly."""
+    names = [value.label for value in graph.fetches if value.is_float]
+    names += [name for name in graph.state.values() if name not in names]
+    exact = GraphReference(graph, names)
+    twin = GraphReference(qdq, names) if qdq is not None else GraphReference(graph, names, _rounding(precision))
+    random, count = np.random.default_rng(0), expected.counts[1]
+
+    def runs(alter: Callable[[Arrays], Arrays]) -> Iterator[tuple[Arrays, Arrays]]:
+        states: tuple[Arrays, Arrays] = {}, {}
+        for call in expected.calls():
+            feeds = alter(call.feeds)
+            pair = exact.run(feeds | states[0]), twin.run(feeds | states[1])
+            for state, results in zip(states, pair, strict=True):
+                state.update({fed: results[made] for fed, made in graph.state.items()})
+            yield pair
+
+    dithered = partial(_dithered, random)
+    try:
+        # Where the reference allows for the twin's error on its own inputs, only what changes in that is noise.
+        allowed = list(runs(dict)) if expected.quantizing_errors is not None else None
+        for index in range(min(max(_MOST_CALLS // count, _FEWEST_PASSES), _MOST_PASSES)):
+            if allowed:
+                yield _mean_squares(map(_change, allowed, runs(dithered)), count)
+            else:
+                yield _mean_squares(starmap(_differences, runs(dithered if index else dict)), count)
+    except ModelError:  # an index that is computed in floats has left its table
+        return
+
+
+def _differences(one: Arrays, other: Arrays) -> Arrays:
+    return {name: finite_difference(one[name], other[name]) for name in one}
+
+
+def _change(before: tuple[Arrays, Arrays], after: tuple[Arrays, Arrays]) -> Arrays:
+    """Measures how the twin's error changed. Where the twin clips, the error follows the signal, which is no noise."""
+    exact, rounded = map(_differences, before, after)
+    return {name: np.minimum(np.abs(rounded[name] - exact[name]), np.abs(rounded[name])) for name in exact}
+
+
+def finite_difference(one: Array, other: Array) -> Array:
+    """Subtracts in float64, and gives 0 wherever either side is NaN or infinite."""
+    with np.errstate(invalid="ignore"):
+        difference = np.subtract(one, other, dtype=np.float64)
+    return np.where(np.isfinite(difference), difference, 0)
+
+
+def _mean_squares(errors: Iterator[Arrays], count: int) -> Arrays:
+    """An element with no error, such as a ReLU's zero, may just have been lucky, so it counts as a typical one."""
+    totals: defaultdict[str, Array] = defaultdict(partial(np.zeros, ()))
+    for each in errors:
+        for name, error in each.items():
+            squares = np.square(error)
+            totals[name] = totals[name] + np.where(squares, squares, squares.sum() / max(squares.size, 1))
+    return {name: total / count for name, total in totals.items()}
+
+
+def _dithered(random: Generator, feeds: Arrays) -> Arrays:
+    return {
+        name: tensor * (1 - _DITHER * random.random(tensor.shape, np.float32)) if tensor.dtype.kind == "f" else tensor
+        for name, tensor in feeds.items()
+    }
+
+
+def _rounding(precision: str) -> Callable[[Builder, Node, list[Value]], list[Value]]:
+    """Makes a rewrite that rounds a node's weights and results."""
+    weights: dict[Value, Value] = {}
+
+    def rounded(g: Builder, x: Value, lost_bits: int = 0) -> Value:
+        return _to_bits(g, x, _BITS[precision] - lost_bits) if precision in _BITS else _to_steps(g, x)
+
+    def operand(g: Builder, node: Node, x: Value) -> Value:
+        is_weight = x.is_constant and (precision == "fp16" or (precision == "uint8" and node.op_type in _WEIGHTED))
+        if not x.is_float or not (x.is_graph_input() or (is_weight and x.rank > (precision == "uint8"))):
+            return x
+        if x not in weights:
+            weights[x] = g.constant(_stored(x.array, precision)) if is_weight else rounded(g, x)
+        return weights[x]
+
+    def rewrite(g: Builder, node: Node, operands: list[Value]) -> list[Value]:
+        results = unchanged(g, node, [operand(g, node, x) for x in operands])
+        computes = node.op_type not in MOVERS and node.op_type not in RANDOM
+        lost_bits = 2 if node.op_type in _IN_STEPS or OPERATORS[node.op_type].body else 0
+        return [rounded(g, result, lost_bits) if computes and result.is_float else result for result in results]
+
+    return rewrite
+
+
+def _stored(weight: Array, precision: str) -> Array:
+    """Rounds a weight's digits, but keeps its range: a weight that the precision cannot hold is no noise."""
+    if precision in _BITS:
+        fraction, exponent = np.frexp(weight)
+        return np.asarray(np.ldexp(fraction.astype(np.float16).astype(np.float32), exponent))
+    step = 2 * np.abs(weight).max(initial=0) / _STEPS
+    return np.asarray(np.rint(weight / step) * step if 0 < step < np.inf else weight)
+
+
+def _to_bits(g: Builder, x: Value, bits: int) -> Value:
+    """Rounds by Veltkamp's splitting."""
+    scaled = g.Mul(x, 2.0 ** (24 - bits) + 1)
+    return g.Where(g.Less(g.Abs(x), _LARGEST_ROUNDED), g.Sub(scaled, g.Sub(scaled, x)), x)
+
+
+def _to_steps(g: Builder, x: Value) -> Value:
+    """Rounds to 8 bits over the tensor's own extremes."""
+    axes = range(x.rank)
+    step = g.Div(g.Sub(g.Max(g.ReduceMax(x, axes=axes), 0.0), g.Min(g.ReduceMin(x, axes=axes), 0.0)), float(_STEPS))
+    usable = g.And(g.Greater(step, 0.0), g.Less(step, _LARGEST_ROUNDED))
+    return g.Where(usable, g.Mul(g.Round(g.Div(x, step)), step), x)
