@@ -159,3 +159,14 @@ def test_the_gains_are_on_record(tmp_path):
         each.outputs[0] = nodes(each, "Relu")[0].result
     scaled = run_graph(graph, feeds)["hidden"]
     assert_close({"hidden": scaled / np.array(graph.facts["gains"]["hidden"])}, run_graph(bench.graph, feeds))
+
+
+@pytest.mark.parametrize("target", ["netdef", "onnx", "hexagon"])
+def test_inputs_in_unlike_units_are_joined_for_a_layer(tmp_path, target):
+    def body(g, far, near):
+        return g.Gemm(g.Concat(far, near, axis=1), weights(8, 8) / np.repeat([500, 1], 4), np.zeros(8))
+
+    graph = graph_of(body, far=(1, 4), near=(1, 4))
+    samples = [{"far": 500 * weights(1, 4, seed=seed), "near": weights(1, 4, seed=seed + 99)} for seed in range(16)]
+    bench = Bench(tmp_path, graph).calibrate(samples)
+    assert bench.sqnr(bench.quantize(target), samples[0]) > 28

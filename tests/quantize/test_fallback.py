@@ -55,11 +55,22 @@ def test_the_layers_stay_quantized(name, target, tmp_path):
         lambda g, x: g.Concat(conv(g, x), g.Mul(conv(g, x, seed=1), 3.0), np.zeros((1, 1, 8, 8)), axis=1),
         lambda g, x: conv(g, graphs.joined(g, x)),
         lambda g, x: g.Add(conv(g, x), g.Mul(conv(g, x, seed=1), np.reshape([1e-4, 1e-2, 1], (3, 1, 1)))),
+        lambda g, x: conv(g, g.Relu(g.Concat(g.Mul(x, 255.0), conv(g, x), axis=1))),
+        lambda g, x: conv(g, g.Add(g.Mul(x, 255.0), conv(g, x))),
         lambda g, x: g.MaxPool(conv(g, x), kernel_shape=(3, 3), pads=(2, 0, 0, 1)),
         lambda g, x: g.Div(x, g.Add(g.Sigmoid(conv(g, x)), 0.5)),
         lambda g, x: g.Softmax(g.Gemm(idioms.flatten(g, x), weights(10, 192), weights(10)), axis=1),
     ],
-    ids=["alike parts", "parts inside", "layer scale", "padded maximum", "divisor far from 0", "classifier"],
+    ids=[
+        "alike parts",
+        "parts inside",
+        "layer scale",
+        "joined pixels",
+        "added pixels",
+        "padded maximum",
+        "divisor far from 0",
+        "classifier",
+    ],
 )
 def test_ordinary_graphs_stay_in_uint8(body, tmp_path):
     qdq = Bench(tmp_path, graph_of(body, x=IMAGE)).calibrate(1).quantize("hexagon")

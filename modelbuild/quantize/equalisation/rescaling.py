@@ -8,7 +8,7 @@ import numpy as np
 from modelbuild.arrays import Array
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.lowering.scheme import REARRANGING, SELECTING, Scheme
-from modelbuild.quantize.equalisation import borders
+from modelbuild.quantize.equalisation import borders, joins
 from modelbuild.quantize.equalisation.noise import Noise
 from modelbuild.quantize.equalisation.sensitivity import sensitivities, shared_out
 from modelbuild.quantize.equalisation.ties import PINNED, Ties
@@ -37,6 +37,8 @@ def equalise(graph: Graph, profiles: dict[Value, Profile], scheme: Scheme, uint8
     """Rescale the graph's weights and the profiles in place, and return the gains of the tensors that have any."""
     if not all(profile.is_bounded for value, profile in profiles.items() if value.is_float):
         return {}
+    products = joins.add_products(graph, profiles, uint8)
+    uint8 = {*uint8, *(node for node in products if scheme.has_kernel is None or scheme.has_kernel(node))}
     plain = _solved(graph, profiles, scheme, uint8)
     ties, _, gains = _with_products(graph, profiles, scheme, uint8, plain.amount) or plain
     _apply(ties, gains)

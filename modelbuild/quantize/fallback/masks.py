@@ -38,7 +38,10 @@ def _mask_of(node: Node, analysis: Analysis) -> float:
     """Returns the size of the mask that a node applies, or 0."""
     if node.op_type not in _SUMS | _CHOICES or not node.result.is_float:
         return 0
+    if any(consumer.op_type in WEIGHTED for consumer in node.result.readers):
+        return 0  # the large numbers are data, such as pixels, since a layer computes with them
     masks = [value for value in node.operands if value.is_float and _is_mask(value, analysis)]
+    masks = [value for value in masks if value.is_constant or node.op_type != "Concat"]
     size = max(map(analysis.width, masks), default=abs(node.attrs.get("value", 0)))
     if node.op_type in _CHOICES:
         size = min(size, analysis.width(node.result))
