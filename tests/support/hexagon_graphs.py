@@ -112,6 +112,7 @@ GRAPHS = {
     "bicubic": (IMAGE, lambda g, x: g.Resize(x, size=(12, 12), mode="cubic")),
     "batch_norm": (IMAGE, lambda g, x: g.Relu(g.BatchNormalization(x, weights(6), weights(6, seed=1)))),
     "constant_operands": (IMAGE, lambda g, x: [g.Sub(1.0, x), g.Div(x, 3.0), g.Mul(x, weights(9, 10)), g.Neg(x)]),
+    "faint_sum_with_a_dead_branch": (IMAGE, lambda g, x: g.Add(g.Mul(x, 1e-6), g.Relu(g.Sub(x, 9.0)))),
     "mutual_broadcast": (IMAGE, lambda g, x: g.Add(g.ReduceMax(x, axes=[2]), g.ReduceMax(x, axes=[3]))),
     "min_and_max": (IMAGE, lambda g, x: [g.Max(g.Mul(x, 0.05), g.Sub(x, 9.0)), g.Min(x, weights(10))]),
     "quotient": (IMAGE, lambda g, x: g.Div(x, positive(g, x))),

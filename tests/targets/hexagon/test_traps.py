@@ -56,6 +56,7 @@ TRAPS = {
     "needs 2 spare columns": lambda n, x: conv(n, conv(n, x, (7, 7)), (5, 5), "Supernode_8x8p32to8"),
     "right only up to 64": lambda n, x: pool(n, x, 255, "QuantizedAvgPool_8"),
     "too narrow beside": lambda n, x: op(n, "QuantizedMul_8x8to8", x, a=x, b=x, out=narrowed(32)),
+    "is too narrow": lambda n, x: op(n, "QuantizedAdd_8p8to8", x, a=x, b=x, out=narrowed(512)),
     "nnlib fails or is wrong": lambda n, x: op(n, "QuantizedMaximum_8", x, a=x, b=x, out=narrowed(16)),
     "does not fall on a code": lambda n, x: op(n, "Requantize_8to8", x, x=x, out=Range(-1.0, 2.3)),
     "times narrower": lambda n, x: op(n, "Requantize_8to8", x, x=x, out=narrowed(2**16)),

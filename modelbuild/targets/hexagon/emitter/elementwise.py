@@ -18,8 +18,6 @@ from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.rewrites import varying_axes
 from modelbuild.targets.netdef.format import DataType
 
-_LARGEST_SUM_GAIN = 2**11  # nnlib refuses an Add whose inputs' steps together are twice this many of its own
-
 
 @emits("FakeQuantize")
 def fake_quantize(e: Emission, x: Value, **_: float) -> Tensor:
@@ -65,9 +63,8 @@ def add(e: Emission, a: Value, b: Value) -> Tensor:
         return affine(e, a, 1, sign * _entries(b))
     if _by_depth(e, a, b):
         return affine(e, b, sign, _entries(a))
-    left, right = e.shaped(a), e.shaped(b)
-    out = coding.no_finer_than((left.step + right.step) / _LARGEST_SUM_GAIN, e.out)
-    return e.op("QuantizedAdd_8p8to8" if sign > 0 else "QuantizedSub_8p8to8", e.dims, a=left, b=right, out=out)
+    operator = "QuantizedAdd_8p8to8" if sign > 0 else "QuantizedSub_8p8to8"
+    return e.op(operator, e.dims, a=e.shaped(a), b=e.shaped(b), out=e.out)
 
 
 @emits("Mul")

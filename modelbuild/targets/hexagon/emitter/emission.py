@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-import numpy as np
-
 from modelbuild.arrays import Array, Shape
 from modelbuild.graph import Node, Value
 from modelbuild.targets.hexagon.emitter import coding, margins
@@ -20,7 +18,7 @@ LARGEST_GAIN = 2**14  # of one Requantize
 
 _SATURATING = frozenset({"Relu", "Clip"})
 _AXIS_BY_AXIS = frozenset({"Pad", "ReduceMax", "ReduceMin"})  # beyond four axes, one of these becomes several
-_FAR_BEYOND = 256  # ranges of its result, at which a constant operand is a mask
+_MOST_SUM_GAIN = 128  # of an operand's step over the result's; beyond it, the uint8 kernel loses the other operand
 
 EMITTERS: dict[tuple[str, bool], Callable[..., Tensor | Plain]] = {}  # by operator, and whether it runs in float
 
@@ -68,8 +66,13 @@ class Emission:
             return True
         if fixed := SCHEME.fixed_grids.get(node.op_type):
             return not coding.alike(self.out, coding.range_of(*fixed))
-        addends = [value.array for value in node.operands if value.is_constant and node.op_type in ("Add", "Sub")]
-        return any(np.abs(addend).max() > _FAR_BEYOND * (self.out.max - self.out.min) for addend in addends)
+        return node.op_type in ("Add", "Sub") and max(map(self._step, node.operands)) > _MOST_SUM_GAIN * self.out.step
+
+    def _step(self, value: Value) -> float:
+        """The step that an operand has, or would have, in uint8. An infinite mask's is infinite."""
+        if value.is_constant:
+            return Range(float(value.array.min(initial=0)), float(value.array.max(initial=0))).step
+        return self.tensor(value).step
 
     @property
     def dims(self) -> Shape:

@@ -23,8 +23,9 @@ class _Arithmetic(NamedTuple):
 
 
 _ARITHMETIC = {
-    "QuantizedAdd_8p8to8": _Arithmetic(np.add, lambda a, b: (a + b) / 4095),
-    "QuantizedSub_8p8to8": _Arithmetic(np.subtract, lambda a, b: max(a, b) / 4095),
+    # A sum's factors have 14 bits, so with a finer result the smaller operand is off by several steps, or lost.
+    "QuantizedAdd_8p8to8": _Arithmetic(np.add, lambda a, b: max(a, b) / 256),
+    "QuantizedSub_8p8to8": _Arithmetic(np.subtract, lambda a, b: max(a, b) / 256),
     "QuantizedMul_8x8to8": _Arithmetic(np.multiply, lambda a, b: a * b),
     "QuantizedDiv_8": _Arithmetic(np.divide, lambda a, b: 0),
     "QuantizedMinimum_8": _Arithmetic(np.minimum, lambda a, b: max(a, b) / 8),
