@@ -96,6 +96,10 @@ GRAPHS = {
     "max_pool_dilated": (IMAGE, lambda g, x: g.MaxPool(x, kernel_shape=(2, 2), dilations=(2, 2))),
     "average_pool_same": (IMAGE, lambda g, x: g.AveragePool(x, kernel_shape=(3, 3), pads=(1, 1, 1, 1))),
     "average_pool_uneven": (IMAGE, lambda g, x: g.AveragePool(x, kernel_shape=(3, 3), pads=(2, 0, 0, 1))),
+    "average_pool_mostly_padding": (
+        IMAGE,
+        lambda g, x: g.AveragePool(x, kernel_shape=(15, 19), strides=(2, 2), pads=(10, 2, 14, 18)),
+    ),
     "average_pool_one_window": (IMAGE, lambda g, x: g.AveragePool(x, kernel_shape=(8, 8), strides=(8, 8))),
     "reductions": (IMAGE, lambda g, x: [g.apply(f"Reduce{op}", x, axes=(1, 3))[0] for op in ("Sum", "Max", "Min")]),
     "mean_of_a_batch": ((2, 40, 4, 8), lambda g, x: g.ReduceMean(conv(g, x, 40, (1, 1)), axes=(2, 3))),

@@ -12,7 +12,7 @@ from modelbuild.quantize.fallback.masks import LEAST_MASK, feeds_softmax
 from modelbuild.quantize.layers import Layer
 from modelbuild.quantize.profile import Profile
 
-_DEAD = 2.0**-20  # of the loudest channel
+_DEAD = 2.0**-16  # of the loudest channel: about the last of the six digits in a lock
 _DROWNING = 2.0**12  # a bias of this many ranges leaves none of a channel's own digits in a lock
 _MOST_QUANTITIES = 32  # more channels than this after an activation are features, of which some are always quiet
 

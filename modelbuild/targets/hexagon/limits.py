@@ -26,6 +26,7 @@ _WIDEST_DEPTHWISE = 7
 _TALLEST_DEPTHWISE = {(7, 1): 7, (7, 2): 7, (3, 2): 14}  # by width and stride: these kernels keep rows on their stack
 _MOST_WINDOW_SUMS = 7 << 20  # bytes, of the 8 MiB of scratch memory that a convolution can count on
 _MOST_AVERAGE_PADDING = 64
+_MOST_DILUTION = 12  # of a window by its padding. A 3x3 pool in ceil mode reaches 9, in one corner
 _MOST_CLASSES = 1 << 16
 _NEGLIGIBLE_EPSILON = 1e-6
 _TOO_MANY_TERMS = f"it averages more than {MOST_AVERAGED:,} values into one"
@@ -205,7 +206,15 @@ def average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, 
     if all(x.dims[2 + a] + pads[a] + pads[2 + a] < kernel_shape[a] + strides[a] for a in (0, 1)):
         return rewrites.one_window_to_mean  # the pool would take its range from the data, and from stale memory
     fits = max(pads) <= _MOST_AVERAGE_PADDING and padding_mode(x.dims[2:], kernel_shape, strides, pads)
-    return None if fits else pools.average_pads_to_pad
+    if fits:
+        return None
+    # A pool keeps its input's range, in which the average of a window that is mostly zeros gets few steps.
+    cells = [
+        min(size, span - pads[axis], span - pads[2 + axis])
+        for axis, (size, span) in enumerate(zip(x.dims[2:], kernel_shape, strict=True))
+    ]
+    is_mostly_padding = math.prod(kernel_shape) > _MOST_DILUTION * math.prod(cells)
+    return rewrites.average_by_matrices if is_mostly_padding else pools.average_pads_to_pad
 
 
 @LIMITS.of("Resize")

@@ -131,6 +131,17 @@ def one_window_to_mean(g: Builder, x: Value, *, kernel_shape: Shape, pads: Shape
     return g.ReduceMean(g.Slice(x, axes=(2, 3), starts=(0, 0), ends=ends), axes=(2, 3))
 
 
+def average_by_matrices(g: Builder, x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, **_: Any) -> Value:
+    """An AveragePool as a dense layer along each row, and then one along each column."""
+    for axis in (1, 0):
+        starts = np.arange(g.replacing.result.dims[2 + axis]) * strides[axis] - pads[axis]
+        offsets = np.arange(x.dims[3]) - starts[:, None]
+        inside = (offsets >= 0) & (offsets < kernel_shape[axis])
+        means = idioms.dense(g, x, g.constant(inside / np.maximum(inside.sum(1, keepdims=True), 1)))
+        x = g.Transpose(means, perm=_SWAP_HEIGHT_AND_WIDTH)
+    return x
+
+
 def reduced_axes_last(g: Builder, x: Value, *, axes: Shape) -> Value:
     """A reduction with its axes brought together."""
     moved = g.Transpose(x, perm=_ending_with(axes, x.rank))

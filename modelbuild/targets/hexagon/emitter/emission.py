@@ -53,7 +53,10 @@ class Emission:
         self.held[node.result] = EMITTERS[node.op_type, self._runs_in_float()](self, *node.operands, **node.attrs)
 
     def _runs_in_float(self) -> bool:
-        """The quantizer put no FakeQuantize before or after a node that falls back, unless its neighbours need one."""
+        """Whether the node falls back, which shows as a FakeQuantize missing before or after it.
+
+        Between two of them either kernel gives the graph's numbers, except where the uint8 one cannot give the range.
+        """
         node = self.node
         if (node.op_type, True) not in EMITTERS:
             return False
