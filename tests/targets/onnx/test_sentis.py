@@ -100,7 +100,8 @@ def as_sentis_runs(graph, feeds):
     model = emitted(graph, 15)
     assert find_hazards(model) == []
     integers = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)) for name in [*NARROW, "int64"]}
-    parameters = {name for node in model.graph.node if node.op_type == "ReduceSum" for name in node.input[1:]}
+    with_parameters = [node for node in model.graph.node if node.op_type in ("ReduceSum", "Reshape", "Slice", "Pad")]
+    parameters = {name for node in with_parameters for name in node.input[1:]}  # ONNX wants these in int64
     for tensor in model.graph.initializer:
         if tensor.data_type in integers and tensor.name not in parameters:
             tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("i4"), tensor.name))
