@@ -65,8 +65,9 @@ def _before_layout(release: Release) -> Limits:
     limits.of("InstanceNormalization")(partial(_normalization, normalizations.instance_norm_by_moments))
     limits.of("Resize")(_resize)
     limits.of("LeakyRelu")(lambda x, *, alpha: activations.leaky_relu_by_max if alpha > 1 else None)
-    limits.rewrite("Asinh", rewrites.asinh_with_series)
-    limits.rewrite("Atanh", rewrites.atanh_with_series)
+    # These layers lose the digits of a small result, and Asinh every digit for a large negative x.
+    limits.rewrite("Asinh", special_functions.asinh_by_log)
+    limits.rewrite("Atanh", special_functions.atanh_by_log)
     limits.rewrite("Sinh", rewrites.sinh_with_series)
     if release is Release.V1:
         limits.of("MatMul")(_matmul_without_layer)

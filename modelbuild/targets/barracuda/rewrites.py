@@ -1,7 +1,6 @@
 """Exact rewrites for what only Barracuda lacks, above all its first release."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from modelbuild.arrays import Shape
 from modelbuild.graph import Builder, Value, idioms
 from modelbuild.graph.near_zero import with_series
 from modelbuild.graph.shapes import fixed_size, with_size
-from modelbuild.lowering.rewrites import special_functions
 
 
 def index_by_comparing(g: Builder, x: Value, *, axis: int, select_last_index: bool) -> Value:
@@ -55,16 +53,6 @@ def max_pads_to_edge(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
 def sinh_with_series(g: Builder, x: Value) -> Value:
     """The layer subtracts two exponentials, which loses the digits of a small result."""
     return with_series(g, x, lambda t: g.Mul(g.Sub(g.Exp(t), g.Exp(g.Neg(t))), 0.5), [1, 0, 1 / 6])
-
-
-def asinh_with_series(g: Builder, x: Value) -> Value:
-    """The layer's logarithm loses the digits of a small result, and every digit for a large negative x."""
-    return with_series(g, x, partial(special_functions.asinh_by_log, g), [1, 0, -1 / 6])
-
-
-def atanh_with_series(g: Builder, x: Value) -> Value:
-    """The layer's logarithm loses the digits of a small result."""
-    return with_series(g, x, partial(special_functions.atanh_by_log, g), [1, 0, 1 / 3])
 
 
 def round_by_comparing(g: Builder, x: Value) -> Value:
