@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from modelbuild.arrays import Array, Arrays
 from modelbuild.check import input_ranges
-from modelbuild.check.expected import Trial
+from modelbuild.check.expected import Call, Trial
 from modelbuild.check.random_inputs import (
     Around,
     Between,
@@ -29,6 +30,8 @@ _REALS = (Around(), Between(0.01, 1), Between(1, 2), Between(0, 255), Around(0, 
 _NARROWER_INTEGERS = (Integers(0, 15), Integers(0, 1), Integers(1, 2))
 _ENOUGH_MOVEMENT = 0.05  # of an output's magnitude
 _BETTER = 2  # times the movement, for which a less usual distribution is preferred
+_SATURATED = 0.16  # p * (1 - p) at a probability of 0.8
+_POOL = 6  # times as many samples as are needed, to choose the most telling
 _FEWEST_SAMPLES, _MOST_SAMPLES, _FEWEST_STEPS = 2, 8, 4
 _AFFORDABLE_ELEMENTS = 30_000_000  # computed for all the samples together
 _ELEMENTS_PER_NODE = 5_000  # that take a simulator as long as one more node does
@@ -48,7 +51,7 @@ def declared_distributions(
         own = input_ranges.certain(value) or known.get(value.label)
         is_real = value.is_float and not isinstance(own, Integers)
         if ends := given.get(bare_name(value.label)):
-            own = Between(*ends) if is_real else Integers(math.ceil(ends[0]), math.floor(ends[1]))
+            own = Between(ends[0], ends[1]) if is_real else Integers(math.ceil(ends[0]), math.floor(ends[1]))
         elif pixels and is_real and pixels.low < pixels.high:
             own = Between(pixels.low, pixels.high)
         if own:
@@ -57,30 +60,66 @@ def declared_distributions(
 
 
 def exciting_trials(
-    graph: Graph, declared: Distributions, probabilities: Arrays, run: Callable[[list[Arrays]], list[Trial]]
+    graph: Graph,
+    declared: Distributions,
+    probabilities: Arrays,
+    run: Callable[[list[Arrays]], list[Trial]],
+    *,
+    quantized: bool,
 ) -> list[Trial]:
     """Runs the model on one distribution after another, until it is defined on one and some output moves."""
-    best: list[Trial] = []
+    best: tuple[Distributions, list[Trial]] | None = None
     fewest_undefined, most_movement, failure, tried = np.inf, 0.0, None, []
+    count = _sample_count(graph)
     for distributions in _candidates(graph, declared):
         if distributions in tried:
             continue
         tried.append(distributions)
         try:
-            trials = run(list(islice(random_samples(graph, distributions), _sample_count(graph))))
+            trials = run(list(islice(random_samples(graph, distributions), count)))
         except ModelError as error:
             failure = error
             continue
         results = [call.results for call in trials[0].calls]
-        undefined = sum(int((~np.isfinite(tensor)).sum()) for tensors in results for tensor in tensors.values())
+        if any(results[0][name].shape != mask.shape for name, mask in probabilities.items()):
+            return trials  # the frontend has another shape than the source, which the check will report
+        undefined = sum(map(_undefined, results))
         movement = max(_movement([each[name] for each in results], probabilities[name]) for name in results[0])
         if undefined < fewest_undefined or (undefined == fewest_undefined and movement > _BETTER * most_movement):
-            best, fewest_undefined, most_movement = trials, undefined, movement
+            best, fewest_undefined, most_movement = (distributions, trials), undefined, movement
         if not fewest_undefined and most_movement >= _ENOUGH_MOVEMENT:
             break
     if not best:
         raise ModelError(f"{failure} The inputs were random; `samples` gives real ones.")
-    return best
+    distributions, trials = best
+    doubts = [
+        _doubt(c.results[name][mask]) for c in trials[0].calls for name, mask in probabilities.items() if mask.any()
+    ]
+    is_faint = quantized or np.median(doubts or 1) < _SATURATED
+    if is_faint and count > _FEWEST_SAMPLES and not graph.state:
+        with suppress(ModelError):
+            pool = list(run(list(islice(random_samples(graph, distributions), _POOL * count)))[0].calls)
+            return run([pool[index].feeds for index in _most_telling(pool, probabilities)[:count]])
+    return trials
+
+
+def _most_telling(calls: Sequence[Call], probabilities: Arrays) -> list[int]:
+    """Ranks calls by how little their outputs hide: the least saturated, and the farthest from a few steps of uint8."""
+    merits = np.zeros(len(calls))
+    for name, mask in probabilities.items():
+        tensors = [np.nan_to_num(call.results[name].astype(np.float64), posinf=0, neginf=0) for call in calls]
+        merit = np.array([_doubt(tensor[mask]) if mask.any() else np.linalg.norm(tensor) for tensor in tensors])
+        merits += merit / (merit.max() or 1)
+    return sorted(range(len(calls)), key=lambda index: (_undefined(calls[index].results), -merits[index]))
+
+
+def _undefined(results: Arrays) -> int:
+    return sum(int((~np.isfinite(tensor)).sum()) for tensor in results.values())
+
+
+def _doubt(probabilities: Array) -> float:
+    """Measures how unsure the model is, since a probability near 0 or 1 hides any error in its logit."""
+    return float(np.nan_to_num(probabilities * (1 - probabilities.astype(np.float32))).max())
 
 
 def _candidates(graph: Graph, declared: Distributions) -> Iterator[Distributions]:

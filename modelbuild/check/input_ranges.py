@@ -29,7 +29,8 @@ def certain(value: Value) -> Distribution | None:
     if value.element.itemsize == 1:
         return Integers(int(np.iinfo(value.element).min), int(np.iinfo(value.element).max))
     if grid := next((node.attrs for node in readers if node.op_type == "FakeQuantize"), None):
-        return Between(*((code - grid["zero_point"]) * grid["scale"] for code in (0, _BYTE)))
+        low, high = ((level - grid["zero_point"]) * grid["scale"] for level in (0, _BYTE))
+        return Between(low, high, clipped=True)
     return None
 
 

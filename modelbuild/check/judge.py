@@ -13,7 +13,7 @@ from modelbuild.check.decisions import Decisions
 from modelbuild.check.expected import Call, Expected
 from modelbuild.check.metrics import Tally, Tolerances, breaches
 from modelbuild.check.near_ties import Doubt, NearTies
-from modelbuild.check.noise import noise_passes
+from modelbuild.check.noise import noise_passes, rows_for
 from modelbuild.check.variation import Variation
 from modelbuild.check.verdict import Finding
 from modelbuild.errors import listing
@@ -51,9 +51,11 @@ class Model:
 class _Output:
     """All that is gathered about one output."""
 
-    def __init__(self, parts: Array, probabilities: Array, tolerances: Tolerances, *, channels_last: bool) -> None:
-        self.tally = Tally(channels_last=channels_last)
-        self.variation = Variation(parts, probabilities)
+    def __init__(
+        self, parts: Array, probabilities: Array, rows: int, tolerances: Tolerances, expected: Expected
+    ) -> None:
+        self.tally = Tally(channels_last=expected.channels_last)
+        self.variation = Variation(parts, probabilities, rows)
         self.decisions = Decisions(tolerances.tie, are_probabilities=bool(probabilities.all()))
         self.misshapen: str | None = None
         self.near_ties = 0
@@ -88,7 +90,11 @@ class Judge:
         self._model, self._expected, self._manifest = model, model.expected, manifest
         self._tolerances, self._runs = tolerances, runs
         self.random = self._ports(self._expected.random_outputs)
-        self._parts, self._probabilities = map(manifest.with_parts, self._expected.parts())
+        parts, count = self._expected.parts(), self._expected.counts[1]
+        self._parts, self._probabilities = map(manifest.with_parts, parts)
+        self._rows = {
+            port: rows_for(count, v.size) for name, v in parts.numbers.items() for port in self._ports([name])
+        }
         self._drowned: list[str] = []
         self._outputs = self._gathered(list(self._parts), None)
         self.findings = self._findings(self._outputs)
@@ -118,9 +124,10 @@ class Judge:
         return [part for name in names for part in self._manifest.splits.get(name, [name])]
 
     def _gathered(self, names: Sequence[str], ties: NearTies | None) -> dict[str, _Output]:
-        channels_last = self._expected.channels_last
         outputs = {
-            name: _Output(self._parts[name], self._probabilities[name], self._tolerances, channels_last=channels_last)
+            name: _Output(
+                self._parts[name], self._probabilities[name], self._rows[name], self._tolerances, self._expected
+            )
             for name in names
         }
         for got, call in self._runs():

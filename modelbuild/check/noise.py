@@ -4,8 +4,7 @@ The float graph is run beside a twin that rounds. For uint8 the twin is the QDQ 
 from. Otherwise it is the float graph with each weight and each result rounded.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import starmap
 
@@ -14,7 +13,9 @@ from numpy.random import Generator
 
 from modelbuild.arrays import Array, Arrays
 from modelbuild.check.expected import Expected
+from modelbuild.check.input_ranges import certain
 from modelbuild.check.near_ties import MOVERS
+from modelbuild.check.random_inputs import Between
 from modelbuild.check.references.core import GraphReference, unchanged
 from modelbuild.errors import ModelError
 from modelbuild.graph import Builder, Graph, Node, Value
@@ -26,13 +27,17 @@ _STEPS = 255
 _LARGEST_ROUNDED = 1e30
 _DITHER = 0.01  # enough to change how every tensor rounds, and too little to change what the model sees
 _MOST_PASSES, _FEWEST_PASSES, _MOST_CALLS = 16, 2, 128
+_MOST_ROWS, _LARGEST_ROW = 16, 4096
 # A target may compute these in several steps, as it may any composite, and round after each.
 _IN_STEPS = ("Gelu", "GRU", "InstanceNormalization", "LayerNormalization", "LogSoftmax", "LRN", "LSTM", "Softmax")
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "LSTMCell", "GRUCell")
 
 
 def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision: str) -> Iterator[Arrays]:
-    """Yields the mean square of each element's noise: on the reference's inputs, then on ones that differ slightly."""
+    """Yields the mean square of each element's noise: on the reference's inputs, then on ones that differ slightly.
+
+    Each array has a first axis of `rows_for` its output.
+    """
     names = [value.label for value in graph.fetches if value.is_float]
     names += [name for name in graph.state.values() if name not in names]
     exact = GraphReference(graph, names)
@@ -48,7 +53,9 @@ def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision:
                 state.update({fed: results[made] for fed, made in graph.state.items()})
             yield pair
 
-    dithered = partial(_dithered, random)
+    ranges = {value.label: certain(value) for value in (graph if qdq is None else qdq).feeds}
+    steps = {name: (ends.high - ends.low) / _STEPS for name, ends in ranges.items() if isinstance(ends, Between)}
+    dithered = partial(_dithered, random, steps)
     try:
         # Where the reference allows for the twin's error on its own inputs, only what changes in that is noise.
         allowed = list(runs(dict)) if expected.quantizing_errors is not None else None
@@ -78,21 +85,30 @@ def finite_difference(one: Array, other: Array) -> Array:
     return np.where(np.isfinite(difference), difference, 0)
 
 
+def rows_for(count: int, size: int) -> int:
+    """A small output's few samples are kept apart, since a classifier's noise differs widely between them."""
+    return count if count <= _MOST_ROWS and size <= _LARGEST_ROW else 1
+
+
 def _mean_squares(errors: Iterator[Arrays], count: int) -> Arrays:
     """An element with no error, such as a ReLU's zero, may just have been lucky, so it counts as a typical one."""
-    totals: defaultdict[str, Array] = defaultdict(partial(np.zeros, ()))
-    for each in errors:
+    totals: Arrays = {}
+    for index, each in enumerate(errors):
         for name, error in each.items():
-            squares = np.square(error)
-            totals[name] = totals[name] + np.where(squares, squares, squares.sum() / max(squares.size, 1))
-    return {name: total / count for name, total in totals.items()}
+            rows, squares = rows_for(count, error.size), np.square(error)
+            total = totals.setdefault(name, np.zeros((rows, *error.shape)))
+            total[index % rows] += np.where(squares, squares, squares.sum() / max(squares.size, 1)) * (rows / count)
+    return totals
 
 
-def _dithered(random: Generator, feeds: Arrays) -> Arrays:
-    return {
-        name: tensor * (1 - _DITHER * random.random(tensor.shape, np.float32)) if tensor.dtype.kind == "f" else tensor
-        for name, tensor in feeds.items()
-    }
+def _dithered(random: Generator, steps: Mapping[str, float], feeds: Arrays) -> Arrays:
+    """Shrinks each float a little, and moves it by up to a step, since a faint input must round otherwise too."""
+
+    def dithered(name: str, tensor: Array) -> Array:
+        shrinking, shift = random.random((2, *tensor.shape), np.float32)
+        return np.asarray(tensor * (1 - _DITHER * shrinking) + steps.get(name, 0) * (shift - 0.5))
+
+    return {name: dithered(name, tensor) if tensor.dtype.kind == "f" else tensor for name, tensor in feeds.items()}
 
 
 def _rounding(precision: str) -> Callable[[Builder, Node, list[Value]], list[Value]]:

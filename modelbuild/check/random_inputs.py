@@ -41,6 +41,7 @@ class Between:
 
     low: float
     high: float
+    clipped: bool = False  # for a quantized input, which has ties anyway
 
     def draw(self, random: Generator, dims: Shape, contrast: float) -> Array:
         width = self.high - self.low
@@ -48,7 +49,9 @@ class Between:
         zero = min(max(-self.low / width, 0), 1)
         centre = zero + (0.5 - zero) * random.random()
         share = centre + contrast * _texture(random, dims) / 4
-        return self.low + width * np.abs((share + 1) % 2 - 1)
+        if self.clipped and random.random() < 0.5:  # sparse, as digits and edges are
+            share = np.clip(zero + 2 * (share - centre), 0, 1)
+        return np.asarray(self.low + width * np.abs((share + 1) % 2 - 1))
 
 
 @dataclass(frozen=True)
@@ -82,12 +85,13 @@ def _texture(random: Generator, dims: Shape) -> Array:
     """Draws noise of variance 1. White noise alone would average out in the first pooling layers."""
     longest = max(dims, default=1)
     has_extent = longest > _MOST_CHANNELS and sum(size > 1 for size in dims) > 1
-    octaves = range(0, longest.bit_length() - 1, 2) if has_extent else ()
-    total = random.standard_normal(dims, np.float32)
-    for octave in octaves:
+    octaves = range(longest.bit_length() - 2) if has_extent else ()
+    *weights, white = np.sqrt(random.dirichlet(np.full(len(octaves) + 1, 0.5))).tolist()  # smooth, grainy or between
+    total = white * random.standard_normal(dims, np.float32)
+    for octave, weight in enumerate(weights):
         cells = [size if size <= _MOST_CHANNELS else min(size, 2 << octave) for size in dims]
-        layer = random.standard_normal(cells, np.float32)
+        layer = weight * random.standard_normal(cells, np.float32)
         for axis, size in enumerate(dims):
             layer = layer.take((np.arange(size) + random.integers(size)) * cells[axis] // size, axis, mode="wrap")
         total += layer
-    return np.asarray(total / np.sqrt(np.float32(1 + len(octaves))))
+    return np.asarray(total)

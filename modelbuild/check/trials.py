@@ -57,7 +57,13 @@ def expect(
             made = _trials(graph, allowance.added_to(compute) if allowance else compute, drawn)
             return [Trial(batch, list(calls)) for batch, calls in islice(made, 1 if qdq is not None else None)]
 
-        return exciting_trials(graph, declared or declared_distributions(graph), parts.probabilities, run)
+        return exciting_trials(
+            graph,
+            declared or declared_distributions(graph),
+            parts.probabilities,
+            run,
+            quantized=is_quantized or qdq is not None,
+        )
 
     counts, basis = original.consult([v.label for v in graph.fetches], lambda run: write_trials(path, trials(run)))
     variable = _downstream_of_inputs(graph)

@@ -15,6 +15,7 @@ from modelbuild.check.noise import finite_difference
 
 # An error may be this many times the measured noise, and more where that lies in few elements and so varies by chance.
 _NOISE_RATIO, _CHANCE = 2.5, 2
+_QUIETEST = 0.25  # of all the samples' noise: a sample that shows less may just have been lucky
 _LEAST_VALUES = 8  # for a slice or a part to be judged
 _SMALL_OUTPUT = 64  # elements, each of which is judged however few the samples are
 _LEAST_SCALE = 0.01  # of a slice's magnitude, where it hardly varies
@@ -26,21 +27,23 @@ _LEAST_SAMPLES = 4  # to tell what they share from what varies
 class Variation:
     """Gathers sums for each element of one float output, a sample at a time."""
 
-    def __init__(self, parts: Array, probabilities: Array) -> None:
+    def __init__(self, parts: Array, probabilities: Array, rows: int) -> None:
+        """`rows` is the number of samples, if each is to be a slice too, and else 1."""
         self._shape, self._probabilities = parts.shape, probabilities
         self._parts = np.unique(parts, return_inverse=True)[1].ravel()
         self._sizes = np.bincount(self._parts)
         self._count = 0
-        self._means, self._deviations, self._errors, self._squared_errors, self._peaks = np.zeros((5, parts.size))
+        self._means, self._deviations, self._errors, self._peaks = np.zeros((4, parts.size))
+        self._squares = np.zeros((rows, parts.size))  # of the errors
 
     def add(self, got: Array, wanted: Array) -> None:
         right, error = finite_difference(wanted, np.zeros(())).ravel(), finite_difference(got, wanted).ravel()
+        self._squares[self._count % len(self._squares)] += np.square(error)
         self._count += 1
         step = right - self._means  # Welford's update, which an offset costs no digits
         self._means += step / self._count
         self._deviations += step * (right - self._means)
         self._errors += error
-        self._squared_errors += np.square(error)
         np.maximum(self._peaks, np.abs(right), out=self._peaks)
 
     @property
@@ -54,7 +57,7 @@ class Variation:
         np.maximum.at(part_peaks, self._parts, self._peaks)
         peaks = np.where(self._probabilities.ravel(), 1, part_peaks[self._parts])
         floors = self._by_slice(np.square(tolerances.resolution * peaks))
-        errors = self._by_slice(self._squared_errors / self._count)
+        errors = self._by_slice(self._mean_squares)
         with np.errstate(invalid="ignore"):
             return np.where(errors > np.maximum(tolerances.variation**2 * self._scales, floors), errors, 0)
 
@@ -62,13 +65,16 @@ class Variation:
         """Returns the mean square error that rounding can explain in each slice, from that of each element's noise."""
         power, kurtosis = self._by_slice(noise), self._by_slice(np.square(noise))
         sizes = [self._sizes, *(np.full(self._shape[a], self._parts.size // self._shape[a]) for a in self._axes)]
+        sizes += [np.full(len(self._squares), self._parts.size)]
         with np.errstate(divide="ignore", invalid="ignore"):
             noisy_elements = np.nan_to_num(np.concatenate(sizes) * np.square(power) / kurtosis).clip(min=1)
+        rows = power[-len(self._squares) :]
+        np.maximum(rows, _QUIETEST**2 * rows.mean(), out=rows)
         return np.asarray(power * np.square(_NOISE_RATIO + _CHANCE / np.sqrt(noisy_elements)))
 
     def is_all_noise(self, noise: Array) -> bool:
         """Whether rounding explains the error of the whole, and of its worst element too."""
-        errors, allowed = self._squared_errors / self._count, (_NOISE_RATIO + _CHANCE) ** 2 * noise
+        errors, allowed = self._mean_squares, (_NOISE_RATIO + _CHANCE) ** 2 * noise
         return bool(errors.mean() <= allowed.mean() and errors.max() <= allowed.max())
 
     def unexplained(self, excess: Array, explained: Array) -> Iterator[str]:
@@ -84,7 +90,7 @@ class Variation:
 
     def losses(self, tolerances: Tolerances, *, samples_differ: bool) -> Iterator[str]:
         """Describes the first part of which the precision leaves too little, whatever rounding explains."""
-        errors, powers = self._by_part(self._squared_errors / self._count), self._by_part(self._powers)
+        errors, powers = self._by_part(self._mean_squares.mean(0)), self._by_part(self._powers)
         offsets = self._by_part(self._means)
         spreads = self._by_part(self._variances + np.square(self._means - offsets[self._parts]))
         tests = [("its values spread", errors, spreads, tolerances.loss)]
@@ -100,10 +106,11 @@ class Variation:
                 return
 
     def _by_slice(self, elements: Array) -> Array:
-        """Averages over each part, then over each index of each axis."""
-        whole = elements.reshape(self._shape)
+        """Averages over each part, then over each index of each axis, then over each row."""
+        rows = elements.reshape(-1, self._parts.size)
+        by_row, whole = np.broadcast_to(rows.mean(1), len(self._squares)), rows.mean(0).reshape(self._shape)
         others = [tuple(other for other in range(whole.ndim) if other != axis) for axis in self._axes]
-        return np.concatenate([self._by_part(whole.ravel()), *(whole.mean(axes) for axes in others)])
+        return np.concatenate([self._by_part(whole.ravel()), *(whole.mean(axes) for axes in others), by_row])
 
     def _by_part(self, elements: Array) -> Array:
         return np.bincount(self._parts, elements) / self._sizes
@@ -118,9 +125,12 @@ class Variation:
         if index < self._sizes.size:
             first = np.unravel_index(int(np.argmax(self._parts == index)), self._shape)
             return f"of the part that starts at {list(map(int, first))}" if self._sizes.size > 1 else "of the whole"
-        places = [(axis, position) for axis in self._axes for position in range(self._shape[axis])]
-        axis, position = places[index - self._sizes.size]
-        return f"at index {position} of axis {axis}"
+        index -= self._sizes.size
+        for axis in self._axes:
+            if index < self._shape[axis]:
+                return f"at index {index} of axis {axis}"
+            index -= self._shape[axis]
+        return f"on sample {index}"
 
     @cached_property
     def _scales(self) -> Array:
@@ -129,12 +139,16 @@ class Variation:
         return np.maximum(self._by_slice(self._variances), _LEAST_SCALE**2 * powers) if self._count > 1 else powers
 
     @property
+    def _mean_squares(self) -> Array:
+        return np.asarray(self._squares * (len(self._squares) / self._count))
+
+    @property
     def _variances(self) -> Array:
         return np.asarray(self._deviations / self._count)
 
     @property
     def _error_variances(self) -> Array:
-        return np.asarray(np.maximum(self._squared_errors / self._count - np.square(self._errors / self._count), 0))
+        return np.asarray(np.maximum(self._mean_squares.mean(0) - np.square(self._errors / self._count), 0))
 
     @property
     def _powers(self) -> Array:

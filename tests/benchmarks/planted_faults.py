@@ -32,7 +32,7 @@ from modelbuild.targets.manifest import Manifest
 from tests.benchmarks.quantizers import samples_for
 
 CHECKED, CALIBRATED = 8, 16  # samples, none of which is used for both
-BEYOND_NOISE = 5  # times the error of the right artifact, on some output
+BEYOND_NOISE = 5  # times the error of the right artifacts, on some output
 THRESHOLDS = (3, BEYOND_NOISE, 10)
 PRECISIONS = ("fp32", "fp16", "uint8")
 MODES = ("samples", "no samples")
@@ -142,6 +142,7 @@ class Subject:
         np.savez(work / "unseen.npz", **{name: tensors[CALIBRATED:] for name, tensors in samples.items()})
         self._with_samples = self._expected("samples", samples=[work / "unseen.npz"])
         self._without = self._expected("random")
+        self.arrives_quantized = self._without.precision == "uint8"
         if self.is_quantizable:
             outputs = {"statistics": work / "statistics", "ranges": work / "ranges"}
             calibrate.run(fused=work / "fused", calibration=[work / "seen.npz"], **outputs)
@@ -171,43 +172,55 @@ class Subject:
         return Expected.read(self.work / name)
 
 
-def times_the_noise(verdict, right):
-    """The faulty artifact's error over the right one's, on the output where that is most."""
-    return max(
-        math.inf if found.figures.not_finite else 10 ** ((right.outputs[name].figures.sqnr - found.figures.sqnr) / 20)
-        for name, found in verdict.outputs.items()
-    )
+def error_of(verdict, name):
+    """An output's RMS error, relative to the source's."""
+    figures = verdict.outputs[name].figures
+    return math.inf if figures.not_finite else 10 ** (-figures.sqnr / 20)
 
 
-def measure(subject, repeats, rights, faults):
-    """Appends (precision, mode, passed) to `rights`, and the same with the fault's size to `faults`."""
+def right_verdicts(subject, precision):
+    """Yields the verdicts on each right artifact of a precision."""
     for target, given in RIGHT_ARTIFACTS:
-        precision = given.get("precision", "uint8")
-        if precision == "uint8" and not subject.is_quantizable:
-            continue
-        try:
-            options, graph, models = subject.prepared(target, given)
-            right = subject.verdicts(graph, target, options, models)
-        except ModelError:  # the target refuses the model
-            continue
+        if given.get("precision", "uint8") == precision:
+            try:
+                options, graph, models = subject.prepared(target, given)
+                verdicts = subject.verdicts(graph, target, options, models)
+            except ModelError:  # the target refuses the model
+                continue
+            yield target, verdicts
+
+
+def measure(subject, precision, repeats, rights, faults):
+    """Appends (precision, mode, passed) to `rights`, and the same with the fault's size to `faults`."""
+    unharmed = dict(right_verdicts(subject, precision))
+    for target, verdicts in unharmed.items():
         about = f"{subject.name} {target} {precision}"
-        if any(any(breaches(found.figures, right[0].limits)) for found in right[0].outputs.values()):
-            print(f"TOO LOSSY {about}: {right[0].faults[0]}", flush=True)
+        if any(any(breaches(found.figures, verdicts[0].limits)) for found in verdicts[0].outputs.values()):
+            print(f"TOO LOSSY {about}: {verdicts[0].faults[0]}", flush=True)
             continue
-        for mode, verdict in zip(MODES, right, strict=True):
+        for mode, verdict in zip(MODES, verdicts, strict=True):
             rights.append((precision, mode, verdict.passed))
             for fault in verdict.faults:
                 print(f"FAILED {about} {mode}: {fault}", flush=True)
-        for repeat, fault in product(range(repeats), FAULTS) if target == "onnx" else ():
-            random = np.random.default_rng(zlib.crc32(f"{subject.name} {fault.__name__} {repeat}".encode()))
-            if layer := plant(fault, faulty := read_graph(graph), random):
-                write_graph(faulty, subject.work / "faulty")
-                verdicts = subject.verdicts(subject.work / "faulty", target, options, models)
-                size = times_the_noise(verdicts[0], right[0])
-                for mode, verdict in zip(MODES, verdicts, strict=True):
-                    faults.append((precision, mode, verdict.passed, size))
-                    if verdict.passed and size > min(THRESHOLDS):
-                        print(f"MISSED {about} {mode}: {fault.__name__} in {layer}, {size:.1f} times", flush=True)
+    if not all(verdict.passed for verdict in unharmed["onnx"]):  # every fault would seem to be found
+        return
+    if subject.arrives_quantized:  # its own precision is 8 bits, whatever the artifact's
+        unharmed = dict(right_verdicts(subject, "uint8"))
+    noise = {
+        name: math.sqrt(np.mean([error_of(verdicts[0], name) ** 2 for verdicts in unharmed.values()]))
+        for name in unharmed["onnx"][0].outputs
+    }
+    options, graph, models = subject.prepared("onnx", {"precision": precision})
+    for repeat, fault in product(range(repeats), FAULTS):
+        random = np.random.default_rng(zlib.crc32(f"{subject.name} {fault.__name__} {repeat}".encode()))
+        if layer := plant(fault, faulty := read_graph(graph), random):
+            write_graph(faulty, subject.work / "faulty")
+            verdicts = subject.verdicts(subject.work / "faulty", "onnx", options, models)
+            size = max(error_of(verdicts[0], name) / noise[name] for name in noise)
+            for mode, verdict in zip(MODES, verdicts, strict=True):
+                faults.append((precision, mode, verdict.passed, size))
+                if verdict.passed and size > min(THRESHOLDS):
+                    print(f"MISSED {subject.name} {precision}, {mode}: {fault.__name__} in {layer}, {size:.1f} times")
 
 
 def print_row(heading, rights, faults):
@@ -229,7 +242,9 @@ def main():
         case = file.parent
         if case.name in arguments.models or not (arguments.models or case.name.startswith("tflite")):
             with tempfile.TemporaryDirectory() as work:
-                measure(Subject(case, Path(work)), arguments.repeats, rights, faults)
+                subject = Subject(case, Path(work))
+                for precision in PRECISIONS if subject.is_quantizable else PRECISIONS[:2]:
+                    measure(subject, precision, arguments.repeats, rights, faults)
     print("| | Faults |", *(f"Found, of those over {least} times the noise |" for least in THRESHOLDS), end=" ")
     print("Right artifacts that failed |\n|---|" + "--:|" * (len(THRESHOLDS) + 2))
     for row in product(PRECISIONS, MODES):

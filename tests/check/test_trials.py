@@ -117,3 +117,8 @@ def test_declared_ranges_are_filled_and_kept_to(options, ends):
     )
     assert ends[0] <= drawn.min() <= drawn.max() <= ends[1]
     assert np.ptp(drawn) > 0.99 * (ends[1] - ends[0])
+
+
+def test_a_classifier_gets_the_inputs_on_which_it_is_least_sure():
+    graph = graph_of(lambda g, x: g.Softmax(g.Mul(g.Abs(x), 30.0), axis=1), x=(1, 4))
+    assert np.median([call.results["y"].max() for call in calls(graph)]) < 0.95

@@ -12,6 +12,8 @@ from modelbuild.check.references.choice import Compute
 from modelbuild.check.references.core import GraphReference
 from modelbuild.graph import Graph
 
+_AGREEMENT = 1e-4  # of an output's largest magnitude
+
 
 class Allowance:
     """What the QDQ graph adds to each output of the float graph."""
@@ -43,4 +45,7 @@ def _moved(result: Array, exact: Array, quantized: Array) -> Array:
         return result
     if result.dtype.kind != "f":
         return np.where(result == exact, quantized, result)
-    return np.asarray(result + finite_difference(quantized, exact), result.dtype)
+    # Where the two float results agree, their own rounding must not be left over beside an output of zeros.
+    agree = np.isclose(result, exact, rtol=0, atol=_AGREEMENT * np.abs(exact[np.isfinite(exact)]).max(initial=0))
+    moved = np.where(agree & np.isfinite(quantized), quantized, result + finite_difference(quantized, exact))
+    return np.asarray(moved, result.dtype)
