@@ -47,6 +47,6 @@ def run(
     artifact's own, and no manifest is needed. Raises `ModelError` for a file that the real runtime would refuse or
     compute wrongly, and for an operator that is not simulated.
     """
-    from modelbuild.targets import running
+    from modelbuild.runtime import detection
 
-    return running.run(artifact, inputs, raw=raw)
+    return detection.run(artifact, inputs, raw=raw)

@@ -5,12 +5,15 @@ Only the standard library is used here, since SCons scans ONNX files with it.
 
 import mmap
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from modelbuild.errors import ModelError
 
 VARINT, FIXED64, LENGTH_DELIMITED, FIXED32 = 0, 1, 2, 5
+_LEADING_FIELDS = 64
 _FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
 
 
@@ -61,6 +64,19 @@ def fields(message: memoryview) -> Iterator[Field]:
             raise WireError("it ends in the middle of a field, so it is truncated or in another format")
         yield Field(number, kind, message[start:end], message[position:end])
         position = end
+
+
+def leading_messages(content: memoryview) -> Iterator[Field]:
+    """The length-delimited fields among a file's first few, up to any damage. They tell formats apart."""
+    with suppress(WireError):
+        yield from (field for field in islice(fields(content), _LEADING_FIELDS) if field.kind == LENGTH_DELIMITED)
+
+
+def is_message(payload: memoryview) -> bool:
+    try:
+        return bool(list(fields(payload)))
+    except WireError:
+        return False
 
 
 def header(number: int, size: int) -> bytes:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,12 +11,13 @@ from tempfile import TemporaryDirectory
 from modelbuild.arrays import Array, Arrays
 from modelbuild.check.expected import Call, Expected
 from modelbuild.check.judge import Judge, Model
-from modelbuild.check.metrics import DEFAULT_LIMITS, Limits, Tolerances
+from modelbuild.check.metrics import Limits, Tolerances
 from modelbuild.check.runner import Runner
 from modelbuild.check.spool import Spool
 from modelbuild.check.verdict import RanOn, Verdict
 from modelbuild.errors import ModelError, listing
 from modelbuild.graph.shapes import at_batch
+from modelbuild.spec.target import target_spec
 from modelbuild.targets import running
 from modelbuild.targets.manifest import Manifest, Port
 
@@ -59,18 +59,15 @@ def compare(path: Path, manifest: Manifest, model: Model, given: Limits, runner:
 
 def tolerances_of(manifest: Manifest, model: Model, given: Limits, *, on_device: bool = False) -> Tolerances:
     """The user's limits, over the defaults for the artifact's precision or the source's, whichever is coarser."""
-    precision = max(model.expected.precision, _precision(manifest), key=list(DEFAULT_LIMITS).index)
-    sums_in_half = on_device and manifest.options.get("runtime") == "gpu"  # in an order that only its driver knows
-    known = not sums_in_half and not _lacks_qdq(manifest, model)
+    spec, options = target_spec(manifest.target), manifest.target_options
+    precision = max(model.expected.precision, options.precision, key=lambda each: each.resolution)
+    known = not (on_device and spec.rounds_unpredictably(options)) and not _lacks_qdq(manifest, model)
     return Tolerances.of(precision, given, noise_is_known=known)
 
 
-def _precision(manifest: Manifest) -> str:
-    return str(manifest.options.get("precision", "uint8"))  # Hexagon has no choice
-
-
 def _lacks_qdq(manifest: Manifest, model: Model) -> bool:
-    return _precision(manifest) == "uint8" and model.expected.precision != "uint8" and not model.qdq
+    quantized_here = manifest.target_options.precision.needs_calibration
+    return quantized_here and not model.expected.precision.needs_calibration and not model.qdq
 
 
 def _unseen(verdict: Verdict, model: Model, manifest: Manifest) -> Iterator[str]:
@@ -97,7 +94,7 @@ def _unfit_ranges(expected: Expected, tolerances: Tolerances) -> Iterator[str]:
 def _ran_on(target: str, runner: Runner | None) -> RanOn:
     if runner:
         return RanOn("runner", runner.description)
-    runtime = running.real_runtime(target)
+    runtime = running.loader_of(target).runtime()
     return RanOn("runtime", runtime) if runtime else RanOn("simulator", f"modelbuild's {target} simulator")
 
 
@@ -137,9 +134,5 @@ def _as_source(port: Port, raw: Arrays) -> Array:
 
 
 def _hazards(path: Path, manifest: Manifest) -> list[str]:
-    """What no one run can show: forms that some other back end or release of Barracuda, or Sentis, gets wrong."""
-    if manifest.target not in ("barracuda", "onnx"):
-        return []
-    portability = import_module(f"modelbuild.targets.{manifest.target}.portability")  # signs only this target's checks
-    faults = portability.hazards(path, **manifest.options)
+    faults = running.loader_of(manifest.target).hazards(path, manifest.target_options)
     return [f"{fault.operator} {fault.node!r}: {fault.reason}" for fault in faults]

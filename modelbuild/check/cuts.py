@@ -4,18 +4,14 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from modelbuild import wire
-from modelbuild.check.summary import files_of
 from modelbuild.execution import guard
 from modelbuild.execution.atomic_outputs import AtomicOutputs
 from modelbuild.execution.memo import sha256
 from modelbuild.plan.markers import UNMARKED
+from modelbuild.runtime.detection import files_of
 from modelbuild.targets import running
-from modelbuild.targets.netdef import format as netdef
 from modelbuild.targets.protocol import target_named
 
 _LISTING = ".modelbuild.cuts"
@@ -25,7 +21,7 @@ _LEAST_ROOM = 1 << 18  # bytes
 
 
 def write_cuts(artifact: Path, target: str, folder: Path, also_read: Iterable[Path] = ()) -> int:
-    """Write the cuts and count them. MACE's share one weight file, and are listed in `outputs.yml`."""
+    """Write the cuts and count them. They share any weight file."""
     main, *weights = files_of(artifact)
     running.load(main, target)  # a damaged file is refused here, with its name
     cut = target_named(target).cuts
@@ -39,8 +35,8 @@ def write_cuts(artifact: Path, target: str, folder: Path, also_read: Iterable[Pa
     for path in weights:
         if folder.resolve() != path.parent.resolve():
             files[folder / path.name] = wire.mapped(path)
-        subgraphs = [_subgraph(*entry) for entry in cuts.items()]
-        files[folder / "outputs.yml"] = yaml.safe_dump({"subgraphs": subgraphs}).encode()
+    index = target_named(target).cut_index({path.name: content for path, content in cuts.items()})
+    files |= {folder / name: content for name, content in index.items()}
     _write(files, folder / _LISTING, [main, *weights, *also_read])
     return len(cuts)
 
@@ -70,14 +66,3 @@ def _file_stem(name: str, taken: set[str]) -> str:
         stem += "_"
     taken.add(stem.lower())
     return stem
-
-
-def _subgraph(path: Path, content: bytes) -> dict[str, Any]:
-    outputs = netdef.read(content).nets[-1].output_info
-    return {
-        "model_file_path": path.name,
-        "output_tensors": [info.name for info in outputs],
-        "output_shapes": [",".join(map(str, info.dims)) for info in outputs],
-        "output_data_formats": [netdef.DataFormat(info.data_format).name for info in outputs],
-        "output_data_types": [netdef.DTYPES[info.data_type].name for info in outputs],
-    }

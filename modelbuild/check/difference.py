@@ -8,8 +8,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from modelbuild.check.interface import Interface
 from modelbuild.check.metrics import Figures, Tally
-from modelbuild.check.summary import Summary, files_of, same_bytes
+from modelbuild.check.summary import Summary
 from modelbuild.graph.shapes import at_batch, shown
+from modelbuild.runtime.detection import files_of, same_bytes
 from modelbuild.targets.manifest import Port, manifest_path
 
 T = TypeVar("T")

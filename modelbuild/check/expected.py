@@ -10,6 +10,7 @@ from zipfile import ZipFile, ZipInfo
 from modelbuild.arrays import Arrays
 from modelbuild.check.parts import Parts
 from modelbuild.check.spool import read_tensors, write_tensors
+from modelbuild.spec.precision import PRECISIONS, Precision
 
 _ABOUT, _PARTS = "about.json", "parts"
 
@@ -51,7 +52,7 @@ class Expected:
     samples: str  # the option that gave the inputs, or "random"
     counts: Mapping[int, int]  # the number of calls for each batch size
     random_outputs: Sequence[str]
-    precision: str  # that the reference itself computes in
+    precision: Precision  # that the reference itself computes in
     channels_last: bool  # where the source's images keep their classes
     constant_outputs: Sequence[str] = ()
     samples_differ: bool = False  # enough for the outputs to be expected to differ too
@@ -69,7 +70,9 @@ class Expected:
 
     def seal(self, parts: Parts) -> None:
         """Add this description and the outputs' parts to the file that `write_trials` wrote."""
-        about = {name: value for name, value in asdict(self).items() if name != "path"}
+        about = {name: value for name, value in asdict(self).items() if name != "path"} | {
+            "precision": self.precision.name
+        }
         with ZipFile(self.path, "a") as archive:
             archive.writestr(ZipInfo(_ABOUT), json.dumps(about))
             with archive.open(ZipInfo(_PARTS), "w", force_zip64=True) as member:
@@ -81,6 +84,7 @@ class Expected:
         with ZipFile(path) as archive:
             about = json.loads(archive.read(_ABOUT))
         counts = {int(batch): count for batch, count in about["counts"].items()}
+        about["precision"] = PRECISIONS[about["precision"]]
         return cls(**about | {"path": path, "basis": Basis(**about["basis"]), "counts": counts})
 
 

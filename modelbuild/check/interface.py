@@ -9,6 +9,7 @@ from modelbuild.check.excitation import declared_distributions
 from modelbuild.check.random_inputs import Between, Distributions, Integers, random_samples
 from modelbuild.graph import Builder, Graph
 from modelbuild.quantize.samples import Samples
+from modelbuild.runtime import detection
 from modelbuild.targets import running
 from modelbuild.targets.manifest import Manifest, Port, manifest_path
 from modelbuild.targets.program import Tensor
@@ -18,7 +19,7 @@ class Interface:
     """By the source's names and layouts, which the manifest gives, or with `raw` by the artifact's own."""
 
     def __init__(self, path: Path, *, raw: bool) -> None:
-        self.program = program = running.load(path)
+        self.program = program = detection.load(path)
         self.manifest = None if raw else Manifest.read(manifest_path(path))
         self._carried: Arrays = {}
         if self.manifest:

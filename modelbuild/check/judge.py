@@ -19,6 +19,7 @@ from modelbuild.check.verdict import Finding
 from modelbuild.errors import listing
 from modelbuild.graph import Graph
 from modelbuild.graph.files import read_graph
+from modelbuild.spec.precision import Precision
 from modelbuild.targets.manifest import Manifest
 
 _SPREAD_CALLS = 8
@@ -42,9 +43,9 @@ class Model:
         feeds = [call.feeds for call in islice(self.expected.calls(), _SPREAD_CALLS)]
         return NearTies(self._graph, [value.label for value in self._graph.fetches], feeds, margin)
 
-    def noise(self, precision: str) -> Iterator[Arrays]:
+    def noise(self, precision: Precision) -> Iterator[Arrays]:
         """A quantized source equals its QDQ graph, which therefore shows no noise."""
-        qdq = read_graph(self.qdq) if self.qdq and self.expected.precision != "uint8" else None
+        qdq = read_graph(self.qdq) if self.qdq and not self.expected.precision.needs_calibration else None
         return noise_passes(self.expected, self._graph, qdq, precision)
 
 

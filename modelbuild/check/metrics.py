@@ -8,13 +8,10 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
+from modelbuild.spec.precision import Precision
 
 Limits: TypeAlias = Mapping[str, float]
 
-DEFAULT_LIMITS = {"fp32": {"max_error": 1e-3}, "fp16": {"max_error": 3e-2}, "uint8": {"min_cosine": 0.98}}
-_LIMITS_IN_NOISE = {"fp32": DEFAULT_LIMITS["fp32"], "fp16": {"max_error": 0.25}, "uint8": {}}
-# The variation, resolution and loss of `Tolerances`. No precision is finer than fp32, so it loses nothing.
-_FINER_DEFAULTS = {"fp32": (1e-3, 2**-18, math.inf), "fp16": (3e-3, 2**-14, 0.45), "uint8": (0.02, 0.006, 0.45)}
 _UINT8_TIE = 0.05  # a limit on the cosine bounds no one element, so a tie needs a width of its own
 _LEAST_GAIN = 0.8
 EXACT_SQNR = 200.0  # decibels: far above float32's own 150, and finite, as JSON needs
@@ -24,7 +21,7 @@ EXACT_SQNR = 200.0  # decibels: far above float32's own 150, and finite, as JSON
 class Tolerances:
     """All that the check allows an artifact of one precision."""
 
-    precision: str
+    precision: Precision
     limits: Limits  # on each output as a whole
     limits_in_noise: Limits  # the same, for random inputs on which rounding explains all of the error
     variation: float  # the error of a slice that needs no explaining, relative to how much the slice varies
@@ -34,25 +31,24 @@ class Tolerances:
     compares_decisions: bool
 
     @classmethod
-    def of(cls, precision: str, given: Limits, *, noise_is_known: bool = True) -> Self:
+    def of(cls, precision: Precision, given: Limits, *, noise_is_known: bool = True) -> Self:
         """A limit that is looser than its default accepts a difference, and so loosens all else in step."""
-        limits = {**DEFAULT_LIMITS[precision], **given}
-        allowed, usual = (_relative_error(precision, each) for each in (limits, DEFAULT_LIMITS[precision]))
-        variation, resolution, loss = _FINER_DEFAULTS[precision]
+        limits = {**precision.limits, **given}
+        allowed, usual = (_relative_error(precision, each) for each in (limits, precision.limits))
         return cls(
             precision=precision,
             limits=limits,
-            limits_in_noise={**_LIMITS_IN_NOISE[precision], **given},
-            variation=variation if noise_is_known and allowed <= usual else allowed,
-            resolution=resolution * max(allowed / usual, 1),
-            loss=loss * max(allowed / usual, 1),
+            limits_in_noise={**precision.limits_in_noise, **given},
+            variation=precision.variation if noise_is_known and allowed <= usual else allowed,
+            resolution=precision.resolution * max(allowed / usual, 1),
+            loss=precision.loss * max(allowed / usual, 1),
             tie=limits.get("max_error", _UINT8_TIE),
             compares_decisions=allowed <= usual and "min_top1_agreement" not in given,
         )
 
 
-def _relative_error(precision: str, limits: Limits) -> float:
-    if precision != "uint8":
+def _relative_error(precision: Precision, limits: Limits) -> float:
+    if "max_error" in precision.limits:
         return limits["max_error"]
     return math.tan(math.acos(max(limits["min_cosine"], 0)))
 

@@ -13,17 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 from modelbuild.arrays import Array, Arrays
+from modelbuild.base.op_table import OpTable
 from modelbuild.check.decisions import spread_of
 from modelbuild.check.references.core import GraphReference, ancestors, unchanged, values_by_name
 from modelbuild.graph import Builder, Graph, Node, Value
-from modelbuild.graph.table import OPERATORS, F, Kind
+from modelbuild.graph.table import OPERATORS, Kind
 
 _ROUNDING_ERROR = 2.0**-22  # a few steps of float32 below 1
 _CHOICES = ("ArgMax", "ArgMin")
 MOVERS = frozenset({"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Tile", "Transpose"})
 
 # (builder, node, its operands, margin with the push's sign): the node's result when pushed
-_PUSHES: dict[str, Callable[[Builder, Node, list[Value], float], Value]] = {}
+_PUSHES: OpTable[str, Callable[[Builder, Node, list[Value], float], Value]] = OpTable()
 
 
 class Doubt(NamedTuple):
@@ -106,20 +107,12 @@ def _pushed(push: float, spreads: Mapping[Node, float], g: Builder, node: Node, 
     return [_PUSHES[node.op_type](g, node, operands, push * spreads.get(node, 1))]
 
 
-def _pushes(*ops: str) -> Callable[[F], F]:
-    def register(push: F) -> F:
-        _PUSHES.update(dict.fromkeys(ops, push))
-        return push
-
-    return register
-
-
 def _shifted(g: Builder, x: Value, push: float, *, tie: Value | float) -> Value:
     typical = g.ReduceMean(g.Abs(x), axes=range(x.rank))
     return g.Where(g.Equal(x, tie), x, g.Add(x, g.Mul(typical, push)))
 
 
-@_pushes(*_CHOICES)
+@_PUSHES.register(*_CHOICES)
 def _runner_up(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     """Choose the entry next to the best, or when pushed up the one after that, if its score is within the push."""
     (x,), axes = operands, [node.attrs["axis"]]
@@ -133,28 +126,28 @@ def _runner_up(g: Builder, node: Node, operands: list[Value], push: float) -> Va
     return choice
 
 
-@_pushes("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+@_PUSHES.register("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 def _comparison(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     return g.repeat(node, _shifted(g, g.Sub(*operands), push, tie=0), 0)[0]
 
 
-@_pushes("Floor", "Ceil", "Round", "Cast")
+@_PUSHES.register("Floor", "Ceil", "Round", "Cast")
 def _rounding(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     return g.repeat(node, _shifted(g, operands[0], push, tie=g.Floor(operands[0])))[0]
 
 
-@_pushes("Sign")
+@_PUSHES.register("Sign")
 def _sign(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     return g.Sign(_shifted(g, operands[0], push, tie=0))
 
 
-@_pushes("Sigmoid", "Softplus")
+@_PUSHES.register("Sigmoid", "Softplus")
 def _saturating(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     """Near 0 these are computed to an absolute error, which is all there is to a detector's scores on noise."""
     return g.Add(*g.repeat(node, *operands), math.copysign(_ROUNDING_ERROR, push))
 
 
-@_pushes("ReduceSum", "ReduceMean")
+@_PUSHES.register("ReduceSum", "ReduceMean")
 def _cancelling(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     """Terms that cancel leave only their rounding, which depends on the order that they are added in."""
     (total,), (magnitude,) = g.repeat(node, *operands), g.repeat(node, g.Abs(*operands))

@@ -20,9 +20,8 @@ from modelbuild.check.references.core import GraphReference, unchanged
 from modelbuild.errors import ModelError
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.table import OPERATORS, RANDOM
+from modelbuild.spec.precision import Precision
 
-# Of the significand. For fp32, the 6 that are left out stand for long sums that runtimes add up in different orders.
-_BITS = {"fp32": 18, "fp16": 11}
 _STEPS = 255
 _LARGEST_ROUNDED = 1e30
 _DITHER = 0.01  # enough to change how every tensor rounds, and too little to change what the model sees
@@ -33,7 +32,7 @@ _IN_STEPS = ("Gelu", "GRU", "InstanceNormalization", "LayerNormalization", "LogS
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "LSTMCell", "GRUCell")
 
 
-def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision: str) -> Iterator[Arrays]:
+def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision: Precision) -> Iterator[Arrays]:
     """Yields the mean square of each element's noise: on the reference's inputs, then on ones that differ slightly.
 
     Each array has a first axis of `rows_for` its output.
@@ -111,16 +110,17 @@ def _dithered(random: Generator, steps: Mapping[str, float], feeds: Arrays) -> A
     return {name: dithered(name, tensor) if tensor.dtype.kind == "f" else tensor for name, tensor in feeds.items()}
 
 
-def _rounding(precision: str) -> Callable[[Builder, Node, list[Value]], list[Value]]:
+def _rounding(precision: Precision) -> Callable[[Builder, Node, list[Value]], list[Value]]:
     """Makes a rewrite that rounds a node's weights and results."""
     weights: dict[Value, Value] = {}
 
     def rounded(g: Builder, x: Value, lost_bits: int = 0) -> Value:
-        return _to_bits(g, x, _BITS[precision] - lost_bits) if precision in _BITS else _to_steps(g, x)
+        return _to_bits(g, x, bits - lost_bits) if (bits := precision.significand_bits) else _to_steps(g, x)
 
     def operand(g: Builder, node: Node, x: Value) -> Value:
-        is_weight = x.is_constant and (precision == "fp16" or (precision == "uint8" and node.op_type in _WEIGHTED))
-        if not x.is_float or not (x.is_graph_input() or (is_weight and x.rank > (precision == "uint8"))):
+        in_integers = precision.needs_calibration
+        is_weight = x.is_constant and (node.op_type in _WEIGHTED if in_integers else precision.weights != "float32")
+        if not x.is_float or not ((x.node is None and not x.is_constant) or (is_weight and x.rank > in_integers)):
             return x
         if x not in weights:
             weights[x] = g.constant(_stored(x.array, precision)) if is_weight else rounded(g, x)
@@ -135,9 +135,9 @@ def _rounding(precision: str) -> Callable[[Builder, Node, list[Value]], list[Val
     return rewrite
 
 
-def _stored(weight: Array, precision: str) -> Array:
+def _stored(weight: Array, precision: Precision) -> Array:
     """Rounds a weight's digits, but keeps its range: a weight that the precision cannot hold is no noise."""
-    if precision in _BITS:
+    if precision.significand_bits:
         fraction, exponent = np.frexp(weight)
         return np.asarray(np.ldexp(fraction.astype(np.float16).astype(np.float32), exponent))
     step = 2 * np.abs(weight).max(initial=0) / _STEPS

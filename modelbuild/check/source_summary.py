@@ -22,7 +22,7 @@ def summarize_source(graph: Graph, sources: Sequence[Path]) -> Summary:
     files = [file for path in sources for file in (path, *path.rglob("*")) if file.is_file()]
     inputs, outputs = ([_tensor(value) for value in ports] for ports in (graph.feeds, graph.fetches))
     size = sum(file.stat().st_size for file in files)
-    return Summary(f"source model ({graph.facts['format']})", inputs, outputs, (), operations, size)
+    return Summary(f"source model ({graph.metadata.frontend})", inputs, outputs, (), operations, size)
 
 
 def _operation(source: Source, nodes: Sequence[Node], counted: set[Value]) -> Operation:

@@ -1,6 +1,5 @@
 """What a model holds and costs, in one form for artifacts and for source models."""
 
-import filecmp
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -47,15 +46,3 @@ class Summary:
             "falls_back": [operation.name for operation in self.operations if operation.falls_back],
             "operations": [asdict(operation) for operation in self.operations],
         }
-
-
-def files_of(artifact: Path) -> list[Path]:
-    """An artifact's main file and, for MACE, its weights."""
-    weights = artifact.with_suffix(".data")
-    return [artifact, weights] if artifact.suffix not in (".nn", ".onnx") and weights.is_file() else [artifact]
-
-
-def same_bytes(one: Path, other: Path) -> bool:
-    """Whether two artifacts have equal files."""
-    pairs = zip(files_of(one), files_of(other), strict=False)  # equal main files have as many beside them
-    return all(filecmp.cmp(*pair, shallow=False) for pair in pairs)

@@ -14,7 +14,6 @@ from modelbuild.check.parts import parts_of
 from modelbuild.check.random_inputs import Distributions, sampled_inputs
 from modelbuild.check.references.choice import Compute, Original
 from modelbuild.check.references.core import values_by_name
-from modelbuild.check.references.onnx import rounds_to_half
 from modelbuild.check.references.quantized import Allowance
 from modelbuild.errors import ModelError
 from modelbuild.graph import Graph, Value
@@ -22,6 +21,7 @@ from modelbuild.graph.batches import has_free_batch
 from modelbuild.graph.shapes import at_batch, shown
 from modelbuild.graph.table import RANDOM
 from modelbuild.limits import MAX_CHECKED_ELEMENTS
+from modelbuild.spec.precision import FP16, FP32, UINT8, Precision
 
 _FIRST_CALLS = 8
 _LEAST_DIFFERENCE = 0.25  # between samples, relative to the spread of their values
@@ -73,14 +73,14 @@ def expect(
         samples=origin if samples else "random",
         counts=counts,
         random_outputs=[value.label for value in graph.fetches if value in random],
-        precision="uint8",
-        channels_last=graph.facts.get("format") == "tensorflow",
+        precision=UINT8,
+        channels_last=graph.metadata.channels_last,
         constant_outputs=[value.label for value in graph.fetches if value not in variable],
     )
     first = list(islice(expected.calls(), _FIRST_CALLS))
     expected = replace(
         expected,
-        precision="uint8" if is_quantized else _float_precision(original, first[0].results),
+        precision=UINT8 if is_quantized else _float_precision(original, first[0].results),
         samples_differ=any(_differ([call.feeds[value.label] for call in first]) for value in sampled_inputs(graph)),
         quantizing_errors=allowance.least_errors([call.feeds for call in first]) if allowance else None,
     )
@@ -124,10 +124,9 @@ def random_values(graph: Graph) -> set[Value]:
         found |= carried
 
 
-def _float_precision(original: Original, results: Arrays) -> str:
-    is_onnx = original.sources and original.graph.facts["format"] == "onnx"
+def _float_precision(original: Original, results: Arrays) -> Precision:
     gives_half = any(result.dtype == np.float16 for result in results.values())
-    return "fp16" if gives_half or (is_onnx and rounds_to_half(original.sources[0])) else "fp32"
+    return FP16 if gives_half or (original.sources and original.graph.metadata.rounds_to_half) else FP32
 
 
 def _trials(graph: Graph, compute: Compute, samples: Iterable[Arrays]) -> Iterator[Trial]:

@@ -13,6 +13,7 @@ from contextlib import redirect_stdout
 from importlib import import_module
 from typing import TextIO
 
+from modelbuild.base import logs
 from modelbuild.errors import UsageError
 from modelbuild.messages import encodable, escaped
 from modelbuild.version import __version__
@@ -34,6 +35,7 @@ MODEL_AT_FAULT, WRONG_CALL, INTERRUPTED = 1, 2, 130
 def main(words: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
     arguments = _parser(words[0] if words else "").parse_args(words)
+    logs.configure(verbose=arguments.verbose)
     try:
         with redirect_stdout(_PlainOutput(sys.stdout)):
             status: int = arguments.main(arguments) or 0
@@ -72,5 +74,6 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
         if name == chosen:
             module = import_module(f"modelbuild.cli.{name}")
             module.configure(command)
+            command.add_argument("-v", "--verbose", action="store_true", help="say why steps run and fusions do not")
             command.set_defaults(main=module.main)
     return parser

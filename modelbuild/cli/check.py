@@ -12,7 +12,6 @@ from modelbuild.check.judge import Model
 from modelbuild.check.layers import Layers, trace_layers
 from modelbuild.check.references.choice import Original
 from modelbuild.check.runner import Runner
-from modelbuild.check.summary import files_of, same_bytes
 from modelbuild.check.verdict import Verdict
 from modelbuild.cli import MODEL_AT_FAULT, flags
 from modelbuild.cli.building import carry_out, work_folder
@@ -29,10 +28,12 @@ from modelbuild.cli.reporting import (
 from modelbuild.errors import ModelError, UsageError
 from modelbuild.graph.files import read_graph
 from modelbuild.plan import checking, quantization
-from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact, artifact, target_options
-from modelbuild.plan.options import Option, Options, Table, resolve
+from modelbuild.plan.artifact import Artifact
+from modelbuild.plan.catalog import TARGETS
+from modelbuild.plan.options import Option, Table, Values, resolve
+from modelbuild.plan.pipeline import MODEL_OPTIONS, graph_steps_of, plan_artifact, steps_of, target_options
 from modelbuild.plan.step import PUBLISH
-from modelbuild.plan.targets import TARGETS
+from modelbuild.runtime.detection import files_of, same_bytes
 from modelbuild.targets.layer_table import LayerTable
 from modelbuild.targets.manifest import Manifest, manifest_path
 
@@ -88,7 +89,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _checked(
-    path: Path, manifest: Manifest, sources: list[Path], options: Options, *, by_layer: bool
+    path: Path, manifest: Manifest, sources: list[Path], options: Values, *, by_layer: bool
 ) -> tuple[Verdict, Layers | None]:
     with work_folder() as work:
         planned = _planned(path, manifest, sources, options, work)
@@ -96,7 +97,7 @@ def _checked(
         has_ranges = any(model.options[name] for name in ("calibration", "lock", "ranges"))
         qdq = planned.qdq if has_ranges or not model.options["samples"] else None
         # Only its target's step knows which of the artifact's tensors is which of the source's.
-        building = planned.steps() if by_layer else planned.graph_steps() if qdq else model.steps()
+        building = steps_of(planned) if by_layer else graph_steps_of(planned) if qdq else model.steps()
         carry_out(step for step in [*building, reference] if step.stage != PUBLISH)
         original = Model(Expected.read(reference.output_paths[0]), model.graph, qdq, bool(model.options["ranges"]))
         runner = options["runner"] and Runner(options["runner"], files_of(path.absolute()))
@@ -113,7 +114,7 @@ def _checked(
         return verdict, trace_layers(path, manifest, table, source, original.expected, tolerances)
 
 
-def _planned(path: Path, manifest: Manifest, sources: list[Path], options: Options, work: Path) -> Artifact:
+def _planned(path: Path, manifest: Manifest, sources: list[Path], options: Values, work: Path) -> Artifact:
     """The plan that built the artifact, as far as the manifest and the flags tell."""
     target = TARGETS[manifest.target]
     inputs = whole_tensors(manifest.inputs, manifest.splits)
@@ -125,7 +126,7 @@ def _planned(path: Path, manifest: Manifest, sources: list[Path], options: Optio
     }
     recorded = resolve({**_BUILT_WITH, **target_options(target)}, {**manifest.options, "check": False}, flags.locate)
     given = {name: value for name, value in options.items() if name in _BUILT_WITH and value is not None}
-    return artifact(target, path.absolute(), sources, recorded | told | given, work)
+    return plan_artifact(target, path.absolute(), sources, recorded | told | given, work)
 
 
 def _print_verdict(path: Path, verdict: Verdict, layers: Layers | None) -> None:

@@ -10,11 +10,11 @@ from modelbuild.cli.building import carry_out, work_folder
 from modelbuild.errors import UsageError
 from modelbuild.messages import shown
 from modelbuild.plan import quantization
-from modelbuild.plan.artifact import MODEL_OPTIONS, artifact, target_options
+from modelbuild.plan.catalog import TARGETS
 from modelbuild.plan.embedding import Toolchain
 from modelbuild.plan.options import Option, Table
+from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.plan.step import Step
-from modelbuild.plan.targets import TARGETS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,9 +44,9 @@ def _plan_artifact(arguments: argparse.Namespace, work: Path) -> tuple[list[Step
         raise UsageError("--write-lock needs --lock, to say which file")
     if not Path(arguments.output).name or arguments.output.endswith(("/", "\\")):
         raise UsageError(f"-o needs the artifact's name as well as its folder, as in {Path(arguments.output, 'model')}")
-    planned = artifact(target, Path(arguments.output).absolute(), flags.locate(arguments.sources), options, work)
+    planned = plan_artifact(target, Path(arguments.output).absolute(), flags.locate(arguments.sources), options, work)
     locking = quantization.locking_steps(planned.model) if arguments.write_lock else []
-    return [*planned.model.steps(), *locking, *planned.steps()], planned.published.files
+    return [*planned.model.steps(), *locking, *steps_of(planned)], planned.published.files
 
 
 def _plan_deployment(arguments: argparse.Namespace, work: Path) -> tuple[list[Step], Sequence[Path]]:

@@ -1,40 +1,35 @@
 """Finding the source models in a folder, by their names."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from modelbuild.execution.inputs import is_visible
+from modelbuild.base.files import is_visible
+from modelbuild.plan.catalog import SOURCES
 
-_SUFFIXES = (".onnx", ".pb", ".pbtxt", ".h5", ".hdf5", ".keras")
 _NOT_SOURCES = ("build", "node_modules", "site-packages")
 
 
 def find_models(top: Path) -> Iterator[list[Path]]:
-    """Each model's source files, or its folder, in a fixed order."""
-    for parent, folders, names in os.walk(top):
-        folder = Path(parent)
-        if "saved_model.pb" in names or "saved_model.pbtxt" in names:
-            folders.clear()
-            yield [folder] if folder != top else [next(folder.glob("saved_model.pb*"))]
-            continue
-        if folder != top and {"config.json", "model.weights.h5"} <= set(names):  # a Keras model, saved unzipped
-            folders.clear()
-            yield [folder]
-            continue
-        folders[:] = sorted(name for name in folders if is_visible(name) and name not in _NOT_SOURCES)
-        files = [folder / name for name in sorted(names) if is_visible(name)]
-        yield from ([file] for file in files if file.suffix.lower() in _SUFFIXES and not _is_artifact(file))
-        yield from _caffe_pairs(files)
+    """Yields each model's source files, or its folder, in a fixed order."""
+    for sources in _models_under(top):
+        # The top folder also holds the build, so a model that is that folder goes by its graph's file.
+        yield from ([file] for file in _by_suffix(top)[-1:]) if sources == [top] else [sources]
 
 
-def _is_artifact(file: Path) -> bool:
-    return file.with_name(f"{file.name}.json").exists()
+def _models_under(folder: Path) -> Iterator[list[Path]]:
+    others = [sources for spec in SOURCES.values() for sources in spec.find_others(folder)]
+    if [folder] in others:
+        yield [folder]
+        return
+    yield from ([file] for file in _by_suffix(folder))
+    yield from others
+    for inner in sorted(folder.iterdir()):
+        if inner.is_dir() and not inner.is_symlink() and is_visible(inner.name) and inner.name not in _NOT_SOURCES:
+            yield from _models_under(inner)
 
 
-def _caffe_pairs(files: list[Path]) -> Iterator[list[Path]]:
-    """Weights go with the prototxt of their own name, else the one for deployment, else the first."""
-    definitions = [file for file in files if file.suffix.lower() == ".prototxt"]
-    for weights in files:
-        if definitions and weights.suffix.lower() == ".caffemodel":
-            yield [min(definitions, key=lambda file: (file.stem != weights.stem, "deploy" not in file.stem)), weights]
+def _by_suffix(folder: Path) -> list[Path]:
+    """A file with a manifest beside it is an artifact."""
+    suffixes = {suffix for spec in SOURCES.values() for suffix in spec.suffixes}
+    named = (file for file in folder.iterdir() if is_visible(file.name) and file.suffix.lower() in suffixes)
+    return sorted(file for file in named if not file.is_dir() and not file.with_name(f"{file.name}.json").exists())

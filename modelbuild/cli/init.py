@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from contextlib import chdir
 from pathlib import Path
+from typing import Any
 
 from modelbuild.cli import flags
 from modelbuild.cli.building import carry_out, work_folder
@@ -13,9 +14,10 @@ from modelbuild.cli.discovery import find_models
 from modelbuild.cli.reporting import printable
 from modelbuild.errors import ModelError, UsageError
 from modelbuild.messages import displayable
-from modelbuild.plan.artifact import MODEL_OPTIONS, artifact, target_options
+from modelbuild.plan.catalog import SOURCES, TARGETS
 from modelbuild.plan.options import resolve
-from modelbuild.plan.targets import TARGETS, Target
+from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
+from modelbuild.spec.target import TargetSpec
 
 _SCONSTRUCT_NAMES = ("SConstruct", "Sconstruct", "sconstruct", "SConstruct.py", "Sconstruct.py", "sconstruct.py")
 _HEADER = '# Run `scons` to build these models into build/.\n\nenv = Environment(tools=["default", "modelbuild"])\n'
@@ -35,7 +37,9 @@ def main(arguments: argparse.Namespace) -> None:
     with chdir(folder):
         models = list(find_models(Path()))
         if not models:
-            raise UsageError(f"{folder} holds no ONNX, TensorFlow, Keras or Caffe model")
+            raise UsageError(
+                f"{folder} holds no model, expected one of: {', '.join(s.title for s in SOURCES.values())}"
+            )
         target = TARGETS[arguments.to]
         calls = [_entry(target, stem, sources) for stem, sources in zip(_stems(models), models, strict=True)]
     with (folder / "SConstruct").open("x", encoding="utf-8", newline="\n") as file:
@@ -53,7 +57,7 @@ def _stems(models: list[list[Path]]) -> list[str]:
     ]
 
 
-def _entry(target: Target, stem: str, sources: list[Path]) -> str:
+def _entry(target: TargetSpec[Any], stem: str, sources: list[Path]) -> str:
     quoted = [_literal(source.as_posix()) for source in sources]
     source = quoted[0] if len(quoted) == 1 else f"[{', '.join(quoted)}]"
     call = f"env.{target.builder}({_literal(f'build/{stem}')}, {source})\n"
@@ -66,11 +70,11 @@ def _entry(target: Target, stem: str, sources: list[Path]) -> str:
     return call
 
 
-def _try(target: Target, sources: list[Path]) -> None:
+def _try(target: TargetSpec[Any], sources: list[Path]) -> None:
     options = resolve({**MODEL_OPTIONS, **target_options(target)}, {}, flags.locate)
     with work_folder() as work:
-        planned = artifact(target, work / "out/model", [source.absolute() for source in sources], options, work)
-        carry_out(planned.steps())
+        planned = plan_artifact(target, work / "out/model", [source.absolute() for source in sources], options, work)
+        carry_out(steps_of(planned))
 
 
 def _literal(path: str) -> str:

@@ -4,14 +4,16 @@ import argparse
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from modelbuild.check.summary import Summary, files_of
+from modelbuild.check.summary import Summary
 from modelbuild.cli import flags
 from modelbuild.cli.building import carry_out, work_folder
 from modelbuild.cli.reporting import add_json_flag, print_json, print_table, require_files
 from modelbuild.errors import ModelError
 from modelbuild.plan import model
-from modelbuild.plan.options import Options
-from modelbuild.targets import running
+from modelbuild.plan.catalog import SOURCES
+from modelbuild.plan.options import Values
+from modelbuild.runtime import detection
+from modelbuild.runtime.detection import files_of
 from modelbuild.targets.manifest import manifest_path
 from modelbuild.targets.program import Tensor
 
@@ -38,9 +40,12 @@ def main(arguments: argparse.Namespace) -> None:
 def _as_artifact(path: Path) -> Summary | None:
     """Any ONNX file that runs as it is counts as one, unless its costs depend on sizes that it leaves open."""
     try:
-        program = running.load(path)
+        program = detection.load(path)
     except ModelError:
-        if path.suffix == ".nn" or manifest_path(path).exists() or len(files_of(path)) > 1:
+        is_no_source = path.suffix in detection.MAIN_SUFFIXES and not any(
+            path.suffix in s.suffixes for s in SOURCES.values()
+        )
+        if is_no_source or manifest_path(path).exists() or len(files_of(path)) > 1:
             raise
         return None
     summary = Summary.of(program, files_of(path))
@@ -49,7 +54,7 @@ def _as_artifact(path: Path) -> Summary | None:
     return None if is_open else summary
 
 
-def _as_source(files: Sequence[Path], options: Options) -> Summary:
+def _as_source(files: Sequence[Path], options: Values) -> Summary:
     from modelbuild.check.source_summary import summarize_source
     from modelbuild.graph.files import read_graph
 

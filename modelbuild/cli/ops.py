@@ -2,23 +2,13 @@
 
 import argparse
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
 
 from modelbuild.cli.reporting import add_json_flag, print_json, print_table
 from modelbuild.graph.table import OPERATORS
-from modelbuild.plan.targets import TARGETS
+from modelbuild.plan.catalog import SOURCES, TARGETS
 from modelbuild.targets.protocol import target_named
-
-# For each target, the options that change what it takes.
-_VARIANTS: Mapping[str, Mapping[str, Mapping[str, Any]]] = {
-    "netdef": {"NetDef CPU": {}, "NetDef GPU": {"runtime": "gpu"}, "NetDef uint8": {"precision": "uint8"}},
-    "barracuda": {f"Barracuda {version}": {"version": version} for version in ("3.0", "2.0", "1.0")},
-    "hexagon": {"Hexagon": {}},
-    "onnx": {"Onnx": {}, "Onnx 15": {"opset": 15}},
-}
-_READERS = {"ONNX": "onnx", "TensorFlow": "tensorflow", "Caffe": "caffe", "Kaldi": "kaldi"}
 
 _PAGE = """\
 # Operators
@@ -73,18 +63,13 @@ def main(arguments: argparse.Namespace) -> None:
 
 
 def _targets(names: Sequence[str]) -> dict[str, dict[str, str]]:
-    columns = {}
-    for name in names:
-        defaults = {key: option.default for key, option in TARGETS[name].options.items()}
-        for title, options in _VARIANTS[name].items():
-            columns[title] = dict(sorted(target_named(name).operators(**{**defaults, **options}).items()))
-    return columns
+    variants = [(name, *variant) for name in names for variant in TARGETS[name].variants.items()]
+    return {title: target_named(name).operators(options) for name, title, options in variants}
 
 
 def _sources() -> dict[str, list[str]]:
-    return {
-        title: import_module(f"modelbuild.frontends.{name}.model").reads.operators for title, name in _READERS.items()
-    }
+    models = {spec.title: import_module(f"modelbuild.frontends.{name}.model") for name, spec in SOURCES.items()}
+    return {title: model.reads.operators for title, model in models.items()}
 
 
 def _wrapped(names: Sequence[str]) -> str:

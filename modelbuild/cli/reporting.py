@@ -26,7 +26,7 @@ def require_artifacts(*paths: Path) -> None:
     require_files(*paths)
     for path in paths:
         if path.is_dir():
-            raise UsageError(f"{path} is a folder. Give the artifact's main file: its .pb, .nn or .onnx.")
+            raise UsageError(f"{path} is a folder. Give the artifact's main file.")
 
 
 def print_json(document: Any) -> None:

@@ -9,12 +9,12 @@ import numpy as np
 from modelbuild.arrays import Array, Arrays
 from modelbuild.check.interface import Interface
 from modelbuild.check.runner import save_npz
-from modelbuild.check.summary import files_of
 from modelbuild.cli.reporting import add_json_flag, print_json, print_table, require_artifacts, require_files
 from modelbuild.execution import guard
 from modelbuild.execution.atomic_outputs import AtomicOutputs
 from modelbuild.graph.shapes import shown
 from modelbuild.plan.markers import marked
+from modelbuild.runtime.detection import MAIN_SUFFIXES, files_of
 from modelbuild.targets.manifest import manifest_path
 
 _VALUES_SHOWN = 10
@@ -22,7 +22,7 @@ _COMMENT = b"Outputs of modelbuild run"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("artifact", type=Path, metavar="ARTIFACT", help="its main file: .pb, .nn or .onnx")
+    parser.add_argument("artifact", type=Path, metavar="ARTIFACT", help=f"its main file: {', '.join(MAIN_SUFFIXES)}")
     parser.add_argument(
         "inputs", type=Path, nargs="*", metavar="INPUT", help="an .npz, an .npy, an image or a folder; else random"
     )

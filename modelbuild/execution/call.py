@@ -7,6 +7,7 @@ from pathlib import Path
 from traceback import format_exception
 from typing import Any, NamedTuple, TypedDict
 
+from modelbuild.base import logs
 from modelbuild.errors import Interrupted, ModelError, UsageError
 from modelbuild.messages import displayable
 from modelbuild.plan.step import Step
@@ -19,6 +20,7 @@ class Call(TypedDict):
     files: dict[str, str | list[str] | None]
     options: dict[str, Any]
     traceback: bool
+    verbose: bool
 
 
 class Outcome(TypedDict, total=False):
@@ -38,11 +40,18 @@ class Result(NamedTuple):
 def describe(step: Step, outputs: Callable[[Path], str], inputs: Callable[[Path], str] = str) -> Call:
     """The call for a step, with each path put through `inputs` or `outputs`."""
     files = mapped(step.inputs, inputs) | mapped(step.outputs, outputs)
-    return Call(module=step.module, files=files, options={**step.options, **step.secrets}, traceback=wants_traceback())
+    return Call(
+        module=step.module,
+        files=files,
+        options={**step.options, **step.secrets},
+        traceback=wants_traceback(),
+        verbose=logs.is_verbose(),
+    )
 
 
 def perform(call: Call) -> Outcome:
     """Run a stage in this process."""
+    logs.configure(verbose=call["verbose"])
     try:
         run = import_module(call["module"]).run
         return Outcome(notes=list(run(**mapped(call["files"], Path), **call["options"]) or ()))

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +13,10 @@ from modelbuild.execution.memo import Memo, stamp
 PACKAGE = Path(__file__).parent.parent
 
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([^)]*\)|.*)|import[ \t]+([\w.]+))", re.M)
-_IMPORT_BY_NAME = re.compile(r"\bimport_\w+\(\s*(?:f?\"([^\"]*)\")?")  # import_module, or a wrapper of it
+_IMPORT_BY_NAME = re.compile(r"(?<!def )\bimport_(?:module|extra)\(\s*(?:f?\"([^\"]*)\")?")
 _COMMENT = re.compile(r"#.*")
 _MEMBER = re.compile(r"(\w+)(?:\s+as\s+\w+)?")
-_ANY_TARGET = "modelbuild.targets.*"
+_BY_NAME = re.compile(r"modelbuild\.(frontends|targets)\.\*(.*)")
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class Code:
     def has_changed(self, reach: Reach) -> bool:
         return any(stamp(f"{PACKAGE}/{file}") != self._files[file] for file in reach.files)
 
-    def reach(self, root: str, target: str | None) -> Reach:
-        """From the module `root`. Where the code picks a target by name, only `target` counts; with None, all do."""
+    def reach(self, root: str, folders: Sequence[str]) -> Reach:
+        """From the module `root`. Where the code picks a frontend or a target by name, only `folders` count."""
         modules: set[str] = set()
         foreign: set[str] = set()
         pending = [root]
@@ -49,8 +49,10 @@ class Code:
             name = pending.pop()
             if not name.startswith("modelbuild."):  # the package's own __init__ serves users, and no stage
                 foreign.add(name.partition(".")[0])
+            elif picked := _BY_NAME.fullmatch(name):
+                pending += [f"modelbuild.{folder}{picked[2]}" for folder in folders if folder.startswith(picked[1])]
             elif "*" in name:
-                pending += self._matching(name.replace(_ANY_TARGET, f"modelbuild.targets.{target or '*'}"))
+                pending += self._matching(name)
             elif name in self._modules and name not in modules:
                 modules.add(name)
                 pending += [name.rpartition(".")[0], *self._summary(self._modules[name])[1]]

@@ -11,21 +11,20 @@ from typing import NamedTuple, Self
 
 from modelbuild.errors import UsageError
 from modelbuild.execution.memo import Stamp, stamp
+from modelbuild.plan.catalog import SOURCES
 
 _PROBE = "import json, sys; print(json.dumps([sys.version_info >= (3, 11), sys.path]))"
 _METADATA = re.compile(r"([^-]+)-([^-]+?)(?:-py.*)?\.(?:dist|egg)-info")
 # The distributions behind an import, where they are not just the one of its name. Any other import is its own.
 _DISTRIBUTIONS = {
     "PIL": "pillow",
-    "cv2": r"opencv_\w+",
     "google": "protobuf",
     "modelbuild": "",  # signed by its code, which a release may leave as it was
     "onnx": "onnx|onnx_weekly|protobuf|numpy|ml_dtypes",
-    "onnx_ir": "onnx_ir|onnx|onnx_weekly|protobuf|numpy|ml_dtypes",
-    "onnxruntime": "onnxruntime(_(gpu|directml|openvino|qnn))?",
+    "onnxruntime": "onnxruntime(_(gpu|directml|openvino))?",
     "rich": "",  # it only draws on terminals
-    "tensorflow": "tensorflow(_(cpu|intel|macos|aarch64))?|tf_nightly|keras|tf_keras|h5py",
     "yaml": "pyyaml",
+    **{name: pattern for spec in SOURCES.values() for name, pattern in spec.distributions.items()},
 }
 
 

@@ -18,8 +18,8 @@ _SECOND = 10**9
 _FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
 
 
-# Unlike Path's own, this does not raise for a name that is too long, which a damaged model may hold.
-is_file = os.path.isfile
+# Unlike Path's own, these do not raise for a name that is too long, which a damaged model may hold.
+is_file, is_dir = os.path.isfile, os.path.isdir
 
 
 def sha256(path: Path) -> str:

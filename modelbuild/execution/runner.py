@@ -73,7 +73,7 @@ def _undisturbed(job: Job, backend: Backend, signer: Signer, drafts: AtomicOutpu
         if changed := signer.changed_input(job):
             raise Interrupted(f"{changed} changed during the build. Build again.")
         outcome = _copy(job, drafts) if job.step.stage == PUBLISH else backend(job, drafts.paths)
-        if changed_code := signer.changed_code(job.step.module, job.step.target):
+        if changed_code := signer.changed_code(job.step.module, job.step.folders):
             raise Interrupted(f"{changed_code} was changed during the build. Start the build again.")
         touched = [path for path, now in _stamps(job).items() if now != before[path]]
         if not touched:

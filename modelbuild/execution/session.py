@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from modelbuild.base import logs
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.memo import Memo
 from modelbuild.execution.settings import Settings
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 C = TypeVar("C")
+
+_log = logging.getLogger(__name__)
 
 
 class Session:
@@ -53,12 +57,21 @@ class Session:
             self._signer(settings)  # it must see the code before a worker does
             self._pool(settings).warm_up(cluster.RELAY if settings.cluster else step.module)
 
-    def run(self, job: Job, settings: Settings, stale: Iterable[Path] = ()) -> Result:
-        """Run a step and cache its result. If it fails, the files in `stale` are removed."""
+    def run(self, job: Job, settings: Settings, stale: Iterable[Path] = (), why: Iterable[str] = ()) -> Result:
+        """Run a step and cache its result. If it fails, the files in `stale` are removed.
+
+        `why` has the driver's reasons to think it out of date, for the log.
+        """
         from modelbuild.execution import runner
 
-        backend = self._backend(job.step, settings)
-        return runner.run(job, backend, self._signer(settings), self._cache(job.step, settings), stale)
+        backend, cache = self._backend(job.step, settings), self._cache(job.step, settings)
+        logs.configure(verbose=settings.verbose)
+        if job.step.stage != PUBLISH:
+            cached = f"no cache holds its key {job.key[:16]}" if cache else "no cache is in use"
+            _log.debug(
+                "%s %s runs, since %s", job.step.name, job.step.output_paths[0].name, " and ".join([*why, cached])
+            )
+        return runner.run(job, backend, self._signer(settings), cache, stale)
 
     def retrieve(self, job: Job, settings: Settings) -> Result | None:
         """Put a step's cached outputs in place, or return None."""

@@ -14,6 +14,7 @@ VARIABLES = (
     "MODELBUILD_REMOTE_CACHE_TOKEN",
     "MODELBUILD_REMOTE_CACHE_READ_ONLY",
     "MODELBUILD_TIMEOUT",
+    "MODELBUILD_VERBOSE",
 )
 _DEFAULT_TIMEOUT = 10.0
 
@@ -29,15 +30,20 @@ class Settings(NamedTuple):
     cluster: str = ""
     remote: Remote | None = None
     timeout: float = _DEFAULT_TIMEOUT  # in seconds, for a server to answer
+    verbose: bool = False
     cache_dir: Path | None = None
     cache_read_only: bool = False
     jobs: int = 1
 
     @classmethod
     def from_variables(cls, lookup: Callable[[str], str]) -> Self:
-        python, cluster, url, token, read_only, timeout = (lookup(name).strip() for name in VARIABLES)
-        remote = Remote(url, token, read_only.lower() not in ("", "0", "false", "no", "off")) if url else None
-        return cls(python, cluster, remote, _seconds(timeout) if timeout else _DEFAULT_TIMEOUT)
+        python, cluster, url, token, read_only, timeout, verbose = (lookup(name).strip() for name in VARIABLES)
+        remote = Remote(url, token, _is_on(read_only)) if url else None
+        return cls(python, cluster, remote, _seconds(timeout) if timeout else _DEFAULT_TIMEOUT, _is_on(verbose))
+
+
+def _is_on(text: str) -> bool:
+    return text.lower() not in ("", "0", "false", "no", "off")
 
 
 def _seconds(text: str) -> float:

@@ -3,16 +3,17 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from modelbuild.base.scripts import is_script
 from modelbuild.execution.code import Code
-from modelbuild.execution.inputs import files_of
+from modelbuild.execution.inputs import files_of, script_imports
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.memo import Memo
-from modelbuild.execution.scripts import imports_of, is_script
+from modelbuild.plan.catalog import format_of
 from modelbuild.plan.step import Files, Step
 
 
@@ -37,37 +38,51 @@ class Signer:
 
     def recipe(self, step: Step) -> bytes:
         """All but the contents of the inputs."""
-        toolchain = self.toolchain(step.module, step.target)
+        step = _with_frontend(step)
+        toolchain = self.toolchain(step.module, step.folders)
         for script in filter(is_script, step.models):
-            toolchain = toolchain | self._interpreter.versions(imports_of(script, self.memo).libraries)
+            toolchain = toolchain | self._interpreter.versions(script_imports(script, self.memo).libraries)
         described = [step.stage, step.options, _names(step.inputs), _names(step.outputs), toolchain]
         return json.dumps(described).encode()
 
     def job(self, step: Step, seen: Mapping[Path, str]) -> Job:
         """`seen` has the digests on which the decision to run the step rested, which are the ones to record."""
+        step = _with_frontend(step)
         files = {given: files_of(step, given, self.memo) for given in step.input_paths}
         digests = {file: seen.get(file) or self.memo.digest(file) for group in files.values() for file in group}
-        contents = [
-            [(file.relative_to(given.parent).as_posix(), digests[file]) for file in files[given]]
+        listings = {
+            given: [(file.relative_to(given.parent).as_posix(), digests[file]) for file in files[given]]
             for given in step.input_paths
-        ]
+        }
+        contents = [listings[given] for given in step.input_paths]
         key = hashlib.sha256(self.recipe(step) + json.dumps(contents).encode()).hexdigest()
-        return Job(step, files, digests, self.toolchain(step.module, step.target), key)
+        if step.listed:
+            present = [[entry for entry in listings[given] if entry[1]] for given in step.listed]
+            step = replace(step, options={**step.options, "listings": present})
+        return Job(step, files, digests, self.toolchain(step.module, step.folders), key)
 
     def changed_input(self, job: Job) -> Path | None:
         """An input that is no longer as the job's key describes it."""
         now = self.job(job.step, {}).digests
         return next((file for file in (*job.digests, *now) if job.digests.get(file) != now.get(file)), None)
 
-    def changed_code(self, module: str, target: str | None) -> str | None:
+    def changed_code(self, module: str, folders: tuple[str, ...]) -> str | None:
         """The name of modelbuild or of a library, if a stage's toolchain no longer describes it."""
-        reach = self._reach(module, target)
+        reach = self._reach(module, folders)
         return "modelbuild" if self._code.has_changed(reach) else self._interpreter.changed_library(reach.foreign)
 
-    def _toolchain(self, module: str, target: str | None) -> dict[str, str]:
+    def _toolchain(self, module: str, folders: tuple[str, ...]) -> dict[str, str]:
         """The digest of the stage's own code, and the version of each library that it can import."""
-        reach = self._reach(module, target)
+        reach = self._reach(module, folders)
         return {"modelbuild": reach.digest, **self._interpreter.versions(reach.foreign)}
+
+
+def _with_frontend(step: Step) -> Step:
+    """Content decides a source's format, and another builder may generate the source, so this cannot be planned."""
+    if not step.source:
+        return step
+    spec = format_of(step.source)
+    return replace(step, options={**step.options, "frontend": spec and spec.name}, source=())
 
 
 def _names(files: Files) -> dict[str, Any]:

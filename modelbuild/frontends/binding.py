@@ -51,8 +51,7 @@ class Binding:
         for tensor in self._written:
             self[tensor]
         values = [self._values.get(tensor) for tensor in self._order]
-        self._g.graph.inputs.clear()
-        self._g.graph.inputs.extend(value for value in values if value is not None and not value.is_constant)
+        self._g.graph.feeds = [value for value in values if value is not None and not value.is_constant]
 
     def overrides(self) -> Iterator[str]:
         """A sentence for each of the user's shapes that departs from the model's."""

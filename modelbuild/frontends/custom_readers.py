@@ -13,9 +13,9 @@ import numpy as np
 import onnx
 
 from modelbuild.arrays import Array
+from modelbuild.base.scripts import is_script
 from modelbuild.custom import OPSET
 from modelbuild.errors import ModelError, listing, require
-from modelbuild.execution.scripts import is_script
 from modelbuild.frontends.dataflow import Step
 from modelbuild.frontends.onnx.readers import reads as standard_readers
 from modelbuild.frontends.onnx.scope import Dialect, Scope
@@ -35,7 +35,7 @@ def load_readers(paths: Sequence[Path]) -> Iterator[Readers]:
             names = listing(path.name for path in paths)
             raise ModelError(f"`readers` names {names}, and no function there is under modelbuild.custom.reads.")
         for reader, path in marked:
-            readers(*vars(reader)["_operators_read"])(_adapted(reader, path))
+            readers(*vars(reader)["_operators_read"], override=True)(_adapted(reader, path))
         yield readers
 
 

@@ -1,8 +1,12 @@
 """What each format tells the shared parts about a model, and what it gets from them."""
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
+from modelbuild.arrays import Arrays
 from modelbuild.errors import Fault, ModelError, listing, refusal
 from modelbuild.graph import Builder, Value
 
@@ -48,6 +52,29 @@ class SourceModel(Protocol):
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
         """Build what `outputs` need, and no more. Raises `unreadable` with all the nodes at fault."""
+
+
+class Subgraph(NamedTuple):
+    """The part of a source model between some of its tensors."""
+
+    sources: Sequence[Path]
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    elements: Mapping[str, np.dtype[Any]]  # of each input that the model may not declare, being an inner tensor
+    signature: str | None = None
+
+
+class Reference(Protocol):
+    """A subgraph in its own framework. A frontend's `reference.py` has such a class, under this name.
+
+    Making or running one raises `ModelError` where that cannot be done.
+    """
+
+    description: str  # the framework and its version
+
+    def __init__(self, subgraph: Subgraph) -> None: ...
+
+    def run(self, feeds: Arrays) -> Arrays: ...
 
 
 def unreadable(faults: Iterable[Fault], reached: Sequence[str] = ()) -> ModelError:

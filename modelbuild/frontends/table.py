@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from modelbuild.base.op_table import F, OpTable
 from modelbuild.errors import ModelError, listing
 from modelbuild.graph import Builder
-from modelbuild.graph.table import F
 
 # What Python and NumPy raise when a file gives an attribute or an operand of a kind that no valid model would.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -56,15 +56,11 @@ class Readers:
     """
 
     def __init__(self, *, on_request: Iterable[str] = ()) -> None:
-        self._readers: dict[str, _Reader] = {}
+        self._readers: OpTable[str, _Reader] = OpTable()
         self._on_request = frozenset({"op", *on_request})
 
-    def __call__(self, *ops: str) -> Callable[[F], F]:
-        def register(function: F) -> F:
-            self._readers.update(dict.fromkeys(ops, _Reader(function)))
-            return function
-
-        return register
+    def __call__(self, *ops: str, override: bool = False) -> Callable[[F], F]:
+        return self._readers.register(*ops, entry=_Reader, override=override)
 
     def __contains__(self, op: str) -> bool:
         return op in self._readers
@@ -76,7 +72,7 @@ class Readers:
     def extended(self, custom: Self) -> Self:
         """This table with a user's readers, which take the place of its own."""
         both = type(self)(on_request=self._on_request)
-        both._readers = self._readers | custom._readers
+        both._readers = OpTable(self._readers | custom._readers)
         return both
 
     def objection(self, op: str, attributes: Collection[str]) -> str | None:

@@ -11,7 +11,7 @@ from modelbuild.graph.shapes import shown
 def translate(model: SourceModel, request: Request) -> Graph:
     """The graph with a free batch where the model allows one, and else with a batch of 1.
 
-    In the second case `facts["batch_fixed"]` says why, and `facts["batch_required"]` is set if the user asked for it.
+    In the second case its metadata says why, and whether the user asked for a free one.
     """
     request = request.settled(model)
     g = Builder()
@@ -25,9 +25,9 @@ def translate(model: SourceModel, request: Request) -> Graph:
     g = Builder()
     graph = _translated(g, model, request, Binding(g, model, request, 1))
     faults = [line.strip() for line in obstacle.splitlines() if line.startswith(" ")]
-    graph.facts["batch_fixed"] = faults[0] if faults else obstacle
+    graph.metadata.batch_fixed = faults[0] if faults else obstacle
     if any(None in shape for shape in request.inputs.values()):
-        graph.facts["batch_required"] = True
+        graph.metadata.batch_required = True
     return graph
 
 
@@ -45,7 +45,7 @@ def _translated(g: Builder, model: SourceModel, request: Request, binding: Bindi
     g.graph.state |= request.state
     if request.constants:
         bound = {name: binding[model.find(name) or name].array.tolist() for name in sorted(request.constants)}
-        g.graph.facts["constants"] = bound  # a reference must be fed the same
+        g.graph.metadata.constants = bound  # a reference must be fed the same
     _check_state(g.graph)
     return g.finish()
 

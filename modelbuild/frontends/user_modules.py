@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from modelbuild.base.files import files_under
+from modelbuild.base.scripts import imported_names, imports_of, is_script
 from modelbuild.errors import ModelError
-from modelbuild.execution.inputs import files_of_model
-from modelbuild.execution.memo import Memo
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _BUILT_IN = {"modelbuild", *sys.stdlib_module_names}
@@ -32,12 +32,18 @@ def isolated(readers: Sequence[Path]) -> Iterator[None]:
         own = [name for name in sys.modules.keys() - before if _is_users(name)]
         imported = [Path(file) for name in own if (file := getattr(sys.modules.pop(name), "__file__", None))]
         sys.path[:], (sys.pycache_prefix, sys.dont_write_bytecode) = search_path, bytecode
-    tracked = {file.resolve() for reader in readers for file in files_of_model(reader, Memo())}
+    tracked = {file.resolve() for reader in readers for file in _files_of(reader)}
     if untracked := sorted(file for file in imported if file.resolve() not in tracked):
         raise ModelError(
             f"a reader imports {untracked[0]}, so a change to that file must rebuild the model. "
             "Add the file, or its package's folder, to `readers`."
         )
+
+
+def _files_of(reader: Path) -> list[Path]:
+    if is_script(reader):
+        return imports_of(reader, imported_names).files
+    return files_under(reader) if reader.is_dir() else [reader]
 
 
 def _is_users(name: str) -> bool:

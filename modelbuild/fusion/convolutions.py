@@ -87,7 +87,7 @@ def grouped_conv(
 def _first_channel(part: Value) -> int:
     cut = part.node
     assert cut is not None
-    return int(cut.attrs["starts"][0] if cut.op_type == "Slice" else sum(cut.attrs["sizes"][: part.index()]))
+    return int(cut.attrs["starts"][0] if cut.op_type == "Slice" else sum(cut.attrs["sizes"][: part.position]))
 
 
 RULES = (padded_conv, padded_max_pool, dilated_conv, grouped_conv)

@@ -15,9 +15,8 @@ from modelbuild.errors import ModelError, require
 from modelbuild.graph import folding
 from modelbuild.graph.grid import Grid
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, integers, permuted, shown
-from modelbuild.graph.shortcuts import SHORTCUTS
 from modelbuild.graph.structure import Graph, Node, Source, Value
-from modelbuild.graph.table import FLOAT, OPERATORS, Kind, Signature
+from modelbuild.graph.table import FLOAT, OPERATORS, SHORTCUTS, Kind, Signature
 
 Operand: TypeAlias = Value | ArrayLike
 
@@ -100,7 +99,7 @@ class Builder:
         value = Value(integers(dims), np.dtype(element), name)
         _check_size(value.dims)
         self.graph.reserve_name(name)
-        self.graph.inputs.append(value)
+        self.graph.feeds.append(value)
         return value
 
     def name(self, value: Value, name: str) -> Value:
@@ -112,8 +111,8 @@ class Builder:
 
     def output(self, value: Value, name: str) -> Value:
         """Make a value the graph's next output. An input can be one as it is, under its own name."""
-        if value.is_graph_input() and value.name == name and not value.is_graph_output():
-            self.graph.outputs.append(value)
+        if value.node is None and value.name == name and not value.is_graph_output():
+            self.graph.add_output(value)
             return value
         if len(self._port_names) != len(self.graph.feeds) + len(self.graph.fetches):
             self._port_names = {port.label for port in (*self.graph.feeds, *self.graph.fetches)}
@@ -122,7 +121,7 @@ class Builder:
         output = self._distinct(value)
         output.name, output.moved = name, None
         self.graph.reserve_name(name)
-        self.graph.outputs.append(output)
+        self.graph.add_output(output)
         self._port_names.add(name)
         return output
 
@@ -132,7 +131,7 @@ class Builder:
             new = self._distinct(new)
         if new.node is not None and not new.is_graph_output() and (new.is_anonymous or old.is_graph_output()):
             new.stand_for(old)
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        self.graph.replace(old, new)
 
     def finish(self) -> Graph:
         """The graph, without the nodes that no output needs."""

@@ -1,14 +1,15 @@
 """Defining a core operator by a body of other core operators."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from modelbuild.base.op_table import F
 from modelbuild.graph.builder import Builder, as_values
 from modelbuild.graph.structure import Graph, Value
-from modelbuild.graph.table import OPERATORS, F, Kind, Operator, Signature
+from modelbuild.graph.table import OPERATORS, Kind, Operator, Signature
 
 
 def composite(op: str, kind: Kind = Kind.OTHER) -> Callable[[F], F]:
@@ -17,20 +18,13 @@ def composite(op: str, kind: Kind = Kind.OTHER) -> Callable[[F], F]:
     The body may read its operands' shapes but not their content. Attributes are numbers, strings and sequences of
     them, and reach the body as Python scalars and tuples.
     """
+    return OPERATORS.register(op, entry=lambda body: Operator(partial(_signature, body), kind, body))
 
-    def register(body: F) -> F:
-        parameters = inspect.signature(body).parameters.values()
-        defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is not p.empty}
 
-        def signature(*operands: Value, **given: Any) -> Signature:
-            attrs = {name: plain(value) for name, value in sorted((defaults | given).items())}
-            results = body_graph(body, operands, attrs).fetches
-            return Signature([(result.dims, result.element) for result in results], attrs)
-
-        OPERATORS[op] = Operator(signature, kind, body)
-        return body
-
-    return register
+def _signature(body: Callable[..., Any], /, *operands: Value, **given: Any) -> Signature:
+    attrs = {name: plain(value) for name, value in sorted(((body.__kwdefaults__ or {}) | given).items())}
+    results = body_graph(body, operands, attrs).fetches
+    return Signature([(result.dims, result.element) for result in results], attrs)
 
 
 def body_graph(body: Callable[..., Any], operands: Sequence[Value], attrs: Mapping[str, Any]) -> Graph:

@@ -155,7 +155,7 @@ class Call(Pattern):
 
     def matches(self, value: Value, match: Match) -> Iterator[Match]:
         node = value.node
-        if node is None or node.op_type not in self.ops or self.position not in (None, value.index()):
+        if node is None or node.op_type not in self.ops or self.position not in (None, value.position):
             return
         nodes = match.nodes if self.is_shared else (*match.nodes, node)
         found = [Match(match.bound, nodes, (*match.kept, value) if self.is_kept else match.kept)]

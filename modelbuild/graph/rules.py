@@ -1,5 +1,6 @@
 """Rules that replace what a pattern matches, and the sweep that applies them."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,6 +12,8 @@ from modelbuild.graph.patterns import Match, Pattern
 from modelbuild.graph.structure import Graph, Node, Value
 
 Replacement = Callable[..., Value | Sequence[Value] | None]
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,20 +52,33 @@ def _applied(graph: Graph, root: Node, rule: Rule, match: Match) -> bool:
     for node in inner:
         for value in node.results:
             if value not in replaced and (value.is_graph_output() or not inner.issuperset(value.readers)):
+                _declined(rule, root, f"{value.label!r} is used outside the pattern")
                 return False
     g = Builder(graph, after=root)
     g.sources = tuple(dict.fromkeys(source for node in reversed(match.nodes) for source in node.sources))
     try:
         results = rule.replacement(g, **match.bound)
-    except ModelError:
-        results = None  # the graph is valid as it stands, so a replacement that the builder refuses does not apply
+    except ModelError as error:  # the graph is valid as it stands, so a replacement that is refused does not apply
+        results = None
+        _declined(rule, root, str(error))
+    else:
+        if results is None:
+            _declined(rule, root, "its constants or attributes do not meet the rule's conditions")
     # A constant in a pattern may have broadcast the result to a larger shape, which the replacement would lose.
     fits = results is not None and _types(as_values(results)) == _types(replaced)
     if results is not None and fits:
         for old, new in zip(replaced, as_values(results), strict=True):
             g.replace(old, new)
+    elif results is not None:
+        _declined(rule, root, "the result would have another shape or type")
     graph.prune([*g.made, *match.nodes, root])
     return fits
+
+
+def _declined(rule: Rule, root: Node, reason: str) -> None:
+    _log.debug(
+        "%s matches %s %r, but does not apply: %s", rule.replacement.__name__, root.op_type, root.result.label, reason
+    )
 
 
 def _types(values: Iterable[Value]) -> list[object]:

@@ -1,56 +1,42 @@
 """Nodes that the builder never makes, because a simpler form means the same."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 from modelbuild.arrays import Shape
+from modelbuild.graph.builder import Builder
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.shapes import permuted
 from modelbuild.graph.structure import Value
-from modelbuild.graph.table import F
-
-if TYPE_CHECKING:
-    from modelbuild.graph.builder import Builder
-
-SHORTCUTS: dict[str, Callable[..., Value | Sequence[Value] | None]] = {}
+from modelbuild.graph.table import SHORTCUTS
 
 
-def _shortens(*ops: str) -> Callable[[F], F]:
-    def register(shortcut: F) -> F:
-        SHORTCUTS.update(dict.fromkeys(ops, shortcut))
-        return shortcut
-
-    return register
-
-
-@_shortens("Identity")
+@SHORTCUTS.register("Identity")
 def _identity(g: Builder, x: Value) -> Value:
     return x
 
 
-@_shortens("Cast")
+@SHORTCUTS.register("Cast")
 def _cast(g: Builder, x: Value, *, to: str) -> Value | None:
     return x if x.element == to else None
 
 
-@_shortens("Clip")
+@SHORTCUTS.register("Clip")
 def _clip(g: Builder, x: Value, *, low: float, high: float) -> Value | None:
     if high < math.inf:
         return None
     return x if low == -math.inf else g.Relu(x) if low == 0 else None
 
 
-@_shortens("Reshape")
+@SHORTCUTS.register("Reshape")
 def _reshape(g: Builder, x: Value, *, shape: Shape) -> Value | None:
     if earlier := x.made_by("Reshape"):
         return g.Reshape(earlier.operands[0], shape=shape)
     return x if shape == x.dims else None
 
 
-@_shortens("Transpose")
+@SHORTCUTS.register("Transpose")
 def _transpose(g: Builder, x: Value, *, perm: Shape) -> Value | None:
     if perm == tuple(range(x.rank)):
         return x
@@ -59,7 +45,7 @@ def _transpose(g: Builder, x: Value, *, perm: Shape) -> Value | None:
     return None
 
 
-@_shortens("Concat")
+@SHORTCUTS.register("Concat")
 def _concat(g: Builder, *parts: Value, axis: int) -> Value | None:
     filled = [part for part in parts if part.dims[axis]]
     if len(filled) == 1:
@@ -67,7 +53,7 @@ def _concat(g: Builder, *parts: Value, axis: int) -> Value | None:
     return g.Concat(*filled, axis=axis) if len(filled) < len(parts) else None
 
 
-@_shortens("Split")
+@SHORTCUTS.register("Split")
 def _split(g: Builder, x: Value, *, axis: int, sizes: Shape) -> Sequence[Value] | None:
     if len(sizes) > 1 and all(sizes):
         return None
@@ -75,44 +61,44 @@ def _split(g: Builder, x: Value, *, axis: int, sizes: Shape) -> Sequence[Value] 
     return [g.Slice(x, axes=[axis], starts=[at], ends=[at + size]) for at, size in zip(starts, sizes, strict=True)]
 
 
-@_shortens("Slice")
+@SHORTCUTS.register("Slice")
 def _slice(g: Builder, x: Value, *, axes: Shape, **_: Shape) -> Value | None:
     return None if axes else x
 
 
-@_shortens("Gather")
+@SHORTCUTS.register("Gather")
 def _gather(g: Builder, x: Value, indices: Value, *, axis: int) -> Value | None:
     if indices.is_constant and indices.array.min() < 0:
         return g.Gather(x, indices.array % x.dims[axis], axis=axis)
     return None
 
 
-@_shortens("Pad")
+@SHORTCUTS.register("Pad")
 def _pad(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value | None:
     return None if any(pads) else x
 
 
-@_shortens("Tile")
+@SHORTCUTS.register("Tile")
 def _tile(g: Builder, x: Value, *, repeats: Shape) -> Value | None:
     return x if all(times == 1 for times in repeats) else None
 
 
-@_shortens(*REDUCTIONS)
+@SHORTCUTS.register(*REDUCTIONS)
 def _reduction(g: Builder, x: Value, *, axes: Shape) -> Value | None:
     return x if all(x.dims[axis] == 1 for axis in axes) else None
 
 
-@_shortens("MaxPool", "AveragePool")
+@SHORTCUTS.register("MaxPool", "AveragePool")
 def _pool(g: Builder, x: Value, *, kernel_shape: Shape, strides: Shape, **_: Shape) -> Value | None:
     return x if max(*kernel_shape, *strides) == 1 else None
 
 
-@_shortens("DepthToSpace", "SpaceToDepth")
+@SHORTCUTS.register("DepthToSpace", "SpaceToDepth")
 def _blocks(g: Builder, x: Value, *, blocksize: int, **_: str) -> Value | None:
     return x if blocksize == 1 else None
 
 
-@_shortens("RepeatBatch")
+@SHORTCUTS.register("RepeatBatch")
 def _repeat_batch(g: Builder, x: Value, like: Value, *, axis: int) -> Value | None:
     if like.dims[0] < 0:
         return None

@@ -1,23 +1,22 @@
-"""Typed views of onnx-ir's values, nodes and graphs, with the facts that every pass relies on."""
+"""The core graph's values and nodes, with the facts that every pass relies on."""
 
 from __future__ import annotations
 
+import heapq
 import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from copy import copy
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
 from modelbuild.errors import Fault, ModelError
 from modelbuild.graph.grid import Grid
-from modelbuild.graph.quick_import import sympy_put_off
+from modelbuild.graph.metadata import GraphMetadata
 from modelbuild.graph.shapes import permuted, shown
-
-with sympy_put_off():
-    import onnx_ir as ir
 
 _GENERATED_NAME = re.compile(r"(.*)~(\d+)", re.DOTALL)
 _COMPARED_BYTES = 1 << 14
@@ -37,11 +36,18 @@ class Origin(NamedTuple):
     perm: Shape
 
 
-class Value(ir.Value):
+class Use(NamedTuple):
+    """A place where a value is an operand."""
+
+    node: Node
+    position: int
+
+
+class Value:
     """A tensor. Constants belong to no graph, so they vanish with their last reader."""
 
     def __init__(self, dims: Shape, element: np.dtype[Any], name: str | None = None) -> None:
-        super().__init__(name=name)
+        self.name = name
         self.dims = dims
         self.element = element
         self.content: Array | None = None
@@ -49,6 +55,11 @@ class Value(ir.Value):
         self.by_batch: tuple[Array, ...] | None = None  # shape arithmetic on a free batch: see `batches`
         self.derived: dict[Hashable, Sequence[Value]] = {}  # the constants that were folded from this one
         self.moved: Origin | None = None  # set where the value is laid out differently from its source tensor
+        self.node: Node | None = None  # that computes it
+        self.position = 0  # among that node's results
+        self.notes: dict[str, Any] = {}  # that one reader of a frontend leaves for another
+        self._uses: dict[Use, None] = {}
+        self._is_output = False
 
     @property
     def label(self) -> str:
@@ -104,14 +115,15 @@ class Value(ir.Value):
             return self
         return self.dims, self.element, self.content.tobytes()
 
-    @property
-    def node(self) -> Node | None:
-        """The node that computes the value."""
-        return cast("Node | None", self.producer())
+    def uses(self) -> Sequence[Use]:
+        return tuple(self._uses)
+
+    def is_graph_output(self) -> bool:
+        return self._is_output
 
     @property
     def readers(self) -> Sequence[Node]:
-        return cast("Sequence[Node]", self.consumers())
+        return tuple({use.node: None for use in self._uses})
 
     @property
     def sole_reader(self) -> Node | None:
@@ -134,10 +146,8 @@ class Value(ir.Value):
     def __repr__(self) -> str:
         return f"{self.label or 'constant'}: {self.element}{shown(self.dims)}"
 
-    __str__ = __repr__
 
-
-class Node(ir.Node):
+class Node:
     """One use of a core operator. `attrs` holds all of its attributes and constant parameters, in canonical form."""
 
     def __init__(
@@ -148,21 +158,22 @@ class Node(ir.Node):
         attrs: Mapping[str, Any],
         sources: tuple[Source, ...],
     ) -> None:
-        super().__init__("", op, operands, outputs=results, name=results[0].name)
-        self.attrs = attrs
-        self.sources = sources
+        self.op_type, self.attrs, self.sources = op, attrs, sources
+        self.operands: Sequence[Value] = tuple(operands)
+        self.results: Sequence[Value] = tuple(results)
+        self.result = results[0]
+        self.graph: Graph | None = None
+        self._previous: Node | None = None
+        self._next: Node | None = None
+        for position, operand in enumerate(self.operands):
+            operand._uses[Use(self, position)] = None
+        for position, result in enumerate(results):
+            result.node, result.position = self, position
 
-    @property
-    def operands(self) -> Sequence[Value]:
-        return cast("Sequence[Value]", self.inputs)
-
-    @property
-    def results(self) -> Sequence[Value]:
-        return cast("Sequence[Value]", self.outputs)
-
-    @property
-    def result(self) -> Value:
-        return self.results[0]
+    def replace_input_with(self, position: int, value: Value) -> None:
+        del self.operands[position]._uses[Use(self, position)]
+        value._uses[Use(self, position)] = None
+        self.operands = (*self.operands[:position], value, *self.operands[position + 1 :])
 
     def faults(self, reason: str) -> list[Fault]:
         """A fault under the name of each source node that this one came from."""
@@ -172,36 +183,103 @@ class Node(ir.Node):
     def __repr__(self) -> str:
         return f"{list(self.results)} = {self.op_type}{list(self.operands)} {dict(self.attrs)}"
 
-    __str__ = __repr__
 
-
-class Graph(ir.Graph):
+class Graph:
     """Nodes in running order. Each output is an input or a distinct result, under the name that the user asked for."""
 
     def __init__(self, *, channels_last: bool = False) -> None:
-        super().__init__([], [], nodes=[])
+        self.feeds: list[Value] = []  # the inputs
         self.channels_last = channels_last  # how spatial operators read their first operand; weights never change
         self.state: dict[str, str] = {}  # input to output, carried from step to step
-        self.facts: dict[str, Any] = {}  # what a frontend tells the targets; JSON values only
+        self.metadata = GraphMetadata()
         self._generated: Counter[str] = Counter()
+        self._outputs: list[Value] = []
+        self._first: Node | None = None
+        self._last: Node | None = None
+        self._length = 0
+
+    def __len__(self) -> int:
+        return self._length
 
     def __iter__(self) -> Iterator[Node]:
-        return cast("Iterator[Node]", super().__iter__())
-
-    @property
-    def feeds(self) -> Sequence[Value]:
-        """The graph's inputs."""
-        return cast("Sequence[Value]", self.inputs)
+        """A pass may change the graph meanwhile: nodes added after the current one come too, removed ones do not."""
+        node = self._first
+        while node is not None:
+            if node.graph is self:
+                yield node
+            node = node._next  # which a removed node keeps
 
     @property
     def fetches(self) -> Sequence[Value]:
         """The graph's outputs."""
-        return cast("Sequence[Value]", self.outputs)
+        return self._outputs
+
+    def add_output(self, value: Value) -> None:
+        value._is_output = True
+        self._outputs.append(value)
+
+    def replace_output(self, old: Value, new: Value) -> None:
+        self._outputs[self._outputs.index(old)] = new
+        old._is_output, new._is_output = False, True
+
+    def replace(self, old: Value, new: Value) -> None:
+        """Makes every node that reads `old` read `new`, and likewise the application."""
+        if old.is_graph_output():
+            self.replace_output(old, new)
+        for node, position in old.uses():
+            node.replace_input_with(position, new)
+
+    def append(self, node: Node) -> None:
+        self.insert_after(self._last, node)
+
+    def insert_before(self, later: Node, node: Node) -> None:
+        self.insert_after(later._previous, node)
+
+    def insert_after(self, earlier: Node | None, node: Node) -> None:
+        """With None, the node comes first."""
+        later = earlier._next if earlier else self._first
+        self._link(earlier, node)
+        self._link(node, later)
+        node.graph = self
+        self._length += 1
+
+    def remove(self, node: Node) -> None:
+        """Takes out a node whose results nothing reads."""
+        for position, operand in enumerate(node.operands):
+            del operand._uses[Use(node, position)]
+        self._link(node._previous, node._next)
+        node.graph, node.operands = None, ()
+        self._length -= 1
+
+    def sort(self) -> None:
+        """Restores the running order, by moving nodes forward to where they are first needed."""
+        nodes = list(self)
+        places = {node: place for place, node in enumerate(nodes)}
+        waiting = Counter(operand.node for node in nodes for operand in node.operands)
+        ready = sorted(-places[node] for node in nodes if not waiting[node])
+        self._first, self._last, self._length = None, None, 0
+        while ready:  # from the last node to the first
+            self.insert_after(None, node := nodes[-heapq.heappop(ready)])
+            for producer in filter(None, (operand.node for operand in node.operands)):
+                waiting[producer] -= 1
+                if not waiting[producer]:
+                    heapq.heappush(ready, -places[producer])
+        assert len(self) == len(nodes), "the graph has a cycle"
+
+    def _link(self, earlier: Node | None, later: Node | None) -> None:
+        if earlier:
+            earlier._next = later
+        else:
+            self._first = later
+        if later:
+            later._previous = earlier
+        else:
+            self._last = earlier
 
     def emptied(self, *, channels_last: bool | None = None) -> Graph:
-        """A graph to rebuild this one in: the same facts, and no nodes."""
+        """A graph to rebuild this one in: the same metadata, and no nodes."""
         graph = Graph(channels_last=self.channels_last if channels_last is None else channels_last)
-        graph.state, graph.facts, graph._generated = dict(self.state), dict(self.facts), self._generated.copy()
+        graph.state, graph.metadata, graph._generated = dict(self.state), copy(self.metadata), self._generated.copy()
         return graph
 
     def fresh_name(self, stem: str) -> str:
@@ -218,11 +296,9 @@ class Graph(ir.Graph):
         pending = list(iter(self) if candidates is None else candidates)
         while pending:
             node = pending.pop()
-            if node.graph is self and not any(value.uses() or value.is_graph_output() for value in node.results):
+            if node.graph is self and not any(value._uses or value._is_output for value in node.results):
                 pending += [value.node for value in node.operands if value.node is not None]
-                self.remove(node, safe=True)
+                self.remove(node)
 
     def __repr__(self) -> str:
         return "\n".join([f"inputs {list(self.feeds)}", *map(repr, self), f"outputs {list(self.fetches)}"])
-
-    __str__ = __repr__

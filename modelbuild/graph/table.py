@@ -7,13 +7,12 @@ what is malformed, and returns the results' types with the attributes in canonic
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from modelbuild.arrays import Shape
-
-F = TypeVar("F", bound=Callable[..., Any])
+from modelbuild.base.op_table import F, OpTable
 
 FLOAT = np.dtype(np.float32)
 BOOL = np.dtype(np.bool_)
@@ -45,14 +44,12 @@ class Operator:
     body: Callable[..., Any] | None = None  # a composite's meaning, in other core operators
 
 
-OPERATORS: dict[str, Operator] = {}
+OPERATORS: OpTable[str, Operator] = OpTable()
+# Each takes a builder, the operands and the attributes, and returns a simpler form of the node or None.
+SHORTCUTS: OpTable[str, Callable[..., Any]] = OpTable()
 COMMUTATIVE = frozenset({"Add", "And", "Equal", "Max", "Min", "Mul", "Or", "Xor"})
 RANDOM = frozenset({"Multinomial", "RandomNormalLike", "RandomUniformLike"})
 
 
 def defines(*ops: str, kind: Kind = Kind.OTHER) -> Callable[[F], F]:
-    def register(signature: F) -> F:
-        OPERATORS.update(dict.fromkeys(ops, Operator(signature, kind)))
-        return signature
-
-    return register
+    return OPERATORS.register(*ops, entry=lambda signature: Operator(signature, kind))

@@ -73,7 +73,7 @@ def _is_integer(value: Value) -> bool:
 
 def input_bounds(graph: Graph) -> Iterator[tuple[Value, Interval]]:
     """The bounds of each wide integer input that has any: those declared, or those of the table that it indexes."""
-    declared = graph.facts.get("input_ranges", {})
+    declared = graph.metadata.input_ranges
     for value in graph.feeds:
         if not _is_integer(value) or is_narrow(value.element):
             continue

@@ -34,9 +34,9 @@ def channels_last(graph: Graph, *, perms: Mapping[str, Shape] | None = None) -> 
     """The graph with spatial operators on NHWC.
 
     An input or output that is an NCHW image becomes NHWC as well, unless `perms` gives its order. It is an image if
-    spatial operators treat it as one, or if `facts["images"]` has its name and shape.
+    spatial operators treat it as one, or if `metadata.images` has its name and shape.
     """
-    layout, images = _Layout(graph, channels_last=True), graph.facts.get("images", {})
+    layout, images = _Layout(graph, channels_last=True), graph.metadata.images
     orders = {value.label: layout.image_or_plain(value) for value in graph.feeds}
     ends = (*graph.feeds, *graph.fetches)
     orders |= {value.label: TO_CHANNELS_LAST for value in ends if images.get(value.label) == list(value.dims)}

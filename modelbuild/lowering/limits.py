@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
+from modelbuild.base.op_table import F, OpTable
 from modelbuild.errors import Fault, ModelError, refusal
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.builder import as_values
-from modelbuild.graph.table import OPERATORS, F
+from modelbuild.graph.table import OPERATORS
 from modelbuild.lowering.rewrites import STANDARD
 
 # A rewrite takes a builder, a node's operands and, by keyword, its attributes, and builds the same numbers another way.
@@ -21,28 +22,25 @@ class Limits:
     """A verdict for each operator. One that has none is inlined, or given its standard rewrite, or refused."""
 
     def __init__(self) -> None:
-        self._judges: dict[str, Callable[..., Verdict]] = {}
+        self._judges: OpTable[str, Callable[..., Verdict]] = OpTable()
+        self._taken: set[str] = set()
         self._guards: list[Callable[[Node], Verdict]] = []
 
     @property
     def operators(self) -> frozenset[str]:
         """The operators that have a verdict of their own."""
-        return frozenset(self._judges)
+        return frozenset({*self._taken, *self._judges})
 
-    def of(self, *ops: str) -> Callable[[F], F]:
+    def of(self, *ops: str, override: bool = False) -> Callable[[F], F]:
         """Register a function of a node's operands and, by keyword, its attributes, that gives the verdict."""
-
-        def register(judge: F) -> F:
-            self._judges.update(dict.fromkeys(ops, judge))
-            return judge
-
-        return register
+        return self._judges.register(*ops, override=override)
 
     def take(self, *ops: str) -> None:
-        self.of(*ops)(lambda *_, **__: None)
+        """Take these operators as they are, unless a function is registered for them too."""
+        self._taken.update(ops)
 
-    def rewrite(self, op: str, rewrite: Rewrite) -> None:
-        self.of(op)(lambda *_, **__: rewrite)
+    def rewrite(self, op: str, rewrite: Rewrite, *, override: bool = False) -> None:
+        self.of(op, override=override)(lambda *_, **__: rewrite)
 
     def guard(self, judge: F) -> F:
         """Register a function of any node that is heard first, for limits on rank or type."""
@@ -55,6 +53,8 @@ class Limits:
                 return verdict
         if judge := self._judges.get(node.op_type):
             return judge(*node.operands, **node.attrs)
+        if node.op_type in self._taken:
+            return None
         return standard_rewrite(node.op_type) or f"{runtime} has no {node.op_type}, and no exact form of it"
 
 

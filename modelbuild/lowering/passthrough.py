@@ -6,7 +6,7 @@ from modelbuild.graph import Builder, Graph, Source
 def copy_returned_inputs(graph: Graph) -> dict[str, str]:
     """Make each such output a copy under a name of its own. Returns the source's name for each new name."""
     g, renamed = Builder(graph), {}
-    for position, value in enumerate(graph.fetches):
+    for value in list(graph.fetches):
         if value.node is None:
             taken = {each.label for each in graph.feeds} | {each.label for node in graph for each in node.results}
             name = f"{value.label}_out"
@@ -14,6 +14,7 @@ def copy_returned_inputs(graph: Graph) -> dict[str, str]:
                 name += "_"
             g.sources = (Source(value.label, "Identity"),)
             copy = g.restore("Identity", [value], {}).result
-            copy.name, graph.outputs[position], renamed[name] = name, copy, value.label
+            copy.name, renamed[name] = name, value.label
+            graph.replace_output(value, copy)
             graph.state = {fed: name if made == value.label else made for fed, made in graph.state.items()}
     return renamed

@@ -1,16 +1,10 @@
 """What stands between a written artifact and its place: the reference outputs, the check and the budget."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.command import COMMAND, split_files
 from modelbuild.plan.kinds import BOOLEAN, PATHS, POSITIVE, either, number, record
 from modelbuild.plan.options import Option, Table
 from modelbuild.plan.step import Files, Step
-
-if TYPE_CHECKING:
-    from modelbuild.plan.artifact import Artifact
 
 LIMITS = record(max_error=number(0), min_cosine=number(-1, 1), min_sqnr=number(), min_top1_agreement=number(0, 1))
 
@@ -35,7 +29,7 @@ def reference(artifact: Artifact) -> Step:
     origin = "samples" if model.options["samples"] else "calibration"
     samples = model.options[origin] or ()
     qdq = None if samples else artifact.qdq  # whose ranges the random inputs must keep to
-    return Step(
+    step = Step(
         "Reference",
         "reference",
         {"sources": tuple(model.sources), "graph": model.graph, origin: samples, "qdq": qdq},
@@ -48,6 +42,7 @@ def reference(artifact: Artifact) -> Step:
         subject=model.subject,
         models=tuple(model.sources),
     )
+    return model.with_frontend(step)
 
 
 def _check(artifact: Artifact) -> Step:

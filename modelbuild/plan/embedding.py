@@ -5,12 +5,12 @@ from pathlib import Path
 
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.kinds import BOOLEAN
+from modelbuild.plan.layout import PARTS
 from modelbuild.plan.markers import GENERATED_TEXT, marked
 from modelbuild.plan.options import Option, Table
 from modelbuild.plan.step import Step, extended, publish, stem_of
 
 OPTIONS: Table = {"incbin": Option(BOOLEAN, "let the assembler read the files, instead of writing them out as C")}
-PARTS = ("graph", "weights")  # an artifact's files, as the C symbols name them
 
 
 @dataclass(frozen=True)

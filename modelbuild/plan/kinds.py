@@ -21,6 +21,8 @@ class Kind:
     accept: Callable[[Any], Any]
     read: Callable[[str], Any] = str  # from a flag's text to what `accept` takes
     metavar: str = "TEXT"
+    typed: Callable[[Any], Any] = lambda value: value  # from that form to what a dataclass of options holds
+    plain: Callable[[Any], Any] = lambda value: value  # and back
 
 
 def nearest(word: object, known: Iterable[str]) -> str:
@@ -89,15 +91,19 @@ def _read_shape(text: str) -> list[Any]:
     return [None if size.lower() in ("none", "null", "n", "?") else _literal(size) for size in sizes]
 
 
-def choice(*values: str | int) -> Kind:
-    """One of a few values. A number stands for its text, so that `version=1.0` means `"1.0"`."""
+def choice(*values: object) -> Kind:
+    """One of a few values. A number stands for its text, so that `version=1.0` means `"1.0"`. So does a `Precision`."""
     by_text = {str(value).lower(): value for value in values}
 
-    def accept(value: Any) -> str | int:
-        _require(str(value).lower() in by_text)
-        return by_text[str(value).lower()]
+    def plain(value: object) -> object:
+        return value if value is None or isinstance(value, int) else str(value)
 
-    return Kind(" or ".join(map(repr, values)), accept, metavar="{" + ",".join(map(str, values)) + "}")
+    def accept(value: Any) -> object:
+        _require(str(value).lower() in by_text)
+        return plain(by_text[str(value).lower()])
+
+    description, metavar = " or ".join(repr(plain(value)) for value in values), "{" + ",".join(map(str, values)) + "}"
+    return Kind(description, accept, str, metavar, lambda value: by_text.get(str(value).lower(), value), plain)
 
 
 def integer(least: int, most: int | None = None) -> Kind:

@@ -6,6 +6,8 @@ from pathlib import Path
 from modelbuild.plan.markers import CHECK_FILE, MANIFEST, PRODUCER, Marker, marked
 from modelbuild.plan.step import extended
 
+PARTS = ("graph", "weights")  # an artifact's files, as C symbols name them
+
 
 @dataclass(frozen=True)
 class Layout:

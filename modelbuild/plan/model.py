@@ -1,15 +1,15 @@
 """From a source model to its fused graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from modelbuild.errors import UsageError
+from modelbuild.plan.catalog import SOURCES, format_to_prepare
 from modelbuild.plan.kinds import NAME, NAMES, PATHS, PATTERN, SHAPE, TENSOR, by_name
 from modelbuild.plan.markers import PRODUCER, marked
-from modelbuild.plan.options import Option, Options, Table, pick
-from modelbuild.plan.sources import needs_freezing
+from modelbuild.plan.options import Option, Table, Values, pick
 from modelbuild.plan.step import Step, extended
 
 FUSED_SUFFIX = ".fused.onnx"
@@ -40,14 +40,15 @@ class Model:
 
     stem: Path
     sources: Sequence[Path]
-    options: Options  # all of `artifact.MODEL_OPTIONS`
+    options: Values  # all of `artifact.MODEL_OPTIONS`
     work: Path
-    asked: Options = field(default_factory=dict)  # of the frontend, by the one target that this model is for
+    asked: Values = field(default_factory=dict)  # of the frontend, by the one target that this model is for
 
     def __post_init__(self) -> None:
-        if len(self.sources) not in (1, 2):
-            raise UsageError(f"the source is one model, or Caffe's two files, but {len(self.sources)} were given")
-        if self.options["signature"] and not self.frozen:
+        most = max(spec.most_files for spec in SOURCES.values())
+        if not 1 <= len(self.sources) <= most:
+            raise UsageError(f"the source is {len(self.sources)} files, expected one model in at most {most} files")
+        if self.options["signature"] and not self._preparation:
             raise UsageError(f"signature is for a SavedModel, which {self.subject.name} is not")
 
     def file(self, suffix: str) -> Path:
@@ -63,10 +64,6 @@ class Model:
         """The file that messages name."""
         return self.sources[0]
 
-    @cached_property
-    def frozen(self) -> Path | None:
-        return self.file(".frozen.pb") if len(self.sources) == 1 and needs_freezing(self.subject) else None
-
     @property
     def graph(self) -> Path:
         return self.file(".graph.onnx")
@@ -76,12 +73,13 @@ class Model:
         return self.beside(FUSED_SUFFIX)
 
     def steps(self) -> list[Step]:
-        sources = (self.frozen,) if self.frozen else tuple(self.sources)
+        preparing = [self._preparation] if self._preparation else []
+        sources = tuple(preparing[0].output_paths if preparing else self.sources)
         readers = self.options["readers"] or ()
         frontend = Step(
             "Frontend",
-            "frontend",
-            {"sources": sources, "readers": readers},
+            "custom_frontend" if readers else "frontend",
+            {"sources": sources} | ({"readers": readers} if readers else {}),
             {"graph": self.graph},
             {**pick(FRONTEND_OPTIONS, self.options), **self.asked},
             subject=self.subject,
@@ -89,15 +87,25 @@ class Model:
         )
         markers = marked(PRODUCER, self.fused)
         fuse = Step("Fuse", "fuse", {"graph": self.graph}, {"fused": self.fused}, subject=self.subject, markers=markers)
-        return [self._freeze(), frontend, fuse] if self.frozen else [frontend, fuse]
+        return [*preparing, self.with_frontend(frontend), fuse]
 
-    def _freeze(self) -> Step:
+    def with_frontend(self, step: Step) -> Step:
+        """Returns a step that is told this model's frontend, and so is signed against that one alone."""
+        if self._preparation:
+            return replace(step, options={**step.options, "frontend": self._preparation.options["frontend"]})
+        return replace(step, source=tuple(self.sources))
+
+    @cached_property
+    def _preparation(self) -> Step | None:
+        spec = format_to_prepare(self.subject) if len(self.sources) == 1 else None
+        if not (spec and spec.preparation):
+            return None
         return Step(
-            "Freeze",
-            "freeze",
+            spec.preparation.step,
+            "prepare",
             {"source": self.subject},
-            {"frozen": self.frozen},
-            {"signature": self.options["signature"]},
+            {"prepared": self.file(spec.preparation.suffix)},
+            {"frontend": spec.name, "signature": self.options["signature"]},
             subject=self.subject,
             models=(self.subject,),
         )

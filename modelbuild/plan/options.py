@@ -2,7 +2,8 @@
 
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -20,11 +21,22 @@ class Option:
 
 
 Table: TypeAlias = Mapping[str, Option]
-Options: TypeAlias = Mapping[str, Any]
+Values: TypeAlias = Mapping[str, Any]
 Locate: TypeAlias = Callable[[Any], Sequence[Path]]  # the absolute paths that a value names; raises Unfit
 
 
-def resolve(table: Table, given: Options, locate: Locate) -> dict[str, Any]:
+def option(default: Any, kind: Kind, help: str) -> Any:
+    """Declares a field of a dataclass of options."""
+    return field(default=default, metadata={"option": Option(kind, help, kind.plain(default))})
+
+
+@cache
+def table_of(options: Any) -> Table:
+    """Returns the table of a dataclass whose fields were made by `option`."""
+    return {each.name: each.metadata["option"] for each in fields(options)}
+
+
+def resolve(table: Table, given: Values, locate: Locate) -> dict[str, Any]:
     """Every option of the table, checked and in its one form. `None` asks for the default."""
     for name in given:
         if name not in table:
@@ -35,7 +47,7 @@ def resolve(table: Table, given: Options, locate: Locate) -> dict[str, Any]:
     }
 
 
-def pick(table: Table, options: Options) -> dict[str, Any]:
+def pick(table: Table, options: Values) -> dict[str, Any]:
     """The options that belong to one table."""
     return {name: options[name] for name in table}
 

@@ -8,7 +8,7 @@ from modelbuild.errors import UsageError
 from modelbuild.plan.kinds import NAMES, PATH, PATHS, Kind, Unfit, by_name, choice, either, number, record, several
 from modelbuild.plan.markers import LOCK, Marker, marked
 from modelbuild.plan.model import FRONTEND_OPTIONS, Model
-from modelbuild.plan.options import Option, Options, Table, pick
+from modelbuild.plan.options import Option, Table, Values, pick
 from modelbuild.plan.step import Files, Step, publish
 
 _PER_CHANNEL = several(number(), "a number, or one for each channel")
@@ -47,7 +47,7 @@ TARGET_OPTIONS: Table = {
 }
 
 
-def steps(model: Model, qdq: Path, target: str, emitted: Options, options: Options) -> list[Step]:
+def steps(model: Model, qdq: Path, target: str, emitted: Values, options: Values) -> list[Step]:
     """The steps that write `qdq`. `emitted` are the target's own options, and `options` hold `TARGET_OPTIONS`."""
     lock, ranges, calibration = (model.options[name] for name in ("lock", "ranges", "calibration"))
     if ranges and (lock or calibration):
@@ -84,7 +84,7 @@ def _read_lock(model: Model) -> Step:
     return replace(step, may_lack=(lock,))
 
 
-def _lock_step(model: Model, stage: str, inputs: Files, outputs: Files, options: Options) -> Step:
+def _lock_step(model: Model, stage: str, inputs: Files, outputs: Files, options: Values) -> Step:
     sources = (*model.sources, *(model.options["readers"] or ()))
     read_as = {**pick(FRONTEND_OPTIONS, model.options), "signature": model.options["signature"]}
     return Step(
@@ -95,6 +95,7 @@ def _lock_step(model: Model, stage: str, inputs: Files, outputs: Files, options:
         {**options, "read_as": read_as},
         subject=model.subject,
         models=sources,
+        listed=sources,
     )
 
 

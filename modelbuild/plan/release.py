@@ -6,11 +6,12 @@ from typing import Any
 
 from modelbuild.errors import UsageError
 from modelbuild.plan import command
-from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact
+from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.kinds import PATH, PATHS
 from modelbuild.plan.layout import Layout
 from modelbuild.plan.markers import RELEASE, marked
 from modelbuild.plan.names import portable_names
+from modelbuild.plan.pipeline import MODEL_OPTIONS
 from modelbuild.plan.step import Step, extended, stem_of
 
 # Beside the model, these files decide an artifact's bytes. Samples do not: the lock stands for them.
@@ -43,6 +44,7 @@ def step(target: Path, artifacts: Sequence[Artifact], top: Path) -> Step:
             "artifacts": {names[artifact.published.files[0]]: _described(artifact, sources) for artifact in ordered},
         },
         models=sources,
+        listed=sources,
         markers=marked(RELEASE, archive),
         may_lack=tuple(lock for artifact in ordered if artifact.qdq and (lock := artifact.model.options["lock"])),
     )

@@ -31,7 +31,7 @@ def steps(target: Path, artifacts: Sequence[Artifact], top: Path) -> list[Step]:
 
 def _survey(artifact: Artifact) -> Step:
     published, model, reference = artifact.published, artifact.model, checking.reference(artifact)
-    return Step(
+    step = Step(
         "Report",
         "survey",
         {
@@ -53,3 +53,4 @@ def _survey(artifact: Artifact) -> Step:
         subject=model.subject,
         models=reference.models,
     )
+    return model.with_frontend(step)

@@ -30,6 +30,8 @@ class Step:
     local: bool = False  # it uses a device on this machine, so it runs on no cluster and beside no other such step
     subject: Path | None = None  # the user's file that messages are about, since intermediates hold no paths
     models: tuple[Path, ...] = ()  # the inputs that may keep weights or modules in files beside them
+    source: tuple[Path, ...] = ()  # the files whose content decides the option `frontend` when the step is signed
+    listed: tuple[Path, ...] = ()  # the inputs whose files' names and digests the stage gets as `listings`
     may_lack: tuple[Path, ...] = ()  # the inputs whose absence the stage explains better than the driver can
     evidence: Path | None = None  # where the first output goes if the stage wrote it and then failed
     obsoletes: tuple[Path, ...] = ()  # what other options would have left, and success removes
@@ -43,9 +45,11 @@ class Step:
         return f"modelbuild.stages.{self.stage}"
 
     @property
-    def target(self) -> str | None:
-        """A stage that is told a target depends on that target's code, and on no other's."""
-        return self.options.get("target")
+    def folders(self) -> tuple[str, ...]:
+        """A stage that is told a frontend or a target depends on the code in that folder, and in no other."""
+        targets = self.options.get("targets") or [self.options.get("target")]
+        named = [("frontends", self.options.get("frontend")), *(("targets", target) for target in targets)]
+        return tuple(f"{package}.{name}" for package, name in named if name)
 
     @property
     def input_paths(self) -> list[Path]:

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from modelbuild.errors import UsageError
 from modelbuild.plan.artifact import Artifact
+from modelbuild.plan.catalog import TARGETS
 from modelbuild.plan.kinds import matching
 from modelbuild.plan.markers import GENERATED_TEXT, marked
-from modelbuild.plan.options import Option, Options, Table
+from modelbuild.plan.options import Option, Table, Values
 from modelbuild.plan.step import Step, extended, stem_of
 
 OPTIONS: Table = {
@@ -14,9 +15,10 @@ OPTIONS: Table = {
 }
 
 
-def step(target: Path, artifact: Artifact, options: Options) -> Step:
-    if artifact.target.name not in ("barracuda", "onnx"):
-        raise UsageError(f"Unity loads Barracuda and Onnx artifacts, and this is a {artifact.target.builder}")
+def step(target: Path, artifact: Artifact, options: Values) -> Step:
+    if not artifact.target.loads_in_unity:
+        loaded = " and ".join(spec.builder for spec in TARGETS.values() if spec.loads_in_unity)
+        raise UsageError(f"Unity loads {loaded} artifacts, and this is a {artifact.target.builder}")
     stem = stem_of(target, ".cs")
     code = extended(stem, ".cs")
     return Step(

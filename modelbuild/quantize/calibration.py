@@ -16,6 +16,7 @@ from modelbuild.quantize.observers import Observer
 from modelbuild.quantize.profile import Profile
 from modelbuild.quantize.samples import Samples
 from modelbuild.quantize.statistics import measured_values
+from modelbuild.targets.onnx.session import Session
 
 
 def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value, Profile]:
@@ -92,19 +93,9 @@ class _Runner:
     """The graph in onnxruntime. State that a sample lacks is carried over from the sample before."""
 
     def __init__(self, graph: Graph, wanted: Sequence[Value]) -> None:
-        import onnxruntime
-
         self._graph = graph
         self._outputs = list(dict.fromkeys([*graph.fetches, *(value for value in wanted if value.node is not None)]))
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1  # sums must not vary with the number of cores
-        options.log_severity_level = 4
-        content = b"".join(serialized(graph, notes=False, exposed=self._outputs))
-        try:
-            self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        except Exception as error:  # onnxruntime's errors have no common base
-            raise ModelError(f"onnxruntime cannot load the model to calibrate it: {error}") from error
+        self._session = Session(b"".join(serialized(graph, notes=False, exposed=self._outputs)))
 
     def run(self, samples: Samples, purpose: str) -> Iterator[dict[Value, Array]]:
         inputs = {value.label: value for value in self._graph.feeds}
@@ -112,14 +103,12 @@ class _Runner:
         for index, sample in enumerate(_with_progress(samples, purpose)):
             feeds = state | sample
             try:
-                results = self._session.run(None, feeds)
-            except Exception as error:
-                raise ModelError(f"the model cannot run on calibration sample {index}: {error}") from error
-            by_name = {value.label: result for value, result in zip(self._outputs, results, strict=True)}
-            state = {read: by_name[written].reshape(inputs[read].dims) for read, written in self._graph.state.items()}
-            yield {inputs[name]: array for name, array in feeds.items()} | dict(
-                zip(self._outputs, results, strict=True)
-            )
+                results = self._session.run(feeds)
+            except ModelError as error:
+                raise ModelError(f"calibration sample {index} failed: {error}") from error
+            state = {read: results[written].reshape(inputs[read].dims) for read, written in self._graph.state.items()}
+            fed = {inputs[name]: array for name, array in feeds.items()}
+            yield fed | {value: results[value.label] for value in self._outputs}
 
 
 def _with_progress(samples: Samples, purpose: str) -> Iterable[Arrays]:

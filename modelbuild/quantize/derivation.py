@@ -7,6 +7,7 @@ from collections.abc import Callable, Container
 import numpy as np
 
 from modelbuild.arrays import Array
+from modelbuild.base.op_table import OpTable
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.shapes import with_rank
 from modelbuild.lowering.scheme import AVERAGING, SELECTING, WEIGHTED
@@ -15,14 +16,13 @@ from modelbuild.quantize.elementwise import Curve
 from modelbuild.quantize.exact import along, steadied, total
 from modelbuild.quantize.layers import Layer
 from modelbuild.quantize.profile import Profile, Profiles
-from modelbuild.quantize.rules import Rules
 
 _MOST_ENTRIES = 2**16
 _CUBIC_OVERSHOOT = 0.25  # of the range
 _LAYER_DEVIATIONS = 12  # a layer's worst case never comes, and would waste most of the codes
 
-_TIGHT: Rules[Callable[..., Profile | None]] = Rules()
-_LOOSE: Rules[Callable[..., Profile | None]] = Rules()
+_TIGHT: OpTable[str, Callable[..., Profile | None]] = OpTable()
+_LOOSE: OpTable[str, Callable[..., Profile | None]] = OpTable()
 
 
 class Derivation:
@@ -53,7 +53,7 @@ class Derivation:
         profile = self._at_corners(node) if elementwise.is_elementwise(node) else self._by_rule(_LOOSE, node)
         return [Profile.unknown(value.rank) for value in node.results] if profile is None else [profile]
 
-    def _by_rule(self, rules: Rules[Callable[..., Profile | None]], node: Node) -> Profile | None:
+    def _by_rule(self, rules: OpTable[str, Callable[..., Profile | None]], node: Node) -> Profile | None:
         if node.op_type not in rules:
             return None
         with np.errstate(invalid="ignore", over="ignore"):
@@ -147,7 +147,7 @@ def _merged(profile: Profile, rank: int) -> Profile:
     return Profile(*(figure.reshape(with_rank((), rank)) for figure in profile.pooled()))
 
 
-@_TIGHT.of(*SELECTING, *AVERAGING)
+@_TIGHT.register(*SELECTING, *AVERAGING)
 def _window(node: Node, known: Derivation) -> Profile:
     x = known[node.operands[0]]
     mixed = node.attrs.get("axes", range(2, len(x.dims)))
@@ -158,12 +158,12 @@ def _window(node: Node, known: Derivation) -> Profile:
     return Profile(x.low - overshoot, x.high + overshoot, x.mean, x.deviation)
 
 
-@_TIGHT.of("Gather")
+@_TIGHT.register("Gather")
 def _lookup(node: Node, known: Derivation) -> Profile:
     return _merged(known[node.operands[0]], node.result.rank)
 
 
-@_TIGHT.of("Softmax")
+@_TIGHT.register("Softmax")
 def _softmax(node: Node, known: Derivation) -> Profile:
     """The most that a class can get is with its own logit at the top of the range, and the rest at the bottom."""
     low, high = known[node.operands[0]].span
@@ -172,7 +172,7 @@ def _softmax(node: Node, known: Derivation) -> Profile:
     return Profile.of(np.zeros((1,) * node.result.rank), most, 1 / classes)
 
 
-@_LOOSE.of("ReduceSum", "CumSum")
+@_LOOSE.register("ReduceSum", "CumSum")
 def _sum(node: Node, known: Derivation) -> Profile:
     x = node.operands[0]
     terms = math.prod(x.dims[axis] for axis in node.attrs.get("axes") or [node.attrs["axis"]])
@@ -180,7 +180,7 @@ def _sum(node: Node, known: Derivation) -> Profile:
     return Profile.of(np.minimum(each.low, 0), np.maximum(each.high, 0), each.mean, each.deviation).scaled(terms)
 
 
-@_LOOSE.of(*WEIGHTED)
+@_LOOSE.register(*WEIGHTED)
 def _product(node: Node, known: Derivation) -> Profile | None:
     if not all(known[operand].is_bounded for operand in elementwise.variables(node)):
         return None

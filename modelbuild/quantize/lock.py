@@ -3,8 +3,10 @@
 A lock speaks of the source's tensors, in the source's layouts, so it fits however a later release fuses them.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple, Self
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -15,6 +17,17 @@ from modelbuild.quantize.fingerprints import fingerprints
 from modelbuild.quantize.statistics import DEVIATION_DIGITS, MEAN_DIGITS, Measurement, Statistics, measured_values
 
 _NOISE = 1e-5  # of a channel's range: how far sums differ between CPUs, and between two fusions of one model
+
+
+# For each of a model's sources and readers, the name and SHA-256 of each file that it stands for.
+Listings: TypeAlias = Sequence[Sequence[tuple[str, str]]]
+
+
+def source_digest(listings: Listings, options: Mapping[str, Any]) -> str:
+    """Digests a model's files and the options that it is read with. Locks hold this, so the recipe may never change."""
+    digests = sorted(digest for listing in listings for _, digest in listing)
+    given = {name: value for name, value in options.items() if value is not None}
+    return hashlib.sha256(json.dumps([digests, given], sort_keys=True).encode()).hexdigest()
 
 
 class _View(NamedTuple):

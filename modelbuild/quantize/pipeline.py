@@ -28,7 +28,7 @@ class Quantizer:
         coarse, _ = fallback.float_nodes(graph, profiles, self.scheme)
         uint8 = placement.uint8_nodes(graph, self.scheme, placement.named_nodes(graph, self.float_layers) | coarse)
         gains = equalise(graph, profiles, self.scheme, uint8)
-        graph.facts["gains"] = {value.label: gain.tolist() for value, gain in gains.items() if not value.is_anonymous}
+        graph.metadata.gains = {value.label: gain.tolist() for value, gain in gains.items() if not value.is_anonymous}
         return {value.label: profile for value, profile in profiles.items()}
 
     def quantize(self, graph: Graph, known: Profiles, *, strict: bool) -> tuple[Graph, list[Node]]:

@@ -13,6 +13,7 @@ import SCons.Node.FS
 import SCons.Script
 import SCons.Subst
 
+from modelbuild.base.files import files_under, is_visible
 from modelbuild.errors import ModelError
 from modelbuild.execution import inputs
 from modelbuild.execution.call import Result, explain
@@ -145,7 +146,8 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         try:
             settings = self._settings(target[0])
             stale = (path for call in self.declarations for path in published_after(self.step, call.steps))
-            self._finish(session().run(self._guarded_job(target[0], settings), settings, stale))
+            why = _reasons(target[0]) if settings.verbose else ()
+            self._finish(session().run(self._guarded_job(target[0], settings), settings, stale, why))
         except (ModelError, OSError) as error:
             return _failure(target[0], error)
         return None
@@ -157,12 +159,18 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         sys.stderr.write(note_lines(self.step, result.notes))
 
 
+def _reasons(target: Node) -> list[str]:
+    """What `--debug=explain` would say."""
+    explained = target.explain() or "an output was changed or removed"
+    return [" ".join(explained.partition(" because")[2].strip(":").split()) or explained]
+
+
 def _failure(target: Node, error: Exception) -> Any:
     return SCons.Errors.BuildError(target, explain(error), status=2)
 
 
 def _listing(folder: Path) -> list[tuple[str, str | None]]:
-    files = inputs.files_under(folder) if folder.is_dir() else []
+    files = files_under(folder) if folder.is_dir() else []
     return [(file.relative_to(folder).as_posix(), session().memo.digest(file)) for file in files]
 
 
@@ -178,5 +186,5 @@ def _generated_nodes(node: Node) -> Iterator[Node]:
     is_folder = isinstance(node, SCons.Node.FS.Dir)
     if node.has_explicit_builder() if is_folder else node.has_builder():
         yield node
-    for name in sorted(filter(inputs.is_visible, node.entries)) if is_folder else ():
+    for name in sorted(filter(is_visible, node.entries)) if is_folder else ():
         yield from _generated_nodes(node.entries[name])

@@ -3,21 +3,22 @@
 from typing import Any
 
 from modelbuild.errors import UsageError
-from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact, artifact, target_options
-from modelbuild.plan.targets import Target
+from modelbuild.plan.artifact import Artifact
+from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.scons.models import declare_lock, model_of
 from modelbuild.scons.request import Request
+from modelbuild.spec.target import TargetSpec
 
 ALIAS = "all-models"
 
 
-def build(target: Target, request: Request) -> Any:
+def build(target: TargetSpec[Any], request: Request) -> Any:
     model = model_of(request.sources[0]) if len(request.sources) == 1 else None
     if model and (misplaced := [name for name in request.keywords if name in MODEL_OPTIONS]):
         raise UsageError(f"{misplaced[0]} is an option of the model. Give it to the env.Model call.")
     options = request.options(target_options(target) if model else {**target_options(target), **MODEL_OPTIONS})
     source = model or request.locate(request.sources)
-    planned = artifact(target, request.target, source, options, request.work_folder())
+    planned = plan_artifact(target, request.target, source, options, request.work_folder())
     if not model:
         declare_lock(request, planned.model)
     return declare(request, planned)
@@ -25,7 +26,7 @@ def build(target: Target, request: Request) -> Any:
 
 def declare(request: Request, planned: Artifact) -> Any:
     """Add an artifact to the build, and return the nodes of the files that its runtime loads."""
-    request.declare(planned.steps())
+    request.declare(steps_of(planned))
     files = request.nodes(planned.published.files)
     for file in files:
         file.attributes.modelbuild_artifact = planned

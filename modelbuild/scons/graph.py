@@ -17,7 +17,8 @@ from modelbuild.scons.nodes import Node, action_of, tracked
 def declare(env: Any, step: Step) -> StepAction:
     """Returns the step's action, which an earlier call may have made."""
     targets = [_target(env, path) for path in step.output_paths]
-    if (known := action_of(targets[0])) and known.step == step:
+    known: StepAction | None = action_of(targets[0])
+    if known and known.step == step:
         return known
     for target in targets:
         if target.has_builder():

@@ -9,8 +9,8 @@ import SCons.Script
 
 from modelbuild.errors import UsageError
 from modelbuild.plan import quantization
-from modelbuild.plan.artifact import MODEL_OPTIONS
 from modelbuild.plan.model import FUSED_SUFFIX, Model
+from modelbuild.plan.pipeline import MODEL_OPTIONS
 from modelbuild.plan.step import stem_of
 from modelbuild.scons.nodes import Node
 from modelbuild.scons.request import Request

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import SCons.CacheDir
 import SCons.Node.FS
 
 from modelbuild.scons.context import session
-
-if TYPE_CHECKING:
-    from modelbuild.scons.action import StepAction
 
 Node: TypeAlias = Any
 
@@ -24,8 +21,8 @@ def path_of(node: Node) -> Path:
     return _parsed(node.get_abspath())
 
 
-def action_of(node: Node) -> StepAction | None:
-    """The action of ours that writes this file."""
+def action_of(node: Node) -> Any:
+    """The `StepAction` that writes this file, or None."""
     return getattr(node.attributes, "modelbuild_action", None)
 
 
@@ -50,7 +47,7 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
     def get_max_drift_csig(self) -> str | None:
         """SCons asks this before it hashes a file, and would otherwise trust an old date alone."""
         if (action := action_of(self)) and (written := action.written.get(path_of(self))):
-            return written  # and not what a second scons may have put there since
+            return str(written)  # and not what a second scons may have put there since
         try:
             return session().memo.digest(path_of(self.rfile()))
         except OSError:

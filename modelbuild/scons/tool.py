@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from modelbuild.execution.settings import VARIABLES
-from modelbuild.plan.targets import TARGETS
+from modelbuild.plan.catalog import TARGETS
 from modelbuild.scons import artifacts, models
 from modelbuild.scons.request import Request, as_method
 

@@ -11,8 +11,6 @@ from modelbuild.targets.layer_table import LayerTable
 from modelbuild.targets.manifest import Manifest
 from modelbuild.targets.protocol import target_named
 
-_FREE_BATCH_TARGETS = ("barracuda", "onnx")
-
 
 def run(
     *,
@@ -28,10 +26,12 @@ def run(
 ) -> list[str]:
     """`images` has the shapes of the NCHW inputs and outputs that a deployment file has the app exchange as NHWC."""
     core = read_graph(graph)
-    core.facts["images"] = images or {}  # for the layout pass
-    core.facts["input_ranges"] = input_ranges or {}  # for the range analysis of integers
-    notes = _batch_notes(core) if target in _FREE_BATCH_TARGETS and options["precision"] != "uint8" else []
-    artifact = target_named(target).artifact(core, **options)
+    core.metadata.images = images or {}  # for the layout pass
+    core.metadata.input_ranges = input_ranges or {}  # for the range analysis of integers
+    emitter = target_named(target)
+    configured = emitter.spec.configure(options)
+    notes = _batch_notes(core) if emitter.spec.dynamic_batch(configured) else []
+    artifact = emitter.artifact(core, configured)
     for path, chunks in zip(files, artifact.files, strict=True):
         with path.open("wb") as file:
             file.writelines(chunks)
@@ -39,14 +39,14 @@ def run(
         target, options, artifact.inputs, artifact.outputs, artifact.state, preprocess, artifact.splits, artifact.extras
     )
     manifest.write_bytes(described.text().encode())
-    LayerTable(artifact.layers, core.facts.get("gains", {})).write(layers)
+    LayerTable(artifact.layers, core.metadata.gains).write(layers)
     return notes
 
 
 def _batch_notes(graph: Graph) -> list[str]:
     """A batch that the frontend had to fix is a fault if the user asked for a free one."""
-    if not (obstacle := graph.facts.get("batch_fixed")):
+    if not (obstacle := graph.metadata.batch_fixed):
         return []
-    if graph.facts.get("batch_required"):
+    if graph.metadata.batch_required:
         raise ModelError(f"the batch cannot stay free:\n  {obstacle}\nWrite a size in place of None in `inputs`.")
     return [f"the batch is 1, since it cannot stay free. {obstacle}"]

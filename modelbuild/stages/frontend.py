@@ -1,27 +1,23 @@
 """Frontend: a source model to the core graph."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from modelbuild.frontends.formats import open_model
+from modelbuild.frontends.opening import open_model
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.translation import translate
 from modelbuild.graph.files import write_graph
+from modelbuild.spec.source import source_spec
 
 
-def run(*, sources: Sequence[Path], graph: Path, readers: Sequence[Path] = (), **options: Any) -> None:
+def run(
+    *, sources: Sequence[Path], graph: Path, frontend: str | None, custom: Readers | None = None, **options: Any
+) -> None:
     """`options` are the fields of `Request`; None leaves one at its default."""
     request = Request(**{name: value for name, value in options.items() if value is not None})
-    with _custom(readers) as custom:
-        write_graph(translate(open_model(sources, custom), request), graph)
-
-
-def _custom(paths: Sequence[Path]) -> AbstractContextManager[Readers]:
-    if not paths:
-        return nullcontext(Readers())
-    from modelbuild.frontends.custom_readers import load_readers
-
-    return load_readers(paths)
+    translated = translate(open_model(frontend, sources, custom or Readers()), request)
+    assert frontend  # or the model could not have been opened
+    translated.metadata.frontend, translated.metadata.channels_last = frontend, source_spec(frontend).channels_last
+    write_graph(translated, graph)

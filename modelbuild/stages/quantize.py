@@ -1,7 +1,6 @@
 """The Quantize step: the fused graph as a QDQ graph, in the scheme of one target."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,15 +37,15 @@ def run(
 ) -> list[str]:
     """`default_input_range` serves the inputs that have no range from anywhere else."""
     runtime = target_named(target)
-    assert runtime.scheme is not None
-    assert runtime.lower is not None
-    scheme = runtime.scheme(**options)
+    assert runtime.quantization is not None
+    configured = runtime.spec.configure(options)
+    scheme = runtime.quantization(configured)
     if float_layers and scheme.has_kernel is None:
-        raise ModelError(f"{runtime.name} has no float kernels for float_layers. Cut the model with outputs= instead.")
+        raise ModelError(f"{target} has no float kernels for float_layers. Cut the model with outputs= instead.")
 
     graph = bind_batch(read_graph(fused))
-    trained = graph.facts.get("trained_ranges", {})
-    known = _spans(graph, trained | (read_ranges(ranges) if ranges else {}))
+    trained = graph.metadata.trained_ranges
+    known = _spans(graph, {**trained, **(read_ranges(ranges) if ranges else {})})
     if statistics:
         known = Statistics.read(statistics).profiles(graph)
     known = _with_input_ranges(graph, known, input_ranges or {})
@@ -59,7 +58,7 @@ def run(
     if not statistics and not ranges and not trained and not any(node.op_type == "FakeQuantize" for node in graph):
         raise ModelError(f"uint8 needs the range of each tensor, and this model has none of its own. {_SAMPLES}")
 
-    quantizer = Quantizer(scheme, partial(runtime.lower, **options), float_layers or ())
+    quantizer = Quantizer(scheme, lambda graph: runtime.legalize(graph, configured), float_layers or ())
     check_names(graph, quantizer.float_layers)
     if statistics:  # a range file has no figures for single channels
         known = quantizer.equalise(graph, known)
@@ -68,9 +67,9 @@ def run(
         quantized, left = quantizer.quantize(graph, known, strict=ranges is not None)
     except Unbounded as unbounded:
         lacking = [] if statistics else [value for value in unbounded.values if value.label in measurable]
-        raise (_lacking(lacking, ranges) if lacking else _unmeasurable(unbounded.values, runtime.name)) from None
+        raise (_lacking(lacking, ranges) if lacking else _unmeasurable(unbounded.values, target)) from None
     except Unresolvable as unresolvable:
-        raise refusal(f"{runtime.name} cannot run this model in uint8", unresolvable.faults, _ELSEWHERE) from None
+        raise refusal(f"{target} cannot run this model in uint8", unresolvable.faults, _ELSEWHERE) from None
     write_graph(quantized, qdq)
     names = listing(dict.fromkeys(fault.node for node in left for fault in node.faults("")))
     if left:
@@ -82,9 +81,9 @@ def _values(graph: Graph) -> list[Value]:
     return [*graph.feeds, *(value for node in graph for value in node.results)]
 
 
-def _spans(graph: Graph, spans: Mapping[str, tuple[float, float]]) -> Profiles:
-    values = _values(graph)
-    return {v.label: Profile.between(*spans[bare_name(v.label)], v.rank) for v in values if bare_name(v.label) in spans}
+def _spans(graph: Graph, spans: Mapping[str, Sequence[float]]) -> Profiles:
+    listed = ((value, spans.get(bare_name(value.label))) for value in _values(graph))
+    return {value.label: Profile.between(span[0], span[1], value.rank) for value, span in listed if span}
 
 
 def _with_input_ranges(graph: Graph, known: Profiles, spans: Mapping[str, Sequence[float]]) -> Profiles:

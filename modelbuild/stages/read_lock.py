@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.errors import ModelError, listing
-from modelbuild.execution.inputs import source_digest
 from modelbuild.fusion.passes import fuse_as_lock_format_1
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.files import read_graph
 from modelbuild.quantize.calibration import calibrate
-from modelbuild.quantize.lock import SourceGraph, by_fingerprint, confirmed
+from modelbuild.quantize.lock import Listings, SourceGraph, by_fingerprint, confirmed, source_digest
 from modelbuild.quantize.samples import Samples
 from modelbuild.quantize.statistics import RELOCK, Measurement, Statistics, measured_values
 
@@ -20,6 +19,7 @@ def run(
     *,
     lock: Path,
     sources: Sequence[Path],
+    listings: Listings,
     graph: Path,
     fused: Path,
     statistics: Path,
@@ -30,7 +30,7 @@ def run(
 ) -> list[str]:
     """The last three are what the lock must have been measured with, where the build declares them."""
     stored, today = Statistics.read(lock), bind_batch(read_graph(fused))
-    source = SourceGraph(bind_batch(read_graph(graph)), source_digest(sources, read_as))
+    source = SourceGraph(bind_batch(read_graph(graph)), source_digest(listings, read_as))
     samples = Samples(calibration, today, preprocess) if calibration else None
     _check_settings(stored, lock, samples, preprocess, method)
 

@@ -26,8 +26,12 @@ def run(
     signature: str | None = None,
     input_ranges: Mapping[str, Sequence[float]] | None = None,
     qdq: Path | None = None,
+    frontend: str | None = None,
 ) -> list[str]:
-    """`graph` is what the frontend made of `sources`. `qdq` is for a uint8 artifact that has no samples."""
+    """`graph` is what the frontend made of `sources`. `qdq` is for a uint8 artifact that has no samples.
+
+    The graph names its frontend too. `frontend` is here so that the step is signed against that one's reference.
+    """
     core = read_graph(graph)
     chosen: Iterable[Arrays] | None = None
     notes = []

@@ -8,8 +8,6 @@ from typing import Any
 
 from modelbuild import wire
 from modelbuild.errors import ModelError
-from modelbuild.execution.inputs import files_of_model
-from modelbuild.execution.memo import Memo, sha256
 from modelbuild.shipping import release
 
 
@@ -19,6 +17,7 @@ def run(
     checked: Sequence[Path],
     reports: Sequence[Path],
     sources: Sequence[Path],
+    listings: Sequence[Sequence[tuple[str, str]]],
     archive: Path,
     names: Sequence[str],
     artifacts: Mapping[str, Any],
@@ -37,18 +36,10 @@ def run(
     for file, original in zip(files, checked, strict=True):
         if not cmp(file, original, shallow=False):
             raise ModelError(f"{file} is not the file that passed the check. Remove it and build again.")
-    described = [_descriptors(source) for source in sources]
+    described = [[release.descriptor(*entry) for entry in sorted(listing)] for listing in listings]
     parameters = {
         name: {**about, "sources": [entry for index in about["sources"] for entry in described[index]]}
         for name, about in artifacts.items()
     }
     dependencies = [entry for entries in described for entry in entries]
     release.write(archive, dict(zip(names, map(wire.mapped, files), strict=True)), parameters, dependencies)
-
-
-def _descriptors(source: Path) -> list[dict[str, Any]]:
-    """A source's files, named from its own folder, since the path to that is a fact about the host."""
-    named = {
-        file.relative_to(source.parent).as_posix(): file for file in files_of_model(source, Memo()) if file.is_file()
-    }
-    return [release.descriptor(name, sha256(named[name])) for name in sorted(named)]

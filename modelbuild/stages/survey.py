@@ -30,10 +30,11 @@ def run(
     expected: Path,
     survey: Path,
     target: str,
+    frontend: str | None,
     signature: str | None,
     budget: Mapping[str, int],
 ) -> None:
-    """`sources`, `graph` and `expected` are the Reference step's. `report` is the check file, if there is one."""
+    """`sources`, `graph`, `frontend` and `expected` are the Reference step's. `report` is any check file."""
     described, table, right = Manifest.read(manifest), LayerTable.read(layers), Expected.read(expected)
     summary = Summary.of(running.load(files[0], target), files)
     verdict = Verdict.read(report) if report else None

@@ -10,6 +10,7 @@ import numpy as np
 
 from modelbuild.arrays import Array, Arrays, Shape
 from modelbuild.errors import ModelError
+from modelbuild.spec.target import TargetOptions, target_spec
 
 FORMAT = 1
 
@@ -66,6 +67,11 @@ class Manifest:
             for name, part in zip(names, np.array_split(arrays[whole], len(names), -1), strict=True)
         }
         return parts | {name: array for name, array in arrays.items() if name in ports or name not in self.splits}
+
+    @property
+    def target_options(self) -> TargetOptions:
+        options: TargetOptions = target_spec(self.target).configure(self.options)
+        return options
 
     def text(self) -> str:
         entries = asdict(self)

@@ -1,10 +1,12 @@
 """What a simulator makes of an artifact's bytes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 from modelbuild.arrays import Array, Arrays, Shape
+from modelbuild.errors import Fault
 
 
 @dataclass(frozen=True)
@@ -56,3 +58,13 @@ class Program(Protocol):
 
     def trace(self, feeds: Mapping[str, Array]) -> Arrays:
         """Every tensor that a run computes, as real numbers, in the shapes that `operations` gives."""
+
+
+class Loader(NamedTuple):
+    """How a target's files are run, which `targets/<name>/loader.py` exposes as `LOADER`."""
+
+    recognizes: Callable[[memoryview], bool]  # the main file's bytes
+    load: Callable[[Path], Program]
+    runtime: Callable[[], str | None] = lambda: None  # its name and version, if `load` uses it and not a simulator
+    # What no one run can show: the forms in a file that another back end or release gets wrong, under its options.
+    hazards: Callable[[Path, Any], Sequence[Fault]] = lambda path, options: ()

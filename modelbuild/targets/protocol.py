@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from modelbuild.errors import ModelError
+from modelbuild.graph.examples import example
+from modelbuild.graph.table import OPERATORS
 from modelbuild.lowering.passthrough import copy_returned_inputs
+from modelbuild.spec.target import OptionsT, TargetSpec
 from modelbuild.targets.manifest import Port
 
 if TYPE_CHECKING:
@@ -34,29 +39,41 @@ class Artifact:
 
 
 @dataclass(frozen=True)
-class Target:
-    """One runtime's emitter. Each callable takes the builder's options, defaults filled in, as keywords."""
+class Target(Generic[OptionsT]):
+    """One runtime's emitter, which `targets/<name>/target.py` exposes as `TARGET`."""
 
-    name: str
-    emit: Callable[..., Artifact]  # (fused or QDQ graph, **options)
-    operators: Callable[..., Mapping[str, str]]  # (**options): each core operator that it takes, and how
-    lower: Callable[..., Graph] | None = None  # (fused graph, **options): inside the uint8 limits, before quantizing
-    scheme: Callable[..., Scheme] | None = None  # (**options): what its uint8 kernels can do
+    spec: TargetSpec[OptionsT]
+    emit: Callable[[Graph, OptionsT], Artifact]  # of a fused or a QDQ graph
+    legalize: Callable[[Graph, OptionsT], Graph]  # to the operators that it takes; the quantizer starts from this
+    quantization: Callable[[OptionsT], Scheme] | None = None  # what its quantized kernels can do
+    in_float: Callable[[str], bool] = lambda op: False  # whether a quantized artifact leaves an operator in float
     # (main file, the most cuts or None): for each of `runs_of` the operators that can end a model, the last one's
     # name, and the main file cut after it with the results of them all as its outputs
     cuts: Callable[[Path, int | None], Iterator[tuple[str, bytes]]] | None = None
+    cut_index: Callable[[Mapping[str, bytes]], Mapping[str, bytes]] = lambda cuts: {}  # further files, by name
     returns_inputs: bool = False  # whether an output may be an input, under the same name
 
-    def artifact(self, graph: Graph, **options: Any) -> Artifact:
+    def artifact(self, graph: Graph, options: OptionsT) -> Artifact:
         """Emit a graph whose outputs may include inputs. The ports keep the source's names."""
         renamed = {} if self.returns_inputs else copy_returned_inputs(graph)
-        made = self.emit(graph, **options)
+        made = self.emit(graph, options)
         return replace(
             made,
             outputs=[replace(port, name=renamed.get(port.name, port.name)) for port in made.outputs],
             layers=[port for port in made.layers if port.name not in renamed],
             state={fed: renamed.get(output, output) for fed, output in made.state.items()},
         )
+
+    def operators(self, options: OptionsT) -> dict[str, str]:
+        """Says how each core operator is taken in its typical use: "native", "rewritten" or "float"."""
+        table = {}
+        for op in sorted(OPERATORS):
+            with suppress(ModelError):
+                if (graph := example(op)) is not None:
+                    is_native = any(node.op_type == op for node in self.legalize(graph, options))
+                    is_float = options.precision.needs_calibration and self.in_float(op)
+                    table[op] = "float" if is_float else "native" if is_native else "rewritten"
+        return table
 
 
 def runs_of(items: Sequence[T], most: int | None) -> list[Sequence[T]]:
@@ -65,9 +82,9 @@ def runs_of(items: Sequence[T], most: int | None) -> list[Sequence[T]]:
     return [items[start : start + length] for start in range(0, len(items), length)]
 
 
-def target_named(name: str) -> Target:
+def target_named(name: str) -> Target[Any]:
     """Only the target that is asked for is imported."""
-    target: Target = import_module(f"modelbuild.targets.{name}.target").TARGET
+    target: Target[Any] = import_module(f"modelbuild.targets.{name}.target").TARGET
     return target
 
 

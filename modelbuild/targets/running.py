@@ -1,51 +1,33 @@
-"""Running an artifact from its bytes, on whichever simulator they call for."""
+"""Running an artifact from its bytes."""
 
-from collections.abc import Mapping
 from importlib import import_module
-from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from modelbuild import wire
 from modelbuild.arrays import Arrays
 from modelbuild.errors import ModelError, listing
-from modelbuild.targets.manifest import Manifest, manifest_path
-from modelbuild.targets.program import Program
-
-# Each has a `simulator` module with `recognizes(content)` and `load(path)`, and with `runtime()` if that loads the
-# real one. A Hexagon file is also a NetDef, so it is asked first.
-_SIMULATED = ("barracuda", "onnx", "hexagon", "netdef")
+from modelbuild.spec.target import target_spec
+from modelbuild.targets.manifest import Manifest
+from modelbuild.targets.program import Loader, Program
 
 
-def load(path: Path, target: str | None = None) -> Program:
-    """The artifact at `path`, whose content tells its target. Naming the target spares importing the others."""
+def loader_of(target: str) -> Loader:
+    """Imports one target's loader, so that a step is signed against no other."""
+    loader: Loader = import_module(f"modelbuild.targets.{target}.loader").LOADER
+    return loader
+
+
+def load(path: Path, target: str) -> Program:
     try:
-        content = wire.mapped(path)
-        for name in [target] if target else _SIMULATED:
-            simulator = import_module(f"modelbuild.targets.{name}.simulator")
-            if simulator.recognizes(content):
-                program: Program = simulator.load(path)
-                return program
+        if not loader_of(target).recognizes(wire.mapped(path)):
+            raise ModelError(f"the file is not a whole {target_spec(target).builder} artifact")
+        return loader_of(target).load(path)
     except OSError as error:
         raise ModelError(f"{error.filename or path}: {error.strerror}") from error
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
-    raise ModelError(f"{path}: not a whole NetDef, Hexagon, Barracuda or ONNX artifact")
-
-
-def real_runtime(target: str) -> str | None:
-    """Name the runtime and its version, for a target whose artifacts `load` runs in that and not in a simulator."""
-    simulator = import_module(f"modelbuild.targets.{target}.simulator")
-    return str(simulator.runtime()) if hasattr(simulator, "runtime") else None
-
-
-def run(artifact: str | PathLike[str], inputs: Mapping[str, ArrayLike], *, raw: bool = False) -> Arrays:
-    path = Path(artifact)
-    program = load(path)
-    feeds = {name: np.asarray(value) for name, value in inputs.items()}
-    return program.run(feeds) if raw else run_as_source(program, Manifest.read(manifest_path(path)), feeds)
 
 
 def run_as_source(program: Program, manifest: Manifest, feeds: Arrays) -> Arrays:

@@ -16,6 +16,8 @@ from itertools import product, tee
 from pathlib import Path
 
 import numpy as np
+from modelbuild.plan.sources import needs_freezing
+from modelbuild.plan.targets import TARGETS
 
 from modelbuild.check.comparison import compare
 from modelbuild.check.expected import Expected
@@ -25,8 +27,6 @@ from modelbuild.errors import ModelError
 from modelbuild.graph import Builder
 from modelbuild.graph.files import read_graph, write_graph
 from modelbuild.plan.options import resolve
-from modelbuild.plan.sources import needs_freezing
-from modelbuild.plan.targets import TARGETS
 from modelbuild.stages import calibrate, emit, freeze, frontend, fuse, quantize, reference
 from modelbuild.targets.manifest import Manifest
 from tests.benchmarks.quantizers import samples_for

@@ -19,8 +19,8 @@ import onnxruntime
 from onnxruntime import quantization as peer
 from PIL import Image
 
-from modelbuild.plan.sources import needs_freezing
-from modelbuild.stages import calibrate, emit, freeze, frontend, fuse, quantize
+from modelbuild.plan.catalog import format_of, format_to_prepare
+from modelbuild.stages import calibrate, emit, frontend, fuse, prepare, quantize
 from tests.support.quantizing import sqnr
 
 CALIBRATORS = (peer.CalibrationMethod.MinMax, peer.CalibrationMethod.Percentile)
@@ -64,11 +64,11 @@ class Contest:
         ((self._input, example),) = np.load(case / "inputs.npz").items()
         self._seen, self._unseen = samples_for(case, example)
         sources = [case / name for name in json.loads((case / "case.json").read_text())["source"]]
-        if needs_freezing(sources[0]):
-            freeze.run(source=sources[0], frozen=work / "frozen.pb")
+        if spec := format_to_prepare(sources[0]):
+            prepare.run(source=sources[0], frontend=spec.name, prepared=work / "frozen.pb")
             sources = [work / "frozen.pb"]
         ports = {"inputs": {self._input: list(example.shape)}, "outputs": list(np.load(case / "outputs.npz"))}
-        frontend.run(sources=sources, graph=work / "graph", **ports)
+        frontend.run(sources=sources, graph=work / "graph", frontend=format_of(sources).name, **ports)
         fuse.run(graph=work / "graph", fused=work / "fused")
         np.save(work / "seen.npy", self._seen)
         calibrate.run(

@@ -20,7 +20,7 @@ import psutil
 import threadpoolctl
 from onnx import helper, numpy_helper
 
-from modelbuild.targets import running
+from modelbuild.runtime import detection
 
 COPY = [sys.executable, "-c", "import onnx; onnx.save(onnx.load('model.onnx'), 'copy.onnx')"]
 SCONS = [sys.executable, "-m", "SCons", "-Q"]
@@ -206,7 +206,7 @@ def simulators(folder, _):
     reference = partial(onnxruntime.InferenceSession(folder / "model.onnx", options).run, None, {"x": image})
     with threadpoolctl.threadpool_limits(1):
         for file in calls:
-            simulate = partial(running.load(folder / file).run, {"x": image.transpose(0, 2, 3, 1)})
+            simulate = partial(detection.load(folder / file).run, {"x": image.transpose(0, 2, 3, 1)})
             compare(f"simulating ResNet-18: {file}", partial(seconds, simulate), partial(seconds, reference))
 
 

@@ -107,7 +107,7 @@ def test_a_check_with_nothing_but_random_outputs_says_so(tmp_path):
 
 def test_a_form_that_another_back_end_gets_wrong_fails(tmp_path, monkeypatch):
     hazard = Fault("first", "Conv2D", "Burst reads past the row")
-    monkeypatch.setattr("modelbuild.targets.barracuda.portability.hazards", lambda path, **options: [hazard])
+    monkeypatch.setattr("modelbuild.targets.barracuda.loader.find_hazards", lambda worker, release: [hazard])
     done = command("convert", cnn(tmp_path / "m.onnx"), "--to", "barracuda", "-o", tmp_path / "m")
     assert done.status == 1
     assert "Conv2D 'first': Burst reads past the row" in done.err

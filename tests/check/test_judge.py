@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from modelbuild.check.references.onnx import OnnxReference
+from modelbuild.frontends.onnx.reference import Reference as OnnxReference
 from tests.support.checking import check_file, cnn, command, convert, samples, source, unary, verdict
 
 RANDOM = np.random.default_rng(0)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from modelbuild.check.metrics import DEFAULT_LIMITS, breaches, measure
+from modelbuild.check.metrics import breaches, measure
+from modelbuild.spec.precision import PRECISIONS
 from tests.support.graphs import weights
 
 RIGHT = weights(4, 10)
@@ -19,36 +20,36 @@ def test_figures_of_a_known_error():
     assert figures.gain == pytest.approx(29.25**0.5 / 5)
 
 
-@pytest.mark.parametrize("precision", DEFAULT_LIMITS)
+@pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize(
     "wrong",
     [RIGHT * 1.5, RIGHT / 2, -RIGHT, RIGHT * 0, RIGHT[::-1], np.where(RIGHT > 1, np.nan, RIGHT), RIGHT + np.inf],
 )
 def test_every_default_fails_what_is_plainly_wrong(precision, wrong):
-    assert not problems(RIGHT * np.float32(1.00001), RIGHT, DEFAULT_LIMITS[precision])
-    assert problems(wrong, RIGHT, DEFAULT_LIMITS[precision])
+    assert not problems(RIGHT * np.float32(1.00001), RIGHT, PRECISIONS[precision].limits)
+    assert problems(wrong, RIGHT, PRECISIONS[precision].limits)
 
 
-@pytest.mark.parametrize("precision", DEFAULT_LIMITS)
+@pytest.mark.parametrize("precision", PRECISIONS)
 def test_zeros_pass_only_for_zeros(precision):
-    assert not problems(RIGHT * 1e-8, RIGHT * 0, DEFAULT_LIMITS[precision])
-    assert problems(RIGHT, RIGHT * 0, DEFAULT_LIMITS[precision])
+    assert not problems(RIGHT * 1e-8, RIGHT * 0, PRECISIONS[precision].limits)
+    assert problems(RIGHT, RIGHT * 0, PRECISIONS[precision].limits)
 
 
 def test_tiny_outputs_are_held_to_their_own_scale():
-    assert "max_error" in problems(RIGHT * 2e-12, RIGHT * 1e-12, DEFAULT_LIMITS["fp32"])
+    assert "max_error" in problems(RIGHT * 2e-12, RIGHT * 1e-12, PRECISIONS["fp32"].limits)
 
 
 def test_an_infinity_must_be_matched_and_hides_nothing():
-    limits = DEFAULT_LIMITS["fp32"]
+    limits = PRECISIONS["fp32"].limits
     assert not problems([-np.inf, 1.0], [-np.inf, 1.0], limits)
     assert "infinite" in problems([np.inf, 1.0], [-np.inf, 1.0], limits)
     assert "max_error" in problems([-np.inf, 2.0], [-np.inf, 1.0], limits)
 
 
-@pytest.mark.parametrize("precision", DEFAULT_LIMITS)
+@pytest.mark.parametrize("precision", PRECISIONS)
 def test_a_neighbouring_label_is_as_wrong_as_any(precision):
-    assert problems([50_001], [50_000], DEFAULT_LIMITS[precision])
+    assert problems([50_001], [50_000], PRECISIONS[precision].limits)
 
 
 def test_a_lax_cosine_allows_as_lax_a_scale():

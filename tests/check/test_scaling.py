@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import modelbuild
-from modelbuild.check.summary import files_of
+from modelbuild.runtime.detection import files_of
 from tests.support.checking import command, convert, samples, source
 from tests.support.graphs import weights
 

@@ -10,6 +10,7 @@ import pytest
 from modelbuild.execution.code import PACKAGE, Code, imported_names
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.memo import Memo
+from modelbuild.plan.catalog import SOURCES, TARGETS
 
 CODE = Code(Memo())
 
@@ -47,19 +48,36 @@ def test_less_usual_imports(source, name):
     assert name in imported_names(source, "modelbuild.a.b")
 
 
-def test_a_target_is_signed_without_the_others():
-    def targets(reach):
-        return {name.split(".")[2] for name in reach.modules if name.startswith("modelbuild.targets.")}
+STAGES = [name for name in CODE.reach("modelbuild.stages.*", ()).modules if name.startswith("modelbuild.stages.")]
+FOLDERS = [*(f"frontends.{name}" for name in SOURCES), *(f"targets.{name}" for name in TARGETS)]
 
-    assert {"netdef", "hexagon", "onnx"} & targets(CODE.reach("modelbuild.stages.emit", "barracuda")) == set()
-    assert {"barracuda", "hexagon"} & targets(CODE.reach("modelbuild.stages.emit", "netdef")) == set()
-    assert "modelbuild.targets.netdef.format" in CODE.reach("modelbuild.stages.emit", "hexagon").modules
-    assert targets(CODE.reach("modelbuild.stages.fuse", None)) == set()
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_step_is_signed_against_no_frontend_or_target_but_its_own(folder):
+    for stage in STAGES:
+        modules = CODE.reach(stage, [folder]).modules
+        builds_on_onnx = folder == "frontends.kaldi" or stage.endswith("custom_frontend")
+        others = set(FOLDERS) - {folder, "frontends.onnx" if builds_on_onnx else ""}
+        assert not modules & {"modelbuild.plan.catalog", *(f"modelbuild.{other}" for other in others)}, stage
+
+
+@pytest.mark.parametrize(
+    ("stage", "folder", "module"),
+    [
+        ("emit", "targets.hexagon", "targets.hexagon.emitter"),
+        ("check", "targets.hexagon", "targets.hexagon.simulator.program"),
+        ("frontend", "frontends.kaldi", "frontends.onnx.scope"),
+        ("reference", "frontends.caffe", "frontends.caffe.reference"),
+        ("prepare", "frontends.tensorflow", "frontends.tensorflow.freezing.frozen"),
+    ],
+)
+def test_code_that_is_picked_by_name_is_signed(stage, folder, module):
+    assert f"modelbuild.{module}" in CODE.reach(f"modelbuild.stages.{stage}", [folder]).modules
 
 
 def test_only_stages_that_may_import_tensorflow_depend_on_it():
-    assert "tensorflow" in CODE.reach("modelbuild.stages.freeze", None).foreign
-    assert "tensorflow" not in CODE.reach("modelbuild.stages.frontend", None).foreign
+    assert "tensorflow" in CODE.reach("modelbuild.stages.prepare", ["frontends.tensorflow"]).foreign
+    assert "tensorflow" not in CODE.reach("modelbuild.stages.frontend", ["frontends.tensorflow"]).foreign
 
 
 def test_versions_are_those_that_python_would_import(tmp_path):

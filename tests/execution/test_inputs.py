@@ -3,7 +3,8 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from modelbuild.execution.inputs import files_of, files_under
+from modelbuild.base.files import files_under
+from modelbuild.execution.inputs import files_of
 from modelbuild.execution.memo import Memo
 from modelbuild.plan.step import Step
 

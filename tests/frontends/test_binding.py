@@ -52,16 +52,16 @@ def test_batch_stays_free_through_shape_arithmetic(tmp_path):
     }"""
     graph = assert_as_onnxruntime(onnx_file(tmp_path, text, ones=[1, 1], rest=[-1], token=np.ones((1, 2, 3), "f")))
     assert graph.fetches[0].dims == (-1, 12)
-    assert "batch_fixed" not in graph.facts
+    assert not graph.metadata.batch_fixed
 
 
 def test_batch_becomes_one_where_the_model_needs_that(tmp_path):
     model = onnx_file(tmp_path, "(float[N, 6] x) => (float[2, 3] y) { y = Reshape(x, shape) }", shape=[2, 3])
     implied, asked = read(model), read(model, inputs={"x": [None, 6]})
     assert implied.feeds[0].dims == asked.feeds[0].dims == (1, 6)
-    assert implied.facts["batch_fixed"].startswith("Reshape 'y'")
-    assert "batch_required" not in implied.facts
-    assert asked.facts["batch_required"]
+    assert implied.metadata.batch_fixed.startswith("Reshape 'y'")
+    assert not implied.metadata.batch_required
+    assert asked.metadata.batch_required
 
 
 @pytest.mark.parametrize(("kind", "element"), [("float16", "float32"), ("double", "float32"), ("uint8", "uint8")])

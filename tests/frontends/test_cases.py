@@ -10,4 +10,4 @@ def test_stored_model_gives_its_frameworks_numbers(tmp_path, name):
     graph = read(sources, tmp_path, outputs=list(outputs))
     got = run_graph(graph, inputs)
     assert_close({name: got[name] for name in outputs}, outputs, 2e-5)
-    assert graph.facts["format"] == name.partition("_")[0]
+    assert graph.metadata.frontend == name.partition("_")[0]

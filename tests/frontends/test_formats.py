@@ -5,28 +5,27 @@ import pytest
 
 from modelbuild import limits
 from modelbuild.errors import ModelError
-from modelbuild.frontends.formats import format_of
-from tests.support.sources import case, read, refusal
+from tests.support.sources import case, format_name, read, refusal
 
 
 @pytest.mark.parametrize(
     ("name", "formats"),
     [
         ("onnx_lstm", ["onnx"]),
-        ("kaldi_gemm", ["onnx"]),
-        ("caffe_add", ["prototxt", "caffemodel"]),
-        ("caffe_v1_layers", ["prototxt", "caffemodel"]),
+        ("kaldi_gemm", ["kaldi"]),
+        ("caffe_add", ["caffe", "caffe"]),
+        ("caffe_v1_layers", ["caffe", "caffe"]),
     ],
 )
 def test_content_decides_the_format(tmp_path, name, formats):
     copies = [shutil.copy(path, tmp_path / f"{index}.pb") for index, path in enumerate(case(name)[0])]
-    assert list(map(format_of, copies)) == formats
+    assert [format_name([copy]) for copy in copies] == formats
 
 
 @pytest.mark.parametrize("content", [b'\xef\xbb\xbf# a graph\nnode { name: "x" }', b"\x0a\x06\x0a\x01x\x12\x01C"])
 def test_graphdef_is_told_from_caffe(tmp_path, content):
     (tmp_path / "model").write_bytes(content)
-    assert format_of(tmp_path / "model") == "tensorflow"
+    assert format_name([tmp_path / "model"]) == "tensorflow"
 
 
 @pytest.mark.parametrize(
@@ -39,7 +38,7 @@ def test_graphdef_is_told_from_caffe(tmp_path, content):
         (b"PK\x03\x04", "PyTorch"),
         (b"<Nnet3> input-node", "kaldi2onnx"),
         (b'net: "train.prototxt"\nbase_lr: 0.01', "Caffe solver"),
-        (b"hello, world", "not an ONNX, TensorFlow, Keras or Caffe model"),
+        (b"hello, world", "not a model in a format that modelbuild reads"),
         (b"\x08\x08\x3a\x7f\x0a", "truncated"),
     ],
 )
@@ -58,7 +57,7 @@ def test_caffe_files_come_in_either_order_and_as_a_pair(tmp_path):
     assert repr(read([caffemodel, prototxt], tmp_path)) == repr(read([prototxt, caffemodel], tmp_path))
     assert "[prototxt, caffemodel]" in refusal(caffemodel, folder=tmp_path)
     assert "no weights" in refusal(prototxt, folder=tmp_path)
-    assert "two files" in refusal([prototxt, prototxt], folder=tmp_path)
+    assert "two prototxt files" in refusal([prototxt, prototxt], folder=tmp_path)
 
 
 @pytest.mark.parametrize("name", ["onnx_local_function", "onnx_qdq_conv", "kaldi_dynamic_lstm", "caffe_v1_layers"])

@@ -49,7 +49,7 @@ def test_outputs_keep_the_order_asked_for_then_those_that_match(agent):
 def test_constant_takes_the_place_of_an_input(agent):
     graph = read(agent, constants={"length": 3}, outputs=["y"])
     assert run_graph(graph, {"x": np.float32([[1, -1]])})["y"].tolist() == [[-3, 0]]
-    assert graph.facts["constants"] == {"length": 3}
+    assert graph.metadata.constants == {"length": 3}
 
 
 @pytest.mark.parametrize("constants", [{"length": 1.5}, {"memory": [1, 2, 3]}, {"memory": [[1], [2, 3]]}])

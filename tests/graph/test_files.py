@@ -33,9 +33,9 @@ def test_sources_state_facts_and_the_free_batch_survive(tmp_path):
         return g.Reshape(g.Relu(x), shape=(-2, 2))
 
     graph = graph_of(body, x=(-1, 4))
-    graph.state, graph.facts = {"x": "y"}, {"why": [1]}
+    graph.state, graph.metadata.constants = {"x": "y"}, {"why": [1]}
     again = reread(graph, tmp_path)
-    assert (again.state, again.facts, again.fetches[0].dims) == ({"x": "y"}, {"why": [1]}, (-2, 2))
+    assert (again.state, again.metadata.constants, again.fetches[0].dims) == ({"x": "y"}, {"why": [1]}, (-2, 2))
     assert next(iter(again)).sources == (("é/layer", "Activation"),)
 
 

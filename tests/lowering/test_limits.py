@@ -4,7 +4,8 @@ import pytest
 from modelbuild import ModelError
 from modelbuild.graph import Source
 from modelbuild.lowering.limits import Limits, lower
-from modelbuild.lowering.support import support
+from modelbuild.targets.netdef.spec import SPEC
+from modelbuild.targets.protocol import Target
 from tests.support.graphs import graph_of, ops
 
 
@@ -47,10 +48,11 @@ def test_rewrites_that_go_round_end_in_a_refusal():
         lower(chain("Tanh"), limits, runtime="Tiny")
 
 
-def test_support_is_what_lowering_does():
+def test_a_target_lists_what_its_legalization_does():
     limits = taking("Mul", "Sigmoid")
-    table = support(lambda graph: lower(graph, limits, runtime="Tiny"))
-    assert table == {"Mul": "native", "Neg": "rewritten", "Sigmoid": "native", "Swish": "rewritten"}
+    target = Target(SPEC, None, lambda graph, options: lower(graph, limits, runtime="Tiny"))
+    listed = target.operators(SPEC.options())
+    assert listed == {"Mul": "native", "Neg": "rewritten", "Sigmoid": "native", "Swish": "rewritten"}
 
 
 def test_a_long_recurrence_is_refused_before_it_is_unrolled():

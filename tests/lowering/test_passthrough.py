@@ -18,7 +18,7 @@ TARGETS = {
 @pytest.mark.parametrize("target", TARGETS)
 def test_an_input_comes_back_under_its_own_name(target, tmp_path):
     source = onnx_file(tmp_path, "(float[1, 2, 3, 4] x) => (x_out, x) { x_out = Conv(x, w) }", w=weights(2, 2, 1, 1))
-    frontend.run(sources=[source], graph=tmp_path / "graph.onnx")
+    frontend.run(sources=[source], graph=tmp_path / "graph.onnx", frontend="onnx")
     suffixes, options = TARGETS[target]
     files = [tmp_path / f"out{suffix}" for suffix in suffixes]
     paths = {"manifest": tmp_path / f"{files[0].name}.json", "layers": tmp_path / "layers.json"}

@@ -7,21 +7,21 @@ import pytest
 
 from modelbuild.cli.flags import locate
 from modelbuild.errors import UsageError
-from modelbuild.plan.artifact import MODEL_OPTIONS, artifact, target_options
+from modelbuild.plan.catalog import TARGETS
 from modelbuild.plan.model import Model
 from modelbuild.plan.options import resolve
+from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.plan.step import PUBLISH
-from modelbuild.plan.targets import TARGETS
 
 
 def plan(folder, target, source="m.onnx", **given):
     options = resolve({**MODEL_OPTIONS, **target_options(TARGETS[target])}, given, locate)
     source = source if isinstance(source, Model) else [folder / source]
-    return artifact(TARGETS[target], folder / "out/m", source, options, folder / "work")
+    return plan_artifact(TARGETS[target], folder / "out/m", source, options, folder / "work")
 
 
 def names(planned):
-    return [step.name for step in planned.steps() if step.stage != PUBLISH]
+    return [step.name for step in steps_of(planned) if step.stage != PUBLISH]
 
 
 def test_only_uint8_is_quantized_and_a_lock_spares_calibration(tmp_path):
@@ -55,7 +55,7 @@ def test_ml_agents_gets_a_frontend_of_its_own(tmp_path):
     plain, agent = plan(tmp_path, "barracuda", shared), plan(tmp_path, "barracuda", shared, profile="ml-agents")
     assert plain.model is shared
     assert agent.model.fused != shared.fused
-    assert agent.steps()[0].options["keep_constants"]
+    assert steps_of(agent)[0].options["keep_constants"]
     assert (plain.options["version"], agent.options["version"]) == ("3.0", "1.0")
 
 
@@ -68,6 +68,6 @@ def test_options_that_do_not_go_together(tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_each_step_fits_its_stage(tmp_path, target):
-    for step in plan(tmp_path, target, "m.keras", calibration="s", budget={"bytes": 1}).steps():
+    for step in steps_of(plan(tmp_path, target, "m.keras", calibration="s", budget={"bytes": 1})):
         if step.stage != PUBLISH:
             inspect.signature(import_module(step.module).run).bind(**step.inputs, **step.outputs, **step.options)

@@ -5,9 +5,9 @@ import pytest
 
 from modelbuild.cli.flags import locate
 from modelbuild.errors import UsageError
-from modelbuild.plan.artifact import MODEL_OPTIONS, target_options
+from modelbuild.plan.catalog import TARGETS
 from modelbuild.plan.options import resolve
-from modelbuild.plan.targets import TARGETS
+from modelbuild.plan.pipeline import MODEL_OPTIONS, target_options
 
 TABLE = {**MODEL_OPTIONS, **target_options(TARGETS["netdef"])}
 

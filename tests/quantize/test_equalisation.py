@@ -65,7 +65,9 @@ PATHS = {
 
 def equalised(bench, target="netdef"):
     graph, runtime = read_graph(bench.fused), target_named(target)
-    Quantizer(runtime.scheme(), runtime.lower).equalise(graph, Statistics.read(bench.lock).profiles(graph))
+    options = runtime.spec.configure({"precision": "uint8"})
+    quantizer = Quantizer(runtime.quantization(options), lambda graph: runtime.legalize(graph, options))
+    quantizer.equalise(graph, Statistics.read(bench.lock).profiles(graph))
     return graph
 
 
@@ -130,7 +132,7 @@ def test_a_channel_in_which_a_norms_epsilon_counts_gets_no_gain(tmp_path):
 
     bench = Bench(tmp_path, graph_of(body, x=(1, 4, 16, 16))).calibrate()
     graph = equalised(bench, "onnx")
-    gains = np.ravel(graph.facts["gains"]["hidden"])
+    gains = np.ravel(graph.metadata.gains["hidden"])
     assert (gains[1], gains[3]) == (1, 1)
     assert gains[2] > 2
     assert bench.sqnr(graph) > 66
@@ -156,9 +158,9 @@ def test_the_gains_are_on_record(tmp_path):
     bench = Bench(tmp_path, graph_of(body, x=(1, 3, 6, 6))).calibrate()
     graph, feeds = equalised(bench), feeds_for(bench.graph, 1)
     for each in (graph, bench.graph):
-        each.outputs[0] = nodes(each, "Relu")[0].result
+        each.replace_output(each.fetches[0], nodes(each, "Relu")[0].result)
     scaled = run_graph(graph, feeds)["hidden"]
-    assert_close({"hidden": scaled / np.array(graph.facts["gains"]["hidden"])}, run_graph(bench.graph, feeds))
+    assert_close({"hidden": scaled / np.array(graph.metadata.gains["hidden"])}, run_graph(bench.graph, feeds))
 
 
 @pytest.mark.parametrize("target", ["netdef", "onnx", "hexagon"])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from modelbuild.errors import ModelError
+from modelbuild.execution.memo import sha256
 from modelbuild.fusion.passes import fuse
 from modelbuild.graph.files import read_graph, write_graph
 from modelbuild.quantize.statistics import Statistics
@@ -75,7 +76,8 @@ class Locked(Bench):
         return self.quantize(statistics=statistics)
 
     def _model(self):
-        return {"sources": [self.source], "graph": self.unfused, "fused": self.fused, "read_as": {}}
+        listings = [[(self.source.name, sha256(self.source))]]
+        return {"sources": [], "listings": listings, "graph": self.unfused, "fused": self.fused, "read_as": {}}
 
 
 @pytest.fixture

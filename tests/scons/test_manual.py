@@ -1,7 +1,7 @@
 from modelbuild.cli import COMMANDS
 from modelbuild.execution.settings import VARIABLES
-from modelbuild.plan.artifact import MODEL_OPTIONS, target_options
-from modelbuild.plan.targets import TARGETS
+from modelbuild.plan.catalog import TARGETS
+from modelbuild.plan.pipeline import MODEL_OPTIONS, target_options
 from modelbuild.scons.tool import BUILDERS
 from tests.support.project import CHECKOUT
 

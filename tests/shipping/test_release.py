@@ -75,7 +75,7 @@ def test_a_file_that_is_not_the_checked_one_is_refused(tmp_path):
     (tmp_path / "checked").write_text("proven")
     files = {"files": [tmp_path / "placed"], "checked": [tmp_path / "checked"], "archive": tmp_path / "x.zip"}
     with pytest.raises(ModelError, match="not the file that passed the check"):
-        stage.run(**files, reports=[], sources=[], names=["placed"], artifacts={})
+        stage.run(**files, reports=[], sources=[], listings=[], names=["placed"], artifacts={})
 
 
 def test_format_1_still_verifies():

@@ -9,11 +9,11 @@ import zipfile
 import numpy as np
 import pytest
 
-from modelbuild.check.references.tensorflow import TensorFlowReference
 from modelbuild.errors import ModelError, UsageError
-from modelbuild.stages import freeze
+from modelbuild.stages import prepare
 from tests.support.graphdefs import CASES, case_arrays, read
 from tests.support.graphs import assert_close, run_graph, weights
+from tests.support.sources import reference
 
 tf = pytest.importorskip("tensorflow")
 keras3 = pytest.importorskip("keras")
@@ -33,7 +33,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 @pytest.fixture
 def frozen(tmp_path):
     def run(source, name="frozen.pb", **options):
-        freeze.run(source=source, frozen=tmp_path / name, **options)
+        prepare.run(source=source, frontend="tensorflow", prepared=tmp_path / name, **options)
         return tmp_path / name
 
     return run
@@ -188,7 +188,7 @@ def test_a_tensor_is_found_by_the_name_that_keras_2_gives_it(frozen, tmp_path):
     name, feeds = "dense_1/Softmax:0", {"x": weights(2, 3)}
     wanted = {name: np.asarray(layers[0](feeds["x"]))}
     assert_close(run_graph(read(frozen(tmp_path / "model.h5"), outputs=[name]), feeds), wanted)
-    assert_close(TensorFlowReference(tmp_path / "model.h5", ["x"], [name]).run(feeds), wanted)
+    assert_close(reference("tensorflow", tmp_path / "model.h5", ["x"], [name]).run(feeds), wanted)
 
 
 @pytest.mark.parametrize("name", ["unzipped", "named.keras"])

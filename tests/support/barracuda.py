@@ -10,7 +10,7 @@ from modelbuild.targets.barracuda.model import Dataset, Model
 from modelbuild.targets.barracuda.portability import find_hazards
 from modelbuild.targets.barracuda.reader import read
 from modelbuild.targets.barracuda.releases import Release
-from modelbuild.targets.barracuda.simulator import Worker
+from modelbuild.targets.barracuda.simulator.worker import Worker
 from modelbuild.targets.barracuda.target import TARGET
 from modelbuild.targets.barracuda.writer import write
 from modelbuild.targets.manifest import Manifest
@@ -31,7 +31,7 @@ class Converted:
     """A graph's artifact, read back from its bytes. The graph is used up."""
 
     def __init__(self, graph, **options):
-        self.artifact = artifact = TARGET.emit(graph, **options)
+        self.artifact = artifact = TARGET.emit(graph, TARGET.spec.configure(options))
         self.content = b"".join(artifact.files[0])
         self.model = read(memoryview(self.content))
         self.worker = Worker(self.model)

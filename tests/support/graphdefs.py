@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from modelbuild.frontends.formats import open_model
+from modelbuild.frontends.opening import open_model
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tensorflow.attributes import encode_tensor, type_code
@@ -15,7 +15,7 @@ CASES = Path(__file__).parents[1] / "data/tensorflow"
 
 
 def read(path, **request):
-    return translate(open_model([path], Readers()), Request(**request))
+    return translate(open_model("tensorflow", [path], Readers()), Request(**request))
 
 
 def case_arrays(folder):

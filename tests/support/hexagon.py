@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from modelbuild.graph.files import write_graph
+from modelbuild.runtime import detection
 from modelbuild.stages import calibrate, emit, quantize
-from modelbuild.targets import running
 from tests.support.graphs import feeds_for, run_graph
 
 
@@ -20,10 +20,10 @@ class Built:
     @property
     def operators(self):
         """The DSP's operators, without the input and output nodes."""
-        return [operation.type for operation in running.load(self.path).operations()[1:-1]]
+        return [operation.type for operation in detection.load(self.path).operations()[1:-1]]
 
     def run(self, feeds=None):
-        return running.run(self.path, self.feeds if feeds is None else feeds)
+        return detection.run(self.path, self.feeds if feeds is None else feeds)
 
     def sqnr(self):
         """The worst output's signal-to-noise ratio against the float graph, in dB."""

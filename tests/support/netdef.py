@@ -34,7 +34,7 @@ class Emitted:
 
 def emit(graph, folder, *, fused=True, **options):
     """The graph is used up."""
-    artifact = TARGET.emit(fuse(graph) if fused else graph, **options)
+    artifact = TARGET.emit(fuse(graph) if fused else graph, TARGET.spec.configure(options))
     for name, chunks in zip(["model.pb", "model.data"], artifact.files, strict=True):
         (folder / name).unlink(missing_ok=True)  # an earlier program may still have it mapped
         (folder / name).write_bytes(b"".join(chunks))

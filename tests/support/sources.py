@@ -1,6 +1,7 @@
 """Writing small ONNX and Caffe models, and reading them through the frontend."""
 
 import json
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ import pytest
 
 from modelbuild import wire
 from modelbuild.errors import ModelError
+from modelbuild.frontends.source import Subgraph
 from modelbuild.graph.files import read_graph
-from modelbuild.stages import frontend
+from modelbuild.plan.catalog import format_of
+from modelbuild.stages import custom_frontend, frontend
 from tests.support.graphs import assert_close, feeds_for, run_graph
 
 CASES = Path(__file__).parents[1] / "data/sources"
@@ -48,8 +51,20 @@ def read(sources, folder=None, **options):
     """The graph that the Frontend stage writes."""
     sources = sources if isinstance(sources, list) else [sources]
     path = _unused(folder or sources[0].parent, ".graph")
-    frontend.run(sources=sources, graph=path, **options)
+    stage = custom_frontend if "readers" in options else frontend
+    stage.run(sources=sources, graph=path, frontend=format_name(sources), **options)
     return read_graph(path)
+
+
+def format_name(sources):
+    spec = format_of(sources)
+    return spec and spec.name
+
+
+def reference(frontend, sources, inputs, outputs):
+    """A part of a source model in its own framework."""
+    subgraph = Subgraph(sources if isinstance(sources, list) else [sources], inputs, outputs, {})
+    return import_module(f"modelbuild.frontends.{frontend}.reference").Reference(subgraph)
 
 
 def refusal(sources, **options):

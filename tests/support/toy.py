@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.support.project import CHECKOUT, Project
 
 _STAGES = (
-    *("freeze", "frontend", "fuse", "calibrate", "write_lock", "read_lock", "quantize"),
+    *("prepare", "frontend", "custom_frontend", "fuse", "calibrate", "write_lock", "read_lock", "quantize"),
     *("emit", "reference", "check", "budget", "unity_class"),
 )
 _STAGE = """from modelbuild.stages.toy import run_as
@@ -40,4 +40,4 @@ def toy_project(root, package_root, body, **files):
 
 def naming_weights(location):
     """A toy model that names an external file as ONNX does."""
-    return b"model\n\x08location\x12" + bytes([len(location)]) + location.encode()
+    return b"\x3a\0model\n\x08location\x12" + bytes([len(location)]) + location.encode()

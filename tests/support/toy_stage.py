@@ -19,6 +19,7 @@ _MARKERS = '#"format": 1, "target": "format": 1, "passed": Written by modelbuild
 
 
 def run_as(stage, arguments):
+    stage = stage.removeprefix("custom_")
     paths, options = [], {}
     for keyword, value in arguments.items():
         values = value if isinstance(value, list) else [value]

@@ -3,31 +3,25 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from modelbuild.arrays import Arrays
 from modelbuild.check.expected import Basis
 from modelbuild.check.references.core import GraphReference
-from modelbuild.check.references.onnx import OnnxReference
 from modelbuild.errors import BrokenInstallation, ModelError
+from modelbuild.frontends.source import Reference, Subgraph
 from modelbuild.graph import Graph
+from modelbuild.spec.source import source_spec
 
 T = TypeVar("T")
 Compute = Callable[[Arrays], Arrays]
 
 # As onnxruntime, TensorFlow and OpenCV word it.
 _OUT_OF_MEMORY = re.compile("bad.alloc|Failed to allocate|OOM when allocating|Insufficient memory")
-
-
-class Reference(Protocol):
-    """A source model between some of its tensors. Making or running one raises `ModelError` where it cannot be done."""
-
-    description: str  # the framework and its version
-
-    def run(self, feeds: Arrays) -> Arrays: ...
 
 
 @dataclass(frozen=True)
@@ -43,7 +37,7 @@ class Original:
         if not self.sources:
             ours = GraphReference(self.graph, outputs)
             return work(ours.run), _frontend(ours, "No source was given.")
-        constants = {name: np.asarray(value) for name, value in self.graph.facts.get("constants", {}).items()}
+        constants = {name: np.asarray(value) for name, value in self.graph.metadata.constants.items()}
         try:
             framework = self._framework([*(value.label for value in self.graph.feeds), *constants], outputs)
             basis = Basis("source", f"the source model in {framework.description}")
@@ -58,18 +52,14 @@ class Original:
         return work(ours.run), _frontend(ours, obstacle)
 
     def _framework(self, inputs: Sequence[str], outputs: Sequence[str]) -> Reference:
-        source_format = self.graph.facts["format"]
-        if source_format == "kaldi":
-            raise ModelError("No framework runs what kaldi2onnx writes.")
-        if source_format == "tensorflow":
-            from modelbuild.check.references.tensorflow import TensorFlowReference
-
-            return TensorFlowReference(self.sources[0], inputs, outputs, self.signature)
-        if source_format == "caffe":
-            from modelbuild.check.references.caffe import CaffeReference
-
-            return CaffeReference(self.sources, inputs, outputs)
-        return OnnxReference(self.sources[0], inputs, outputs, {v.label: v.element for v in self.graph.feeds})
+        spec = source_spec(self.graph.metadata.frontend)
+        if spec.why_no_reference:
+            raise ModelError(spec.why_no_reference)
+        subgraph = Subgraph(
+            self.sources, inputs, outputs, {v.label: v.element for v in self.graph.feeds}, self.signature
+        )
+        reference: Reference = import_module(f"modelbuild.frontends.{spec.name}.reference").Reference(subgraph)
+        return reference
 
 
 def _frontend(ours: GraphReference, obstacle: str) -> Basis:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from modelbuild.arrays import Arrays
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.files import OPSET, serialized
-from modelbuild.targets.onnx.limits import lowered
+from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
 from modelbuild.targets.onnx.session import Session
 
 # (builder, a node of the original graph, the copies of its operands): what stands for its results
@@ -20,7 +20,7 @@ class GraphReference:
     """Computes any named values of a graph, which it leaves as it is. `rewrite` may alter each node on the way."""
 
     def __init__(self, graph: Graph, outputs: Sequence[str], rewrite: Rewrite = unchanged) -> None:
-        copy = lowered(ending_at(graph, outputs, rewrite), OPSET)
+        copy = legalize_for_onnxruntime(ending_at(graph, outputs, rewrite), OPSET)
         self._session = Session(b"".join(serialized(copy, notes=False)))
         self.description = self._session.description
 

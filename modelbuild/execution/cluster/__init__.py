@@ -24,7 +24,7 @@ class Shipment(TypedDict):
     """A call whose paths are `<stand-in for a folder>/<the rest>`, so that neighbours stay neighbours."""
 
     call: Call
-    target: str | None
+    packages: list[str]  # the frontend and the targets that the stage is told
     toolchain: dict[str, str]
     folders: dict[str, str]  # from each stand-in to the driver's folder
     empty_folders: list[str]
@@ -36,7 +36,7 @@ def backend(perform: Callable[[Call], Outcome], settings: Settings) -> Backend:
     def relay(job: Job, drafts: Mapping[Path, Path]) -> Outcome:
         shipment = _shipment(job, drafts)
         options = {"address": settings.cluster, "timeout": settings.timeout, "shipment": shipment}
-        return perform(Call(module=RELAY, files={}, options=options, traceback=shipment["call"]["traceback"]))
+        return perform({**shipment["call"], "module": RELAY, "files": {}, "options": options})
 
     return relay
 
@@ -54,7 +54,7 @@ def _shipment(job: Job, drafts: Mapping[Path, Path]) -> Shipment:
 
     return Shipment(
         call=describe(job.step, lambda output: named(drafts[output]), named),
-        target=job.step.target,
+        packages=list(job.step.folders),
         toolchain=dict(job.toolchain),
         folders={stand_in: str(folder) for folder, stand_in in stand_ins.items()},
         empty_folders=[named(path) for path in given if not job.files[path]],

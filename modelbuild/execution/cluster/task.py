@@ -32,9 +32,9 @@ class _Installation:
         self._pool: Pool | None = None
 
     @classmethod
-    def current(cls, module: str, target: str | None) -> "_Installation":
+    def current(cls, module: str, folders: tuple[str, ...]) -> "_Installation":
         with cls._lock:
-            if cls._current is None or cls._current.signer.changed_code(module, target):
+            if cls._current is None or cls._current.signer.changed_code(module, folders):
                 cls._current = cls()
             return cls._current
 
@@ -44,13 +44,13 @@ class _Installation:
             return self._pool
 
 
-def toolchain(module: str, target: str | None) -> dict[str, str]:
-    return _Installation.current(module, target).signer.toolchain(module, target)
+def toolchain(module: str, folders: tuple[str, ...]) -> dict[str, str]:
+    return _Installation.current(module, folders).signer.toolchain(module, folders)
 
 
 def perform(shipment: Shipment, uploads: Mapping[str, bytes]) -> Result:
     """Run the stage in a process of its own, so that a crash fails one step and not the Dask worker."""
-    worker, stage = get_worker(), (shipment["call"]["module"], shipment["target"])
+    worker, stage = get_worker(), (shipment["call"]["module"], tuple(shipment["packages"]))
     installation = _Installation.current(*stage)
     with TemporaryDirectory(dir=worker.local_directory, ignore_cleanup_errors=True) as scratch:
         root = Path(scratch).absolute()

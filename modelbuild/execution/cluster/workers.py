@@ -54,7 +54,7 @@ class Workers:
         """Each worker's toolchain, or its exception, or None if it is silent."""
         for answer, asked in self._questions.values():  # a ping may still be on its way back
             wait([answer], max(0, asked + self._timeout - time.monotonic()))
-        question = partial(task.toolchain, shipment["call"]["module"], shipment["target"])
+        question = partial(task.toolchain, shipment["call"]["module"], tuple(shipment["packages"]))
         answers = {worker: self._ask(worker, question) for worker in workers}
         done = wait(filter(None, answers.values()), self._timeout).done
         return {

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from modelbuild import wire
 from modelbuild.arrays import Array
+from modelbuild.errors import ModelError
 from modelbuild.frontends.caffe.net import Net
 from modelbuild.frontends.caffe.prototxt import Message, last
 from modelbuild.frontends.caffe.readers import reads
 from modelbuild.frontends.caffe.sharing import shared_weights
+from modelbuild.frontends.caffe.spec import is_prototxt
 from modelbuild.frontends.caffe.weights import read_weights
 from modelbuild.frontends.dataflow import Faulty, Step, Walk
 from modelbuild.frontends.source import Declared, Feeds, unreadable
@@ -52,7 +55,6 @@ class CaffeModel:
         return ()
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
-        g.graph.facts["format"] = "caffe"
         try:
             return Walk(g, _Layers(g, self._readers, self._weights), feeds).run(self._net.makers, outputs)
         except Faulty as error:
@@ -76,8 +78,17 @@ class _Layers:
         return self.readers.read(self.g, step.operator, [*operands, *blobs], _attributes(step) | facts)
 
 
-def open_model(prototxt: Path, caffemodel: Path | None, custom: Readers) -> CaffeModel:
-    """A net with no weights needs no caffemodel."""
+def parts_of(sources: Sequence[Path]) -> tuple[Path, Path | None]:
+    """Returns the prototxt and the caffemodel, which come in either order. A net with no weights needs only one."""
+    texts = [path for path in sources if is_prototxt(wire.mapped(path))]
+    if len(texts) != 1:
+        found = "two prototxt files" if texts else "only a Caffe model's weights"
+        raise ModelError(f"the source is {found}, expected [prototxt, caffemodel].")
+    return texts[0], next((path for path in sources if path not in texts), None)
+
+
+def open_model(sources: Sequence[Path], custom: Readers) -> CaffeModel:
+    prototxt, caffemodel = parts_of(sources)
     net = Net(prototxt)
     weights = shared_weights(net.steps, read_weights(caffemodel)) if caffemodel else {}
     return CaffeModel(net, weights, reads.extended(custom))

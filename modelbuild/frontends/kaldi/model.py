@@ -7,7 +7,7 @@ import onnx
 
 from modelbuild.frontends.dataflow import Step, ordered
 from modelbuild.frontends.kaldi.readers import reads
-from modelbuild.frontends.onnx.model import OnnxModel
+from modelbuild.frontends.onnx.model import OnnxModel, read_proto
 from modelbuild.frontends.onnx.scope import Dialect
 from modelbuild.frontends.source import Declared, Feeds, unreadable
 from modelbuild.frontends.table import Readers
@@ -17,9 +17,11 @@ _CARRIED = ".IfDefined"  # the input NAME.IfDefined is the output NAME of the ch
 _LOST_FRAMES = "it declares fewer frames than its input has, but not which: kaldi2onnx left out a Subsample"
 
 
-class KaldiModel(OnnxModel):
-    format = "kaldi"
+def open_model(sources: Sequence[Path], custom: Readers) -> "KaldiModel":
+    return KaldiModel(*read_proto(sources[0]), sources[0], custom)
 
+
+class KaldiModel(OnnxModel):
     def __init__(self, proto: onnx.ModelProto, payloads: Mapping[int, memoryview], path: Path, custom: Readers):
         super().__init__(proto, payloads, path, Dialect(reads.extended(custom), lambda node: node.op_type))
         graph = proto.graph

@@ -23,7 +23,6 @@ OLDEST_OPSET = 7
 
 class OnnxModel:
     lists_outputs = True
-    format = "onnx"
 
     def __init__(
         self, proto: onnx.ModelProto, payloads: Mapping[int, memoryview], path: Path, dialect: Dialect
@@ -58,7 +57,7 @@ class OnnxModel:
         return [name for name in self._body.outputs if self._is_constant(name)]
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
-        g.graph.facts["format"] = self.format
+        g.graph.metadata.rounds_to_half = _rounds_to_half(self._proto.graph)
         functions = {(entry.domain, entry.name, entry.overload): entry for entry in self._proto.functions}
         opset = standard_opset(self._proto.opset_import) or OLDEST_OPSET
         scope = Scope(g, self._dialect, self._storage, functions, opset)
@@ -87,7 +86,8 @@ class OnnxModel:
         return {port.name: type_name(port.type.tensor_type.elem_type) for port in known}
 
 
-def open_model(path: Path, custom: Readers) -> OnnxModel:
+def read_proto(path: Path) -> tuple[onnx.ModelProto, Mapping[int, memoryview]]:
+    """Returns the model without its large weights, and those weights by their initializer's index."""
     try:
         proto, payloads = container.split(wire.mapped(path))
     except wire.WireError as error:
@@ -95,10 +95,12 @@ def open_model(path: Path, custom: Readers) -> OnnxModel:
     if len(proto.graph.node) > limits.MAX_NODES:
         raise ModelError(f"it has {len(proto.graph.node):,} nodes, past the limit of {limits.MAX_NODES:,}.")
     check_text(*(entry.domain for entry in proto.opset_import))
-    if any("kaldi" in entry.domain for entry in proto.opset_import):
-        from modelbuild.frontends.kaldi.model import KaldiModel
+    return proto, payloads
 
-        return KaldiModel(proto, payloads, path, custom)
+
+def open_model(sources: Sequence[Path], custom: Readers) -> OnnxModel:
+    (path,) = sources
+    proto, payloads = read_proto(path)
     _check_opset(proto)
 
     def key(node: onnx.NodeProto) -> str:
@@ -107,6 +109,12 @@ def open_model(path: Path, custom: Readers) -> OnnxModel:
         return node.op_type if name not in custom and node.op_type in custom else name
 
     return OnnxModel(proto, payloads, path, Dialect(reads.extended(custom), key))
+
+
+def _rounds_to_half(graph: onnx.GraphProto) -> bool:
+    types = [port.type.tensor_type.elem_type for port in graph.input]
+    types += [entry.i for node in graph.node if node.op_type == "Cast" for entry in node.attribute]
+    return onnx.TensorProto.FLOAT16 in types
 
 
 def _check_opset(proto: onnx.ModelProto) -> None:

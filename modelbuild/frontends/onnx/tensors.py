@@ -11,9 +11,9 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from modelbuild import wire
 from modelbuild.arrays import Array
+from modelbuild.base.files import external_file
 from modelbuild.errors import ModelError, require
-from modelbuild.execution.inputs import external_file
-from modelbuild.frontends.formats import LFS_POINTER
+from modelbuild.frontends.opening import LFS_POINTER
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.builder import check_folded_size
 from modelbuild.graph.shapes import shown
@@ -51,7 +51,7 @@ class Storage:
         if array.dtype.isbuiltin != 2:  # 2 marks the types that ml_dtypes adds to NumPy
             return Builder.constant(array)
         value = Builder.constant(array.astype(np.int8 if "int" in array.dtype.name else np.float32))
-        value.meta[NARROW] = array.dtype.name
+        value.notes[NARROW] = array.dtype.name
         return value
 
     def _array(self, tensor: TensorProto, payload: memoryview | None) -> Array:

@@ -8,7 +8,8 @@ from google.protobuf.message import DecodeError
 
 from modelbuild import schema, wire
 from modelbuild.errors import ModelError
-from modelbuild.frontends.formats import TENSORFLOW_TEXT, TEXT_START
+from modelbuild.frontends.tensorflow.spec import TEXT_FORM
+from modelbuild.spec.source import TEXT_START
 
 Message: TypeAlias = Any  # the classes are made at run time
 
@@ -28,7 +29,7 @@ def read_graph(path: Path) -> Message:
     content = wire.mapped(path)
     if is_saved_model(content):
         raise ModelError("it is part of a SavedModel, not a frozen graph. Give the folder that holds it as the source.")
-    graph = _parse("GraphDef", content, is_text=bool(TENSORFLOW_TEXT.match(content)))
+    graph = _parse("GraphDef", content, is_text=bool(TEXT_FORM.match(content)))
     if not graph.node:
         raise ModelError("it is not a TensorFlow graph: it holds no nodes.")
     return graph

@@ -23,8 +23,8 @@ _LEFT_UNREAD = re.compile(
 _FIRST_PRODUCER_OF_SCALAR_INPUTS = 22  # before it, and in graphs with no version, an empty shape is an unknown one
 
 
-def open_model(path: Path, custom: Readers) -> "FrozenGraph":
-    return FrozenGraph(read_graph(path), reads.extended(custom))
+def open_model(sources: Sequence[Path], custom: Readers) -> "FrozenGraph":
+    return FrozenGraph(read_graph(sources[0]), reads.extended(custom))
 
 
 class FrozenGraph:
@@ -67,9 +67,8 @@ class FrozenGraph:
         return [node.name for node in constants if element_type(node, 0) != "string"]
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
-        g.graph.facts["format"] = "tensorflow"
         if trained := {name: span for name in outputs if (span := self._trained_range(Tensor.parse(name)))}:
-            g.graph.facts["trained_ranges"] = trained
+            g.graph.metadata.trained_ranges = trained
         return translate(g, self._nodes, self._library, self._readers, feeds, outputs)
 
     def _trained_range(self, tensor: Tensor) -> list[float] | None:

@@ -15,20 +15,21 @@ from modelbuild.graph.composite import plain
 from modelbuild.graph.files import container
 from modelbuild.graph.files.writing import DOMAIN
 from modelbuild.graph.grid import Grid
+from modelbuild.graph.metadata import GraphMetadata
 from modelbuild.graph.structure import Graph, Origin, Source, Value
 
 
 def read_graph(path: Path) -> Graph:
     try:
         return _rebuilt(*container.split(wire.mapped(path)))
-    except (wire.WireError, LookupError, ValueError) as error:
+    except (wire.WireError, LookupError, TypeError, ValueError) as error:
         raise ModelError(f"{path} is not a graph that this modelbuild wrote. Remove it and build again.") from error
 
 
 def _rebuilt(model: onnx.ModelProto, payloads: dict[int, memoryview]) -> Graph:
     g = Builder()
     about = json.loads({entry.key: entry.value for entry in model.metadata_props}[DOMAIN])
-    g.graph.state, g.graph.facts = about["state"], about["facts"]
+    g.graph.state, g.graph.metadata = about["state"], GraphMetadata(**about["metadata"])
     stored = {tensor.name: _array(tensor, payloads.get(i)) for i, tensor in enumerate(model.graph.initializer)}
     values: dict[str, Value] = {}
     for port in model.graph.input:
@@ -51,7 +52,8 @@ def _rebuilt(model: onnx.ModelProto, payloads: dict[int, memoryview]) -> Graph:
             codes, scale, zero_point = (stored[name] for name in proto.input)
             grid = Grid(scale, zero_point, proto.attribute[0].i if proto.attribute else None)
             values[proto.output[0]] = g.constant(grid.real(codes), grid=grid)
-    g.graph.outputs.extend(values[port.name] for port in model.graph.output)
+    for port in model.graph.output:
+        g.graph.add_output(values[port.name])
     return g.graph
 
 

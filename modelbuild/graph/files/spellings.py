@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
+from modelbuild.base.op_table import OpTable
 from modelbuild.graph.files.container import element_type
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.structure import Node, Value
-from modelbuild.graph.table import F
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Spelling(NamedTuple):
     attributes: dict[str, Any]
 
 
-_SPELLINGS: dict[str, Callable[..., Spelling]] = {}
+_SPELLINGS: OpTable[str, Callable[..., Spelling]] = OpTable()
 
 
 def spelling(node: Node, opset: int) -> Spelling:
@@ -45,45 +45,37 @@ def _spelt(*inputs: Input, **attributes: Any) -> Spelling:
     return Spelling(list(inputs), attributes)
 
 
-def _spells(*ops: str) -> Callable[[F], F]:
-    def register(spell: F) -> F:
-        _SPELLINGS.update(dict.fromkeys(ops, spell))
-        return spell
-
-    return register
-
-
 def _int64(values: Any) -> Array:
     return np.array(values, np.int64)
 
 
-@_spells("Cast")
+@_SPELLINGS.register("Cast")
 def _cast(x: Value, *, to: str) -> Spelling:
     return _spelt(x, to=element_type(np.dtype(to)))
 
 
-@_spells("Clip")
+@_SPELLINGS.register("Clip")
 def _clip(x: Value, *, low: float, high: float) -> Spelling:
     sides = ((low, -math.inf), (high, math.inf))
     return _spelt(x, *(None if bound == unbounded else np.array(bound, np.float32) for bound, unbounded in sides))
 
 
-@_spells("Conv", "ConvTranspose")
+@_SPELLINGS.register("Conv", "ConvTranspose")
 def _conv(x: Value, weight: Value, bias: Value, **attrs: Any) -> Spelling:
     return _spelt(x, weight, bias, kernel_shape=weight.dims[2:], **attrs)
 
 
-@_spells("AveragePool")
+@_SPELLINGS.register("AveragePool")
 def _average_pool(x: Value, *, dilations: Shape, **attrs: Any) -> Spelling:
     return _spelt(x, **attrs, **({"dilations": dilations} if max(dilations) > 1 else {}))  # new in opset 19
 
 
-@_spells("BatchNormalization")
+@_SPELLINGS.register("BatchNormalization")
 def _batch_normalization(x: Value, scale: Value, shift: Value) -> Spelling:
     return _spelt(x, scale, shift, np.zeros(scale.dims, np.float32), np.ones(scale.dims, np.float32), epsilon=0.0)
 
 
-@_spells("Resize")
+@_SPELLINGS.register("Resize")
 def _resize(
     x: Value,
     *,
@@ -109,57 +101,57 @@ def _resize(
     return _spelt(x, None, None, Computed("Concat", _spelt(leading, _int64(size), axis=0)), **attributes)
 
 
-@_spells("Reshape")
+@_SPELLINGS.register("Reshape")
 def _reshape(x: Value, *, shape: Shape) -> Spelling:
     return _spelt(x, _int64([max(size, -1) for size in shape]))
 
 
-@_spells("Split")
+@_SPELLINGS.register("Split")
 def _split(x: Value, *, axis: int, sizes: Shape) -> Spelling:
     return _spelt(x, _int64(sizes), axis=axis)
 
 
-@_spells("Slice")
+@_SPELLINGS.register("Slice")
 def _slice(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Spelling:
     return _spelt(x, *map(_int64, (starts, ends, axes, steps)))
 
 
-@_spells("Pad")
+@_SPELLINGS.register("Pad")
 def _pad(x: Value, *, pads: Shape, mode: str, value: float) -> Spelling:
     return _spelt(x, _int64(pads), np.array(value, x.element) if value else None, mode=mode)
 
 
-@_spells("Tile")
+@_SPELLINGS.register("Tile")
 def _tile(x: Value, *, repeats: Shape) -> Spelling:
     return _spelt(x, _int64(repeats))
 
 
-@_spells(*REDUCTIONS)
+@_SPELLINGS.register(*REDUCTIONS)
 def _reduction(x: Value, *, axes: Shape) -> Spelling:
     return _spelt(x, _int64(axes))
 
 
-@_spells("CumSum")
+@_SPELLINGS.register("CumSum")
 def _cumulative_sum(x: Value, *, axis: int, **attrs: bool) -> Spelling:
     return _spelt(x, _int64(axis), **attrs)
 
 
-@_spells("Gemm")
+@_SPELLINGS.register("Gemm")
 def _gemm(*operands: Value) -> Spelling:
     return _spelt(*operands, transB=1)
 
 
-@_spells("LSTM", "GRU")
+@_SPELLINGS.register("LSTM", "GRU")
 def _recurrent(x: Value, weight: Value, recurrence: Value, bias: Value, *states: Value, **attrs: bool) -> Spelling:
     return _spelt(x, weight, recurrence, bias, None, *states, hidden_size=recurrence.dims[2], **attrs)
 
 
-@_spells("RandomNormalLike", "RandomUniformLike")
+@_SPELLINGS.register("RandomNormalLike", "RandomUniformLike")
 def _random(like: Value, *, seed: int, **attrs: float) -> Spelling:
     return _spelt(like, dtype=element_type(np.dtype(np.float32)), **attrs, **_seeded(seed))
 
 
-@_spells("Multinomial")
+@_SPELLINGS.register("Multinomial")
 def _multinomial(logits: Value, *, sample_size: int, seed: int) -> Spelling:
     return _spelt(logits, dtype=element_type(np.dtype(np.int64)), sample_size=sample_size, **_seeded(seed))
 

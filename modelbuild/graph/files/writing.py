@@ -48,7 +48,7 @@ def serialized(graph: Graph, *, opset: int = OPSET, notes: bool = True, exposed:
     model = onnx.ModelProto(producer_name="modelbuild", opset_import=imports, functions=functions.values())
     model.ir_version = _IR_VERSION_WITH_NOTES if notes or functions else helper.find_min_ir_version_for(imports)
     if notes:
-        model.metadata_props.add(key=DOMAIN, value=json.dumps({"state": graph.state, "facts": graph.facts}))
+        model.metadata_props.add(key=DOMAIN, value=json.dumps({"state": graph.state, "metadata": vars(graph.metadata)}))
     return container.joined(model, proto, scope.constants)
 
 

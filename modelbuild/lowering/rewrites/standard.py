@@ -3,14 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from modelbuild.graph.table import F
+from modelbuild.base.op_table import OpTable
 
-STANDARD: dict[str, Callable[..., Any]] = {}
-
-
-def standard(op: str) -> Callable[[F], F]:
-    def register(rewrite: F) -> F:
-        STANDARD[op] = rewrite
-        return rewrite
-
-    return register
+STANDARD: OpTable[str, Callable[..., Any]] = OpTable()
+standard = STANDARD.register

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 
 from modelbuild.errors import ModelError
 from modelbuild.messages import redacted
-from modelbuild.plan.artifact import MODEL_OPTIONS, Artifact, artifact, target_options
+from modelbuild.plan.artifact import Artifact
+from modelbuild.plan.catalog import TARGETS
 from modelbuild.plan.deployment.description import (
     DEFAULT_NET,
     FROM_NHWC,
@@ -26,9 +27,9 @@ from modelbuild.plan.deployment.description import (
 from modelbuild.plan.embedding import Toolchain, data_steps
 from modelbuild.plan.layout import Layout
 from modelbuild.plan.markers import GENERATED_TEXT, marked
-from modelbuild.plan.options import resolve
+from modelbuild.plan.options import Values, resolve
+from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.plan.step import Files, Step, publish
-from modelbuild.plan.targets import TARGETS
 
 _HEADERS = "include/mace/public"  # where apps built on MACE's own output include them from
 _FACTORY = "mace_engine_factory"
@@ -55,18 +56,6 @@ class Places:
     folder: Path  # for what the user gets
     work: Path  # for intermediates
     downloads: Path
-
-
-@dataclass(frozen=True)
-class _DeployedArtifact(Artifact):
-    images: Mapping[str, list[int]] = field(default_factory=dict)  # NCHW in the source, and NHWC to the app
-
-    def steps(self) -> list[Step]:
-        added: dict[str, Mapping[str, Any]] = {
-            "emit": {"images": self.images},
-            "quantize": {"default_input_range": _DEFAULT_INPUT_RANGE},
-        }
-        return [replace(step, options={**step.options, **added.get(step.stage, {})}) for step in super().steps()]
 
 
 def plan(places: Places, toolchain: Toolchain) -> Plan:
@@ -130,7 +119,7 @@ class _Planner:
             "check": None if net.min_cosine is None else {"min_cosine": net.min_cosine},
         }
         options = resolve({**target_options(target), **MODEL_OPTIONS}, given, lambda path: [path])
-        planned = artifact(target, stem, sources, options, work)
+        planned = plan_artifact(target, stem, sources, options, work)
         gate = Step(
             "Check",
             "deployment.conformance",
@@ -153,8 +142,12 @@ class _Planner:
             subject=self._places.file,
         )
         images = {t.name: net.source_shape(t) for t in (*net.inputs, *net.outputs) if net.source_order(t) == FROM_NHWC}
-        planned = _DeployedArtifact(**{**vars(planned), "gates": (gate,)}, images=images)
-        self.plan.steps += planned.steps()
+        added: dict[str, Values] = {
+            "emit": {"images": images},
+            "quantize": {"default_input_range": _DEFAULT_INPUT_RANGE},
+        }
+        planned = replace(planned, gates=(gate,), stage_options=added)
+        self.plan.steps += steps_of(planned)
         return planned
 
     def _samples(self, net: Net, samples: Path) -> Path | None:
@@ -184,7 +177,12 @@ class _Planner:
                 "reports": tuple(part.report for part in parts),
             },
             {"files": staged.files, "manifest": staged.manifest, "report": staged.report},
-            {"nets": nets, "inputs": model.inputs, "outputs": model.outputs},
+            {
+                "nets": nets,
+                "inputs": model.inputs,
+                "outputs": model.outputs,
+                "targets": [net.target for net in model.nets],
+            },
             subject=self._places.file,
         )
         self.plan.steps += [chain, publish(dict(zip(whole(staged), whole(published), strict=True)), published.markers)]

@@ -33,7 +33,7 @@ def add_products(graph: Graph, profiles: dict[Value, Profile], scheme: Scheme, u
         for reader, index in crossing:
             reader.replace_input_with(index, product.result)
         if leaves:
-            graph.outputs[graph.outputs.index(value)] = product.result
+            graph.replace_output(value, product.result)
             product.result.name, value.name = value.name, product.result.name
         profiles[product.result] = profiles[value]
         products.append(product)
@@ -44,6 +44,6 @@ def remove_product(graph: Graph, profiles: dict[Value, Profile], product: Node) 
     value, result = product.operands[0], product.result
     if result.is_graph_output():
         value.name = result.name
-    result.replace_all_uses_with(value, replace_graph_outputs=True)
+    graph.replace(result, value)
     del profiles[result]
     graph.prune([product])

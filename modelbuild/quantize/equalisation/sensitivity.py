@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
+from modelbuild.base.op_table import OpTable
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.shapes import with_rank
 from modelbuild.lowering.scheme import AVERAGING, SELECTING
@@ -19,12 +20,11 @@ from modelbuild.quantize.elementwise import is_elementwise, variables
 from modelbuild.quantize.exact import average, ratio, surplus_axes, total, totals_by
 from modelbuild.quantize.layers import Layer
 from modelbuild.quantize.profile import Profile
-from modelbuild.quantize.rules import Rules
 
 _LEAST_ACTIVITY = 0.02  # a unit that was off on all the samples may be on for other inputs
 
 _Profiles: TypeAlias = Mapping[Value, Profile]
-_RULES: Rules[Callable[[Node, Value, Array, _Profiles], Array]] = Rules()
+_RULES: OpTable[str, Callable[[Node, Value, Array, _Profiles], Array]] = OpTable()
 
 
 def sensitivities(graph: Graph, profiles: _Profiles) -> dict[Value, Array]:
@@ -75,12 +75,12 @@ def _moved_back(node: Node, harm: Mapping[Value, Array], profiles: _Profiles) ->
     return [(part, piece.reshape(dims)) for part, piece, dims in pieces if not part.is_constant]
 
 
-@_RULES.of("Add", "Sub", "Min", "Max", *SELECTING, *AVERAGING)
+@_RULES.register("Add", "Sub", "Min", "Max", *SELECTING, *AVERAGING)
 def _unchanged(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
     return harm
 
 
-@_RULES.of("Mul")
+@_RULES.register("Mul")
 def _by_other_factor(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
     other = node.operands[node.operands[0] is operand]
     if other.is_constant:
@@ -88,7 +88,7 @@ def _by_other_factor(node: Node, operand: Value, harm: Array, profiles: _Profile
     return _times(harm, profiles[other].power)
 
 
-@_RULES.of("InstanceNormalization")
+@_RULES.register("InstanceNormalization")
 def _by_slope(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
     slopes = ratio(profiles[node.result].variance, profiles[operand].variance)
     return _times(harm, np.maximum(slopes, _LEAST_ACTIVITY) if node.op_type in ("Relu", "Clip") else slopes)

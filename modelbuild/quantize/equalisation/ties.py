@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
+from modelbuild.base.op_table import OpTable
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.shapes import with_rank
 from modelbuild.lowering.scheme import AVERAGING, SELECTING
@@ -13,14 +14,13 @@ from modelbuild.quantize.elementwise import variables
 from modelbuild.quantize.exact import along, ratio, surplus_axes
 from modelbuild.quantize.layers import Layer
 from modelbuild.quantize.profile import Profile
-from modelbuild.quantize.rules import Rules
 
 PINNED = 0  # the label of every channel whose gain is 1
 _MOST_GAIN = 2.0**16
 _MOST_LABELS = 2**16  # to a tensor
 _LEAST_VARIANCE = 2**10  # in epsilons; from there on, epsilon moves a normalized value by under an eighth of a step
 
-_RULES: Rules[Callable[["Ties", Node], Array | None]] = Rules()
+_RULES: OpTable[str, Callable[["Ties", Node], Array | None]] = OpTable()
 
 
 class Ties:
@@ -121,14 +121,14 @@ def _raised(labels: Array, node: Node) -> Array:
     return labels.reshape(with_rank(labels.shape, node.result.rank))
 
 
-@_RULES.of("Relu", "LeakyRelu", "PRelu", "Abs", "Neg", "Div")
+@_RULES.register("Relu", "LeakyRelu", "PRelu", "Abs", "Neg", "Div")
 def _homogeneous(ties: Ties, node: Node) -> Array | None:
     """f(g * x) = g * f(x) for any positive g."""
     x, *others = node.operands
     return _raised(ties[x], node) if all(value.is_constant for value in others) else None
 
 
-@_RULES.of("Clip")
+@_RULES.register("Clip")
 def _relu6(ties: Ties, node: Node) -> Array | None:
     """A channel that never reaches the limit can grow until it does. The limit then clips only as the grid would."""
     if node.attrs["low"] != 0:
@@ -138,7 +138,7 @@ def _relu6(ties: Ties, node: Node) -> Array | None:
     return ties[node.operands[0]]
 
 
-@_RULES.of("InstanceNormalization")
+@_RULES.register("InstanceNormalization")
 def _normalized(ties: Ties, node: Node) -> Array | None:
     """The input's gain divides out, but for epsilon. So a channel may grow, if it is too loud for epsilon to count."""
     x, *parameters = node.operands
@@ -152,14 +152,14 @@ def _normalized(ties: Ties, node: Node) -> Array | None:
     return ties.fresh(channels)
 
 
-@_RULES.of(*SELECTING, *AVERAGING, "ReduceSum")
+@_RULES.register(*SELECTING, *AVERAGING, "ReduceSum")
 def _window(ties: Ties, node: Node) -> Array:
     x = node.operands[0]
     mixed = node.attrs.get("axes", range(2, x.rank))
     return ties.confined(x, tuple(1 if axis in mixed else size for axis, size in enumerate(x.dims)))
 
 
-@_RULES.of("Add", "Sub", "Min", "Max")
+@_RULES.register("Add", "Sub", "Min", "Max")
 def _alike(ties: Ties, node: Node) -> Array | None:
     """Both operands need the result's gain."""
     a, b = sorted(node.operands, key=lambda value: value.is_constant)
@@ -173,7 +173,7 @@ def _alike(ties: Ties, node: Node) -> Array | None:
     return labels
 
 
-@_RULES.of("Mul")
+@_RULES.register("Mul")
 def _gated(ties: Ties, node: Node) -> Array:
     """The product has the gain of one factor, and the other, the gate, has none."""
     *gates, signal = sorted(node.operands, key=lambda v: (not v.is_constant, v.size, _can_vary(ties, v)))

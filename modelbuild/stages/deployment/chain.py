@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from modelbuild import wire
 from modelbuild.arrays import Arrays
 from modelbuild.check.verdict import Verdict
 from modelbuild.errors import ModelError, listing
+from modelbuild.spec.target import target_spec
 from modelbuild.targets import running
 from modelbuild.targets.manifest import Manifest, Port
 from modelbuild.targets.netdef import format as netdef
@@ -30,6 +32,7 @@ def run(
     nets: Sequence[Mapping[str, Any]],
     inputs: Sequence[str],
     outputs: Sequence[str],
+    targets: Sequence[str],
 ) -> None:
     """Each of `nets` has a name, and the alias of each of its inputs and outputs. Equal aliases are joined."""
     parts = [Manifest.read(path) for path in manifests]
@@ -58,7 +61,7 @@ def run(
                 info.alias = readers.get(info.name, described["outputs"][info.name])
             model.net_def.append(net)
     files[0].write_bytes(model.SerializeToString())
-    _require_same_numbers(files[0], whole, graphs, links)
+    _require_same_numbers(files[0], whole, dict(zip(graphs, targets, strict=True)), links)
     manifest.write_bytes(whole.text().encode())
     verdicts = [Verdict.read(path) for path in reports]
     findings = {name: finding for verdict in verdicts for name, finding in verdict.outputs.items()}
@@ -99,15 +102,16 @@ def _outer(side: str, unlinked: Sequence[Port], named: Sequence[str]) -> list[Po
     return [ports[name] for name in named or ports]
 
 
-def _require_same_numbers(chained: Path, whole: Manifest, graphs: Sequence[Path], links: Mapping[str, str]) -> None:
+def _require_same_numbers(chained: Path, whole: Manifest, graphs: Mapping[Path, str], links: Mapping[str, str]) -> None:
     """Each net has passed its check. The written bytes must compute just what they do, one after the other."""
     random = np.random.default_rng(0)
     feeds = {
         port.artifact_name: random.random(port.artifact_shape).astype(port.artifact_dtype) for port in whole.inputs
     }
     known: Arrays = dict(feeds)
-    for program in map(running.load, graphs):
+    for program in starmap(running.load, graphs.items()):
         known |= program.run({tensor.name: known[links.get(tensor.name, tensor.name)] for tensor in program.inputs})
-    for name, result in running.load(chained).run(feeds).items():
+    narrowest = max(graphs.values(), key=lambda target: bool(target_spec(target).narrows))
+    for name, result in running.load(chained, narrowest).run(feeds).items():
         if not np.array_equal(result, known[name], equal_nan=True):
             raise ModelError(f"output {name!r} changes when the subgraphs are chained")

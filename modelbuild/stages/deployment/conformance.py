@@ -17,7 +17,7 @@ from modelbuild.targets.manifest import Manifest, Port
 
 Declared = Sequence[Mapping[str, Any]]
 
-_MACES_THRESHOLDS = {"cpu": 0.999, "gpu": 0.995, "uint8": 0.98}
+_MACES_THRESHOLDS = {"cpu": 0.999, "gpu": 0.995, "quantized": 0.98}
 
 
 def run(
@@ -45,7 +45,7 @@ def run(
         by_name = {port.name: port for port in ports}
         faults += [fault for tensor in declared for fault in _interface_faults(side, tensor, by_name[tensor["name"]])]
     if not faults and samples and expected:
-        device = "uint8" if described.options.get("precision", "uint8") == "uint8" else described.options["runtime"]
+        device = "quantized" if described.target_options.precision.needs_calibration else described.options["runtime"]
         least = _MACES_THRESHOLDS[device] if min_cosine is None else min_cosine
         faults += _number_faults(files[0], described, samples, dict(zip(expected, outputs, strict=True)), least)
     if faults:
@@ -72,7 +72,9 @@ def _number_faults(
     artifact: Path, manifest: Manifest, samples: Path, expected: Mapping[Path, Mapping[str, Any]], min_cosine: float
 ) -> Iterator[str]:
     with np.load(samples) as archive:
-        results = running.run_as_source(running.load(artifact), manifest, {name: archive[name][0] for name in archive})
+        results = running.run_as_source(
+            running.load(artifact, manifest.target), manifest, {name: archive[name][0] for name in archive}
+        )
     for file, tensor in expected.items():
         got, order = results[tensor["name"]], tensor["source_order"]
         as_the_app_sees_it = got.transpose(inverse(order)) if got.ndim == len(order) else got

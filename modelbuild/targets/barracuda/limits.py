@@ -66,11 +66,11 @@ def _before_layout(release: Release) -> Limits:
     limits.of("Resize")(_resize)
     limits.of("LeakyRelu")(lambda x, *, alpha: activations.leaky_relu_by_max if alpha > 1 else None)
     # These layers lose the digits of a small result, and Asinh every digit for a large negative x.
-    limits.rewrite("Asinh", special_functions.asinh_by_log)
-    limits.rewrite("Atanh", special_functions.atanh_by_log)
-    limits.rewrite("Sinh", rewrites.sinh_with_series)
+    limits.rewrite("Asinh", special_functions.asinh_by_log, override=True)
+    limits.rewrite("Atanh", special_functions.atanh_by_log, override=True)
+    limits.rewrite("Sinh", rewrites.sinh_with_series, override=True)
     if release is Release.V1:
-        limits.of("MatMul")(_matmul_without_layer)
+        limits.of("MatMul", override=True)(_matmul_without_layer)
     else:
         limits.of("ArgMax", "ArgMin")(_extreme_index)
     return limits

@@ -47,8 +47,8 @@ def _split_state(graph: Graph) -> dict[str, list[str]]:
     splits = {name: [name + suffix for suffix in _HALVES] for name in (_STATE_INPUT, written)}
     g = Builder(graph)
     half = with_size(before.dims, before.rank - 1, before.dims[-1] // 2)
-    before.replace_all_uses_with(g.Concat(*(g.input(name, half) for name in splits[_STATE_INPUT]), axis=-1))
-    graph.inputs.remove(before)
+    graph.replace(before, g.Concat(*(g.input(name, half) for name in splits[_STATE_INPUT]), axis=-1))
+    graph.feeds.remove(before)
     for name, part in zip(splits[written], idioms.split_evenly(g, after, -1, 2), strict=True):
         g.output(part, name)
     graph.state |= zip(*splits.values(), strict=True)

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeAlias
 
 from modelbuild.arrays import Shape
+from modelbuild.base.op_table import OpTable
 from modelbuild.errors import Fault
 from modelbuild.targets.barracuda.buffers import unsettled
 from modelbuild.targets.barracuda.geometry import columns_reach_image, explicit_pads
 from modelbuild.targets.barracuda.model import CLASSIC_VERSION, PADS, REDUCTIONS, Activation, Layer, Type
 from modelbuild.targets.barracuda.releases import Release, first_release
-from modelbuild.targets.barracuda.simulator import Worker, load
 from modelbuild.targets.barracuda.simulator.loading import misjudged
 from modelbuild.targets.barracuda.simulator.movement import wrapped
+from modelbuild.targets.barracuda.simulator.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,7 @@ Test: TypeAlias = Callable[[Site], bool]
 
 _POOLS = (Type.MaxPool2D, Type.AvgPool2D)
 _NEED_PARAMETERS = ("Elu", "LeakyRelu", "Selu", "HardSigmoid", "Clip", "Pow")
-_RULES: list[tuple[Sequence[Type], Release, str, Test]] = []
-
-
-def hazards(path: Path, *, version: str, **_: object) -> list[Fault]:
-    """What keeps the file from being right on every CPU back end of release `version` and of all later ones."""
-    return list(find_hazards(load(path), Release.named(version)))
+_RULES: OpTable[str, tuple[Sequence[Type], Release, Test]] = OpTable()  # by reason
 
 
 def find_hazards(worker: Worker, oldest: Release) -> Iterator[Fault]:
@@ -73,7 +68,7 @@ def _in_layers(worker: Worker, oldest: Release) -> Iterator[tuple[Layer, str]]:
     for layer in worker.layers:
         if (first := max(first_release(layer.type), first_release(layer.activation))) > oldest:
             yield layer, f"it is not implemented before Barracuda {first.version}"
-        for types, newest, reason, test in _RULES:
+        for reason, (types, newest, test) in _RULES.items():
             if layer.type in types and oldest <= newest and test(Site(layer, worker)):
                 yield layer, reason
 
@@ -97,12 +92,7 @@ def _between_layers(worker: Worker, oldest: Release) -> Iterator[tuple[Layer, st
 
 def _hazard(reason: str, *types: Type, until: Release = Release.V3) -> Callable[[Test], Test]:
     """A test for layers of `types` (or all) that releases up to `until` get wrong."""
-
-    def register(test: Test) -> Test:
-        _RULES.append((types or tuple(Type), until, reason, test))
-        return test
-
-    return register
+    return _RULES.register(reason, entry=lambda test: (types or tuple(Type), until, test))
 
 
 def _is_matrix(shape: Shape) -> bool:

@@ -1,28 +1,27 @@
 """The Barracuda target."""
 
-from collections.abc import Mapping
-
 from modelbuild.errors import ModelError
 from modelbuild.graph import Graph
-from modelbuild.lowering.support import support
+from modelbuild.spec.precision import FP16
 from modelbuild.targets.barracuda import limits, ml_agents
 from modelbuild.targets.barracuda.cuts import cuts
 from modelbuild.targets.barracuda.emitter.assembly import assemble
 from modelbuild.targets.barracuda.releases import Release
+from modelbuild.targets.barracuda.spec import SPEC, Options
 from modelbuild.targets.barracuda.writer import write
 from modelbuild.targets.protocol import Artifact, Target
 
 
-def emit(graph: Graph, *, version: str = "3.0", precision: str = "fp32", profile: str | None = None) -> Artifact:
-    if profile and (obstacle := graph.facts.get("batch_fixed")):
+def emit(graph: Graph, options: Options) -> Artifact:
+    if options.profile and (obstacle := graph.metadata.batch_fixed):
         raise ModelError(
             f"ML-Agents runs all its agents in one batch, but the batch cannot stay free:\n  {obstacle}\n"
             "For a fixed number of agents, give each input a whole shape in `inputs`."
         )
-    release = Release.named(version)
-    interface = ml_agents.adapt(graph) if profile == "ml-agents" else ml_agents.Interface(graph.state)
+    release = Release.named(options.version)
+    interface = ml_agents.adapt(graph) if options.profile else ml_agents.Interface(graph.state)
     graph = limits.lowered(graph, release, interface.input_perms)
-    assembly = assemble(graph, release, half=precision == "fp16", memories=interface.memories)
+    assembly = assemble(graph, release, half=options.precision == FP16, memories=interface.memories)
     return Artifact(
         files=[write(assembly.model)],
         inputs=assembly.inputs,
@@ -33,8 +32,8 @@ def emit(graph: Graph, *, version: str = "3.0", precision: str = "fp32", profile
     )
 
 
-def operators(*, version: str = "3.0", **_: object) -> Mapping[str, str]:
-    return support(lambda graph: limits.lowered(graph, Release.named(version), {}))
+def legalize(graph: Graph, options: Options) -> Graph:
+    return limits.lowered(graph, Release.named(options.version), {})
 
 
-TARGET = Target("barracuda", emit, operators, cuts=cuts)
+TARGET = Target(SPEC, emit, legalize, cuts=cuts)

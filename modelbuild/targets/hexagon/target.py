@@ -1,23 +1,20 @@
 """The Hexagon target's parts, as the stages call them."""
 
-from typing import Any
-
+from modelbuild.formats.mace.cut_index import cut_index
 from modelbuild.graph import Graph
 from modelbuild.lowering import limits
-from modelbuild.lowering.support import support
 from modelbuild.targets.hexagon.cuts import cuts
 from modelbuild.targets.hexagon.emitter import emit
 from modelbuild.targets.hexagon.emitter.normalizations import IN_FLOAT
 from modelbuild.targets.hexagon.limits import LIMITS, RUNTIME, SCHEME
+from modelbuild.targets.hexagon.spec import SPEC, Options
 from modelbuild.targets.protocol import Target
 
 
-def lower(graph: Graph, **_: Any) -> Graph:
+def legalize(graph: Graph, options: Options) -> Graph:
     return limits.lower(graph, LIMITS, runtime=RUNTIME)
 
 
-def operators(**_: Any) -> dict[str, str]:
-    return support(lower) | dict.fromkeys(IN_FLOAT, "float")
-
-
-TARGET = Target("hexagon", emit, operators, lower=lower, cuts=cuts, scheme=lambda **_: SCHEME)
+TARGET = Target(
+    SPEC, emit, legalize, lambda options: SCHEME, in_float=lambda op: op in IN_FLOAT, cuts=cuts, cut_index=cut_index
+)

@@ -1,37 +1,13 @@
-"""Cutting an ONNX model, ours or anyone's, at any of its tensors."""
+"""An Onnx artifact cut after its operators."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
 
+from modelbuild.formats.onnx.subgraphs import keep_initializers, keep_nodes
 from modelbuild.targets.onnx.contents import Contents
 from modelbuild.targets.protocol import runs_of
-
-
-def keep_nodes(graph: onnx.GraphProto, inputs: Collection[str], outputs: Collection[str]) -> set[str]:
-    """Remove the nodes that are not between the tensors, and return the names of all else that is read."""
-    makers = {name: position for position, node in enumerate(graph.node) for name in node.output if name}
-    read: set[str] = set()
-    pending = list(outputs)
-    while pending:
-        name = pending.pop()
-        if name not in read and name not in inputs:
-            read.add(name)
-            pending += _reads(graph.node[makers[name]]) if name in makers else ()
-    for position in reversed(range(len(graph.node))):
-        results = graph.node[position].output
-        if not any(name and name in read for name in results):
-            del graph.node[position]
-        else:  # it may stay for one result while another is now fed
-            results[:] = [f"{name} (cut)" if name in inputs else name for name in results]
-    return read
-
-
-def keep_initializers(graph: onnx.GraphProto, names: Collection[str]) -> None:
-    for position in reversed(range(len(graph.initializer))):
-        if graph.initializer[position].name not in names:
-            del graph.initializer[position]
 
 
 def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
@@ -48,12 +24,3 @@ def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
         model.graph.ClearField("output")
         model.graph.output.extend(described[name] for name in ends)
         yield run[-1].name, model.SerializeToString(deterministic=True)
-
-
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """A node's operands, and whatever its subgraphs read or return, which may come from outside them."""
-    yield from node.input
-    for attribute in node.attribute:
-        for body in (attribute.g, *attribute.graphs):
-            yield from (port.name for port in body.output)
-            yield from (name for inner in body.node for name in _reads(inner))

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import onnx
 from onnx import TensorProto, helper
 
 from modelbuild.errors import Fault
 
-SENTIS_OPSET = 15  # the newest that every release of Sentis documents
 SENTIS_MAX_RANK = 8
 
 _ABSENT = frozenset({"DequantizeLinear", "GRU", "If", "Loop", "QuantizeLinear", "RNN", "Scan"})
@@ -23,15 +21,7 @@ _IGNORED: dict[str, dict[str, int | None]] = {
 _UNREADABLE_CONSTANTS = (TensorProto.INT16, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64)
 
 
-def is_for_sentis(*, opset: int, precision: str, **_: object) -> bool:
-    """Sentis imports no QDQ model, so a uint8 file is for another runtime whatever its opset."""
-    return opset <= SENTIS_OPSET and precision != "uint8"
-
-
-def hazards(path: Path, **options: Any) -> list[Fault]:
-    """Find what Sentis would get wrong in a file that the builder's `options` make fit for it."""
-    if not is_for_sentis(**options):
-        return []
+def hazards(path: Path) -> list[Fault]:
     return find_hazards(onnx.load(path, format="protobuf", load_external_data=False))
 
 

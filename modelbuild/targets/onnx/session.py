@@ -48,7 +48,7 @@ class Session:
         self.description = description()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = 1  # the build is parallel already
+        options.intra_op_num_threads = 1  # the build is parallel already, and sums must not vary with the cores
         if not optimized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if folder:

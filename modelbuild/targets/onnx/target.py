@@ -1,26 +1,22 @@
 """The Onnx target: the graph in standard operators alone."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from modelbuild.graph import Graph
 from modelbuild.graph.files import serialized
-from modelbuild.lowering.support import support
 from modelbuild.targets.onnx.cutting import cuts
 from modelbuild.targets.onnx.halving import halve_weights
 from modelbuild.targets.onnx.infinities import keep_infinities
-from modelbuild.targets.onnx.limits import lowered
-from modelbuild.targets.onnx.portability import is_for_sentis
-from modelbuild.targets.onnx.scheme import scheme
+from modelbuild.targets.onnx.legalize import legalize
+from modelbuild.targets.onnx.scheme import IN_FLOAT, scheme
+from modelbuild.targets.onnx.spec import SPEC, Options
 from modelbuild.targets.protocol import Artifact, Target, port_for
 
 
-def emit(graph: Graph, *, precision: str, opset: int, **_: Any) -> Artifact:
-    graph = lower(graph if precision == "uint8" else keep_infinities(graph), opset=opset, precision=precision)
-    if precision == "fp16":
+def emit(graph: Graph, options: Options) -> Artifact:
+    graph = legalize(graph if options.precision.needs_calibration else keep_infinities(graph), options)
+    if options.precision.weights == "float16":
         halve_weights(graph)
     return Artifact(
-        files=[serialized(graph, opset=opset, notes=False)],
+        files=[serialized(graph, opset=options.opset, notes=False)],
         inputs=[port_for(value) for value in graph.feeds],
         outputs=[port_for(value) for value in graph.fetches],
         layers=[port_for(value) for node in graph for value in node.results if not value.is_anonymous],
@@ -28,12 +24,4 @@ def emit(graph: Graph, *, precision: str, opset: int, **_: Any) -> Artifact:
     )
 
 
-def lower(graph: Graph, *, opset: int, precision: str, **_: Any) -> Graph:
-    return lowered(graph, opset, for_sentis=is_for_sentis(opset=opset, precision=precision))
-
-
-def operators(**options: Any) -> Mapping[str, str]:
-    return support(lambda graph: lower(graph, **options))
-
-
-TARGET = Target("onnx", emit, operators, lower=lower, scheme=scheme, cuts=cuts, returns_inputs=True)
+TARGET = Target(SPEC, emit, legalize, scheme, in_float=lambda op: op in IN_FLOAT, cuts=cuts, returns_inputs=True)

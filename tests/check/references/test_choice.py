@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 import pytest
 
-from modelbuild.check.references.onnx import OnnxReference
 from modelbuild.errors import ModelError
+from modelbuild.frontends.onnx.reference import Reference as OnnxReference
+from modelbuild.frontends.source import Subgraph
 from tests.support.checking import check_file, cnn, command, convert, source
 from tests.support.graphs import weights
 
@@ -76,7 +77,7 @@ def test_an_old_opset(tmp_path):
 
 def test_the_numbers_are_the_files_own(tmp_path):
     model = source(tmp_path / "m.onnx", "(double[2] x) => (double[2] y) { a = Neg(x) y = Abs(a) }")
-    results = OnnxReference(model, ["x"], ["a", "y"], {}).run({"x": np.float32([1, -2, 3])})
+    results = OnnxReference(Subgraph([model], ["x"], ["a", "y"], {})).run({"x": np.float32([1, -2, 3])})
     assert {name: result.tolist() for name, result in results.items()} == {"a": [-1, 2, -3], "y": [1, 2, 3]}
 
 

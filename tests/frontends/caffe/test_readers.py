@@ -6,10 +6,9 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from modelbuild.check.references.caffe import CaffeReference
 from modelbuild.errors import ModelError
 from tests.support.graphs import assert_close, run_graph, weights
-from tests.support.sources import caffe_files, case, case_names, read, refusal
+from tests.support.sources import caffe_files, case, case_names, read, reference, refusal
 
 X = weights(2, 4, 7, 6)
 AXES = {"axis": (0, 2, 3), "keepdims": True}
@@ -30,7 +29,7 @@ def result(sources):
 @pytest.mark.parametrize("name", case_names("caffe"))
 def test_opencv_gives_the_stored_numbers(name):
     sources, inputs, outputs = case(name)
-    assert_close(CaffeReference(sources, list(inputs), list(outputs)).run(inputs), outputs)
+    assert_close(reference("caffe", sources, list(inputs), list(outputs)).run(inputs), outputs)
 
 
 @needs_opencv
@@ -38,7 +37,7 @@ def test_opencv_names_tensors_as_the_frontend_does(tmp_path):
     sources = case("caffe_v1_layers")[0]
     inputs, outputs = {"conv@conv": weights(1, 5, 6, 8)}, ["conv", "fc@fc", "prob"]
     graph = read(sources, tmp_path, inputs={"conv@conv": [1, 5, 6, 8]}, outputs=outputs)
-    assert_close(run_graph(graph, inputs), CaffeReference(sources, list(inputs), outputs).run(inputs))
+    assert_close(run_graph(graph, inputs), reference("caffe", sources, list(inputs), outputs).run(inputs))
 
 
 @needs_opencv
@@ -47,7 +46,7 @@ def test_opencv_names_tensors_as_the_frontend_does(tmp_path):
 )
 def test_what_opencv_lacks_or_gets_wrong_is_a_reason(tmp_path, kind, parameters, reason):
     with pytest.raises(ModelError, match=reason):
-        CaffeReference(layer(tmp_path, kind, parameters), ["x"], ["y"]).run({"x": X})
+        reference("caffe", layer(tmp_path, kind, parameters), ["x"], ["y"]).run({"x": X})
 
 
 @needs_opencv
@@ -78,14 +77,14 @@ def test_what_opencv_lacks_or_gets_wrong_is_a_reason(tmp_path, kind, parameters,
 )
 def test_against_opencv(tmp_path, definition):
     sources = layer(tmp_path, *definition)
-    assert_close(result(sources), CaffeReference(sources, ["x"], ["y"]).run({"x": X}))
+    assert_close(result(sources), reference("caffe", sources, ["x"], ["y"]).run({"x": X}))
 
 
 @needs_opencv
 def test_prior_boxes_with_steps(tmp_path):
     box = "prior_box_param { min_size: [2, 3] max_size: [4, 5] aspect_ratio: [2, 3] step_h: 2 step_w: 3 variance: 0.2 }"
     sources = layer(tmp_path, "PriorBox", box, bottoms=2)
-    assert_close(result(sources), CaffeReference(sources, ["x"], ["y"]).run({"x": X}))
+    assert_close(result(sources), reference("caffe", sources, ["x"], ["y"]).run({"x": X}))
 
 
 @pytest.mark.parametrize(
@@ -115,7 +114,7 @@ def test_against_the_definition(tmp_path, kind, parameters, wanted):
     sources = layer(tmp_path, kind, parameters)
     assert_close(result(sources), {"y": wanted})
     with suppress(ModelError):  # the reference may decline, but may not be wrong
-        assert_close(CaffeReference(sources, ["x"], ["y"]).run({"x": X}), {"y": wanted})
+        assert_close(reference("caffe", sources, ["x"], ["y"]).run({"x": X}), {"y": wanted})
 
 
 @needs_opencv
@@ -129,7 +128,7 @@ def test_against_the_definition(tmp_path, kind, parameters, wanted):
 )
 def test_opencv_is_no_reference_where_it_is_not_caffe(tmp_path, definition):
     with pytest.raises(ModelError, match="as Caffe does"):
-        CaffeReference(layer(tmp_path, *definition), ["x"], ["y"])
+        reference("caffe", layer(tmp_path, *definition), ["x"], ["y"])
 
 
 def test_bias_and_transposed_weights(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from modelbuild.execution.inputs import files_of_model
 from modelbuild.execution.memo import Memo
-from modelbuild.frontends.formats import open_model
+from modelbuild.frontends.opening import open_model
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.translation import translate
@@ -33,7 +33,7 @@ def weight_of(graph):
 
 
 def is_mapped(path):
-    array = weight_of(translate(open_model([path], Readers()), Request()))
+    array = weight_of(translate(open_model("onnx", [path], Readers()), Request()))
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(getattr(array, "obj", None), mmap.mmap)

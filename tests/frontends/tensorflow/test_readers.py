@@ -29,7 +29,7 @@ def exported(folder, body, *shapes):
 def assert_agrees(folder, body, *shapes, tolerance=1e-5):
     graph, path, outputs = exported(folder, body, *shapes)
     core = read(path, outputs=outputs)
-    assert "batch_fixed" not in core.facts
+    assert not core.metadata.batch_fixed
     feeds = feeds_for(core, batch=3)
     config = v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True

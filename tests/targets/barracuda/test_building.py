@@ -1,7 +1,7 @@
 import json
 
 from modelbuild.graph.files import serialized
-from modelbuild.targets.barracuda.simulator import load
+from modelbuild.targets.barracuda.loader import load
 from tests.support.graphs import graph_of, weights
 from tests.support.project import Project
 

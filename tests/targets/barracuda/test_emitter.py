@@ -30,7 +30,7 @@ def typical(op):
 
 @every_setting
 def test_every_operator_that_is_listed_converts(options):
-    listed = TARGET.operators(**options)
+    listed = TARGET.operators(TARGET.spec.configure(options))
     for op in sorted(listed.keys() - RANDOM):
         assert_converts(*typical(op), **options)
     unlisted = {op for op in OPERATORS if example(op) is not None} - listed.keys()
@@ -106,7 +106,7 @@ def test_a_plain_cnn_has_a_layer_for_each_convolution_pool_and_head(version):
         return g.Softmax(g.Gemm(idioms.flatten(g, x), weights(5, 64), weights(5)), axis=1)
 
     graph = graph_of(body, x=(-1, 3, 8, 8))
-    graph.facts["input_ranges"] = {"x": [-10, 10]}
+    graph.metadata.input_ranges = {"x": [-10, 10]}
     converted = assert_converts(graph, version=version)
     assert converted.kinds == ["Conv2D", "MaxPool2D", "DepthwiseConv2D", "Dense", "Softmax"]
     assert [layer.activation for layer in converted.model.layers[:3:2]] == [Activation.Relu, Activation.Relu6]
@@ -176,7 +176,7 @@ def test_computed_kernels_are_refused():
 
 def test_a_policys_batch_is_never_fixed_in_silence():
     graph = graph_of(lambda g, x: g.Relu(x), x=(1, 3))
-    graph.facts["batch_fixed"] = "Reshape 'flat' fixes it"
+    graph.metadata.batch_fixed = "Reshape 'flat' fixes it"
     with pytest.raises(ModelError, match="cannot stay free:\n  Reshape 'flat'"):
         Converted(graph, profile="ml-agents")
 

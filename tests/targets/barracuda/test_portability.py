@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from modelbuild.targets.barracuda.loader import hazards
 from modelbuild.targets.barracuda.model import Activation, Layer, Memory, Type
-from modelbuild.targets.barracuda.portability import hazards
+from modelbuild.targets.barracuda.spec import Options
 from tests.support.barracuda import ACCEPTED, VECTORS, VERSIONS, datasets, file_of
 
 RELEASES = ("3.0.0", "2.0.0", "1.0.4")
@@ -71,7 +72,7 @@ FORMS = {
 def test_a_file_passes_exactly_where_the_real_engines_agreed(name):
     for count, version in enumerate(VERSIONS, 1):
         engines = {f"{release}/{back_end}" for release in RELEASES[:count] for back_end in ("ref", "unsafe", "burst")}
-        found = hazards(VECTORS / "accepted" / name / "model.nn", version=version)
+        found = hazards(VECTORS / "accepted" / name / "model.nn", Options(version))
         # A mishandled buffer shows only in some orders of runs.
         certain = [fault for fault in found if "buffer" not in fault.reason]
         assert bool(certain) != engines.issubset(ACCEPTED[name]["agrees_on"]), version
@@ -82,12 +83,12 @@ def test_a_form_is_reported_up_to_the_last_release_that_gets_it_wrong(form, tmp_
     layers, newest, reason = FORMS[form]
     (tmp_path / "model.nn").write_bytes(file_of(*layers))
     for version in VERSIONS:
-        found = [fault.reason for fault in hazards(tmp_path / "model.nn", version=version)]
+        found = [fault.reason for fault in hazards(tmp_path / "model.nn", Options(version))]
         assert any(reason in text for text in found) if version <= newest else not found
 
 
 def test_a_reshape_that_hangs_on_a_memory_is_reported(tmp_path):
     layers = activation("a", "state", Activation.Tanh), Layer("y", Type.Reshape, ["a"], pool=[1, 1, 2, 2])
     (tmp_path / "model.nn").write_bytes(file_of(*layers, memories=[Memory((1, 1, 1, 4), "state", "a")]))
-    (fault,) = hazards(tmp_path / "model.nn", version="3.0")
+    (fault,) = hazards(tmp_path / "model.nn", Options("3.0"))
     assert (fault.node, "memory" in fault.reason) == ("y", True)

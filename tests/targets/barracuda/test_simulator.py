@@ -7,8 +7,8 @@ import pytest
 
 import modelbuild
 from modelbuild.errors import ModelError
+from modelbuild.targets.barracuda.loader import load
 from modelbuild.targets.barracuda.model import Activation, Layer, Type
-from modelbuild.targets.barracuda.simulator import load
 from modelbuild.targets.program import Tensor
 from tests.support.barracuda import ACCEPTED, VECTORS, datasets, file_of, worker_of
 

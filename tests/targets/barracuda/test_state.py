@@ -6,7 +6,7 @@ import pytest
 from modelbuild.errors import ModelError
 from modelbuild.graph import Builder, idioms
 from modelbuild.graph.files import read_graph
-from modelbuild.plan.targets import TARGETS
+from modelbuild.plan.catalog import TARGETS
 from modelbuild.stages import frontend, fuse
 from modelbuild.targets.barracuda.model import Memory, Type
 from tests.support.barracuda import Converted, assert_converts, every_setting
@@ -111,7 +111,7 @@ def test_a_state_without_halves_is_refused():
 @pytest.mark.skipif(not HALLWAY.exists(), reason="ML-Agents' Hallway policy is not at hand")
 def test_the_hallway_policy_matches_tensorflow_over_three_steps(tmp_path):
     asked = TARGETS["barracuda"].asks_frontend({"profile": "ml-agents"})
-    frontend.run(sources=[HALLWAY / "model.pb"], graph=tmp_path / "graph.onnx", readers=[], **asked)
+    frontend.run(sources=[HALLWAY / "model.pb"], graph=tmp_path / "graph.onnx", frontend="tensorflow", **asked)
     fuse.run(graph=tmp_path / "graph.onnx", fused=tmp_path / "fused.onnx")
     converted = Converted(read_graph(tmp_path / "fused.onnx"), profile="ml-agents", version="1.0")
     assert (set(converted.model.inputs), converted.hazards) == (

@@ -7,7 +7,7 @@ import pytest
 
 from modelbuild import ModelError
 from modelbuild.graph import Builder, Source
-from modelbuild.targets import running
+from modelbuild.runtime import detection
 from modelbuild.targets.hexagon.target import TARGET
 from modelbuild.targets.netdef import format as netdef
 from tests.support.graphs import graph_of, weights
@@ -55,7 +55,7 @@ def test_the_file_has_what_mace_and_older_runtimes_read(built):
 
 
 def test_costs_are_counted(built):
-    macs = sum(operation.macs for operation in running.load(built.path).operations())
+    macs = sum(operation.macs for operation in detection.load(built.path).operations())
     assert macs == 90 * (6 * 12 + 12 * 9 + 12 * 6)
 
 
@@ -101,13 +101,13 @@ def test_obfuscation_hides_inner_names(built, tmp_path):
 
 def test_each_cut_gives_its_operators_result(built, tmp_path):
     feeds = {"x": built.feeds["x"].transpose(0, 2, 3, 1)}
-    traced = running.load(built.path).trace(feeds)
+    traced = detection.load(built.path).trace(feeds)
     cuts = dict(TARGET.cuts(built.path))
     assert len(cuts) == len(built.operators)
     for index, (name, content) in enumerate(cuts.items()):
         (tmp_path / f"{index}.pb").write_bytes(content)
         (tmp_path / f"{index}.data").write_bytes(built.path.with_suffix(".data").read_bytes())
-        assert sqnr(running.run(tmp_path / f"{index}.pb", feeds, raw=True)[name], traced[name]) > 200
+        assert sqnr(detection.run(tmp_path / f"{index}.pb", feeds, raw=True)[name], traced[name]) > 200
 
 
 def test_all_missing_operators_are_named_with_where_to_cut():
@@ -119,4 +119,4 @@ def test_all_missing_operators_are_named_with_where_to_cut():
         return best, g.ReduceProd(features, axes=[1])
 
     with pytest.raises(ModelError, match=r"(?s)ArgMax 'best'.*Prod 'product'.*outputs=\['features'\]"):
-        TARGET.lower(graph_of(body, x=IMAGE))
+        TARGET.legalize(graph_of(body, x=IMAGE), TARGET.spec.options())

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import modelbuild
+from modelbuild.runtime import detection
 from modelbuild.targets import running
 
 DATA = Path(__file__).parents[2] / "data/hexagon"
@@ -62,7 +63,7 @@ def test_a_damaged_file_gives_a_message_or_a_result(tmp_path):
         path.write_bytes(damaged.tobytes())
         path.with_suffix(".data").write_bytes(case["weights"][""].tobytes())
         try:
-            running.load(path).operations()
+            detection.load(path).operations()
             modelbuild.run(path, case["input"], raw=True)
         except modelbuild.ModelError:
             refusals += 1

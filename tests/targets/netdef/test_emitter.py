@@ -5,7 +5,9 @@ import pytest
 
 from modelbuild.errors import ModelError, UsageError
 from modelbuild.graph import idioms
+from modelbuild.spec.precision import UINT8
 from modelbuild.targets.netdef import format
+from modelbuild.targets.netdef.spec import Options
 from modelbuild.targets.netdef.target import TARGET
 from tests.support.graphs import assert_close, feeds_for, graph_of, run_graph, weights
 from tests.support.netdef import emit
@@ -128,7 +130,7 @@ def test_an_unrolled_layer_stores_its_weights_once(tmp_path):
 
 def test_convolution_weights_are_not_copied():
     filters = weights(4, 6, 3, 3)
-    artifact = TARGET.emit(graph_of(lambda g, x: g.Conv(x, filters, np.zeros(4)), x=IMAGE))
+    artifact = TARGET.emit(graph_of(lambda g, x: g.Conv(x, filters, np.zeros(4)), x=IMAGE), Options())
     assert np.shares_memory(np.asarray(artifact.files[1][0]), filters)
 
 
@@ -148,7 +150,7 @@ def test_uint8_is_refused_on_the_gpu(tmp_path):
 
 
 def test_the_table_of_operators_follows_the_options():
-    assert TARGET.operators()["HardSigmoid"] == "native"
-    assert TARGET.operators(runtime="gpu")["HardSigmoid"] == "rewritten"
-    assert TARGET.operators(precision="uint8")["HardSigmoid"] == "float"
-    assert "Sin" not in TARGET.operators()
+    assert TARGET.operators(Options())["HardSigmoid"] == "native"
+    assert TARGET.operators(Options("gpu"))["HardSigmoid"] == "rewritten"
+    assert TARGET.operators(Options(precision=UINT8))["HardSigmoid"] == "float"
+    assert "Sin" not in TARGET.operators(Options())

@@ -130,7 +130,7 @@ def test_random_integer_graphs_mean_the_same_in_int32():
 def test_int64_that_passes_int32_is_refused_by_name():
     def squared(largest):
         graph = typed_graph(lambda g, x: g.Mul(x, x), x=np.int64([1, 2]))
-        graph.facts["input_ranges"] = {"x": [0, largest]}
+        graph.metadata.input_ranges = {"x": [0, largest]}
         return graph
 
     assert emitted(squared(40_000), 15)

@@ -112,5 +112,5 @@ def cast(g: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = 
 
 @reads("CastLike")
 def cast_like(g: Builder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    require(like.meta.get(NARROW, "bfloat16") == "bfloat16", f"the type {like.meta.get(NARROW)} is not supported")
+    require(like.notes.get(NARROW, "bfloat16") == "bfloat16", f"the type {like.notes.get(NARROW)} is not supported")
     return g.Cast(x, to=like.element)

@@ -64,7 +64,7 @@ def quantize(
     require(precision in (0, TensorProto.FLOAT), f"precision={precision} is not supported")
     if zero_point is None:
         zero_point = g.constant(0, element_for(output_dtype or TensorProto.UINT8))
-    require(NARROW not in zero_point.meta, f"the type {zero_point.meta.get(NARROW)} is not supported")
+    require(NARROW not in zero_point.notes, f"the type {zero_point.notes.get(NARROW)} is not supported")
     x, bounds = g.Cast(x, to=np.float32), np.iinfo(zero_point.element)
     steps = None if x.is_constant else _steps(scale, zero_point)
     real = x if steps is None else g.FakeQuantize(x, **steps._asdict())
@@ -72,7 +72,7 @@ def quantize(
     codes = g.Clip(g.Add(g.Round(g.Div(real, step)), origin), low=bounds.min, high=bounds.max)
     codes = g.Cast(codes, to=zero_point.element)
     if steps is not None:
-        codes.meta[_MADE_FROM] = (real, steps)
+        codes.notes[_MADE_FROM] = (real, steps)
     return codes
 
 
@@ -101,14 +101,14 @@ def dequantize(
 
 def _real(g: Builder, codes: Value, steps: _Steps) -> Value | None:
     """The real value that codes on this grid were made from, through any operators that only moved them."""
-    real, made_on = codes.meta.get(_MADE_FROM, (None, None))
+    real, made_on = codes.notes.get(_MADE_FROM, (None, None))
     if made_on == steps:
         return real  # type: ignore[no-any-return]
     node = codes.made_by(*_KEEP_GRID)
     if node is None or (real := _real(g, node.operands[0], steps)) is None:
         return None
     moved = g.repeat(node, real, *node.operands[1:])[list(node.results).index(codes)]
-    codes.meta[_MADE_FROM] = (g.FakeQuantize(moved, **steps._asdict()), steps)
+    codes.notes[_MADE_FROM] = (g.FakeQuantize(moved, **steps._asdict()), steps)
     return _real(g, codes, steps)
 
 

@@ -12,6 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
+from modelbuild.base.op_table import OpTable
 from modelbuild.targets.barracuda.model import PADS, REDUCTIONS, Layer, Type
 from modelbuild.targets.barracuda.simulator import linear, sampling, spatial
 from modelbuild.targets.barracuda.simulator.arithmetic import BROADCASTING
@@ -19,7 +20,7 @@ from modelbuild.targets.barracuda.simulator.axes import bounded, chosen_axis, im
 
 Rule: TypeAlias = Callable[..., Sequence[int]]  # takes what the layer's kernel takes
 
-_RULES: dict[Type, Rule] = {}
+_RULES: OpTable[Type, Rule] = OpTable()
 _MOST_COMPUTED = 2**16  # elements. A small layer is run, since its result may be a later one's count
 
 
@@ -44,14 +45,6 @@ def stand_ins(layer: Layer, inputs: list[Array]) -> list[Array]:
     return inputs
 
 
-def _sizes(*types: Type) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(types, rule))
-        return rule
-
-    return register
-
-
 def _along(x: Array, axis: int, size: int) -> Shape:
     return (*x.shape[:axis], size, *x.shape[axis + 1 :])
 
@@ -64,87 +57,87 @@ def _slid(layer: Layer, x: Array, kernel: Sequence[int], channels: int) -> Shape
     return batch, rows // down + 1, columns // across + 1, channels
 
 
-@_sizes(Type.Activation, Type.ScaleBias, Type.Normalization, Type.LRN)
+@_RULES.register(Type.Activation, Type.ScaleBias, Type.Normalization, Type.LRN)
 def _unchanged(layer: Layer, x: Array, *parameters: Array) -> Shape:
     return x.shape
 
 
-@_sizes(*BROADCASTING)
+@_RULES.register(*BROADCASTING)
 def _broadcast(layer: Layer, *operands: Array) -> Shape:
     return np.broadcast_shapes(*(operand.shape for operand in operands))
 
 
-@_sizes(*REDUCTIONS, Type.ArgMax, Type.ArgMin)
+@_RULES.register(*REDUCTIONS, Type.ArgMax, Type.ArgMin)
 def _reduced(layer: Layer, x: Array, *unused: Array) -> Shape:
     return _along(x, chosen_axis(layer, last_by_default=layer.type in REDUCTIONS), 1)
 
 
-@_sizes(Type.Dense)
+@_RULES.register(Type.Dense)
 def _dense(layer: Layer, x: Array, weights: Array, bias: Array) -> Shape:
     return linear.product_shape(matrix(x), matrix(weights))
 
 
-@_sizes(Type.MatMul)
+@_RULES.register(Type.MatMul)
 def _matmul(layer: Layer, a: Array, b: Array) -> Shape:
     a, b, rank = linear.stacks_of(layer, a, b)
     return linear.unstack(blank(linear.product_shape(a, b)), rank).shape
 
 
-@_sizes(Type.Conv2D, Type.DepthwiseConv2D)
+@_RULES.register(Type.Conv2D, Type.DepthwiseConv2D)
 def _conv(layer: Layer, x: Array, kernel: Array, bias: Array) -> Shape:
     return _slid(layer, x, image(kernel).shape[:2], kernel.shape[-1])
 
 
-@_sizes(Type.Conv2DTrans)
+@_RULES.register(Type.Conv2DTrans)
 def _conv_transpose(layer: Layer, x: Array, kernel: Array, bias: Array) -> Shape:
     (batch, height, width, _), (rows, columns, _, channels) = image(x).shape, image(kernel).shape
     (top, left, bottom, right), stride = spatial.crops_of(layer, x, image(kernel)), layer.stride[0]
     return batch, (height - 1) * stride + rows - top - bottom, (width - 1) * stride + columns - left - right, channels
 
 
-@_sizes(Type.MaxPool2D, Type.AvgPool2D)
+@_RULES.register(Type.MaxPool2D, Type.AvgPool2D)
 def _pool(layer: Layer, x: Array) -> Shape:
     return _slid(layer, x, layer.pool[::-1], x.shape[-1])
 
 
-@_sizes(Type.GlobalMaxPool2D, Type.GlobalAvgPool2D)
+@_RULES.register(Type.GlobalMaxPool2D, Type.GlobalAvgPool2D)
 def _global_pool(layer: Layer, x: Array) -> Shape:
     return len(image(x)), x.shape[-1]
 
 
-@_sizes(*PADS)
+@_RULES.register(*PADS)
 def _pad(layer: Layer, x: Array) -> Shape:
     return tuple((image(x).shape + spatial.sides_of(layer).sum(1)).tolist())
 
 
-@_sizes(Type.Upsample2D, Type.Resample2D)
+@_RULES.register(Type.Upsample2D, Type.Resample2D)
 def _resize(layer: Layer, x: Array) -> Shape:
     return spatial.resized_shape(layer, image(x))
 
 
-@_sizes(Type.Tile)
+@_RULES.register(Type.Tile)
 def _tile(layer: Layer, x: Array) -> Shape:
     return tuple(size * count for size, count in zip(x.shape, per_axis(layer.pool, x), strict=True))
 
 
-@_sizes(Type.Concat)
+@_RULES.register(Type.Concat)
 def _concat(layer: Layer, *operands: Array) -> Shape:
     axis = chosen_axis(layer)
     (shape,) = {_along(x, axis, sum(operand.shape[axis] for operand in operands)) for x in operands}
     return shape
 
 
-@_sizes(Type.Gather)
+@_RULES.register(Type.Gather)
 def _gather(layer: Layer, x: Array, indices: Array) -> Shape:
     return _along(x, chosen_axis(layer, last_by_default=False), indices.size)
 
 
-@_sizes(Type.RandomNormal, Type.RandomUniform)
+@_RULES.register(Type.RandomNormal, Type.RandomUniform)
 def _noise(layer: Layer, like: Array | None = None) -> Shape:
     return sampling.noise_shape(layer, like)
 
 
-@_sizes(Type.Multinomial)
+@_RULES.register(Type.Multinomial)
 def _multinomial(layer: Layer, logits: Array) -> Shape:
     (count,) = layer.pool
     return len(matrix(logits)), count

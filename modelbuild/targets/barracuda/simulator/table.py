@@ -4,16 +4,10 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from modelbuild.arrays import Array
+from modelbuild.base.op_table import OpTable
 from modelbuild.targets.barracuda.model import Type
 
 Kernel: TypeAlias = Callable[..., Array]
 
-KERNELS: dict[Type, Kernel] = {}
-
-
-def simulates(*types: Type) -> Callable[[Kernel], Kernel]:
-    def register(kernel: Kernel) -> Kernel:
-        KERNELS.update(dict.fromkeys(types, kernel))
-        return kernel
-
-    return register
+KERNELS: OpTable[Type, Kernel] = OpTable()
+simulates = KERNELS.register

@@ -7,14 +7,15 @@ from modelbuild.targets.hexagon.emitter import elementwise, floats, layers, move
 from modelbuild.targets.hexagon.emitter.emission import Emission, folded
 from modelbuild.targets.hexagon.limits import LAID_OUT, MOVES, RUNTIME
 from modelbuild.targets.hexagon.net import Net, Plain
+from modelbuild.targets.hexagon.spec import Options
 from modelbuild.targets.manifest import Port
 from modelbuild.targets.protocol import Artifact, port_for
 
 
-def emit(graph: Graph, *, dsp_mode: int = 0, obfuscate: bool = False) -> Artifact:
+def emit(graph: Graph, options: Options) -> Artifact:
     graph = lower(channels_last(graph), LAID_OUT, runtime=RUNTIME)
     shapes = {value.label: folded(value.dims) for value in graph.feeds}
-    net = Net(shapes, obfuscate=obfuscate, float_inputs=not all(map(_is_only_quantized, graph.feeds)))
+    net = Net(shapes, obfuscate=options.obfuscate, float_inputs=not all(map(_is_only_quantized, graph.feeds)))
     e = Emission(net)
     e.held = {value: net.inputs[value.label] for value in graph.feeds}
     for node in graph:
@@ -28,7 +29,7 @@ def emit(graph: Graph, *, dsp_mode: int = 0, obfuscate: bool = False) -> Artifac
 
     rounded = [node.result for node in graph if node.op_type == "FakeQuantize" and not node.result.is_anonymous]
     return Artifact(
-        files=net.finish(outputs, dsp_mode),
+        files=net.finish(outputs, options.dsp_mode),
         inputs=[port(value) for value in graph.feeds],
         outputs=[port(value) for value in graph.fetches],
         layers=[port(value, e.held[value].data.name) for value in rounded if e.tensor(value).is_as_computed],

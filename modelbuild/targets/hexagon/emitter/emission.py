@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from modelbuild.arrays import Array, Shape
+from modelbuild.base.op_table import F, OpTable
 from modelbuild.graph import Node, Value
 from modelbuild.targets.hexagon.emitter import coding, margins
 from modelbuild.targets.hexagon.limits import MOVES, SCHEME
@@ -13,27 +13,21 @@ from modelbuild.targets.hexagon.net import Extent, Net, Operand, Plain, Tensor
 from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
 from modelbuild.targets.netdef.format import DataType
 
-_Function = TypeVar("_Function", bound=Callable[..., Tensor | Plain])
 LARGEST_GAIN = 2**14  # of one Requantize
 
 _SATURATING = frozenset({"Relu", "Clip"})
 _AXIS_BY_AXIS = frozenset({"Pad", "ReduceMax", "ReduceMin"})  # beyond four axes, one of these becomes several
 _MOST_SUM_GAIN = 128  # of an operand's step over the result's; beyond it, the uint8 kernel loses the other operand
 
-EMITTERS: dict[tuple[str, bool], Callable[..., Tensor | Plain]] = {}  # by operator, and whether it runs in float
+EMITTERS: OpTable[tuple[str, bool], Callable[..., Tensor | Plain]] = OpTable()  # by operator, and whether in float
 
 
-def emits(*ops: str, in_float: bool = False) -> Callable[[_Function], _Function]:
+def emits(*ops: str, in_float: bool = False) -> Callable[[F], F]:
     """Register a function of the emission, a node's operands and, by keyword, its attributes."""
-
-    def register(function: _Function) -> _Function:
-        EMITTERS.update({(op, in_float): function for op in ops})
-        return function
-
-    return register
+    return EMITTERS.register(*((op, in_float) for op in ops))
 
 
-def emits_in_float(*ops: str) -> Callable[[_Function], _Function]:
+def emits_in_float(*ops: str) -> Callable[[F], F]:
     return emits(*ops, in_float=True)
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from modelbuild.arrays import Array, Shape
+from modelbuild.base.op_table import OpTable
 from modelbuild.errors import ModelError
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.nnlib import Padding, Range
@@ -23,17 +24,12 @@ class _Kernel:
     int32: Sequence[str]  # the quantized operands that are not uint8
 
 
-_KERNELS: dict[str, _Kernel] = {}
+_KERNELS: OpTable[str, _Kernel] = OpTable()
 
 
 def simulates(*operators: str, int32: Sequence[str] = ()) -> Callable[[_Function], _Function]:
     """Register a function of the node and, by keyword, the operands that `nnlib.forms` names."""
-
-    def register(function: _Function) -> _Function:
-        _KERNELS.update(dict.fromkeys(operators, _Kernel(function, int32)))
-        return function
-
-    return register
+    return _KERNELS.register(*operators, entry=lambda function: _Kernel(function, int32))
 
 
 def slots(node: Node) -> Sequence[nnlib.Slot]:

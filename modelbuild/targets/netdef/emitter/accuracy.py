@@ -9,7 +9,7 @@ from modelbuild.lowering.non_finite import Risks, keep_non_finite
 from modelbuild.lowering.rewrites import selection, sums
 from modelbuild.targets.netdef.emitter import int32
 from modelbuild.targets.netdef.emitter.net import fits_gpu_image
-from modelbuild.targets.netdef.options import Options
+from modelbuild.targets.netdef.spec import Options
 
 _LOSE_NAN = frozenset(
     {"Min", "Max", "Relu", "Clip", "HardSigmoid", "Sign", "GreaterOrEqual", "LessOrEqual", "Cast", "Sqrt", "Log"}

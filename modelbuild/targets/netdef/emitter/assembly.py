@@ -11,7 +11,7 @@ from modelbuild.targets.netdef.emitter.table import EMITTERS
 from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Tensor
 from modelbuild.targets.netdef.emitter.writing import Writer
 from modelbuild.targets.netdef.format import DTYPES, DataType
-from modelbuild.targets.netdef.options import Options
+from modelbuild.targets.netdef.spec import Options
 from modelbuild.targets.protocol import Artifact, port_for
 
 __all__ = ["EMITTERS", "assemble"]

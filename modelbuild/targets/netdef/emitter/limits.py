@@ -21,7 +21,7 @@ from modelbuild.lowering.rewrites import (
 )
 from modelbuild.targets.netdef.emitter import geometry
 from modelbuild.targets.netdef.emitter.assembly import EMITTERS
-from modelbuild.targets.netdef.options import Options
+from modelbuild.targets.netdef.spec import Options
 
 _BY_PLANES: Mapping[str, Verdict] = {"Conv": volumes.conv_by_planes, "ConvTranspose": volumes.transposed_by_planes}
 _SPECIAL_FUNCTIONS = {

@@ -12,7 +12,7 @@ from modelbuild.arrays import Shape
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, permuted
 from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Scale, Tensor, integers
 from modelbuild.targets.netdef.format import Argument, DataFormat, DataType, Eltwise
-from modelbuild.targets.netdef.options import Options
+from modelbuild.targets.netdef.spec import Options
 
 # MACE puts these on the GPU wherever they stand, and most others if it has put any of their producers there.
 _ALWAYS_ON_GPU = frozenset({"Conv2D", "DepthwiseConv2d", "Deconv2D", "DepthwiseDeconv2d", "FullyConnected"})

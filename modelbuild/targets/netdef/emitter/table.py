@@ -2,16 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from modelbuild.graph.table import F
+from modelbuild.base.op_table import OpTable
 from modelbuild.targets.netdef.emitter.tensors import Tensor
 
 # Each takes the net, the operands and, by keyword, the attributes. A result may have any shape of the right size.
-EMITTERS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {}
-
-
-def emits(*ops: str) -> Callable[[F], F]:
-    def register(emitter: F) -> F:
-        EMITTERS.update(dict.fromkeys(ops, emitter))
-        return emitter
-
-    return register
+EMITTERS: OpTable[str, Callable[..., Tensor | Sequence[Tensor]]] = OpTable()
+emits = EMITTERS.register

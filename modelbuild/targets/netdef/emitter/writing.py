@@ -10,7 +10,7 @@ from modelbuild.arrays import Array, Arrays, Chunks
 from modelbuild.targets.netdef import format
 from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator
 from modelbuild.targets.netdef.format import DataFormat, DataType, Memory, Message, Runtime
-from modelbuild.targets.netdef.options import Options
+from modelbuild.targets.netdef.spec import Options
 from modelbuild.targets.netdef.weights import WeightFile
 
 _ON_EITHER_DEVICE = frozenset({"Activation", "BatchNorm", "Eltwise", "InstanceNorm"})
@@ -28,7 +28,7 @@ class Writer:
         self._taken = Counter(self.names.values())
         self._stored: dict[object, Arrays] = {}
         self._weights = WeightFile()
-        self._floats = DataType.HALF if options.precision == "fp16" else DataType.FLOAT
+        self._floats = DataType.HALF if options.precision.weights == "float16" else DataType.FLOAT
         self._net = format.NetDef(data_type=self._floats)
         for infos, buffers in ((self._net.input_info, inputs), (self._net.output_info, outputs)):
             for name, buffer in buffers.items():

@@ -1,19 +1,1 @@
 """Runs a NetDef as MACE does on arm64, and refuses what MACE would abort on or compute wrongly."""
-
-from pathlib import Path
-
-from modelbuild import wire
-from modelbuild.errors import ModelError
-from modelbuild.targets.netdef import format, weights
-from modelbuild.targets.netdef.simulator.program import NetDefProgram
-
-
-def recognizes(content: memoryview) -> bool:
-    try:
-        return all(net.op and net.output_info for net in format.read(content).nets)
-    except ModelError:
-        return False
-
-
-def load(path: Path) -> NetDefProgram:
-    return NetDefProgram(format.read(wire.mapped(path)), weights.read_beside(path))

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 from modelbuild.arrays import Array, Shape
+from modelbuild.base.op_table import OpTable
 from modelbuild.errors import ModelError, require
 from modelbuild.targets.netdef.format import Argument, DataFormat, DataType, Message
 
@@ -19,17 +20,12 @@ _Item = TypeVar("_Item")
 TO_NCHW = (0, 3, 1, 2)
 TO_NHWC = (0, 2, 3, 1)
 
-KERNELS: dict[tuple[str, int], Kernel] = {}  # by operator type and `T`
+KERNELS: OpTable[tuple[str, int], Kernel] = OpTable()  # by operator type and `T`
 
 
 def kernel(*types: str, takes: Sequence[int] = (DataType.FLOAT,)) -> Callable[[_Function], _Function]:
     """Register a function of the step, then the inputs, then the arguments as keywords with MACE's defaults."""
-
-    def register(function: _Function) -> _Function:
-        KERNELS.update({(name, data_type): function for name in types for data_type in takes})
-        return function
-
-    return register
+    return KERNELS.register(*((name, data_type) for name in types for data_type in takes))
 
 
 def permuted(items: Sequence[_Item], order: Sequence[int]) -> tuple[_Item, ...]:

@@ -1,9 +1,8 @@
 """What users' Python files import, found by reading them and never by running them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
-
-from modelbuild.execution.memo import Memo, is_file
 
 
 class Imports(NamedTuple):
@@ -15,19 +14,19 @@ def is_script(path: Path) -> bool:
     return path.suffix.lower() == ".py"
 
 
-def imports_of(script: Path, memo: Memo) -> Imports:
+def imports_of(script: Path, names_in: Callable[[Path], list[str]]) -> Imports:
     found = Imports([script], set())
     for file in found.files:  # which grows
-        for name in memo.fact(file, "imports", _imported_names) if is_file(file) else ():
+        for name in names_in(file) if file.is_file() else ():
             beside = [script.with_name(f"{name}.py"), *sorted(script.with_name(name).rglob("*.py"))]
-            if modules := list(filter(is_file, beside)):
+            if modules := list(filter(Path.is_file, beside)):
                 found.files.extend(module for module in modules if module not in found.files)
             else:
                 found.libraries.add(name)
     return found
 
 
-def _imported_names(file: Path) -> list[str]:
+def imported_names(file: Path) -> list[str]:
     import ast
 
     try:

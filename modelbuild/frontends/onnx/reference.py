@@ -1,9 +1,8 @@
 """Expected outputs from onnxruntime, running the user's own ONNX file with no optimisation."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -11,24 +10,21 @@ from onnx import helper
 
 from modelbuild import wire
 from modelbuild.arrays import Arrays
-from modelbuild.check.references.unfed import stand_in
-from modelbuild.execution.inputs import external_file
+from modelbuild.base.files import external_file
+from modelbuild.formats.onnx.subgraphs import keep_initializers, keep_nodes
+from modelbuild.frontends.source import Subgraph
+from modelbuild.frontends.unfed import stand_in
 from modelbuild.graph.files import container
-from modelbuild.targets.onnx.cutting import keep_initializers, keep_nodes
 from modelbuild.targets.onnx.session import Session
 
 _IR_VERSION = 10  # later versions add only element types, and onnxruntime lags behind them
 
 
-class OnnxReference:
-    """The part of a model between some of its tensors, with no declared shape to hold its inputs to.
+class Reference:
+    """The part of a model between some of its tensors, with no declared shape to hold its inputs to."""
 
-    `elements` has the type of each input that the model may not declare, being an inner tensor.
-    """
-
-    def __init__(
-        self, source: Path, inputs: Sequence[str], outputs: Sequence[str], elements: Mapping[str, np.dtype[Any]]
-    ) -> None:
+    def __init__(self, subgraph: Subgraph) -> None:
+        (source,), inputs, outputs, elements, _ = subgraph
         model, payloads = container.split(wire.mapped(source))
         graph = model.graph
         types = {name: container.element_type(element) for name, element in elements.items()} | _declared(model)
@@ -47,14 +43,6 @@ class OnnxReference:
 
     def run(self, feeds: Arrays) -> Arrays:
         return self._session.run(self._fixed | feeds)
-
-
-def rounds_to_half(source: Path) -> bool:
-    """Whether a model takes float16 or casts to it, so that its own outputs are no better than that."""
-    graph = container.split(wire.mapped(source))[0].graph
-    types = [port.type.tensor_type.elem_type for port in graph.input]
-    types += [entry.i for node in graph.node if node.op_type == "Cast" for entry in node.attribute]
-    return onnx.TensorProto.FLOAT16 in types
 
 
 def _resolve_links(model: onnx.ModelProto, source: Path) -> Path:

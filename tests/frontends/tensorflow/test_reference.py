@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from modelbuild.check.references.tensorflow import TensorFlowReference
 from modelbuild.errors import ModelError
-from modelbuild.stages import freeze
+from modelbuild.stages import prepare
 from tests.support.graphdefs import CASES, case_arrays, const, node, placeholder, read, written
 from tests.support.graphs import assert_close, feeds_for, run_graph
+from tests.support.sources import reference
 
 pytest.importorskip("tensorflow")
 
@@ -27,32 +27,32 @@ FLOAT = {"type": 1}
 )
 def test_it_gives_the_recorded_outputs(source):
     inputs, outputs = case_arrays((CASES / source).parent)
-    assert_close(TensorFlowReference(CASES / source, list(inputs), list(outputs)).run(inputs), outputs)
+    assert_close(reference("tensorflow", CASES / source, list(inputs), list(outputs)).run(inputs), outputs)
 
 
 def test_a_saved_model_is_cut_inside_its_function_call(tmp_path):
     source = CASES / "saved_model/saved_model"
-    freeze.run(source=source, frozen=tmp_path / "frozen.pb")
+    prepare.run(source=source, frontend="tensorflow", prepared=tmp_path / "frozen.pb")
     call = "StatefulPartitionedCall/StatefulPartitionedCall"
     inputs, outputs = {f"{call}/Conv2D:0": [1, 5, 7, 4]}, [f"{call}/Mean", "scores"]
     graph = read(tmp_path / "frozen.pb", inputs=inputs, outputs=outputs)
     feeds = feeds_for(graph)
-    assert_close(TensorFlowReference(source, list(inputs), outputs).run(feeds), run_graph(graph, feeds))
+    assert_close(reference("tensorflow", source, list(inputs), outputs).run(feeds), run_graph(graph, feeds))
 
 
 def test_an_operator_that_tensorflow_lacks_may_lie_before_the_cut(tmp_path):
     nodes = [node("custom", "MyDecoder"), placeholder("gain", []), node("y", "Mul", "custom:1", "gain", T=FLOAT)]
     path = written(tmp_path, *nodes)
-    reference = TensorFlowReference(path, ["custom:1", "gain"], ["y"])
-    assert reference.run({"custom:1": np.float32([1, 2]), "gain": np.float32(3)})["y"].tolist() == [3, 6]
+    framework = reference("tensorflow", path, ["custom:1", "gain"], ["y"])
+    assert framework.run({"custom:1": np.float32([1, 2]), "gain": np.float32(3)})["y"].tolist() == [3, 6]
     with pytest.raises(ModelError, match=r"TensorFlow cannot load it: .*MyDecoder"):
-        TensorFlowReference(path, ["gain"], ["y"])
+        reference("tensorflow", path, ["gain"], ["y"])
 
 
 def test_a_graph_that_touches_files_is_not_run(tmp_path):
     nodes = [const("x", 1), node("dump", "WriteFile", "x", "x"), node("y", "Neg", "x", "^dump", T=FLOAT)]
     with pytest.raises(ModelError, match="WriteFile 'dump': it reaches outside"):
-        TensorFlowReference(written(tmp_path, *nodes), [], ["y"])
+        reference("tensorflow", written(tmp_path, *nodes), [], ["y"])
 
 
 def test_placeholders_that_only_an_untaken_branch_or_an_assertion_reads_need_no_feed(tmp_path):
@@ -68,7 +68,7 @@ def test_placeholders_that_only_an_untaken_branch_or_an_assertion_reads_need_no_
         node("y", "Neg", "either", "^guard", T=FLOAT),
     ]
     path = written(tmp_path, *nodes)
-    assert TensorFlowReference(path, ["x"], ["y"]).run({"x": np.float32([1, 2])})["y"].tolist() == [-1, -2]
+    assert reference("tensorflow", path, ["x"], ["y"]).run({"x": np.float32([1, 2])})["y"].tolist() == [-1, -2]
 
 
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16", "bfloat16"])
@@ -80,9 +80,9 @@ def test_16_bit_arithmetic_is_widened_as_the_frontend_widens_it(tmp_path, policy
     y = keras.layers.Dense(4, dtype=policy)(keras.layers.Dense(16, "tanh", dtype=policy)(x) * 0.7)
     model, source = keras.Model(x, y), tmp_path / ("saved" if exported else "model.keras")
     model.export(source, verbose=False) if exported else model.save(source)
-    freeze.run(source=source, frozen=tmp_path / "frozen.pb")
+    prepare.run(source=source, frontend="tensorflow", prepared=tmp_path / "frozen.pb")
     graph = read(tmp_path / "frozen.pb")
     feeds = feeds_for(graph)
-    reference = TensorFlowReference(source, list(feeds), [value.label for value in graph.fetches])
-    assert_close(reference.run(feeds), run_graph(graph, feeds))
-    assert reference.description.endswith("widened to float32")
+    framework = reference("tensorflow", source, list(feeds), [value.label for value in graph.fetches])
+    assert_close(framework.run(feeds), run_graph(graph, feeds))
+    assert framework.description.endswith("widened to float32")

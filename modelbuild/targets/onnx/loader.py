@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 
 from modelbuild import wire
 from modelbuild.arrays import Array, Arrays
+from modelbuild.errors import Fault
 from modelbuild.targets.onnx.session import Session, description
-from modelbuild.targets.program import Operation, Program, Tensor
+from modelbuild.targets.onnx.spec import Options
+from modelbuild.targets.program import Loader, Operation, Program, Tensor
 
 if TYPE_CHECKING:
     from modelbuild.targets.onnx.contents import Contents
@@ -31,8 +33,12 @@ def load(path: Path) -> Program:
     return _OnnxProgram(path)
 
 
-def runtime() -> str:
-    return description()
+def hazards(path: Path, options: Options) -> list[Fault]:
+    if not options.for_sentis:
+        return []
+    from modelbuild.targets.onnx import portability
+
+    return portability.hazards(path)
 
 
 class _OnnxProgram:
@@ -67,3 +73,6 @@ class _OnnxProgram:
     @cached_property
     def _tracing_session(self) -> Session:
         return Session(self._contents.with_every_output(), folder=self._path.parent)
+
+
+LOADER = Loader(recognizes, load, description, hazards)

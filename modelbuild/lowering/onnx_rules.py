@@ -1,6 +1,6 @@
 """What an opset can say and onnxruntime's CPU kernels compute rightly, with default optimisations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from operator import add
 from typing import Any
@@ -12,7 +12,6 @@ from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.table import OPERATORS, RANDOM
 from modelbuild.lowering.limits import Limits, Rewrite, Verdict, lower, standard_rewrite
 from modelbuild.lowering.rewrites import movement, pools, resizing
-from modelbuild.targets.onnx import sentis, sentis_types
 
 _INTRODUCED = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
 _LAST_OPSET_WITH_RANDOM_KERNELS = 21
@@ -31,20 +30,19 @@ _FLOAT_ONLY: dict[str, Rewrite] = {
 }
 
 
-def lowered(graph: Graph, opset: int, *, for_sentis: bool = False) -> Graph:
-    runtime = f"ONNX at opset {opset}"
-    graph = lower(graph, _limits(opset, for_sentis), runtime=runtime)
-    return sentis_types.in_sentis_types(graph, runtime=runtime) if for_sentis else graph
+def legalize_for_onnxruntime(graph: Graph, opset: int, *guards: Callable[[Node], Verdict]) -> Graph:
+    """`guards` are the further rules of another runtime that must load the same file."""
+    return lower(graph, _limits(opset, guards), runtime=f"ONNX at opset {opset}")
 
 
 @cache
-def _limits(opset: int, for_sentis: bool) -> Limits:
+def _limits(opset: int, guards: tuple[Callable[[Node], Verdict], ...]) -> Limits:
     table = Limits()
     lacking = {op for op, since in _INTRODUCED.items() if since > opset}
     table.take(*(op for op, operator in OPERATORS.items() if not operator.body and op not in lacking))
     table.guard(_integer_types)
-    if for_sentis:
-        table.guard(sentis.verdict)
+    for guard in guards:
+        table.guard(guard)
     table.guard(_zeros_before_pool)
 
     @table.of(*RANDOM)

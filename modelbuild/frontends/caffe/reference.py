@@ -1,8 +1,7 @@
 """A Caffe model's outputs, as OpenCV computes them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,12 @@ import numpy as np
 from modelbuild.arrays import Array, Arrays
 from modelbuild.errors import ModelError, import_failure
 from modelbuild.frontends.caffe import prototxt
+from modelbuild.frontends.caffe.model import parts_of
 from modelbuild.frontends.caffe.net import Net
 from modelbuild.frontends.caffe.sharing import shared_weights
 from modelbuild.frontends.caffe.weights import read_weights
 from modelbuild.frontends.dataflow import Step, ordered
-from modelbuild.frontends.formats import format_of
+from modelbuild.frontends.source import Subgraph
 
 _STOCK_NAMES = {"Add": "Eltwise", "DepthwiseConvolution": "Convolution", "ConvolutionDepthwise": "Convolution"}
 
@@ -36,10 +36,10 @@ _MISREAD: dict[str, dict[str, Any]] = {
 }
 
 
-class CaffeReference:
+class Reference:
     """OpenCV is given the layers between `inputs` and `outputs`, with none of them in place."""
 
-    def __init__(self, sources: Sequence[Path], inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    def __init__(self, subgraph: Subgraph) -> None:
         try:
             import cv2
         except ImportError as error:
@@ -47,10 +47,10 @@ class CaffeReference:
         if not hasattr(cv2.dnn, "readNetFromCaffe"):
             raise ModelError(f"OpenCV {cv2.__version__} reads no Caffe models; version 4 does.")
         self.description = f"OpenCV {cv2.__version__}"
-        files = {format_of(path): path for path in sources}
-        net = Net(files["prototxt"])
-        if "caffemodel" in files:
-            _require_own_weights(net, read_weights(files["caffemodel"]))
+        (definition, caffemodel), inputs, outputs = parts_of(subgraph.sources), subgraph.inputs, subgraph.outputs
+        net = Net(definition)
+        if caffemodel:
+            _require_own_weights(net, read_weights(caffemodel))
         self._inputs = {name: net.find(name) or name for name in inputs}
         tensors = [net.find(name) or name for name in outputs]
         self._taps = {name: f"output {index}" for index, name in enumerate(outputs)}
@@ -58,7 +58,7 @@ class CaffeReference:
         layers = [layer for step in ordered(net.makers, tensors, set(self._inputs.values())) for layer in _layers(step)]
         layers += map(_tap, self._taps.values(), tensors)
         text = prototxt.written({"input": list(self._inputs.values()), "layer": layers})
-        weights = np.fromfile(files["caffemodel"], np.uint8) if "caffemodel" in files else np.empty(0, np.uint8)
+        weights = np.fromfile(caffemodel, np.uint8) if caffemodel else np.empty(0, np.uint8)
         with _explained(cv2):
             self._net = cv2.dnn.readNetFromCaffe(np.frombuffer(text.encode(), np.uint8), weights)
             self._net.enableFusion(False)

@@ -1,27 +1,28 @@
 """Expected outputs from TensorFlow itself, running the user's own graph, SavedModel or Keras file."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from modelbuild.arrays import Arrays
-from modelbuild.check.references.tensorflow_float32 import widen
-from modelbuild.check.references.unfed import stand_in
 from modelbuild.errors import Fault, ModelError, refusal
+from modelbuild.frontends.source import Subgraph
 from modelbuild.frontends.tensorflow.attributes import decode_attribute, type_code
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message, read_graph
 from modelbuild.frontends.tensorflow.freezing.frozen import freeze
 from modelbuild.frontends.tensorflow.freezing.loading import is_stored_model, load
 from modelbuild.frontends.tensorflow.freezing.stored import REACHES_OUTSIDE, StoredModel, import_extra
 from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, Library, Node, Tensor, element_type
+from modelbuild.frontends.tensorflow.widening import widen
+from modelbuild.frontends.unfed import stand_in
 
 
-class TensorFlowReference:
+class Reference:
     """A session over the part of a model between some inputs and outputs, which may be any of its tensors."""
 
-    def __init__(self, source: Path, inputs: Sequence[str], outputs: Sequence[str], signature: str | None = None):
+    def __init__(self, subgraph: Subgraph) -> None:
+        (source,), inputs, outputs, _, signature = subgraph
         self._tf = tf = import_extra("tensorflow", "Running a TensorFlow model")
         self.description = f"TensorFlow {tf.__version__}"
         model = load(source, signature) if is_stored_model(source) else StoredModel(read_graph(source), {}, {}, {})

@@ -1,0 +1,1 @@
+"""MACE's graph and weight files."""

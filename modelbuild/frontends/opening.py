@@ -1,0 +1,66 @@
+"""Opening a source model, or saying what its file is instead."""
+
+import re
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from modelbuild import limits, wire
+from modelbuild.errors import ModelError
+from modelbuild.frontends.source import SourceModel
+from modelbuild.frontends.table import Readers
+from modelbuild.spec.source import SourceSpec, source_spec
+
+LFS_POINTER = rb"version https://git-lfs"
+
+_HEAD_BYTES = 1 << 16
+_PROTOBUF_STARTS = b"\x08\x0a\x12\xa2"
+_EXPORT = "Export it to ONNX."
+_OTHER_FILES = {
+    LFS_POINTER: "a Git LFS pointer, not the model itself. Fetch the model with: git lfs pull",
+    rb"/annex/objects/": "a git-annex pointer, not the model itself. Fetch the model with: git annex get",
+    rb"(?is)\s*<(!doctype|html|\?xml)": "a web page or XML, not a model. If it was downloaded, fetch the raw file.",
+    rb"(?s)....TFL3": "a TensorFlow Lite file. Give the SavedModel or Keras model that it was made from.",
+    rb"PK\x03\x04": f"a zip archive, such as a PyTorch checkpoint, not a model that can be read. {_EXPORT}",
+    rb"\x80[\x02-\x05]": f"a Python pickle, such as a PyTorch checkpoint. {_EXPORT}",
+    rb'(?s)....\0\0\0\0\{"': f"a safetensors file, which holds weights but no graph. {_EXPORT}",
+    rb"GGUF": f"a GGUF file. {_EXPORT}",
+    rb"\x1f\x8b": "compressed with gzip. Unpack it first.",
+    rb"(\0B)?<(Nnet3?|TransitionModel)>": "a model in Kaldi's own format. Convert it with kaldi2onnx first.",
+    rb"(?sm).*^base_lr *:": "a Caffe solver. Give the prototxt of the net, which is often called deploy.prototxt.",
+    rb"\xff\xfe|\xfe\xff": "text in UTF-16. Save it as UTF-8.",
+}
+
+
+def open_model(frontend: str | None, sources: Sequence[Path], custom: Readers) -> SourceModel:
+    """Opens a model with the frontend that recognized its files. With None, says what they are instead."""
+    spec = source_spec(frontend) if frontend else None
+    for path in sources:
+        if problem := _problem(path, spec, has_partner=len(sources) > 1):
+            raise ModelError(f"{path.name}: {problem}" if len(sources) > 1 else problem)
+    assert spec
+    if len(sources) > spec.most_files:
+        raise ModelError(f"the source is {len(sources)} files, expected {spec.most_files} for a {spec.title} model.")
+    model: SourceModel = import_module(f"modelbuild.frontends.{frontend}.model").open_model(sources, custom)
+    return model
+
+
+def _problem(path: Path, spec: SourceSpec | None, *, has_partner: bool) -> str | None:
+    try:
+        content = wire.mapped(path)
+    except OSError as error:
+        return f"the file cannot be read: {error.strerror}."
+    if not content:
+        return "the file is empty. Export or fetch it again."
+    if len(content) > limits.MAX_FILE_BYTES:
+        return "the file is past the limit of 2 GiB."
+    if spec and spec.recognizes(content):
+        return None
+    for start, description in _OTHER_FILES.items():
+        if re.match(start, content[:_HEAD_BYTES]):
+            return f"the file is {description}"
+    if content[0] in _PROTOBUF_STARTS and not wire.is_message(content):
+        return "the file ends in the middle of a field, so it is truncated or damaged. Export or fetch it again."
+    if spec and has_partner:
+        return f"the file is not part of a {spec.title} model, as the other file is."
+    return "the file is not a model in a format that modelbuild reads, or it is truncated."

@@ -1,0 +1,54 @@
+"""Every source format and target, found by listing their folders.
+
+No stage may import this module, or an edit to any spec would rebuild everything.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from modelbuild import wire
+from modelbuild.spec.source import SourceSpec, source_spec
+from modelbuild.spec.target import TargetSpec, target_spec
+
+Spec = TypeVar("Spec", SourceSpec, TargetSpec[Any])
+
+
+def _listed(package: str, spec_named: Callable[[str], Spec]) -> dict[str, Spec]:
+    folder = Path(__file__).parent.parent / package
+    names = sorted(entry.name for entry in os.scandir(folder) if Path(entry.path, "spec.py").exists())
+    return {name: spec_named(name) for name in names}
+
+
+SOURCES: Mapping[str, SourceSpec] = _listed("frontends", source_spec)
+TARGETS: Mapping[str, TargetSpec[Any]] = _listed("targets", target_spec)
+
+
+def narrowest_first(specs: Iterable[Spec]) -> list[Spec]:
+    """Orders specs for recognizing a file that more than one may fit."""
+    by_name = {spec.name: spec for spec in specs}
+
+    def depth(spec: Spec) -> int:
+        return 1 + depth(by_name[spec.narrows]) if spec.narrows in by_name else 0
+
+    return sorted(by_name.values(), key=depth, reverse=True)
+
+
+_SOURCES_IN_ORDER = narrowest_first(SOURCES.values())
+
+
+def format_of(files: Sequence[Path]) -> SourceSpec | None:
+    """Returns the format that the content of a model's files has, if one can be told."""
+    for file in filter(Path.is_file, files):
+        with suppress(OSError):  # the frontend's step will report this
+            content = wire.mapped(file)
+            if spec := next((spec for spec in _SOURCES_IN_ORDER if spec.recognizes(content)), None):
+                return spec
+    return None
+
+
+def format_to_prepare(source: Path) -> SourceSpec | None:
+    """Returns the format, if any, whose frontend needs a step before it to read this source."""
+    return next((spec for spec in _SOURCES_IN_ORDER if spec.preparation and spec.preparation.is_needed(source)), None)

@@ -1,0 +1,1 @@
+"""Running artifacts: the interface of a loaded one, its manifest, onnxruntime, and kernels in NumPy."""

@@ -1,0 +1,55 @@
+"""Artifacts that users name, whose target no plan tells. No stage may import this, since it knows every target."""
+
+import filecmp
+from collections.abc import Mapping
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from modelbuild import wire
+from modelbuild.arrays import Arrays
+from modelbuild.errors import ModelError
+from modelbuild.plan.catalog import TARGETS, narrowest_first
+from modelbuild.targets import running
+from modelbuild.targets.manifest import Manifest, manifest_path
+from modelbuild.targets.program import Program
+
+MAIN_SUFFIXES = sorted({spec.suffixes[0] for spec in TARGETS.values()})
+
+
+def load(path: Path) -> Program:
+    """Loads an artifact for the target that its manifest names or, failing that, whose loader recognizes it."""
+    try:
+        content = wire.mapped(path)
+    except OSError as error:
+        raise ModelError(f"{path}: {error.strerror}") from error
+    names = [spec.name for spec in narrowest_first(TARGETS.values())]
+    with suppress(ModelError):
+        stated = Manifest.read(manifest_path(path)).target
+        names.sort(key=lambda name: name != stated)
+    if name := next((name for name in names if running.loader_of(name).recognizes(content)), None):
+        return running.load(path, name)
+    builders = ", ".join(spec.builder for spec in TARGETS.values())
+    raise ModelError(f"{path}: the file is not a whole artifact, expected one of: {builders}")
+
+
+def run(artifact: str | PathLike[str], inputs: Mapping[str, ArrayLike], *, raw: bool = False) -> Arrays:
+    path = Path(artifact)
+    program = load(path)
+    feeds = {name: np.asarray(value) for name, value in inputs.items()}
+    return program.run(feeds) if raw else running.run_as_source(program, Manifest.read(manifest_path(path)), feeds)
+
+
+def files_of(artifact: Path) -> list[Path]:
+    """Returns an artifact's main file, and those that lie beside it for its runtime, such as MACE's weights."""
+    specs = [spec for spec in TARGETS.values() if spec.suffixes[0] == artifact.suffix] or TARGETS.values()
+    others = {artifact.with_suffix(suffix) for spec in specs for suffix in spec.suffixes[1:]}
+    return [artifact, *sorted(filter(Path.is_file, others))]
+
+
+def same_bytes(one: Path, other: Path) -> bool:
+    pairs = zip(files_of(one), files_of(other), strict=False)  # equal main files have as many beside them
+    return all(filecmp.cmp(*pair, shallow=False) for pair in pairs)

@@ -1,0 +1,25 @@
+"""Loading a Hexagon artifact into the simulator."""
+
+from pathlib import Path
+
+from modelbuild import wire
+from modelbuild.errors import ModelError
+from modelbuild.targets.hexagon.simulator.program import HexagonProgram
+from modelbuild.targets.netdef import format as netdef
+from modelbuild.targets.netdef import weights
+from modelbuild.targets.program import Loader
+
+
+def recognizes(content: memoryview) -> bool:
+    """Only the DSP's operators are joined by node ids."""
+    try:
+        return any(op.node_input for net in netdef.read(content).nets for op in net.op)
+    except ModelError:
+        return False
+
+
+def load(path: Path) -> HexagonProgram:
+    return HexagonProgram(netdef.read(wire.mapped(path)), weights.read_beside(path))
+
+
+LOADER = Loader(recognizes, load)

@@ -1,0 +1,27 @@
+"""A NetDef of nnlib's operators, for MACE's DSP runtime."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from modelbuild.plan.kinds import BOOLEAN, integer
+from modelbuild.plan.options import option
+from modelbuild.spec.precision import UINT8, Precision
+from modelbuild.spec.target import TargetSpec
+
+
+@dataclass(frozen=True)
+class Options:
+    precision: ClassVar[Precision] = UINT8
+    dsp_mode: int = option(0, integer(0), "MACE's nnlib_graph_mode")
+    obfuscate: bool = option(False, BOOLEAN, "replace the names of inner tensors and operators")
+
+
+SPEC = TargetSpec(
+    "hexagon",
+    builder="Hexagon",
+    runtime="MACE's Hexagon DSP runtime",
+    suffixes=(".pb", ".data"),
+    options=Options,
+    variants={"Hexagon": Options()},
+    narrows="netdef",
+)

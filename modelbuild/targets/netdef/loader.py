@@ -1,0 +1,23 @@
+"""Loading a NetDef into the simulator."""
+
+from pathlib import Path
+
+from modelbuild import wire
+from modelbuild.errors import ModelError
+from modelbuild.targets.netdef import format, weights
+from modelbuild.targets.netdef.simulator.program import NetDefProgram
+from modelbuild.targets.program import Loader
+
+
+def recognizes(content: memoryview) -> bool:
+    try:
+        return all(net.op and net.output_info for net in format.read(content).nets)
+    except ModelError:
+        return False
+
+
+def load(path: Path) -> NetDefProgram:
+    return NetDefProgram(format.read(wire.mapped(path)), weights.read_beside(path))
+
+
+LOADER = Loader(recognizes, load)

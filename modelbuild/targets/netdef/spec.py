@@ -1,0 +1,41 @@
+"""MACE's NetDef, for a phone's CPU or GPU."""
+
+from dataclasses import dataclass
+
+from modelbuild.errors import UsageError
+from modelbuild.plan.kinds import BOOLEAN, choice
+from modelbuild.plan.options import option
+from modelbuild.spec.precision import FP16, FP32, UINT8, Precision
+from modelbuild.spec.target import TargetSpec
+
+
+@dataclass(frozen=True)
+class Options:
+    runtime: str = option("cpu", choice("cpu", "gpu"), "the processor that MACE runs it on")
+    precision: Precision = option(FP32, choice(FP32, FP16, UINT8), "how numbers are stored")
+    version: str = option("1.1", choice("1.1", "1.0"), "the MACE release to write for")
+    obfuscate: bool = option(False, BOOLEAN, "replace the names of inner tensors and operators")
+    winograd: int = option(0, choice(0, 2, 4), "the block size of Winograd convolutions on the GPU; 0 is none")
+
+    def __post_init__(self) -> None:
+        if self.gpu and self.quantized:
+            raise UsageError('MACE runs uint8 on the CPU only. Use runtime="cpu", or precision="fp16" for the GPU.')
+
+    @property
+    def gpu(self) -> bool:
+        return self.runtime == "gpu"
+
+    @property
+    def quantized(self) -> bool:
+        return self.precision.needs_calibration
+
+
+SPEC = TargetSpec(
+    "netdef",
+    builder="NetDef",
+    runtime="MACE",
+    suffixes=(".pb", ".data"),
+    options=Options,
+    variants={"NetDef CPU": Options(), "NetDef GPU": Options("gpu"), "NetDef uint8": Options(precision=UINT8)},
+    rounds_unpredictably=lambda options: options.gpu,
+)

@@ -1,0 +1,34 @@
+"""ONNX in standard operators alone."""
+
+from dataclasses import dataclass
+
+from modelbuild.plan.kinds import BOOLEAN, choice, integer
+from modelbuild.plan.options import option
+from modelbuild.spec.precision import FP16, FP32, UINT8, Precision
+from modelbuild.spec.target import TargetSpec
+
+SENTIS_OPSET = 15  # the newest that every release of Sentis documents
+
+
+@dataclass(frozen=True)
+class Options:
+    precision: Precision = option(FP32, choice(FP32, FP16, UINT8), "how numbers are stored")
+    opset: int = option(17, integer(13, 23), "the ONNX operator set to write")
+    per_channel: bool = option(True, BOOLEAN, "for uint8: a weight scale for each output channel")
+
+    @property
+    def for_sentis(self) -> bool:
+        """Sentis imports no QDQ model, so a quantized file is for another runtime whatever its opset."""
+        return self.opset <= SENTIS_OPSET and not self.precision.needs_calibration
+
+
+SPEC = TargetSpec(
+    "onnx",
+    builder="Onnx",
+    runtime="onnxruntime and Unity's Sentis",
+    suffixes=(".onnx",),
+    options=Options,
+    variants={"Onnx": Options(), "Onnx 15": Options(opset=SENTIS_OPSET), "Onnx uint8": Options(UINT8)},
+    dynamic_batch=lambda options: not options.precision.needs_calibration,
+    loads_in_unity=True,
+)

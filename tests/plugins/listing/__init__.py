@@ -1,0 +1,1 @@
+"""A toy target: a list of elementwise operators, as JSON."""
