@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from modelbuild.base.messages import displayable
 from modelbuild.graph.files import write_graph
-from modelbuild.messages import displayable
 from tests.support.graphs import graph_of
 from tests.support.project import CHECKOUT, Project
 

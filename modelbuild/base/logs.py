@@ -2,7 +2,7 @@
 
 import logging
 
-from modelbuild.messages import displayable
+from modelbuild.base.messages import displayable
 
 _ROOT = logging.getLogger("modelbuild")
 

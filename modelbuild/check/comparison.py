@@ -8,18 +8,18 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from modelbuild.arrays import Array, Arrays
+from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.errors import ModelError, listing
 from modelbuild.check.expected import Call, Expected
 from modelbuild.check.judge import Judge, Model
 from modelbuild.check.metrics import Limits, Tolerances
 from modelbuild.check.runner import Runner
 from modelbuild.check.spool import Spool
 from modelbuild.check.verdict import RanOn, Verdict
-from modelbuild.errors import ModelError, listing
 from modelbuild.graph.shapes import at_batch
+from modelbuild.runtime import running
+from modelbuild.runtime.manifest import Manifest, Port
 from modelbuild.spec.target import target_spec
-from modelbuild.targets import running
-from modelbuild.targets.manifest import Manifest, Port
 
 _UNFIT = 3  # times the loss that real samples may show, since random inputs pass even right ranges
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modelbuild.targets.program import Operation, Tensor
+from modelbuild.runtime.program import Operation, Tensor
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from modelbuild import wire
 from modelbuild.execution import guard
 from modelbuild.execution.atomic_outputs import AtomicOutputs
-from modelbuild.execution.memo import sha256
+from modelbuild.execution.digest_cache import sha256
+from modelbuild.formats.protobuf import wire
 from modelbuild.plan.markers import UNMARKED
+from modelbuild.runtime import running
 from modelbuild.runtime.detection import files_of
-from modelbuild.targets import running
 from modelbuild.targets.protocol import target_named
 
 _LISTING = ".modelbuild.cuts"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 
 _USUAL_MISSES = 0.1  # the share of clear decisions that may change
 _PROBABILITY_TIE = 0.01

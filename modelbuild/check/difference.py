@@ -11,7 +11,7 @@ from modelbuild.check.metrics import Figures, Tally
 from modelbuild.check.summary import Summary
 from modelbuild.graph.shapes import at_batch, shown
 from modelbuild.runtime.detection import files_of, same_bytes
-from modelbuild.targets.manifest import Port, manifest_path
+from modelbuild.runtime.manifest import Port, manifest_path
 
 T = TypeVar("T")
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays
+from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.errors import ModelError
 from modelbuild.check import input_ranges
 from modelbuild.check.expected import Call, Trial
 from modelbuild.check.random_inputs import (
@@ -20,7 +21,6 @@ from modelbuild.check.random_inputs import (
     random_samples,
     sampled_inputs,
 )
-from modelbuild.errors import ModelError
 from modelbuild.graph import Graph, Value
 from modelbuild.quantize.range_file import bare_name
 from modelbuild.quantize.samples.pixel_range import PixelRange

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 from zipfile import ZipFile, ZipInfo
 
-from modelbuild.arrays import Arrays
+from modelbuild.base.arrays import Arrays
 from modelbuild.check.parts import Parts
 from modelbuild.check.spool import read_tensors, write_tensors
 from modelbuild.spec.precision import PRECISIONS, Precision

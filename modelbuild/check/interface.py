@@ -4,15 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
-from modelbuild.arrays import Arrays
+from modelbuild.base.arrays import Arrays
 from modelbuild.check.excitation import declared_distributions
 from modelbuild.check.random_inputs import Between, Distributions, Integers, random_samples
 from modelbuild.graph import Builder, Graph
 from modelbuild.quantize.samples import Samples
-from modelbuild.runtime import detection
-from modelbuild.targets import running
-from modelbuild.targets.manifest import Manifest, Port, manifest_path
-from modelbuild.targets.program import Tensor
+from modelbuild.runtime import detection, running
+from modelbuild.runtime.manifest import Manifest, Port, manifest_path
+from modelbuild.runtime.program import Tensor
 
 
 class Interface:

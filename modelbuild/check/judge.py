@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays
+from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.errors import listing
 from modelbuild.check.decisions import Decisions
 from modelbuild.check.expected import Call, Expected
 from modelbuild.check.metrics import Tally, Tolerances, breaches
@@ -16,11 +17,10 @@ from modelbuild.check.near_ties import Doubt, NearTies
 from modelbuild.check.noise import noise_passes, rows_for
 from modelbuild.check.variation import Variation
 from modelbuild.check.verdict import Finding
-from modelbuild.errors import listing
 from modelbuild.graph import Graph
 from modelbuild.graph.files import read_graph
+from modelbuild.runtime.manifest import Manifest
 from modelbuild.spec.precision import Precision
-from modelbuild.targets.manifest import Manifest
 
 _SPREAD_CALLS = 8
 _FEW_PASSES, _HOPELESS = 4, 10  # an error of so many times what those passes explain needs no further ones

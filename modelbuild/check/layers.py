@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays
+from modelbuild.base.arrays import Array, Arrays
 from modelbuild.check.expected import Basis, Expected
 from modelbuild.check.metrics import EXACT_SQNR, Figures, Limits, Tolerances, breaches, measure
 from modelbuild.check.near_ties import Doubt, NearTies
 from modelbuild.check.references.choice import Original
 from modelbuild.check.trials import random_values
-from modelbuild.targets import running
-from modelbuild.targets.layer_table import LayerTable
-from modelbuild.targets.manifest import Manifest, Port
-from modelbuild.targets.program import Operation
+from modelbuild.runtime import running
+from modelbuild.runtime.layer_table import LayerTable
+from modelbuild.runtime.manifest import Manifest, Port
+from modelbuild.runtime.program import Operation
 
 _MOST_CALLS = 4  # every tensor of each is held, twice
 _COSTLIEST = 5

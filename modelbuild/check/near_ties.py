@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays
+from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.op_table import OpTable
 from modelbuild.check.decisions import spread_of
 from modelbuild.check.references.core import GraphReference, ancestors, unchanged, values_by_name

@@ -11,13 +11,13 @@ from itertools import starmap
 import numpy as np
 from numpy.random import Generator
 
-from modelbuild.arrays import Array, Arrays
+from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.errors import ModelError
 from modelbuild.check.expected import Expected
 from modelbuild.check.input_ranges import certain
 from modelbuild.check.near_ties import MOVERS
 from modelbuild.check.random_inputs import Between
 from modelbuild.check.references.core import GraphReference, unchanged
-from modelbuild.errors import ModelError
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.table import OPERATORS, RANDOM
 from modelbuild.spec.precision import Precision

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays
+from modelbuild.base.arrays import Array, Arrays
 from modelbuild.graph import Graph, Value, folding
 from modelbuild.graph.shapes import at_batch
 

@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from numpy.random import Generator
 
-from modelbuild.arrays import Array, Arrays, Shape
+from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.shapes import at_batch
 

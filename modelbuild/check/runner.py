@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.lib import format as npy
 
-from modelbuild.arrays import Array, Arrays
-from modelbuild.errors import ModelError, require
+from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.errors import ModelError, require
 from modelbuild.plan.command import Command, describe
 
 _TIMEOUT = 900  # seconds for one call, so that a phone that was unplugged cannot stall the build

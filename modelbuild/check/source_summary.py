@@ -7,8 +7,8 @@ from modelbuild.check.summary import Summary
 from modelbuild.graph import Graph, Node, Source, Value
 from modelbuild.graph.composite import body_graph
 from modelbuild.graph.table import OPERATORS
-from modelbuild.targets.onnx.contents import multiply_adds
-from modelbuild.targets.program import Operation, Tensor
+from modelbuild.runtime.onnx_contents import multiply_adds
+from modelbuild.runtime.program import Operation, Tensor
 
 
 def summarize_source(graph: Graph, sources: Sequence[Path]) -> Summary:

@@ -7,7 +7,7 @@ from typing import IO
 
 from numpy.lib import format as npy
 
-from modelbuild.arrays import Arrays
+from modelbuild.base.arrays import Arrays
 
 
 def write_tensors(stream: IO[bytes], tensors: Arrays) -> None:

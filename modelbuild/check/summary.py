@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from modelbuild.check.costs import Costs, costs_of
-from modelbuild.targets.program import Operation, Program, Tensor
+from modelbuild.runtime.program import Operation, Program, Tensor
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays
+from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.errors import ModelError
+from modelbuild.base.limits import MAX_CHECKED_ELEMENTS
 from modelbuild.check.excitation import declared_distributions, exciting_trials
 from modelbuild.check.expected import Call, Expected, Trial, write_trials
 from modelbuild.check.parts import parts_of
@@ -15,12 +17,10 @@ from modelbuild.check.random_inputs import Distributions, sampled_inputs
 from modelbuild.check.references.choice import Compute, Original
 from modelbuild.check.references.core import values_by_name
 from modelbuild.check.references.quantized import Allowance
-from modelbuild.errors import ModelError
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import has_free_batch
 from modelbuild.graph.shapes import at_batch, shown
 from modelbuild.graph.table import RANDOM
-from modelbuild.limits import MAX_CHECKED_ELEMENTS
 from modelbuild.spec.precision import FP16, FP32, UINT8, Precision
 
 _FIRST_CALLS = 8

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.check.metrics import Tolerances
 from modelbuild.check.noise import finite_difference
 

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from modelbuild.base.errors import ModelError
 from modelbuild.check.expected import Basis
 from modelbuild.check.metrics import Figures, Limits
-from modelbuild.errors import ModelError
 
 FORMAT = 1
 _ORIGINS = {"random": "random input", "samples": "sample", "calibration": "calibration sample"}

@@ -14,8 +14,8 @@ from importlib import import_module
 from typing import TextIO
 
 from modelbuild.base import logs
-from modelbuild.errors import UsageError
-from modelbuild.messages import encodable, escaped
+from modelbuild.base.errors import UsageError
+from modelbuild.base.messages import encodable, escaped
 from modelbuild.version import __version__
 
 COMMANDS = {

@@ -7,13 +7,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
+from modelbuild.base.messages import shown
 from modelbuild.execution import guard
-from modelbuild.execution.memo import Memo
+from modelbuild.execution.digest_cache import Memo
 from modelbuild.execution.runner import note_lines
 from modelbuild.execution.session import Session
 from modelbuild.execution.settings import Settings
-from modelbuild.messages import shown
 from modelbuild.plan.step import Step, published_after, sources_of
 
 

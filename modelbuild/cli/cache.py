@@ -6,7 +6,7 @@ import math
 import re
 from pathlib import Path
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 from modelbuild.execution.folder_store import FolderStore
 from modelbuild.execution.pruning import Usage, prune, usage
 

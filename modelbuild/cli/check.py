@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from modelbuild.base.errors import ModelError, UsageError
 from modelbuild.check.comparison import compare, tolerances_of
 from modelbuild.check.expected import Expected
 from modelbuild.check.interface import whole_tensors
@@ -25,17 +26,16 @@ from modelbuild.cli.reporting import (
     require_artifacts,
     require_files,
 )
-from modelbuild.errors import ModelError, UsageError
 from modelbuild.graph.files import read_graph
 from modelbuild.plan import checking, quantization
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.catalog import TARGETS
-from modelbuild.plan.options import Option, Table, Values, resolve
 from modelbuild.plan.pipeline import MODEL_OPTIONS, graph_steps_of, plan_artifact, steps_of, target_options
 from modelbuild.plan.step import PUBLISH
 from modelbuild.runtime.detection import files_of, same_bytes
-from modelbuild.targets.layer_table import LayerTable
-from modelbuild.targets.manifest import Manifest, manifest_path
+from modelbuild.runtime.layer_table import LayerTable
+from modelbuild.runtime.manifest import Manifest, manifest_path
+from modelbuild.spec.options import Option, Table, Values, resolve
 
 _HOW: Table = {
     "limit": Option(checking.LIMITS, "a limit in place of the default, as in check={...}"),

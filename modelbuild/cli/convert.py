@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from modelbuild.base.errors import UsageError
+from modelbuild.base.messages import shown
 from modelbuild.cli import flags
 from modelbuild.cli.building import carry_out, work_folder
-from modelbuild.errors import UsageError
-from modelbuild.messages import shown
 from modelbuild.plan import quantization
 from modelbuild.plan.catalog import TARGETS
 from modelbuild.plan.embedding import Toolchain
-from modelbuild.plan.options import Option, Table
 from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.plan.step import Step
+from modelbuild.spec.options import Option, Table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

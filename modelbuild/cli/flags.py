@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from modelbuild.errors import UsageError
-from modelbuild.plan.kinds import BOOLEAN
-from modelbuild.plan.options import Option, Table, resolve
+from modelbuild.base.errors import UsageError
+from modelbuild.spec.kinds import BOOLEAN
+from modelbuild.spec.options import Option, Table, resolve
 
 _PREFIX = "option_"
 

@@ -8,15 +8,15 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
+from modelbuild.base.errors import ModelError, UsageError
+from modelbuild.base.messages import displayable
 from modelbuild.cli import flags
 from modelbuild.cli.building import carry_out, work_folder
 from modelbuild.cli.discovery import find_models
 from modelbuild.cli.reporting import printable
-from modelbuild.errors import ModelError, UsageError
-from modelbuild.messages import displayable
 from modelbuild.plan.catalog import SOURCES, TARGETS
-from modelbuild.plan.options import resolve
 from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
+from modelbuild.spec.options import resolve
 from modelbuild.spec.target import TargetSpec
 
 _SCONSTRUCT_NAMES = ("SConstruct", "Sconstruct", "sconstruct", "SConstruct.py", "Sconstruct.py", "sconstruct.py")

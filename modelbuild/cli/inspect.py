@@ -4,18 +4,18 @@ import argparse
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from modelbuild.base.errors import ModelError
 from modelbuild.check.summary import Summary
 from modelbuild.cli import flags
 from modelbuild.cli.building import carry_out, work_folder
 from modelbuild.cli.reporting import add_json_flag, print_json, print_table, require_files
-from modelbuild.errors import ModelError
 from modelbuild.plan import model
 from modelbuild.plan.catalog import SOURCES
-from modelbuild.plan.options import Values
 from modelbuild.runtime import detection
 from modelbuild.runtime.detection import files_of
-from modelbuild.targets.manifest import manifest_path
-from modelbuild.targets.program import Tensor
+from modelbuild.runtime.manifest import manifest_path
+from modelbuild.runtime.program import Tensor
+from modelbuild.spec.options import Values
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

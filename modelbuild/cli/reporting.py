@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from modelbuild.base.errors import UsageError
 from modelbuild.check.metrics import Figures
-from modelbuild.errors import UsageError
 
 FIGURE_HEADINGS = (">max error", ">cosine", ">SQNR (dB)", ">top-1")
 

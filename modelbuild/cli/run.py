@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays
+from modelbuild.base.arrays import Array, Arrays
 from modelbuild.check.interface import Interface
 from modelbuild.check.runner import save_npz
 from modelbuild.cli.reporting import add_json_flag, print_json, print_table, require_artifacts, require_files
@@ -15,7 +15,7 @@ from modelbuild.execution.atomic_outputs import AtomicOutputs
 from modelbuild.graph.shapes import shown
 from modelbuild.plan.markers import marked
 from modelbuild.runtime.detection import MAIN_SUFFIXES, files_of
-from modelbuild.targets.manifest import manifest_path
+from modelbuild.runtime.manifest import manifest_path
 
 _VALUES_SHOWN = 10
 _COMMENT = b"Outputs of modelbuild run"

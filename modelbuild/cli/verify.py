@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from modelbuild.base.errors import ModelError
 from modelbuild.cli.reporting import add_json_flag, print_json, require_files
-from modelbuild.errors import ModelError
 from modelbuild.shipping.release import verify
 
 

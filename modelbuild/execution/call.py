@@ -8,8 +8,8 @@ from traceback import format_exception
 from typing import Any, NamedTuple, TypedDict
 
 from modelbuild.base import logs
-from modelbuild.errors import Interrupted, ModelError, UsageError
-from modelbuild.messages import displayable
+from modelbuild.base.errors import Interrupted, ModelError, UsageError
+from modelbuild.base.messages import displayable
 from modelbuild.plan.step import Step
 
 TRACEBACK_SWITCH = "MODELBUILD_TRACEBACK"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from modelbuild.execution.memo import Memo, stamp
+from modelbuild.execution.digest_cache import Memo, stamp
 
 PACKAGE = Path(__file__).parent.parent
 

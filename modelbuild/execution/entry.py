@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from modelbuild import wire
+from modelbuild.formats.protobuf import wire
 
 _OUTPUT_FILES = 2  # of ActionResult
 _PATH, _DIGEST = 1, 2  # of OutputFile

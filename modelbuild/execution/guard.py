@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
+from modelbuild.base.messages import shown
+from modelbuild.execution.digest_cache import Memo
 from modelbuild.execution.inputs import files_of_model
-from modelbuild.execution.memo import Memo
-from modelbuild.messages import shown
 from modelbuild.plan.markers import Marker
 from modelbuild.plan.step import Step
 

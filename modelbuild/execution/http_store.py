@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from urllib3 import BaseHTTPResponse
 from urllib3.exceptions import ProtocolError
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 from modelbuild.execution.background import in_background
 from modelbuild.execution.connections import FAILURES, RETRIES, address, connections, login, reason
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from modelbuild.base.files import external_file, files_under
 from modelbuild.base.scripts import Imports, imported_names, imports_of, is_script
-from modelbuild.execution.memo import Memo, is_dir
+from modelbuild.execution.digest_cache import Memo, is_dir
 from modelbuild.plan.catalog import format_of
 from modelbuild.plan.step import Step
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from modelbuild.errors import UsageError
-from modelbuild.execution.memo import Stamp, stamp
+from modelbuild.base.errors import UsageError
+from modelbuild.execution.digest_cache import Stamp, stamp
 from modelbuild.plan.catalog import SOURCES
 
 _PROBE = "import json, sys; print(json.dumps([sys.version_info >= (3, 11), sys.path]))"

@@ -8,7 +8,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from modelbuild.errors import Interrupted
+from modelbuild.base.errors import Interrupted
 from modelbuild.execution.call import Call, Outcome
 from modelbuild.execution.interpreter import Interpreter
 

@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from modelbuild.errors import Interrupted, ModelError
+from modelbuild.base.errors import Interrupted, ModelError
+from modelbuild.base.messages import displayable, shown
 from modelbuild.execution.atomic_outputs import AtomicOutputs
 from modelbuild.execution.call import Call, Outcome, Result, describe, explain, notes_of
-from modelbuild.execution.memo import Memo, Stamp, sha256, stamp
+from modelbuild.execution.digest_cache import Memo, Stamp, sha256, stamp
 from modelbuild.execution.signature import Job, Signer
-from modelbuild.messages import displayable, shown
 from modelbuild.plan.step import PUBLISH, Step
 
 if TYPE_CHECKING:

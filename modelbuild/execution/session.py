@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from modelbuild.base import logs
+from modelbuild.execution.digest_cache import Memo
 from modelbuild.execution.interpreter import Interpreter
-from modelbuild.execution.memo import Memo
 from modelbuild.execution.settings import Settings
 from modelbuild.execution.signature import Job, Signer
 from modelbuild.plan.step import PUBLISH, Step

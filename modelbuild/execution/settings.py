@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 
 # Each is a construction variable that defaults to the environment variable of its name.
 VARIABLES = (

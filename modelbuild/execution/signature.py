@@ -10,9 +10,9 @@ from typing import Any
 
 from modelbuild.base.scripts import is_script
 from modelbuild.execution.code import Code
+from modelbuild.execution.digest_cache import Memo
 from modelbuild.execution.inputs import files_of, script_imports
 from modelbuild.execution.interpreter import Interpreter
-from modelbuild.execution.memo import Memo
 from modelbuild.plan.catalog import format_of
 from modelbuild.plan.step import Files, Step
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError, require
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError, require
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.source import Declared, SourceModel
 from modelbuild.graph import Builder, Value

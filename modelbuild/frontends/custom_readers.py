@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError, listing, require
 from modelbuild.base.scripts import is_script
 from modelbuild.custom import OPSET
-from modelbuild.errors import ModelError, listing, require
 from modelbuild.frontends.dataflow import Step
 from modelbuild.frontends.onnx.readers import reads as standard_readers
 from modelbuild.frontends.onnx.scope import Dialect, Scope

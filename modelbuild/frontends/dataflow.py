@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from modelbuild.errors import Fault, ModelError, listing
+from modelbuild.base.errors import Fault, ModelError, listing
 from modelbuild.frontends.source import Feeds
 from modelbuild.graph import Builder, Source, Value
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from modelbuild.errors import require
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.base.errors import require
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import broadcast, shown
 
 _UNNAMED = "0123456789"  # labels for the axes that an ellipsis stands for
@@ -24,7 +24,7 @@ class _Labelled(NamedTuple):
         """With its axes in this order, and summed along the others."""
         others = [axis for axis, label in enumerate(self.labels) if label not in labels]
         kept = [label for label in self.labels if label in labels]
-        summed = idioms.reduce(g, "ReduceSum", self.value, others, keepdims=False)
+        summed = decompositions.reduce(g, "ReduceSum", self.value, others, keepdims=False)
         return g.Transpose(summed, perm=[kept.index(label) for label in labels])
 
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from modelbuild import limits, wire
-from modelbuild.errors import ModelError
+from modelbuild.base import limits
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.source import SourceModel
 from modelbuild.frontends.table import Readers
 from modelbuild.spec.source import SourceSpec, source_spec

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from modelbuild.errors import ModelError, UsageError, listing
+from modelbuild.base.errors import ModelError, UsageError, listing
 from modelbuild.frontends.source import SourceModel, closest
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from modelbuild.arrays import Arrays
-from modelbuild.errors import Fault, ModelError, listing, refusal
+from modelbuild.base.arrays import Arrays
+from modelbuild.base.errors import Fault, ModelError, listing, refusal
 from modelbuild.graph import Builder, Value
 
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from modelbuild.base.errors import ModelError, listing
 from modelbuild.base.op_table import F, OpTable
-from modelbuild.errors import ModelError, listing
 from modelbuild.graph import Builder
 
 # What Python and NumPy raise when a file gives an attribute or an operand of a kind that no valid model would.

@@ -1,6 +1,6 @@
 """From a source model and a request to the core graph."""
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.frontends.binding import FREE, Binding
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.source import SourceModel

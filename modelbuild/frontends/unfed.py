@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 
 _FILLER = 3  # neither 0 nor 1, so that a sum or a product that was dropped by mistake shows
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from modelbuild.base.errors import ModelError
 from modelbuild.base.files import files_under
 from modelbuild.base.scripts import imported_names, imports_of, is_script
-from modelbuild.errors import ModelError
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _BUILT_IN = {"modelbuild", *sys.stdlib_module_names}

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.fusion.forms import could_be_images, x
-from modelbuild.graph import Builder, Node, Value, idioms
+from modelbuild.graph import Builder, Node, Value, decompositions
 from modelbuild.graph.patterns import Constant, op
 from modelbuild.graph.rules import fuses
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, with_rank, with_size
@@ -22,7 +22,7 @@ def dense(g: Builder, x: Value, weight: Value) -> Value | None:
     """A product with a constant matrix is a dense layer, whatever the rank of its input."""
     if not x.is_float or weight.size != weight.dims[-2] * weight.dims[-1] or weight.rank > x.rank:
         return None
-    return idioms.dense(g, x, g.Transpose(g.Reshape(weight, shape=weight.dims[-2:]), perm=(1, 0)))
+    return decompositions.dense(g, x, g.Transpose(g.Reshape(weight, shape=weight.dims[-2:]), perm=(1, 0)))
 
 
 @fuses(op.BatchNormalization(_layer, Constant("scale"), Constant("shift")))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from modelbuild.fusion.forms import x
-from modelbuild.graph import Builder, Node, Value, idioms
+from modelbuild.graph import Builder, Node, Value, decompositions
 from modelbuild.graph.patterns import Constant, Scalar, Wildcard, op
 from modelbuild.graph.rules import Rule, fuses
 
@@ -41,7 +41,9 @@ def _lstm_cell(order: str) -> Rule:
     ) -> list[Value] | None:
         """TensorFlow's basic cell, with its forget bias moved into the dense layer's, and Keras' cell."""
         if cell.is_constant:
-            cell = idioms.broadcast_to(g, cell, split.result.dims)  # a first state, the same for the whole batch
+            cell = decompositions.broadcast_to(
+                g, cell, split.result.dims
+            )  # a first state, the same for the whole batch
         if any(value.dims != cell.dims for value in (*split.results, hidden)) or x.dims[0] != hidden.dims[0]:
             return None
         if any(value.dims[-1:] != bias.dims or value.size != bias.size for value in other_biases.values()):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.fusion.forms import x
 from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.operators.elementwise import PLAIN_ACTIVATIONS

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.fusion.forms import could_be_images, over, x
 from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.patterns import Constant, Scalar, Wildcard, op

@@ -1,6 +1,6 @@
 """The passes of fusion, in order."""
 
-from modelbuild.fusion import activations, affine, cells, convolutions, normalizations, repeats, shuffles, tidying
+from modelbuild.fusion import activations, affine, cells, convolutions, normalizations, repeats, shuffles, simplify
 from modelbuild.graph import Graph
 from modelbuild.graph.rules import apply_rules
 from modelbuild.graph.table import OPERATORS, Kind
@@ -18,15 +18,15 @@ def fuse_as_lock_format_1(graph: Graph) -> Graph:
     apply_rules(graph, (*shuffles.RULES, *repeats.RULES))
     graph = _without_transposes(graph)
     # Patterns expect one spelling, and one node for each thing computed.
-    apply_rules(graph, tidying.RULES)
-    tidying.merge_duplicates(graph)
+    apply_rules(graph, simplify.RULES)
+    simplify.merge_duplicates(graph)
     # Before any scale or shift is folded away, since these patterns hold some.
     settled = _transposes(graph)
     apply_rules(graph, (*activations.RULES, *normalizations.RULES))
     if _transposes(graph) > settled:
         graph = _without_transposes(graph)  # an instance norm on NHWC comes between Transposes
     # One sweep will do: whatever a rule makes is swept before the nodes that read it.
-    apply_rules(graph, (*tidying.RULES, *affine.RULES, *convolutions.RULES))
+    apply_rules(graph, (*simplify.RULES, *affine.RULES, *convolutions.RULES))
     graph = _with_batch_norms_on_nhwc(graph)
     # Cells are made of dense layers that have their biases.
     apply_rules(graph, cells.RULES)

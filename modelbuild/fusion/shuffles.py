@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.fusion.forms import could_be_images, x
-from modelbuild.graph import Builder, Node, Value, idioms
+from modelbuild.graph import Builder, Node, Value, decompositions
 from modelbuild.graph.patterns import Constant, op
 from modelbuild.graph.rules import fuses
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, inverse, permuted, simplest_transposition, with_size
@@ -75,7 +75,7 @@ def dealt_channels(g: Builder, x: Value, transpose: Node, index: Value) -> Value
     if index.rank or x.rank != 4 or len(dims) != 4 or x.dims != with_size(dims, 1, dims[1] * hands):
         return None
     dealing = simplest_transposition((dims[0] * dims[1], hands, dims[2] * dims[3]), (1, 0, 2))
-    return idioms.cut(g, x, 1, int(index.array), x.dims[1], hands) if _move_of(transpose) == dealing else None
+    return decompositions.cut(g, x, 1, int(index.array), x.dims[1], hands) if _move_of(transpose) == dealing else None
 
 
 def _move_of(transpose: Node) -> tuple[Shape, Shape]:

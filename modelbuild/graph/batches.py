@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import require
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
 from modelbuild.graph.builder import Builder, varying
 from modelbuild.graph.shapes import at_batch, inferred_size, is_free, with_size
 from modelbuild.graph.structure import Graph, Origin, Value

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from modelbuild import limits
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError, require
+from modelbuild.base import limits
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError, require
 from modelbuild.graph import folding
-from modelbuild.graph.grid import Grid
+from modelbuild.graph.quant_params import Grid
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, integers, permuted, shown
 from modelbuild.graph.structure import Graph, Node, Source, Value
 from modelbuild.graph.table import FLOAT, OPERATORS, SHORTCUTS, Kind, Signature

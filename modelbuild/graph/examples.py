@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.structure import Graph, Value

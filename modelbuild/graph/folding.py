@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
-from modelbuild.graph.grid import Grid
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError
+from modelbuild.graph.quant_params import Grid
 from modelbuild.graph.structure import Value
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.graph.structure import Graph, Node, Value
 
 # Each element of the result is an element of the first operand, or a weighted mean of some.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,

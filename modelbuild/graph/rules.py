@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.graph.builder import Builder, as_values
 from modelbuild.graph.patterns import Match, Pattern
 from modelbuild.graph.structure import Graph, Node, Value

@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import ModelError, require
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import ModelError, require
 
 TO_CHANNELS_LAST = (0, 2, 3, 1)
 TO_CHANNELS_FIRST = (0, 3, 1, 2)

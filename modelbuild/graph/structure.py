@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import Fault, ModelError
-from modelbuild.graph.grid import Grid
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import Fault, ModelError
 from modelbuild.graph.metadata import GraphMetadata
+from modelbuild.graph.quant_params import Grid
 from modelbuild.graph.shapes import permuted, shown
 
 _GENERATED_NAME = re.compile(r"(.*)~(\d+)", re.DOTALL)

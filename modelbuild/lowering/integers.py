@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.intervals import SELECTING, Interval, Intervals, is_narrow, of_type, rounded_down
 from modelbuild.graph.operators.elementwise import COMPARISONS
-from modelbuild.lowering.limits import Verdict, lower_nodes
+from modelbuild.lowering.legalization import Verdict, lower_nodes
 
 LARGEST_EXACT = 2**24
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, inverse, keeps_order, permuted, with_rank

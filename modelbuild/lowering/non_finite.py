@@ -15,7 +15,7 @@ import numpy as np
 
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.intervals import Interval, Intervals
-from modelbuild.lowering.limits import Verdict, lower_nodes
+from modelbuild.lowering.legalization import Verdict, lower_nodes
 
 _LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "LSTMCell", "GRUCell"})
 _DOMAINS = {

@@ -5,12 +5,12 @@ from functools import cache
 from operator import add
 from typing import Any
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.operators.elementwise import COMPARISONS
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.table import OPERATORS, RANDOM
-from modelbuild.lowering.limits import Limits, Rewrite, Verdict, lower, standard_rewrite
+from modelbuild.lowering.legalization import Limits, Rewrite, Verdict, lower, standard_rewrite
 from modelbuild.lowering.rewrites import movement, pools, resizing
 
 _INTRODUCED = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.graph.shapes import at_batch
 
 _ANY_BATCH = 1_000_003  # a prime, so that the batch is never mistaken for a factor of another size

@@ -8,8 +8,8 @@ from typing import Any
 
 from modelbuild.plan.layout import Layout
 from modelbuild.plan.model import Model
-from modelbuild.plan.options import Values, pick
 from modelbuild.plan.step import Step
+from modelbuild.spec.options import Values, pick
 from modelbuild.spec.precision import Precision
 from modelbuild.spec.target import TargetSpec
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from modelbuild import wire
+from modelbuild.formats.protobuf import wire
 from modelbuild.spec.source import SourceSpec, source_spec
 from modelbuild.spec.target import TargetSpec, target_spec
 

@@ -2,9 +2,9 @@
 
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.command import COMMAND, split_files
-from modelbuild.plan.kinds import BOOLEAN, PATHS, POSITIVE, either, number, record
-from modelbuild.plan.options import Option, Table
 from modelbuild.plan.step import Files, Step
+from modelbuild.spec.kinds import BOOLEAN, PATHS, POSITIVE, either, number, record
+from modelbuild.spec.options import Option, Table
 
 LIMITS = record(max_error=number(0), min_cosine=number(-1, 1), min_sqnr=number(), min_top1_agreement=number(0, 1))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeAlias
 
-from modelbuild.plan.kinds import Kind, Unfit
+from modelbuild.spec.kinds import Kind, Unfit
 
 Command: TypeAlias = Sequence[str | Path]
 

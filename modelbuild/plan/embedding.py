@@ -4,11 +4,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from modelbuild.plan.artifact import Artifact
-from modelbuild.plan.kinds import BOOLEAN
 from modelbuild.plan.layout import PARTS
 from modelbuild.plan.markers import GENERATED_TEXT, marked
-from modelbuild.plan.options import Option, Table
 from modelbuild.plan.step import Step, extended, publish, stem_of
+from modelbuild.spec.kinds import BOOLEAN
+from modelbuild.spec.options import Option, Table
 
 OPTIONS: Table = {"incbin": Option(BOOLEAN, "let the assembler read the files, instead of writing them out as C")}
 

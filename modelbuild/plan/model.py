@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 from modelbuild.plan.catalog import SOURCES, format_to_prepare
-from modelbuild.plan.kinds import NAME, NAMES, PATHS, PATTERN, SHAPE, TENSOR, by_name
 from modelbuild.plan.markers import PRODUCER, marked
-from modelbuild.plan.options import Option, Table, Values, pick
 from modelbuild.plan.step import Step, extended
+from modelbuild.spec.kinds import NAME, NAMES, PATHS, PATTERN, SHAPE, TENSOR, by_name
+from modelbuild.spec.options import Option, Table, Values, pick
 
 FUSED_SUFFIX = ".fused.onnx"
 

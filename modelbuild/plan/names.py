@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 
 _OUTSIDE = "external/"
 

@@ -9,8 +9,8 @@ from modelbuild.plan import checking, model, quantization
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.layout import Layout
 from modelbuild.plan.model import Model
-from modelbuild.plan.options import Table, Values, pick
 from modelbuild.plan.step import Step, publish, stem_of
+from modelbuild.spec.options import Table, Values, pick
 from modelbuild.spec.target import TargetSpec
 
 MODEL_OPTIONS: Table = {**model.OPTIONS, **checking.MODEL_OPTIONS, **quantization.MODEL_OPTIONS}

@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from modelbuild.errors import UsageError
-from modelbuild.plan.kinds import NAMES, PATH, PATHS, Kind, Unfit, by_name, choice, either, number, record, several
+from modelbuild.base.errors import UsageError
 from modelbuild.plan.markers import LOCK, Marker, marked
 from modelbuild.plan.model import FRONTEND_OPTIONS, Model
-from modelbuild.plan.options import Option, Table, Values, pick
 from modelbuild.plan.step import Files, Step, publish
+from modelbuild.spec.kinds import NAMES, PATH, PATHS, Kind, Unfit, by_name, choice, either, number, record, several
+from modelbuild.spec.options import Option, Table, Values, pick
 
 _PER_CHANNEL = several(number(), "a number, or one for each channel")
 _PREPROCESS = record(

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 from modelbuild.plan import command
 from modelbuild.plan.artifact import Artifact
-from modelbuild.plan.kinds import PATH, PATHS
 from modelbuild.plan.layout import Layout
 from modelbuild.plan.markers import RELEASE, marked
 from modelbuild.plan.names import portable_names
 from modelbuild.plan.pipeline import MODEL_OPTIONS
 from modelbuild.plan.step import Step, extended, stem_of
+from modelbuild.spec.kinds import PATH, PATHS
 
 # Beside the model, these files decide an artifact's bytes. Samples do not: the lock stands for them.
 _DECIDING_FILES = ("readers", "lock", "ranges")

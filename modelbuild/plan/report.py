@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 from modelbuild.plan import checking
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.markers import GENERATED_TEXT, marked

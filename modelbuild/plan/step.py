@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 from modelbuild.plan.markers import Marker
 
 Files: TypeAlias = Mapping[str, Path | tuple[Path, ...] | None]

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.catalog import TARGETS
-from modelbuild.plan.kinds import matching
 from modelbuild.plan.markers import GENERATED_TEXT, marked
-from modelbuild.plan.options import Option, Table, Values
 from modelbuild.plan.step import Step, extended, stem_of
+from modelbuild.spec.kinds import matching
+from modelbuild.spec.options import Option, Table, Values
 
 OPTIONS: Table = {
     "namespace": Option(matching(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "a C# namespace, such as Game.Models"), "its namespace")

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.files import serialized
-from modelbuild.lowering.scheme import WEIGHTED
-from modelbuild.quantize.derivation import Derivation, unmeasured
+from modelbuild.lowering.quantization_config import WEIGHTED
 from modelbuild.quantize.elementwise import is_elementwise
 from modelbuild.quantize.observers import Observer
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.range_propagation import Derivation, unmeasured
 from modelbuild.quantize.samples import Samples
 from modelbuild.quantize.statistics import measured_values
-from modelbuild.targets.onnx.session import Session
+from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.runtime.session import Session
 
 
 def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value, Profile]:

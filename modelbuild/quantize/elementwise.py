@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.table import OPERATORS, RANDOM, Kind
 from modelbuild.quantize.exact import along
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 from modelbuild.quantize.tracing import compacted
 
 POINTS = 65

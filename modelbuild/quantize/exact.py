@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 
 
 def total(x: Array, axes: Iterable[int] | None = None) -> Array:

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Node, Value
-from modelbuild.lowering.scheme import WEIGHTED
+from modelbuild.lowering.quantization_config import WEIGHTED
 from modelbuild.quantize.exact import along
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 
 
 @dataclass(frozen=True)

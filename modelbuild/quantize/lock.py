@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.shapes import inverse, permuted
 from modelbuild.quantize.fingerprints import fingerprints

@@ -9,12 +9,12 @@ from collections.abc import Set
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.graph import Node, Value
-from modelbuild.lowering.scheme import REARRANGING, SELECTING
+from modelbuild.lowering.quantization_config import REARRANGING, SELECTING
 from modelbuild.quantize import elementwise
 from modelbuild.quantize.exact import surplus_axes
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 
 _UNNOTICED = 1 / 2048  # of a result's range: an eighth of a step
 _MOST_ZOOMS = 16

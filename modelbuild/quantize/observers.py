@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.graph import Value
 from modelbuild.quantize.exact import along, ratio
-from modelbuild.quantize.profile import NO_RANGE, Profile
+from modelbuild.quantize.tensor_statistics import NO_RANGE, Profile
 
 _BINS = 256
 _MOST_CHANNELS = 4096

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from modelbuild.graph import Graph, Node
-from modelbuild.lowering.scheme import Scheme
+from modelbuild.lowering.quantization_config import Scheme
 from modelbuild.quantize import fallback, placement
-from modelbuild.quantize.derivation import derive
 from modelbuild.quantize.equalisation import equalise
 from modelbuild.quantize.narrowing import narrow
-from modelbuild.quantize.profile import Profiles
 from modelbuild.quantize.qdq import with_grids
+from modelbuild.quantize.range_propagation import derive
+from modelbuild.quantize.tensor_statistics import Profiles
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from collections.abc import Container, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from modelbuild.errors import ModelError, listing
+from modelbuild.base.errors import ModelError, listing
 from modelbuild.graph import Graph, Node, Value
-from modelbuild.lowering.scheme import WEIGHTED, Scheme
-from modelbuild.quantize.profile import Profile
+from modelbuild.lowering.quantization_config import WEIGHTED, Scheme
+from modelbuild.quantize.tensor_statistics import Profile
 
 
 def named_nodes(graph: Graph, patterns: Sequence[str]) -> set[Node]:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping, Sequence, Set
 
 from modelbuild.graph import Builder, Graph, Node, Value
-from modelbuild.lowering.scheme import REARRANGING, WEIGHTED, Scheme, WeightCodes
+from modelbuild.lowering.quantization_config import REARRANGING, WEIGHTED, Scheme, WeightCodes
 from modelbuild.quantize.activations import FEWEST_STEPS, Steps, clamp_of
 from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 from modelbuild.quantize.weights import coded_constant, coded_layer
 
 _BELOW_THE_LIMIT = 1 + 2**-10

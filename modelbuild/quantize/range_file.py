@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.graph import Value
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 
 # MACE's own log puts a time stamp and "Tensor range @@" before the name.
 _LINE = re.compile(r"(?:.*Tensor range @@)?(?P<name>.+?)\s*@@(?P<low>[^,]+),(?P<high>[^,]+)")

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph, Value
 from modelbuild.quantize.exact import along
 from modelbuild.quantize.fingerprints import fingerprints
-from modelbuild.quantize.profile import Profile, Profiles
+from modelbuild.quantize.tensor_statistics import Profile, Profiles
 from modelbuild.quantize.tracing import is_traceable
 
 FORMAT = 2

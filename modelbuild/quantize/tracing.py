@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.builder import as_values
 from modelbuild.graph.folding import FOLDABLE
-from modelbuild.lowering.limits import standard_rewrite
-from modelbuild.lowering.scheme import REARRANGING
+from modelbuild.lowering.legalization import standard_rewrite
+from modelbuild.lowering.quantization_config import REARRANGING
 
 PADDING = 0  # the label of an element that comes from no operand
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
 from modelbuild.graph import Builder, Grid, Value
-from modelbuild.lowering.scheme import Scheme, WeightCodes
+from modelbuild.lowering.quantization_config import Scheme, WeightCodes
 from modelbuild.quantize.activations import Steps
 from modelbuild.quantize.exact import total
 from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 
 _ACCUMULATOR = 2**29  # for a bias and the output's range together; the rest of int32 is for the products
 _LEAST_SCALE = 2.0**-40

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from modelbuild import wire
-from modelbuild.arrays import Arrays
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Arrays
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.protobuf import wire
 from modelbuild.plan.catalog import TARGETS, narrowest_first
-from modelbuild.targets import running
-from modelbuild.targets.manifest import Manifest, manifest_path
-from modelbuild.targets.program import Program
+from modelbuild.runtime import running
+from modelbuild.runtime.manifest import Manifest, manifest_path
+from modelbuild.runtime.program import Program
 
 MAIN_SUFFIXES = sorted({spec.suffixes[0] for spec in TARGETS.values()})
 

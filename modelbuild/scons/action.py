@@ -13,14 +13,14 @@ import SCons.Node.FS
 import SCons.Script
 import SCons.Subst
 
+from modelbuild.base.errors import ModelError
 from modelbuild.base.files import files_under, is_visible
-from modelbuild.errors import ModelError
+from modelbuild.base.messages import encodable
 from modelbuild.execution import inputs
 from modelbuild.execution.call import Result, explain
-from modelbuild.execution.memo import is_file
+from modelbuild.execution.digest_cache import is_file
 from modelbuild.execution.settings import Settings
 from modelbuild.execution.signature import Job
-from modelbuild.messages import encodable
 from modelbuild.plan.step import PUBLISH, Step, published_after
 from modelbuild.scons import context
 from modelbuild.scons.context import session

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.scons.models import declare_lock, model_of

@@ -10,7 +10,7 @@ import SCons.Node.FS
 import SCons.SConsign
 import SCons.Script
 
-from modelbuild.execution.memo import Memo
+from modelbuild.execution.digest_cache import Memo
 from modelbuild.execution.session import Session
 from modelbuild.execution.settings import Settings
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 from modelbuild.scons import artifacts
 from modelbuild.scons.embedding import c_files, toolchain_of
 from modelbuild.scons.nodes import path_of

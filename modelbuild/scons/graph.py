@@ -8,7 +8,7 @@ import SCons.Node.FS
 import SCons.Node.Python
 import SCons.Script
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 from modelbuild.plan.step import Step
 from modelbuild.scons.action import StepAction
 from modelbuild.scons.nodes import Node, action_of, tracked

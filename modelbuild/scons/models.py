@@ -7,7 +7,7 @@ import SCons.Action
 import SCons.Errors
 import SCons.Script
 
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
 from modelbuild.plan import quantization
 from modelbuild.plan.model import FUSED_SUFFIX, Model
 from modelbuild.plan.pipeline import MODEL_OPTIONS

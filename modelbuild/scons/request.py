@@ -11,15 +11,15 @@ import SCons.Errors
 import SCons.Node.FS
 import SCons.Util
 
-from modelbuild.errors import ModelError, UsageError
-from modelbuild.messages import displayable
-from modelbuild.plan import options
+from modelbuild.base.errors import ModelError, UsageError
+from modelbuild.base.messages import displayable
 from modelbuild.plan.command import names_file
-from modelbuild.plan.kinds import Unfit
 from modelbuild.plan.step import Step, sources_of
 from modelbuild.scons import graph
 from modelbuild.scons.declaration import Declaration
 from modelbuild.scons.nodes import Node, path_of
+from modelbuild.spec import options
+from modelbuild.spec.kinds import Unfit
 
 
 class Request:

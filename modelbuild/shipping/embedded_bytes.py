@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from modelbuild import wire
+from modelbuild.formats.protobuf import wire
 from modelbuild.plan.layout import PARTS
 from modelbuild.shipping.source_text import C_ESCAPES
 from modelbuild.shipping.templates import render

@@ -6,9 +6,9 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
+from modelbuild.runtime.manifest import Manifest, Port
 from modelbuild.shipping.source_text import c_string
-from modelbuild.targets.manifest import Manifest, Port
 
 _MOST_AXES = 8
 

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, cast
 from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.version import __version__
 
 SUMS, PROVENANCE = "SHA256SUMS", "provenance.intoto.json"

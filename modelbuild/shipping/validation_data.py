@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
 
 
 def read_tensor(file: Path, tensor: Mapping[str, Any]) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from modelbuild.plan.options import Table, Values, table_of
+from modelbuild.spec.options import Table, Values, table_of
 from modelbuild.spec.precision import Precision
 
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from modelbuild.base.errors import ModelError
 from modelbuild.check.summary import Summary
-from modelbuild.errors import ModelError
-from modelbuild.targets import running
+from modelbuild.runtime import running
 
 
 def run(*, files: Sequence[Path], costs: Path, target: str, budget: Mapping[str, int]) -> None:

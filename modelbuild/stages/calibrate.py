@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from modelbuild.errors import ModelError, listing
+from modelbuild.base.errors import ModelError, listing
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.files import read_graph
 from modelbuild.quantize.calibration import calibrate
-from modelbuild.quantize.derivation import derive
 from modelbuild.quantize.range_file import ranges_text
+from modelbuild.quantize.range_propagation import derive
 from modelbuild.quantize.samples import Samples
 from modelbuild.quantize.statistics import Statistics
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from modelbuild.base.errors import ModelError
 from modelbuild.check.comparison import compare, tolerances_of
 from modelbuild.check.expected import Expected
 from modelbuild.check.judge import Model
@@ -11,11 +12,10 @@ from modelbuild.check.layers import trace_layers
 from modelbuild.check.metrics import Limits
 from modelbuild.check.references.choice import Original
 from modelbuild.check.runner import Runner
-from modelbuild.errors import ModelError
 from modelbuild.graph.files import read_graph
 from modelbuild.plan.command import join_files
-from modelbuild.targets.layer_table import LayerTable
-from modelbuild.targets.manifest import Manifest
+from modelbuild.runtime.layer_table import LayerTable
+from modelbuild.runtime.manifest import Manifest
 
 _LAYERS = "To see every layer, build it with check=False and run: modelbuild check --layers ARTIFACT SOURCE"
 _CUTS = "To find the first wrong layer, build it with check=False and run: modelbuild check ARTIFACT --cuts FOLDER"

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from modelbuild.runtime.manifest import Manifest
 from modelbuild.shipping import embedded_header
 from modelbuild.shipping.source_text import c_identifier
-from modelbuild.targets.manifest import Manifest
 
 
 def run(*, manifest: Path, header: Path) -> None:

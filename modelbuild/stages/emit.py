@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph
 from modelbuild.graph.files import read_graph
-from modelbuild.targets.layer_table import LayerTable
-from modelbuild.targets.manifest import Manifest
+from modelbuild.runtime.layer_table import LayerTable
+from modelbuild.runtime.manifest import Manifest
 from modelbuild.targets.protocol import target_named
 
 

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from modelbuild.errors import ModelError, listing, refusal
+from modelbuild.base.errors import ModelError, listing, refusal
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.files import read_graph, write_graph
 from modelbuild.quantize.fallback import Unresolvable
 from modelbuild.quantize.pipeline import Quantizer
 from modelbuild.quantize.placement import check_names
-from modelbuild.quantize.profile import Profile, Profiles
 from modelbuild.quantize.qdq import Unbounded
 from modelbuild.quantize.range_file import bare_name, read_ranges
 from modelbuild.quantize.samples.pixel_range import PixelRange
 from modelbuild.quantize.statistics import Statistics
+from modelbuild.quantize.tensor_statistics import Profile, Profiles
 from modelbuild.targets.protocol import target_named
 
 _SAMPLES = "Give the model calibration=, a few inputs like those that it will see."

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from modelbuild.errors import ModelError, listing
+from modelbuild.base.errors import ModelError, listing
 from modelbuild.fusion.passes import fuse_as_lock_format_1
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch

@@ -5,11 +5,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from modelbuild.arrays import Arrays
+from modelbuild.base.arrays import Arrays
+from modelbuild.base.errors import listing
 from modelbuild.check.excitation import declared_distributions
 from modelbuild.check.references.choice import Original
 from modelbuild.check.trials import expect
-from modelbuild.errors import listing
 from modelbuild.graph.files import read_graph
 
 _FROM_CALIBRATION = 8

@@ -6,8 +6,8 @@ from filecmp import cmp
 from pathlib import Path
 from typing import Any
 
-from modelbuild import wire
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.protobuf import wire
 from modelbuild.shipping import release
 
 

@@ -13,9 +13,9 @@ from modelbuild.check.report.fusions import fusions
 from modelbuild.check.summary import Summary
 from modelbuild.check.verdict import Verdict
 from modelbuild.graph.files import read_graph
-from modelbuild.targets import running
-from modelbuild.targets.layer_table import LayerTable
-from modelbuild.targets.manifest import Manifest
+from modelbuild.runtime import running
+from modelbuild.runtime.layer_table import LayerTable
+from modelbuild.runtime.manifest import Manifest
 
 
 def run(

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from modelbuild.runtime.manifest import Manifest, Port
 from modelbuild.shipping.source_text import escaped_identifier
-from modelbuild.targets.manifest import Manifest, Port
 
 _GROUPS = ("Inputs", "Outputs", "State")
 # C# forbids a member the name of its class, and warns of one that hides a member of `object`.

@@ -10,17 +10,17 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.graph.examples import example
 from modelbuild.graph.table import OPERATORS
 from modelbuild.lowering.passthrough import copy_returned_inputs
+from modelbuild.runtime.manifest import Port
 from modelbuild.spec.target import OptionsT, TargetSpec
-from modelbuild.targets.manifest import Port
 
 if TYPE_CHECKING:
-    from modelbuild.arrays import Chunks, Shape
+    from modelbuild.base.arrays import Chunks, Shape
     from modelbuild.graph import Graph, Value
-    from modelbuild.lowering.scheme import Scheme
+    from modelbuild.lowering.quantization_config import Scheme
 
 T = TypeVar("T")
 

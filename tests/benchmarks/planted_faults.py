@@ -19,16 +19,16 @@ import numpy as np
 from modelbuild.plan.sources import needs_freezing
 from modelbuild.plan.targets import TARGETS
 
+from modelbuild.base.errors import ModelError
 from modelbuild.check.comparison import compare
 from modelbuild.check.expected import Expected
 from modelbuild.check.judge import Model
 from modelbuild.check.metrics import breaches
-from modelbuild.errors import ModelError
 from modelbuild.graph import Builder
 from modelbuild.graph.files import read_graph, write_graph
-from modelbuild.plan.options import resolve
+from modelbuild.runtime.manifest import Manifest
+from modelbuild.spec.options import resolve
 from modelbuild.stages import calibrate, emit, freeze, frontend, fuse, quantize, reference
-from modelbuild.targets.manifest import Manifest
 from tests.benchmarks.quantizers import samples_for
 
 CHECKED, CALIBRATED = 8, 16  # samples, none of which is used for both

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from modelbuild.base.errors import Fault, ModelError
 from modelbuild.check.verdict import Verdict
-from modelbuild.errors import Fault, ModelError
 from tests.support.checking import check_file, cnn, command, convert, samples, source, unary, verdict
 from tests.support.graphs import weights
 

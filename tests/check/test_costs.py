@@ -1,7 +1,7 @@
 import pytest
 
 from modelbuild.check.costs import costs_of
-from modelbuild.targets.program import Operation, Tensor
+from modelbuild.runtime.program import Operation, Tensor
 from tests.support.checking import cnn, command
 from tests.support.project import Project
 

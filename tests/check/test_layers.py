@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 import modelbuild
-from modelbuild.targets.netdef import format as netdef
+from modelbuild.formats.mace import format as netdef
 from tests.support.checking import cnn, command, convert, samples, source
 from tests.support.graphs import weights
 

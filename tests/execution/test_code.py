@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from modelbuild.execution.code import PACKAGE, Code, imported_names
+from modelbuild.execution.digest_cache import Memo
 from modelbuild.execution.interpreter import Interpreter
-from modelbuild.execution.memo import Memo
 from modelbuild.plan.catalog import SOURCES, TARGETS
 
 CODE = Code(Memo())

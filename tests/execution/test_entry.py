@@ -2,8 +2,8 @@
 
 import pytest
 
-from modelbuild import schema
 from modelbuild.execution.entry import Blob, decode, encode
+from modelbuild.formats.protobuf import schema
 
 KEY = "ab" * 32
 BLOBS = [Blob("1" * 64, 300_000_000), Blob("2" * 64, 0)]

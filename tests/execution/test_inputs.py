@@ -4,8 +4,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 from modelbuild.base.files import files_under
+from modelbuild.execution.digest_cache import Memo
 from modelbuild.execution.inputs import files_of
-from modelbuild.execution.memo import Memo
 from modelbuild.plan.step import Step
 
 

@@ -1,6 +1,6 @@
 import onnx
 
-from modelbuild import limits
+from modelbuild.base import limits
 from tests.support.graphs import ops
 from tests.support.sources import onnx_file, read, refusal
 

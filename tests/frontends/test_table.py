@@ -1,6 +1,6 @@
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.frontends.table import Readers
 
 reads = Readers(on_request=["hint"])

@@ -3,7 +3,7 @@
 import pytest
 
 from modelbuild.fusion import repeats
-from modelbuild.graph import idioms
+from modelbuild.graph import decompositions
 from modelbuild.graph.rules import apply_rules
 from modelbuild.graph.shapes import with_size
 from tests.support.graphs import assert_close, feeds_for, graph_of, ops, run_graph
@@ -20,7 +20,7 @@ def ops_after_rules(body, **shapes):
 
 def repeated(g, x, axis, times, *, whole=False):
     """Each entry along the axis several times over, or with `whole`, the whole axis."""
-    spread = idioms.unsqueeze(g, x, [axis + (not whole)])
+    spread = decompositions.unsqueeze(g, x, [axis + (not whole)])
     copies = g.Tile(spread, repeats=with_size((1,) * spread.rank, axis + (not whole), times))
     return g.Reshape(copies, shape=with_size(x.dims, axis, x.dims[axis] * times))
 
@@ -35,7 +35,7 @@ def test_repeated_rows_and_columns_are_a_resize(axes):
 
 def test_one_tile_of_both_axes_is_a_resize():
     def body(g, x):
-        return g.Reshape(g.Tile(idioms.unsqueeze(g, x, [2, 4]), repeats=(1, 1, 2, 1, 2, 1)), shape=(1, 6, 8, 5))
+        return g.Reshape(g.Tile(decompositions.unsqueeze(g, x, [2, 4]), repeats=(1, 1, 2, 1, 2, 1)), shape=(1, 6, 8, 5))
 
     assert ops_after_rules(body, x=(1, 3, 4, 5)) == ["Resize"]
 
@@ -54,6 +54,6 @@ def test_other_repeats_stay(axes, whole):
 )
 def test_only_a_slice_that_is_one_operand_undoes_a_concat(cut, left):
     def body(g, a, b):
-        return idioms.cut(g, g.Concat(a, g.Tanh(b), axis=1), *cut)
+        return decompositions.cut(g, g.Concat(a, g.Tanh(b), axis=1), *cut)
 
     assert ops_after_rules(body, a=(6, 2), b=(6, 3)) == (left or ["Tanh", "Concat", "Slice"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from modelbuild.fusion.passes import fuse
-from modelbuild.graph import Grid, idioms
+from modelbuild.graph import Grid, decompositions
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from tests.support.graphs import assert_close, feeds_for, graph_of, ops, run_graph, weights
 
@@ -28,12 +28,12 @@ def stays(body, **shapes):
 
 
 def conv(g, x, outputs=4, seed=0, **attrs):
-    return idioms.conv(g, x, g.constant(weights(outputs, x.dims[1], *[3] * (x.rank - 2), seed=seed)), **attrs)
+    return decompositions.conv(g, x, g.constant(weights(outputs, x.dims[1], *[3] * (x.rank - 2), seed=seed)), **attrs)
 
 
 def batch_norm(g, x, seed=0):
     mean, scale, shift = weights(3, x.dims[1], seed=seed)
-    return idioms.batch_norm(g, x, mean=mean, variance=scale**2, epsilon=0.1, scale=scale, shift=shift)
+    return decompositions.batch_norm(g, x, mean=mean, variance=scale**2, epsilon=0.1, scale=scale, shift=shift)
 
 
 def on_nhwc(body):
@@ -42,7 +42,7 @@ def on_nhwc(body):
 
 LAYERS = {
     "Conv": lambda g, x: conv(g, x),
-    "ConvTranspose": lambda g, x: idioms.conv_transpose(g, x, g.constant(weights(4, 2, 2, 2)), group=2),
+    "ConvTranspose": lambda g, x: decompositions.conv_transpose(g, x, g.constant(weights(4, 2, 2, 2)), group=2),
     "InstanceNormalization": lambda g, x: g.InstanceNormalization(x, weights(4), weights(4), epsilon=0.1),
 }
 
@@ -77,7 +77,7 @@ def test_arithmetic_that_is_no_bias_stays(tail):
 def test_shared_weights_are_folded_apart():
     def body(g, x):
         weight = g.constant(weights(4, 4, 3, 3))
-        return [batch_norm(g, idioms.conv(g, x, weight, strides=[seed, seed]), seed) for seed in (1, 2)]
+        return [batch_norm(g, decompositions.conv(g, x, weight, strides=[seed, seed]), seed) for seed in (1, 2)]
 
     assert ops(fused(body)) == ["Conv", "Conv"]
 
@@ -85,7 +85,7 @@ def test_shared_weights_are_folded_apart():
 def test_quantized_weights_keep_their_grid():
     grid = Grid(np.array(0.1, np.float32), np.array(128, np.uint8))
     weight = grid.real(grid.codes(weights(4, 4, 1, 1)))
-    assert stays(lambda g, x: batch_norm(g, idioms.conv(g, x, g.constant(weight, grid=grid))))
+    assert stays(lambda g, x: batch_norm(g, decompositions.conv(g, x, g.constant(weight, grid=grid))))
 
 
 def test_a_product_with_a_bias_is_a_dense_layer():
@@ -152,7 +152,10 @@ def grouped(cut, order=(0, 1)):
 
 @pytest.mark.parametrize(
     "cut",
-    [lambda g, x: idioms.split_evenly(g, x, 1, 2), lambda g, x: [idioms.cut(g, x, 1, at, at + 2) for at in (0, 2)]],
+    [
+        lambda g, x: decompositions.split_evenly(g, x, 1, 2),
+        lambda g, x: [decompositions.cut(g, x, 1, at, at + 2) for at in (0, 2)],
+    ],
 )
 def test_groups(cut):
     assert ops(fused(grouped(cut))) == ["Conv"]
@@ -206,7 +209,9 @@ def moments(g, x, axes):
 def test_instance_norm_as_tensorflow_spells_it(squeezed):
     def body(g, x):
         x = on_nhwc(conv)(g, x)
-        mean, variance = (idioms.squeeze(g, value, [1, 2] if squeezed else []) for value in moments(g, x, (1, 2)))
+        mean, variance = (
+            decompositions.squeeze(g, value, [1, 2] if squeezed else []) for value in moments(g, x, (1, 2))
+        )
         gain = g.Mul(g.Reciprocal(g.Sqrt(g.Add(variance, 1e-3))), weights(4))
         return g.Add(g.Mul(x, gain), g.Sub(weights(4, seed=1), g.Mul(mean, gain)))
 
@@ -230,7 +235,9 @@ def test_l2_norm(floor):
         return g.Mul(x, g.Reciprocal(g.Sqrt(g.Max(g.ReduceSum(g.Mul(x, x), axes=[1]), floor))))
 
     def pytorch(g, x):
-        return g.Div(x, idioms.broadcast_to(g, g.Clip(g.Sqrt(g.ReduceSum(g.Mul(x, x), axes=[1])), low=floor), x.dims))
+        return g.Div(
+            x, decompositions.broadcast_to(g, g.Clip(g.Sqrt(g.ReduceSum(g.Mul(x, x), axes=[1])), low=floor), x.dims)
+        )
 
     assert ops(fused(tensorflow)) == ops(fused(pytorch)) == ["L2Normalize"]
 
@@ -278,7 +285,7 @@ def test_channels_dealt_into_hands():
 
 def test_moments_that_lost_their_leading_axes_still_make_an_instance_norm():
     def body(g, x):
-        mean, variance = (idioms.squeeze(g, value, [1, 2]) for value in moments(g, x, (1, 2)))
+        mean, variance = (decompositions.squeeze(g, value, [1, 2]) for value in moments(g, x, (1, 2)))
         return g.Div(g.Sub(x, mean), g.Sqrt(g.Add(variance, 1e-3)))
 
     assert ops(fused(body, x=(1, 6, 6, 4))) == ["Transpose", "InstanceNormalization", "Transpose"]
@@ -294,7 +301,7 @@ def test_lstm_cells_with_a_forget_bias_share_their_weights():
         weight = g.constant(weights(7, 16) / 4)
         for _ in range(2):
             gates = g.Add(g.MatMul(g.Concat(x, hidden, axis=1), weight), weights(16))
-            admit, candidate, forget, emit = idioms.split_evenly(g, gates, 1, 4)
+            admit, candidate, forget, emit = decompositions.split_evenly(g, gates, 1, 4)
             cell = g.Add(g.Mul(cell, g.Sigmoid(g.Add(forget, 1.0))), g.Mul(g.Sigmoid(admit), g.Tanh(candidate)))
             early_reader = g.Neg(cell)
             hidden = g.Mul(g.Tanh(cell), g.Sigmoid(emit))
@@ -308,7 +315,7 @@ def test_lstm_cells_with_a_forget_bias_share_their_weights():
 def test_keras_lstm_cell():
     def body(g, x, hidden, cell):
         gates = g.Add(g.Add(g.MatMul(x, weights(3, 16)), g.MatMul(hidden, weights(4, 16))), weights(16))
-        admit, forget, candidate, emit = idioms.split_evenly(g, gates, 1, 4)
+        admit, forget, candidate, emit = decompositions.split_evenly(g, gates, 1, 4)
         cell = g.Add(g.Mul(g.Sigmoid(forget), cell), g.Mul(g.Sigmoid(admit), g.Tanh(candidate)))
         return g.Mul(g.Sigmoid(emit), g.Tanh(cell))
 
@@ -317,7 +324,7 @@ def test_keras_lstm_cell():
 
 def test_gru_cell():
     def body(g, x, hidden):
-        reset, keep = idioms.split_evenly(g, g.Sigmoid(dense(g, 8, x, hidden)), 1, 2)
+        reset, keep = decompositions.split_evenly(g, g.Sigmoid(dense(g, 8, x, hidden)), 1, 2)
         candidate = g.Tanh(dense(g, 4, x, g.Mul(reset, hidden)))
         return g.Add(g.Mul(keep, hidden), g.Mul(g.Sub(1.0, keep), candidate))
 
@@ -425,7 +432,7 @@ def test_arithmetic_along_the_width_of_an_image_stays():
 )
 def test_groups_that_end_in_one_activation(first, second, left):
     def body(g, x):
-        a, b = idioms.split_evenly(g, x, 1, 2)
+        a, b = decompositions.split_evenly(g, x, 1, 2)
         return g.Concat(first(g, conv(g, a)), second(g, conv(g, b, seed=1)), axis=1)
 
     assert ops(fused(body)) == left if left else stays(body)
@@ -450,7 +457,7 @@ def test_softmax_without_the_maximum():
 
 
 def basic_lstm_step(g, x, hidden, cell):
-    admit, candidate, forget, emit = idioms.split_evenly(g, dense(g, 16, x, hidden), 1, 4)
+    admit, candidate, forget, emit = decompositions.split_evenly(g, dense(g, 16, x, hidden), 1, 4)
     cell = g.Add(g.Mul(cell, g.Sigmoid(forget)), g.Mul(g.Sigmoid(admit), g.Tanh(candidate)))
     return g.Mul(g.Tanh(cell), g.Sigmoid(emit))
 
@@ -458,7 +465,7 @@ def basic_lstm_step(g, x, hidden, cell):
 @pytest.mark.parametrize("batch", [2, -1])
 def test_a_first_lstm_step_from_a_state_of_zeros(batch):
     def body(g, x):
-        zeros = idioms.broadcast_to(g, g.constant(0.0), (batch, 4))
+        zeros = decompositions.broadcast_to(g, g.constant(0.0), (batch, 4))
         return basic_lstm_step(g, x, zeros, zeros)
 
     assert set(ops(fused(body, x=(batch, 3)))) - {"RepeatBatch"} == {"LSTMCell"}

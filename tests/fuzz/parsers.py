@@ -15,16 +15,17 @@ if __name__ == "__main__":
     import atheris
 
 with atheris.instrument_imports(include=["modelbuild", "yaml"]) if __name__ == "__main__" else nullcontext():
-    from modelbuild import ModelError, wire
+    from modelbuild import ModelError
+    from modelbuild.execution.digest_cache import Memo
     from modelbuild.execution.inputs import files_of_model
-    from modelbuild.execution.memo import Memo
-    from modelbuild.graph.files import container
+    from modelbuild.formats.onnx import container
+    from modelbuild.formats.protobuf import wire
     from modelbuild.plan.deployment.description import describe
     from modelbuild.quantize.range_file import read_ranges
     from modelbuild.quantize.statistics import Statistics
+    from modelbuild.runtime.manifest import Manifest
     from modelbuild.shipping.release import verify
     from modelbuild.targets.barracuda import reader
-    from modelbuild.targets.manifest import Manifest
 
 DATA = Path(__file__).parents[1] / "data"
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from modelbuild import ModelError, limits
-from modelbuild.graph import Builder, Grid, Source, idioms
+from modelbuild import ModelError
+from modelbuild.base import limits
+from modelbuild.graph import Builder, Grid, Source, decompositions
 from modelbuild.graph.examples import example
 from modelbuild.graph.folding import FOLDABLE
 from tests.support.graphs import assert_close, feeds_for, graph_of, ops, run_graph, weights
@@ -50,7 +51,7 @@ def test_a_grid_follows_its_axis():
         lambda g, x: g.Reshape(g.Reshape(x, shape=[24]), shape=x.dims),
         lambda g, x: g.Transpose(g.Transpose(x, perm=(1, 2, 0)), perm=(2, 0, 1)),
         lambda g, x: g.Slice(x, axes=[-1], starts=[-9], ends=[2**63 - 1]),
-        lambda g, x: g.Concat(x, idioms.cut(g, x, 1, 2, 2), axis=1),
+        lambda g, x: g.Concat(x, decompositions.cut(g, x, 1, 2, 2), axis=1),
         lambda g, x: g.Cast(g.Pad(g.Tile(x, repeats=[1] * 3), pads=[0] * 6), to="float32"),
     ],
 )
@@ -72,7 +73,7 @@ def test_a_canonical_slice_means_the_same_again(bounds):
     ("body", "words"),
     [
         (lambda g, x: g.Add(x, weights(5)), "do not broadcast"),
-        (lambda g, x: idioms.conv(g, x, g.constant(weights(4, 2, 1, 1))), "does not fit"),
+        (lambda g, x: decompositions.conv(g, x, g.constant(weights(4, 2, 1, 1))), "does not fit"),
         (lambda g, x: g.MaxPool(x, kernel_shape=(9, 9)), "larger than its input"),
         (lambda g, x: g.Reshape(x, shape=[7]), "cannot be reshaped"),
         (lambda g, x: g.Softmax(x, axis=4), "out of range"),

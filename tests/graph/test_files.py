@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from modelbuild import ModelError
-from modelbuild.graph import Grid, Source, idioms
+from modelbuild.graph import Grid, Source, decompositions
 from modelbuild.graph.examples import example
 from modelbuild.graph.files import read_graph, serialized, write_graph
 from modelbuild.graph.table import OPERATORS
@@ -40,7 +40,7 @@ def test_sources_state_facts_and_the_free_batch_survive(tmp_path):
 
 
 def test_large_weights_are_mapped(tmp_path):
-    graph = graph_of(lambda g, x: idioms.dense(g, x, g.constant(weights(64, 64))), x=(1, 64))
+    graph = graph_of(lambda g, x: decompositions.dense(g, x, g.constant(weights(64, 64))), x=(1, 64))
     weight = next(iter(reread(graph, tmp_path))).operands[1].array
     assert not weight.flags.writeable
     assert (weight == weights(64, 64)).all()
@@ -48,7 +48,7 @@ def test_large_weights_are_mapped(tmp_path):
 
 def test_weights_on_a_grid_are_stored_as_codes(tmp_path):
     grid, codes = Grid(np.float32([0.1, 0.3]), np.uint8([128, 7]), axis=0), np.uint8([[0, 255], [3, 9]])
-    graph = graph_of(lambda g, x: idioms.dense(g, x, g.constant(grid.real(codes), grid=grid)), x=(1, 2))
+    graph = graph_of(lambda g, x: decompositions.dense(g, x, g.constant(grid.real(codes), grid=grid)), x=(1, 2))
     weight = next(iter(reread(graph, tmp_path))).operands[1]
     assert (weight.grid.codes(weight.array) == codes).all()
     assert [node.op_type for node in onnx.load(tmp_path / "graph.onnx").graph.node] == ["DequantizeLinear", "Gemm"]

@@ -1,11 +1,11 @@
 import pytest
 
 from modelbuild.fusion.passes import fuse
-from modelbuild.graph import idioms
+from modelbuild.graph import decompositions
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from modelbuild.graph.table import OPERATORS
 from modelbuild.lowering.layout import channels_first, channels_last
-from modelbuild.lowering.limits import Limits, lower
+from modelbuild.lowering.legalization import Limits, lower
 from modelbuild.lowering.rewrites.ranks import beyond_rank_4
 from tests.support.graphs import assert_close, feeds_for, graph_of, ops, run_graph, run_laid_out, weights
 from tests.support.random_graphs import random_graph
@@ -19,7 +19,7 @@ def laid_out(graph, layout=channels_last, **options):
 
 
 def conv(g, x):
-    return idioms.conv(g, x, g.constant(weights(4, x.dims[1], 3, 3)), pads=[1] * 4)
+    return decompositions.conv(g, x, g.constant(weights(4, x.dims[1], 3, 3)), pads=[1] * 4)
 
 
 def nhwc_conv(g, x):
@@ -30,7 +30,7 @@ def test_a_classifier_needs_no_transpose():
     def body(g, x):
         y = g.Mul(conv(g, x), weights(4, 1, 1))
         y = g.Concat(y, g.Mul(y, g.ReduceMean(y, axes=(2, 3))), axis=1)
-        return idioms.dense(g, g.Relu(idioms.flatten(g, y)), g.constant(weights(3, 8 * 5 * 6)))
+        return decompositions.dense(g, g.Relu(decompositions.flatten(g, y)), g.constant(weights(3, 8 * 5 * 6)))
 
     graph = laid_out(graph_of(body, x=(-1, 3, 5, 6)))
     assert "Transpose" not in ops(graph)
@@ -39,10 +39,10 @@ def test_a_classifier_needs_no_transpose():
 
 def test_dense_layers_absorb_the_layout_through_a_chain_of_any_length():
     def body(g, x):
-        y = idioms.flatten(g, conv(g, x))
+        y = decompositions.flatten(g, conv(g, x))
         for _ in range(1100):
             y = g.Neg(y)
-        return idioms.dense(g, y, g.constant(weights(3, 4 * 2 * 2)))
+        return decompositions.dense(g, y, g.constant(weights(3, 4 * 2 * 2)))
 
     assert "Transpose" not in ops(channels_last(graph_of(body, x=(1, 3, 2, 2))))
 

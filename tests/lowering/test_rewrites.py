@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.graph import Builder
 from modelbuild.graph.builder import as_values
 from modelbuild.graph.examples import example

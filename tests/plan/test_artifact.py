@@ -5,13 +5,13 @@ from importlib import import_module
 
 import pytest
 
+from modelbuild.base.errors import UsageError
 from modelbuild.cli.flags import locate
-from modelbuild.errors import UsageError
 from modelbuild.plan.catalog import TARGETS
 from modelbuild.plan.model import Model
-from modelbuild.plan.options import resolve
 from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.plan.step import PUBLISH
+from modelbuild.spec.options import resolve
 
 
 def plan(folder, target, source="m.onnx", **given):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from modelbuild.base.errors import UsageError
 from modelbuild.cli.flags import locate
-from modelbuild.errors import UsageError
 from modelbuild.plan.catalog import TARGETS
-from modelbuild.plan.options import resolve
 from modelbuild.plan.pipeline import MODEL_OPTIONS, target_options
+from modelbuild.spec.options import resolve
 
 TABLE = {**MODEL_OPTIONS, **target_options(TARGETS["netdef"])}
 

@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.quantize.statistics import Statistics
 from tests.support.graphs import feeds_for, graph_of, weights
 from tests.support.quantizing import Bench

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from modelbuild.graph import idioms
+from modelbuild.graph import decompositions
 from modelbuild.graph.files import read_graph
 from modelbuild.quantize.pipeline import Quantizer
 from modelbuild.quantize.statistics import Statistics
@@ -30,7 +30,7 @@ def squeezed_and_excited(g, x):
 
 
 def flattened(g, x):
-    y = idioms.flatten(g, g.Relu(uneven(g, x)))
+    y = decompositions.flatten(g, g.Relu(uneven(g, x)))
     return g.Gemm(y, weights(5, 4 * 36) / np.repeat(LOUDNESS, 36), weights(5))
 
 
@@ -52,7 +52,7 @@ PATHS = {
     "shift": lambda g, x: evened(g, g.Sub(COLUMN / 4, g.Relu(uneven(g, x)))),
     "concat": lambda g, x: evened(g, g.Concat(uneven(g, x), uneven(g, x, 1), axis=1), np.tile(LOUDNESS, 2)),
     "shuffle": lambda g, x: evened(g, g.ChannelShuffle(uneven(g, x), group=2), LOUDNESS[[0, 2, 1, 3]]),
-    "slice": lambda g, x: evened(g, idioms.cut(g, uneven(g, x), 1, 0, 2), LOUDNESS[:2]),
+    "slice": lambda g, x: evened(g, decompositions.cut(g, uneven(g, x), 1, 0, 2), LOUDNESS[:2]),
     "depthwise": lambda g, x: evened(
         g, g.Conv(uneven(g, x), weights(4, 1, 3, 3) / COLUMN[..., None], weights(4), group=4), np.ones(4)
     ),

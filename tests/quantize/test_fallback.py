@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from modelbuild import ModelError
-from modelbuild.graph import Builder, Source, idioms
+from modelbuild.graph import Builder, Source, decompositions
 from tests.support import fallback_graphs as graphs
 from tests.support.fallback_graphs import DIVISIONS, IMAGE, JOINS, MASKS, THRESHOLDS, TOKENS, conv, dense
 from tests.support.graphs import feeds_for, graph_of, run_graph, weights
@@ -59,7 +59,7 @@ def test_the_layers_stay_quantized(name, target, tmp_path):
         lambda g, x: conv(g, g.Add(g.Mul(x, 255.0), conv(g, x))),
         lambda g, x: g.MaxPool(conv(g, x), kernel_shape=(3, 3), pads=(2, 0, 0, 1)),
         lambda g, x: g.Div(x, g.Add(g.Sigmoid(conv(g, x)), 0.5)),
-        lambda g, x: g.Softmax(g.Gemm(idioms.flatten(g, x), weights(10, 192), weights(10)), axis=1),
+        lambda g, x: g.Softmax(g.Gemm(decompositions.flatten(g, x), weights(10, 192), weights(10)), axis=1),
     ],
     ids=[
         "alike parts",
@@ -142,7 +142,7 @@ def test_masked_logits_may_be_an_output(tmp_path):
 def test_an_input_comes_back_exactly(tmp_path):
     g = Builder()
     x = g.input("x", IMAGE)
-    g.output(x, "x"), g.output(x, "copy"), g.output(idioms.flatten(g, x), "flat"), g.output(conv(g, x), "y")
+    g.output(x, "x"), g.output(x, "copy"), g.output(decompositions.flatten(g, x), "flat"), g.output(conv(g, x), "y")
     results = list(outcomes(tmp_path, g.finish()))
     assert [np.array_equal(got, wanted) for _, got, wanted in results] == [True, True, True, False] * len(TARGETS)
 

@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
-from modelbuild.execution.memo import sha256
+from modelbuild.base.errors import ModelError
+from modelbuild.execution.digest_cache import sha256
 from modelbuild.fusion.passes import fuse
 from modelbuild.graph.files import read_graph, write_graph
 from modelbuild.quantize.statistics import Statistics

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.graph import Grid, Source
 from tests.support.graphs import feeds_for, graph_of, ops, run_graph, weights
 from tests.support.quantizing import TARGETS, Bench, nodes, span, sqnr

@@ -1,6 +1,6 @@
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.quantize.range_file import read_ranges
 from tests.support.graphs import graph_of, weights
 from tests.support.quantizing import Bench, span

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from modelbuild import wire
+from modelbuild.formats.protobuf import wire
 from tests.support.project import finish
 from tests.support.waiting import Gate, is_running, until
 

@@ -22,20 +22,21 @@ for name in ("NetDef", "Barracuda", "Hexagon", "Onnx"):
 AUDIT = """
 import json, sys
 from modelbuild.cli import convert, main
-from modelbuild.execution import call, cluster, code, memo, pool, runner
+from modelbuild.execution import call, cluster, code, pool, runner
+from modelbuild.execution import digest_cache
 
-unsigned, perform, reach = {}, call.perform, code.Code(memo.Memo()).reach
+unsigned, perform, reach = {}, call.perform, code.Code(digest_cache.Memo()).reach
 driver = {name: module for name, module in sys.modules.items() if name.startswith("modelbuild")}
 
 def audited(request):
-    for name in driver.keys() - {"modelbuild", "modelbuild.errors"}:
+    for name in driver.keys() - {"modelbuild", "modelbuild.base.errors"}:
         del sys.modules[name]
     outcome = perform(request)
     loaded = [name for name in sys.modules if name.startswith("modelbuild.")]
     target = request["options"].get("target")
     # A check also loads other targets' simulators, only to learn that the file is none of theirs.
     signed = reach(request["module"], None if request["module"].endswith(".check") else target).modules
-    missed = set(loaded) - signed - {"modelbuild.errors"}
+    missed = set(loaded) - signed - {"modelbuild.base.errors"}
     unsigned[f"{request['module']} {target}"] = sorted(missed)
     for name in loaded:
         del sys.modules[name]

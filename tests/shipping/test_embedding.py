@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 import pytest
 
+from modelbuild.runtime.manifest import Manifest, Port
 from modelbuild.shipping import embedded_bytes, embedded_header
 from modelbuild.shipping.source_text import c_identifier
-from modelbuild.targets.manifest import Manifest, Port
 from tests.support.project import CHECKOUT, Project
 
 SHAPES = CHECKOUT / "models/shapes/shapes.onnx"

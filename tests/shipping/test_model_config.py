@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 import modelbuild
-from modelbuild.targets.netdef import format as netdef
+from modelbuild.formats.mace import format as netdef
 from tests.support.graphdefs import const, node, placeholder, written
 from tests.support.project import CHECKOUT, Project
 

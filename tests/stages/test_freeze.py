@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError, UsageError
+from modelbuild.base.errors import ModelError, UsageError
 from modelbuild.stages import prepare
 from tests.support.graphdefs import CASES, case_arrays, read
 from tests.support.graphs import assert_close, run_graph, weights

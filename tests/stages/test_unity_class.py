@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
+from modelbuild.runtime.manifest import Manifest, Port
 from modelbuild.stages import unity_class
-from modelbuild.targets.manifest import Manifest, Port
 
 AWKWARD_NAMES = [
     '"; Evil(); //',

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from modelbuild.runtime.manifest import Manifest
+from modelbuild.runtime.running import run_as_source
 from modelbuild.targets.barracuda.model import Dataset, Model
 from modelbuild.targets.barracuda.portability import find_hazards
 from modelbuild.targets.barracuda.reader import read
@@ -13,8 +15,6 @@ from modelbuild.targets.barracuda.releases import Release
 from modelbuild.targets.barracuda.simulator.worker import Worker
 from modelbuild.targets.barracuda.target import TARGET
 from modelbuild.targets.barracuda.writer import write
-from modelbuild.targets.manifest import Manifest
-from modelbuild.targets.running import run_as_source
 from tests.support.graphs import assert_close, feeds_for, run_graph
 
 VERSIONS = ("3.0", "2.0", "1.0")

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from modelbuild.errors import ModelError
-from modelbuild.graph import Builder, idioms
+from modelbuild.base.errors import ModelError
+from modelbuild.graph import Builder, decompositions
 from modelbuild.graph.shapes import fixed_size
 
 _MOST_ELEMENTS = 4000
@@ -68,19 +68,19 @@ class Grower:
         (kernel, window), group = self.window(x, most=5), self.groups(x)
         outputs = group * self.pick([1, 1, 2, 3])
         weight = self.weights(outputs, abs(x.dims[1]) // group, *kernel)
-        return idioms.conv(self.g, x, weight, self.weights(outputs), group=group, **window)
+        return decompositions.conv(self.g, x, weight, self.weights(outputs), group=group, **window)
 
     def step_conv_transpose(self, x):
         (kernel, window), group, outputs = self.window(x), self.groups(x), self.pick([1, 2])
         extra = [int(self.random.integers(stride)) for stride in window["strides"]]
         operands = self.weights(abs(x.dims[1]), outputs, *kernel), self.weights(outputs * group)
-        return idioms.conv_transpose(self.g, x, *operands, group=group, output_padding=extra, **window)
+        return decompositions.conv_transpose(self.g, x, *operands, group=group, output_padding=extra, **window)
 
     def step_pool(self, x):
         kernel, window = self.window(x)
         if min(x.dims[2:]) < 3:  # a dilated window could miss the input
             del window["dilations"]
-        return idioms.pool(self.g, self.pick(["MaxPool", "AveragePool"]), x, kernel_shape=kernel, **window)
+        return decompositions.pool(self.g, self.pick(["MaxPool", "AveragePool"]), x, kernel_shape=kernel, **window)
 
     def step_image(self, x):
         if x.rank != 4 or min(x.dims[1:]) < 0:
@@ -128,7 +128,7 @@ class Grower:
         op = self.pick(["ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd"])
         axes = sorted({self.axis(x) for _ in range(self.pick([1, 1, 2, 3]))})
         x = self.g.Tanh(x) if op == "ReduceProd" else x
-        return idioms.reduce(self.g, op, x, axes, keepdims=self.pick([True, False]))
+        return decompositions.reduce(self.g, op, x, axes, keepdims=self.pick([True, False]))
 
     def step_along_axis(self, x):
         op = self.pick(["Softmax", "LogSoftmax", "CumSum"])
@@ -165,7 +165,9 @@ class Grower:
 
     def step_pad(self, x):
         pads = [self.pick([0, 0, 1, 2]) if size > 0 else 0 for size in x.dims * 2]
-        return idioms.pad(self.g, x, pads, self.pick(["constant", "reflect", "edge", "symmetric"]), self.pick([0, 1.5]))
+        return decompositions.pad(
+            self.g, x, pads, self.pick(["constant", "reflect", "edge", "symmetric"]), self.pick([0, 1.5])
+        )
 
     def step_tile(self, x):
         return self.g.Tile(x, repeats=[self.pick([1, 1, 2, 3]) for _ in x.dims])
@@ -176,7 +178,7 @@ class Grower:
         return self.g.Concat(*parts, axis=self.axis(x))
 
     def step_dense(self, x):
-        return idioms.dense(self.g, x, self.weights(5, abs(math.prod(x.dims[-1:]))), self.weights(5))
+        return decompositions.dense(self.g, x, self.weights(5, abs(math.prod(x.dims[-1:]))), self.weights(5))
 
     def step_matmul(self, x):
         if x.rank < 2:
@@ -185,7 +187,7 @@ class Grower:
         rows, columns = map(abs, x.dims[-2:])
         return self.pick(
             [
-                lambda: self.g.MatMul(x, idioms.move_axis(self.g, self.g.Tanh(x), -1, -2)),
+                lambda: self.g.MatMul(x, decompositions.move_axis(self.g, self.g.Tanh(x), -1, -2)),
                 lambda: self.g.MatMul(x, self.weights(*stack, columns, 3)),
                 lambda: self.g.MatMul(self.weights(*stack, 2, rows), x),
                 lambda: self.g.MatMul(x, self.input([columns, 2])),

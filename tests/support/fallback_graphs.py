@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelbuild.graph import idioms
+from modelbuild.graph import decompositions
 from tests.support.graphs import weights
 
 IMAGE, TOKENS = (1, 3, 8, 8), (1, 12, 8)
@@ -16,7 +16,7 @@ def conv(g, x, outputs=3, seed=0, scales=1.0, bias=0.0):
 
 
 def dense(g, x, seed=0, outputs=8):
-    return idioms.dense(g, x, g.constant(weights(outputs, x.dims[-1], seed=seed) / 3))
+    return decompositions.dense(g, x, g.constant(weights(outputs, x.dims[-1], seed=seed) / 3))
 
 
 def joined(g, x):
@@ -38,7 +38,7 @@ def additive(size):
 
 def flags(g, x):
     """Ones and zeros from the input, with a one for the first token."""
-    signs = g.Max(g.Sign(g.Transpose(idioms.cut(g, x, 2, 0, 1), perm=(0, 2, 1))), 0.0)
+    signs = g.Max(g.Sign(g.Transpose(decompositions.cut(g, x, 2, 0, 1), perm=(0, 2, 1))), 0.0)
     return g.Max(signs, np.eye(1, 12))
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from modelbuild.graph import idioms
+from modelbuild.graph import decompositions
 from tests.support.graphs import weights
 
 IMAGE = (1, 6, 9, 10)
@@ -86,7 +86,10 @@ GRAPHS = {
     "deconv_dilated": (IMAGE, lambda g, x: deconv(g, x, 5, (2, 2), dilations=(2, 3))),
     "deconv_deep_crop": (IMAGE, lambda g, x: deconv(g, x, 5, (2, 2), strides=(2, 2), pads=(3, 3, 2, 2))),
     "deconv_40_wide": (IMAGE, lambda g, x: deconv(g, x, 2, (1, 40))),
-    "dense_of_an_image": (IMAGE, lambda g, x: g.Gemm(idioms.flatten(g, conv(g, x, 3)), weights(7, 168), weights(7))),
+    "dense_of_an_image": (
+        IMAGE,
+        lambda g, x: g.Gemm(decompositions.flatten(g, conv(g, x, 3)), weights(7, 168), weights(7)),
+    ),
     "dense_of_65537": ((2, 65537), lambda g, x: g.Gemm(x, weights(3, 65537), weights(3))),
     "deconv_33000_deep": ((1, 33000, 1, 2), lambda g, x: deconv(g, x, 2, (2, 2), strides=(2, 2))),
     "dense_on_rows": ((2, 5, 7), lambda g, x: g.MatMul(x, weights(7, 3))),
@@ -141,7 +144,7 @@ GRAPHS = {
         lambda g, x: [g.Pad(x, pads=(0, 1, 2, 0, 0, 0, 1, 3), mode=mode, value=7) for mode in PAD_MODES],
     ),
     "symmetric_pad": (IMAGE, lambda g, x: g.SymmetricPad(x, pads=(0, 0, 2, 0, 0, 0, 1, 3))),
-    "slices": (IMAGE, lambda g, x: [idioms.flip(g, x, 3), *g.apply("Split", x, axis=1, sizes=(1, 5))]),
+    "slices": (IMAGE, lambda g, x: [decompositions.flip(g, x, 3), *g.apply("Split", x, axis=1, sizes=(1, 5))]),
     "gather_and_tile": ((4, 5), lambda g, x: g.Tile(g.Gather(x, [[4, 0], [1, 1]], axis=1), repeats=(1, 2, 3))),
     "shuffles": (
         (1, 8, 4, 6),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelbuild.graph import Builder, idioms
+from modelbuild.graph import Builder, decompositions
 
 _VALUES = np.float32([0, 0, 1, -1, 0.5, -0.25, 3, -7, 100, -200, 2**27, -(2**27)])
 _SHAPE = (2, 3, 4, 5)
@@ -14,7 +14,7 @@ def _without_nan(g, x):
 
 
 def _spread(g, reduced):
-    return idioms.broadcast_to(g, reduced, _SHAPE)
+    return decompositions.broadcast_to(g, reduced, _SHAPE)
 
 
 # Each takes the builder, the latest value and the input.

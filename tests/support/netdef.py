@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from modelbuild.formats.mace import format
 from modelbuild.fusion.passes import fuse
-from modelbuild.targets.manifest import Manifest
-from modelbuild.targets.netdef import format, simulator
+from modelbuild.runtime.manifest import Manifest
+from modelbuild.runtime.running import run_as_source
+from modelbuild.targets.netdef import simulator
 from modelbuild.targets.netdef.target import TARGET
-from modelbuild.targets.running import run_as_source
 
 
 @dataclass

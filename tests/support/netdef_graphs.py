@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelbuild.graph import Builder, idioms
+from modelbuild.graph import Builder, decompositions
 from tests.support.graphs import graph_of, weights
 
 IMAGE = (2, 6, 7, 5)
@@ -28,7 +28,7 @@ def image(g, x):
 
 
 def dense(g, x, outputs=3):
-    return idioms.dense(g, x, g.constant(weights(outputs, x.dims[-1]) / 4), g.constant(weights(outputs)))
+    return decompositions.dense(g, x, g.constant(weights(outputs, x.dims[-1]) / 4), g.constant(weights(outputs)))
 
 
 def whole(g, x):
@@ -44,7 +44,9 @@ example("conv_multiplier", lambda g, x: conv(g, x, 12, group=6))
 example("conv_1x1_strided_and_padded", lambda g, x: conv(g, x, kernel=(1, 1), strides=(2, 2), pads=(1, 1, 1, 1)))
 example("depthwise_unequal_strides", lambda g, x: conv(g, x, 6, group=6, strides=(2, 1), pads=(1, 1, 1, 1)))
 example("deconv_cropped_past_its_kernel", lambda g, x: deconv(g, x, kernel=(1, 2), strides=(2, 1), pads=(1, 1, 1, 1)))
-example("conv_signal", lambda g, x: idioms.conv(g, x, g.constant(weights(4, 3, 5)), dilations=[2]), x=(2, 3, 20))
+example(
+    "conv_signal", lambda g, x: decompositions.conv(g, x, g.constant(weights(4, 3, 5)), dilations=[2]), x=(2, 3, 20)
+)
 example("conv_volume", lambda g, x: conv(g, x, kernel=(2, 2, 2)), x=(1, 2, 3, 4, 5))
 example("deconv_uneven_crops", lambda g, x: deconv(g, x, strides=(2, 2), pads=(2, 0, 0, 2)))
 example("deconv_output_padding", lambda g, x: deconv(g, x, strides=(2, 3), output_padding=(1, 2)))
@@ -85,7 +87,7 @@ example("cube_of_negatives", lambda g, x: g.Pow(x, 3.0))
 example("clips", lambda g, x: [g.Clip(x, low=-1, high=0.5), g.Clip(x, low=0.5), g.Clip(x, high=0.5)])
 example("prelu", lambda g, x: g.PRelu(image(g, x), weights(6, 1, 1)))
 example("prelu_of_a_matrix", lambda g, x: g.PRelu(x, weights(5)), x=(2, 5))
-example("prelu_after_dense", lambda g, x: g.PRelu(dense(g, idioms.flatten(g, image(g, x))), weights(3)))
+example("prelu_after_dense", lambda g, x: g.PRelu(dense(g, decompositions.flatten(g, image(g, x))), weights(3)))
 for _op in ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"):
     example(_op.lower(), lambda g, x, op=_op: g.apply(op, g.Floor(image(g, x)), g.Floor(x))[0])
 example("logic", lambda g, x: g.Xor(g.Or(g.Less(x, -1.0), g.Not(g.Less(x, 1.0))), g.Cast(g.Relu(x), to="bool")))
@@ -136,7 +138,7 @@ example(
     "shared_constant",
     lambda g, x: [g.Mul(each, weights(6, 1, 1)) for each in (image(g, x), g.Cast(whole(g, x), to="float32"))],
 )
-example("wider_than_a_gpu_image", lambda g, x: dense(g, idioms.flatten(g, image(g, x))), x=(1, 4, 100, 100))
+example("wider_than_a_gpu_image", lambda g, x: dense(g, decompositions.flatten(g, image(g, x))), x=(1, 4, 100, 100))
 
 FRAMES = (2, 5, 10)
 example("subsample", lambda g, x: g.Subsample(x, forward_indexes=(4, 0, 2)), x=FRAMES)

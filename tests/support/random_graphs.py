@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from modelbuild.errors import ModelError
-from modelbuild.graph import Builder, idioms
+from modelbuild.base.errors import ModelError
+from modelbuild.graph import Builder, decompositions
 from modelbuild.graph.shapes import with_size
 
 _STEPS = []
@@ -152,8 +152,8 @@ def _cut(g, r, x, _):
     return _pick(
         r,
         [
-            lambda: idioms.cut(g, x, axis, r.integers(size), size, r.integers(1, 3)),
-            lambda: idioms.flip(g, x, axis),
+            lambda: decompositions.cut(g, x, axis, r.integers(size), size, r.integers(1, 3)),
+            lambda: decompositions.flip(g, x, axis),
             lambda: g.apply("Split", x, axis=axis, sizes=[size // 2, size - size // 2])[1],
             lambda: g.Gather(x, r.integers(0, size, 3), axis=axis),
             lambda: g.Tile(x, repeats=with_size((1,) * x.rank, axis, 2)),
@@ -169,5 +169,5 @@ def _along_an_axis(g, r, x, _):
 
 @_step()
 def _dense(g, r, x, _):
-    x = idioms.flatten(g, x) if r.random() < 0.6 else x
+    x = decompositions.flatten(g, x) if r.random() < 0.6 else x
     return g.MatMul(x, g.Transpose(_filters(g, r, 5, x.dims[-1]), perm=(1, 0))) if x.dims[-1] > 0 else None

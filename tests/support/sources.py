@@ -9,8 +9,8 @@ import onnx
 import onnxruntime
 import pytest
 
-from modelbuild import wire
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.source import Subgraph
 from modelbuild.graph.files import read_graph
 from modelbuild.plan.catalog import format_of

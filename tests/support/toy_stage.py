@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 
 # A comment by which the guard takes any toy output for one of modelbuild's own.
 _MARKERS = '#"format": 1, "target": "format": 1, "passed": Written by modelbuild \x12\nmodelbuild\nmodelbuild-lock 1'

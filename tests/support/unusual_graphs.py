@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from modelbuild.errors import ModelError
-from modelbuild.graph import Builder, Source, idioms
+from modelbuild.base.errors import ModelError
+from modelbuild.graph import Builder, Source, decompositions
 
 SPECIAL = np.array([0, -0.0, 1, -1, 0.5, -2.5, 6, 7, 3e7, -3e7, np.inf, -np.inf, np.nan], np.float32)
 NARROW = ["uint8", "int8", "uint16", "int16"]
@@ -77,7 +77,7 @@ _INTEGER_STEPS = [
     lambda g, r, x, other: g.ReduceSum(x, axes=[r.integers(2)]),
     lambda g, r, x, other: g.Where(_compared(g, r, x, _like(g, other, x)), x, _like(g, other, x)),
     lambda g, r, x, other: g.Gather(x, [0, -1, 0], axis=0),
-    lambda g, r, x, other: idioms.cut(g, g.Concat(x, _like(g, other, x), axis=1), 1, 2, 6),
+    lambda g, r, x, other: decompositions.cut(g, g.Concat(x, _like(g, other, x), axis=1), 1, 2, 6),
     lambda g, r, x, other: g.CumSum(x, axis=0),
 ]
 
@@ -95,7 +95,7 @@ def _compared(g, r, a, b):
 
 
 def _first_row(g, x):
-    return idioms.cut(g, x, x.rank - 2, 0, 1)
+    return decompositions.cut(g, x, x.rank - 2, 0, 1)
 
 
 _NON_FINITE_STEPS = [

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from modelbuild.arrays import Arrays
+from modelbuild.base.arrays import Arrays
+from modelbuild.base.errors import BrokenInstallation, ModelError
 from modelbuild.check.expected import Basis
 from modelbuild.check.references.core import GraphReference
-from modelbuild.errors import BrokenInstallation, ModelError
 from modelbuild.frontends.source import Reference, Subgraph
 from modelbuild.graph import Graph
 from modelbuild.spec.source import source_spec

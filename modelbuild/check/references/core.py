@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from modelbuild.arrays import Arrays
+from modelbuild.base.arrays import Arrays
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.files import OPSET, serialized
 from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
-from modelbuild.targets.onnx.session import Session
+from modelbuild.runtime.session import Session
 
 # (builder, a node of the original graph, the copies of its operands): what stands for its results
 Rewrite = Callable[[Builder, Node, list[Value]], Sequence[Value]]

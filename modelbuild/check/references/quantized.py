@@ -6,7 +6,7 @@ The QDQ graph is as far from the float graph. With that difference added, a faul
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays
+from modelbuild.base.arrays import Array, Arrays
 from modelbuild.check.noise import finite_difference
 from modelbuild.check.references.choice import Compute
 from modelbuild.check.references.core import GraphReference

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from modelbuild.check.layers import only_converts
 from modelbuild.graph import Graph, Source
-from modelbuild.targets.program import Operation
+from modelbuild.runtime.program import Operation
 
 
 def fusions(fused: Graph, operations: Sequence[Operation], layers: Mapping[str, str]) -> Counter[tuple[str, str]]:

@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from modelbuild.errors import ModelError, missing_extra
+from modelbuild.base.errors import ModelError, missing_extra
 from modelbuild.execution.background import in_background
 from modelbuild.execution.call import notes_of
 from modelbuild.execution.cluster import Shipment

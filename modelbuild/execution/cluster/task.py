@@ -9,11 +9,11 @@ from typing import TypeAlias
 
 from distributed import get_worker
 
-from modelbuild.errors import Interrupted
+from modelbuild.base.errors import Interrupted
 from modelbuild.execution.call import Outcome, mapped
 from modelbuild.execution.cluster import Shipment
+from modelbuild.execution.digest_cache import Memo
 from modelbuild.execution.interpreter import Interpreter
-from modelbuild.execution.memo import Memo
 from modelbuild.execution.pool import Pool
 from modelbuild.execution.signature import Signer
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.execution.background import in_background
 from modelbuild.execution.cluster import Shipment, task
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from modelbuild.targets.netdef import format as netdef
+from modelbuild.formats.mace import format as netdef
 
 
 def cut_index(cuts: Mapping[str, bytes]) -> dict[str, bytes]:

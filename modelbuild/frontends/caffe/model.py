@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelbuild import wire
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.caffe.net import Net
 from modelbuild.frontends.caffe.prototxt import Message, last
 from modelbuild.frontends.caffe.readers import reads

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from modelbuild import limits
-from modelbuild.errors import ModelError
+from modelbuild.base import limits
+from modelbuild.base.errors import ModelError
 from modelbuild.frontends.caffe import prototxt
 from modelbuild.frontends.caffe.prototxt import Message, Word, last
 from modelbuild.frontends.caffe.readers import reads

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 from google.protobuf.text_format import ParseError, Tokenizer
 
-from modelbuild import limits
-from modelbuild.errors import ModelError
+from modelbuild.base import limits
+from modelbuild.base.errors import ModelError
 
 Message: TypeAlias = dict[str, list[Any]]  # every field as if it were repeated
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays
-from modelbuild.errors import ModelError, import_failure
+from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.errors import ModelError, import_failure
 from modelbuild.frontends.caffe import prototxt
 from modelbuild.frontends.caffe.model import parts_of
 from modelbuild.frontends.caffe.net import Net

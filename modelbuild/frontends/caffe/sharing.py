@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
 from modelbuild.frontends.caffe.prototxt import last
 from modelbuild.frontends.dataflow import Step
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from modelbuild import wire
+from modelbuild.formats.protobuf import wire
 from modelbuild.spec.source import TEXT_START, SourceSpec
 
 _NET = re.compile(TEXT_START + rb"(?:name|layers?|input(?:_dim|_shape)?|state|force_backward)\s*[:{<]")

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from modelbuild import schema, wire
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.protobuf import schema, wire
 
 # Field numbers: for each form of layer in a NetParameter, its name's and its blobs'; and a blob's numbers.
 _LAYER_FORMS = {100: (1, 7), 2: (4, 6)}

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints
 from modelbuild.frontends.table import Readers
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import fixed_size
 
 # Sizes that the operands tell, and often tell better; times that `forward_indexes` replace; and what training keeps.
@@ -40,7 +40,7 @@ def softmax(g: Builder, x: Value, *, op: str) -> Value:
 @reads("Gemm", "Affine", "Linear")
 def affine(g: Builder, x: Value, weight: Value, bias: Value | None = None, *, transB: int = 1) -> Value:
     require(transB, "transB=0 is not in the dialect")
-    return idioms.dense(g, x, weight, bias)
+    return decompositions.dense(g, x, weight, bias)
 
 
 @reads("Scale")
@@ -62,7 +62,7 @@ def append(g: Builder, first: Value, *others: Value, axis: int = -1) -> Value:
 def dim_range(g: Builder, x: Value, *, offset: int, output_dim: int = 0, dim: int = 0) -> Value:
     end = offset + (dim or output_dim)
     require(0 <= offset < end <= x.dims[-1], f"features {offset} to {end} are not among its input's {x.dims[-1]}")
-    return idioms.cut(g, x, -1, offset, end)
+    return decompositions.cut(g, x, -1, offset, end)
 
 
 def _clamped(x: Value, offsets: Sequence[int]) -> list[int]:
@@ -169,7 +169,7 @@ def target_rms_norm(
 
 @reads("Normalize")
 def normalize(g: Builder, x: Value, scale: Value, shift: Value) -> Value:
-    return idioms.scale_shift(g, x, scale.array.ravel(), shift.array.ravel(), axis=-1)
+    return decompositions.scale_shift(g, x, scale.array.ravel(), shift.array.ravel(), axis=-1)
 
 
 @reads("BatchNorm")
@@ -187,7 +187,7 @@ def batch_norm(
     require(test_mode, "it is in training mode. Run nnet3-copy --prepare-for-test=true before kaldi2onnx")
     blocks = x.dims[-1] // (block_dim if block_dim > 0 else x.dims[-1])
     means, variances = (np.tile(statistic.array.ravel(), blocks) for statistic in (mean, variance))
-    return idioms.batch_norm(g, x, mean=means, variance=variances, epsilon=epsilon, scale=target_rms, axis=-1)
+    return decompositions.batch_norm(g, x, mean=means, variance=variances, epsilon=epsilon, scale=target_rms, axis=-1)
 
 
 @reads("LstmNonlinear")
@@ -243,7 +243,7 @@ def lstm(g: Builder, x: Value, hidden: Value, weight: Value, bias: Value, cell: 
     """One step. The weight is `[in, gates]`, with the gates in the order i, g, f, o."""
 
     def reordered(gates: Value) -> Value:
-        admit, candidate, keep, emit = idioms.split_evenly(g, gates, 0, 4)
+        admit, candidate, keep, emit = decompositions.split_evenly(g, gates, 0, 4)
         return g.Concat(admit, emit, keep, candidate, axis=0)
 
     hidden, cell = g.apply("LSTMCell", x, hidden, cell, reordered(g.Transpose(weight, perm=(1, 0))), reordered(bias))

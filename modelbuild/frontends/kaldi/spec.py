@@ -1,6 +1,6 @@
 """The dialect of ONNX that kaldi2onnx writes."""
 
-from modelbuild import wire
+from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.onnx.spec import SPEC as ONNX
 from modelbuild.spec.source import SourceSpec
 

@@ -8,7 +8,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 from onnx import SparseTensorProto as SparseTensor
 from onnx import TensorProto as Tensor
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.frontends.dataflow import Step, producers
 
 STANDARD_DOMAINS = ("", "ai.onnx")

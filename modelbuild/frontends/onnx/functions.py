@@ -6,10 +6,10 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
 from onnx.defs import OpSchema
 
-from modelbuild.errors import ModelError, listing
+from modelbuild.base.errors import ModelError, listing
+from modelbuild.formats.onnx.container import element_type
 from modelbuild.frontends.onnx.bodies import STANDARD_DOMAINS
 from modelbuild.graph import Value
-from modelbuild.graph.files.container import element_type
 
 
 def standard_schema(node: NodeProto, opset: int) -> OpSchema | None:

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import onnx
 
-from modelbuild import limits, wire
-from modelbuild.errors import ModelError
+from modelbuild.base import limits
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.onnx import container
+from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.dataflow import Faulty, Walk
 from modelbuild.frontends.onnx.bodies import Body, check_text, qualified, standard_opset
 from modelbuild.frontends.onnx.readers import reads
@@ -16,7 +18,6 @@ from modelbuild.frontends.onnx.tensors import Storage, type_name
 from modelbuild.frontends.source import Declared, Feeds, unreadable
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
-from modelbuild.graph.files import container
 
 OLDEST_OPSET = 7
 

@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from modelbuild import wire
-from modelbuild.arrays import Arrays
+from modelbuild.base.arrays import Arrays
 from modelbuild.base.files import external_file
+from modelbuild.formats.onnx import container
 from modelbuild.formats.onnx.subgraphs import keep_initializers, keep_nodes
+from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.source import Subgraph
 from modelbuild.frontends.unfed import stand_in
-from modelbuild.graph.files import container
-from modelbuild.targets.onnx.session import Session
+from modelbuild.runtime.session import Session
 
 _IR_VERSION = 10  # later versions add only element types, and onnxruntime lags behind them
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto
 
-from modelbuild import limits
-from modelbuild.errors import ModelError, listing, require
+from modelbuild.base import limits
+from modelbuild.base.errors import ModelError, listing, require
 from modelbuild.frontends.dataflow import Faulty, Step, Walk
 from modelbuild.frontends.onnx.bodies import Body, qualified, standard_opset
 from modelbuild.frontends.onnx.functions import standard_function, standard_schema

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from modelbuild import wire
+from modelbuild.formats.protobuf import wire
 from modelbuild.spec.source import SourceSpec
 
 _GRAPH = 7  # of ModelProto

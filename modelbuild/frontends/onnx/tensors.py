@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from modelbuild import wire
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError, require
 from modelbuild.base.files import external_file
-from modelbuild.errors import ModelError, require
+from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.opening import LFS_POINTER
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.builder import check_folded_size

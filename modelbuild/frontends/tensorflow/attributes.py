@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
+from modelbuild.base.limits import MAX_FOLDED_BYTES
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message
-from modelbuild.limits import MAX_FOLDED_BYTES
 
 PartialShape: TypeAlias = tuple[int | None, ...] | None  # None for a size, or a rank, that is not known
 

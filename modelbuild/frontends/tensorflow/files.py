@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 from google.protobuf.message import DecodeError
 
-from modelbuild import schema, wire
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.protobuf import schema, wire
 from modelbuild.frontends.tensorflow.spec import TEXT_FORM
 from modelbuild.spec.source import TEXT_START
 

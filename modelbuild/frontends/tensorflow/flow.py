@@ -9,10 +9,10 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias
 
-from modelbuild.arrays import Array
-from modelbuild.errors import Fault, ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import Fault, ModelError
+from modelbuild.base.limits import MAX_ITERATIONS, MAX_NESTING, MAX_NODES
 from modelbuild.frontends.tensorflow.nodes import Library, Node, Tensor
-from modelbuild.limits import MAX_ITERATIONS, MAX_NESTING, MAX_NODES
 
 _WRITES_VARIABLE = re.compile(r"Assign.*|(Resource)?(Apply.*|Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update))|CountUpTo")
 _DEAD = object()  # what a branch that is not taken gives

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
+from modelbuild.base.limits import MAX_NESTING, MAX_NODES
 from modelbuild.frontends.tensorflow.attributes import decode_attribute
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message
-from modelbuild.limits import MAX_NESTING, MAX_NODES
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Arrays
-from modelbuild.errors import Fault, ModelError, refusal
+from modelbuild.base.arrays import Arrays
+from modelbuild.base.errors import Fault, ModelError, refusal
 from modelbuild.frontends.source import Subgraph
 from modelbuild.frontends.tensorflow.attributes import decode_attribute, type_code
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message, read_graph

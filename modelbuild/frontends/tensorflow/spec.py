@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from modelbuild import wire
+from modelbuild.formats.protobuf import wire
 from modelbuild.spec.source import TEXT_START, Preparation, SourceSpec
 
 TEXT_FORM = re.compile(TEXT_START + rb"(?:node|library|versions?|saved_model_schema_version)\s*[:{<]")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from modelbuild.arrays import Array
-from modelbuild.errors import Fault, ModelError, refusal
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import Fault, ModelError, refusal
 from modelbuild.frontends.source import Feeds, unreadable
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tensorflow.attributes import decode_attribute

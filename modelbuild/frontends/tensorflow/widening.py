@@ -6,7 +6,7 @@ by more than many faults do.
 
 import numpy as np
 
-from modelbuild.arrays import Arrays
+from modelbuild.base.arrays import Arrays
 from modelbuild.frontends.tensorflow.attributes import decode_tensor, encode_tensor, type_code, type_name
 from modelbuild.frontends.tensorflow.files import Message
 

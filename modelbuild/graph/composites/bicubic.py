@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import resampling
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import composite

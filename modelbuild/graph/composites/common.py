@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import require
-from modelbuild.graph import idioms
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
+from modelbuild.graph import decompositions
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import composite
 from modelbuild.graph.shapes import shown, with_size
@@ -26,24 +26,24 @@ def l2_normalize(g: Builder, x: Value, *, axes: Shape, epsilon: float) -> Value:
 @composite("SymmetricPad")
 def symmetric_pad(g: Builder, x: Value, *, pads: Shape) -> Value:
     """A mirror that repeats the edge."""
-    return idioms.pad_by_gather(g, x, pads=pads, mode="symmetric")
+    return decompositions.pad_by_gather(g, x, pads=pads, mode="symmetric")
 
 
 @composite("OneHot")
 def one_hot(g: Builder, indices: Value, *, depth: int, on: float = 1.0, off: float = 0.0) -> Value:
     """Real numbers along a new last axis. An index out of range, or negative, gives all `off`."""
-    hits = g.Equal(idioms.unsqueeze(g, g.Cast(indices, to="float32"), [-1]), np.arange(depth, dtype=np.float32))
+    hits = g.Equal(decompositions.unsqueeze(g, g.Cast(indices, to="float32"), [-1]), np.arange(depth, dtype=np.float32))
     return g.Cast(hits, to="float32") if (on, off) == (1, 0) else g.Where(hits, np.float32(on), np.float32(off))
 
 
 @composite("RepeatBatch")
 def repeat_batch(g: Builder, x: Value, like: Value, *, axis: int) -> Value:
     """`x`, tiled along `axis` once for each entry of the batch that `like` starts with."""
-    column = g.Cast(idioms.cut(g, idioms.flatten(g, like), 1, 0, 1), to="float32")
+    column = g.Cast(decompositions.cut(g, decompositions.flatten(g, like), 1, 0, 1), to="float32")
     zeros = g.Cast(g.Less(column, column), to="float32")  # unlike a product with 0, this is 0 for NaN too
     zeros = g.Reshape(zeros, shape=with_size((1,) * (x.rank + 1), axis, like.dims[0]))
     carrier = x.element if x.element.kind != "b" else "float32"
-    copies = g.Add(g.Cast(idioms.unsqueeze(g, x, [axis]), to=carrier), g.Cast(zeros, to=carrier))
+    copies = g.Add(g.Cast(decompositions.unsqueeze(g, x, [axis]), to=carrier), g.Cast(zeros, to=carrier))
     return g.Cast(g.Reshape(copies, shape=with_size(x.dims, axis, x.dims[axis] * like.dims[0])), to=x.element)
 
 
@@ -73,4 +73,4 @@ def batch_to_space(g: Builder, x: Value, *, block: Shape, crops: Shape) -> Value
     batch, (channels, rows, columns) = x.dims[0] // (block[0] * block[1]), x.dims[1:]
     moved = g.Transpose(g.Reshape(x, shape=(*block, batch, channels, rows, columns)), perm=(2, 3, 4, 0, 5, 1))
     whole = g.Reshape(moved, shape=(batch, channels, rows * block[0], columns * block[1]))
-    return idioms.pad(g, whole, [-crop for crop in (0, 0, *crops[:2], 0, 0, *crops[2:])])
+    return decompositions.pad(g, whole, [-crop for crop in (0, 0, *crops[:2], 0, 0, *crops[2:])])

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import require
-from modelbuild.graph import idioms
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
+from modelbuild.graph import decompositions
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import composite
 from modelbuild.graph.shapes import fixed_size, shown
@@ -18,7 +18,7 @@ def _frames(g: Builder, x: Value, indexes: Shape) -> Value:
     count = fixed_size(x.dims, -2)
     require(all(0 <= index < count for index in indexes), f"it reads a frame outside its input's {count}")
     if indexes == tuple(range(indexes[0], indexes[-1] + 1)):
-        return idioms.cut(g, x, -2, indexes[0], indexes[-1] + 1)
+        return decompositions.cut(g, x, -2, indexes[0], indexes[-1] + 1)
     return g.Gather(x, np.array(indexes), axis=-2)
 
 
@@ -58,9 +58,9 @@ def splice(
     width, varying = len(context), x.dims[-1] - const_component_dim
     require(width and len(forward_indexes) % width == 0, "its forward_indexes do not fit its context")
     require(0 < varying <= x.dims[-1], f"const_component_dim does not fit {x.dims[-1]} features")
-    parts = [_frames(g, idioms.cut(g, x, -1, 0, varying), forward_indexes[at::width]) for at in range(width)]
+    parts = [_frames(g, decompositions.cut(g, x, -1, 0, varying), forward_indexes[at::width]) for at in range(width)]
     if const_component_dim:
-        parts.append(_frames(g, idioms.cut(g, x, -1, varying, x.dims[-1]), forward_const_indexes))
+        parts.append(_frames(g, decompositions.cut(g, x, -1, varying, x.dims[-1]), forward_const_indexes))
     return g.Concat(*parts, axis=-1)
 
 
@@ -112,8 +112,8 @@ def _cell(g: Builder, gates: Value, cell: Value, peepholes: Value) -> tuple[Valu
     size = cell.dims[-1]
     fits = peepholes.dims == (3, size) and gates.dims[-1] == 4 * size
     require(fits, f"{gates.dims[-1]} gates and peepholes of {shown(peepholes.dims)} do not fit {size} cells")
-    admit, keep, candidate, emit = idioms.split_evenly(g, gates, -1, 4)
-    to_admit, to_keep, to_emit = idioms.split_evenly(g, peepholes, 0, 3)
+    admit, keep, candidate, emit = decompositions.split_evenly(g, gates, -1, 4)
+    to_admit, to_keep, to_emit = decompositions.split_evenly(g, peepholes, 0, 3)
     kept = g.Mul(g.Sigmoid(g.Add(keep, g.Mul(cell, to_keep))), cell)
     cell = g.Add(kept, g.Mul(g.Sigmoid(g.Add(admit, g.Mul(cell, to_admit))), g.Tanh(candidate)))
     return cell, g.Mul(g.Sigmoid(g.Add(emit, g.Mul(cell, to_emit))), g.Tanh(cell))
@@ -149,19 +149,19 @@ def dynamic_lstm(
 
     A step reads each state from as many steps before as that state's operand has frames.
     """
-    outs, cells = (idioms.unstack(g, state, -2) for state in (earlier_outs, earlier_cells))
+    outs, cells = (decompositions.unstack(g, state, -2) for state in (earlier_outs, earlier_cells))
     out_delay, cell_delay, results = len(outs), len(cells), []
-    for step, frame in enumerate(idioms.unstack(g, _frames(g, x, forward_indexes), -2)):
-        gates = idioms.dense(g, g.Concat(frame, outs[step], axis=-1), gate_weight, gate_bias)
+    for step, frame in enumerate(decompositions.unstack(g, _frames(g, x, forward_indexes), -2)):
+        gates = decompositions.dense(g, g.Concat(frame, outs[step], axis=-1), gate_weight, gate_bias)
         cell, output = _cell(g, gates, cells[step], peepholes)
-        results.append(idioms.dense(g, output, out_weight, out_bias))
-        recurrent = idioms.cut(g, results[-1], -1, prev_out_offset, prev_out_offset + earlier_outs.dims[-1])
+        results.append(decompositions.dense(g, output, out_weight, out_bias))
+        recurrent = decompositions.cut(g, results[-1], -1, prev_out_offset, prev_out_offset + earlier_outs.dims[-1])
         outs.append(recurrent if scale == 1 else g.Mul(recurrent, scale))
         cells.append(cell if scale == 1 else g.Mul(cell, scale))
     cached = (*out_cache_indexes, *cell_cache_indexes)
     require(all(0 <= step < len(results) for step in cached), f"it caches a step outside its {len(results)}")
     return (
-        idioms.stack(g, results, -2),
-        idioms.stack(g, [outs[out_delay + step] for step in out_cache_indexes], -2),
-        idioms.stack(g, [cells[cell_delay + step] for step in cell_cache_indexes], -2),
+        decompositions.stack(g, results, -2),
+        decompositions.stack(g, [outs[out_delay + step] for step in out_cache_indexes], -2),
+        decompositions.stack(g, [cells[cell_delay + step] for step in cell_cache_indexes], -2),
     )

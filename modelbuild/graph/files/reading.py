@@ -7,15 +7,15 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from modelbuild import wire
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.onnx import container
+from modelbuild.formats.protobuf import wire
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import plain
-from modelbuild.graph.files import container
 from modelbuild.graph.files.writing import DOMAIN
-from modelbuild.graph.grid import Grid
 from modelbuild.graph.metadata import GraphMetadata
+from modelbuild.graph.quant_params import Grid
 from modelbuild.graph.structure import Graph, Origin, Source, Value
 
 

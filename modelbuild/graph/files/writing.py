@@ -13,12 +13,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from modelbuild.arrays import Array, Arrays, Chunks, Shape
+from modelbuild.base.arrays import Array, Arrays, Chunks, Shape
+from modelbuild.formats.onnx import container
 from modelbuild.graph.composite import body_graph
-from modelbuild.graph.files import container
-from modelbuild.graph.files.spellings import Computed, Input, Spelling, spelling
+from modelbuild.graph.files.onnx_export import Computed, Input, Spelling, spelling
 from modelbuild.graph.folding import activation_grid
-from modelbuild.graph.grid import Grid
+from modelbuild.graph.quant_params import Grid
 from modelbuild.graph.shapes import batch_symbol
 from modelbuild.graph.structure import Graph, Node, Value
 from modelbuild.graph.table import OPERATORS

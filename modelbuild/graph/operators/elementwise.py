@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.graph.shapes import broadcast, shown
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import BOOL, FLOAT, Kind, Signature, defines, gives

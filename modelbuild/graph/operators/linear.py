@@ -1,6 +1,6 @@
 """Matrix products, and the recurrent layers made of them."""
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.graph.shapes import broadcast, fixed_size, shown
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import Signature, defines, gives

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.graph.shapes import fixed_size, integers, normal_axis, permuted, shown, with_size
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import Signature, defines, gives

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.graph.shapes import normal_axes, normal_axis, shown, with_size
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import INT64, Signature, defines, gives

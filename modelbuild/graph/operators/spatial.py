@@ -6,8 +6,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import ModelError, require
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import ModelError, require
 from modelbuild.graph.shapes import extent, integers, is_free, shown
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import Kind, Signature, defines, gives

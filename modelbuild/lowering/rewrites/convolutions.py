@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Shape
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.base.arrays import Shape
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import extent
 
 
 def groups_to_slices(g: Builder, x: Value, weight: Value, bias: Value, *, group: int, **_: Any) -> Value:
     """A Conv or ConvTranspose for each group."""
-    parts = [idioms.split_evenly(g, whole, axis, group) for whole, axis in ((x, 1), (weight, 0), (bias, 0))]
+    parts = [decompositions.split_evenly(g, whole, axis, group) for whole, axis in ((x, 1), (weight, 0), (bias, 0))]
     return g.Concat(*(g.again(*operands, group=1) for operands in zip(*parts, strict=True)), axis=1)
 
 
@@ -33,7 +33,7 @@ def multiplier_to_shuffle(g: Builder, x: Value, weight: Value, bias: Value, *, g
     """The same as a depthwise Conv for each filter of a channel, joined and interleaved."""
     multiplier, outputs = weight.dims[0] // group, weight.dims[0]
     parts = [
-        g.again(x, *(idioms.cut(g, whole, 0, first, outputs, multiplier) for whole in (weight, bias)))
+        g.again(x, *(decompositions.cut(g, whole, 0, first, outputs, multiplier) for whole in (weight, bias)))
         for first in range(multiplier)
     ]
     return g.ChannelShuffle(g.Concat(*parts, axis=1), group=multiplier)
@@ -65,7 +65,7 @@ def pads_to_pad(g: Builder, x: Value, weight: Value, bias: Value, *, pads: Shape
 def crops_to_slice(g: Builder, x: Value, weight: Value, bias: Value, *, pads: Shape, **_: Any) -> Value:
     """A ConvTranspose without padding, then a Slice."""
     whole = g.again(x, weight, bias, pads=None)
-    return idioms.pad(g, whole, [-amount for amount in (0, 0, *pads[:2], 0, 0, *pads[2:])])
+    return decompositions.pad(g, whole, [-amount for amount in (0, 0, *pads[:2], 0, 0, *pads[2:])])
 
 
 def output_padding_to_zeros(
@@ -99,6 +99,6 @@ def transposed_to_conv(
     flipped = weight.array[..., ::-1, ::-1].reshape(group, inputs // group, outputs, *kernel).swapaxes(1, 2)
     reach = [extent(size, dilation) - 1 for size, dilation in zip(kernel, dilations, strict=True)]
     margins = [full - crop + extra for full, crop, extra in zip(reach * 2, pads, (0, 0, *output_padding), strict=True)]
-    x = idioms.pad(g, x, [min(margin, 0) for margin in (0, 0, *margins[:2], 0, 0, *margins[2:])])
+    x = decompositions.pad(g, x, [min(margin, 0) for margin in (0, 0, *margins[:2], 0, 0, *margins[2:])])
     filters = flipped.reshape(group * outputs, inputs // group, *kernel)
     return g.Conv(x, filters, bias, pads=[max(margin, 0) for margin in margins], dilations=dilations, group=group)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import require
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import fixed_size
 from modelbuild.lowering.rewrites.standard import standard
 
@@ -62,6 +62,6 @@ def sum_by_mean(g: Builder, x: Value, *, axes: Shape) -> Value:
 @standard("CumSum")
 def cumulative_sum_by_dense(g: Builder, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value:
     triangle = np.tri(fixed_size(x.dims, axis), k=-exclusive)
-    rows = idioms.move_axis(g, g.Cast(x, to="float32"), axis, -1)
-    sums = idioms.dense(g, rows, g.constant(triangle.T if reverse else triangle))
-    return g.Cast(idioms.move_axis(g, sums, -1, axis), to=x.element)
+    rows = decompositions.move_axis(g, g.Cast(x, to="float32"), axis, -1)
+    sums = decompositions.dense(g, rows, g.constant(triangle.T if reverse else triangle))
+    return g.Cast(decompositions.move_axis(g, sums, -1, axis), to=x.element)

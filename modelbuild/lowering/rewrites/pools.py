@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.intervals import of_type
 

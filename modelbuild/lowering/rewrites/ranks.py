@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import ModelError
-from modelbuild.graph import Builder, Node, Value, idioms
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import ModelError
+from modelbuild.graph import Builder, Node, Value, decompositions
 from modelbuild.graph.shapes import broadcast, consecutive, permuted, simplest_transposition, with_rank, with_size
 from modelbuild.graph.table import OPERATORS, Kind
 
@@ -56,7 +56,9 @@ def _elementwise(g: Builder, operands: Sequence[Value]) -> Value:
     wide = [axis for axis, size in enumerate(dims) if size != 1]
     runs = [list(run) for _, run in groupby(wide, lambda axis: [shape[axis] == 1 for shape in shapes])]
     if len(runs) > 4:
-        return g.again(*(idioms.flatten(g, idioms.broadcast_to(g, value, dims), 0) for value in operands))
+        return g.again(
+            *(decompositions.flatten(g, decompositions.broadcast_to(g, value, dims), 0) for value in operands)
+        )
     merged = [[math.prod(permuted(shape, run)) for run in runs] or [1] for shape in shapes]
     return g.again(*(g.Reshape(value, shape=shape) for value, shape in zip(operands, merged, strict=True)))
 
@@ -89,14 +91,16 @@ def _gather(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
 
 
 def _layer_norm(g: Builder, x: Value, *weights: Value, axis: int, epsilon: float) -> Value:
-    return g.again(idioms.flatten(g, x, axis), *(g.Reshape(value, shape=[value.size]) for value in weights), axis=1)
+    return g.again(
+        decompositions.flatten(g, x, axis), *(g.Reshape(value, shape=[value.size]) for value in weights), axis=1
+    )
 
 
 def _matmul(g: Builder, a: Value, b: Value) -> Value:
     batch = broadcast(a.dims[:-2], b.dims[:-2])
 
     def stacked(x: Value) -> Value:
-        whole = idioms.broadcast_to(g, x, (*batch, *x.dims[-2:]))
+        whole = decompositions.broadcast_to(g, x, (*batch, *x.dims[-2:]))
         return g.Reshape(whole, shape=(math.prod(batch), *x.dims[-2:]))
 
     return g.MatMul(stacked(a), stacked(b))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Builder, Value, resampling
 from modelbuild.graph.shapes import with_size
 from modelbuild.lowering.rewrites.standard import standard

@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from modelbuild.arrays import Shape
-from modelbuild.graph import Builder, Node, Value, idioms
+from modelbuild.base.arrays import Shape
+from modelbuild.graph import Builder, Node, Value, decompositions
 from modelbuild.graph.shapes import with_size
 from modelbuild.lowering.rewrites import normalizations
 
@@ -48,10 +48,10 @@ def _in_stages(g: Builder, x: Value, *, axes: Shape) -> Value:
     block = next((block for block in range(_BLOCK, _BLOCK // 16, -1) if size % block == 0), _BLOCK)
     whole = size - size % block
     rows, columns = math.prod(x.dims[:axis]), math.prod(x.dims[axis + 1 :])
-    blocks = g.Reshape(idioms.cut(g, x, axis, 0, whole), shape=(rows, whole // block, block, columns))
+    blocks = g.Reshape(decompositions.cut(g, x, axis, 0, whole), shape=(rows, whole // block, block, columns))
     total = g.Reshape(g.ReduceSum(g.ReduceSum(blocks, axes=[2]), axes=[1]), shape=with_size(x.dims, axis, 1))
     if whole < size:
-        total = g.Add(total, g.ReduceSum(idioms.cut(g, x, axis, whole, size), axes=[axis]))
+        total = g.Add(total, g.ReduceSum(decompositions.cut(g, x, axis, whole, size), axes=[axis]))
     return g.Div(total, size) if g.replacing.op_type == "ReduceMean" else total
 
 

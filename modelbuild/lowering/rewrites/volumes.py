@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.graph import Builder, Value, decompositions
 
 
 def conv_by_planes(g: Builder, x: Value, weight: Value, bias: Value, **attrs: Any) -> Value:
@@ -20,7 +20,7 @@ def transposed_by_planes(g: Builder, x: Value, weight: Value, bias: Value, **att
     """The same for a ConvTranspose, in which a tap that falls between two planes reads none."""
     inputs, outputs, taps, *kernel = weight.dims
     planes, between = divmod(np.arange(g.replacing.result.dims[2]) - _tap_offsets(taps, attrs), attrs["strides"][0])
-    weight = g.Reshape(idioms.move_axis(g, weight, 2, 1), shape=(inputs * taps, outputs, *kernel))
+    weight = g.Reshape(decompositions.move_axis(g, weight, 2, 1), shape=(inputs * taps, outputs, *kernel))
     return _by_planes(g, x, np.where(between, -1, planes), weight, bias, attrs)
 
 
@@ -44,10 +44,10 @@ def _by_planes(g: Builder, x: Value, planes: Array, weight: Value, bias: Value, 
     (batch, channels, depth, *sizes), (taps, count) = x.dims, planes.shape
     outside = (planes < 0) | (planes >= depth)
     padded = g.Pad(x, pads=(0, 0, 0, 0, 0, 0, 0, int(outside.any()), 0, 0))
-    read = idioms.move_axis(g, g.Gather(padded, np.where(outside, depth, planes), axis=2), 3, 1)
+    read = decompositions.move_axis(g, g.Gather(padded, np.where(outside, depth, planes), axis=2), 3, 1)
     images = g.Reshape(read, shape=(batch * count, channels * taps, *sizes))
     done = g.again(images, weight, bias, **_without_depth(attrs))
-    return idioms.move_axis(g, g.Reshape(done, shape=(batch, count, *done.dims[1:])), 1, 2)
+    return decompositions.move_axis(g, g.Reshape(done, shape=(batch, count, *done.dims[1:])), 1, 2)
 
 
 def _without_depth(attrs: Mapping[str, Any]) -> dict[str, Shape]:

@@ -8,8 +8,8 @@ from typing import Any, NoReturn, TypeVar
 
 import yaml
 
-from modelbuild.errors import ModelError
-from modelbuild.plan.kinds import nearest
+from modelbuild.base.errors import ModelError
+from modelbuild.spec.kinds import nearest
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from modelbuild.errors import ModelError
-from modelbuild.messages import redacted
+from modelbuild.base.errors import ModelError
+from modelbuild.base.messages import redacted
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.catalog import TARGETS
 from modelbuild.plan.deployment.description import (
@@ -27,9 +27,9 @@ from modelbuild.plan.deployment.description import (
 from modelbuild.plan.embedding import Toolchain, data_steps
 from modelbuild.plan.layout import Layout
 from modelbuild.plan.markers import GENERATED_TEXT, marked
-from modelbuild.plan.options import Values, resolve
 from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.plan.step import Files, Step, publish
+from modelbuild.spec.options import Values, resolve
 
 _HEADERS = "include/mace/public"  # where apps built on MACE's own output include them from
 _FACTORY = "mace_engine_factory"

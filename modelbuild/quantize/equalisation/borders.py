@@ -9,9 +9,9 @@ from collections.abc import Set
 import numpy as np
 
 from modelbuild.graph import Builder, Graph, Node, Value
-from modelbuild.lowering.scheme import Scheme
+from modelbuild.lowering.quantization_config import Scheme
 from modelbuild.quantize.exact import along
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 
 
 def add_products(graph: Graph, profiles: dict[Value, Profile], scheme: Scheme, uint8: Set[Node]) -> list[Node]:

@@ -8,7 +8,7 @@ from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.quantize.activations import FEWEST_STEPS
 from modelbuild.quantize.equalisation.ties import PINNED, Ties
 from modelbuild.quantize.exact import along
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 
 
 def add_products(graph: Graph, profiles: dict[Value, Profile], uint8: Set[Node]) -> list[Node]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.quantize.exact import ratio, total, totals_by
 
 _SQUARINGS = 4  # peaks share the blame for a step by their 16th powers, a smooth stand-in for the largest alone

@@ -5,16 +5,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.graph import Builder, Graph, Node, Value
-from modelbuild.lowering.scheme import REARRANGING, SELECTING, Scheme
+from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, Scheme
 from modelbuild.quantize.equalisation import borders, joins
 from modelbuild.quantize.equalisation.noise import Noise
 from modelbuild.quantize.equalisation.sensitivity import sensitivities, shared_out
 from modelbuild.quantize.equalisation.ties import PINNED, Ties
 from modelbuild.quantize.exact import steadied
 from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 
 _ROUNDS = 5
 _STEPS = 40  # to a round

@@ -10,16 +10,16 @@ from typing import TypeAlias
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.op_table import OpTable
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.shapes import with_rank
-from modelbuild.lowering.scheme import AVERAGING, SELECTING
+from modelbuild.lowering.quantization_config import AVERAGING, SELECTING
 from modelbuild.quantize import tracing
 from modelbuild.quantize.elementwise import is_elementwise, variables
 from modelbuild.quantize.exact import average, ratio, surplus_axes, total, totals_by
 from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 
 _LEAST_ACTIVITY = 0.02  # a unit that was off on all the samples may be on for other inputs
 

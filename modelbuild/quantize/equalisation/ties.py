@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.op_table import OpTable
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.shapes import with_rank
-from modelbuild.lowering.scheme import AVERAGING, SELECTING
+from modelbuild.lowering.quantization_config import AVERAGING, SELECTING
 from modelbuild.quantize import tracing
 from modelbuild.quantize.elementwise import variables
 from modelbuild.quantize.exact import along, ratio, surplus_axes
 from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 
 PINNED = 0  # the label of every channel whose gain is 1
 _MOST_GAIN = 2.0**16

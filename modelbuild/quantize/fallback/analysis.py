@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from modelbuild.graph import Graph, Node, Value
-from modelbuild.lowering.scheme import WEIGHTED
-from modelbuild.quantize.profile import Profile
+from modelbuild.lowering.quantization_config import WEIGHTED
+from modelbuild.quantize.tensor_statistics import Profile
 
 
 class Fallback(NamedTuple):

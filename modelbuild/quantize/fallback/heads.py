@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.quantize import tracing
 from modelbuild.quantize.activations import FEWEST_STEPS
@@ -10,7 +10,7 @@ from modelbuild.quantize.exact import steadied, total
 from modelbuild.quantize.fallback.analysis import Analysis
 from modelbuild.quantize.fallback.masks import LEAST_MASK, feeds_softmax
 from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 
 _DEAD = 2.0**-16  # of the loudest channel: about the last of the six digits in a lock
 _DROWNING = 2.0**12  # a bias of this many ranges leaves none of a channel's own digits in a lock

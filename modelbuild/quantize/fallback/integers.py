@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from modelbuild.graph import Node, Value
 from modelbuild.graph.operators.elementwise import COMPARISONS
-from modelbuild.lowering.scheme import REARRANGING, WEIGHTED
+from modelbuild.lowering.quantization_config import REARRANGING, WEIGHTED
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback, touching
 
 _ROUNDINGS = frozenset({"Floor", "Ceil", "Round"})

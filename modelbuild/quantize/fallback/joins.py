@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.graph import Node, Value
-from modelbuild.lowering.scheme import AVERAGING, REARRANGING, SELECTING, WEIGHTED
+from modelbuild.lowering.quantization_config import AVERAGING, REARRANGING, SELECTING, WEIGHTED
 from modelbuild.quantize.activations import FEWEST_STEPS
 from modelbuild.quantize.elementwise import variables
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback, touching

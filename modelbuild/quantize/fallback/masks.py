@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from modelbuild.graph import Node, Value
-from modelbuild.lowering.scheme import REARRANGING, WEIGHTED
+from modelbuild.lowering.quantization_config import REARRANGING, WEIGHTED
 from modelbuild.quantize.activations import FEWEST_STEPS
 from modelbuild.quantize.elementwise import variables
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback, touching
-from modelbuild.quantize.profile import NO_RANGE
+from modelbuild.quantize.tensor_statistics import NO_RANGE
 
 _REASON = "its tensor holds a mask of {:.3g}, beside which one uint8 scale would erase the other values"
 LEAST_MASK = 64  # one step is then a quarter, which moves a Softmax's results by up to 13%

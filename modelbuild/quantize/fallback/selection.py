@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence, Set
 
-from modelbuild.errors import Fault
+from modelbuild.base.errors import Fault
 from modelbuild.graph import Graph, Node, Value
-from modelbuild.lowering.scheme import Scheme
+from modelbuild.lowering.quantization_config import Scheme
 from modelbuild.quantize.fallback import divisions, integers, joins, masks
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback
 from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.profile import Profile
+from modelbuild.quantize.tensor_statistics import Profile
 
 
 class Unresolvable(Exception):

@@ -12,8 +12,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from modelbuild.arrays import Array, Arrays, Shape
-from modelbuild.errors import ModelError, listing
+from modelbuild.base.arrays import Array, Arrays, Shape
+from modelbuild.base.errors import ModelError, listing
 from modelbuild.quantize.samples.pixel_range import PixelRange
 
 ARRAY_SUFFIXES = (".npz", ".npy")

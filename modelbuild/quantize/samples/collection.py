@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Arrays
+from modelbuild.base.arrays import Arrays
+from modelbuild.base.errors import ModelError, listing, require
 from modelbuild.base.files import files_under
-from modelbuild.errors import ModelError, listing, require
 from modelbuild.graph import Graph
 from modelbuild.graph.shapes import at_batch
 from modelbuild.quantize.samples.arrays import ARRAY_SUFFIXES, ArrayFile, Input

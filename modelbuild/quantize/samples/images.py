@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.errors import ModelError
 from modelbuild.quantize.samples.arrays import Input, sole_input
 
 IMAGE_SUFFIXES = (

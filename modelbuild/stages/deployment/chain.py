@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild import wire
-from modelbuild.arrays import Arrays
+from modelbuild.base.arrays import Arrays
+from modelbuild.base.errors import ModelError, listing
 from modelbuild.check.verdict import Verdict
-from modelbuild.errors import ModelError, listing
+from modelbuild.formats.mace import format as netdef
+from modelbuild.formats.protobuf import wire
+from modelbuild.runtime import running
+from modelbuild.runtime.manifest import Manifest, Port
 from modelbuild.spec.target import target_spec
-from modelbuild.targets import running
-from modelbuild.targets.manifest import Manifest, Port
-from modelbuild.targets.netdef import format as netdef
 
 _ALIGNMENT = 64
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from modelbuild.base.errors import ModelError
 from modelbuild.check.metrics import breaches, measure
-from modelbuild.errors import ModelError
-from modelbuild.execution.memo import sha256
+from modelbuild.execution.digest_cache import sha256
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, inverse, keeps_order
+from modelbuild.runtime import running
+from modelbuild.runtime.manifest import Manifest, Port
 from modelbuild.shipping.validation_data import read_tensor
-from modelbuild.targets import running
-from modelbuild.targets.manifest import Manifest, Port
 
 Declared = Sequence[Mapping[str, Any]]
 

@@ -6,8 +6,8 @@ from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
-from modelbuild import limits
-from modelbuild.errors import ModelError
+from modelbuild.base import limits
+from modelbuild.base.errors import ModelError
 from modelbuild.execution.connections import FAILURES, RETRIES, address, connections, login, reason
 
 _PATIENCE_SECONDS = 60

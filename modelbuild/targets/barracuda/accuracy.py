@@ -9,10 +9,10 @@ from functools import reduce
 
 import numpy as np
 
-from modelbuild.graph import Builder, Graph, Node, Value, idioms
+from modelbuild.graph import Builder, Graph, Node, Value, decompositions
 from modelbuild.graph.shapes import fixed_size
 from modelbuild.lowering.integers import exact_integers
-from modelbuild.lowering.limits import Limits, Verdict, lower_nodes
+from modelbuild.lowering.legalization import Limits, Verdict, lower_nodes
 from modelbuild.lowering.non_finite import Risk, Risks, keep_non_finite
 from modelbuild.lowering.rewrites import activations, sums
 from modelbuild.targets.barracuda.releases import Release
@@ -82,10 +82,10 @@ def _cumulative_sum_by_shifts(g: Builder, x: Value, *, axis: int, exclusive: boo
     def shifted(value: Value, count: int) -> Value:
         pads = [0] * 2 * x.rank
         pads[axis], pads[x.rank + axis] = (-count, count) if reverse else (count, -count)
-        return idioms.pad(g, value, pads)
+        return decompositions.pad(g, value, pads)
 
     if exclusive and size == 1:
-        return idioms.broadcast_to(g, g.constant(0.0), x.dims)
+        return decompositions.broadcast_to(g, g.constant(0.0), x.dims)
     total = shifted(x, 1) if exclusive else x
     for power in range((size - 1).bit_length()):
         total = g.Add(total, shifted(total, 2**power))
@@ -97,6 +97,6 @@ def _product_in_parts(g: Builder, x: Value, weight: Value, *bias: Value) -> Valu
     parts = []
     for start in range(0, x.dims[-1], _PART_DEPTH):
         span = start, start + _PART_DEPTH
-        operands = idioms.cut(g, x, -1, *span), idioms.cut(g, weight, -1 if bias else -2, *span)
+        operands = decompositions.cut(g, x, -1, *span), decompositions.cut(g, weight, -1 if bias else -2, *span)
         parts.append(g.again(*operands, *(np.zeros(each.dims) if start else each for each in bias)))
     return reduce(g.Add, parts)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from modelbuild import wire
+from modelbuild.formats.protobuf import wire
 from modelbuild.targets.barracuda.model import Type
 from modelbuild.targets.barracuda.reader import read
 from modelbuild.targets.barracuda.writer import write

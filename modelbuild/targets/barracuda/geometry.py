@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 
 _SAME_UPPER, _SAME_LOWER = -1, -2
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import ModelError
-from modelbuild.graph import Builder, Graph, idioms
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import ModelError
+from modelbuild.graph import Builder, Graph, decompositions
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, with_size
 
 _STATE_INPUT = "recurrent_in"
@@ -49,7 +49,7 @@ def _split_state(graph: Graph) -> dict[str, list[str]]:
     half = with_size(before.dims, before.rank - 1, before.dims[-1] // 2)
     graph.replace(before, g.Concat(*(g.input(name, half) for name in splits[_STATE_INPUT]), axis=-1))
     graph.feeds.remove(before)
-    for name, part in zip(splits[written], idioms.split_evenly(g, after, -1, 2), strict=True):
+    for name, part in zip(splits[written], decompositions.split_evenly(g, after, -1, 2), strict=True):
         g.output(part, name)
     graph.state |= zip(*splits.values(), strict=True)
     graph.sort()

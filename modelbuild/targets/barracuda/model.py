@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 
 CLASSIC_VERSION = 16  # every release loads it
 METADATA_VERSION = 18

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import Fault
 from modelbuild.base.op_table import OpTable
-from modelbuild.errors import Fault
 from modelbuild.targets.barracuda.buffers import unsettled
 from modelbuild.targets.barracuda.geometry import columns_reach_image, explicit_pads
 from modelbuild.targets.barracuda.model import CLASSIC_VERSION, PADS, REDUCTIONS, Activation, Layer, Type

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError
 from modelbuild.targets.barracuda.model import (
     CLASSIC_VERSION,
     METADATA_VERSION,

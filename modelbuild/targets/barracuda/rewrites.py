@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Shape
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.base.arrays import Shape
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.near_zero import with_series
 from modelbuild.graph.shapes import fixed_size, with_size
 
@@ -24,12 +24,12 @@ def matmul_by_dense(g: Builder, a: Value, b: Value) -> Value:
     """A product in which either operand is one constant matrix."""
 
     def transposed(x: Value) -> Value:
-        return idioms.move_axis(g, x, -1, -2)
+        return decompositions.move_axis(g, x, -1, -2)
 
     if is_one_constant_matrix(b):
-        product = idioms.dense(g, a, transposed(g.Reshape(b, shape=b.dims[-2:])))
+        product = decompositions.dense(g, a, transposed(g.Reshape(b, shape=b.dims[-2:])))
     else:
-        product = transposed(idioms.dense(g, transposed(b), g.Reshape(a, shape=a.dims[-2:])))
+        product = transposed(decompositions.dense(g, transposed(b), g.Reshape(a, shape=a.dims[-2:])))
     return g.Reshape(product, shape=g.replacing.result.dims)
 
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from modelbuild.errors import UsageError
-from modelbuild.plan.kinds import choice
-from modelbuild.plan.options import option
+from modelbuild.base.errors import UsageError
+from modelbuild.spec.kinds import choice
+from modelbuild.spec.options import option
 from modelbuild.spec.precision import FP16, FP32, Precision
 from modelbuild.spec.target import TargetSpec
 

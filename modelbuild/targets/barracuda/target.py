@@ -1,11 +1,12 @@
 """The Barracuda target."""
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph
 from modelbuild.spec.precision import FP16
-from modelbuild.targets.barracuda import limits, ml_agents
+from modelbuild.targets.barracuda import ml_agents
 from modelbuild.targets.barracuda.cuts import cuts
 from modelbuild.targets.barracuda.emitter.assembly import assemble
+from modelbuild.targets.barracuda.legalize import lowered
 from modelbuild.targets.barracuda.releases import Release
 from modelbuild.targets.barracuda.spec import SPEC, Options
 from modelbuild.targets.barracuda.writer import write
@@ -20,7 +21,7 @@ def emit(graph: Graph, options: Options) -> Artifact:
         )
     release = Release.named(options.version)
     interface = ml_agents.adapt(graph) if options.profile else ml_agents.Interface(graph.state)
-    graph = limits.lowered(graph, release, interface.input_perms)
+    graph = lowered(graph, release, interface.input_perms)
     assembly = assemble(graph, release, half=options.precision == FP16, memories=interface.memories)
     return Artifact(
         files=[write(assembly.model)],
@@ -33,7 +34,7 @@ def emit(graph: Graph, options: Options) -> Artifact:
 
 
 def legalize(graph: Graph, options: Options) -> Graph:
-    return limits.lowered(graph, Release.named(options.version), {})
+    return lowered(graph, Release.named(options.version), {})
 
 
 TARGET = Target(SPEC, emit, legalize, cuts=cuts)

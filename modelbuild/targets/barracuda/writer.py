@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from modelbuild.arrays import Chunks
-from modelbuild.errors import ModelError
-from modelbuild.limits import MAX_FILE_BYTES
+from modelbuild.base.arrays import Chunks
+from modelbuild.base.errors import ModelError
+from modelbuild.base.limits import MAX_FILE_BYTES
 from modelbuild.targets.barracuda.model import METADATA_VERSION, TYPED_VERSION, WEIGHT_ALIGNMENT, Dataset, Layer, Model
 
 Item = TypeVar("Item")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from modelbuild import wire
+from modelbuild.formats.mace import format as netdef
+from modelbuild.formats.mace.format import DataType
+from modelbuild.formats.protobuf import wire
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.net import Edge, connect, describe
-from modelbuild.targets.netdef import format as netdef
-from modelbuild.targets.netdef.format import DataType
 from modelbuild.targets.protocol import runs_of
 
 _ONE_QUANTIZED_TENSOR = [DataType.UINT8, DataType.FLOAT, DataType.FLOAT]

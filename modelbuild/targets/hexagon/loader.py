@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from modelbuild import wire
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.mace import format as netdef
+from modelbuild.formats.mace import weights
+from modelbuild.formats.protobuf import wire
+from modelbuild.runtime.program import Loader
 from modelbuild.targets.hexagon.simulator.program import HexagonProgram
-from modelbuild.targets.netdef import format as netdef
-from modelbuild.targets.netdef import weights
-from modelbuild.targets.program import Loader
 
 
 def recognizes(content: memoryview) -> bool:

@@ -7,12 +7,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from modelbuild.arrays import Array, Chunks, Shape
+from modelbuild.base.arrays import Array, Chunks, Shape
+from modelbuild.formats.mace import format as netdef
+from modelbuild.formats.mace.format import DataFormat, DataType, Message
+from modelbuild.formats.mace.weights import WeightFile
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
-from modelbuild.targets.netdef import format as netdef
-from modelbuild.targets.netdef.format import DataFormat, DataType, Message
-from modelbuild.targets.netdef.weights import WeightFile
 
 _LARGEST_SHARED = 64  # bytes: equal constants up to this size are written once
 

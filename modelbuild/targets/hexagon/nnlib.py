@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 
 INPUT = "QuantizeINPUT_f_to_8"
 OUTPUT = "DequantizeOUTPUT_8tof"

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Shape
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.base.arrays import Shape
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import with_rank
-from modelbuild.lowering.limits import Rewrite
+from modelbuild.lowering.legalization import Rewrite
 from modelbuild.lowering.rewrites.convolutions import groups_to_block_diagonal
 from modelbuild.targets.hexagon.windows import padding_mode
 
@@ -35,7 +35,7 @@ def _in_slices(most_groups: int, g: Builder, *operands: Value, group: int, **_: 
     for first in range(0, group, most_groups):
         last = min(first + most_groups, group)
         shares = [
-            idioms.cut(g, whole, axis, whole.dims[axis] // group * first, whole.dims[axis] // group * last)
+            decompositions.cut(g, whole, axis, whole.dims[axis] // group * first, whole.dims[axis] // group * last)
             for whole, axis in zip(operands, (1, 0, 0), strict=True)
         ]
         parts.append(g.again(*shares, group=last - first))
@@ -71,15 +71,17 @@ def columns_to_channels(g: Builder, x: Value, weight: Value, bias: Value, **_: A
 
     def stacked(whole: Value) -> Value:
         length = whole.dims[3] - (strips - 1) * width
-        return g.Concat(*(idioms.cut(g, whole, 3, i * width, i * width + length) for i in range(strips)), axis=1)
+        return g.Concat(
+            *(decompositions.cut(g, whole, 3, i * width, i * width + length) for i in range(strips)), axis=1
+        )
 
     return g.again(stacked(x), stacked(weight), bias)
 
 
 def gemm_to_conv(g: Builder, x: Value, weight: Value, bias: Value) -> Value:
     """A Gemm as a Conv on images of one pixel."""
-    images, filters = (idioms.unsqueeze(g, value, (2, 3)) for value in (x, weight))
-    return idioms.flatten(g, g.Conv(images, filters, bias))
+    images, filters = (decompositions.unsqueeze(g, value, (2, 3)) for value in (x, weight))
+    return decompositions.flatten(g, g.Conv(images, filters, bias))
 
 
 def channels_to_rows(
@@ -107,7 +109,7 @@ def in_halves(g: Builder, x: Value, weight: Value, bias: Value, *, strides: Shap
     stride, span = (strides[axis - 2], weight.dims[axis]) if axis else (1, 1)
     middle = dims[axis] // 2
     halves = [
-        g.again(idioms.cut(g, x, axis, first * stride, (end - 1) * stride + span), weight, bias)
+        g.again(decompositions.cut(g, x, axis, first * stride, (end - 1) * stride + span), weight, bias)
         for first, end in ((0, middle), (middle, dims[axis]))
     ]
     return g.Concat(*halves, axis=axis)
@@ -117,7 +119,7 @@ def width_stride_to_slice(g: Builder, *operands: Value, strides: Shape, **_: Any
     """A Conv that computes more columns than are wanted, then a Slice."""
     stride = math.gcd(strides[1], 2)
     dense = g.again(*operands, strides=(strides[0], stride))
-    return idioms.cut(g, dense, 3, 0, dense.dims[3], strides[1] // stride)
+    return decompositions.cut(g, dense, 3, 0, dense.dims[3], strides[1] // stride)
 
 
 def pads_before_blocks(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
@@ -137,7 +139,7 @@ def average_by_matrices(g: Builder, x: Value, *, kernel_shape: Shape, strides: S
         starts = np.arange(g.replacing.result.dims[2 + axis]) * strides[axis] - pads[axis]
         offsets = np.arange(x.dims[3]) - starts[:, None]
         inside = (offsets >= 0) & (offsets < kernel_shape[axis])
-        means = idioms.dense(g, x, g.constant(inside / np.maximum(inside.sum(1, keepdims=True), 1)))
+        means = decompositions.dense(g, x, g.constant(inside / np.maximum(inside.sum(1, keepdims=True), 1)))
         x = g.Transpose(means, perm=_SWAP_HEIGHT_AND_WIDTH)
     return x
 
@@ -154,13 +156,13 @@ def _ending_with(axes: Shape, rank: int) -> list[int]:
 
 def first_operand_in_full(g: Builder, a: Value, b: Value) -> Value:
     """An elementwise operator that broadcasts only its second operand."""
-    return g.again(idioms.broadcast_to(g, a, g.replacing.result.dims), b)
+    return g.again(decompositions.broadcast_to(g, a, g.replacing.result.dims), b)
 
 
 def stacks_in_full(g: Builder, a: Value, b: Value) -> Value:
     """A MatMul that broadcasts neither operand."""
     stack = g.replacing.result.dims[:-2]
-    return g.again(*(idioms.broadcast_to(g, value, (*stack, *value.dims[-2:])) for value in (a, b)))
+    return g.again(*(decompositions.broadcast_to(g, value, (*stack, *value.dims[-2:])) for value in (a, b)))
 
 
 def div_by_reciprocal(g: Builder, a: Value, b: Value) -> Value:
@@ -174,7 +176,7 @@ def where_by_masks(g: Builder, condition: Value, a: Value, b: Value) -> Value:
         for taken, branch in ((condition, a), (g.Not(condition), b))
     ]
     kept = [term for term in terms if term.scalar != 0]
-    return idioms.broadcast_to(g, reduce(g.Add, kept), g.replacing.result.dims)
+    return decompositions.broadcast_to(g, reduce(g.Add, kept), g.replacing.result.dims)
 
 
 def l2_by_layer_norm(g: Builder, x: Value, *, axes: Shape, epsilon: float) -> Value:
@@ -187,7 +189,7 @@ def l2_by_layer_norm(g: Builder, x: Value, *, axes: Shape, epsilon: float) -> Va
     rows = g.Reshape(moved, shape=(x.size // count, count))
     scale, shift = np.full(2 * count, count**-0.5), np.zeros(2 * count)
     pairs = g.LayerNormalization(g.Concat(rows, g.Neg(rows), axis=1), scale, shift, axis=1, epsilon=epsilon / count)
-    return g.Transpose(g.Reshape(idioms.cut(g, pairs, 1, 0, count), shape=moved.dims), perm=np.argsort(order))
+    return g.Transpose(g.Reshape(decompositions.cut(g, pairs, 1, 0, count), shape=moved.dims), perm=np.argsort(order))
 
 
 def varying_axes(constant: Value, rank: int) -> list[int]:
@@ -198,4 +200,4 @@ def varying_axes(constant: Value, rank: int) -> list[int]:
 def slopes_last(g: Builder, x: Value, slope: Value) -> Value:
     """A PRelu with the axis of its slopes moved to the end."""
     (axis,) = varying_axes(slope, x.rank)
-    return idioms.move_axis(g, g.again(idioms.move_axis(g, x, axis, -1), slope.array.ravel()), -1, axis)
+    return decompositions.move_axis(g, g.again(decompositions.move_axis(g, x, axis, -1), slope.array.ravel()), -1, axis)

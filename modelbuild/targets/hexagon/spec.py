@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from modelbuild.plan.kinds import BOOLEAN, integer
-from modelbuild.plan.options import option
+from modelbuild.spec.kinds import BOOLEAN, integer
+from modelbuild.spec.options import option
 from modelbuild.spec.precision import UINT8, Precision
 from modelbuild.spec.target import TargetSpec
 

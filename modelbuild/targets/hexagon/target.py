@@ -2,17 +2,17 @@
 
 from modelbuild.formats.mace.cut_index import cut_index
 from modelbuild.graph import Graph
-from modelbuild.lowering import limits
+from modelbuild.lowering import legalization
 from modelbuild.targets.hexagon.cuts import cuts
 from modelbuild.targets.hexagon.emitter import emit
 from modelbuild.targets.hexagon.emitter.normalizations import IN_FLOAT
-from modelbuild.targets.hexagon.limits import LIMITS, RUNTIME, SCHEME
+from modelbuild.targets.hexagon.legalize import LIMITS, RUNTIME, SCHEME
 from modelbuild.targets.hexagon.spec import SPEC, Options
 from modelbuild.targets.protocol import Target
 
 
 def legalize(graph: Graph, options: Options) -> Graph:
-    return limits.lower(graph, LIMITS, runtime=RUNTIME)
+    return legalization.lower(graph, LIMITS, runtime=RUNTIME)
 
 
 TARGET = Target(

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from modelbuild import wire
-from modelbuild.errors import ModelError
-from modelbuild.targets.netdef import format, weights
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.mace import format, weights
+from modelbuild.formats.protobuf import wire
+from modelbuild.runtime.program import Loader
 from modelbuild.targets.netdef.simulator.program import NetDefProgram
-from modelbuild.targets.program import Loader
 
 
 def recognizes(content: memoryview) -> bool:

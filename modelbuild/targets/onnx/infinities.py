@@ -3,7 +3,7 @@
 import math
 
 from modelbuild.graph import Graph, Node
-from modelbuild.lowering.limits import lower_nodes
+from modelbuild.lowering.legalization import lower_nodes
 from modelbuild.lowering.non_finite import Risk, Risks
 from modelbuild.lowering.rewrites.activations import clip_by_min_max
 

@@ -8,15 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from modelbuild import wire
-from modelbuild.arrays import Array, Arrays
-from modelbuild.errors import Fault
-from modelbuild.targets.onnx.session import Session, description
+from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.errors import Fault
+from modelbuild.formats.protobuf import wire
+from modelbuild.runtime.program import Loader, Operation, Program, Tensor
+from modelbuild.runtime.session import Session, description
 from modelbuild.targets.onnx.spec import Options
-from modelbuild.targets.program import Loader, Operation, Program, Tensor
 
 if TYPE_CHECKING:
-    from modelbuild.targets.onnx.contents import Contents
+    from modelbuild.runtime.onnx_contents import Contents
 
 _IR_VERSION_TAG = b"\x08"  # no other artifact starts with it
 _GRAPH = 7
@@ -66,7 +66,7 @@ class _OnnxProgram:
 
     @cached_property
     def _contents(self) -> "Contents":
-        from modelbuild.targets.onnx.contents import Contents
+        from modelbuild.runtime.onnx_contents import Contents
 
         return Contents(self._path)
 

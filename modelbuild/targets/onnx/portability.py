@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 from onnx import TensorProto, helper
 
-from modelbuild.errors import Fault
+from modelbuild.base.errors import Fault
 
 SENTIS_MAX_RANK = 8
 

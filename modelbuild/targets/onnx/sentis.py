@@ -7,9 +7,9 @@ something else. `portability` finds the same forms in a written file.
 from collections.abc import Callable
 from typing import Any
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.graph import Builder, Node, Value
-from modelbuild.lowering.limits import Verdict, standard_rewrite
+from modelbuild.lowering.legalization import Verdict, standard_rewrite
 from modelbuild.lowering.rewrites import convolutions, pools, products, resizing, volumes
 from modelbuild.targets.onnx.portability import SENTIS_MAX_RANK
 

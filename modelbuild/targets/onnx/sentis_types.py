@@ -8,7 +8,7 @@ import numpy as np
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.intervals import Intervals, is_narrow, of_type
 from modelbuild.lowering.integers import input_bounds
-from modelbuild.lowering.limits import Verdict, lower_nodes
+from modelbuild.lowering.legalization import Verdict, lower_nodes
 
 _INT32 = of_type(np.dtype(np.int32))
 _UNREADABLE = ("int16", "uint16", "uint32", "uint64")  # as constants

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from modelbuild.plan.kinds import BOOLEAN, choice, integer
-from modelbuild.plan.options import option
+from modelbuild.spec.kinds import BOOLEAN, choice, integer
+from modelbuild.spec.options import option
 from modelbuild.spec.precision import FP16, FP32, UINT8, Precision
 from modelbuild.spec.target import TargetSpec
 

@@ -2,11 +2,11 @@
 
 from modelbuild.graph import Graph
 from modelbuild.graph.files import serialized
-from modelbuild.targets.onnx.cutting import cuts
-from modelbuild.targets.onnx.halving import halve_weights
+from modelbuild.targets.onnx.cuts import cuts
+from modelbuild.targets.onnx.fp16_weights import halve_weights
 from modelbuild.targets.onnx.infinities import keep_infinities
 from modelbuild.targets.onnx.legalize import legalize
-from modelbuild.targets.onnx.scheme import IN_FLOAT, scheme
+from modelbuild.targets.onnx.quantization import IN_FLOAT, scheme
 from modelbuild.targets.onnx.spec import SPEC, Options
 from modelbuild.targets.protocol import Artifact, Target, port_for
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.frontends.onnx.reference import Reference as OnnxReference
 from modelbuild.frontends.source import Subgraph
 from tests.support.checking import check_file, cnn, command, convert, source

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from tests.support.graphs import assert_close, run_graph, weights
 from tests.support.sources import caffe_files, case, case_names, read, reference, refusal
 

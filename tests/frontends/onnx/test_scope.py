@@ -1,6 +1,6 @@
 import numpy as np
 
-from modelbuild import limits
+from modelbuild.base import limits
 from tests.support.graphs import ops
 from tests.support.sources import assert_as_onnxruntime, onnx_file, refusal
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx.backend.test.case import node as cases
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from tests.support.graphs import run_graph
 from tests.support.sources import read
 

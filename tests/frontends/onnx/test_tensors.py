@@ -5,8 +5,8 @@ import numpy as np
 import onnx
 import pytest
 
+from modelbuild.execution.digest_cache import Memo
 from modelbuild.execution.inputs import files_of_model
-from modelbuild.execution.memo import Memo
 from modelbuild.frontends.opening import open_model
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.table import Readers

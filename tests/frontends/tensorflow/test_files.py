@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.frontends.tensorflow.attributes import decode_tensor, type_code
 from modelbuild.frontends.tensorflow.files import MESSAGES, read_graph
 from tests.support.graphdefs import CASES, read

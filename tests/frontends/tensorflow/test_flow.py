@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.frontends.tensorflow import flow
 from tests.support.graphdefs import callee, const, function, node, placeholder, read, written
 from tests.support.graphs import ops, run_graph

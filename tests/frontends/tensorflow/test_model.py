@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from tests.support.graphdefs import const, node, placeholder, read, written
 from tests.support.graphs import ops, run_graph
 

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.fusion.passes import fuse
 from tests.support.graphdefs import read
 from tests.support.graphs import assert_close, feeds_for, ops, run_graph, weights

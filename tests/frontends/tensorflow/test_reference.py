@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.stages import prepare
 from tests.support.graphdefs import CASES, case_arrays, const, node, placeholder, read, written
 from tests.support.graphs import assert_close, feeds_for, run_graph

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 
-from modelbuild.targets.program import Loader, Operation, Tensor
+from modelbuild.runtime.program import Loader, Operation, Tensor
 
 _KERNELS = {"Add": np.add, "Mul": np.multiply, "Sub": np.subtract}
 _KERNELS |= {"Relu": lambda x: np.maximum(x, 0), "Sigmoid": lambda x: 1 / (1 + np.exp(-x))}

@@ -1,8 +1,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from modelbuild.plan.kinds import integer
-from modelbuild.plan.options import option
+from modelbuild.spec.kinds import integer
+from modelbuild.spec.options import option
 from modelbuild.spec.precision import FP32, Precision
 from modelbuild.spec.target import TargetSpec
 

@@ -3,7 +3,7 @@ import json
 from modelbuild.targets.listing.spec import SPEC
 
 from modelbuild.graph.batches import bind_batch
-from modelbuild.lowering.limits import Limits, lower
+from modelbuild.lowering.legalization import Limits, lower
 from modelbuild.targets.protocol import Artifact, Target, port_for
 
 RULES = Limits()

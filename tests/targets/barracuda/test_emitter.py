@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
-from modelbuild.graph import Builder, Source, idioms
+from modelbuild.base.errors import ModelError
+from modelbuild.graph import Builder, Source, decompositions
 from modelbuild.graph.examples import example
 from modelbuild.graph.table import OPERATORS, RANDOM
 from modelbuild.targets.barracuda.model import Activation
@@ -60,7 +60,7 @@ AWKWARD = {
     "fractional nearest": lambda g, x: g.Resize(x, size=(10, 9), mode="nearest", coordinates="asymmetric"),
     "aligned corners": lambda g, x: g.Resize(x, size=(12, 14), mode="linear", coordinates="align_corners"),
     "pad, then concat": lambda g, x: g.Concat(*[g.Pad(x, pads=(0, 1, 0, 2, 0, 0, 1, 0), value=3)] * 2, axis=1),
-    "slice of a part step": lambda g, x: idioms.cut(g, x, 3, 0, 7, 3),
+    "slice of a part step": lambda g, x: decompositions.cut(g, x, 3, 0, 7, 3),
     "softmax of channels": lambda g, x: g.Softmax(conv(g, x, 3, 1, 1), axis=1),
     "batch in the middle": lambda g, x: g.Softmax(g.Transpose(x, perm=(2, 3, 0, 1)), axis=2),
     "two LRNs": lambda g, x: g.LRN(g.LRN(x, size=3, alpha=1, beta=0.5, bias=1), size=3, alpha=1, beta=0.5, bias=3),
@@ -103,7 +103,7 @@ def test_a_plain_cnn_has_a_layer_for_each_convolution_pool_and_head(version):
     def body(g, x):
         x = g.MaxPool(g.Relu(conv(g, x, 4, 3, 3, pads=(0, 1, 2, 1))), kernel_shape=(2, 2), strides=(2, 2))
         x = g.Clip(conv(g, x, 4, 3, 3, group=4, pads=(1, 1, 1, 1)), low=0, high=6)
-        return g.Softmax(g.Gemm(idioms.flatten(g, x), weights(5, 64), weights(5)), axis=1)
+        return g.Softmax(g.Gemm(decompositions.flatten(g, x), weights(5, 64), weights(5)), axis=1)
 
     graph = graph_of(body, x=(-1, 3, 8, 8))
     graph.metadata.input_ranges = {"x": [-10, 10]}
@@ -199,4 +199,4 @@ def test_random_layers_follow_the_batch_and_their_parameters(options):
 
 def test_an_empty_output_is_refused():
     with pytest.raises(ModelError, match="no empty tensors, and 'y'"):
-        Converted(graph_of(lambda g, x: idioms.cut(g, x, 1, 2, 2), x=(1, 3)))
+        Converted(graph_of(lambda g, x: decompositions.cut(g, x, 1, 2, 2), x=(1, 3)))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import modelbuild
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.targets.barracuda.cuts import cuts
 from modelbuild.targets.barracuda.model import Layer, Type
 from modelbuild.targets.barracuda.reader import read, recognizes

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from tests.support.barracuda import Converted, assert_converts
 from tests.support.graphs import graph_of, weights
 

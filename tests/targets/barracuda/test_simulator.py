@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import modelbuild
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
+from modelbuild.runtime.program import Tensor
 from modelbuild.targets.barracuda.loader import load
 from modelbuild.targets.barracuda.model import Activation, Layer, Type
-from modelbuild.targets.program import Tensor
 from tests.support.barracuda import ACCEPTED, VECTORS, datasets, file_of, worker_of
 
 SHIPPED = Path(__file__).parents[4] / "shared" / "vectors" / "barracuda" / "third_party"

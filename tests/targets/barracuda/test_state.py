@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
-from modelbuild.graph import Builder, idioms
+from modelbuild.base.errors import ModelError
+from modelbuild.graph import Builder, decompositions
 from modelbuild.graph.files import read_graph
 from modelbuild.plan.catalog import TARGETS
 from modelbuild.stages import frontend, fuse
@@ -36,7 +36,7 @@ def two_lstms_and_a_gru():
 def policy(version_number, state=(-1, 8)):
     g = Builder()
     observation, memory = g.input("vector_observation", (-1, 3)), g.input("recurrent_in", state)
-    cell, hidden = idioms.split_evenly(g, idioms.flatten(g, memory), 1, 2)
+    cell, hidden = decompositions.split_evenly(g, decompositions.flatten(g, memory), 1, 2)
     hidden, cell = lstm(g, observation, hidden, cell, seed=0)
     g.output(g.LogSoftmax(hidden, axis=1), "action")
     g.output(g.Reshape(g.Concat(cell, hidden, axis=1), shape=state), "recurrent_out")

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.targets.barracuda.model import Activation, Layer, Type
 from tests.support.barracuda import VECTORS, Converted, assert_converts, datasets, every_setting, file_of, worker_of
 from tests.support.graphs import assert_close, graph_of, run_graph, weights

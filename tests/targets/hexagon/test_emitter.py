@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from modelbuild import ModelError
+from modelbuild.formats.mace import format as netdef
 from modelbuild.graph import Builder, Source
 from modelbuild.runtime import detection
 from modelbuild.targets.hexagon.target import TARGET
-from modelbuild.targets.netdef import format as netdef
 from tests.support.graphs import graph_of, weights
 from tests.support.hexagon import build, sqnr
 from tests.support.hexagon_graphs import GRAPHS, IMAGE, conv, depthwise

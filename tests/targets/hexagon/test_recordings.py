@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import modelbuild
-from modelbuild.runtime import detection
-from modelbuild.targets import running
+from modelbuild.runtime import detection, running
 
 DATA = Path(__file__).parents[2] / "data/hexagon"
 

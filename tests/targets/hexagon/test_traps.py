@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from modelbuild import ModelError
+from modelbuild.formats.mace import format as netdef
 from modelbuild.targets.hexagon import simulator
 from modelbuild.targets.hexagon.net import Extent, Net
 from modelbuild.targets.hexagon.nnlib import Padding, Range
-from modelbuild.targets.netdef import format as netdef
 from tests.support.graphs import weights
 
 UNIT = Range(-128 / 32, 127 / 32)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError, UsageError
-from modelbuild.graph import idioms
+from modelbuild.base.errors import ModelError, UsageError
+from modelbuild.formats.mace import format
+from modelbuild.graph import decompositions
 from modelbuild.spec.precision import UINT8
-from modelbuild.targets.netdef import format
 from modelbuild.targets.netdef.spec import Options
 from modelbuild.targets.netdef.target import TARGET
 from tests.support.graphs import assert_close, feeds_for, graph_of, run_graph, weights
@@ -30,7 +30,7 @@ def classifier():
         stem = g.name(stem, "stem")
         branch = g.Clip(conv(g, stem, 8, group=8, pads=(1, 1, 1, 1)), low=0, high=6)
         pooled = g.MaxPool(g.Concat(g.Add(stem, branch), stem, axis=1), kernel_shape=(2, 2), strides=(2, 2))
-        hidden = g.Relu(dense(g, idioms.flatten(g, g.name(pooled, "pooled")), 10))
+        hidden = g.Relu(dense(g, decompositions.flatten(g, g.name(pooled, "pooled")), 10))
         return g.Softmax(g.Mul(dense(g, hidden), 0.01), axis=1)
 
     return graph_of(body, x=(1, 3, 8, 6))

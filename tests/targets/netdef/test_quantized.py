@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from modelbuild.graph import Grid, idioms
+from modelbuild.graph import Grid, decompositions
 from modelbuild.targets.netdef import simulator
 from modelbuild.targets.netdef.target import TARGET
 from tests.support.graphs import feeds_for, graph_of, run_graph, weights
@@ -30,13 +30,13 @@ def layer(g, x, outputs=4, group=1, **grid):
 def classifier(g, x):
     stem = coded(g, g.Relu(layer(g, x)), 0)
     joined = coded(g, g.Concat(coded(g, g.Add(stem, coded(g, layer(g, stem, group=4)))), stem, axis=1))
-    flat = idioms.flatten(g, coded(g, g.MaxPool(joined, kernel_shape=(2, 2), strides=(2, 2))))
+    flat = decompositions.flatten(g, coded(g, g.MaxPool(joined, kernel_shape=(2, 2), strides=(2, 2))))
     return coded(g, g.Gemm(flat, on_grid(g, 5, flat.dims[1]), weights(5)), scale=0.2)
 
 
 BODIES = {
     "classifier": (classifier, ["Conv2D", "DepthwiseConv2d", "Eltwise", "Concat", "Pooling", "FullyConnected"]),
-    "slice": (lambda g, x: idioms.cut(g, x, 1, 1, 3), ["Gather"]),
+    "slice": (lambda g, x: decompositions.cut(g, x, 1, 1, 3), ["Gather"]),
     "nearest": (
         lambda g, x: coded(g, g.Resize(x, size=(8, 12), mode="nearest", coordinates="asymmetric")),
         ["Gather"] * 2,

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import modelbuild
-from modelbuild.targets.netdef import format, simulator
+from modelbuild.formats.mace import format
+from modelbuild.targets.netdef import simulator
 from tests.support.graphs import feeds_for, graph_of
 from tests.support.netdef import emit
 from tests.support.netdef_graphs import IMAGE, conv, dense

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.targets.netdef.emitter import accuracy
 from tests.support.graphs import assert_close, graph_of, weights
 from tests.support.netdef import emit

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.graph import Builder
 from modelbuild.graph.examples import example
-from modelbuild.graph.grid import Grid
+from modelbuild.graph.quant_params import Grid
 from modelbuild.graph.table import OPERATORS
 from modelbuild.targets.onnx.portability import find_hazards
 from tests.support.checking import command, convert, source

@@ -5,14 +5,14 @@ import onnx
 import pytest
 
 import modelbuild
-from modelbuild.errors import ModelError
+from modelbuild.base.errors import ModelError
 from modelbuild.fusion.passes import fuse
 from modelbuild.graph import Builder, folding
 from modelbuild.graph.examples import example
 from modelbuild.graph.operators.elementwise import COMPARISONS
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.table import OPERATORS, RANDOM
-from modelbuild.targets.onnx.session import Session
+from modelbuild.runtime.session import Session
 from modelbuild.targets.onnx.target import emit
 from tests.support.checking import cnn, command, convert, samples, source
 from tests.support.graphs import assert_close, feeds_for, graph_of, run_graph, weights

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from modelbuild.errors import ModelError, require
+from modelbuild.base.errors import ModelError, require
 from modelbuild.frontends.caffe.readers.table import Repeated, reads, several
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ def dummy_data(
 
 def _filled(g: Builder, dims: tuple[int, ...], filler: Mapping[str, Any]) -> Value:
     kind = filler.get("type", "constant")
-    constant = idioms.broadcast_to(g, g.constant(filler.get("value", 0), np.float32), dims)
+    constant = decompositions.broadcast_to(g, g.constant(filler.get("value", 0), np.float32), dims)
     if kind == "constant":
         return constant
     if kind == "uniform":

@@ -3,7 +3,7 @@
 import math
 from functools import reduce
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.caffe.readers.table import Repeated, learnt, reads, several
 from modelbuild.graph import Builder, Value
 

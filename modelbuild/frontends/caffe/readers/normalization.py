@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import require
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
 from modelbuild.frontends.caffe.readers.table import learnt, reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import normal_axis, shown
 
 
@@ -27,7 +27,7 @@ def batch_norm(
         blob.array.astype(np.float64) for blob in learnt(g, blobs, x.dims[1:2], x.dims[1:2], ())
     )
     factor = 1 / weight if weight else 0
-    return idioms.batch_norm(g, x, mean=means * factor, variance=variances * factor, epsilon=eps)
+    return decompositions.batch_norm(g, x, mean=means * factor, variance=variances * factor, epsilon=eps)
 
 
 def _covered(x: Value, axis: int, num_axes: int) -> Shape:
@@ -54,7 +54,7 @@ def scale(
     else:
         factor, *bias = learnt(g, others, *[_covered(x, axis, num_axes)] * (1 + bias_term))
     if factor.is_constant and factor.rank == 1 and bias:
-        return idioms.scale_shift(g, x, factor.array, bias[0].array, axis)
+        return decompositions.scale_shift(g, x, factor.array, bias[0].array, axis)
     scaled = g.Mul(x, _aligned(g, x, factor, axis))
     return g.Add(scaled, _aligned(g, x, bias[0], axis)) if bias else scaled
 
@@ -82,7 +82,7 @@ def lrn(
         return g.LRN(x, size=local_size, alpha=alpha, beta=beta, bias=k)
     require(norm_region in ("WITHIN_CHANNEL", 1), f"the norm_region {norm_region} is unknown")
     kernel, pads = [local_size] * 2, [local_size // 2] * 4
-    mean = idioms.pool(g, "AveragePool", g.Mul(x, x), kernel_shape=kernel, pads=pads, count_include_pad=True)
+    mean = decompositions.pool(g, "AveragePool", g.Mul(x, x), kernel_shape=kernel, pads=pads, count_include_pad=True)
     return g.Mul(x, g.Pow(g.Add(g.Mul(mean, float(alpha)), 1.0), -float(beta)))
 
 

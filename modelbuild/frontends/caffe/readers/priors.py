@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.caffe.readers.table import Repeated, reads, several
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.builder import check_folded_size

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.caffe.readers.table import Repeated, reads, several
-from modelbuild.graph import Builder, Value, batches, idioms
+from modelbuild.graph import Builder, Value, batches, decompositions
 from modelbuild.graph.shapes import fixed_size, normal_axis, shown, with_size
 
 
@@ -34,7 +34,7 @@ def slice_(
 ) -> Sequence[Value]:
     axis = normal_axis(axis if slice_dim is None else slice_dim, x.rank)
     if not several(slice_point):
-        return idioms.split_evenly(g, x, axis, output_count)
+        return decompositions.split_evenly(g, x, axis, output_count)
     require(len(several(slice_point)) == output_count - 1, "it needs one slice_point fewer than it has tops")
     bounds = (0, *several(slice_point), fixed_size(x.dims, axis))
     return g.apply("Split", x, axis=axis, sizes=[end - start for start, end in pairwise(bounds)])
@@ -88,7 +88,7 @@ def reduction(g: Builder, x: Value, *, operation: str = "SUM", axis: int = 0, co
     require(operation in ("SUM", "ASUM", "SUMSQ", "MEAN"), f"the operation {operation} is unknown")
     terms = g.Abs(x) if operation == "ASUM" else g.Mul(x, x) if operation == "SUMSQ" else x
     op, axes = "ReduceMean" if operation == "MEAN" else "ReduceSum", range(normal_axis(axis, x.rank), x.rank)
-    total = idioms.reduce(g, op, terms, axes, keepdims=False)
+    total = decompositions.reduce(g, op, terms, axes, keepdims=False)
     return total if coeff == 1 else g.Mul(total, float(coeff))
 
 
@@ -96,7 +96,7 @@ def reduction(g: Builder, x: Value, *, operation: str = "SUM", axis: int = 0, co
 def arg_max(g: Builder, x: Value, *, axis: int | None = None, out_max_val: bool = False, top_k: int = 1) -> Value:
     """Indices are real numbers, and the last of equal maxima wins. With no axis, each image is taken whole."""
     require(top_k == 1, "only top_k=1 is supported")
-    rows, along = (idioms.flatten(g, x), 1) if axis is None else (x, axis)
+    rows, along = (decompositions.flatten(g, x), 1) if axis is None else (x, axis)
     index = g.Cast(g.ArgMax(rows, axis=along, select_last_index=True), to=x.element)
     if axis is not None:
         return g.ReduceMax(x, axes=[axis]) if out_max_val else index

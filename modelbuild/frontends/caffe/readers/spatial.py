@@ -2,10 +2,10 @@
 
 import math
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import require
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
 from modelbuild.frontends.caffe.readers.table import Repeated, learnt, reads, several
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import normal_axis, shown
 
 _POOLS = {"MAX": "MaxPool", 0: "MaxPool", "AVE": "AveragePool", 1: "AveragePool"}
@@ -46,7 +46,7 @@ def convolution(
     require(group > 0 and channels % group == 0, f"{channels} channels make no {group} groups")
     planes = (channels, num_output // group) if is_transposed else (num_output, channels // group)
     kernel = _per_axis(x, "kernel_size", kernel_size, kernel_h, kernel_w)
-    return (idioms.conv_transpose if is_transposed else idioms.conv)(
+    return (decompositions.conv_transpose if is_transposed else decompositions.conv)(
         g,
         x,
         *learnt(g, blobs, planes + kernel, *[(num_output,)] * bias_term),
@@ -65,7 +65,7 @@ def inner_product(
     rows = g.Reshape(x, shape=(*x.dims[:axis], math.prod(x.dims[axis:])))
     dims = (rows.dims[-1], num_output) if transpose else (num_output, rows.dims[-1])
     weight, *bias = learnt(g, blobs, dims, *[(num_output,)] * bias_term)
-    return idioms.dense(g, rows, g.Transpose(weight, perm=(1, 0)) if transpose else weight, *bias)
+    return decompositions.dense(g, rows, g.Transpose(weight, perm=(1, 0)) if transpose else weight, *bias)
 
 
 @reads("Embed")
@@ -107,7 +107,7 @@ def pooling(
             size - k + (k - size) % step < size for size, k, step in zip(x.dims[2:], kernel, strides, strict=True)
         )
         require(inside, "its last window lies wholly outside its input, where Caffe's result is no number")
-    return idioms.pool(
+    return decompositions.pool(
         g,
         _POOLS[pool],
         x,
@@ -134,7 +134,7 @@ def interp(
 ) -> Value:
     """DeepLab's bilinear resizing, with the corners aligned. Its padding can only crop."""
     require(max(pad_beg, pad_end) <= 0, "its padding is positive")
-    x = idioms.pad(g, x, [0, 0, pad_beg, pad_beg, 0, 0, pad_end, pad_end])
+    x = decompositions.pad(g, x, [0, 0, pad_beg, pad_beg, 0, 0, pad_end, pad_end])
     size = [(old - 1) // shrink_factor * zoom_factor + 1 for old in x.dims[2:]]
     if like is not None:
         size = list(like.dims[2:])

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import require
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.shapes import integers, shown

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import number, reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import fixed_size, normal_axis, with_size
 
 
@@ -99,4 +99,4 @@ def dropout(
     """Outside training nothing is dropped, whatever the rate."""
     drops = training is not None and number(training) and (rate is None or number(rate))
     require(not drops, "it is in training mode. Export the model in evaluation mode")
-    return [x, idioms.broadcast_to(g, g.constant(True), x.dims)] if output_count > 1 else [x]
+    return [x, decompositions.broadcast_to(g, g.constant(True), x.dims)] if output_count > 1 else [x]

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto, helper
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import element_for, number, reads
 from modelbuild.frontends.onnx.tensors import NARROW
 from modelbuild.graph import Builder, Value, near_zero

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import element_for, number, reads
-from modelbuild.graph import Builder, Value, batches, idioms
+from modelbuild.graph import Builder, Value, batches, decompositions
 from modelbuild.graph.builder import check_folded_size
 
 
@@ -33,7 +33,7 @@ def constant(
 @reads("ConstantOfShape")
 def constant_of_shape(g: Builder, shape: Value, *, value: Value | None = None) -> Value:
     filler = g.constant(0.0) if value is None else g.Reshape(value, shape=())
-    return idioms.broadcast_to(g, filler, batches.sizes_in(shape))
+    return decompositions.broadcast_to(g, filler, batches.sizes_in(shape))
 
 
 @reads("Range")
@@ -69,7 +69,7 @@ def uniform_like(
 @reads("RandomNormal", "RandomUniform")
 def random(g: Builder, *, shape: Sequence[int], op: str, **attributes: float) -> Sequence[Value]:
     require(min(shape, default=0) >= 0, "a size is negative")
-    return reads.read(g, f"{op}Like", [idioms.broadcast_to(g, g.constant(0.0), shape)], attributes)
+    return reads.read(g, f"{op}Like", [decompositions.broadcast_to(g, g.constant(0.0), shape)], attributes)
 
 
 @reads("Multinomial")

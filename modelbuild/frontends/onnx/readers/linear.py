@@ -4,14 +4,14 @@ import math
 
 from modelbuild.frontends.einsum import einsum
 from modelbuild.frontends.onnx.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 
 reads("Einsum")(einsum)
 
 
 @reads("MatMul")
 def matmul(g: Builder, a: Value, b: Value) -> Value:
-    return idioms.matmul(g, a, b)
+    return decompositions.matmul(g, a, b)
 
 
 @reads("Gemm")
@@ -26,14 +26,16 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    x = idioms.move_axis(g, a, -1, -2) if transA and a.rank > 1 else a
+    x = decompositions.move_axis(g, a, -1, -2) if transA and a.rank > 1 else a
     weight = _scaled(g, b if transB else g.Transpose(b, perm=(1, 0)), alpha)
     if c is None or not beta:
-        return idioms.dense(g, x, weight)
+        return decompositions.dense(g, x, weight)
     bias = _scaled(g, c, beta)
     if math.prod(bias.dims[:-1]) != 1:
-        return g.Add(idioms.dense(g, x, weight), bias)
-    return idioms.dense(g, x, weight, idioms.broadcast_to(g, g.Reshape(bias, shape=[bias.size]), weight.dims[:1]))
+        return g.Add(decompositions.dense(g, x, weight), bias)
+    return decompositions.dense(
+        g, x, weight, decompositions.broadcast_to(g, g.Reshape(bias, shape=[bias.size]), weight.dims[:1])
+    )
 
 
 def _scaled(g: Builder, x: Value, factor: float) -> Value:

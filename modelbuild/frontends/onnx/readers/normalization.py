@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import normal_axis, shown
 
 _TINY = float(np.finfo(np.float32).tiny)  # under a norm of zero, so that zeros stay zeros
@@ -37,19 +37,19 @@ def batch_normalization(
     require(not training_mode and output_count == 1, "it is in training mode. Export the model in evaluation mode")
     if x.rank > 1 and all(vector.is_constant and vector.rank == 1 for vector in (scale, shift, mean, variance)):
         statistics = {"mean": mean.array, "variance": variance.array, "scale": scale.array, "shift": shift.array}
-        return idioms.batch_norm(g, x, **statistics, epsilon=epsilon, axis=1)
+        return decompositions.batch_norm(g, x, **statistics, epsilon=epsilon, axis=1)
     scale, shift, mean, variance = (_from_channels(g, parameter, x) for parameter in (scale, shift, mean, variance))
     return g.Add(g.Mul(g.Sub(x, mean), g.Div(scale, g.Sqrt(g.Add(variance, epsilon)))), shift)
 
 
 @reads("ImageScaler")
 def image_scaler(g: Builder, x: Value, *, scale: float = 1.0, bias: Sequence[float] = (0.0,)) -> Value:
-    return idioms.scale_shift(g, x, np.array(scale), np.array(bias))
+    return decompositions.scale_shift(g, x, np.array(scale), np.array(bias))
 
 
 @reads("InstanceNormalization")
 def instance_normalization(g: Builder, x: Value, scale: Value, shift: Value, *, epsilon: float = 1e-5) -> Value:
-    return idioms.instance_norm(g, x, scale, shift, epsilon=epsilon)
+    return decompositions.instance_norm(g, x, scale, shift, epsilon=epsilon)
 
 
 @reads("GroupNormalization")
@@ -79,7 +79,7 @@ def layer_normalization(
     axis, shift = normal_axis(axis, x.rank), g.constant(0.0) if shift is None else shift
     dims = x.dims[axis:]
     if max(scale.rank, shift.rank) <= len(dims):
-        scale, shift = idioms.broadcast_to(g, scale, dims), idioms.broadcast_to(g, shift, dims)
+        scale, shift = decompositions.broadcast_to(g, scale, dims), decompositions.broadcast_to(g, shift, dims)
         y = g.LayerNormalization(x, scale, shift, axis=axis, epsilon=epsilon)
     else:
         y = g.LayerNormalization(x, np.ones(dims), np.zeros(dims), axis=axis, epsilon=epsilon)

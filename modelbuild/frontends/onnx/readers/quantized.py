@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import element_for, number, reads
 from modelbuild.frontends.onnx.tensors import NARROW
-from modelbuild.graph import Builder, Grid, Value, idioms
+from modelbuild.graph import Builder, Grid, Value, decompositions
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, fixed_size, normal_axis, with_size
 
 _MADE_FROM = "made from"  # in the `meta` of codes: the real value on their grid
@@ -140,7 +140,7 @@ def conv(g: Builder, *operands: Value, **attributes: Any) -> Value:
 @reads("QLinearMatMul")
 def matmul(g: Builder, *operands: Value) -> Value:
     a, b = dequantize(g, *operands[:3], axis=-2), dequantize(g, *operands[3:6], axis=-1)
-    return quantize(g, idioms.matmul(g, a, b), *operands[6:])
+    return quantize(g, decompositions.matmul(g, a, b), *operands[6:])
 
 
 @reads(f"{_ORT}QGemm")
@@ -179,7 +179,7 @@ def _like(g: Builder, real: Value, codes: Value, scale: Value, zero_point: Value
 
 @reads("MatMulInteger")
 def integer_matmul(g: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    product = idioms.matmul(g, _centred(g, a, a_zero, -2), _centred(g, b, b_zero, -1))
+    product = decompositions.matmul(g, _centred(g, a, a_zero, -2), _centred(g, b, b_zero, -1))
     return g.Cast(product, to=np.int32)
 
 

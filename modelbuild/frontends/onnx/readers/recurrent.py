@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 
 Activation: TypeAlias = Callable[[Value], Value]
 
@@ -37,11 +37,13 @@ class _Layer:
     def gates(self, x: Value, *, recurrent: bool = False) -> list[Value]:
         """What the input, or the state, adds to each gate."""
         g, count = self.g, self.recurrence.dims[1] // self.recurrence.dims[2]
-        weights = idioms.split_evenly(
-            g, idioms.squeeze(g, self.recurrence if recurrent else self.weight, [0]), 0, count
+        weights = decompositions.split_evenly(
+            g, decompositions.squeeze(g, self.recurrence if recurrent else self.weight, [0]), 0, count
         )
-        biases = idioms.split_evenly(g, idioms.squeeze(g, self.bias, [0]), 0, 2 * count)[count * recurrent :]
-        return [idioms.dense(g, x, weight, bias) for weight, bias in zip(weights, biases, strict=False)]
+        biases = decompositions.split_evenly(g, decompositions.squeeze(g, self.bias, [0]), 0, 2 * count)[
+            count * recurrent :
+        ]
+        return [decompositions.dense(g, x, weight, bias) for weight, bias in zip(weights, biases, strict=False)]
 
     def activate(self, index: int, *terms: Value) -> Value:
         total = terms[0]
@@ -66,7 +68,7 @@ def _gru_step(layer: _Layer, x: Value, hidden: Value) -> Sequence[Value]:
 
 def _lstm_step(layer: _Layer, x: Value, hidden: Value, cell: Value) -> Sequence[Value]:
     g, terms = layer.g, list(zip(layer.gates(x), layer.gates(hidden, recurrent=True), strict=True))
-    peepholes = [] if layer.peepholes is None else idioms.split_evenly(g, layer.peepholes, 1, 3)
+    peepholes = [] if layer.peepholes is None else decompositions.split_evenly(g, layer.peepholes, 1, 3)
 
     def gate(index: int, seen: Value) -> Value:
         return layer.activate(0, *terms[index], *(g.Mul(seen, weight) for weight in peepholes[index : index + 1]))
@@ -114,7 +116,7 @@ def recurrent(
     steps, batch, _ = x.dims
     require(lengths is None or (lengths.array == steps).all(), "sequences that end early are not supported")
     states = [
-        idioms.broadcast_to(g, g.constant(0.0), (count, batch, size)) if state is None else time_first(state)
+        decompositions.broadcast_to(g, g.constant(0.0), (count, batch, size)) if state is None else time_first(state)
         for state in ([hidden, cell] if op == "LSTM" else [hidden])
     ]
     bias = g.constant(np.zeros((count, 2 * rows))) if bias is None else bias
@@ -125,9 +127,9 @@ def recurrent(
 
     def one_way(index: int, backward: bool) -> Sequence[Value]:
         def own(tensor: Value) -> Value:
-            return idioms.cut(g, tensor, 0, index, index + 1)
+            return decompositions.cut(g, tensor, 0, index, index + 1)
 
-        fed = idioms.flip(g, x, 0) if backward else x
+        fed = decompositions.flip(g, x, 0) if backward else x
         initial = [own(state) for state in states]
         if is_usual and peepholes is None and not clip and not input_forget:
             options = {"linear_before_reset": linear_before_reset} if op == "GRU" else {}
@@ -145,7 +147,7 @@ def recurrent(
                 linear_before_reset=bool(linear_before_reset),
             )
             y, *last = _unrolled(layer, _STEPS[op], fed, initial)
-        return [idioms.flip(g, y, 0) if backward else y, *last]
+        return [decompositions.flip(g, y, 0) if backward else y, *last]
 
     outputs, *finals = zip(*map(one_way, range(count), backwards), strict=True)
     y = g.Concat(*outputs, axis=1)
@@ -168,8 +170,8 @@ def _activation(g: Builder, op: str, attributes: dict[str, Any]) -> Activation:
 
 def _unrolled(layer: _Layer, step: Callable[..., Sequence[Value]], x: Value, initial: Sequence[Value]) -> list[Value]:
     g, outputs = layer.g, []
-    states: Sequence[Value] = [idioms.squeeze(g, state, [0]) for state in initial]
-    for frame in idioms.unstack(g, x, 0):
+    states: Sequence[Value] = [decompositions.squeeze(g, state, [0]) for state in initial]
+    for frame in decompositions.unstack(g, x, 0):
         states = step(layer, frame, *states)
-        outputs.append(idioms.unsqueeze(g, states[0], [0, 1]))
-    return [g.Concat(*outputs, axis=0), *(idioms.unsqueeze(g, state, [0]) for state in states)]
+        outputs.append(decompositions.unsqueeze(g, states[0], [0, 1]))
+    return [g.Concat(*outputs, axis=0), *(decompositions.unsqueeze(g, state, [0]) for state in states)]

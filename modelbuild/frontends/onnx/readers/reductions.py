@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints, ints, number, reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.operators.reductions import REDUCTIONS
 
 
@@ -35,7 +35,7 @@ def reduction(
 ) -> Value:
     axes = ints(listed, axes) or (() if noop_with_empty_axes else range(x.rank))
     reduced = _DERIVED[op](g, x, axes) if op in _DERIVED else g.apply(op, x, axes=axes)[0]
-    return reduced if keepdims else idioms.squeeze(g, reduced, axes)
+    return reduced if keepdims else decompositions.squeeze(g, reduced, axes)
 
 
 @reads("ArgMax", "ArgMin")
@@ -43,7 +43,7 @@ def extreme_index(
     g: Builder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, op: str
 ) -> Value:
     (index,) = g.apply(op, x, axis=axis, select_last_index=select_last_index)
-    return index if keepdims else idioms.squeeze(g, index, [axis])
+    return index if keepdims else decompositions.squeeze(g, index, [axis])
 
 
 @reads("TopK")

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import ints, number, reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import fixed_size, normal_axis
 
 _CARRIERS = ("Identity", "Loop")
@@ -38,11 +38,11 @@ def construct(g: Builder, *members: Value) -> Value:
 @reads("SplitToSequence")
 def split(g: Builder, x: Value, lengths: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> Value:
     if lengths is None and not keepdims:
-        return Listed(idioms.unstack(g, x, axis))
+        return Listed(decompositions.unstack(g, x, axis))
     if lengths is not None and lengths.rank:
         return Listed(g.apply("Split", x, axis=axis, sizes=ints(lengths)))
     whole, share = fixed_size(x.dims, normal_axis(axis, x.rank)), 1 if lengths is None else number(lengths)
-    idioms.check_iterations(whole // share)
+    decompositions.check_iterations(whole // share)
     return Listed(g.apply("Split", x, axis=axis, sizes=[min(share, whole - at) for at in range(0, whole, share)]))
 
 
@@ -72,4 +72,4 @@ def erase(g: Builder, sequence: Listed, position: Value | None = None) -> Value:
 
 @reads("ConcatFromSequence")
 def concat(g: Builder, sequence: Listed, *, axis: int, new_axis: int = 0) -> Value:
-    return idioms.stack(g, sequence.members, axis) if new_axis else g.Concat(*sequence.members, axis=axis)
+    return decompositions.stack(g, sequence.members, axis) if new_axis else g.Concat(*sequence.members, axis=axis)

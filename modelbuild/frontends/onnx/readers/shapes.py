@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints, ints, number, reads
-from modelbuild.graph import Builder, Value, batches, idioms
+from modelbuild.graph import Builder, Value, batches, decompositions
 from modelbuild.graph.shapes import fixed_size, is_free, normal_axis, shown
 
 
 @reads("Shape")
 def shape(g: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return idioms.cut(g, batches.shape_of(x), 0, start, x.rank if end is None else end)
+    return decompositions.cut(g, batches.shape_of(x), 0, start, x.rank if end is None else end)
 
 
 @reads("Size")
 def size(g: Builder, x: Value) -> Value:
-    return idioms.reduce(g, "ReduceProd", batches.shape_of(x), [0], keepdims=False)
+    return decompositions.reduce(g, "ReduceProd", batches.shape_of(x), [0], keepdims=False)
 
 
 @reads("Reshape")
@@ -26,19 +26,19 @@ def reshape(g: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
 @reads("Flatten")
 def flatten(g: Builder, x: Value, *, axis: int = 1) -> Value:
     require(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
-    return idioms.flatten(g, x, axis)
+    return decompositions.flatten(g, x, axis)
 
 
 @reads("Squeeze")
 def squeeze(g: Builder, x: Value, listed: Value | None = None, *, axes: Ints = None) -> Value:
     axes = ints(listed, axes) or None
     require(axes or not is_free(x.dims), "it names no axes, so it drops the batch only when that is 1")
-    return idioms.squeeze(g, x, axes)
+    return decompositions.squeeze(g, x, axes)
 
 
 @reads("Unsqueeze")
 def unsqueeze(g: Builder, x: Value, listed: Value | None = None, *, axes: Ints = None) -> Value:
-    return idioms.unsqueeze(g, x, ints(listed, axes) or ())
+    return decompositions.unsqueeze(g, x, ints(listed, axes) or ())
 
 
 @reads("Transpose")
@@ -121,12 +121,12 @@ def pad(
         size + min(spread[axis], 0) + min(spread[axis + x.rank], 0) for axis, size in enumerate(x.dims) if size > 0
     ]
     require(min(crops, default=0) >= 0, f"pads={list(pads)} crops more than {shown(x.dims)} holds")
-    return idioms.pad(g, x, spread, mode, number(filler) if filler is not None and filler.size else value)
+    return decompositions.pad(g, x, spread, mode, number(filler) if filler is not None and filler.size else value)
 
 
 @reads("Expand")
 def expand(g: Builder, x: Value, shape: Value) -> Value:
-    return idioms.broadcast_to(g, x, batches.sizes_in(shape))
+    return decompositions.broadcast_to(g, x, batches.sizes_in(shape))
 
 
 @reads("Tile")
@@ -134,4 +134,4 @@ def tile(g: Builder, x: Value, repeats: Value) -> Value:
     """An axis of size 1 may be repeated once for each entry of the free batch."""
     times = batches.sizes_in(repeats)
     tiled = g.Tile(x, repeats=[max(count, 1) if count else 0 for count in times])
-    return idioms.broadcast_to(g, tiled, [count * size for count, size in zip(times, x.dims, strict=True)])
+    return decompositions.broadcast_to(g, tiled, [count * size for count, size in zip(times, x.dims, strict=True)])

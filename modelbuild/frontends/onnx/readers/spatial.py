@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import require
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints, reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import extent, integers, same_pads
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
@@ -47,7 +47,9 @@ def conv(
 ) -> Value:
     _check_kernel(weight, kernel_shape)
     pads = _pads(x, weight.dims[2:], auto_pad, pads, strides, dilations)
-    return idioms.conv(g, x, weight, bias, strides=strides or None, pads=pads, dilations=dilations or None, group=group)
+    return decompositions.conv(
+        g, x, weight, bias, strides=strides or None, pads=pads, dilations=dilations or None, group=group
+    )
 
 
 @reads("ConvTranspose")
@@ -77,7 +79,7 @@ def conv_transpose(
     else:
         pads = _pads(x, weight.dims[2:], auto_pad, pads, strides, dilations)
     window = {"strides": strides, "pads": pads, "dilations": dilations, "output_padding": output_padding}
-    return idioms.conv_transpose(g, x, weight, bias, group=group, **window)
+    return decompositions.conv_transpose(g, x, weight, bias, group=group, **window)
 
 
 @reads("MaxPool", "AveragePool")
@@ -99,12 +101,12 @@ def pool(
     counts_pads = bool(count_include_pad) and op == "AveragePool"
     pads = _pads(x, kernel_shape, auto_pad, pads, strides, dilations)
     window: dict[str, Any] = {"kernel_shape": kernel_shape, "strides": strides, "pads": pads, "dilations": dilations}
-    pooled = idioms.pool(g, op, x, ceil_mode=bool(ceil_mode), count_include_pad=counts_pads, **window)
+    pooled = decompositions.pool(g, op, x, ceil_mode=bool(ceil_mode), count_include_pad=counts_pads, **window)
     # ONNX counts the cells that ceil_mode adds, and onnxruntime does not. Without dilation, PyTorch settles it for
     # onnxruntime. PyTorch has no dilated average.
     if ceil_mode and counts_pads and max(dilations or [1]) > 1:
         require(
-            pooled.dims == idioms.pool(g, op, x, **window).dims,
+            pooled.dims == decompositions.pool(g, op, x, **window).dims,
             "ONNX and onnxruntime divide a dilated window that ceil_mode adds by different counts. "
             "Pad the input instead, or set count_include_pad=0",
         )

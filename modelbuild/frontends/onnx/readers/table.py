@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import require
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.tensors import type_name
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Value

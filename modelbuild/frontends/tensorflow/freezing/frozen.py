@@ -5,7 +5,7 @@ A variable becomes a Const. What read the variable is left in place, and the fro
 
 from collections.abc import Iterable, Iterator
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.frontends.tensorflow.attributes import encode_tensor
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message
 from modelbuild.frontends.tensorflow.freezing.stored import StoredModel, unused_name

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelbuild.errors import Fault, ModelError, refusal
+from modelbuild.base.errors import Fault, ModelError, refusal
 from modelbuild.frontends.tensorflow.freezing.stored import REACHES_OUTSIDE, import_extra
 
 UNZIPPED_FILES = ("config.json", "metadata.json", "model.weights.h5")  # what `model.save(zipped=False)` writes

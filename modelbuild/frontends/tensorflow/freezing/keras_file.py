@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Arrays
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Arrays
+from modelbuild.base.errors import ModelError
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message
 from modelbuild.frontends.tensorflow.freezing.keras_config import UNZIPPED_FILES, KerasFile, vet
 from modelbuild.frontends.tensorflow.freezing.stored import StoredModel, import_extra, unused_name

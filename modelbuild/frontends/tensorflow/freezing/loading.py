@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from modelbuild import wire
-from modelbuild.errors import UsageError
+from modelbuild.base.errors import UsageError
+from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.tensorflow.files import is_saved_model
 from modelbuild.frontends.tensorflow.freezing.keras_config import UNZIPPED_FILES
 from modelbuild.frontends.tensorflow.freezing.keras_file import load_keras_file

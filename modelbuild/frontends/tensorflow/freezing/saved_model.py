@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays
-from modelbuild.errors import ModelError, listing
+from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.errors import ModelError, listing
 from modelbuild.frontends.tensorflow.files import Message, read_saved_model
 from modelbuild.frontends.tensorflow.freezing.stored import StoredModel, import_extra
 from modelbuild.frontends.tensorflow.nodes import Library, Node, Tensor, ancestors

@@ -8,8 +8,8 @@ from importlib import import_module
 from itertools import chain, count
 from typing import Any
 
-from modelbuild.arrays import Arrays
-from modelbuild.errors import import_failure
+from modelbuild.base.arrays import Arrays
+from modelbuild.base.errors import import_failure
 from modelbuild.frontends.tensorflow.files import Message
 from modelbuild.frontends.tensorflow.nodes import Tensor, in_model_scope
 

@@ -5,10 +5,10 @@ from functools import reduce
 
 import numpy as np
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import along_channels, core_type, filler
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms, near_zero
+from modelbuild.graph import Builder, Value, decompositions, near_zero
 from modelbuild.graph.builder import check_folded_size
 from modelbuild.graph.operators.elementwise import TRIGONOMETRIC
 from modelbuild.graph.shapes import broadcast
@@ -139,7 +139,7 @@ def is_finite(g: Builder, x: Value) -> Value:
 @reads("SelectV2")
 def select(g: Builder, condition: Value, a: Value, b: Value) -> Value:
     if (always := filler(condition)) is not None:
-        return idioms.broadcast_to(g, a if always else b, broadcast(condition.dims, a.dims, b.dims))
+        return decompositions.broadcast_to(g, a if always else b, broadcast(condition.dims, a.dims, b.dims))
     return g.Where(condition, a, b)
 
 
@@ -157,7 +157,7 @@ def cast(g: Builder, x: Value, *, DstT: str, Truncate: bool = False) -> Value:
         with np.errstate(over="ignore"):
             return g.constant(x.array.astype(np.float16))
     if not x.is_constant and (number := filler(x)) is not None:
-        return idioms.broadcast_to(g, g.Cast(g.constant(number, x.element), to=core_type(DstT)), x.dims)
+        return decompositions.broadcast_to(g, g.Cast(g.constant(number, x.element), to=core_type(DstT)), x.dims)
     return g.Cast(x, to=core_type(DstT))
 
 

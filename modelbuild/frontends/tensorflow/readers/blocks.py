@@ -1,9 +1,9 @@
 """Operators that trade space for channels or for batch."""
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import from_core, starts_then_ends, to_core, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import shown
 
 
@@ -28,7 +28,7 @@ def across_batch(g: Builder, x: Value, block_shape: Value, margins: Value, *, op
     is_signal, data_format = x.rank == 3, "NHWC" if axes[-1] == whole else "NCHW"
     spatial = axes[:-1] if data_format == "NHWC" else axes[1:]
     height = [data_format.index("H")]
-    image = idioms.unsqueeze(g, x, height) if is_signal else x
+    image = decompositions.unsqueeze(g, x, height) if is_signal else x
     block, befores, afters = zip(*[whole] * is_signal, *spatial, strict=True)
     image = to_core(g, image, data_format)
     if op == "SpaceToBatchND":
@@ -36,7 +36,7 @@ def across_batch(g: Builder, x: Value, block_shape: Value, margins: Value, *, op
     else:
         image = g.BatchToSpace(image, block=block, crops=befores + afters)
     image = from_core(g, image, data_format)
-    return idioms.squeeze(g, image, height) if is_signal else image
+    return decompositions.squeeze(g, image, height) if is_signal else image
 
 
 @reads("SpaceToBatch", "BatchToSpace")

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import require
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import from_core, is_channels_last, to_core, transposed, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.builder import check_folded_size
 from modelbuild.graph.shapes import extent, same_pads, shown
 
@@ -71,7 +71,7 @@ def conv(
     data_format = data_format or _default_format(x)
     x, weight = to_core(g, x, data_format), _core_weight(g, weight)
     window = _window(x.dims[2:], weight.dims[2:], data_format, strides, padding, explicit_paddings, dilations)
-    return from_core(g, idioms.conv(g, x, weight, group=x.dims[1] // weight.dims[1], **window), data_format)
+    return from_core(g, decompositions.conv(g, x, weight, group=x.dims[1] // weight.dims[1], **window), data_format)
 
 
 @reads("DepthwiseConv2dNative")
@@ -122,7 +122,7 @@ def transposed_conv(
         require(fits, f"an input of {shown(x.dims[2:])} cannot give a result of {shown(sizes)}")
         ends.append((x.dims[2 + axis] - 1) * stride + span - befores[axis] - size)
     window["pads"] = (*befores, *ends)
-    return from_core(g, idioms.conv_transpose(g, x, weight, group=group, **window), data_format)
+    return from_core(g, decompositions.conv_transpose(g, x, weight, group=group, **window), data_format)
 
 
 @reads("DepthwiseConv2dNativeBackpropInput")

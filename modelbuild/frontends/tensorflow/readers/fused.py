@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers import arithmetic, convolution, movement, normalization, products, resizing
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value

@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import integer, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, batches, idioms
+from modelbuild.graph import Builder, Value, batches, decompositions
 from modelbuild.graph.shapes import fixed_size, normal_axis, shown
 
 _END = sys.maxsize
@@ -103,7 +103,7 @@ def gather_nd(g: Builder, table: Value, indices: Value, *, bad_indices_policy: s
     require(indices.rank and 0 < indices.dims[-1] <= table.rank, f"its indices do not fit {shown(table.dims)}")
     sizes = [fixed_size(table.dims, axis) for axis in range(indices.dims[-1])]
     steps = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))], indices.element)
-    flat = idioms.reduce(g, "ReduceSum", g.Mul(indices, steps), [-1], keepdims=False)
+    flat = decompositions.reduce(g, "ReduceSum", g.Mul(indices, steps), [-1], keepdims=False)
     return _gather_merged(g, table, flat, len(sizes))
 
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import ModelError, require
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import ModelError, require
+from modelbuild.base.limits import MAX_NODES
 from modelbuild.frontends.tensorflow.attributes import PartialShape
 from modelbuild.frontends.tensorflow.readers.operands import core_type, integer, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, batches, idioms
-from modelbuild.limits import MAX_NODES
+from modelbuild.graph import Builder, Value, batches, decompositions
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class TensorList:
         require(0 <= index < len(self.items), f"index {index} is outside a list of {len(self.items)}")
         if (item := self.items[index]) is not None:
             return item
-        return idioms.broadcast_to(g, g.constant(0, core_type(self.dtype)), self._item_dims(item_shape))
+        return decompositions.broadcast_to(g, g.constant(0, core_type(self.dtype)), self._item_dims(item_shape))
 
     def _item_dims(self, declared: Value | None) -> Shape:
         if like := next((item for item in self.items if item is not None), None):
@@ -47,15 +47,15 @@ def _unwritten(size: Value, dtype: str, *, can_grow: bool = False) -> TensorList
 
 
 def _stacked(g: Builder, items: TensorList, indices: Shape | range, item_shape: Value | None = None) -> Value:
-    return idioms.stack(g, [items.read(g, index, item_shape) for index in indices], 0)
+    return decompositions.stack(g, [items.read(g, index, item_shape) for index in indices], 0)
 
 
 def _rows(g: Builder, x: Value) -> list[Value]:
     """A sequence is usually transposed to time first just to be taken apart, and the steps can be cut without that."""
     moved = x.made_by("Transpose")
     if moved and list(others := moved.attrs["perm"][1:]) == sorted(others):
-        return idioms.unstack(g, moved.operands[0], moved.attrs["perm"][0])
-    return idioms.unstack(g, x, 0)
+        return decompositions.unstack(g, moved.operands[0], moved.attrs["perm"][0])
+    return decompositions.unstack(g, x, 0)
 
 
 @reads("TensorArrayV3")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import filler, integer, real, starts_then_ends, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, batches, idioms
+from modelbuild.graph import Builder, Value, batches, decompositions
 from modelbuild.graph.shapes import fixed_size, normal_axis, shown, with_size
 from modelbuild.graph.table import BOOL
 
@@ -19,13 +19,13 @@ def reshape(g: Builder, x: Value, shape: Value) -> Value:
 
 @reads("ExpandDims")
 def expand_dims(g: Builder, x: Value, axis: Value) -> Value:
-    return idioms.unsqueeze(g, x, [integer(axis)])
+    return decompositions.unsqueeze(g, x, [integer(axis)])
 
 
 @reads("Squeeze")
 def squeeze(g: Builder, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
     require(squeeze_dims or -1 not in x.dims, "it drops the free batch whenever that is 1")
-    return idioms.squeeze(g, x, squeeze_dims or None)
+    return decompositions.squeeze(g, x, squeeze_dims or None)
 
 
 @reads("Transpose")
@@ -45,18 +45,18 @@ def concat(g: Builder, *parts_then_axis: Value) -> Value:
 
 @reads("Pack")
 def pack(g: Builder, *parts: Value, axis: int = 0) -> Value:
-    return idioms.stack(g, parts, axis)
+    return decompositions.stack(g, parts, axis)
 
 
 @reads("Unpack")
 def unpack(g: Builder, x: Value, *, num: int, axis: int = 0) -> list[Value]:
     require(x.dims[normal_axis(axis, x.rank)] == num, f"axis {axis} of {shown(x.dims)} does not have {num} entries")
-    return idioms.unstack(g, x, axis)
+    return decompositions.unstack(g, x, axis)
 
 
 @reads("Split")
 def split_evenly(g: Builder, axis: Value, x: Value, *, num_split: int) -> Sequence[Value]:
-    return idioms.split_evenly(g, x, integer(axis), num_split)
+    return decompositions.split_evenly(g, x, integer(axis), num_split)
 
 
 @reads("SplitV")
@@ -72,28 +72,28 @@ def tile(g: Builder, x: Value, multiples: Value) -> Value:
     tiled = g.Tile(x, repeats=[abs(times) for times in repeats])
     for axis, times in enumerate(repeats):
         if times < 0:  # once for each entry of the free batch
-            spread = idioms.unsqueeze(g, tiled, [axis])
-            copies = idioms.broadcast_to(g, spread, with_size(spread.dims, axis, -1))
+            spread = decompositions.unsqueeze(g, tiled, [axis])
+            copies = decompositions.broadcast_to(g, spread, with_size(spread.dims, axis, -1))
             tiled = g.Reshape(copies, shape=with_size(tiled.dims, axis, -tiled.dims[axis]))
     return tiled
 
 
 @reads("BroadcastTo")
 def broadcast_to(g: Builder, x: Value, shape: Value) -> Value:
-    return idioms.broadcast_to(g, x, batches.sizes_in(shape))
+    return decompositions.broadcast_to(g, x, batches.sizes_in(shape))
 
 
 @reads("ReverseV2")
 def reverse(g: Builder, x: Value, axes: Value) -> Value:
     for axis in vector(axes):
-        x = idioms.flip(g, x, axis)
+        x = decompositions.flip(g, x, axis)
     return x
 
 
 @reads("ReverseSequence")
 def reverse_sequence(g: Builder, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
     require(filler(lengths) == x.dims[seq_dim], "only sequences that are known to fill their axis can be reversed")
-    return idioms.flip(g, x, seq_dim)
+    return decompositions.flip(g, x, seq_dim)
 
 
 @reads("Roll")
@@ -101,7 +101,7 @@ def roll(g: Builder, x: Value, shifts: Value, axes: Value) -> Value:
     for shift, axis in zip(vector(shifts), vector(axes), strict=True):
         size = fixed_size(x.dims, normal_axis(axis, x.rank))
         if seam := -shift % size:
-            x = g.Concat(idioms.cut(g, x, axis, seam, size), idioms.cut(g, x, axis, 0, seam), axis=axis)
+            x = g.Concat(decompositions.cut(g, x, axis, seam, size), decompositions.cut(g, x, axis, 0, seam), axis=axis)
     return x
 
 
@@ -113,7 +113,7 @@ def pad(g: Builder, x: Value, paddings: Value, value: Value | None = None) -> Va
 @reads("MirrorPad")
 def mirror_pad(g: Builder, x: Value, paddings: Value, *, mode: str) -> Value:
     require(mode in ("REFLECT", "SYMMETRIC"), f"mode={mode!r} is unknown")
-    return idioms.pad(g, x, starts_then_ends(paddings), mode.lower())
+    return decompositions.pad(g, x, starts_then_ends(paddings), mode.lower())
 
 
 @reads("MatrixBandPart")

@@ -8,7 +8,7 @@ from modelbuild.frontends.tensorflow.readers.operands import (
     to_core,
 )
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 
 
 @reads("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
@@ -28,8 +28,8 @@ def batch_norm(
     """In training mode it uses its input's own statistics: Keras spells layer normalisation so."""
     if not is_training and all(vector.is_constant for vector in (scale, shift, mean, variance)):
         vectors = {"scale": scale.array, "shift": shift.array, "mean": mean.array, "variance": variance.array}
-        image = idioms.move_axis(g, x, -1, 1) if is_channels_last(data_format) else x
-        return from_core(g, idioms.batch_norm(g, image, epsilon=epsilon, axis=1, **vectors), data_format)
+        image = decompositions.move_axis(g, x, -1, 1) if is_channels_last(data_format) else x
+        return from_core(g, decompositions.batch_norm(g, image, epsilon=epsilon, axis=1, **vectors), data_format)
 
     def spread(vector: Value) -> Value:
         number = filler(vector)

@@ -5,9 +5,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import require
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import integers, shown
 
 _transposed_weights: WeakKeyDictionary[Value, dict[Shape, Value]] = WeakKeyDictionary()
@@ -53,7 +53,7 @@ def transposed(g: Builder, weight: Value, perm: Sequence[int]) -> Value:
 
 def filled_like(g: Builder, number: float, like: Value) -> Value:
     """A tensor of one number, with another's shape and type."""
-    return idioms.broadcast_to(g, g.constant(number, like.element), like.dims)
+    return decompositions.broadcast_to(g, g.constant(number, like.element), like.dims)
 
 
 def filler(x: Value) -> float | None:
@@ -70,12 +70,12 @@ def is_channels_last(data_format: str) -> bool:
 def to_core(g: Builder, x: Value, data_format: str = "NHWC") -> Value:
     """An image or a volume with its channels first."""
     require(x.rank == len(data_format), f"{shown(x.dims)} is not {data_format}")
-    return idioms.move_axis(g, x, -1, 1) if is_channels_last(data_format) else x
+    return decompositions.move_axis(g, x, -1, 1) if is_channels_last(data_format) else x
 
 
 def from_core(g: Builder, x: Value, data_format: str = "NHWC") -> Value:
     """The inverse of `to_core`."""
-    return idioms.move_axis(g, x, 1, -1) if is_channels_last(data_format) else x
+    return decompositions.move_axis(g, x, 1, -1) if is_channels_last(data_format) else x
 
 
 def along_channels(g: Builder, entries: Value, rank: int, data_format: str) -> Value:

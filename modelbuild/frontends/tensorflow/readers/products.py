@@ -5,7 +5,7 @@ import numpy as np
 from modelbuild.frontends.einsum import einsum
 from modelbuild.frontends.tensorflow.readers.operands import core_type, transposed
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 
 
 @reads("MatMul")
@@ -17,7 +17,7 @@ def matmul(g: Builder, a: Value, b: Value, *, transpose_a: bool = False, transpo
 def batch_matmul(g: Builder, a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False) -> Value:
     a = _swapped(g, a) if adj_x else a
     if b.is_constant and b.is_float and b.rank == 2:
-        return idioms.dense(g, a, b if adj_y else _swapped(g, b))
+        return decompositions.dense(g, a, b if adj_y else _swapped(g, b))
     return g.MatMul(a, _swapped(g, b) if adj_y else b)
 
 

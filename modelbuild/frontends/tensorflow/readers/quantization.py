@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import require
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import real
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Grid, Value

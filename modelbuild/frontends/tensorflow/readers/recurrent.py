@@ -1,14 +1,14 @@
 """The LSTM and GRU kernels of `tf.contrib.rnn`, spelt as TensorFlow's basic cells are."""
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import integer
 from modelbuild.frontends.tensorflow.readers.products import matmul
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 
 
 def _gates(g: Builder, x: Value, hidden: Value, weight: Value, bias: Value, count: int) -> list[Value]:
-    return list(idioms.split_evenly(g, g.Add(matmul(g, g.Concat(x, hidden, axis=1), weight), bias), 1, count))
+    return list(decompositions.split_evenly(g, g.Add(matmul(g, g.Concat(x, hidden, axis=1), weight), bias), 1, count))
 
 
 @reads("LSTMBlockCell")
@@ -53,13 +53,13 @@ def lstm(
 ) -> list[Value]:
     require(integer(length) == x.dims[0], "its sequences are shorter than its input")
     steps = []
-    for row in idioms.unstack(g, x, 0):
+    for row in decompositions.unstack(g, x, 0):
         step = lstm_step(
             g, row, cell, hidden, *weights, forget_bias=forget_bias, cell_clip=cell_clip, use_peephole=use_peephole
         )
         cell, hidden = step[1], step[-1]
         steps.append(step)
-    return [idioms.stack(g, series, 0) for series in zip(*steps, strict=True)]
+    return [decompositions.stack(g, series, 0) for series in zip(*steps, strict=True)]
 
 
 @reads("GRUBlockCell")

@@ -1,9 +1,9 @@
 """Operators that work along axes."""
 
-from modelbuild.errors import require
+from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import core_type, integer, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.table import BOOL
 
 _REDUCTIONS = {
@@ -20,13 +20,13 @@ _REDUCTIONS = {
 @reads(*_REDUCTIONS)
 def reduction(g: Builder, x: Value, axes: Value, *, op: str, keep_dims: bool = False) -> Value:
     numbers = g.Cast(x, to="float32") if x.element == BOOL else x
-    return g.Cast(idioms.reduce(g, _REDUCTIONS[op], numbers, vector(axes), keepdims=keep_dims), to=x.element)
+    return g.Cast(decompositions.reduce(g, _REDUCTIONS[op], numbers, vector(axes), keepdims=keep_dims), to=x.element)
 
 
 @reads("ArgMax", "ArgMin")
 def extreme_index(g: Builder, x: Value, axis: Value, *, op: str, output_type: str = "int64") -> Value:
     (index,) = g.apply(op, x, axis=integer(axis))
-    return g.Cast(idioms.squeeze(g, index, [integer(axis)]), to=core_type(output_type))
+    return g.Cast(decompositions.squeeze(g, index, [integer(axis)]), to=core_type(output_type))
 
 
 @reads("TopKV2")

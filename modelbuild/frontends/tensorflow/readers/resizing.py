@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import require
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import from_core, to_core, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, resampling

@@ -6,11 +6,11 @@ from itertools import product
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import require
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import real, to_core, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.builder import check_folded_size
 from modelbuild.graph.shapes import shown
 
@@ -31,7 +31,7 @@ def crop_and_resize(
     require(boxes.dims[1:] == (4,) and crop_size.size == 2, f"{shown(boxes.dims)} holds no boxes")
     planes = to_core(g, g.Cast(images, to="float32"))
     planes = planes if planes.dims[0] == 1 else g.Gather(planes, box_images, axis=0)
-    top, left, bottom, right = idioms.split_evenly(g, g.Reshape(boxes, shape=(boxes.dims[0], 1, 1, 4)), 3, 4)
+    top, left, bottom, right = decompositions.split_evenly(g, g.Reshape(boxes, shape=(boxes.dims[0], 1, 1, 4)), 3, 4)
     rows = _box_weights(g, top, bottom, planes.dims[2], vector(crop_size)[0], method)
     columns = _box_weights(g, left, right, planes.dims[3], vector(crop_size)[1], method)
     columns = g.Transpose(columns, perm=(0, 1, 3, 2))
@@ -39,7 +39,7 @@ def crop_and_resize(
     if extrapolation_value:
         inside = g.Mul(g.ReduceSum(rows, axes=[3]), g.ReduceSum(columns, axes=[2]))
         crops = g.Add(crops, g.Mul(g.Cast(g.Less(inside, 0.5), to="float32"), extrapolation_value))
-    return idioms.move_axis(g, crops, 1, -1)
+    return decompositions.move_axis(g, crops, 1, -1)
 
 
 def _box_weights(g: Builder, start: Value, end: Value, old: int, new: int, method: str) -> Value:
@@ -82,9 +82,9 @@ def extract_glimpse(
         (top, left), (bottom, right) = -corner, (corner + window - whole).astype(np.int64)
         is_inside = max(top, left, bottom, right) <= 0
         require(is_inside or noise == "zero", "it reaches outside the image, where it draws random noise")
-        image = idioms.cut(g, images, 0, index, index + 1)
+        image = decompositions.cut(g, images, 0, index, index + 1)
         image = g.Pad(image, pads=np.maximum([0, top, left, 0, 0, bottom, right, 0], 0))
-        glimpses.append(idioms.pad(g, image, np.minimum([0, top, left, 0, 0, bottom, right, 0], 0).tolist()))
+        glimpses.append(decompositions.pad(g, image, np.minimum([0, top, left, 0, 0, bottom, right, 0], 0).tolist()))
     return g.Concat(*glimpses, axis=0)
 
 

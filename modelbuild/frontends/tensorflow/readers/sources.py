@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import require
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import core_type, filled_like, integer, real, vector
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, batches, idioms
+from modelbuild.graph import Builder, Value, batches, decompositions
 from modelbuild.graph.builder import check_folded_size
 from modelbuild.graph.shapes import inverse
 
@@ -46,7 +46,7 @@ def shapes(g: Builder, *tensors: Value, out_type: str = "int32") -> list[Value]:
 
 @reads("Size")
 def size(g: Builder, x: Value, *, out_type: str = "int32") -> Value:
-    return idioms.reduce(g, "ReduceProd", shape(g, x, out_type=out_type), [0], keepdims=False)
+    return decompositions.reduce(g, "ReduceProd", shape(g, x, out_type=out_type), [0], keepdims=False)
 
 
 @reads("Rank")
@@ -78,7 +78,7 @@ def true_indices(g: Builder, mask: Value) -> Value:
 
 @reads("Fill")
 def fill(g: Builder, dims: Value, value: Value) -> Value:
-    return idioms.broadcast_to(g, value, batches.sizes_in(dims))
+    return decompositions.broadcast_to(g, value, batches.sizes_in(dims))
 
 
 @reads("ZerosLike")
@@ -108,4 +108,4 @@ def linear_space(g: Builder, start: Value, stop: Value, count: Value) -> Value:
 @reads("OneHot")
 def one_hot(g: Builder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
     marks = g.OneHot(indices, depth=integer(depth), on=real(on), off=real(off))
-    return g.Cast(idioms.move_axis(g, marks, -1, axis), to=on.element)
+    return g.Cast(decompositions.move_axis(g, marks, -1, axis), to=on.element)

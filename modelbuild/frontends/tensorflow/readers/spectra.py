@@ -6,7 +6,7 @@ import numpy as np
 
 from modelbuild.frontends.tensorflow.readers.operands import integer
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, idioms
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.builder import check_folded_size
 from modelbuild.graph.shapes import fixed_size
 
@@ -25,8 +25,8 @@ def real_transform(g: Builder, x: Value, length: Value) -> Complex:
     check_folded_size(dims, np.dtype(np.float64))
     frequencies, times = np.indices(dims, sparse=True)
     angles = frequencies * times % period * (-2 * np.pi / period)
-    signal = idioms.cut(g, x, -1, 0, period)
-    return Complex(*(idioms.dense(g, signal, g.constant(wave(angles))) for wave in (np.cos, np.sin)))
+    signal = decompositions.cut(g, x, -1, 0, period)
+    return Complex(*(decompositions.dense(g, signal, g.constant(wave(angles))) for wave in (np.cos, np.sin)))
 
 
 @reads("Real", "Imag")

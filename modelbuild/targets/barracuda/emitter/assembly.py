@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import Fault, ModelError, listing, refusal
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import Fault, ModelError, listing, refusal
 from modelbuild.graph import Graph, Node, Value
+from modelbuild.runtime.manifest import Port
 from modelbuild.targets.barracuda.buffers import settle
 from modelbuild.targets.barracuda.emitter.broadcasting import combine
 from modelbuild.targets.barracuda.emitter.fusing import fuse_activations
@@ -14,7 +15,6 @@ from modelbuild.targets.barracuda.emitter.table import EMITTERS
 from modelbuild.targets.barracuda.emitter.tensor import Tensor, folded
 from modelbuild.targets.barracuda.model import CLASSIC_VERSION, TYPED_VERSION, Dataset, Layer, Memory, Model, Type
 from modelbuild.targets.barracuda.releases import Release
-from modelbuild.targets.manifest import Port
 from modelbuild.targets.protocol import port_for
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.graph.shapes import broadcast, with_rank
 from modelbuild.targets.barracuda.emitter.network import Network
 from modelbuild.targets.barracuda.emitter.tensor import Tensor, folded

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.graph import Value
 from modelbuild.graph.shapes import with_size
 from modelbuild.targets.barracuda.emitter.broadcasting import combine

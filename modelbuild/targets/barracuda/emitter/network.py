@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError, require
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError, require
 from modelbuild.graph import Graph
 from modelbuild.graph.intervals import Intervals
 from modelbuild.graph.shapes import is_free

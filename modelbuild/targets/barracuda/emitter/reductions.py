@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.graph import Value
 from modelbuild.graph.shapes import with_size
 from modelbuild.targets.barracuda.emitter.elementwise import truncate

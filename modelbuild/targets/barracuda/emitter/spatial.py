@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Value
 from modelbuild.targets.barracuda.emitter.movement import cut
 from modelbuild.targets.barracuda.emitter.network import Network

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 
 # Which of N, H, W and C the axes of each rank become.
 PLACES = {0: (), 1: (0,), 2: (0, 3), 3: (0, 2, 3), 4: (0, 1, 2, 3)}

@@ -2,7 +2,7 @@
 
 import math
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.graph.shapes import keeps_order, permuted
 from modelbuild.targets.barracuda.emitter.network import Network
 from modelbuild.targets.barracuda.emitter.tensor import PLACES, Tensor, folded

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
+from modelbuild.runtime.kernels.activations import sigmoid
 from modelbuild.targets.barracuda.model import Activation, Layer, Type
 from modelbuild.targets.barracuda.simulator.axes import chosen_axis
 from modelbuild.targets.barracuda.simulator.extremes import clamp
 from modelbuild.targets.barracuda.simulator.sums import log_softmax, softmax
 from modelbuild.targets.barracuda.simulator.table import simulates
-from modelbuild.targets.kernels.activations import sigmoid
 
 
 def _erf(x: Array) -> Array:

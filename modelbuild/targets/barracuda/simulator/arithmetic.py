@@ -5,13 +5,13 @@ from functools import reduce
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
+from modelbuild.runtime.kernels.activations import neighbour_sums, standardize
 from modelbuild.targets.barracuda.model import Layer, Type
 from modelbuild.targets.barracuda.simulator import extremes, sums
 from modelbuild.targets.barracuda.simulator.axes import bounded, chosen_axis, image, vector
 from modelbuild.targets.barracuda.simulator.table import simulates
-from modelbuild.targets.kernels.activations import neighbour_sums, standardize
 
 _FOLDS: dict[Type, Callable[[Array, Array], Array]] = {
     Type.Add: np.add,

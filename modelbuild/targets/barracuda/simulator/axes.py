@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError
 from modelbuild.targets.barracuda.model import IMAGE_AXES, Layer
 
 _AXES_BY_RANK = {1: (2,), 2: (2, 7), 3: (2, 6, 7), 4: IMAGE_AXES, 5: (2, 4, 5, 6, 7), 8: tuple(range(8))}

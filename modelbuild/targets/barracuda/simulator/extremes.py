@@ -6,7 +6,7 @@ operand if either is NaN, so a running extreme forgets all that came before a Na
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 
 LARGEST = np.finfo(np.float32).max
 

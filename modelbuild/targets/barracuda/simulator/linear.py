@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError
+from modelbuild.runtime.kernels.activations import sigmoid
 from modelbuild.targets.barracuda.model import Layer, Type
 from modelbuild.targets.barracuda.simulator.axes import bounded, image, matrix, vector
 from modelbuild.targets.barracuda.simulator.table import simulates
-from modelbuild.targets.kernels.activations import sigmoid
 
 # For each rank, the order of N, H, W and C that puts a stack of matrices in the last two axes.
 _STACK_ORDERS = {2: (1, 2, 0, 3), 3: (1, 0, 3, 2), 4: (0, 3, 1, 2)}

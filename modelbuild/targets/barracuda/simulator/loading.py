@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from modelbuild.errors import Fault, ModelError, listing, refusal
+from modelbuild.base.errors import Fault, ModelError, listing, refusal
 from modelbuild.targets.barracuda.model import CLASSIC_VERSION, FOUR_AXIS_TYPES, IMAGE_AXES, PADS, Layer, Model, Type
 from modelbuild.targets.barracuda.simulator.table import KERNELS
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
 from modelbuild.targets.barracuda.model import IMAGE_AXES, Layer, Type
 from modelbuild.targets.barracuda.simulator.axes import bounded, chosen_axis, compact, image, matrix, per_axis
 from modelbuild.targets.barracuda.simulator.table import simulates

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.targets.barracuda.model import Layer, Type
 from modelbuild.targets.barracuda.simulator.axes import bounded, matrix
 from modelbuild.targets.barracuda.simulator.table import simulates

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.op_table import OpTable
 from modelbuild.targets.barracuda.model import PADS, REDUCTIONS, Layer, Type
 from modelbuild.targets.barracuda.simulator import linear, sampling, spatial

@@ -7,14 +7,14 @@ from typing import Literal
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError
+from modelbuild.runtime.kernels import convolution, pooling, resampling, windows
 from modelbuild.targets.barracuda.geometry import explicit_pads
 from modelbuild.targets.barracuda.model import PADS, Layer, Type
 from modelbuild.targets.barracuda.simulator import extremes, sums
 from modelbuild.targets.barracuda.simulator.axes import bounded, image, vector, widen
 from modelbuild.targets.barracuda.simulator.table import simulates
-from modelbuild.targets.kernels import convolution, pooling, resampling, windows
 
 _MIRRORS: dict[Type, Literal["reflect", "symmetric", "edge"]] = {
     Type.Pad2DReflect: "reflect",

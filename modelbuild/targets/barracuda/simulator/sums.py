@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 
 
 def running_sum(x: Array, axis: int) -> Array:

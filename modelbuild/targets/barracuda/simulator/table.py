@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.base.op_table import OpTable
 from modelbuild.targets.barracuda.model import Type
 

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays, Shape
-from modelbuild.errors import ModelError, listing
+from modelbuild.base.arrays import Array, Arrays, Shape
+from modelbuild.base.errors import ModelError, listing
+from modelbuild.runtime.program import Operation, Tensor
 from modelbuild.targets.barracuda.model import Activation, Layer, Model, Type
 from modelbuild.targets.barracuda.simulator import (  # noqa: F401 (they fill the table)
     activations,
@@ -21,7 +22,6 @@ from modelbuild.targets.barracuda.simulator.axes import bounded, compact, spread
 from modelbuild.targets.barracuda.simulator.loading import prepare
 from modelbuild.targets.barracuda.simulator.sizing import blank, blank_result, stand_ins
 from modelbuild.targets.barracuda.simulator.table import KERNELS
-from modelbuild.targets.program import Operation, Tensor
 
 
 class Worker:

@@ -2,13 +2,13 @@
 
 from modelbuild.graph import Graph, Value
 from modelbuild.lowering.layout import channels_last
-from modelbuild.lowering.limits import lower
+from modelbuild.lowering.legalization import lower
+from modelbuild.runtime.manifest import Port
 from modelbuild.targets.hexagon.emitter import elementwise, floats, layers, movement, normalizations, pooling  # noqa: F401
 from modelbuild.targets.hexagon.emitter.emission import Emission, folded
-from modelbuild.targets.hexagon.limits import LAID_OUT, MOVES, RUNTIME
+from modelbuild.targets.hexagon.legalize import LAID_OUT, MOVES, RUNTIME
 from modelbuild.targets.hexagon.net import Net, Plain
 from modelbuild.targets.hexagon.spec import Options
-from modelbuild.targets.manifest import Port
 from modelbuild.targets.protocol import Artifact, port_for
 
 

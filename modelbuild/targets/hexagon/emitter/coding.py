@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.graph import Grid
-from modelbuild.targets.hexagon.limits import SCALE_SPREAD
+from modelbuild.targets.hexagon.legalize import SCALE_SPREAD
 from modelbuild.targets.hexagon.nnlib import Range
 
 _STEP_BITS = 16  # leaves room for a code's 8 in a float32

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.formats.mace.format import DataType
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.folding import FOLDABLE
 from modelbuild.lowering.rewrites.standard import STANDARD
 from modelbuild.targets.hexagon.emitter import coding
 from modelbuild.targets.hexagon.emitter.emission import LARGEST_GAIN, Emission, emits
 from modelbuild.targets.hexagon.emitter.layers import affine, with_depth
-from modelbuild.targets.hexagon.limits import TABULATED
+from modelbuild.targets.hexagon.legalize import TABULATED
 from modelbuild.targets.hexagon.net import Plain, Tensor
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.rewrites import varying_axes
-from modelbuild.targets.netdef.format import DataType
 
 
 @emits("FakeQuantize")

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.op_table import F, OpTable
+from modelbuild.formats.mace.format import DataType
 from modelbuild.graph import Node, Value
 from modelbuild.targets.hexagon.emitter import coding, margins
-from modelbuild.targets.hexagon.limits import MOVES, SCHEME
+from modelbuild.targets.hexagon.legalize import MOVES, SCHEME
 from modelbuild.targets.hexagon.net import Extent, Net, Operand, Plain, Tensor
 from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
-from modelbuild.targets.netdef.format import DataType
 
 LARGEST_GAIN = 2**14  # of one Requantize
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.formats.mace.format import DataType
 from modelbuild.graph import Value
 from modelbuild.graph.shapes import with_size
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits_in_float
 from modelbuild.targets.hexagon.emitter.movement import four_axes, kept_indices, slice_operands
 from modelbuild.targets.hexagon.net import Plain
 from modelbuild.targets.hexagon.nnlib import four_dimensional
-from modelbuild.targets.netdef.format import DataType
 
 _UNARY = ("Abs", "Neg", "Floor", "Ceil", "Round", "Sigmoid", "Tanh")
 _BINARY = {"Add": "Add_f", "Sub": "Sub_f", "Mul": "Mul_f", "Min": "Minimum_f", "Max": "Maximum_f"}

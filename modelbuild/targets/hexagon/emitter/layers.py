@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Grid, Value
 from modelbuild.targets.hexagon.emitter import coding
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits

@@ -5,7 +5,7 @@ leave none around a single row or column, and elementwise ones pass on what they
 and fail or return wrong numbers with fewer.
 """
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.nnlib import Padding
 

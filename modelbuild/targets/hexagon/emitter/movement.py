@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Value
 from modelbuild.graph.shapes import with_size
 from modelbuild.targets.hexagon import nnlib

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.graph import Node, Value
 from modelbuild.targets.hexagon.emitter import coding
 from modelbuild.targets.hexagon.emitter.elementwise import uint8_sigmoid

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
 from modelbuild.graph import Value
 from modelbuild.targets.hexagon.emitter import coding
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.emitter.movement import joined, sliced
-from modelbuild.targets.hexagon.limits import MOST_AVERAGED, bilinear_coordinates
+from modelbuild.targets.hexagon.legalize import MOST_AVERAGED, bilinear_coordinates
 from modelbuild.targets.hexagon.net import Extent, Tensor
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.windows import padding_mode

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError
+from modelbuild.runtime.kernels.convolution import conv2d, conv_transpose2d, depthwise_conv2d
+from modelbuild.runtime.kernels.windows import extent
 from modelbuild.targets.hexagon.nnlib import Padding, Range
 from modelbuild.targets.hexagon.simulator.nodes import Node
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, fixed, quantize
@@ -15,8 +17,6 @@ from modelbuild.targets.hexagon.simulator.table import (
     simulates,
     window_pads,
 )
-from modelbuild.targets.kernels.convolution import conv2d, conv_transpose2d, depthwise_conv2d
-from modelbuild.targets.kernels.windows import extent
 
 _BIAS = ("bias",)
 _MOST_DEPTH = 32736  # rounded up to 32, a greater one is negative as the signed 16-bit number that the kernel reads

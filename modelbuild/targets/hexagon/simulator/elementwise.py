@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
+from modelbuild.runtime.kernels import activations
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.simulator.nodes import Node
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, fixed, nudged, quantize, quantize_to_fit
 from modelbuild.targets.hexagon.simulator.table import floats, number, simulates
-from modelbuild.targets.kernels import activations
 
 _UNIT = Range(0.0, 1.0)
 

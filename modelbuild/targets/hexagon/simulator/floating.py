@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
+from modelbuild.runtime.kernels import activations
 from modelbuild.targets.hexagon.nnlib import INSTANCE_NORM_EPSILON, Range
 from modelbuild.targets.hexagon.simulator.nodes import Node
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, nudged, quantize, quantize_to_fit
 from modelbuild.targets.hexagon.simulator.table import floats, integers, number, simulates
-from modelbuild.targets.kernels import activations
 
 _ARITHMETIC: Mapping[str, Callable[[Array, Array], Array]] = {
     "Add_f": np.add,

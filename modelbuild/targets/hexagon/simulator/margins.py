@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.nnlib import Padding
 from modelbuild.targets.hexagon.simulator import table

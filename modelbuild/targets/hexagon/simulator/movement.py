@@ -5,14 +5,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError
+from modelbuild.runtime.kernels import resampling, windows
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
 from modelbuild.targets.hexagon.simulator.nodes import Node
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, nudged, quantize
 from modelbuild.targets.hexagon.simulator.table import integer, integers, number, simulates
-from modelbuild.targets.kernels import resampling, windows
 
 _Moved: TypeAlias = Quantized | Array
 

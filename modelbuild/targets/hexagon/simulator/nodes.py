@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.mace import weights
+from modelbuild.formats.mace.format import DTYPES, DataType, Message
 from modelbuild.targets.hexagon.nnlib import four_dimensional
-from modelbuild.targets.netdef import weights
-from modelbuild.targets.netdef.format import DTYPES, DataType, Message
 
 
 class Edge(NamedTuple):

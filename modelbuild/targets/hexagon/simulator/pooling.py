@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError
+from modelbuild.runtime.kernels import pooling, resampling
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.simulator.nodes import Node
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, measured, nudged, quantize
 from modelbuild.targets.hexagon.simulator.table import height_and_width, integer, integers, simulates, window_pads
-from modelbuild.targets.kernels import pooling, resampling
 
 
 @simulates("QuantizedMaxPool_8")

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays, Shape
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array, Arrays, Shape
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.mace import format as netdef
+from modelbuild.runtime.program import Operation, Tensor
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.nnlib import Range, four_dimensional
 from modelbuild.targets.hexagon.simulator import convolution, elementwise, floating, movement, pooling, table, unfused  # noqa: F401
@@ -14,8 +16,6 @@ from modelbuild.targets.hexagon.simulator.margins import check_margins
 from modelbuild.targets.hexagon.simulator.nodes import Edge, Node, read_constants, read_nodes
 from modelbuild.targets.hexagon.simulator.prepare import prepare
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, quantize_input
-from modelbuild.targets.netdef import format as netdef
-from modelbuild.targets.program import Operation, Tensor
 
 _INPUTS, _OUTPUTS = (nnlib.INPUT, nnlib.FLOAT_INPUT), (nnlib.OUTPUT, nnlib.FLOAT_OUTPUT)
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
-from modelbuild.errors import ModelError
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError
 from modelbuild.targets.hexagon.nnlib import Range
 
 _NEARLY_WHOLE = 2.0**-14  # a zero point this near to an integer is left alone

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError
 from modelbuild.base.op_table import OpTable
-from modelbuild.errors import ModelError
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.nnlib import Padding, Range
 from modelbuild.targets.hexagon.simulator.nodes import Edge, Node

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
+from modelbuild.runtime.kernels.convolution import conv2d, depthwise_conv2d
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.simulator.nodes import Node
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, measured, nudged, quantize, quantize_to_fit
 from modelbuild.targets.hexagon.simulator.table import height_and_width, simulates, window_pads
-from modelbuild.targets.kernels.convolution import conv2d, depthwise_conv2d
 
 
 @simulates("QuantizedConv2d_8x8to32", "QuantizedDepthwiseConv2d_8x8to32")

@@ -4,7 +4,7 @@ from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.intervals import Intervals
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, permuted
 from modelbuild.lowering.integers import exact_integers
-from modelbuild.lowering.limits import Verdict, lower_nodes
+from modelbuild.lowering.legalization import Verdict, lower_nodes
 from modelbuild.lowering.non_finite import Risks, keep_non_finite
 from modelbuild.lowering.rewrites import selection, sums
 from modelbuild.targets.netdef.emitter import int32

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from modelbuild.formats.mace.format import DataType, Eltwise
 from modelbuild.targets.netdef.emitter import arithmetic
 from modelbuild.targets.netdef.emitter.net import Layout, Net
 from modelbuild.targets.netdef.emitter.table import emits
 from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Scale, Tensor
-from modelbuild.targets.netdef.format import DataType, Eltwise
 
 _ACTIVATING = frozenset(
     {"Conv2D", "DepthwiseConv2d", "Deconv2D", "DepthwiseDeconv2d", "FullyConnected", "BatchNorm", "InstanceNorm"}

@@ -4,12 +4,12 @@ import math
 from functools import partial
 from typing import Any
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
+from modelbuild.formats.mace.format import DataType, Eltwise
 from modelbuild.graph.shapes import broadcast, with_rank
 from modelbuild.targets.netdef.emitter.net import Layout, Net
 from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
 from modelbuild.targets.netdef.emitter.tensors import Tensor
-from modelbuild.targets.netdef.format import DataType, Eltwise
 
 
 def unary(type: Eltwise, net: Net, x: Tensor, *, on_cpu: bool = False, **arguments: Any) -> Tensor:

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from modelbuild.formats.mace.format import DTYPES, DataType
 from modelbuild.graph import Graph, Node, Value
-from modelbuild.targets.manifest import Port
+from modelbuild.runtime.manifest import Port
 from modelbuild.targets.netdef.emitter import accuracy, activations, int32, kaldi, quantized  # noqa: F401 (kaldi adds to EMITTERS)
 from modelbuild.targets.netdef.emitter.net import Net
 from modelbuild.targets.netdef.emitter.table import EMITTERS
 from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Tensor
 from modelbuild.targets.netdef.emitter.writing import Writer
-from modelbuild.targets.netdef.format import DTYPES, DataType
 from modelbuild.targets.netdef.spec import Options
 from modelbuild.targets.protocol import Artifact, port_for
 

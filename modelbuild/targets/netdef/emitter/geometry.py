@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
+from modelbuild.formats.mace.format import Coordinates
 from modelbuild.graph.composites.bicubic import tensorflow_positions
 from modelbuild.graph.shapes import extent
 from modelbuild.lowering.rewrites.resizing import resize_taps, resizes_alike
-from modelbuild.targets.netdef.format import Coordinates
 
 SAMPLINGS: Mapping[str, dict[str, Any]] = {
     "asymmetric": {},

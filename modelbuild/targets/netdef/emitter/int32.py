@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from modelbuild.formats.mace.format import Eltwise, Reduce
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.intervals import is_narrow
 from modelbuild.graph.shapes import broadcast, with_rank
 from modelbuild.lowering.integers import LARGEST_EXACT, needing_every_digit
-from modelbuild.lowering.limits import lower_nodes
+from modelbuild.lowering.legalization import lower_nodes
 from modelbuild.targets.netdef.emitter import arithmetic
 from modelbuild.targets.netdef.emitter.net import Net
 from modelbuild.targets.netdef.emitter.table import EMITTERS
 from modelbuild.targets.netdef.emitter.tensors import Tensor, integers
-from modelbuild.targets.netdef.format import Eltwise, Reduce
 
 _BASE = 4096  # float32 holds a running sum of 4,096 low halves, and of any high halves whose total fits int32
 _LINEAR = frozenset({"Concat", "CumSum", "Gather", "Pad", "Slice", "Split", "Tile", "Transpose", "Where"})

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
+from modelbuild.formats.mace.format import Argument
 from modelbuild.graph.shapes import with_size
 from modelbuild.targets.netdef.emitter import arithmetic
 from modelbuild.targets.netdef.emitter.net import Net
 from modelbuild.targets.netdef.emitter.table import emits
 from modelbuild.targets.netdef.emitter.tensors import Tensor, integers
-from modelbuild.targets.netdef.format import Argument
 
 # MACE floors a mean square at 1e-6, and Kaldi at 2**-66. This gain on the input puts MACE's floor where Kaldi's is.
 _RMS_GAIN = math.sqrt(1e-6 * 2.0**66)

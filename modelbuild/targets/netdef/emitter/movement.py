@@ -8,13 +8,13 @@ from operator import floordiv
 import numpy as np
 from numpy.typing import ArrayLike
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
+from modelbuild.formats.mace.format import PadType
 from modelbuild.graph.shapes import broadcast, keeps_order, permuted, with_rank, with_size
 from modelbuild.targets.netdef.emitter import arithmetic
 from modelbuild.targets.netdef.emitter.net import Layout, Net
 from modelbuild.targets.netdef.emitter.table import emits
 from modelbuild.targets.netdef.emitter.tensors import Scale, Tensor, integers
-from modelbuild.targets.netdef.format import PadType
 
 _PAD_TYPES = {"constant": PadType.CONSTANT, "reflect": PadType.REFLECT, "symmetric": PadType.SYMMETRIC}
 

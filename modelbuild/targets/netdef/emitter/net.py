@@ -8,10 +8,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
+from modelbuild.formats.mace.format import Argument, DataFormat, DataType, Eltwise
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, permuted
 from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Scale, Tensor, integers
-from modelbuild.targets.netdef.format import Argument, DataFormat, DataType, Eltwise
 from modelbuild.targets.netdef.spec import Options
 
 # MACE puts these on the GPU wherever they stand, and most others if it has put any of their producers there.

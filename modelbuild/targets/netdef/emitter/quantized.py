@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from modelbuild.formats.mace.format import DataType, Eltwise
 from modelbuild.graph import Node, Value
-from modelbuild.lowering.scheme import AVERAGING, REARRANGING, SELECTING, Scheme, WeightCodes
+from modelbuild.lowering.quantization_config import AVERAGING, REARRANGING, SELECTING, Scheme, WeightCodes
 from modelbuild.targets.netdef.emitter import movement, reductions, spatial
 from modelbuild.targets.netdef.emitter.net import Net
 from modelbuild.targets.netdef.emitter.table import emits
 from modelbuild.targets.netdef.emitter.tensors import Scale, Tensor
-from modelbuild.targets.netdef.format import DataType, Eltwise
 
 _LAYERS = {"Conv": spatial.conv, "Gemm": reductions.dense}
 _SUMS = {"Add": Eltwise.SUM, "Sub": Eltwise.SUB}

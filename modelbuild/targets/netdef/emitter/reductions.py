@@ -3,13 +3,13 @@
 import math
 from functools import partial
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
+from modelbuild.formats.mace.format import DataType, Reduce
 from modelbuild.graph.shapes import broadcast, inverse, with_rank, with_size
 from modelbuild.targets.netdef.emitter import arithmetic, movement, spatial
 from modelbuild.targets.netdef.emitter.net import Layout, Net, fits_gpu_image
 from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
 from modelbuild.targets.netdef.emitter.tensors import Scale, Tensor
-from modelbuild.targets.netdef.format import DataType, Reduce
 
 
 @emits("Gemm")

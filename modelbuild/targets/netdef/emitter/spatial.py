@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.arrays import Shape
+from modelbuild.base.arrays import Shape
+from modelbuild.formats.mace.format import Framework, Pooling
 from modelbuild.graph.shapes import extent
 from modelbuild.lowering.rewrites.resizing import resize_taps
 from modelbuild.targets.netdef.emitter import geometry, movement
 from modelbuild.targets.netdef.emitter.net import Layout, Net
 from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
 from modelbuild.targets.netdef.emitter.tensors import Scale, Tensor
-from modelbuild.targets.netdef.format import Framework, Pooling
 
 
 def with_bias(bias: Tensor, *inputs: Tensor) -> list[Tensor]:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.formats.mace.format import Argument, DataFormat, DataType
 from modelbuild.graph import Value
-from modelbuild.targets.netdef.format import Argument, DataFormat, DataType
 
 
 class Scale(NamedTuple):

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays, Chunks
-from modelbuild.targets.netdef import format
+from modelbuild.base.arrays import Array, Arrays, Chunks
+from modelbuild.formats.mace import format
+from modelbuild.formats.mace.format import DataFormat, DataType, Memory, Message, Runtime
+from modelbuild.formats.mace.weights import WeightFile
 from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator
-from modelbuild.targets.netdef.format import DataFormat, DataType, Memory, Message, Runtime
 from modelbuild.targets.netdef.spec import Options
-from modelbuild.targets.netdef.weights import WeightFile
 
 _ON_EITHER_DEVICE = frozenset({"Activation", "BatchNorm", "Eltwise", "InstanceNorm"})
 _LARGEST_HALF = float(np.finfo(np.float16).max)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.targets.netdef.simulator.step import Floats, Step, kernel
 
 

@@ -5,10 +5,10 @@ from functools import reduce
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import require
-from modelbuild.targets.kernels import activations
-from modelbuild.targets.netdef.format import DataFormat, DataType, Eltwise
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import require
+from modelbuild.formats.mace.format import DataFormat, DataType, Eltwise
+from modelbuild.runtime.kernels import activations
 from modelbuild.targets.netdef.simulator import extremes
 from modelbuild.targets.netdef.simulator.step import Floats, Step, kernel
 

@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays, Shape
-from modelbuild.errors import require
-from modelbuild.targets.netdef.format import DTYPES, DataType
+from modelbuild.base.arrays import Array, Arrays, Shape
+from modelbuild.base.errors import require
+from modelbuild.formats.mace.format import DTYPES, DataType
 from modelbuild.targets.netdef.simulator.loading import Net, blaming, relayout
 from modelbuild.targets.netdef.simulator.quantized import Codes
 from modelbuild.targets.netdef.simulator.step import KERNELS, Step

@@ -6,7 +6,7 @@ and `fmax` return the other operand.
 
 import numpy as np
 
-from modelbuild.arrays import Array
+from modelbuild.base.arrays import Array
 from modelbuild.targets.netdef.simulator.step import Step
 
 LARGEST = np.finfo(np.float32).max

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from modelbuild.arrays import Shape
-from modelbuild.errors import require
-from modelbuild.targets.netdef.format import DataFormat, DataType, Eltwise, Framework, Reduce
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
+from modelbuild.formats.mace.format import DataFormat, DataType, Eltwise, Framework, Reduce
 from modelbuild.targets.netdef.simulator.step import Ints, Step
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import require
-from modelbuild.targets.kernels.activations import sigmoid, standardize
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import require
+from modelbuild.runtime.kernels.activations import sigmoid, standardize
 from modelbuild.targets.netdef.simulator.step import Floats, Ints, Step, kernel
 
 _LEAST_MEAN_SQUARE = 1e-6

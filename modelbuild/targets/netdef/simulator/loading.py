@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from modelbuild.arrays import Array, Arrays, Shape
-from modelbuild.errors import ModelError, require
-from modelbuild.targets.netdef import format, weights
-from modelbuild.targets.netdef.format import DataFormat, DataType, Memory, Message, Runtime
+from modelbuild.base.arrays import Array, Arrays, Shape
+from modelbuild.base.errors import ModelError, require
+from modelbuild.formats.mace import format, weights
+from modelbuild.formats.mace.format import DataFormat, DataType, Memory, Message, Runtime
 from modelbuild.targets.netdef.simulator import detection, gpu, kaldi, quantized  # noqa: F401 (they fill KERNELS)
 from modelbuild.targets.netdef.simulator.step import KERNELS, TO_NCHW, TO_NHWC, Step, permuted
 

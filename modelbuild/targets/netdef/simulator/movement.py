@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import require
-from modelbuild.targets.netdef.format import Framework, PadType
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import require
+from modelbuild.formats.mace.format import Framework, PadType
 from modelbuild.targets.netdef.simulator.elementwise import NUMBERS
 from modelbuild.targets.netdef.simulator.step import TO_NCHW, TO_NHWC, Ints, Step, kernel, permuted
 

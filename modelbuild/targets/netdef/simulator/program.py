@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from modelbuild.arrays import Array, Arrays, Shape
-from modelbuild.errors import listing, require
-from modelbuild.targets.netdef.format import DTYPES, Container, DataType, Message
+from modelbuild.base.arrays import Array, Arrays, Shape
+from modelbuild.base.errors import listing, require
+from modelbuild.formats.mace.format import DTYPES, Container, DataType, Message
+from modelbuild.runtime.program import Operation, Tensor
 from modelbuild.targets.netdef.simulator import execution, loading
 from modelbuild.targets.netdef.simulator.loading import Net
 from modelbuild.targets.netdef.simulator.step import Step
-from modelbuild.targets.program import Operation, Tensor
 
 
 class NetDefProgram:

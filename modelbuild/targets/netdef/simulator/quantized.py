@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import ModelError, require
-from modelbuild.targets.kernels import activations, convolution, pooling
-from modelbuild.targets.netdef.format import DataType, Eltwise, Pooling, Reduce
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import ModelError, require
+from modelbuild.formats.mace.format import DataType, Eltwise, Pooling, Reduce
+from modelbuild.runtime.kernels import activations, convolution, pooling
 from modelbuild.targets.netdef.simulator import movement, reductions, resampling, spatial
 from modelbuild.targets.netdef.simulator.step import KERNELS, Ints, Step, kernel
 

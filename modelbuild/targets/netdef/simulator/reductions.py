@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import require
-from modelbuild.targets.kernels import activations, convolution
-from modelbuild.targets.netdef.format import DataFormat, DataType, Framework, Reduce
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import require
+from modelbuild.formats.mace.format import DataFormat, DataType, Framework, Reduce
+from modelbuild.runtime.kernels import activations, convolution
 from modelbuild.targets.netdef.simulator import extremes
 from modelbuild.targets.netdef.simulator.elementwise import NUMBERS, finish, per_channel
 from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import require
-from modelbuild.targets.kernels import resampling, windows
-from modelbuild.targets.netdef.format import Coordinates
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import require
+from modelbuild.formats.mace.format import Coordinates
+from modelbuild.runtime.kernels import resampling, windows
 from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel
 
 _HALF = np.float32(0.5)

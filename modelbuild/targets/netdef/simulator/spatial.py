@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelbuild.arrays import Array
-from modelbuild.errors import require
-from modelbuild.targets.kernels import convolution, pooling, windows
-from modelbuild.targets.netdef.format import Framework, Padding, Pooling
+from modelbuild.base.arrays import Array
+from modelbuild.base.errors import require
+from modelbuild.formats.mace.format import Framework, Padding, Pooling
+from modelbuild.runtime.kernels import convolution, pooling, windows
 from modelbuild.targets.netdef.simulator import extremes
 from modelbuild.targets.netdef.simulator.elementwise import finish
 from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel

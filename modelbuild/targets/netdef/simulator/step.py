@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
-from modelbuild.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.errors import ModelError, require
 from modelbuild.base.op_table import OpTable
-from modelbuild.errors import ModelError, require
-from modelbuild.targets.netdef.format import Argument, DataFormat, DataType, Message
+from modelbuild.formats.mace.format import Argument, DataFormat, DataType, Message
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]

@@ -1,0 +1,66 @@
+"""The ONNX container, taken apart and put together without copying its large tensors."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from modelbuild.base import limits
+from modelbuild.base.arrays import Array, Chunks
+from modelbuild.base.errors import ModelError
+from modelbuild.formats.protobuf import wire
+
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
+_WORTH_MAPPING = 4096
+
+
+def split(content: memoryview) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
+    """A model whose large initializers lack `raw_data`, and that data by the initializer's position."""
+    payloads: dict[int, memoryview] = {}
+    pieces: Chunks = []
+    position = 0
+    for field in wire.fields(content):
+        if (field.number, field.kind) != (_GRAPH, wire.LENGTH_DELIMITED):
+            pieces.append(field.encoded)
+            continue
+        graph: Chunks = []
+        for member in wire.fields(field.payload):
+            is_initializer = (member.number, member.kind) == (_INITIALIZER, wire.LENGTH_DELIMITED)
+            if is_initializer and len(member.payload) >= _WORTH_MAPPING:
+                description: Chunks = []
+                for part in wire.fields(member.payload):
+                    if part.number == _RAW_DATA:
+                        payloads[position] = part.payload
+                    else:
+                        description.append(part.encoded)
+                graph += _nested(_INITIALIZER, description)
+            else:
+                graph.append(member.encoded)
+            position += is_initializer
+        pieces += _nested(_GRAPH, graph)
+    try:
+        return onnx.ModelProto.FromString(b"".join(pieces)), payloads
+    except DecodeError as error:
+        raise wire.WireError("it is damaged, or not an ONNX model") from error
+
+
+def joined(model: onnx.ModelProto, graph: onnx.GraphProto, initializers: Mapping[str, Array]) -> Chunks:
+    """The bytes of `model` holding `graph` holding `initializers`."""
+    members: Chunks = [graph.SerializeToString(deterministic=True)]
+    for name, array in initializers.items():
+        described = onnx.TensorProto(name=name, dims=array.shape, data_type=element_type(array.dtype))
+        raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        members += _nested(_INITIALIZER, [described.SerializeToString(), *_nested(_RAW_DATA, [raw])])
+    chunks: Chunks = [model.SerializeToString(deterministic=True), *_nested(_GRAPH, members)]
+    if sum(map(len, chunks)) > limits.MAX_FILE_BYTES:
+        raise ModelError("its weights are past the limit of 2 GiB")
+    return chunks
+
+
+def element_type(element: np.dtype[np.generic]) -> int:
+    return onnx.helper.np_dtype_to_tensor_dtype(element)
+
+
+def _nested(number: int, payload: Chunks) -> Chunks:
+    return [wire.header(number, sum(map(len, payload))), *payload]

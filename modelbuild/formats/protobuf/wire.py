@@ -1,0 +1,102 @@
+"""Protobuf's wire format, walked without parsing, so that large payloads can stay mapped.
+
+Only the standard library is used here, since SCons scans ONNX files with it.
+"""
+
+import mmap
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from modelbuild.base.errors import ModelError
+
+VARINT, FIXED64, LENGTH_DELIMITED, FIXED32 = 0, 1, 2, 5
+_LEADING_FIELDS = 64
+_FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
+
+
+class WireError(ModelError):
+    """The bytes are not a whole protobuf message."""
+
+
+class Field(NamedTuple):
+    """One field of a message. Both members are views into the message."""
+
+    number: int
+    kind: int
+    payload: memoryview
+    encoded: memoryview  # tag, length and payload
+
+    @property
+    def integer(self) -> int:
+        """The unsigned value of a varint field."""
+        return _read_varint(self.payload, 0)[0]
+
+
+def mapped(path: Path) -> memoryview:
+    """A file's bytes, read-only and paged in on demand."""
+    with path.open("rb") as file:
+        if not file.seek(0, 2):
+            return memoryview(b"")  # an empty file cannot be mapped
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def fields(message: memoryview) -> Iterator[Field]:
+    """The fields of a message, in file order."""
+    position = 0
+    while position < len(message):
+        tag, start = _read_varint(message, position)
+        number, kind = tag >> 3, tag & 7
+        if kind == LENGTH_DELIMITED:
+            size, start = _read_varint(message, start)
+            end = start + size
+        elif kind == VARINT:
+            end = _read_varint(message, start)[1]
+        elif kind in _FIXED_SIZES:
+            end = start + _FIXED_SIZES[kind]
+        else:
+            raise WireError("it is not a protobuf message")
+        if not number:
+            raise WireError("it is not a protobuf message")
+        if end > len(message):
+            raise WireError("it ends in the middle of a field, so it is truncated or in another format")
+        yield Field(number, kind, message[start:end], message[position:end])
+        position = end
+
+
+def leading_messages(content: memoryview) -> Iterator[Field]:
+    """The length-delimited fields among a file's first few, up to any damage. They tell formats apart."""
+    with suppress(WireError):
+        yield from (field for field in islice(fields(content), _LEADING_FIELDS) if field.kind == LENGTH_DELIMITED)
+
+
+def is_message(payload: memoryview) -> bool:
+    try:
+        return bool(list(fields(payload)))
+    except WireError:
+        return False
+
+
+def header(number: int, size: int) -> bytes:
+    """What precedes the payload of a length-delimited field."""
+    return varint(number << 3 | LENGTH_DELIMITED) + varint(size)
+
+
+def varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])
+
+
+def _read_varint(message: memoryview, start: int) -> tuple[int, int]:
+    value = 0
+    for position in range(start, min(start + 10, len(message))):
+        byte = message[position]
+        value |= (byte & 0x7F) << 7 * (position - start)
+        if byte < 0x80:
+            return value, position + 1
+    raise WireError("it ends in the middle of a number, so it is truncated or in another format")

@@ -1,0 +1,41 @@
+"""The values that a quantized tensor can take."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from modelbuild.base.arrays import Array, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """`real = scale * (code - zero_point)`. The zero point's type is the codes' type."""
+
+    scale: Array  # float32: a scalar, or one entry for each index along `axis`
+    zero_point: Array  # in the shape of `scale`
+    axis: int | None = None
+
+    def codes(self, real: Array) -> Array:
+        bounds = np.iinfo(self.zero_point.dtype)
+        steps = np.rint(real.astype(np.float64) / self._spread(self.scale, real.ndim))
+        codes = np.clip(steps + self._spread(self.zero_point, real.ndim), bounds.min, bounds.max)
+        return np.asarray(codes, self.zero_point.dtype)
+
+    def real(self, codes: Array) -> Array:
+        steps = codes.astype(np.float64) - self._spread(self.zero_point, codes.ndim)
+        return np.asarray(steps * self._spread(self.scale, codes.ndim), np.float32)
+
+    def transposed(self, perm: Shape) -> Self:
+        return self if self.axis is None else replace(self, axis=perm.index(self.axis))
+
+    def reshaped(self, old: Shape, new: Shape) -> Self | None:
+        """The grid of the reshaped tensor, if its axis survives."""
+        if self.axis is None:
+            return self
+        before = np.prod(old[: self.axis])
+        axes = (axis for axis, size in enumerate(new) if size == old[self.axis] and np.prod(new[:axis]) == before)
+        return next((replace(self, axis=axis) for axis in axes), None)
+
+    def _spread(self, entries: Array, rank: int) -> Array:
+        return entries if self.axis is None else entries.reshape(-1, *[1] * (rank - self.axis - 1))

@@ -1,0 +1,123 @@
+"""What a runtime computes rightly, and bringing a graph inside that."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from modelbuild.base.errors import Fault, ModelError, refusal
+from modelbuild.base.op_table import F, OpTable
+from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.graph.builder import as_values
+from modelbuild.graph.table import OPERATORS
+from modelbuild.lowering.rewrites import STANDARD
+
+# A rewrite takes a builder, a node's operands and, by keyword, its attributes, and builds the same numbers another way.
+Rewrite: TypeAlias = Callable[..., Value | Sequence[Value]]
+# None takes a node as it is, a rewrite replaces it, and a string refuses it for that reason.
+Verdict: TypeAlias = Rewrite | str | None
+
+_MOST_REWRITES_IN_A_ROW = 32
+
+
+class Limits:
+    """A verdict for each operator. One that has none is inlined, or given its standard rewrite, or refused."""
+
+    def __init__(self) -> None:
+        self._judges: OpTable[str, Callable[..., Verdict]] = OpTable()
+        self._taken: set[str] = set()
+        self._guards: list[Callable[[Node], Verdict]] = []
+
+    @property
+    def operators(self) -> frozenset[str]:
+        """The operators that have a verdict of their own."""
+        return frozenset({*self._taken, *self._judges})
+
+    def of(self, *ops: str, override: bool = False) -> Callable[[F], F]:
+        """Register a function of a node's operands and, by keyword, its attributes, that gives the verdict."""
+        return self._judges.register(*ops, override=override)
+
+    def take(self, *ops: str) -> None:
+        """Take these operators as they are, unless a function is registered for them too."""
+        self._taken.update(ops)
+
+    def rewrite(self, op: str, rewrite: Rewrite, *, override: bool = False) -> None:
+        self.of(op, override=override)(lambda *_, **__: rewrite)
+
+    def guard(self, judge: F) -> F:
+        """Register a function of any node that is heard first, for limits on rank or type."""
+        self._guards.append(judge)
+        return judge
+
+    def verdict(self, node: Node, runtime: str) -> Verdict:
+        for guard in self._guards:
+            if verdict := guard(node):
+                return verdict
+        if judge := self._judges.get(node.op_type):
+            return judge(*node.operands, **node.attrs)
+        if node.op_type in self._taken:
+            return None
+        return standard_rewrite(node.op_type) or f"{runtime} has no {node.op_type}, and no exact form of it"
+
+
+def standard_rewrite(op: str) -> Rewrite | None:
+    return STANDARD.get(op) or OPERATORS[op].body
+
+
+def lower(graph: Graph, limits: Limits, *, runtime: str, way_out: str = "") -> Graph:
+    """Rewrite a graph in place until every node is inside the limits, or refuse all the nodes that cannot be."""
+    refused: dict[Node, str] = {}
+    depths: dict[Node, int] = {}
+    for node in graph:  # reaches the new nodes too
+        try:
+            verdict = limits.verdict(node, runtime)
+            if isinstance(verdict, str):
+                refused[node] = verdict
+            elif verdict is not None:
+                depth = depths.pop(node, 0) + 1
+                if depth > _MOST_REWRITES_IN_A_ROW:
+                    raise ModelError(f"no rewrite brings this {node.op_type} inside the limits of {runtime}")
+                depths |= dict.fromkeys(_rewritten(graph, node, verdict), depth)
+        except ModelError as error:
+            refused[node] = str(error)
+    graph.prune()
+    faults: list[Fault] = [fault for node, why in refused.items() if node.graph is graph for fault in node.faults(why)]
+    if faults:
+        advice = f"{way_out} {_where_to_cut(graph, refused)}".strip()
+        raise refusal(f"{runtime} cannot run this model", faults, advice)
+    return graph
+
+
+def lower_nodes(graph: Graph, verdicts: Mapping[Node, Verdict], *, runtime: str, way_out: str = "") -> Graph:
+    """Apply verdicts that an analysis of the whole graph gave. The nodes that they make are taken as they are."""
+    if not any(verdicts.values()):
+        return graph
+    limits = Limits()
+    limits.take(*OPERATORS)
+    limits.guard(verdicts.get)
+    return lower(graph, limits, runtime=runtime, way_out=way_out)
+
+
+def _rewritten(graph: Graph, node: Node, rewrite: Rewrite) -> list[Node]:
+    g = Builder(graph, after=node)
+    results = as_values(rewrite(g, *node.operands, **node.attrs))
+    for old, new in zip(node.results, results, strict=True):
+        assert (new.dims, new.element) == (old.dims, old.element), f"a rewrite of {node} gave {new}"
+        g.replace(old, new)
+    graph.prune([*g.made, node])
+    return g.made
+
+
+def _where_to_cut(graph: Graph, refused: dict[Node, str]) -> str:
+    """The advice to end the model at the last source tensors before the refused nodes."""
+    nearest: dict[Value, list[str]] = {}  # for each value that no refused node leads to, the source tensors behind it
+    cut: list[str] = []
+    for node in graph:
+        reachable = [value for value in node.operands if value.node is None or value in nearest]
+        names = list(dict.fromkeys(name for value in reachable for name in nearest.get(value, ())))
+        if node in refused or len(reachable) < len(node.operands):
+            cut += names
+        else:
+            nearest |= {value: names if value.is_anonymous else [value.label] for value in node.results}
+    if not cut:
+        return "Name a later tensor in inputs={...} and compute the start in the app, or choose another target."
+    outputs = list(dict.fromkeys([*cut, *(value.label for value in graph.fetches if value in nearest)]))
+    return f"Cut the model with outputs={outputs} and compute the rest in the app, or choose another target."

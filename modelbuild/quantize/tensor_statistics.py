@@ -1,0 +1,93 @@
+"""What is known about the numbers in a tensor."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.quantize.exact import average, surplus_axes
+
+_LEAST_DEVIATION = 1 / 32  # of the range, so that a channel that the samples never stirred still counts
+NO_RANGE = 2.0**127  # the end of a measured range that held infinity or NaN. A lock has only finite numbers
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Four float64 arrays of one shape, which broadcasts to the tensor's. Most have an entry for each channel."""
+
+    low: Array
+    high: Array
+    mean: Array
+    deviation: Array
+
+    @classmethod
+    def of(cls, low: ArrayLike, high: ArrayLike, mean: ArrayLike = 0, deviation: ArrayLike = 0) -> Self:
+        return cls(*np.broadcast_arrays(*(np.asarray(x, np.float64) for x in (low, high, mean, deviation))))
+
+    @classmethod
+    def between(cls, low: float, high: float, rank: int) -> Self:
+        """A range alone. Its mean is 0, which asks for no bias correction."""
+        return cls.of(np.full((1,) * rank, low), high)
+
+    @classmethod
+    def unknown(cls, rank: int) -> Self:
+        return cls.between(-math.inf, math.inf, rank)
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter((self.low, self.high, self.mean, self.deviation))
+
+    @property
+    def dims(self) -> Shape:
+        return self.low.shape
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The range of the whole tensor."""
+        return float(self.low.min()), float(self.high.max())
+
+    @property
+    def width(self) -> float:
+        """Of the range that a uint8 tensor needs for it, which includes zero."""
+        low, high = self.span
+        return max(high, 0) - min(low, 0)
+
+    @property
+    def is_bounded(self) -> bool:
+        return all(map(math.isfinite, self.span))
+
+    @property
+    def extent(self) -> Array:
+        return np.asarray(np.maximum(np.abs(self.low), np.abs(self.high)))
+
+    @property
+    def variance(self) -> Array:
+        """What to expect on inputs beyond the samples."""
+        return np.asarray(np.square(self.deviation) + np.square((self.high - self.low) * _LEAST_DEVIATION))
+
+    @property
+    def power(self) -> Array:
+        return np.asarray(self.variance + np.square(self.mean))
+
+    def pooled(self, dims: Shape | None = None) -> Self:
+        """With exactly the shape `dims`, or with one entry: entries are merged or repeated."""
+        dims = (1,) * len(self.dims) if dims is None else dims
+        axes = surplus_axes(self.dims, dims)
+        mean = average(self.mean, axes)
+        deviation = np.sqrt(average(np.square(self.deviation) + np.square(self.mean - mean), axes))
+        merged = (self.low.min(axes, keepdims=True), self.high.max(axes, keepdims=True), mean, deviation)
+        return type(self)(*(np.broadcast_to(figure, dims) for figure in merged))
+
+    def within(self, low: ArrayLike, high: ArrayLike) -> Self:
+        """Its range cut to these bounds, which have no more entries than it has."""
+        return replace(self, low=np.clip(self.low, low, high), high=np.clip(self.high, low, high))
+
+    def scaled(self, gains: Array | int) -> Self:
+        """After a product with positive numbers."""
+        return self.of(*(figure * gains for figure in self))
+
+
+Profiles: TypeAlias = dict[str, Profile]  # by tensor name

@@ -1,0 +1,70 @@
+"""What a simulator makes of an artifact's bytes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from modelbuild.base.arrays import Array, Arrays, Shape
+from modelbuild.base.errors import Fault
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor as the artifact declares it. A free batch is -1."""
+
+    name: str
+    shape: Shape
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One operator of an artifact and its cost, with a free batch counted as 1."""
+
+    name: str
+    type: str
+    inputs: tuple[str, ...]
+    outputs: tuple[Tensor, ...]
+    macs: int = 0
+    weight_bytes: int = 0
+    falls_back: bool = False  # runs on the CPU although the artifact asks for the GPU
+
+
+class Program(Protocol):
+    """A loaded artifact. Loading and running raise `ModelError` wherever the real runtime would fail or be wrong."""
+
+    @property
+    def description(self) -> str:
+        """The format and runtime in a few words, such as "MACE MultiNetDef, GPU, fp16 weights"."""
+
+    @property
+    def inputs(self) -> Sequence[Tensor]:
+        """What a caller feeds, memories apart."""
+
+    @property
+    def outputs(self) -> Sequence[Tensor]:
+        """What a caller reads, memories apart."""
+
+    @property
+    def memories(self) -> Sequence[tuple[Tensor, Tensor]]:
+        """Input and output pairs that the file itself marks as state. An input left out is zeros."""
+
+    def operations(self) -> Sequence[Operation]:
+        """The operators in the order that they run."""
+
+    def run(self, feeds: Mapping[str, Array]) -> Arrays:
+        """The outputs in order, then the memory outputs, in the artifact's own names and layouts."""
+
+    def trace(self, feeds: Mapping[str, Array]) -> Arrays:
+        """Every tensor that a run computes, as real numbers, in the shapes that `operations` gives."""
+
+
+class Loader(NamedTuple):
+    """How a target's files are run, which `targets/<name>/loader.py` exposes as `LOADER`."""
+
+    recognizes: Callable[[memoryview], bool]  # the main file's bytes
+    load: Callable[[Path], Program]
+    runtime: Callable[[], str | None] = lambda: None  # its name and version, if `load` uses it and not a simulator
+    # What no one run can show: the forms in a file that another back end or release gets wrong, under its options.
+    hazards: Callable[[Path, Any], Sequence[Fault]] = lambda path, options: ()

@@ -1,0 +1,206 @@
+"""What each release computes rightly on all of its CPU back ends, and the exact rewrites that lead there."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any
+
+from modelbuild.base.arrays import Shape
+from modelbuild.graph import Graph, Value
+from modelbuild.lowering.layout import channels_last
+from modelbuild.lowering.legalization import Limits, Rewrite, Verdict, lower, standard_rewrite
+from modelbuild.lowering.rewrites import (
+    activations,
+    convolutions,
+    movement,
+    normalizations,
+    pools,
+    products,
+    ranks,
+    resizing,
+    special_functions,
+    volumes,
+)
+from modelbuild.targets.barracuda import accuracy, rewrites
+from modelbuild.targets.barracuda.emitter import EMITTERS
+from modelbuild.targets.barracuda.geometry import columns_reach_image
+from modelbuild.targets.barracuda.model import Activation, Type
+from modelbuild.targets.barracuda.releases import Release, first_release
+
+_LARGEST_INDEX = 2**24  # indices are float32
+_MOST_ZERO_FILL = 4  # times the kernel's own cells
+_COMPUTED_WEIGHTS = "Barracuda's convolutions take only constant weights"
+# Older reference back ends take LogSoftmax's logarithm last, which gives -inf. 1.0 reads LRN's bias from another layer.
+_FAULTY = {Release.V1: {"LogSoftmax", "LRN"}, Release.V2: {"LogSoftmax"}}
+_STAND_INS: dict[str, Rewrite] = {
+    "Acosh": special_functions.acosh_by_log,
+    "ArgMax": rewrites.index_by_comparing,
+    "ArgMin": rewrites.index_by_comparing,
+    "Erf": special_functions.erf_by_formula,
+    "Round": rewrites.round_by_comparing,
+}
+_OWN_SAMPLING = {"nearest": "asymmetric", "linear": "half_pixel"}
+
+
+def lowered(graph: Graph, release: Release, input_perms: Mapping[str, Shape]) -> Graph:
+    """The graph in channels-last layout, with a layer for every node."""
+    runtime = f"Barracuda {release.version}"
+    rules = _before_layout(release)
+    graph = lower(accuracy.guarded(graph, release, rules, runtime=runtime), rules, runtime=runtime)
+    return lower(channels_last(graph, perms=input_perms), _after_layout(release), runtime=runtime)
+
+
+@cache
+def _before_layout(release: Release) -> Limits:
+    limits = Limits()
+    limits.take(*EMITTERS)
+    limits.guard(accuracy.long_sums)
+    for op in _lacking(release):
+        rewrite = _STAND_INS.get(op) or standard_rewrite(op)
+        limits.of(op)(_always(rewrite or _later(op)))
+    limits.of("Conv")(_conv)
+    limits.of("ConvTranspose")(_conv_transpose)
+    limits.of("MaxPool")(_max_pool)
+    limits.of("AveragePool")(_average_pool)
+    limits.of("BatchNormalization")(partial(_normalization, normalizations.batch_norm_by_mul_add))
+    limits.of("InstanceNormalization")(partial(_normalization, normalizations.instance_norm_by_moments))
+    limits.of("Resize")(_resize)
+    limits.of("LeakyRelu")(lambda x, *, alpha: activations.leaky_relu_by_max if alpha > 1 else None)
+    # These layers lose the digits of a small result, and Asinh every digit for a large negative x.
+    limits.rewrite("Asinh", special_functions.asinh_by_log, override=True)
+    limits.rewrite("Atanh", special_functions.atanh_by_log, override=True)
+    limits.rewrite("Sinh", rewrites.sinh_with_series, override=True)
+    if release is Release.V1:
+        limits.of("MatMul", override=True)(_matmul_without_layer)
+    else:
+        limits.of("ArgMax", "ArgMin")(_extreme_index)
+    return limits
+
+
+@cache
+def _after_layout(release: Release) -> Limits:
+    """The limits that depend on where axes lie."""
+    limits = Limits()
+    limits.take(*EMITTERS.keys() - _lacking(release))
+    limits.guard(ranks.beyond_rank_4)
+    limits.of("Gather")(_gather)
+    limits.of("Slice")(_slice)
+    if release is Release.V3:
+        limits.of("Pad")(lambda x, *, pads, **_: movement.pad_by_concat if pads[0] or pads[x.rank] else None)
+    else:
+        # No form of the pad layers suits both 3.0 and the releases before it, and Softmax agrees only on matrices.
+        limits.rewrite("Pad", movement.pad_by_concat)
+        limits.of("Softmax")(lambda x, *, axis: None if (x.rank, axis) == (2, 1) else movement.along_last_axis)
+    return limits
+
+
+def _lacking(release: Release) -> set[str]:
+    """The operators whose layer the release lacks or gets wrong. The emitter itself does without Where."""
+    absent = {op for op in EMITTERS if _first_release(op) > release}
+    return (absent | _FAULTY.get(release, set())) - {"Where"}
+
+
+def _first_release(op: str) -> Release:
+    kind = Activation.__members__.get(op) or Type.__members__.get(op)
+    return Release.V1 if kind is None else first_release(kind)
+
+
+def _later(op: str) -> str:
+    version = _first_release(op).version
+    return f'{op} came with Barracuda {version}, so version="{version}" takes it'
+
+
+def _always(verdict: Verdict) -> Callable[..., Verdict]:
+    return lambda *_, **__: verdict
+
+
+def _normalization(rewrite: Rewrite, x: Value, scale: Value, shift: Value, **_: float) -> Verdict:
+    return None if _constant(scale, shift) else rewrite
+
+
+def _extreme_index(x: Value, *, axis: int, select_last_index: bool) -> Verdict:
+    return rewrites.index_by_comparing if select_last_index else None
+
+
+def _constant(*values: Value) -> bool:
+    return all(value.is_constant for value in values)
+
+
+def _conv(
+    x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int
+) -> Verdict:
+    if not _constant(weight, bias):
+        return rewrites.bias_to_add if weight.is_constant else _COMPUTED_WEIGHTS
+    if x.rank == 5:
+        return volumes.conv_by_planes
+    if max(dilations) > 1:
+        sparse = dilations[0] * dilations[1] > _MOST_ZERO_FILL and max(strides) == 1
+        return convolutions.dilation_to_batches if sparse else convolutions.dilation_to_zeros
+    if group == 1:
+        reaches = columns_reach_image(x.dims[3], weight.dims[3], strides[1], pads[1], pads[3])
+        return None if reaches else convolutions.pads_to_pad
+    if group < x.dims[1]:
+        return convolutions.groups_to_slices
+    if group < weight.dims[0]:
+        return convolutions.multiplier_to_gather
+    return None if _starts_evenly(pads) else convolutions.pads_to_pad
+
+
+def _conv_transpose(
+    x: Value, weight: Value, bias: Value, *, strides: Shape, dilations: Shape, group: int, **_: Shape
+) -> Verdict:
+    if not _constant(weight, bias):
+        return rewrites.bias_to_add if weight.is_constant else _COMPUTED_WEIGHTS
+    if x.rank == 5:
+        return volumes.transposed_by_planes
+    if group > 1 or (strides[0] != strides[1] and min(x.dims[2:]) > 1):
+        return convolutions.transposed_to_conv
+    return convolutions.dilation_to_zeros if max(dilations) > 1 else None
+
+
+def _max_pool(x: Value, *, pads: Shape, dilations: Shape, **_: Shape) -> Verdict:
+    if x.rank == 5:
+        return volumes.pool_by_planes
+    if max(dilations) > 1:
+        return pools.max_of_floats_by_slices
+    return None if _starts_evenly(pads) else rewrites.max_pads_to_edge
+
+
+def _average_pool(x: Value, *, pads: Shape, dilations: Shape, **_: Shape) -> Verdict:
+    if x.rank == 5:
+        return volumes.pool_by_planes
+    if max(dilations) > 1:
+        return pools.average_by_conv
+    return None if _starts_evenly(pads) else pools.average_pads_to_pad
+
+
+def _starts_evenly(pads: Shape) -> bool:
+    """The Burst back end takes the top pad for the left one in depthwise convolutions and pools."""
+    return pads[0] == pads[1]
+
+
+def _resize(x: Value, **attrs: Any) -> Verdict:
+    """A nearest neighbour at a fractional scale would hang on each back end's rounding."""
+    mode, sizes = attrs["mode"], x.dims[2:]
+    whole = all(new % old == 0 for new, old in zip(attrs["size"], sizes, strict=True))
+    native = mode == "linear" or (mode == "nearest" and whole)
+    alike = native and resizing.resizes_alike(sizes, attrs, mode=mode, coordinates=_OWN_SAMPLING[mode])
+    return None if alike else resizing.resize_by_gather
+
+
+def _gather(x: Value, indices: Value, *, axis: int) -> Verdict:
+    return f"Barracuda cannot index an axis longer than {_LARGEST_INDEX:,}" if x.dims[axis] > _LARGEST_INDEX else None
+
+
+def _slice(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Verdict:
+    """Releases round a slice's length differently, so it must have room for whole steps forwards."""
+    cuts = zip(axes, starts, ends, steps, strict=True)
+    whole = all(step > 0 and end - 1 + step <= x.dims[axis] for axis, _, end, step in cuts)
+    return None if whole else movement.slice_by_gather
+
+
+def _matmul_without_layer(a: Value, b: Value) -> Verdict:
+    if rewrites.is_one_constant_matrix(a) or rewrites.is_one_constant_matrix(b):
+        return rewrites.matmul_by_dense
+    if not products.fits_cell_by_cell(a, b):
+        return f"its operands are too large to multiply cell by cell; {_later('MatMul')}"
+    return products.matmul_by_sum

@@ -1,0 +1,327 @@
+"""What nnlib's kernels compute rightly, and the exact rewrite for each thing that they do not."""
+
+import math
+from typing import Any
+
+from modelbuild.base.arrays import Shape
+from modelbuild.graph import Node, Value, decompositions
+from modelbuild.graph.operators.elementwise import FLOAT_FUNCTIONS
+from modelbuild.graph.shapes import broadcast, extent
+from modelbuild.lowering.legalization import Limits, Verdict, standard_rewrite
+from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, Scheme, WeightCodes
+from modelbuild.lowering.rewrites import convolutions, movement, pools, ranks
+from modelbuild.lowering.rewrites.resizing import resize_by_gather, resizes_alike
+from modelbuild.targets.hexagon import rewrites
+from modelbuild.targets.hexagon.rewrites import BLOCK, DEEPEST_INPUT, WIDEST_FILTER, varying_axes
+from modelbuild.targets.hexagon.windows import padding_mode
+
+RUNTIME = "The Hexagon DSP"
+SCALE_SPREAD = 1024  # nnlib goes wrong, with no error, somewhere past 2048
+MOST_AVERAGED = 1 << 21  # elements; a larger Mean writes to scratch memory that it has just freed
+TABULATED = (*FLOAT_FUNCTIONS, "Elu", "Gelu", "Selu", "Sign", "Softplus", "Softsign")  # looked up, code by code
+BILINEAR_COORDINATES = ("asymmetric", "align_corners", "half_pixel")
+
+_BORDER = 4  # the rows and columns around a tensor that depthwise and max-pool kernels can use as padding
+_WIDEST_DEPTHWISE = 7
+_TALLEST_DEPTHWISE = {(7, 1): 7, (7, 2): 7, (3, 2): 14}  # by width and stride: these kernels keep rows on their stack
+_MOST_WINDOW_SUMS = 7 << 20  # bytes, of the 8 MiB of scratch memory that a convolution can count on
+_MOST_AVERAGE_PADDING = 64
+_MOST_DILUTION = 12  # of a window by its padding. A 3x3 pool in ceil mode reaches 9, in one corner
+_MOST_CLASSES = 1 << 16
+_NEGLIGIBLE_EPSILON = 1e-6
+_TOO_MANY_TERMS = f"it averages more than {MOST_AVERAGED:,} values into one"
+
+# These take a tensor as it is held. The layout pass adds some between a node and its FakeQuantize.
+MOVES = frozenset({"Identity", "Reshape", "Transpose", "Slice", "Gather", "Tile"})
+_FLOAT_KERNELS = MOVES | {"Cast", "Concat", "MatMul", "BatchNormalization", "Softmax", "LogSoftmax"}
+_FLOAT_KERNELS |= {"Add", "Sub", "Mul", "Div", "Min", "Max", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"}
+_FLOAT_KERNELS |= {"Relu", "Clip", "Sigmoid", "Tanh", "Abs", "Neg", "Sign", "Floor", "Ceil", "Round"}
+_FLOAT_KERNELS |= {"Reciprocal", "Sqrt", "Exp", "Log"}
+
+
+def _has_float_kernel(node: Node) -> bool:
+    if node.op_type == "Pad":
+        return bool(node.attrs["mode"] == "constant")
+    return node.op_type in _FLOAT_KERNELS or (node.op_type == "Pow" and bool(node.operands[1].scalar))
+
+
+SCHEME = Scheme(
+    has_float_kernel=_has_float_kernel,
+    per_channel=dict.fromkeys(["Conv", "Gemm"], WeightCodes(low=1, zero_point=128)),
+    scale_spread=SCALE_SPREAD,
+    max_multiplier=1,
+    fixed_grids={"Sigmoid": (1 / 255, 0), "Softmax": (1 / 255, 0), "Tanh": (1 / 127, 127)},
+    keeps_grid=REARRANGING | SELECTING | {"AveragePool", "Resize", "Relu"},
+    saturates=frozenset(
+        {"Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "Sub", "Mul", "BatchNormalization"}
+        | {"InstanceNormalization", "LayerNormalization"}
+    ),
+)
+
+# These hold before quantizing, while the graph is channels first.
+LIMITS = Limits()
+LIMITS.take("FakeQuantize", "Identity", "Cast", "Reshape", "Transpose", "Concat", "Slice", "Tile", "ChannelShuffle")
+LIMITS.take("SpaceToDepth", "BatchToSpace", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin")
+LIMITS.take("Relu", "Clip", "LeakyRelu", "Abs", "Neg", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Swish")
+LIMITS.take("Softmax", "LogSoftmax", *TABULATED)
+
+
+@LIMITS.guard
+def real_images(node: Node) -> Verdict:
+    if "strides" in node.attrs and node.result.rank > 4:
+        return "the DSP has no kernels for volumes"
+    computed = [value for value in (*node.operands, *node.results) if not value.is_constant]
+    other = next((value.element for value in computed if not value.is_float), None)
+    if other is None or _keeps_integers_as_floats(node):
+        return None
+    return f"it works with {other}, and every tensor on the DSP stands for real numbers"
+
+
+def _keeps_integers_as_floats(node: Node) -> bool:
+    """Whether a node only casts or moves integers, which the app then exchanges as floats."""
+    x, y = node.operands[0], node.result
+    if node.op_type == "Cast":
+        return y.is_float or (x.is_float and y.element.kind != "b")
+    if node.op_type not in MOVES | {"Split"} or not all(value.is_constant for value in node.operands[1:]):
+        return False
+    while earlier := x.made_by(*MOVES):
+        x = earlier.operands[0]
+    return x.node is not None or x.element.itemsize <= 2 or not y.is_graph_output()  # a float holds 24 bits
+
+
+def _known(*weights: Value) -> Verdict:
+    return None if all(weight.is_constant for weight in weights) else "its weights must be known at build time"
+
+
+@LIMITS.of("InstanceNormalization", "LayerNormalization")
+def normalization(x: Value, scale: Value, shift: Value, *, axis: int = 2, **_: float) -> Verdict:
+    return _TOO_MANY_TERMS if math.prod(x.dims[axis:]) > MOST_AVERAGED else _known(scale, shift)
+
+
+@LIMITS.of("BatchNormalization")
+def batch_normalization(x: Value, *weights: Value) -> Verdict:
+    return _known(*weights)
+
+
+@LIMITS.of("Gemm")
+def gemm(x: Value, *weights: Value) -> Verdict:
+    return _known(*weights) or (rewrites.gemm_to_conv if x.dims[1] > DEEPEST_INPUT else None)
+
+
+@LIMITS.of("Conv")
+def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int) -> Verdict:
+    channels, kernel = x.dims[1], weight.dims[2:]
+    is_depthwise = group == channels > 1
+    if verdict := _known(weight, bias):
+        return verdict
+    if max(dilations) > 1:
+        stays_small = is_depthwise and max(map(extent, kernel, dilations)) <= _WIDEST_DEPTHWISE
+        return convolutions.dilation_to_zeros if stays_small or max(strides) > 1 else convolutions.dilation_to_batches
+    if group > 1:
+        verdict = _depthwise(weight, strides, group) if is_depthwise else rewrites.without_groups(channels, group)
+        if verdict:
+            return verdict
+    elif channels > DEEPEST_INPUT:
+        return rewrites.channels_to_rows
+    elif _window_sums_size(x, kernel, strides, pads) > _MOST_WINDOW_SUMS:
+        return convolutions.pads_to_pad if any(pads) else rewrites.in_halves
+    # A kernel fills one row more than its top padding, which must not reach into the tensor before.
+    has_room = pads[0] != _BORDER and (not is_depthwise or max(pads) <= _BORDER)
+    if kernel[1] > WIDEST_FILTER:
+        return convolutions.pads_to_pad if any(pads) else rewrites.columns_to_channels
+    return None if has_room and padding_mode(x.dims[2:], kernel, strides, pads) else convolutions.pads_to_pad
+
+
+def _window_sums_size(x: Value, kernel: Shape, strides: Shape, pads: Shape) -> int:
+    """A convolution keeps an int32 for each column of its input, in each row of its result."""
+    rows = (x.dims[2] + pads[0] + pads[2] - kernel[0]) // strides[0] + 1
+    return x.dims[0] * rows * 4 * BLOCK * math.ceil((x.dims[3] + pads[1] + pads[3] + 11) / BLOCK)
+
+
+def _depthwise(weight: Value, strides: Shape, channels: int) -> Verdict:
+    outputs, _, height, width = weight.dims
+    if outputs > channels:
+        return convolutions.multiplier_to_gather
+    if width > _WIDEST_DEPTHWISE:
+        return rewrites.turned if height <= _WIDEST_DEPTHWISE else rewrites.without_groups(channels, channels)
+    if strides[1] > 2:
+        return rewrites.width_stride_to_slice
+    rows, stride = max(height, 2), strides[1]
+    widths = [w for w in (3, 5, 7) if w >= width and rows <= _TALLEST_DEPTHWISE.get((w, stride), rows)]
+    if not widths:
+        return rewrites.without_groups(channels, channels)
+    # Two of the six kernels apply the first block's channel scales to every block.
+    right = [w for w in widths if channels <= BLOCK or (w, stride) not in ((5, 2), (7, 1))]
+    if not right:
+        return rewrites.in_slices(BLOCK)
+    return None if (rows, right[0]) == (height, width) else rewrites.enlarged_to(rows, right[0])
+
+
+@LIMITS.of("ConvTranspose")
+def conv_transpose(
+    x: Value,
+    weight: Value,
+    bias: Value,
+    *,
+    strides: Shape,
+    pads: Shape,
+    dilations: Shape,
+    output_padding: Shape,
+    group: int,
+) -> Verdict:
+    if verdict := _known(weight, bias):
+        return verdict
+    if group > 1:
+        return rewrites.without_groups(x.dims[1], group)
+    if max(dilations) > 1:
+        return convolutions.dilation_to_zeros
+    if any(output_padding):
+        return convolutions.output_padding_to_zeros
+    is_huge = _window_sums_size(x, (1, 1), (1, 1), weight.dims[2:] * 2) > _MOST_WINDOW_SUMS
+    if weight.dims[3] > WIDEST_FILTER * strides[1] or x.dims[1] > DEEPEST_INPUT or is_huge:
+        return convolutions.transposed_to_conv
+    within_kernel = all(crop < span for crop, span in zip(pads, weight.dims[2:] * 2, strict=True))
+    return None if within_kernel else convolutions.crops_to_slice
+
+
+@LIMITS.of("MatMul")
+def matmul(a: Value, b: Value) -> Verdict:
+    if b.is_constant and b.rank == 2:
+        return lambda g, x, weight: decompositions.dense(g, x, g.Transpose(weight, perm=(1, 0)))
+    return None if a.dims[:-2] == b.dims[:-2] else rewrites.stacks_in_full
+
+
+@LIMITS.of("MaxPool")
+def max_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Verdict:
+    if max(dilations) > 1:
+        return pools.max_by_slices
+    fits = max(pads) <= _BORDER and padding_mode(x.dims[2:], kernel_shape, strides, pads)
+    return None if fits else pools.max_pads_to_pad
+
+
+@LIMITS.of("AveragePool")
+def average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Verdict:
+    if max(dilations) > 1:
+        return pools.average_by_conv
+    if all(x.dims[2 + a] + pads[a] + pads[2 + a] < kernel_shape[a] + strides[a] for a in (0, 1)):
+        return rewrites.one_window_to_mean  # the pool would take its range from the data, and from stale memory
+    fits = max(pads) <= _MOST_AVERAGE_PADDING and padding_mode(x.dims[2:], kernel_shape, strides, pads)
+    if fits:
+        return None
+    # A pool keeps its input's range, in which the average of a window that is mostly zeros gets few steps.
+    cells = [
+        min(size, span - pads[axis], span - pads[2 + axis])
+        for axis, (size, span) in enumerate(zip(x.dims[2:], kernel_shape, strict=True))
+    ]
+    is_mostly_padding = math.prod(kernel_shape) > _MOST_DILUTION * math.prod(cells)
+    return rewrites.average_by_matrices if is_mostly_padding else pools.average_pads_to_pad
+
+
+@LIMITS.of("Resize")
+def resize(x: Value, **attrs: Any) -> Verdict:
+    if attrs["mode"] == "nearest":
+        # At other ratios, which cell is nearest can depend on how nnlib rounds.
+        repeats = all(new % old == 0 for old, new in zip(x.dims[2:], attrs["size"], strict=True))
+        native = repeats and resizes_alike(x.dims[2:], attrs, mode="nearest", coordinates="asymmetric")
+    else:
+        native = bilinear_coordinates(x.dims[2:], attrs) is not None
+    return None if native else resize_by_gather
+
+
+def bilinear_coordinates(sizes: Shape, attrs: dict[str, Any]) -> str | None:
+    """The mode in which nnlib's bilinear kernel does what a Resize with these attributes does."""
+    modes = [mode for mode in BILINEAR_COORDINATES if mode != "align_corners" or min(attrs["size"]) > 1]
+    return next((mode for mode in modes if resizes_alike(sizes, attrs, mode="linear", coordinates=mode)), None)
+
+
+@LIMITS.of("Add", "Sub", "Mul", "Min", "Max")
+def binary(a: Value, b: Value) -> Verdict:
+    size = Value(broadcast(a.dims, b.dims), a.element).size
+    return None if size in (a.size, b.size) else rewrites.first_operand_in_full
+
+
+@LIMITS.of("Div")
+def div(a: Value, b: Value) -> Verdict:
+    return None if a.scalar is not None and a.size == 1 else rewrites.div_by_reciprocal
+
+
+LIMITS.rewrite("Where", rewrites.where_by_masks)  # the guard has refused a condition that is computed
+
+
+@LIMITS.of("Pow")
+def power(a: Value, b: Value) -> Verdict:
+    tabulated = any(value.is_constant and value.size == 1 for value in (a, b))
+    return None if tabulated else "its base or its exponent must be one constant number"
+
+
+@LIMITS.of("PRelu")
+def prelu(x: Value, slope: Value) -> Verdict:
+    return None if slope.is_constant and len(varying_axes(slope, x.rank)) <= 1 else standard_rewrite("PRelu")
+
+
+@LIMITS.of("L2Normalize")
+def l2_normalize(x: Value, *, epsilon: float, **_: Any) -> Verdict:
+    return rewrites.l2_by_layer_norm if epsilon <= _NEGLIGIBLE_EPSILON else standard_rewrite("L2Normalize")
+
+
+@LIMITS.of("LRN")
+def lrn(x: Value, *, size: int, bias: float, alpha: float, beta: float) -> Verdict:
+    return None if size % 2 and bias > 0 and min(alpha, beta) >= 0 else standard_rewrite("LRN")
+
+
+@LIMITS.of("Gather")
+def gather(x: Value, indices: Value, **_: int) -> Verdict:
+    return None if indices.is_constant else "its indices must be known at build time"
+
+
+@LIMITS.of("Pad")
+def pad(x: Value, *, mode: str, **_: Any) -> Verdict:
+    return decompositions.pad_by_gather if mode == "edge" else None
+
+
+@LIMITS.of("SymmetricPad")
+def symmetric_pad(x: Value, *, pads: Shape) -> Verdict:
+    once = all(amount < size for amount, size in zip(pads, x.dims * 2, strict=True))
+    return None if once and x.rank <= 4 else standard_rewrite("SymmetricPad")
+
+
+@LIMITS.of("DepthToSpace")
+def depth_to_space(x: Value, *, mode: str, **_: int) -> Verdict:
+    return None if mode == "DCR" else movement.crd_by_shuffle
+
+
+@LIMITS.of("SpaceToBatch")
+def space_to_batch(x: Value, *, block: Shape, pads: Shape) -> Verdict:
+    """Where the image is narrower than the block, nnlib leaves some of the padding unwritten."""
+    return None if x.dims[3] >= block[1] else rewrites.pads_before_blocks
+
+
+# These hold after the layout pass, which settles what the last axis is. Their rewrites only move codes.
+LAID_OUT = Limits()
+LAID_OUT.take(*LIMITS.operators)
+
+
+@LAID_OUT.guard
+def four_axes(node: Node) -> Verdict:
+    indifferent = len(node.operands) == 1 and node.op_type in ("FakeQuantize", "Identity", "Cast", "Relu", "Clip")
+    return None if indifferent else ranks.beyond_rank_4(node)
+
+
+@LAID_OUT.of("Softmax", "LogSoftmax")
+def softmax(x: Value, *, axis: int) -> Verdict:
+    if x.dims[axis] > _MOST_CLASSES:
+        return f"it has more than {_MOST_CLASSES} classes"
+    return None if axis == x.rank - 1 else movement.along_last_axis
+
+
+@LAID_OUT.of("ReduceMean", "ReduceSum")
+def mean(x: Value, *, axes: Shape) -> Verdict:
+    if math.prod(x.dims[axis] for axis in axes) > MOST_AVERAGED:
+        return _TOO_MANY_TERMS
+    in_one_run = all(axis in axes or x.dims[axis] == 1 for axis in range(axes[0], axes[-1]))
+    return None if in_one_run else rewrites.reduced_axes_last
+
+
+@LAID_OUT.of("PRelu")
+def prelu_on_depth(x: Value, slope: Value) -> Verdict:
+    return None if varying_axes(slope, x.rank) in ([], [x.rank - 1]) else rewrites.slopes_last

@@ -1,0 +1,26 @@
+"""An Onnx artifact cut after its operators."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+
+from modelbuild.formats.onnx.subgraphs import keep_initializers, keep_nodes
+from modelbuild.runtime.onnx_contents import Contents
+from modelbuild.targets.protocol import runs_of
+
+
+def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
+    """Each operator's name, and the model that ends with it. A quantizer's codes end none."""
+    whole = onnx.load(path, format="protobuf")
+    described = {info.name: info for info in (*whole.graph.value_info, *whole.graph.output)}
+    operations = [op for op in Contents(path).operations() if any(tensor.name in described for tensor in op.outputs)]
+    for run in runs_of(operations, most):
+        ends = [tensor.name for operation in run for tensor in operation.outputs if tensor.name in described]
+        model = onnx.ModelProto()
+        model.CopyFrom(whole)
+        keep_initializers(model.graph, keep_nodes(model.graph, (), ends))
+        model.graph.ClearField("value_info")
+        model.graph.ClearField("output")
+        model.graph.output.extend(described[name] for name in ends)
+        yield run[-1].name, model.SerializeToString(deterministic=True)
