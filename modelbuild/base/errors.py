@@ -37,13 +37,13 @@ def require(holds: object, otherwise: str | Callable[[], str]) -> None:
         raise ModelError(otherwise if isinstance(otherwise, str) else otherwise())
 
 
-def refusal(summary: str, faults: Iterable[Fault], way_out: str) -> ModelError:
+def unsupported(summary: str, faults: Iterable[Fault], hint: str) -> ModelError:
     """One error for all the nodes at fault, with a line for each operator and reason."""
     groups: dict[tuple[str, str], dict[str, None]] = {}
     for fault in faults:
         groups.setdefault((fault.operator, fault.reason), {})[fault.node] = None
     lines = [f"  {operator} {listing(nodes)}: {reason}" for (operator, reason), nodes in groups.items()]
-    return ModelError("\n".join([f"{summary}:", *lines, way_out]))
+    return ModelError("\n".join([f"{summary}:", *lines, hint]))
 
 
 def listing(names: Iterable[str]) -> str:

@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, listing
-from modelbuild.check.expected import Call, Expected
-from modelbuild.check.judge import Judge, Model
-from modelbuild.check.metrics import Limits, Tolerances
+from modelbuild.check.expected import Expected, ReferenceCall
+from modelbuild.check.judge import Baseline, Judge
+from modelbuild.check.metrics import OutputLimits, Tolerances
 from modelbuild.check.runner import Runner
 from modelbuild.check.spool import Spool
 from modelbuild.check.verdict import RanOn, Verdict
@@ -24,7 +24,9 @@ from modelbuild.spec.target import target_spec
 _UNFIT = 3  # times the loss that real samples may show, since random inputs pass even right ranges
 
 
-def compare(path: Path, manifest: Manifest, model: Model, given: Limits, runner: Runner | None = None) -> Verdict:
+def compare(
+    path: Path, manifest: Manifest, model: Baseline, given: OutputLimits, runner: Runner | None = None
+) -> Verdict:
     """The verdict on the artifact at `path`."""
     expected = model.expected
     tolerances = tolerances_of(manifest, model, given, on_device=runner is not None)
@@ -42,7 +44,7 @@ def compare(path: Path, manifest: Manifest, model: Model, given: Limits, runner:
         except ModelError as error:
             return replace(verdict, problems=[str(error).removeprefix(f"{path}: ")])
 
-        def runs() -> Iterator[tuple[Arrays, Call]]:
+        def runs() -> Iterator[tuple[Arrays, ReferenceCall]]:
             return zip(got, chain.from_iterable(map(expected.calls, batches)), strict=True)
 
         judge = Judge(model, manifest, tolerances, runs)
@@ -57,7 +59,7 @@ def compare(path: Path, manifest: Manifest, model: Model, given: Limits, runner:
     return replace(verdict, weak=weak)
 
 
-def tolerances_of(manifest: Manifest, model: Model, given: Limits, *, on_device: bool = False) -> Tolerances:
+def tolerances_of(manifest: Manifest, model: Baseline, given: OutputLimits, *, on_device: bool = False) -> Tolerances:
     """The user's limits, over the defaults for the artifact's precision or the source's, whichever is coarser."""
     spec, options = target_spec(manifest.target), manifest.target_options
     precision = max(model.expected.precision, options.precision, key=lambda each: each.resolution)
@@ -65,15 +67,15 @@ def tolerances_of(manifest: Manifest, model: Model, given: Limits, *, on_device:
     return Tolerances.of(precision, given, noise_is_known=known)
 
 
-def _lacks_qdq(manifest: Manifest, model: Model) -> bool:
+def _lacks_qdq(manifest: Manifest, model: Baseline) -> bool:
     quantized_here = manifest.target_options.precision.needs_calibration
     return quantized_here and not model.expected.precision.needs_calibration and not model.qdq
 
 
-def _unseen(verdict: Verdict, model: Model, manifest: Manifest) -> Iterator[str]:
+def _unseen(verdict: Verdict, model: Baseline, manifest: Manifest) -> Iterator[str]:
     if verdict.shapes_only:
-        way_out = "Add a tensor from before the random operator to `outputs`."
-        yield f"the check compares no numbers, since every output is random. {way_out}"
+        hint = "Add a tensor from before the random operator to `outputs`."
+        yield f"the check compares no numbers, since every output is random. {hint}"
     elif verdict.not_compared:
         yield f"the check does not compare {listing(verdict.not_compared)}, being random."
     if model.expected.quantizing_errors is not None:
@@ -111,7 +113,7 @@ def _require_same_outputs(manifest: Manifest, wanted: Arrays) -> None:
         raise ModelError(f"the artifact's outputs are {listing(names)}, but the model's are {listing(wanted)}")
 
 
-def _replayed(run: Callable[[Arrays], Arrays], manifest: Manifest, calls: Iterable[Call]) -> Iterator[Arrays]:
+def _replayed(run: Callable[[Arrays], Arrays], manifest: Manifest, calls: Iterable[ReferenceCall]) -> Iterator[Arrays]:
     """The artifact's outputs at each call. It carries its own state, so that errors add up as they would in use."""
     state: Arrays = {}
     for call in calls:

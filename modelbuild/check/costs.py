@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modelbuild.runtime.program import Operation, Tensor
+from modelbuild.runtime.program import Operation, TensorInfo
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,15 @@ class Costs:
     weight_bytes: int
 
 
-def costs_of(operations: Sequence[Operation], inputs: Sequence[Tensor], outputs: Sequence[Tensor], size: int) -> Costs:
+def costs_of(
+    operations: Sequence[Operation], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], size: int
+) -> Costs:
     weight_bytes = sum(operation.weight_bytes for operation in operations)
     peak_memory = weight_bytes + _most_alive(operations, inputs, outputs)
     return Costs(size, sum(operation.macs for operation in operations), peak_memory, weight_bytes)
 
 
-def _most_alive(operations: Sequence[Operation], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> int:
+def _most_alive(operations: Sequence[Operation], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> int:
     """A tensor lives from the operator that writes it to the last that reads it, and an output to the end."""
     readers = Counter(name for operation in operations for name in operation.inputs)
     readers.update(tensor.name for tensor in outputs)
@@ -42,5 +44,5 @@ def _most_alive(operations: Sequence[Operation], inputs: Sequence[Tensor], outpu
     return most
 
 
-def _bytes(tensor: Tensor) -> int:
+def _bytes(tensor: TensorInfo) -> int:
     return abs(math.prod(tensor.shape)) * np.dtype(tensor.dtype).itemsize

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from modelbuild.check.interface import Interface
-from modelbuild.check.metrics import Figures, Tally
+from modelbuild.check.interface import ArtifactInterface
+from modelbuild.check.metrics import Metrics, Tally
 from modelbuild.check.summary import Summary
 from modelbuild.graph.shapes import at_batch, shown
 from modelbuild.runtime.detection import files_of, same_bytes
@@ -18,7 +18,7 @@ T = TypeVar("T")
 _RANDOM_SAMPLES = 2
 
 
-class Pair(NamedTuple, Generic[T]):
+class Change(NamedTuple, Generic[T]):
     old: T
     new: T
 
@@ -28,17 +28,17 @@ class Difference:
     """`interface` and `operators` hold only what differs."""
 
     identical: bool  # byte for byte
-    description: Pair[str]
-    interface: dict[str, Pair[str | None]]
-    operators: dict[str, Pair[int]]
-    costs: dict[str, Pair[int]]
-    numbers: dict[str, Figures]  # of each output that both have in one shape, with the old as the reference
+    description: Change[str]
+    interface: dict[str, Change[str | None]]
+    operators: dict[str, Change[int]]
+    costs: dict[str, Change[int]]
+    numbers: dict[str, Metrics]  # of each output that both have in one shape, with the old as the reference
     not_compared: str | None = None  # why there are no numbers
 
 
-def difference(paths: Pair[Path], samples: Sequence[Path]) -> Difference:
+def difference(paths: Change[Path], samples: Sequence[Path]) -> Difference:
     raw = not all(manifest_path(path).exists() for path in paths)
-    old, new = sides = [Interface(path, raw=raw) for path in paths]
+    old, new = sides = [ArtifactInterface(path, raw=raw) for path in paths]
     summaries = [Summary.of(side.program, files_of(path)) for side, path in zip(sides, paths, strict=True)]
     costs = [asdict(summary.costs) for summary in summaries]
     takes_the_same = _fed_shapes(old) == _fed_shapes(new)
@@ -46,21 +46,21 @@ def difference(paths: Pair[Path], samples: Sequence[Path]) -> Difference:
     obstacle = "no output has the same name and shape in both" if takes_the_same else "their inputs differ"
     return Difference(
         identical=same_bytes(*paths),
-        description=Pair(*(summary.description for summary in summaries)),
+        description=Change(*(summary.description for summary in summaries)),
         interface=_changes(_ports(old), _ports(new), None),
         operators=_changes(summaries[0].operators, summaries[1].operators, 0),
-        costs={name: Pair(costs[0][name], costs[1][name]) for name in costs[0]},
+        costs={name: Change(costs[0][name], costs[1][name]) for name in costs[0]},
         numbers=numbers,
         not_compared=None if numbers else obstacle,
     )
 
 
-def _changes(old: dict[str, T], new: dict[str, T], absent: T) -> dict[str, Pair[T]]:
-    pairs = {key: Pair(old.get(key, absent), new.get(key, absent)) for key in old | new}
+def _changes(old: dict[str, T], new: dict[str, T], absent: T) -> dict[str, Change[T]]:
+    pairs = {key: Change(old.get(key, absent), new.get(key, absent)) for key in old | new}
     return {key: pair for key, pair in pairs.items() if pair.old != pair.new}
 
 
-def _ports(side: Interface) -> dict[str, str | None]:
+def _ports(side: ArtifactInterface) -> dict[str, str | None]:
     """All that an application must know of the artifact, in words."""
     facts: dict[str, str | None] = {f"state {fed}": f"from {made}" for fed, made in side.state.items()}
     if not side.manifest:
@@ -78,11 +78,11 @@ def _described(port: Port) -> str:
     return source if held == source and not name and not order else f"{source} as{name} {held}{order}"
 
 
-def _fed_shapes(side: Interface) -> dict[str, tuple[int, ...]]:
+def _fed_shapes(side: ArtifactInterface) -> dict[str, tuple[int, ...]]:
     return {tensor.name: at_batch(tensor.shape, 1) for tensor in side.inputs}
 
 
-def _numbers(old: Interface, new: Interface, paths: Sequence[Path]) -> dict[str, Figures]:
+def _numbers(old: ArtifactInterface, new: ArtifactInterface, paths: Sequence[Path]) -> dict[str, Metrics]:
     tallies: dict[str, Tally] = defaultdict(Tally)
     for sample in old.samples(paths, random_count=_RANDOM_SAMPLES):
         before, after = old.step(sample), new.step(sample)

@@ -11,7 +11,7 @@ import numpy as np
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError
 from modelbuild.check import input_ranges
-from modelbuild.check.expected import Call, Trial
+from modelbuild.check.expected import ReferenceCall, Trial
 from modelbuild.check.random_inputs import (
     Around,
     Between,
@@ -103,7 +103,7 @@ def exciting_trials(
     return trials
 
 
-def _most_telling(calls: Sequence[Call], probabilities: Arrays) -> list[int]:
+def _most_telling(calls: Sequence[ReferenceCall], probabilities: Arrays) -> list[int]:
     """Ranks calls by how little their outputs hide: the least saturated, and the farthest from a few steps of uint8."""
     merits = np.zeros(len(calls))
     for name, mask in probabilities.items():

@@ -29,7 +29,7 @@ class Basis:
         return [f"{caveat} {self.fallback}"] if self.kind == "frontend" else []
 
 
-class Call(NamedTuple):
+class ReferenceCall(NamedTuple):
     """One run of a model, by the source's names and layouts."""
 
     feeds: Arrays
@@ -40,7 +40,7 @@ class Trial(NamedTuple):
     """Calls in order. Each takes its state, if the model has any, from the one before."""
 
     batch: int  # the size given to a free batch
-    calls: Iterable[Call]
+    calls: Iterable[ReferenceCall]
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,10 @@ class Expected:
     # Where the right outputs allow for what quantizing costs: the least relative size of that on any input, by output.
     quantizing_errors: Mapping[str, float] | None = None
 
-    def calls(self, batch: int = 1) -> Iterator[Call]:
+    def calls(self, batch: int = 1) -> Iterator[ReferenceCall]:
         with ZipFile(self.path) as archive, archive.open(str(batch)) as member:
             records = read_tensors(member)
-            yield from map(Call, records, records)
+            yield from map(ReferenceCall, records, records)
 
     def parts(self) -> Parts:
         with ZipFile(self.path) as archive, archive.open(_PARTS) as member:

@@ -28,8 +28,8 @@ def certain(value: Value) -> Distribution | None:
         return Integers(0, 1)
     if value.element.itemsize == 1:
         return Integers(int(np.iinfo(value.element).min), int(np.iinfo(value.element).max))
-    if grid := next((node.attrs for node in readers if node.op_type == "FakeQuantize"), None):
-        low, high = ((level - grid["zero_point"]) * grid["scale"] for level in (0, _BYTE))
+    if quant_params := next((node.attrs for node in readers if node.op_type == "FakeQuantize"), None):
+        low, high = ((level - quant_params["zero_point"]) * quant_params["scale"] for level in (0, _BYTE))
         return Between(low, high, clipped=True)
     return None
 
@@ -55,7 +55,7 @@ def from_first_layers(graph: Graph, value: Value) -> Around | None:
     Returns None if ordinary numbers will do, or if the layers show nothing.
     """
     end = value
-    while (node := end.sole_reader) is not None and _is_affine(node):
+    while (node := end.sole_consumer) is not None and _is_affine(node):
         end = node.result
     if end is value or end.is_graph_output():
         return None
@@ -112,7 +112,7 @@ def _final_readers(start: Value) -> Iterator[Node]:
     pending, seen = [start], {start}
     while pending:
         value = pending.pop()
-        for node in value.readers:
+        for node in value.consumers:
             if node.op_type not in MOVERS or (node.op_type == "Gather" and node.operands[1] is value):
                 yield node
             else:

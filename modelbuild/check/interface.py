@@ -11,10 +11,10 @@ from modelbuild.graph import Builder, Graph
 from modelbuild.quantize.samples import Samples
 from modelbuild.runtime import detection, running
 from modelbuild.runtime.manifest import Manifest, Port, manifest_path
-from modelbuild.runtime.program import Tensor
+from modelbuild.runtime.program import TensorInfo
 
 
-class Interface:
+class ArtifactInterface:
     """By the source's names and layouts, which the manifest gives, or with `raw` by the artifact's own."""
 
     def __init__(self, path: Path, *, raw: bool) -> None:
@@ -59,12 +59,12 @@ class Interface:
         return g.graph
 
 
-def whole_tensors(ports: Sequence[Port], splits: Mapping[str, Sequence[str]]) -> list[Tensor]:
+def whole_tensors(ports: Sequence[Port], splits: Mapping[str, Sequence[str]]) -> list[TensorInfo]:
     """The source's tensors behind some ports, with the parts of a split one joined."""
     wholes = {part: whole for whole, parts in splits.items() for part in parts}
     tensors = {}
     for port in ports:
         name = wholes.get(port.name, port.name)
         shape = (*port.shape[:-1], port.shape[-1] * len(splits[name])) if port.name in wholes else port.shape
-        tensors[name] = Tensor(name, shape, port.dtype)
+        tensors[name] = TensorInfo(name, shape, port.dtype)
     return list(tensors.values())

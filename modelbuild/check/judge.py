@@ -11,8 +11,8 @@ import numpy as np
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import listing
 from modelbuild.check.decisions import Decisions
-from modelbuild.check.expected import Call, Expected
-from modelbuild.check.metrics import Tally, Tolerances, breaches
+from modelbuild.check.expected import Expected, ReferenceCall
+from modelbuild.check.metrics import Tally, Tolerances, violations
 from modelbuild.check.near_ties import Doubt, NearTies
 from modelbuild.check.noise import noise_passes, rows_for
 from modelbuild.check.variation import Variation
@@ -27,7 +27,7 @@ _FEW_PASSES, _HOPELESS = 4, 10  # an error of so many times what those passes ex
 
 
 @dataclass(frozen=True)
-class Model:
+class Baseline:
     """What an artifact was made from. The graphs are read only if an output seems wrong, to see what explains it."""
 
     expected: Expected
@@ -83,10 +83,10 @@ class Judge:
 
     def __init__(
         self,
-        model: Model,
+        model: Baseline,
         manifest: Manifest,
         tolerances: Tolerances,
-        runs: Callable[[], Iterable[tuple[Arrays, Call]]],
+        runs: Callable[[], Iterable[tuple[Arrays, ReferenceCall]]],
     ) -> None:
         self._model, self._expected, self._manifest = model, model.expected, manifest
         self._tolerances, self._runs = tolerances, runs
@@ -162,7 +162,7 @@ class Judge:
         figures, tolerances = output.tally.figures(), self._tolerances
         if not figures.compared:
             return Finding(figures, ["the reference is NaN throughout. Give `samples` on which the model is defined"])
-        problems = list(breaches(figures, tolerances.limits))
+        problems = list(violations(figures, tolerances.limits))
         if output.is_float and self._expected.samples != "random":  # random inputs may well stir too little
             problems += output.variation.losses(tolerances, samples_differ=self._expected.samples_differ)
             problems += output.decisions.problems() if tolerances.compares_decisions else ()
@@ -172,7 +172,7 @@ class Judge:
         """Random inputs may leave a detector's scores so near zero that rounding alone passes the default limit."""
         if self._expected.samples != "random" or not (finding.figures and finding.figures.compared):
             return False
-        return not any(breaches(finding.figures, self._tolerances.limits_in_noise))
+        return not any(violations(finding.figures, self._tolerances.limits_in_noise))
 
     def _beyond_noise(self, variations: Mapping[str, Variation], excusable: Sequence[str]) -> dict[str, list[str]]:
         """Measures the noise a pass at a time, until it explains every slice or plainly cannot.

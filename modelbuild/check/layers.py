@@ -11,9 +11,9 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.check.expected import Basis, Expected
-from modelbuild.check.metrics import EXACT_SQNR, Figures, Limits, Tolerances, breaches, measure
+from modelbuild.check.metrics import EXACT_SQNR, Metrics, OutputLimits, Tolerances, measure, violations
 from modelbuild.check.near_ties import Doubt, NearTies
-from modelbuild.check.references.choice import Original
+from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.check.trials import random_values
 from modelbuild.runtime import running
 from modelbuild.runtime.layer_table import LayerTable
@@ -25,10 +25,10 @@ _COSTLIEST = 5
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerComparison:
     name: str  # of the source's tensor
     operator: str  # that computes it in the artifact
-    figures: Figures
+    figures: Metrics
     error: float  # root mean square, relative to the source tensor's
     added_error: float  # over that of the layers that it reads
     problems: Sequence[str]
@@ -41,14 +41,14 @@ class Layer:
 @dataclass(frozen=True)
 class Layers:
     reference: Basis
-    layers: Sequence[Layer]  # in running order
+    layers: Sequence[LayerComparison]  # in running order
 
     @property
-    def first_bad(self) -> Layer | None:
+    def first_bad(self) -> LayerComparison | None:
         return next((layer for layer in self.layers if layer.problems), None)
 
     @property
-    def costliest(self) -> list[Layer]:
+    def costliest(self) -> list[LayerComparison]:
         ranked = sorted(self.layers, key=lambda layer: -layer.added_error)
         return [layer for layer in ranked[:_COSTLIEST] if layer.added_error > 0]
 
@@ -58,7 +58,12 @@ class Layers:
 
 
 def trace_layers(
-    path: Path, manifest: Manifest, table: LayerTable, original: Original, expected: Expected, tolerances: Tolerances
+    path: Path,
+    manifest: Manifest,
+    table: LayerTable,
+    original: ReferenceModel,
+    expected: Expected,
+    tolerances: Tolerances,
 ) -> Layers:
     """Compare each layer of the artifact at `path` with the original's tensor of its name."""
     program = running.load(path, manifest.target)
@@ -67,14 +72,14 @@ def trace_layers(
     ports = _comparable([*table.ports, *manifest.outputs], original, traces[0])
     if not ports:
         return Layers(expected.basis, [])
-    sources, basis = original.consult([port.name for port in ports], lambda run: list(map(run, feeds)))
+    sources, basis = original.run([port.name for port in ports], lambda run: list(map(run, feeds)))
     inner_limits = {name: limit for name, limit in tolerances.limits.items() if name != "min_top1_agreement"}
 
     def got(port: Port) -> list[Array]:
         gain = np.asarray(table.gains.get(port.name, 1), np.float32)
         return [port.to_source(trace[port.artifact_name]) / gain for trace in traces]
 
-    def figures_of(port: Port, doubts: Sequence[Mapping[str, Doubt]] = ()) -> Figures:
+    def figures_of(port: Port, doubts: Sequence[Mapping[str, Doubt]] = ()) -> Metrics:
         ours, wanted = got(port), [arrays[port.name] for arrays in sources]
         if doubts and port.name in doubts[0]:
             ours = [doubt[port.name].excuse(*pair)[0] for doubt, *pair in zip(doubts, ours, wanted, strict=True)]
@@ -83,7 +88,7 @@ def trace_layers(
     # A frontend may hold a tensor with other axes than its framework does.
     alike = [port for port in ports if sources[0][port.name].shape == got(port)[0].shape]
     figures = {port: figures_of(port) for port in alike}
-    if suspects := [port for port in alike if any(breaches(figures[port], inner_limits))]:
+    if suspects := [port for port in alike if any(violations(figures[port], inner_limits))]:
         ties = NearTies(original.graph, [port.name for port in suspects], feeds, tolerances.tie)
         doubts = list(map(ties.doubts, feeds))
         figures |= {port: figures_of(port, doubts) for port in suspects}
@@ -96,7 +101,7 @@ def only_converts(operation: Operation) -> bool:
     return re.search("quantize(?!d)", operation.type, re.IGNORECASE) is not None
 
 
-def _comparable(ports: Sequence[Port], original: Original, trace: Arrays) -> list[Port]:
+def _comparable(ports: Sequence[Port], original: ReferenceModel, trace: Arrays) -> list[Port]:
     """The last tensor to stand for each of the source's."""
     random = random_values(original.graph)
     known = {v.label for node in original.graph for v in node.results if not v.is_anonymous and v not in random}
@@ -105,8 +110,8 @@ def _comparable(ports: Sequence[Port], original: Original, trace: Arrays) -> lis
 
 
 def _in_running_order(
-    operations: Sequence[Operation], measured: Mapping[str, tuple[str, Figures]], limits: Limits
-) -> list[Layer]:
+    operations: Sequence[Operation], measured: Mapping[str, tuple[str, Metrics]], limits: OutputLimits
+) -> list[LayerComparison]:
     layers = []
     errors: dict[str, float] = {}  # of each tensor, or of the worst measured one behind it
     makers: dict[str, str] = {}
@@ -120,6 +125,6 @@ def _in_running_order(
             if tensor.name in measured:
                 name, figures = measured[tensor.name]
                 errors[tensor.name] = error = 10 ** (-figures.sqnr / 20) if figures.sqnr < EXACT_SQNR else 0.0
-                problems = list(breaches(figures, limits))
-                layers.append(Layer(name, makers[tensor.name], figures, error, error - inherited, problems))
+                problems = list(violations(figures, limits))
+                layers.append(LayerComparison(name, makers[tensor.name], figures, error, error - inherited, problems))
     return layers

@@ -10,7 +10,7 @@ import numpy as np
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.spec.precision import Precision
 
-Limits: TypeAlias = Mapping[str, float]
+OutputLimits: TypeAlias = Mapping[str, float]
 
 _UINT8_TIE = 0.05  # a limit on the cosine bounds no one element, so a tie needs a width of its own
 _LEAST_GAIN = 0.8
@@ -22,8 +22,8 @@ class Tolerances:
     """All that the check allows an artifact of one precision."""
 
     precision: Precision
-    limits: Limits  # on each output as a whole
-    limits_in_noise: Limits  # the same, for random inputs on which rounding explains all of the error
+    limits: OutputLimits  # on each output as a whole
+    limits_in_noise: OutputLimits  # the same, for random inputs on which rounding explains all of the error
     variation: float  # the error of a slice that needs no explaining, relative to how much the slice varies
     resolution: float  # the same, relative to the largest magnitude in the slice's part
     loss: float  # the error of a part that no explaining excuses, relative to how far its values spread
@@ -31,7 +31,7 @@ class Tolerances:
     compares_decisions: bool
 
     @classmethod
-    def of(cls, precision: Precision, given: Limits, *, noise_is_known: bool = True) -> Self:
+    def of(cls, precision: Precision, given: OutputLimits, *, noise_is_known: bool = True) -> Self:
         """A limit that is looser than its default accepts a difference, and so loosens all else in step."""
         limits = {**precision.limits, **given}
         allowed, usual = (_relative_error(precision, each) for each in (limits, precision.limits))
@@ -47,14 +47,14 @@ class Tolerances:
         )
 
 
-def _relative_error(precision: Precision, limits: Limits) -> float:
+def _relative_error(precision: Precision, limits: OutputLimits) -> float:
     if "max_error" in precision.limits:
         return limits["max_error"]
     return math.tan(math.acos(max(limits["min_cosine"], 0)))
 
 
 @dataclass(frozen=True)
-class Figures:
+class Metrics:
     """Over all samples together. Integers are labels, not amounts: their cosine is that of one-hot vectors."""
 
     max_error: float  # relative to the reference's largest magnitude; absolute if that is 0, and for integers
@@ -104,7 +104,7 @@ class Tally:
             self._hits += int((chosen == wanted.max(axis, keepdims=True)).sum())  # any of a tie is right
             self._rows += chosen.size
 
-    def figures(self) -> Figures:
+    def figures(self) -> Metrics:
         power, signal, noise, worst = self._power, self._signal, self._noise, self._worst
         sqnr = min(10 * math.log10((signal or self._finite) / noise), EXACT_SQNR) if noise else EXACT_SQNR
         agreement: float | None
@@ -117,10 +117,10 @@ class Tally:
             gain, agreement = math.sqrt(power / signal), self._hits / self._rows if self._rows else None
         else:  # zeros have no direction, so only nearness to them counts
             cosine, gain, agreement = max(1 - worst, 0), 1.0, None
-        return Figures(worst, min(cosine, 1), sqnr, gain, agreement, self._not_finite, self._compared)
+        return Metrics(worst, min(cosine, 1), sqnr, gain, agreement, self._not_finite, self._compared)
 
 
-def measure(got: Sequence[Array], wanted: Sequence[Array], *, channels_last: bool = False) -> Figures:
+def measure(got: Sequence[Array], wanted: Sequence[Array], *, channels_last: bool = False) -> Metrics:
     """The figures for one tensor over several samples, whose shapes agree."""
     tally = Tally(channels_last=channels_last)
     for ours, theirs in zip(got, wanted, strict=True):
@@ -128,7 +128,7 @@ def measure(got: Sequence[Array], wanted: Sequence[Array], *, channels_last: boo
     return tally.figures()
 
 
-def breaches(figures: Figures, limits: Limits) -> Iterator[str]:
+def violations(figures: Metrics, limits: OutputLimits) -> Iterator[str]:
     """Each way in which a tensor is wrong, in words."""
     if figures.not_finite:
         yield f"{figures.not_finite} of its values are NaN or infinite on one side only"

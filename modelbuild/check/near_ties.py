@@ -17,7 +17,7 @@ from modelbuild.base.op_table import OpTable
 from modelbuild.check.decisions import spread_of
 from modelbuild.check.references.core import GraphReference, ancestors, unchanged, values_by_name
 from modelbuild.graph import Builder, Graph, Node, Value
-from modelbuild.graph.table import OPERATORS, Kind
+from modelbuild.graph.table import OPERATORS, OperatorKind
 
 _ROUNDING_ERROR = 2.0**-22  # a few steps of float32 below 1
 _CHOICES = ("ArgMax", "ArgMin")
@@ -77,7 +77,7 @@ def _decides(node: Node) -> bool:
 
 
 def _keeps_labels(node: Node) -> bool:
-    return node.op_type in (*MOVERS, "OneHot") or OPERATORS[node.op_type].kind is Kind.ELEMENTWISE
+    return node.op_type in (*MOVERS, "OneHot") or OPERATORS[node.op_type].kind is OperatorKind.ELEMENTWISE
 
 
 def _downstream(graph: Graph, starts: set[Node], passes: Callable[[Node], bool]) -> set[Value]:

@@ -120,7 +120,7 @@ def _rounding(precision: Precision) -> Callable[[Builder, Node, list[Value]], li
     def operand(g: Builder, node: Node, x: Value) -> Value:
         in_integers = precision.needs_calibration
         is_weight = x.is_constant and (node.op_type in _WEIGHTED if in_integers else precision.weights != "float32")
-        if not x.is_float or not ((x.node is None and not x.is_constant) or (is_weight and x.rank > in_integers)):
+        if not x.is_float or not ((x.producer is None and not x.is_constant) or (is_weight and x.rank > in_integers)):
             return x
         if x not in weights:
             weights[x] = g.constant(_stored(x.array, precision)) if is_weight else rounded(g, x)

@@ -8,7 +8,7 @@ from modelbuild.graph import Graph, Node, Source, Value
 from modelbuild.graph.composite import body_graph
 from modelbuild.graph.table import OPERATORS
 from modelbuild.runtime.onnx_contents import multiply_adds
-from modelbuild.runtime.program import Operation, Tensor
+from modelbuild.runtime.program import Operation, TensorInfo
 
 
 def summarize_source(graph: Graph, sources: Sequence[Path]) -> Summary:
@@ -27,8 +27,8 @@ def summarize_source(graph: Graph, sources: Sequence[Path]) -> Summary:
 
 def _operation(source: Source, nodes: Sequence[Node], counted: set[Value]) -> Operation:
     inner = set(nodes)
-    operands = list(dict.fromkeys(value for node in nodes for value in node.operands if value.node not in inner))
-    results = [v for node in nodes for v in node.results if v.is_graph_output() or not inner.issuperset(v.readers)]
+    operands = list(dict.fromkeys(value for node in nodes for value in node.operands if value.producer not in inner))
+    results = [v for node in nodes for v in node.results if v.is_graph_output() or not inner.issuperset(v.consumers)]
     weights = {value for value in operands if value.is_constant} - counted
     counted |= weights
     return Operation(
@@ -47,5 +47,5 @@ def _multiply_adds(node: Node) -> int:
     return multiply_adds(node.op_type, node.result.dims, [value.dims for value in node.operands])
 
 
-def _tensor(value: Value) -> Tensor:
-    return Tensor(value.label, tuple(max(size, -1) for size in value.dims), value.element.name)
+def _tensor(value: Value) -> TensorInfo:
+    return TensorInfo(value.label, tuple(max(size, -1) for size in value.dims), value.element.name)

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from modelbuild.check.costs import Costs, costs_of
-from modelbuild.runtime.program import Operation, Program, Tensor
+from modelbuild.runtime.program import Operation, Program, TensorInfo
 
 
 @dataclass(frozen=True)
 class Summary:
     description: str
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
-    memories: Sequence[tuple[Tensor, Tensor]]
+    inputs: Sequence[TensorInfo]
+    outputs: Sequence[TensorInfo]
+    memories: Sequence[tuple[TensorInfo, TensorInfo]]
     operations: Sequence[Operation]
     size: int  # of its files
 

@@ -11,14 +11,14 @@ from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError
 from modelbuild.base.limits import MAX_CHECKED_ELEMENTS
 from modelbuild.check.excitation import declared_distributions, exciting_trials
-from modelbuild.check.expected import Call, Expected, Trial, write_trials
+from modelbuild.check.expected import Expected, ReferenceCall, Trial, write_trials
 from modelbuild.check.parts import parts_of
 from modelbuild.check.random_inputs import Distributions, sampled_inputs
-from modelbuild.check.references.choice import Compute, Original
+from modelbuild.check.references.choice import Compute, ReferenceModel
 from modelbuild.check.references.core import values_by_name
 from modelbuild.check.references.quantized import Allowance
 from modelbuild.graph import Graph, Value
-from modelbuild.graph.batches import has_free_batch
+from modelbuild.graph.batches import has_dynamic_batch
 from modelbuild.graph.shapes import at_batch, shown
 from modelbuild.graph.table import RANDOM
 from modelbuild.spec.precision import FP16, FP32, UINT8, Precision
@@ -30,7 +30,7 @@ _BATCH = 3
 
 
 def expect(
-    original: Original,
+    original: ReferenceModel,
     samples: Iterable[Arrays] | None,
     origin: str,
     path: Path,
@@ -65,7 +65,7 @@ def expect(
             quantized=is_quantized or qdq is not None,
         )
 
-    counts, basis = original.consult([v.label for v in graph.fetches], lambda run: write_trials(path, trials(run)))
+    counts, basis = original.run([v.label for v in graph.fetches], lambda run: write_trials(path, trials(run)))
     variable = _downstream_of_inputs(graph)
     expected = Expected(
         path=path,
@@ -124,7 +124,7 @@ def random_values(graph: Graph) -> set[Value]:
         found |= carried
 
 
-def _float_precision(original: Original, results: Arrays) -> Precision:
+def _float_precision(original: ReferenceModel, results: Arrays) -> Precision:
     gives_half = any(result.dtype == np.float16 for result in results.values())
     return FP16 if gives_half or (original.sources and original.graph.metadata.rounds_to_half) else FP32
 
@@ -135,12 +135,12 @@ def _trials(graph: Graph, compute: Compute, samples: Iterable[Arrays]) -> Iterat
     if graph.state and len(first) < _LEAST_STEPS:
         samples = first = list(islice(cycle(first), _LEAST_STEPS))
     yield Trial(1, _calls(graph, compute, samples, 1))
-    if has_free_batch(graph):
+    if has_dynamic_batch(graph):
         batches = [_batched(graph, first, start) for start in range(_LEAST_STEPS if graph.state else 1)]
         yield Trial(_BATCH, _calls(graph, compute, batches, _BATCH))
 
 
-def _calls(graph: Graph, compute: Compute, samples: Iterable[Arrays], batch: int) -> Iterator[Call]:
+def _calls(graph: Graph, compute: Compute, samples: Iterable[Arrays], batch: int) -> Iterator[ReferenceCall]:
     """State starts from the first sample's, or from zero."""
     zeros = {v.label: np.zeros(at_batch(v.dims, batch), v.element) for v in graph.feeds if v.label in graph.state}
     state: Arrays = {}
@@ -148,7 +148,7 @@ def _calls(graph: Graph, compute: Compute, samples: Iterable[Arrays], batch: int
         feeds = zeros | sample | state
         results = compute(feeds)
         state = {fed: results[made].astype(zeros[fed].dtype) for fed, made in graph.state.items()}
-        yield Call(feeds, results)
+        yield ReferenceCall(feeds, results)
 
 
 def _batched(graph: Graph, samples: Sequence[Arrays], first: int) -> Arrays:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from modelbuild.base.errors import ModelError
 from modelbuild.check.expected import Basis
-from modelbuild.check.metrics import Figures, Limits
+from modelbuild.check.metrics import Metrics, OutputLimits
 
 FORMAT = 1
 _ORIGINS = {"random": "random input", "samples": "sample", "calibration": "calibration sample"}
@@ -18,7 +18,7 @@ _ORIGINS = {"random": "random input", "samples": "sample", "calibration": "calib
 class Finding:
     """How one output fared."""
 
-    figures: Figures | None  # None if its shape is wrong
+    figures: Metrics | None  # None if its shape is wrong
     problems: Sequence[str]
     near_ties: int = 0  # elements that differ only as far as `near_ties` allows, and so count as right
 
@@ -36,7 +36,7 @@ class Verdict:
     artifact: str  # its format
     reference: Basis
     samples: Mapping[str, Any]  # their origin, their count and the batch sizes
-    limits: Limits
+    limits: OutputLimits
     outputs: Mapping[str, Finding] = field(default_factory=dict)
     not_compared: Mapping[str, str] = field(default_factory=dict)  # with the reason
     problems: Sequence[str] = ()  # of the artifact as a whole
@@ -108,4 +108,4 @@ class Verdict:
 
 
 def _finding(*, passed: bool, near_ties: int, problems: Sequence[str], **figures: Any) -> Finding:
-    return Finding(Figures(**figures) if figures else None, problems, near_ties)
+    return Finding(Metrics(**figures) if figures else None, problems, near_ties)

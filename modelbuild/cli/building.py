@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from modelbuild.base.errors import UsageError
 from modelbuild.base.messages import shown
 from modelbuild.execution import guard
-from modelbuild.execution.digest_cache import Memo
+from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.runner import note_lines
-from modelbuild.execution.session import Session
+from modelbuild.execution.session import BuildSession
 from modelbuild.execution.settings import Settings
 from modelbuild.plan.step import Step, published_after, sources_of
 
@@ -25,14 +25,14 @@ def work_folder() -> Iterator[Path]:
 
 
 def carry_out(steps: Iterable[Step], cache_dir: Path | None = None) -> None:
-    distinct, memo = list({step.output_paths[0]: step for step in steps}.values()), Memo()
+    distinct, digest_cache = list({step.output_paths[0]: step for step in steps}.values()), DigestCache()
     optional = {path for step in distinct for path in step.may_lack}
     for path in sorted(sources_of(distinct) - optional):
         if not path.exists():
             raise UsageError(f"{shown(path)}: there is no such file")
-    guard.refuse(guard.conflicts_of_plan(distinct, memo))
+    guard.refuse(guard.conflicts_of_plan(distinct, digest_cache))
     settings = Settings.from_variables(lambda name: os.environ.get(name, ""))._replace(cache_dir=cache_dir)
-    with closing(Session(memo, in_process=True)) as session:
+    with closing(BuildSession(digest_cache, in_process=True)) as session:
         for step in distinct:
             job = session.job(step, settings, {})
             result = session.retrieve(job, settings) or session.run(job, settings, published_after(step, distinct))

@@ -9,9 +9,9 @@ from modelbuild.base.errors import ModelError, UsageError
 from modelbuild.check.comparison import compare, tolerances_of
 from modelbuild.check.expected import Expected
 from modelbuild.check.interface import whole_tensors
-from modelbuild.check.judge import Model
+from modelbuild.check.judge import Baseline
 from modelbuild.check.layers import Layers, trace_layers
-from modelbuild.check.references.choice import Original
+from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.check.runner import Runner
 from modelbuild.check.verdict import Verdict
 from modelbuild.cli import MODEL_AT_FAULT, flags
@@ -99,7 +99,7 @@ def _checked(
         # Only its target's step knows which of the artifact's tensors is which of the source's.
         building = steps_of(planned) if by_layer else graph_steps_of(planned) if qdq else model.steps()
         carry_out(step for step in [*building, reference] if step.stage != PUBLISH)
-        original = Model(Expected.read(reference.output_paths[0]), model.graph, qdq, bool(model.options["ranges"]))
+        original = Baseline(Expected.read(reference.output_paths[0]), model.graph, qdq, bool(model.options["ranges"]))
         runner = options["runner"] and Runner(options["runner"], files_of(path.absolute()))
         limits = options["limit"] or {}
         verdict = compare(path, manifest, original, limits, runner)
@@ -109,7 +109,7 @@ def _checked(
         table = LayerTable.read(planned.layers)
         if table.gains and not same_bytes(path, planned.staged.files[0]):
             print(f"{path}: note: {_OTHER_GAINS}", file=sys.stderr)
-        source = Original(sources, read_graph(model.graph), model.options["signature"])
+        source = ReferenceModel(sources, read_graph(model.graph), model.options["signature"])
         tolerances = tolerances_of(manifest, original, limits)
         return verdict, trace_layers(path, manifest, table, source, original.expected, tolerances)
 

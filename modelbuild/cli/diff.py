@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from modelbuild.check.difference import Difference, Pair, difference
+from modelbuild.check.difference import Change, Difference, difference
 from modelbuild.cli.reporting import (
     FIGURE_HEADINGS,
     add_json_flag,
@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     require_artifacts(arguments.old, arguments.new)
     require_files(*arguments.samples)
-    found = difference(Pair(arguments.old, arguments.new), arguments.samples)
+    found = difference(Change(arguments.old, arguments.new), arguments.samples)
     if arguments.json:
         print_json(_with_named_pairs(asdict(found)))
         return
@@ -43,7 +43,7 @@ def main(arguments: argparse.Namespace) -> None:
 def _with_named_pairs(entry: Any) -> Any:
     if isinstance(entry, dict):
         return {key: _with_named_pairs(value) for key, value in entry.items()}
-    return entry._asdict() if isinstance(entry, Pair) else entry
+    return entry._asdict() if isinstance(entry, Change) else entry
 
 
 def _print_tables(found: Difference) -> None:

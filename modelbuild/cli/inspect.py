@@ -14,7 +14,7 @@ from modelbuild.plan.catalog import SOURCES
 from modelbuild.runtime import detection
 from modelbuild.runtime.detection import files_of
 from modelbuild.runtime.manifest import manifest_path
-from modelbuild.runtime.program import Tensor
+from modelbuild.runtime.program import TensorInfo
 from modelbuild.spec.options import Values
 
 
@@ -84,5 +84,5 @@ def _print_tables(summary: Summary, *, layers: bool) -> None:
     print(f"\n{total.bytes:,} bytes, {total.macs:,} multiply-adds, {total.peak_memory:,} bytes of memory at the peak")
 
 
-def _types(tensors: Iterable[Tensor]) -> str:
+def _types(tensors: Iterable[TensorInfo]) -> str:
     return ", ".join(f"{tensor.dtype}{list(tensor.shape)}".replace("-1", "N") for tensor in tensors)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.base.errors import UsageError
-from modelbuild.check.metrics import Figures
+from modelbuild.check.metrics import Metrics
 
 FIGURE_HEADINGS = (">max error", ">cosine", ">SQNR (dB)", ">top-1")
 
@@ -49,7 +49,7 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def figure_cells(figures: Figures | None) -> list[str]:
+def figure_cells(figures: Metrics | None) -> list[str]:
     if figures is None:
         return ["-"] * len(FIGURE_HEADINGS)
     agreement = "-" if figures.top1_agreement is None else f"{figures.top1_agreement:.1%}"

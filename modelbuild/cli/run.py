@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
-from modelbuild.check.interface import Interface
+from modelbuild.check.interface import ArtifactInterface
 from modelbuild.check.runner import save_npz
 from modelbuild.cli.reporting import add_json_flag, print_json, print_table, require_artifacts, require_files
 from modelbuild.execution import guard
@@ -38,7 +38,7 @@ def main(arguments: argparse.Namespace) -> None:
     if output:
         read = [*files_of(artifact), manifest_path(artifact), *arguments.inputs]
         guard.protect(marked(_COMMENT, output), read)
-    interface = Interface(artifact, raw=arguments.raw or not manifest_path(artifact).exists())
+    interface = ArtifactInterface(artifact, raw=arguments.raw or not manifest_path(artifact).exists())
     runs = list(map(interface.step, interface.samples(arguments.inputs, random_count=1)))
     outputs = {name: _gathered([run[name] for run in runs]) for name in runs[0]}
     if output:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from modelbuild.execution import entry
-from modelbuild.execution.call import Result
+from modelbuild.execution.call import StepResult
 from modelbuild.execution.entry import Blob
 
 ACTIONS, CONTENTS = "ac", "cas"  # entries by their step's key, and files by their own digest
@@ -37,7 +37,7 @@ class _Damaged(Exception):
     """What a store returned is not what was asked for."""
 
 
-class Shelf:
+class CacheTier:
     """Whole results in one store. Trouble with it costs one warning, and never the build."""
 
     def __init__(self, store: Store, *, writable: bool) -> None:
@@ -46,7 +46,7 @@ class Shelf:
         self._writable = writable
         self._warned = False
 
-    def fetch(self, key: str, files: Sequence[Path]) -> Result | None:
+    def fetch(self, key: str, files: Sequence[Path]) -> StepResult | None:
         """Write the outputs of the step with this key to `files`."""
         if not self._readable:
             return None
@@ -64,7 +64,7 @@ class Shelf:
             self._warn(f"cannot be read ({error.strerror or error}), so this build goes on without it")
         return None
 
-    def store(self, key: str, files: Sequence[Path], result: Result) -> None:
+    def store(self, key: str, files: Sequence[Path], result: StepResult) -> None:
         if not self._writable:
             return
         blobs = [Blob(digest, file.stat().st_size) for file, digest in zip(files, result.digests, strict=True)]
@@ -79,7 +79,7 @@ class Shelf:
             self._writable = False
             self._warn(f"cannot be written ({error.strerror or error}), so this build adds no more to it")
 
-    def _fetch(self, key: str, files: Sequence[Path]) -> Result:
+    def _fetch(self, key: str, files: Sequence[Path]) -> StepResult:
         with self._store.read(ACTIONS, key) as stored:
             blobs = entry.decode(key, stored.read(_MOST_ENTRY_BYTES))
         if not blobs or len(blobs) != len(files) + 1:
@@ -90,7 +90,7 @@ class Shelf:
                 copy.writelines(self._verified(blob))
         text = _NO_NOTES if notes == _blob(_NO_NOTES) else b"".join(self._verified(notes))
         with _as_damage():
-            return Result([blob.digest for blob in outputs], [str(note) for note in json.loads(text)])
+            return StepResult([blob.digest for blob in outputs], [str(note) for note in json.loads(text)])
 
     def _verified(self, blob: Blob) -> Iterator[bytes]:
         digest, left = hashlib.sha256(), blob.size
@@ -114,19 +114,19 @@ class Shelf:
 class Cache:
     """Shelves, the nearest first. What a farther one has is copied to the nearer ones."""
 
-    def __init__(self, shelves: Sequence[Shelf]) -> None:
-        self._shelves = shelves
+    def __init__(self, tiers: Sequence[CacheTier]) -> None:
+        self._tiers = tiers
 
-    def fetch(self, key: str, files: Sequence[Path]) -> Result | None:
-        for distance, shelf in enumerate(self._shelves):
-            if result := shelf.fetch(key, files):
-                Cache(self._shelves[:distance]).store(key, files, result)
+    def fetch(self, key: str, files: Sequence[Path]) -> StepResult | None:
+        for distance, tier in enumerate(self._tiers):
+            if result := tier.fetch(key, files):
+                Cache(self._tiers[:distance]).store(key, files, result)
                 return result
         return None
 
-    def store(self, key: str, files: Sequence[Path], result: Result) -> None:
-        for shelf in self._shelves:
-            shelf.store(key, files, result)
+    def store(self, key: str, files: Sequence[Path], result: StepResult) -> None:
+        for tier in self._tiers:
+            tier.store(key, files, result)
 
 
 def _blob(content: bytes) -> Blob:

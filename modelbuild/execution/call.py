@@ -15,7 +15,7 @@ from modelbuild.plan.step import Step
 TRACEBACK_SWITCH = "MODELBUILD_TRACEBACK"
 
 
-class Call(TypedDict):
+class StageCall(TypedDict):
     module: str  # whose `run` to call
     files: dict[str, str | list[str] | None]
     options: dict[str, Any]
@@ -30,17 +30,17 @@ class Outcome(TypedDict, total=False):
     kind: str  # the name of the error's class
 
 
-class Result(NamedTuple):
+class StepResult(NamedTuple):
     """What a step that succeeded has written and said."""
 
     digests: list[str]
     notes: list[str]
 
 
-def describe(step: Step, outputs: Callable[[Path], str], inputs: Callable[[Path], str] = str) -> Call:
+def describe(step: Step, outputs: Callable[[Path], str], inputs: Callable[[Path], str] = str) -> StageCall:
     """The call for a step, with each path put through `inputs` or `outputs`."""
     files = mapped(step.inputs, inputs) | mapped(step.outputs, outputs)
-    return Call(
+    return StageCall(
         module=step.module,
         files=files,
         options={**step.options, **step.secrets},
@@ -49,7 +49,7 @@ def describe(step: Step, outputs: Callable[[Path], str], inputs: Callable[[Path]
     )
 
 
-def perform(call: Call) -> Outcome:
+def perform(call: StageCall) -> Outcome:
     """Run a stage in this process."""
     logs.configure(verbose=call["verbose"])
     try:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from modelbuild.execution.digest_cache import Memo, stamp
+from modelbuild.execution.digest_cache import DigestCache, stamp
 
 PACKAGE = Path(__file__).parent.parent
 
@@ -32,8 +32,8 @@ class Reach:
 class Code:
     """The sources of this package, as they were when this object was made."""
 
-    def __init__(self, memo: Memo) -> None:
-        self._memo = memo
+    def __init__(self, digest_cache: DigestCache) -> None:
+        self._digest_cache = digest_cache
         self._summaries: dict[str, tuple[str, list[str]]] = {}
         self._files = {file: stamp(f"{PACKAGE}/{file}") for file in _package_files()}
 
@@ -67,7 +67,7 @@ class Code:
 
     def _summary(self, file: str) -> tuple[str, list[str]]:
         if file not in self._summaries:
-            self._summaries[file] = self._memo.fact(PACKAGE / file, "source", _summarize)
+            self._summaries[file] = self._digest_cache.fact(PACKAGE / file, "source", _summarize)
         return self._summaries[file]
 
     @cached_property

@@ -35,7 +35,7 @@ def stamp(path: str | Path, *, follow_symlinks: bool = True) -> Stamp:
         return None
 
 
-class Memo:
+class DigestCache:
     """Facts about files, by size, times and inode. Losing it costs time and nothing else."""
 
     def __init__(self, store: Path | None = None, *, read_only: bool = False) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from modelbuild.base.errors import UsageError
 from modelbuild.base.messages import shown
-from modelbuild.execution.digest_cache import Memo
+from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.inputs import files_of_model
 from modelbuild.plan.markers import Marker
 from modelbuild.plan.step import Step
@@ -37,20 +37,20 @@ def conflicts(
 
 
 def conflicts_of_plan(
-    steps: Sequence[Step], memo: Memo, was_built: Callable[[Path], bool] = lambda path: False
+    steps: Sequence[Step], digest_cache: DigestCache, was_built: Callable[[Path], bool] = lambda path: False
 ) -> dict[Path, str]:
     """`conflicts` for all that some steps may write or remove."""
     outputs = {path: step.markers.get(path) for step in steps for path in (*step.output_paths, *step.obsoletes)}
     inputs = {path for step in steps for path in step.input_paths if path not in outputs}
     for model in {path for step in steps for path in step.models if path not in outputs}:
         with suppress(OSError):  # the step that reads it will report this
-            inputs.update(files_of_model(model, memo))
+            inputs.update(files_of_model(model, digest_cache))
     return conflicts(outputs, sorted(inputs), was_built)
 
 
 def protect(outputs: Outputs, inputs: Iterable[Path], was_built: Callable[[Path], bool] = lambda path: False) -> None:
     """Raises unless a command that reads these models, artifacts and samples may write these files."""
-    refuse(conflicts(outputs, [file for path in inputs for file in files_of_model(path, Memo())], was_built))
+    refuse(conflicts(outputs, [file for path in inputs for file in files_of_model(path, DigestCache())], was_built))
 
 
 def refuse(found: Mapping[Path, str]) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from modelbuild.base.errors import Interrupted
-from modelbuild.execution.call import Call, Outcome
+from modelbuild.execution.call import Outcome, StageCall
 from modelbuild.execution.interpreter import Interpreter
 
 _LAUNCH = Path(__file__).with_name("launch.py")
@@ -34,7 +34,7 @@ class Pool:
             if not self._workers:
                 self._start(module)
 
-    def perform(self, call: Call) -> Outcome:
+    def perform(self, call: StageCall) -> Outcome:
         worker = self._acquire(call["module"])
         outcome = worker.perform(call)
         with self._changed:
@@ -97,7 +97,7 @@ class _Worker:
             if line.endswith(b'"ready"\n'):
                 return
 
-    def perform(self, call: Call) -> Outcome | None:
+    def perform(self, call: StageCall) -> Outcome | None:
         """None if the worker is dead."""
         try:
             self._requests.write(json.dumps(call).encode() + b"\n")

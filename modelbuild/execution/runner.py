@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, TypeAlias
 from modelbuild.base.errors import Interrupted, ModelError
 from modelbuild.base.messages import displayable, shown
 from modelbuild.execution.atomic_outputs import AtomicOutputs
-from modelbuild.execution.call import Call, Outcome, Result, describe, explain, notes_of
-from modelbuild.execution.digest_cache import Memo, Stamp, sha256, stamp
+from modelbuild.execution.call import Outcome, StageCall, StepResult, describe, explain, notes_of
+from modelbuild.execution.digest_cache import DigestCache, Stamp, sha256, stamp
 from modelbuild.execution.signature import Job, Signer
 from modelbuild.plan.step import PUBLISH, Step
 
@@ -26,11 +26,11 @@ Backend: TypeAlias = Callable[[Job, Mapping[Path, Path]], Outcome]
 _ATTEMPTS = 3
 
 
-def on_this_machine(perform: Callable[[Call], Outcome]) -> Backend:
+def on_this_machine(perform: Callable[[StageCall], Outcome]) -> Backend:
     return lambda job, drafts: perform(describe(job.step, lambda path: str(drafts[path])))
 
 
-def run(job: Job, backend: Backend, signer: Signer, cache: Cache | None, stale: Iterable[Path]) -> Result:
+def run(job: Job, backend: Backend, signer: Signer, cache: Cache | None, stale: Iterable[Path]) -> StepResult:
     """Runs the step and caches its result.
 
     A failure raises `ModelError`, leaves nothing for a later step, and removes the artifacts' files in `stale`.
@@ -41,7 +41,7 @@ def run(job: Job, backend: Backend, signer: Signer, cache: Cache | None, stale: 
             result = _undisturbed(job, backend, signer, drafts)
             if cache:  # from the drafts, which no other build can replace
                 cache.store(job.key, list(drafts.paths.values()), result)
-            _commit(step, drafts, result, signer.memo)
+            _commit(step, drafts, result, signer.digest_cache)
             return result
         except (ModelError, OSError) as error:
             _withdraw(step, drafts, None if isinstance(error, Interrupted) else stale)
@@ -49,11 +49,11 @@ def run(job: Job, backend: Backend, signer: Signer, cache: Cache | None, stale: 
             raise (type(error) if isinstance(error, ModelError) else ModelError)(message) from None
 
 
-def retrieve(job: Job, cache: Cache, memo: Memo) -> Result | None:
+def retrieve(job: Job, cache: Cache, digest_cache: DigestCache) -> StepResult | None:
     """Takes the step's outputs from a cache, or returns None."""
     with suppress(OSError), AtomicOutputs(job.step.output_paths) as drafts:
         if result := cache.fetch(job.key, list(drafts.paths.values())):
-            _commit(job.step, drafts, result, memo)
+            _commit(job.step, drafts, result, digest_cache)
             return result
     return None
 
@@ -63,7 +63,7 @@ def note_lines(step: Step, notes: Sequence[str]) -> str:
     return displayable("".join(f"{about}note: {note}\n" for note in notes))
 
 
-def _undisturbed(job: Job, backend: Backend, signer: Signer, drafts: AtomicOutputs) -> Result:
+def _undisturbed(job: Job, backend: Backend, signer: Signer, drafts: AtomicOutputs) -> StepResult:
     """A result that was made from just the inputs and the code that the job's key describes.
 
     Comparing contents afterwards would miss an edit that was undone, so a step whose input was touched runs again.
@@ -78,7 +78,7 @@ def _undisturbed(job: Job, backend: Backend, signer: Signer, drafts: AtomicOutpu
         touched = [path for path, now in _stamps(job).items() if now != before[path]]
         if not touched:
             notes = [_with_users_paths(note, drafts) for note in notes_of(outcome)]
-            return Result(outcome.get("digests") or [sha256(draft) for draft in drafts.paths.values()], notes)
+            return StepResult(outcome.get("digests") or [sha256(draft) for draft in drafts.paths.values()], notes)
     raise Interrupted(f"{touched[0]} changed during the build. Build again.")
 
 
@@ -98,13 +98,13 @@ def _copy(job: Job, drafts: AtomicOutputs) -> Outcome:
     return Outcome(notes=[], digests=[str(job.digests[source]) for source in sources])
 
 
-def _commit(step: Step, drafts: AtomicOutputs, result: Result, memo: Memo) -> None:
+def _commit(step: Step, drafts: AtomicOutputs, result: StepResult, digest_cache: DigestCache) -> None:
     for path in step.obsoletes:
         path.unlink(missing_ok=True)
     written = [draft.stat() for draft in drafts.paths.values()]
     drafts.commit()
     for path, digest, status in zip(drafts.paths, result.digests, written, strict=True):
-        memo.record(path, digest, status)
+        digest_cache.record(path, digest, status)
 
 
 def _withdraw(step: Step, drafts: AtomicOutputs, stale: Iterable[Path] | None) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from modelbuild.base import logs
-from modelbuild.execution.digest_cache import Memo
+from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.settings import Settings
 from modelbuild.execution.signature import Job, Signer
@@ -18,7 +18,7 @@ from modelbuild.plan.step import PUBLISH, Step
 
 if TYPE_CHECKING:
     from modelbuild.execution.cache import Cache
-    from modelbuild.execution.call import Result
+    from modelbuild.execution.call import StepResult
     from modelbuild.execution.pool import Pool
     from modelbuild.execution.runner import Backend
 
@@ -28,16 +28,16 @@ C = TypeVar("C")
 _log = logging.getLogger(__name__)
 
 
-class Session:
+class BuildSession:
     """Safe to use from several threads. With `in_process`, stages need no worker unless the settings name one."""
 
-    def __init__(self, memo: Memo, *, in_process: bool = False) -> None:
-        self.memo = memo
+    def __init__(self, digest_cache: DigestCache, *, in_process: bool = False) -> None:
+        self.digest_cache = digest_cache
         self._in_process = in_process
         self._lock = threading.RLock()
         self._made: dict[Hashable, Any] = {}
         self._closing = ExitStack()
-        self._closing.callback(memo.save)
+        self._closing.callback(digest_cache.save)
 
     def close(self) -> None:
         self._closing.close()
@@ -57,7 +57,7 @@ class Session:
             self._signer(settings)  # it must see the code before a worker does
             self._pool(settings).warm_up(cluster.RELAY if settings.cluster else step.module)
 
-    def run(self, job: Job, settings: Settings, stale: Iterable[Path] = (), why: Iterable[str] = ()) -> Result:
+    def run(self, job: Job, settings: Settings, stale: Iterable[Path] = (), why: Iterable[str] = ()) -> StepResult:
         """Run a step and cache its result. If it fails, the files in `stale` are removed.
 
         `why` has the driver's reasons to think it out of date, for the log.
@@ -73,14 +73,14 @@ class Session:
             )
         return runner.run(job, backend, self._signer(settings), cache, stale)
 
-    def retrieve(self, job: Job, settings: Settings) -> Result | None:
+    def retrieve(self, job: Job, settings: Settings) -> StepResult | None:
         """Put a step's cached outputs in place, or return None."""
         from modelbuild.execution import runner
 
         cache = self._cache(job.step, settings)
-        return runner.retrieve(job, cache, self.memo) if cache else None
+        return runner.retrieve(job, cache, self.digest_cache) if cache else None
 
-    def store(self, job: Job, settings: Settings, result: Result) -> None:
+    def store(self, job: Job, settings: Settings, result: StepResult) -> None:
         """Cache the outputs of a step that ran in an earlier build."""
         if cache := self._cache(job.step, settings):
             cache.store(job.key, job.step.output_paths, result)
@@ -97,7 +97,7 @@ class Session:
         return self._once(("python", python), lambda: Interpreter.at(python) if python else Interpreter.current())
 
     def _signer(self, settings: Settings) -> Signer:
-        return self._once(("signer", settings.python), lambda: Signer(self.memo, self._interpreter(settings)))
+        return self._once(("signer", settings.python), lambda: Signer(self.digest_cache, self._interpreter(settings)))
 
     def _pool(self, settings: Settings) -> Pool:
         from modelbuild.execution.pool import Pool
@@ -129,14 +129,14 @@ class Session:
         folder, remote = settings.cache_dir, settings.remote
         if step.stage == PUBLISH or step.volatile or not (folder or remote):
             return None
-        from modelbuild.execution.cache import Cache, Shelf
+        from modelbuild.execution.cache import Cache, CacheTier
         from modelbuild.execution.folder_store import FolderStore
 
         writable = not settings.cache_read_only
-        shelves = [self._once(folder, lambda: Shelf(FolderStore(folder), writable=writable))] if folder else []
+        tiers = [self._once(folder, lambda: CacheTier(FolderStore(folder), writable=writable))] if folder else []
         if remote:
             from modelbuild.execution.http_store import HttpStore
 
             store = self._once(("server", remote), lambda: HttpStore(remote.url, remote.token, settings.timeout))
-            shelves.append(self._once(remote, lambda: Shelf(store, writable=writable and not remote.read_only)))
-        return Cache(shelves)
+            tiers.append(self._once(remote, lambda: CacheTier(store, writable=writable and not remote.read_only)))
+        return Cache(tiers)

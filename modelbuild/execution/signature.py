@@ -10,7 +10,7 @@ from typing import Any
 
 from modelbuild.base.scripts import is_script
 from modelbuild.execution.code import Code
-from modelbuild.execution.digest_cache import Memo
+from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.inputs import files_of, script_imports
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.plan.catalog import format_of
@@ -29,9 +29,9 @@ class Job:
 
 
 class Signer:
-    def __init__(self, memo: Memo, interpreter: Interpreter) -> None:
-        self.memo = memo
-        self._code = Code(memo)
+    def __init__(self, digest_cache: DigestCache, interpreter: Interpreter) -> None:
+        self.digest_cache = digest_cache
+        self._code = Code(digest_cache)
         self._interpreter = interpreter
         self._reach = cache(self._code.reach)
         self.toolchain = cache(self._toolchain)
@@ -41,15 +41,15 @@ class Signer:
         step = _with_frontend(step)
         toolchain = self.toolchain(step.module, step.folders)
         for script in filter(is_script, step.models):
-            toolchain = toolchain | self._interpreter.versions(script_imports(script, self.memo).libraries)
+            toolchain = toolchain | self._interpreter.versions(script_imports(script, self.digest_cache).libraries)
         described = [step.stage, step.options, _names(step.inputs), _names(step.outputs), toolchain]
         return json.dumps(described).encode()
 
     def job(self, step: Step, seen: Mapping[Path, str]) -> Job:
         """`seen` has the digests on which the decision to run the step rested, which are the ones to record."""
         step = _with_frontend(step)
-        files = {given: files_of(step, given, self.memo) for given in step.input_paths}
-        digests = {file: seen.get(file) or self.memo.digest(file) for group in files.values() for file in group}
+        files = {given: files_of(step, given, self.digest_cache) for given in step.input_paths}
+        digests = {file: seen.get(file) or self.digest_cache.digest(file) for group in files.values() for file in group}
         listings = {
             given: [(file.relative_to(given.parent).as_posix(), digests[file]) for file in files[given]]
             for given in step.input_paths

@@ -10,7 +10,7 @@ from importlib import import_module
 from queue import SimpleQueue
 from typing import BinaryIO
 
-from modelbuild.execution.call import Call, perform
+from modelbuild.execution.call import StageCall, perform
 
 # Stages build large graphs and free little, so the usual collection after every 700 objects is wasted on them.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -18,7 +18,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 def serve(first_module: str) -> None:
     requests, replies = _private_pipes()
-    calls: SimpleQueue[Call] = SimpleQueue()
+    calls: SimpleQueue[StageCall] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests, calls), daemon=True).start()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with suppress(Exception):  # the call itself will meet the same failure, and report it
@@ -41,7 +41,7 @@ def _private_pipes() -> tuple[BinaryIO, BinaryIO]:
     return requests, replies
 
 
-def _listen(requests: BinaryIO, calls: SimpleQueue[Call]) -> None:
+def _listen(requests: BinaryIO, calls: SimpleQueue[StageCall]) -> None:
     """The pipe closes when the driver ends, however it ends, and the worker then goes too."""
     for line in requests:
         with suppress(ValueError):  # half a line, from a driver that was killed

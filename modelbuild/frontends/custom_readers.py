@@ -16,7 +16,7 @@ from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError, listing, require
 from modelbuild.base.scripts import is_script
 from modelbuild.custom import OPSET
-from modelbuild.frontends.dataflow import Step
+from modelbuild.frontends.dataflow import SourceNode
 from modelbuild.frontends.onnx.readers import reads as standard_readers
 from modelbuild.frontends.onnx.scope import Dialect, Scope
 from modelbuild.frontends.onnx.tensors import Storage
@@ -82,7 +82,7 @@ class _Graph:
         attributes = {name: _attribute(value) for name, value in attributes.items()}
         node = onnx.helper.make_node(op, names, [f"output{index}" for index in range(outputs or 1)], **attributes)
         try:
-            results = self._scope.read(Step(op, op, node.input, node.output, node), operands)
+            results = self._scope.read(SourceNode(op, op, node.input, node.output, node), operands)
             require(len(results) >= len(node.output), f"it gives only {len(results)} result(s)")
         except ModelError as error:
             raise ModelError(f"in its reader's {op}, {error}") from error

@@ -10,7 +10,7 @@ from modelbuild.graph import Builder, Source, Value
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Step:
+class SourceNode:
     """A node of the source. An input or output that it leaves out has the empty name."""
 
     name: str
@@ -24,10 +24,10 @@ class Step:
 
 
 class StepReader(Protocol):
-    def read(self, step: Step, operands: Sequence[Value | None]) -> Sequence[Value | None]:
+    def read(self, step: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value | None]:
         """The step's results. Raises ModelError with the reason alone, or Faulty for the nodes inside it."""
 
-    def objection(self, step: Step) -> str | None:
+    def objection(self, step: SourceNode) -> str | None:
         """What would be wrong with the step, whatever its operands."""
 
 
@@ -39,9 +39,9 @@ class Faulty(ModelError):
         self.faults, self.reached = faults, reached
 
 
-def producers(steps: Iterable[Step]) -> dict[str, Step]:
+def producers(steps: Iterable[SourceNode]) -> dict[str, SourceNode]:
     """The step that makes each tensor."""
-    makers: dict[str, Step] = {}
+    makers: dict[str, SourceNode] = {}
     for step in steps:
         for tensor in filter(None, step.outputs):
             if makers.setdefault(tensor, step) is not step:
@@ -52,10 +52,10 @@ def producers(steps: Iterable[Step]) -> dict[str, Step]:
     return makers
 
 
-def ordered(makers: Mapping[str, Step], outputs: Iterable[str], cuts: Feeds | Container[str]) -> list[Step]:
+def ordered(makers: Mapping[str, SourceNode], outputs: Iterable[str], cuts: Feeds | Container[str]) -> list[SourceNode]:
     """The steps that `outputs` need, each after those that it reads. The order in the file has no say."""
-    done: dict[Step, None] = {}
-    path: dict[Step, None] = {}
+    done: dict[SourceNode, None] = {}
+    path: dict[SourceNode, None] = {}
     pending = [iter(outputs)]
     while pending:
         tensor = next(pending[-1], None)
@@ -81,11 +81,11 @@ class Walk:
         """`stored` gives the tensors that are neither fed nor made by a step."""
         self._g, self._reader, self._feeds, self._stored = g, reader, feeds, stored
         self._values: dict[str, Value | None] = {}  # None once a fault has been recorded for it or upstream
-        self._unmade: dict[str, Step] = {}
+        self._unmade: dict[str, SourceNode] = {}
         self._faults: list[Fault] = []
         self._reached: list[str] = []
 
-    def run(self, makers: Mapping[str, Step], outputs: Sequence[str], *, naming: bool = True) -> list[Value]:
+    def run(self, makers: Mapping[str, SourceNode], outputs: Sequence[str], *, naming: bool = True) -> list[Value]:
         """The values of `outputs`. With `naming`, each result takes its tensor's name. Raises Faulty."""
         for step in ordered(makers, outputs, self._feeds):
             results = self._results(step)
@@ -105,9 +105,9 @@ class Walk:
 
     def _is_computed(self, tensor: str) -> bool:
         value = self._values.get(tensor)
-        return value is not None and value.node is not None
+        return value is not None and value.producer is not None
 
-    def _results(self, step: Step) -> Sequence[Value | None] | None:
+    def _results(self, step: SourceNode) -> Sequence[Value | None] | None:
         operands = [self._value(tensor) if tensor else None for tensor in step.inputs]
         try:
             if all(operand is not None or not tensor for operand, tensor in zip(operands, step.inputs, strict=True)):

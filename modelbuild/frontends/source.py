@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from modelbuild.base.arrays import Arrays
-from modelbuild.base.errors import Fault, ModelError, listing, refusal
+from modelbuild.base.errors import Fault, ModelError, listing, unsupported
 from modelbuild.graph import Builder, Value
 
 
@@ -81,13 +81,13 @@ def unreadable(faults: Iterable[Fault], reached: Sequence[str] = ()) -> ModelErr
     """The error for all the nodes that cannot be read. `reached` are the last tensors that can be computed."""
     faults = list(faults)
     if all(fault.operator in ("Input", "Placeholder") for fault in faults):
-        way_out = "Give each a shape in `inputs`, or a value in `constants`."
-        return refusal("these inputs cannot be bound", faults, way_out)
+        hint = "Give each a shape in `inputs`, or a value in `constants`."
+        return unsupported("these inputs cannot be bound", faults, hint)
     if all(fault.operator == "Tensor" for fault in faults):
-        return refusal("these tensors cannot be read", faults, "Mend that, or export the model again.")
+        return unsupported("these tensors cannot be read", faults, "Mend that, or export the model again.")
     cut = f"before them with outputs=[{listing(reached)}]" if reached else "around them with `inputs` and `outputs`"
-    way_out = f"Export the model without them, cut it {cut}, or read an operator yourself with `readers`."
-    return refusal("these nodes cannot be read", faults, way_out)
+    hint = f"Export the model without them, cut it {cut}, or read an operator yourself with `readers`."
+    return unsupported("these nodes cannot be read", faults, hint)
 
 
 def closest(name: str, names: Collection[str]) -> list[str]:

@@ -51,9 +51,9 @@ def leaky(g: Builder, x: Value) -> Value | None:
 
 
 def _at(g: Builder, value: Value, x: Value, point: float) -> Value:
-    if value is x or value.node is None:
+    if value is x or value.producer is None:
         return g.constant(point) if value is x else value
-    return g.repeat(value.node, *(_at(g, operand, x, point) for operand in value.node.operands))[0]
+    return g.repeat(value.producer, *(_at(g, operand, x, point) for operand in value.producer.operands))[0]
 
 
 @fuses(op.PRelu(x, Scalar("alpha")))

@@ -99,7 +99,7 @@ def _folded(g: Builder, layer: Node, scale: Array, shift: Array) -> Value | None
         return None
     scale, shift = (vector.reshape(bias.dims).astype(np.float64) for vector in vectors)
     if (scale != 1).any():
-        if weight.grid:
+        if weight.quant_params:
             return None  # weights that arrived quantized keep their grid
         weight = g.constant(scaled_outputs(layer, scale))
     return g.repeat(layer, x, weight, bias.array * scale + shift)[0]

@@ -75,7 +75,7 @@ def grouped_conv(
     first, width = conv[0], conv[0].operands[0].dims[1]
     alike = all(node.attrs == first.attrs and node.operands[1].dims == weight[0].dims for node in conv)
     in_order = [_first_channel(node.operands[0]) for node in conv] == list(range(0, x[0].dims[1], width))
-    if not alike or not in_order or len(set(x)) > 1 or any(value.grid for value in weight):
+    if not alike or not in_order or len(set(x)) > 1 or any(value.quant_params for value in weight):
         return None
     if any((node.op_type, node.attrs) != (activation[0].op_type, activation[0].attrs) for node in activation):
         return None
@@ -85,7 +85,7 @@ def grouped_conv(
 
 
 def _first_channel(part: Value) -> int:
-    cut = part.node
+    cut = part.producer
     assert cut is not None
     return int(cut.attrs["starts"][0] if cut.op_type == "Slice" else sum(cut.attrs["sizes"][: part.position]))
 

@@ -3,7 +3,7 @@
 from modelbuild.fusion import activations, affine, cells, convolutions, normalizations, repeats, shuffles, simplify
 from modelbuild.graph import Graph
 from modelbuild.graph.rules import apply_rules
-from modelbuild.graph.table import OPERATORS, Kind
+from modelbuild.graph.table import OPERATORS, OperatorKind
 from modelbuild.lowering.layout import channels_first
 
 
@@ -35,7 +35,7 @@ def fuse_as_lock_format_1(graph: Graph) -> Graph:
 
 def _with_batch_norms_on_nhwc(graph: Graph) -> Graph:
     """Beside a spatial operator, the layout pass has already brought the channels to where `batch_norm` looks."""
-    has_images = any(OPERATORS[node.op_type].kind is Kind.SPATIAL for node in graph)
+    has_images = any(OPERATORS[node.op_type].kind is OperatorKind.SPATIAL for node in graph)
     if not has_images and apply_rules(graph, [affine.batch_norm_on_last_axis]):
         graph = _without_transposes(graph)
         apply_rules(graph, affine.RULES)

@@ -9,12 +9,12 @@ from modelbuild.graph.operators.elementwise import COMPARISONS
 from modelbuild.graph.patterns import Constant, Scalar, Wildcard, op
 from modelbuild.graph.rules import fuses
 from modelbuild.graph.shapes import broadcast, with_rank
-from modelbuild.graph.table import OPERATORS, RANDOM, Kind
+from modelbuild.graph.table import OPERATORS, RANDOM, OperatorKind
 from modelbuild.lowering.reshapes import runs
 
 y = Wildcard("y")
 _BINARY = op["Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", *COMPARISONS]
-_ELEMENTWISE = op[tuple(name for name, operator in OPERATORS.items() if operator.kind is Kind.ELEMENTWISE)]
+_ELEMENTWISE = op[tuple(name for name, operator in OPERATORS.items() if operator.kind is OperatorKind.ELEMENTWISE)]
 
 
 def merge_duplicates(graph: Graph) -> None:
@@ -95,7 +95,7 @@ _also_reshaped = op.Reshape(y).shared() | Constant("y")
 def reshape_last(g: Builder, x: Value, reshape: Node, y: Value | None = None) -> Value | None:
     """Elementwise work goes before a Reshape, next to the layer that it may fuse with. Reshapes then cancel."""
     dims = g.replacing.result.dims
-    if x.node is None or x.rank not in (2, 4) or x.size != g.replacing.result.size:
+    if x.producer is None or x.rank not in (2, 4) or x.size != g.replacing.result.size:
         return None
     operands = []
     for value in g.replacing.operands:

@@ -6,7 +6,7 @@ from modelbuild.graph import (  # noqa: F401 - importing them fills the tables
     operators,
 )
 from modelbuild.graph.builder import Builder, Operand
-from modelbuild.graph.quant_params import Grid
+from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.structure import Graph, Node, Origin, Source, Value
 
-__all__ = ["Builder", "Graph", "Grid", "Node", "Operand", "Origin", "Source", "Value"]
+__all__ = ["Builder", "Graph", "Node", "Operand", "Origin", "QuantParams", "Source", "Value"]

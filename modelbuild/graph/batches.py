@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require
 from modelbuild.graph.builder import Builder, varying
-from modelbuild.graph.shapes import at_batch, inferred_size, is_free, with_size
+from modelbuild.graph.shapes import at_batch, inferred_size, is_dynamic, with_size
 from modelbuild.graph.structure import Graph, Origin, Value
 
 _PROBES = (1, 2, 7, 4099)
@@ -56,13 +56,13 @@ def _entries(shape: Value) -> Sequence[tuple[int, bool]]:
     return entries
 
 
-def has_free_batch(graph: Graph) -> bool:
-    return any(is_free(value.dims) for value in graph.feeds)
+def has_dynamic_batch(graph: Graph) -> bool:
+    return any(is_dynamic(value.dims) for value in graph.feeds)
 
 
 def bind_batch(graph: Graph, batch: int = 1) -> Graph:
     """The graph with a fixed batch. A graph that has one already is returned as it is."""
-    if not has_free_batch(graph):
+    if not has_dynamic_batch(graph):
         return graph
     g = Builder(graph.emptied())
     bound = {value: g.input(value.label, at_batch(value.dims, batch), value.element) for value in graph.feeds}
@@ -72,7 +72,7 @@ def bind_batch(graph: Graph, batch: int = 1) -> Graph:
         results = g.repeat(node, *(bound.get(value, value) for value in node.operands), **changes)
         for old, new in zip(node.results, results, strict=True):
             bound[old] = new
-            if new.node is not None and new.is_anonymous:
+            if new.producer is not None and new.is_anonymous:
                 new.name = old.name
                 new.moved = old.moved and Origin(at_batch(old.moved.dims, batch), old.moved.perm)
     for value in graph.fetches:

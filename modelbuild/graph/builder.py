@@ -13,10 +13,10 @@ from modelbuild.base import limits
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError, require
 from modelbuild.graph import folding
-from modelbuild.graph.quant_params import Grid
+from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, integers, permuted, shown
 from modelbuild.graph.structure import Graph, Node, Source, Value
-from modelbuild.graph.table import FLOAT, OPERATORS, SHORTCUTS, Kind, Signature
+from modelbuild.graph.table import CANONICALIZERS, FLOAT, OPERATORS, OperatorKind, Signature
 
 Operand: TypeAlias = Value | ArrayLike
 
@@ -60,7 +60,7 @@ class Builder:
         if not any(math.prod(dims) for dims, _ in signature.results):
             return [self.constant(np.zeros(np.abs(dims), element)) for dims, element in signature.results]
         require(not any(value.by_batch for value in values), "it computes with the size of the free batch")
-        if op in SHORTCUTS and (simpler := SHORTCUTS[op](self, *values, **signature.attrs)) is not None:
+        if op in CANONICALIZERS and (simpler := CANONICALIZERS[op](self, *values, **signature.attrs)) is not None:
             return as_values(simpler)
         return self._insert(op, values, signature).results
 
@@ -84,7 +84,9 @@ class Builder:
         return self._insert(op, operands, self._signature(op, operands, attrs))
 
     @staticmethod
-    def constant(content: ArrayLike, element: DTypeLike | None = None, *, grid: Grid | None = None) -> Value:
+    def constant(
+        content: ArrayLike, element: DTypeLike | None = None, *, quant_params: QuantParams | None = None
+    ) -> Value:
         """A constant. Real numbers become float32, and an array of the right type is not copied."""
         array = np.asarray(content, element)
         if array.dtype.kind == "f" and array.dtype != FLOAT:
@@ -92,7 +94,7 @@ class Builder:
                 array = array.astype(FLOAT)
         require(array.dtype.kind in "fiub", lambda: f"the core graph has no {array.dtype} tensors")
         value = Value(array.shape, array.dtype)
-        value.content, value.grid = array, grid
+        value.content, value.quant_params = array, quant_params
         return value
 
     def input(self, name: str, dims: Sequence[int], element: DTypeLike = FLOAT) -> Value:
@@ -104,14 +106,14 @@ class Builder:
 
     def name(self, value: Value, name: str) -> Value:
         """Record that a value is the source model's tensor `name`, unless it already stands for another."""
-        if value.node is not None and value.is_anonymous and not value.is_graph_output():
+        if value.producer is not None and value.is_anonymous and not value.is_graph_output():
             self.graph.reserve_name(name)
             value.name = name
         return value
 
     def output(self, value: Value, name: str) -> Value:
         """Make a value the graph's next output. An input can be one as it is, under its own name."""
-        if value.node is None and value.name == name and not value.is_graph_output():
+        if value.producer is None and value.name == name and not value.is_graph_output():
             self.graph.add_output(value)
             return value
         if len(self._port_names) != len(self.graph.feeds) + len(self.graph.fetches):
@@ -129,7 +131,7 @@ class Builder:
         """Make all that read `old` read `new`, which inherits its name unless it has a better one."""
         if old.is_graph_output():
             new = self._distinct(new)
-        if new.node is not None and not new.is_graph_output() and (new.is_anonymous or old.is_graph_output()):
+        if new.producer is not None and not new.is_graph_output() and (new.is_anonymous or old.is_graph_output()):
             new.stand_for(old)
         self.graph.replace(old, new)
 
@@ -141,7 +143,7 @@ class Builder:
     def _distinct(self, value: Value) -> Value:
         """The value, or a copy where it could not take an output's name."""
         require(not value.by_batch, "an output is the size of the free batch")
-        if value.node is not None and not value.is_graph_output():
+        if value.producer is not None and not value.is_graph_output():
             return value
         return self.restore("Identity", [value], {}).result
 
@@ -159,7 +161,7 @@ class Builder:
 
     def _signature(self, op: str, values: list[Value], attrs: Mapping[str, Any]) -> Signature:
         operator = OPERATORS[op]
-        if operator.kind is Kind.SPATIAL and self.graph.channels_last:
+        if operator.kind is OperatorKind.SPATIAL and self.graph.channels_last:
             image = Value(permuted(values[0].dims, TO_CHANNELS_FIRST), values[0].element)
             results, attrs = operator.signature(image, *values[1:], **attrs)
             return Signature([(permuted(dims, TO_CHANNELS_LAST), element) for dims, element in results], attrs)
@@ -203,9 +205,9 @@ def _folded(op: str, values: list[Value], signature: Signature) -> list[Value]:
 
     def evaluate(arrays: list[Array]) -> list[Value]:
         results = zip(folding.evaluate(op, arrays, signature.attrs), signature.results, strict=True)
-        grid = folding.grid_after(op, values[0], signature.attrs)
+        quant_params = folding.params_after(op, values[0], signature.attrs)
         with np.errstate(all="ignore"):
-            return [Builder.constant(array, element, grid=grid) for array, (_, element) in results]
+            return [Builder.constant(array, element, quant_params=quant_params) for array, (_, element) in results]
 
     probes = max(len(value.by_batch or ()) for value in values)
     if not probes:

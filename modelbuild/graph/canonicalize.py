@@ -9,34 +9,34 @@ from modelbuild.graph.builder import Builder
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.shapes import permuted
 from modelbuild.graph.structure import Value
-from modelbuild.graph.table import SHORTCUTS
+from modelbuild.graph.table import CANONICALIZERS
 
 
-@SHORTCUTS.register("Identity")
+@CANONICALIZERS.register("Identity")
 def _identity(g: Builder, x: Value) -> Value:
     return x
 
 
-@SHORTCUTS.register("Cast")
+@CANONICALIZERS.register("Cast")
 def _cast(g: Builder, x: Value, *, to: str) -> Value | None:
     return x if x.element == to else None
 
 
-@SHORTCUTS.register("Clip")
+@CANONICALIZERS.register("Clip")
 def _clip(g: Builder, x: Value, *, low: float, high: float) -> Value | None:
     if high < math.inf:
         return None
     return x if low == -math.inf else g.Relu(x) if low == 0 else None
 
 
-@SHORTCUTS.register("Reshape")
+@CANONICALIZERS.register("Reshape")
 def _reshape(g: Builder, x: Value, *, shape: Shape) -> Value | None:
     if earlier := x.made_by("Reshape"):
         return g.Reshape(earlier.operands[0], shape=shape)
     return x if shape == x.dims else None
 
 
-@SHORTCUTS.register("Transpose")
+@CANONICALIZERS.register("Transpose")
 def _transpose(g: Builder, x: Value, *, perm: Shape) -> Value | None:
     if perm == tuple(range(x.rank)):
         return x
@@ -45,7 +45,7 @@ def _transpose(g: Builder, x: Value, *, perm: Shape) -> Value | None:
     return None
 
 
-@SHORTCUTS.register("Concat")
+@CANONICALIZERS.register("Concat")
 def _concat(g: Builder, *parts: Value, axis: int) -> Value | None:
     filled = [part for part in parts if part.dims[axis]]
     if len(filled) == 1:
@@ -53,7 +53,7 @@ def _concat(g: Builder, *parts: Value, axis: int) -> Value | None:
     return g.Concat(*filled, axis=axis) if len(filled) < len(parts) else None
 
 
-@SHORTCUTS.register("Split")
+@CANONICALIZERS.register("Split")
 def _split(g: Builder, x: Value, *, axis: int, sizes: Shape) -> Sequence[Value] | None:
     if len(sizes) > 1 and all(sizes):
         return None
@@ -61,44 +61,44 @@ def _split(g: Builder, x: Value, *, axis: int, sizes: Shape) -> Sequence[Value] 
     return [g.Slice(x, axes=[axis], starts=[at], ends=[at + size]) for at, size in zip(starts, sizes, strict=True)]
 
 
-@SHORTCUTS.register("Slice")
+@CANONICALIZERS.register("Slice")
 def _slice(g: Builder, x: Value, *, axes: Shape, **_: Shape) -> Value | None:
     return None if axes else x
 
 
-@SHORTCUTS.register("Gather")
+@CANONICALIZERS.register("Gather")
 def _gather(g: Builder, x: Value, indices: Value, *, axis: int) -> Value | None:
     if indices.is_constant and indices.array.min() < 0:
         return g.Gather(x, indices.array % x.dims[axis], axis=axis)
     return None
 
 
-@SHORTCUTS.register("Pad")
+@CANONICALIZERS.register("Pad")
 def _pad(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value | None:
     return None if any(pads) else x
 
 
-@SHORTCUTS.register("Tile")
+@CANONICALIZERS.register("Tile")
 def _tile(g: Builder, x: Value, *, repeats: Shape) -> Value | None:
     return x if all(times == 1 for times in repeats) else None
 
 
-@SHORTCUTS.register(*REDUCTIONS)
+@CANONICALIZERS.register(*REDUCTIONS)
 def _reduction(g: Builder, x: Value, *, axes: Shape) -> Value | None:
     return x if all(x.dims[axis] == 1 for axis in axes) else None
 
 
-@SHORTCUTS.register("MaxPool", "AveragePool")
+@CANONICALIZERS.register("MaxPool", "AveragePool")
 def _pool(g: Builder, x: Value, *, kernel_shape: Shape, strides: Shape, **_: Shape) -> Value | None:
     return x if max(*kernel_shape, *strides) == 1 else None
 
 
-@SHORTCUTS.register("DepthToSpace", "SpaceToDepth")
+@CANONICALIZERS.register("DepthToSpace", "SpaceToDepth")
 def _blocks(g: Builder, x: Value, *, blocksize: int, **_: str) -> Value | None:
     return x if blocksize == 1 else None
 
 
-@SHORTCUTS.register("RepeatBatch")
+@CANONICALIZERS.register("RepeatBatch")
 def _repeat_batch(g: Builder, x: Value, like: Value, *, axis: int) -> Value | None:
     if like.dims[0] < 0:
         return None

@@ -9,10 +9,10 @@ import numpy as np
 from modelbuild.base.op_table import F
 from modelbuild.graph.builder import Builder, as_values
 from modelbuild.graph.structure import Graph, Value
-from modelbuild.graph.table import OPERATORS, Kind, Operator, Signature
+from modelbuild.graph.table import OPERATORS, Operator, OperatorKind, Signature
 
 
-def composite(op: str, kind: Kind = Kind.OTHER) -> Callable[[F], F]:
+def composite(op: str, kind: OperatorKind = OperatorKind.OTHER) -> Callable[[F], F]:
     """Define `op` as a function of a builder, the operands and, by keyword, the attributes.
 
     The body may read its operands' shapes but not their content. Attributes are numbers, strings and sequences of

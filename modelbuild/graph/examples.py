@@ -10,7 +10,7 @@ from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.structure import Graph, Value
-from modelbuild.graph.table import OPERATORS, Kind
+from modelbuild.graph.table import OPERATORS, OperatorKind
 
 _IMAGE, _ROWS = (1, 8, 4, 4), (1, 8)
 
@@ -83,7 +83,7 @@ def example(op: str) -> Graph | None:
     operator = OPERATORS[op]
     if op in _EXAMPLES:
         operands, attrs = _EXAMPLES[op]
-    elif operator.kind is Kind.ELEMENTWISE:
+    elif operator.kind is OperatorKind.ELEMENTWISE:
         parameters = list(inspect.signature(operator.body or operator.signature).parameters.values())
         count = sum(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters) - bool(operator.body)
         operands, attrs = [_IMAGE] * count, {}

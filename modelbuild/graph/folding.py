@@ -13,7 +13,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError
-from modelbuild.graph.quant_params import Grid
+from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.structure import Value
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
@@ -60,8 +60,8 @@ def _gelu(x: Array, *, approximate: str) -> Any:
 
 
 def _fake_quantize(x: Array, *, scale: float, zero_point: int) -> Array:
-    grid = activation_grid(scale=scale, zero_point=zero_point)
-    return grid.real(grid.codes(x))
+    quant_params = activation_params(scale=scale, zero_point=zero_point)
+    return quant_params.real(quant_params.codes(x))
 
 
 _EXACT: dict[str, Callable[..., Any]] = {
@@ -157,21 +157,21 @@ def evaluate(op: str, arrays: list[Array], attrs: Mapping[str, Any]) -> list[Arr
     return results if isinstance(results, list) else [results]
 
 
-def activation_grid(*, scale: float, zero_point: int) -> Grid:
+def activation_params(*, scale: float, zero_point: int) -> QuantParams:
     """The grid of a FakeQuantize node with these attributes."""
-    return Grid(np.array(scale, np.float32), np.array(zero_point, np.uint8))
+    return QuantParams(np.array(scale, np.float32), np.array(zero_point, np.uint8))
 
 
-def grid_after(op: str, x: Value, attrs: Mapping[str, Any]) -> Grid | None:
+def params_after(op: str, x: Value, attrs: Mapping[str, Any]) -> QuantParams | None:
     """The grid that a folded result lies on, where that follows from its first operand's."""
     if op == "FakeQuantize":
-        return activation_grid(**attrs)
-    if x.grid is None:
+        return activation_params(**attrs)
+    if x.quant_params is None:
         return None
     if op == "Transpose":
-        return x.grid.transposed(attrs["perm"])
+        return x.quant_params.transposed(attrs["perm"])
     if op == "Reshape":
-        return x.grid.reshaped(x.dims, attrs["shape"])
+        return x.quant_params.reshaped(x.dims, attrs["shape"])
     along = attrs.get("axes", (attrs.get("axis"),))
-    keeps = op in ("Slice", "Split") and x.grid.axis not in along
-    return x.grid if keeps or (op in ("Identity", "Gather", "Tile") and x.grid.axis is None) else None
+    keeps = op in ("Slice", "Split") and x.quant_params.axis not in along
+    return x.quant_params if keeps or (op in ("Identity", "Gather", "Tile") and x.quant_params.axis is None) else None

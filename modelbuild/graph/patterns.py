@@ -122,7 +122,7 @@ class Each:
 
 
 @dataclass(frozen=True)
-class Call(Pattern):
+class OpPattern(Pattern):
     """A result of a node. Attributes that the pattern leaves out may be anything."""
 
     ops: frozenset[str]
@@ -133,19 +133,19 @@ class Call(Pattern):
     is_shared: bool = False
     is_kept: bool = False
 
-    def named(self, name: str) -> Call:
+    def named(self, name: str) -> OpPattern:
         """Pass the node to the rule."""
         return replace(self, name=name)
 
-    def shared(self) -> Call:
+    def shared(self) -> OpPattern:
         """Let nodes outside the match read this value too. The node then stays for them."""
         return replace(self, is_shared=True)
 
-    def kept(self) -> Call:
+    def kept(self) -> OpPattern:
         """Let others read this value too. The rule returns a replacement for it, after the root's."""
         return replace(self, is_kept=True)
 
-    def __getitem__(self, position: int) -> Call:
+    def __getitem__(self, position: int) -> OpPattern:
         """One result of a node that has several."""
         return replace(self, position=position)
 
@@ -154,7 +154,7 @@ class Call(Pattern):
         return self.ops
 
     def matches(self, value: Value, match: Match) -> Iterator[Match]:
-        node = value.node
+        node = value.producer
         if node is None or node.op_type not in self.ops or self.position not in (None, value.position):
             return
         nodes = match.nodes if self.is_shared else (*match.nodes, node)
@@ -195,19 +195,19 @@ def _equal(found: Any, wanted: Any) -> bool:
 class _Operators:
     """`op.Relu(x)`, or `op["Min", "Max"](x, y)` for any of several."""
 
-    def __getattr__(self, name: str) -> Callable[..., Call]:
+    def __getattr__(self, name: str) -> Callable[..., OpPattern]:
         if name not in OPERATORS:
             raise AttributeError(f"{name} is not a core operator")
         return self[name,]
 
-    def __getitem__(self, names: tuple[str, ...]) -> Callable[..., Call]:
-        def call(*operands: Pattern | Each | float, **attrs: Any) -> Call:
+    def __getitem__(self, names: tuple[str, ...]) -> Callable[..., OpPattern]:
+        def call(*operands: Pattern | Each | float, **attrs: Any) -> OpPattern:
             if isinstance(operands[0], Each):
-                return Call(frozenset(names), operands[0], attrs)
+                return OpPattern(frozenset(names), operands[0], attrs)
             patterns = [
                 _Number(float(operand)) if isinstance(operand, int | float) else operand for operand in operands
             ]
-            return Call(frozenset(names), tuple(p for p in patterns if isinstance(p, Pattern)), attrs)
+            return OpPattern(frozenset(names), tuple(p for p in patterns if isinstance(p, Pattern)), attrs)
 
         return call
 

@@ -9,7 +9,7 @@ from modelbuild.base.arrays import Array, Shape
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class QuantParams:
     """`real = scale * (code - zero_point)`. The zero point's type is the codes' type."""
 
     scale: Array  # float32: a scalar, or one entry for each index along `axis`

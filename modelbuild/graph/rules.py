@@ -51,7 +51,7 @@ def _applied(graph: Graph, root: Node, rule: Rule, match: Match) -> bool:
     inner = set(match.nodes)
     for node in inner:
         for value in node.results:
-            if value not in replaced and (value.is_graph_output() or not inner.issuperset(value.readers)):
+            if value not in replaced and (value.is_graph_output() or not inner.issuperset(value.consumers)):
                 _declined(rule, root, f"{value.label!r} is used outside the pattern")
                 return False
     g = Builder(graph, after=root)

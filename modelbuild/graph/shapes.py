@@ -28,7 +28,7 @@ def integers(values: Iterable[int]) -> Shape:
     return tuple(map(int, values))
 
 
-def is_free(dims: Iterable[int]) -> bool:
+def is_dynamic(dims: Iterable[int]) -> bool:
     return min(dims, default=0) < 0
 
 

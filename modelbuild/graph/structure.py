@@ -15,7 +15,7 @@ import numpy as np
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import Fault, ModelError
 from modelbuild.graph.metadata import GraphMetadata
-from modelbuild.graph.quant_params import Grid
+from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.shapes import permuted, shown
 
 _GENERATED_NAME = re.compile(r"(.*)~(\d+)", re.DOTALL)
@@ -51,11 +51,11 @@ class Value:
         self.dims = dims
         self.element = element
         self.content: Array | None = None
-        self.grid: Grid | None = None  # a constant's content lies on it
+        self.quant_params: QuantParams | None = None  # a constant's content lies on it
         self.by_batch: tuple[Array, ...] | None = None  # shape arithmetic on a free batch: see `batches`
         self.derived: dict[Hashable, Sequence[Value]] = {}  # the constants that were folded from this one
         self.moved: Origin | None = None  # set where the value is laid out differently from its source tensor
-        self.node: Node | None = None  # that computes it
+        self.producer: Node | None = None  # that computes it
         self.position = 0  # among that node's results
         self.notes: dict[str, Any] = {}  # that one reader of a frontend leaves for another
         self._uses: dict[Use, None] = {}
@@ -111,7 +111,7 @@ class Value:
     @property
     def identity(self) -> Hashable:
         """Equal for one and the same value, and for small constants with equal content."""
-        if self.content is None or self.grid or self.content.nbytes > _COMPARED_BYTES:
+        if self.content is None or self.quant_params or self.content.nbytes > _COMPARED_BYTES:
             return self
         return self.dims, self.element, self.content.tobytes()
 
@@ -122,18 +122,18 @@ class Value:
         return self._is_output
 
     @property
-    def readers(self) -> Sequence[Node]:
+    def consumers(self) -> Sequence[Node]:
         return tuple({use.node: None for use in self._uses})
 
     @property
-    def sole_reader(self) -> Node | None:
+    def sole_consumer(self) -> Node | None:
         """The one node that reads the value, unless others do too, or the application."""
-        readers = self.readers
+        readers = self.consumers
         return readers[0] if len(readers) == 1 and not self.is_graph_output() else None
 
     def made_by(self, *ops: str) -> Node | None:
         """The node that computes the value, if its operator is one of `ops`."""
-        node = self.node
+        node = self.producer
         return node if node is not None and node.op_type in ops else None
 
     def stand_for(self, other: Value, perm: Shape | None = None) -> None:
@@ -168,7 +168,7 @@ class Node:
         for position, operand in enumerate(self.operands):
             operand._uses[Use(self, position)] = None
         for position, result in enumerate(results):
-            result.node, result.position = self, position
+            result.producer, result.position = self, position
 
     def replace_input_with(self, position: int, value: Value) -> None:
         del self.operands[position]._uses[Use(self, position)]
@@ -255,12 +255,12 @@ class Graph:
         """Restores the running order, by moving nodes forward to where they are first needed."""
         nodes = list(self)
         places = {node: place for place, node in enumerate(nodes)}
-        waiting = Counter(operand.node for node in nodes for operand in node.operands)
+        waiting = Counter(operand.producer for node in nodes for operand in node.operands)
         ready = sorted(-places[node] for node in nodes if not waiting[node])
         self._first, self._last, self._length = None, None, 0
         while ready:  # from the last node to the first
             self.insert_after(None, node := nodes[-heapq.heappop(ready)])
-            for producer in filter(None, (operand.node for operand in node.operands)):
+            for producer in filter(None, (operand.producer for operand in node.operands)):
                 waiting[producer] -= 1
                 if not waiting[producer]:
                     heapq.heappush(ready, -places[producer])
@@ -297,7 +297,7 @@ class Graph:
         while pending:
             node = pending.pop()
             if node.graph is self and not any(value._uses or value._is_output for value in node.results):
-                pending += [value.node for value in node.operands if value.node is not None]
+                pending += [value.producer for value in node.operands if value.producer is not None]
                 self.remove(node)
 
     def __repr__(self) -> str:

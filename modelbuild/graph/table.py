@@ -19,7 +19,7 @@ BOOL = np.dtype(np.bool_)
 INT64 = np.dtype(np.int64)
 
 
-class Kind(Enum):
+class OperatorKind(Enum):
     """How an operator relates to the order of its operands' axes."""
 
     ELEMENTWISE = auto()  # operands broadcast, and any order will do
@@ -40,16 +40,16 @@ def gives(dims: Shape, element: np.dtype[Any], /, **attrs: Any) -> Signature:
 @dataclass(frozen=True)
 class Operator:
     signature: Callable[..., Signature]
-    kind: Kind = Kind.OTHER
+    kind: OperatorKind = OperatorKind.OTHER
     body: Callable[..., Any] | None = None  # a composite's meaning, in other core operators
 
 
 OPERATORS: OpTable[str, Operator] = OpTable()
 # Each takes a builder, the operands and the attributes, and returns a simpler form of the node or None.
-SHORTCUTS: OpTable[str, Callable[..., Any]] = OpTable()
+CANONICALIZERS: OpTable[str, Callable[..., Any]] = OpTable()
 COMMUTATIVE = frozenset({"Add", "And", "Equal", "Max", "Min", "Mul", "Or", "Xor"})
 RANDOM = frozenset({"Multinomial", "RandomNormalLike", "RandomUniformLike"})
 
 
-def defines(*ops: str, kind: Kind = Kind.OTHER) -> Callable[[F], F]:
+def defines(*ops: str, kind: OperatorKind = OperatorKind.OTHER) -> Callable[[F], F]:
     return OPERATORS.register(*ops, entry=lambda signature: Operator(signature, kind))

@@ -17,7 +17,7 @@ from modelbuild.base.arrays import Shape
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.intervals import SELECTING, Interval, Intervals, is_narrow, of_type, rounded_down
 from modelbuild.graph.operators.elementwise import COMPARISONS
-from modelbuild.lowering.legalization import Verdict, lower_nodes
+from modelbuild.lowering.legalization import Action, lower_nodes
 
 LARGEST_EXACT = 2**24
 
@@ -45,7 +45,7 @@ def exact_integers(graph: Graph, *, runtime: str) -> Graph:
     verdicts = {node: _verdict(node, known, needs) for node in graph}
     limit = f"{runtime} holds integers as float32, which is exact up to {LARGEST_EXACT:,}"
     verdicts |= {node: f"{found}, but {limit}" for node, found in verdicts.items() if isinstance(found, str)}
-    return lower_nodes(graph, verdicts, runtime=runtime, way_out=_HINT)
+    return lower_nodes(graph, verdicts, runtime=runtime, hint=_HINT)
 
 
 def needing_every_digit(graph: Graph) -> list[Node]:
@@ -61,7 +61,7 @@ def needing_every_digit(graph: Graph) -> list[Node]:
         ]
         if unbounded:
             fed.update(filter(_is_integer, node.results))
-            rounds = any(_may_round(value, known) for value in node.operands if _is_integer(value) and value.node)
+            rounds = any(_may_round(value, known) for value in node.operands if _is_integer(value) and value.producer)
             if not rounds and any(_need(node, at, needs, known) is _Need.EXACT for at in unbounded):
                 nodes.append(node)
     return nodes
@@ -88,7 +88,7 @@ def _indexed_sizes(value: Value) -> Iterator[int]:
     pending = [value]
     while pending:
         indices = pending.pop()
-        for node in indices.readers:
+        for node in indices.consumers:
             if node.op_type == "Gather" and node.operands[1] is indices:
                 yield node.operands[0].dims[node.attrs["axis"]]
             elif node.op_type in ("Cast", "Reshape", "Transpose") and node.result.element.kind == "i":
@@ -128,7 +128,7 @@ def _need(node: Node, position: int, needs: dict[Value, _Need], known: Intervals
 
 
 def _may_round(value: Value, known: Intervals) -> bool:
-    node = value.node
+    node = value.producer
     return _passes(known[value]) or (node is not None and _multiplies_unbounded(node, known))
 
 
@@ -143,7 +143,7 @@ def _multiplies_unbounded(node: Node, known: Intervals) -> bool:
     return node.op_type == "ReduceProd" or min(known[value].magnitude for value in node.operands) > 1
 
 
-def _verdict(node: Node, known: Intervals, needs: dict[Value, _Need]) -> Verdict:
+def _verdict(node: Node, known: Intervals, needs: dict[Value, _Need]) -> Action:
     """A rewrite that wraps, or what the node does that float32 cannot follow."""
     op, result = node.op_type, node.result
     for value in filter(_is_integer, node.operands):
@@ -172,7 +172,7 @@ def _verdict(node: Node, known: Intervals, needs: dict[Value, _Need]) -> Verdict
 
 def _is_too_large(value: Value, reader: Node, known: Intervals) -> bool:
     """Whether a constant or an input is not held exactly, or shows that the model deals in such numbers."""
-    if value.node is not None or known[value].magnitude == math.inf:
+    if value.producer is not None or known[value].magnitude == math.inf:
         return False
     if not value.is_constant:
         return _passes(known[value])
@@ -193,7 +193,7 @@ def _may_overflow(node: Node, known: Intervals) -> bool:
     return found > largest
 
 
-def _mean_verdict(node: Node, found: Interval) -> Verdict:
+def _mean_verdict(node: Node, found: Interval) -> Action:
     """A mean of floats may fall just short of a whole number, so the exact sum is divided instead."""
     count = math.prod(node.operands[0].dims[axis] for axis in node.attrs["axes"])
     if LARGEST_EXACT < found.magnitude * abs(count) < math.inf:
@@ -206,7 +206,7 @@ def _mean_verdict(node: Node, found: Interval) -> Verdict:
     return by_sum if count > 0 else None
 
 
-def _narrow_verdict(node: Node, found: Interval) -> Verdict:
+def _narrow_verdict(node: Node, found: Interval) -> Action:
     if found.within(of_type(node.result.element)):
         return None
     if node.op_type == "Cast":

@@ -15,7 +15,7 @@ from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, inverse, keeps_order, permuted, with_rank
-from modelbuild.graph.table import OPERATORS, Kind
+from modelbuild.graph.table import OPERATORS, OperatorKind
 from modelbuild.lowering.reshapes import reshape_orders
 
 # These take any order once the attributes that name axes are renumbered.
@@ -53,7 +53,7 @@ def _plain(rank: int) -> Shape:
 
 
 def _adapts(node: Node) -> bool:
-    return OPERATORS[node.op_type].kind is Kind.ELEMENTWISE or node.op_type in _ALONG_AXES
+    return OPERATORS[node.op_type].kind is OperatorKind.ELEMENTWISE or node.op_type in _ALONG_AXES
 
 
 class _Layout:
@@ -79,7 +79,7 @@ class _Layout:
             self._g.sources = node.sources
             for value, held in zip(node.results, self._placed(node), strict=True):
                 self._held[value] = held
-                nameable = held.value.node is not None and held.value.is_anonymous and value not in self._columns
+                nameable = held.value.producer is not None and held.value.is_anonymous and value not in self._columns
                 if nameable and not value.is_anonymous and not value.is_graph_output():
                     held.value.stand_for(value, held.perm)
         # An output that is fed back is laid out as its input.
@@ -88,7 +88,7 @@ class _Layout:
             perm = perms.get(value.label, ())
             if len(perm) != value.rank:
                 perm = self._image if self._held[value].perm == self._image else _plain(value.rank)
-            self._g.sources = value.node.sources if value.node else ()
+            self._g.sources = value.producer.sources if value.producer else ()
             self._g.output(self._as(value, perm), value.label).stand_for(value, perm)
         return self._g.finish()
 
@@ -97,7 +97,7 @@ class _Layout:
         wishes: dict[Value, Shape] = {}
         nodes = list(iter(self._old))
         for node in nodes:
-            if OPERATORS[node.op_type].kind is Kind.SPATIAL and node.result.rank == 4:
+            if OPERATORS[node.op_type].kind is OperatorKind.SPATIAL and node.result.rank == 4:
                 wishes[node.operands[0]] = wishes[node.result] = self._image
         for node in [*reversed(nodes), *nodes, *reversed(nodes)]:
             x, y = node.operands[0], node.result
@@ -123,7 +123,7 @@ class _Layout:
         if _adapts(node):
             return self._adapted(node)
         operands = [self._as(value, _plain(value.rank)) for value in node.operands[1:]]
-        is_spatial = OPERATORS[node.op_type].kind is Kind.SPATIAL and node.result.rank == 4
+        is_spatial = OPERATORS[node.op_type].kind is OperatorKind.SPATIAL and node.result.rank == 4
         first = self._as(node.operands[0], self._image if is_spatial else _plain(node.operands[0].rank))
         return [
             _Held(new, self._image if is_spatial else _plain(new.rank))
@@ -194,7 +194,7 @@ class _Layout:
 
     def _gemm(self, x: Value, weight: Value, bias: Value, *, result: Value) -> _Held:
         if x in self._columns:
-            weight = self._g.constant(weight.array[:, self._columns[x]], grid=weight.grid)
+            weight = self._g.constant(weight.array[:, self._columns[x]], quant_params=weight.quant_params)
         return _Held(self._g.Gemm(self._as(x, (0, 1)), self._as(weight, (0, 1)), self._as(bias, (0,))), (0, 1))
 
 
@@ -229,8 +229,8 @@ def _feeds_only_weights(matrix: Value) -> bool:
         value = pending.pop()
         if value.is_graph_output():
             return False
-        for node in value.readers:
-            if OPERATORS[node.op_type].kind is Kind.ELEMENTWISE and len(node.operands) == 1:
+        for node in value.consumers:
+            if OPERATORS[node.op_type].kind is OperatorKind.ELEMENTWISE and len(node.operands) == 1:
                 pending.append(node.result)
             elif node.op_type != "Gemm" or not _has_movable_columns(node.operands[1]):
                 return False
@@ -238,4 +238,4 @@ def _feeds_only_weights(matrix: Value) -> bool:
 
 
 def _has_movable_columns(weight: Value) -> bool:
-    return weight.is_constant and (weight.grid is None or weight.grid.axis != 1)
+    return weight.is_constant and (weight.quant_params is None or weight.quant_params.axis != 1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from modelbuild.base.errors import Fault, ModelError, refusal
+from modelbuild.base.errors import Fault, ModelError, unsupported
 from modelbuild.base.op_table import F, OpTable
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.builder import as_values
@@ -13,18 +13,18 @@ from modelbuild.lowering.rewrites import STANDARD
 # A rewrite takes a builder, a node's operands and, by keyword, its attributes, and builds the same numbers another way.
 Rewrite: TypeAlias = Callable[..., Value | Sequence[Value]]
 # None takes a node as it is, a rewrite replaces it, and a string refuses it for that reason.
-Verdict: TypeAlias = Rewrite | str | None
+Action: TypeAlias = Rewrite | str | None
 
 _MOST_REWRITES_IN_A_ROW = 32
 
 
-class Limits:
+class LegalizationRules:
     """A verdict for each operator. One that has none is inlined, or given its standard rewrite, or refused."""
 
     def __init__(self) -> None:
-        self._judges: OpTable[str, Callable[..., Verdict]] = OpTable()
+        self._judges: OpTable[str, Callable[..., Action]] = OpTable()
         self._taken: set[str] = set()
-        self._guards: list[Callable[[Node], Verdict]] = []
+        self._guards: list[Callable[[Node], Action]] = []
 
     @property
     def operators(self) -> frozenset[str]:
@@ -47,7 +47,7 @@ class Limits:
         self._guards.append(judge)
         return judge
 
-    def verdict(self, node: Node, runtime: str) -> Verdict:
+    def verdict(self, node: Node, runtime: str) -> Action:
         for guard in self._guards:
             if verdict := guard(node):
                 return verdict
@@ -62,7 +62,7 @@ def standard_rewrite(op: str) -> Rewrite | None:
     return STANDARD.get(op) or OPERATORS[op].body
 
 
-def lower(graph: Graph, limits: Limits, *, runtime: str, way_out: str = "") -> Graph:
+def lower(graph: Graph, limits: LegalizationRules, *, runtime: str, hint: str = "") -> Graph:
     """Rewrite a graph in place until every node is inside the limits, or refuse all the nodes that cannot be."""
     refused: dict[Node, str] = {}
     depths: dict[Node, int] = {}
@@ -81,19 +81,19 @@ def lower(graph: Graph, limits: Limits, *, runtime: str, way_out: str = "") -> G
     graph.prune()
     faults: list[Fault] = [fault for node, why in refused.items() if node.graph is graph for fault in node.faults(why)]
     if faults:
-        advice = f"{way_out} {_where_to_cut(graph, refused)}".strip()
-        raise refusal(f"{runtime} cannot run this model", faults, advice)
+        advice = f"{hint} {_where_to_cut(graph, refused)}".strip()
+        raise unsupported(f"{runtime} cannot run this model", faults, advice)
     return graph
 
 
-def lower_nodes(graph: Graph, verdicts: Mapping[Node, Verdict], *, runtime: str, way_out: str = "") -> Graph:
+def lower_nodes(graph: Graph, verdicts: Mapping[Node, Action], *, runtime: str, hint: str = "") -> Graph:
     """Apply verdicts that an analysis of the whole graph gave. The nodes that they make are taken as they are."""
     if not any(verdicts.values()):
         return graph
-    limits = Limits()
+    limits = LegalizationRules()
     limits.take(*OPERATORS)
     limits.guard(verdicts.get)
-    return lower(graph, limits, runtime=runtime, way_out=way_out)
+    return lower(graph, limits, runtime=runtime, hint=hint)
 
 
 def _rewritten(graph: Graph, node: Node, rewrite: Rewrite) -> list[Node]:
@@ -111,7 +111,7 @@ def _where_to_cut(graph: Graph, refused: dict[Node, str]) -> str:
     nearest: dict[Value, list[str]] = {}  # for each value that no refused node leads to, the source tensors behind it
     cut: list[str] = []
     for node in graph:
-        reachable = [value for value in node.operands if value.node is None or value in nearest]
+        reachable = [value for value in node.operands if value.producer is None or value in nearest]
         names = list(dict.fromkeys(name for value in reachable for name in nearest.get(value, ())))
         if node in refused or len(reachable) < len(node.operands):
             cut += names

@@ -15,7 +15,7 @@ import numpy as np
 
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.intervals import Interval, Intervals
-from modelbuild.lowering.legalization import Verdict, lower_nodes
+from modelbuild.lowering.legalization import Action, lower_nodes
 
 _LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "LSTMCell", "GRUCell"})
 _DOMAINS = {
@@ -130,12 +130,12 @@ def keep_non_finite(
     return lower_nodes(graph, verdicts, runtime=runtime)
 
 
-def _infinity_guard(node: Node, risks: Risks) -> Verdict:
+def _infinity_guard(node: Node, risks: Risks) -> Action:
     feared = Risk.INFINITY if node.op_type == "MaxPool" else _INFINITY_OR_FED
     return _infinite_where_all_are if risks[node.operands[0]] & feared else None
 
 
-def _nan_guard(node: Node, risks: Risks) -> Verdict:
+def _nan_guard(node: Node, risks: Risks) -> Action:
     op, operands = node.op_type, node.operands
     if op in ("Sqrt", "Log"):
         may_be_lowest = risks[operands[0]] & _INFINITY_OR_FED and risks.intervals[operands[0]].low == -math.inf

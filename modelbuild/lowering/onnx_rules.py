@@ -10,7 +10,7 @@ from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.operators.elementwise import COMPARISONS
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.table import OPERATORS, RANDOM
-from modelbuild.lowering.legalization import Limits, Rewrite, Verdict, lower, standard_rewrite
+from modelbuild.lowering.legalization import Action, LegalizationRules, Rewrite, lower, standard_rewrite
 from modelbuild.lowering.rewrites import movement, pools, resizing
 
 _INTRODUCED = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
@@ -30,14 +30,14 @@ _FLOAT_ONLY: dict[str, Rewrite] = {
 }
 
 
-def legalize_for_onnxruntime(graph: Graph, opset: int, *guards: Callable[[Node], Verdict]) -> Graph:
+def legalize_for_onnxruntime(graph: Graph, opset: int, *guards: Callable[[Node], Action]) -> Graph:
     """`guards` are the further rules of another runtime that must load the same file."""
     return lower(graph, _limits(opset, guards), runtime=f"ONNX at opset {opset}")
 
 
 @cache
-def _limits(opset: int, guards: tuple[Callable[[Node], Verdict], ...]) -> Limits:
-    table = Limits()
+def _limits(opset: int, guards: tuple[Callable[[Node], Action], ...]) -> LegalizationRules:
+    table = LegalizationRules()
     lacking = {op for op, since in _INTRODUCED.items() if since > opset}
     table.take(*(op for op, operator in OPERATORS.items() if not operator.body and op not in lacking))
     table.guard(_integer_types)
@@ -46,26 +46,26 @@ def _limits(opset: int, guards: tuple[Callable[[Node], Verdict], ...]) -> Limits
     table.guard(_zeros_before_pool)
 
     @table.of(*RANDOM)
-    def random(*_: Value, **__: Any) -> Verdict:
+    def random(*_: Value, **__: Any) -> Action:
         last = _LAST_OPSET_WITH_RANDOM_KERNELS
         return None if opset <= last else f"onnxruntime draws random numbers only up to opset={last}"
 
     @table.of("AveragePool")
-    def average_pool(x: Value, *, kernel_shape: Shape, pads: Shape, dilations: Shape, **_: Any) -> Verdict:
+    def average_pool(x: Value, *, kernel_shape: Shape, pads: Shape, dilations: Shape, **_: Any) -> Action:
         if max(dilations) == 1 or (opset >= 19 and not _pads_past(kernel_shape, pads)):
             return None
         return pools.average_by_conv if x.rank == 4 else "a dilated pool over a volume needs opset=19 and small pads"
 
     @table.of("MaxPool")
-    def max_pool(x: Value, *, kernel_shape: Shape, pads: Shape, **_: Any) -> Verdict:
+    def max_pool(x: Value, *, kernel_shape: Shape, pads: Shape, **_: Any) -> Action:
         return pools.max_pads_to_pad if _pads_past(kernel_shape, pads) else None
 
     @table.of("Resize")
-    def resize(x: Value, *, coordinates: str, **_: Any) -> Verdict:
+    def resize(x: Value, *, coordinates: str, **_: Any) -> Action:
         return resizing.resize_by_gather if coordinates == "half_pixel_symmetric" and opset < 19 else None
 
     @table.of("LRN")
-    def lrn(x: Value, *, size: int, alpha: float, beta: float, **_: Any) -> Verdict:
+    def lrn(x: Value, *, size: int, alpha: float, beta: float, **_: Any) -> Action:
         return None if size % 2 and alpha > 0 and beta > 0 else standard_rewrite("LRN")
 
     return table
@@ -76,7 +76,7 @@ def _pads_past(kernel: Shape, pads: Shape) -> bool:
     return any(pad >= size for pad, size in zip(pads, kernel * 2, strict=True))
 
 
-def _integer_types(node: Node) -> Verdict:
+def _integer_types(node: Node) -> Action:
     data = node.operands[-1]
     if data.is_float:
         return None
@@ -84,7 +84,7 @@ def _integer_types(node: Node) -> Verdict:
     return _widened if is_narrow and node.op_type in _WIDE_ONLY else _FLOAT_ONLY.get(node.op_type)
 
 
-def _zeros_before_pool(node: Node) -> Verdict:
+def _zeros_before_pool(node: Node) -> Action:
     """onnxruntime 1.22 merges a Pad of zeros into a pool's own padding, even where that changes or breaks the pool."""
     if node.op_type != "Pad" or (node.attrs["mode"], node.attrs["value"]) != ("constant", 0):
         return None
@@ -95,7 +95,7 @@ def _zeros_before_pool(node: Node) -> Verdict:
         merged = tuple(map(add, spatial, pool.attrs["pads"]))
         return pool.op_type == "MaxPool" or _pads_past(pool.attrs["kernel_shape"], merged)
 
-    readers = [reader for reader in node.result.readers if reader.op_type in ("MaxPool", "AveragePool")]
+    readers = [reader for reader in node.result.consumers if reader.op_type in ("MaxPool", "AveragePool")]
     return movement.pad_by_concat if any(map(is_misread, readers)) else None
 
 

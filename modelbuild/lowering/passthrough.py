@@ -7,7 +7,7 @@ def copy_returned_inputs(graph: Graph) -> dict[str, str]:
     """Make each such output a copy under a name of its own. Returns the source's name for each new name."""
     g, renamed = Builder(graph), {}
     for value in list(graph.fetches):
-        if value.node is None:
+        if value.producer is None:
             taken = {each.label for each in graph.feeds} | {each.label for node in graph for each in node.results}
             name = f"{value.label}_out"
             while name in taken:

@@ -19,7 +19,7 @@ WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 
 
 @dataclass(frozen=True)
-class WeightCodes:
+class WeightType:
     """The integers that stand for weights."""
 
     element: str = "uint8"
@@ -30,7 +30,7 @@ class WeightCodes:
 
 
 @dataclass(frozen=True)
-class Scheme:
+class QuantizationConfig:
     """Activations are uint8 with one scale and zero point to a tensor, and biases are int32. This says the rest."""
 
     # Whether a node has a uint8 kernel; the others run in float. It is asked before lowering too, and may say no to
@@ -38,12 +38,12 @@ class Scheme:
     has_kernel: Callable[[Node], bool] | None = None
     has_float_kernel: Callable[[Node], bool] = lambda _: True
 
-    per_tensor: WeightCodes = WeightCodes()
-    per_channel: Mapping[str, WeightCodes] = field(default_factory=dict)  # the layers with a scale for each output
+    per_tensor: WeightType = WeightType()
+    per_channel: Mapping[str, WeightType] = field(default_factory=dict)  # the layers with a scale for each output
     scale_spread: float = math.inf  # the most that a layer's largest weight scale may be, over its smallest
     max_multiplier: float = math.inf  # input scale * weight scale / output scale stays below it
 
-    fixed_grids: Mapping[str, tuple[float, int]] = field(default_factory=dict)  # by operator: scale and zero point
-    keeps_grid: frozenset[str] = frozenset()  # operators whose results have their first operand's grid
+    fixed_params: Mapping[str, tuple[float, int]] = field(default_factory=dict)  # by operator: scale and zero point
+    keeps_params: frozenset[str] = frozenset()  # operators whose results have their first operand's grid
     saturates: frozenset[str] = frozenset()  # operators that do a following Relu or Clip by the ends of their range
-    coded_constants: frozenset[str] = frozenset()  # operators, other than layers, whose constant operands are uint8
+    quantized_constants: frozenset[str] = frozenset()  # operators, other than layers, whose constant operands are uint8

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from modelbuild.plan.layout import Layout
+from modelbuild.plan.layout import ArtifactPaths
 from modelbuild.plan.model import Model
 from modelbuild.plan.step import Step
 from modelbuild.spec.options import Values, pick
@@ -19,8 +19,8 @@ class Artifact:
     model: Model
     target: TargetSpec[Any]
     options: Values  # all of `target_options`
-    staged: Layout  # where it is written and checked
-    published: Layout
+    staged: ArtifactPaths  # where it is written and checked
+    published: ArtifactPaths
     gates: tuple[Step, ...] = ()  # further steps that must succeed before it is published
     stage_options: Mapping[str, Values] = field(default_factory=dict)  # further keywords, by stage
 

@@ -10,7 +10,7 @@ PARTS = ("graph", "weights")  # an artifact's files, as C symbols name them
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArtifactPaths:
     """An artifact's files around one stem: where it is written and checked, or where it is published."""
 
     stem: Path

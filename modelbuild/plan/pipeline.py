@@ -7,7 +7,7 @@ from typing import Any
 
 from modelbuild.plan import checking, model, quantization
 from modelbuild.plan.artifact import Artifact
-from modelbuild.plan.layout import Layout
+from modelbuild.plan.layout import ArtifactPaths
 from modelbuild.plan.model import Model
 from modelbuild.plan.step import Step, publish, stem_of
 from modelbuild.spec.options import Table, Values, pick
@@ -28,7 +28,7 @@ def plan_artifact(
 
     `options` are all of `target_options` and, where `source` is files, all of `MODEL_OPTIONS` too.
     """
-    published = Layout(stem_of(path, *target.suffixes), target.suffixes)
+    published = ArtifactPaths(stem_of(path, *target.suffixes), target.suffixes)
     staged = replace(published, stem=work / published.stem.name)
     configured = target.configure(options)
     options = {**options, **target.as_json(configured)}

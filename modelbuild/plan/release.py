@@ -7,7 +7,7 @@ from typing import Any
 from modelbuild.base.errors import UsageError
 from modelbuild.plan import command
 from modelbuild.plan.artifact import Artifact
-from modelbuild.plan.layout import Layout
+from modelbuild.plan.layout import ArtifactPaths
 from modelbuild.plan.markers import RELEASE, marked
 from modelbuild.plan.names import portable_names
 from modelbuild.plan.pipeline import MODEL_OPTIONS
@@ -59,7 +59,7 @@ def _require_releasable(artifact: Artifact) -> None:
         )
 
 
-def _shipped(layout: Layout) -> tuple[Path, ...]:
+def _shipped(layout: ArtifactPaths) -> tuple[Path, ...]:
     return (*layout.files, layout.manifest)
 
 

@@ -12,7 +12,7 @@ _LEAST_SCALE = 2.0**-40  # a product of two stays a normal float32
 _SLACK = 0.501  # steps
 
 
-class Steps(NamedTuple):
+class ActivationParams(NamedTuple):
     """`real = scale * (code - zero_point)` for codes of 0 to 255. These are a FakeQuantize node's attributes."""
 
     scale: float

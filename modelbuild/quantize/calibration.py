@@ -12,14 +12,14 @@ from modelbuild.graph.files import serialized
 from modelbuild.lowering.quantization_config import WEIGHTED
 from modelbuild.quantize.elementwise import is_elementwise
 from modelbuild.quantize.observers import Observer
-from modelbuild.quantize.range_propagation import Derivation, unmeasured
+from modelbuild.quantize.range_propagation import RangePropagation, unmeasured
 from modelbuild.quantize.samples import Samples
 from modelbuild.quantize.statistics import measured_values
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 from modelbuild.runtime.session import Session
 
 
-def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value, Profile]:
+def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value, TensorStatistics]:
     """A profile for each measured tensor. `method` is "mse", "minmax" or a percentile."""
     observers = {value: Observer(value) for value in measured_values(graph)}
     runner = _Runner(graph, list(observers))
@@ -61,9 +61,9 @@ def _peaks(graph: Graph) -> set[Value]:
     return searched
 
 
-def _least_expected_error(graph: Graph, observers: dict[Value, Observer]) -> dict[Value, Profile]:
+def _least_expected_error(graph: Graph, observers: dict[Value, Observer]) -> dict[Value, TensorStatistics]:
     """Ranges with room for inputs beyond the samples, but none for values that a tensor cannot take."""
-    known = Derivation()
+    known = RangePropagation()
     for value in graph.feeds:
         known[value] = observers[value].as_input() if value in observers else unmeasured(value)
     for node in graph:
@@ -74,7 +74,7 @@ def _least_expected_error(graph: Graph, observers: dict[Value, Observer]) -> dic
     return {value: known[value] for value in observers}
 
 
-def _of_result(node: Node, observer: Observer, possible: Profile, *, is_tight: bool) -> Profile:
+def _of_result(node: Node, observer: Observer, possible: TensorStatistics, *, is_tight: bool) -> TensorStatistics:
     """`possible` is what follows from the operands, which have their headroom already."""
     seen = observer.least_error()
     if not observer.is_finite:
@@ -86,7 +86,9 @@ def _of_result(node: Node, observer: Observer, possible: Profile, *, is_tight: b
         likely = observer.with_headroom(seen, possible)
         if node.op_type not in WEIGHTED:  # whose possible range is only an estimate
             likely = likely.within(possible.low, possible.high)
-    return Profile(np.minimum(likely.low, seen.low), np.maximum(likely.high, seen.high), seen.mean, seen.deviation)
+    return TensorStatistics(
+        np.minimum(likely.low, seen.low), np.maximum(likely.high, seen.high), seen.mean, seen.deviation
+    )
 
 
 class _Runner:
@@ -94,7 +96,9 @@ class _Runner:
 
     def __init__(self, graph: Graph, wanted: Sequence[Value]) -> None:
         self._graph = graph
-        self._outputs = list(dict.fromkeys([*graph.fetches, *(value for value in wanted if value.node is not None)]))
+        self._outputs = list(
+            dict.fromkeys([*graph.fetches, *(value for value in wanted if value.producer is not None)])
+        )
         self._session = Session(b"".join(serialized(graph, notes=False, exposed=self._outputs)))
 
     def run(self, samples: Samples, purpose: str) -> Iterator[dict[Value, Array]]:

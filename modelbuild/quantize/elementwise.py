@@ -8,9 +8,9 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Builder, Node, Value
-from modelbuild.graph.table import OPERATORS, RANDOM, Kind
+from modelbuild.graph.table import OPERATORS, RANDOM, OperatorKind
 from modelbuild.quantize.exact import along
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 from modelbuild.quantize.tracing import compacted
 
 POINTS = 65
@@ -26,7 +26,7 @@ class Curve(NamedTuple):
 
 
 def is_elementwise(node: Node) -> bool:
-    is_pointwise = OPERATORS[node.op_type].kind is Kind.ELEMENTWISE and node.op_type not in RANDOM
+    is_pointwise = OPERATORS[node.op_type].kind is OperatorKind.ELEMENTWISE and node.op_type not in RANDOM
     return is_pointwise or (node.op_type == "BatchNormalization" and len(variables(node)) == 1)
 
 
@@ -40,7 +40,7 @@ def is_small(node: Node, points: Sequence[Array]) -> bool:
     return math.prod(np.broadcast_shapes(*shapes)) <= _MOST_ENTRIES
 
 
-def across(profile: Profile, count: int = POINTS) -> Array:
+def across(profile: TensorStatistics, count: int = POINTS) -> Array:
     """Evenly spaced points from each entry's low to its high."""
     low, high = np.clip(profile.low, -_FAR, _FAR), np.clip(profile.high, -_FAR, _FAR)
     share = (np.arange(count) / (count - 1)).reshape(-1, *[1] * low.ndim)

@@ -11,11 +11,11 @@ from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Node, Value
 from modelbuild.lowering.quantization_config import WEIGHTED
 from modelbuild.quantize.exact import along
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 
 @dataclass(frozen=True)
-class Layer:
+class WeightedLayer:
     """A node whose weights are seen as `[groups, outputs, inputs, taps]`, with outputs and inputs counted per group."""
 
     node: Node
@@ -87,9 +87,9 @@ class Layer:
     def by_output(self, figures: Array) -> Array:
         return np.broadcast_to(figures, self.output_channels).reshape(self.groups, -1, 1, 1)
 
-    def seen(self, profile: Profile) -> Profile:
+    def seen(self, profile: TensorStatistics) -> TensorStatistics:
         """The input's profile, laid out to broadcast against the matrix."""
-        return Profile(*map(self.by_input, profile.pooled(self.input_channels)))
+        return TensorStatistics(*map(self.by_input, profile.pooled(self.input_channels)))
 
     def coverage(self) -> Array:
         """For each tap, the share of the results in which it meets the input, and not padding."""

@@ -108,7 +108,7 @@ def confirmed(lock: Statistics, measured: Mapping[Value, Measurement]) -> dict[V
     named = {value: entry for value in measured if (entry := by_name.get(value.label)) and entry.fits(value)}
     agreeing = {value: entry for value, entry in named.items() if _agree(entry, measured[value])}
     comparable = [value for value in named if not value.is_anonymous and named[value].axis == measured[value].axis]
-    is_same_model = all(value in agreeing for value in comparable) and any(value.node for value in agreeing)
+    is_same_model = all(value in agreeing for value in comparable) and any(value.producer for value in agreeing)
     return agreeing if is_same_model else {}
 
 

@@ -14,7 +14,7 @@ from modelbuild.graph import Node, Value
 from modelbuild.lowering.quantization_config import REARRANGING, SELECTING
 from modelbuild.quantize import elementwise
 from modelbuild.quantize.exact import surplus_axes
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 _UNNOTICED = 1 / 2048  # of a result's range: an eighth of a step
 _MOST_ZOOMS = 16
@@ -22,21 +22,21 @@ _LEAST_INPUT_SHARE = 2.0**-10  # a runtime saturates an input only up to some th
 _SIGN_SHARE = 1 / 64  # of its operand's range that a Sign keeps. Only what is then under half a step becomes 0
 
 
-def narrow(profiles: dict[Value, Profile], exact: Set[Node] = frozenset()) -> dict[Value, Profile]:
+def narrow(profiles: dict[Value, TensorStatistics], exact: Set[Node] = frozenset()) -> dict[Value, TensorStatistics]:
     """`profiles` are those of a whole graph, in running order. The `exact` nodes can tell all values apart."""
     narrowed = dict(profiles)
     for value in reversed(profiles):
-        if value.is_float and value.readers and exact.isdisjoint(value.readers) and not value.is_graph_output():
-            needs = [_needed(reader, value, narrowed) for reader in value.readers]
+        if value.is_float and value.consumers and exact.isdisjoint(value.consumers) and not value.is_graph_output():
+            needs = [_needed(reader, value, narrowed) for reader in value.consumers]
             low, high = zip(*((need.low, need.high) for need in needs), strict=True)
             narrowed[value] = narrowed[value].within(np.minimum.reduce(low), np.maximum.reduce(high))
             least = profiles[value].width * _LEAST_INPUT_SHARE
-            if value.node is None and narrowed[value].width < least < math.inf:
+            if value.producer is None and narrowed[value].width < least < math.inf:
                 narrowed[value] = profiles[value].within(-least, least)
     return narrowed
 
 
-def _needed(reader: Node, value: Value, profiles: dict[Value, Profile]) -> Profile:
+def _needed(reader: Node, value: Value, profiles: dict[Value, TensorStatistics]) -> TensorStatistics:
     """The value's profile, cut to what one reader needs."""
     x = profiles[value]
     if reader.op_type == "FakeQuantize":
@@ -58,7 +58,7 @@ def _needed(reader: Node, value: Value, profiles: dict[Value, Profile]) -> Profi
     return x
 
 
-def _without_flat_ends(node: Node, x: Profile, result: Profile) -> Profile:
+def _without_flat_ends(node: Node, x: TensorStatistics, result: TensorStatistics) -> TensorStatistics:
     (value,) = elementwise.variables(node)
     points = elementwise.across(x)
     if value.rank != node.result.rank or not elementwise.is_small(node, [points, result.low[None]]):
@@ -83,4 +83,4 @@ def _without_flat_ends(node: Node, x: Profile, result: Profile) -> Profile:
     low, high = (np.where(moved[0] > 0, at, old) for moved, at, old in zip((start, cut), ends, x, strict=False))
     # Where the whole curve is flat, any one point will do, and the one nearest 0 widens no range.
     anywhere, is_flat = np.clip(0, x.low, x.high), start[0] > end[0]
-    return Profile.of(np.where(is_flat, anywhere, low), np.where(is_flat, anywhere, high), x.mean, x.deviation)
+    return TensorStatistics.of(np.where(is_flat, anywhere, low), np.where(is_flat, anywhere, high), x.mean, x.deviation)

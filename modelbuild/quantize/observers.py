@@ -7,7 +7,7 @@ import numpy as np
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Value
 from modelbuild.quantize.exact import along, ratio
-from modelbuild.quantize.tensor_statistics import NO_RANGE, Profile
+from modelbuild.quantize.tensor_statistics import NO_RANGE, TensorStatistics
 
 _BINS = 256
 _MOST_CHANNELS = 4096
@@ -74,24 +74,24 @@ class Observer:
         counts = np.bincount(index.ravel(), minlength=_BINS * len(rows)).reshape(-1, _BINS)
         self._histogram = counts if self._histogram is None else self._histogram + counts
 
-    def extremes(self) -> Profile:
+    def extremes(self) -> TensorStatistics:
         low = np.full_like(self._low, -NO_RANGE) if self._infinite_below else self._low
         return self._profile(low, np.full_like(self._high, NO_RANGE) if self._infinite_above else self._high)
 
-    def percentile(self, percent: float) -> Profile:
+    def percentile(self, percent: float) -> TensorStatistics:
         """Each end leaves out at most `100 - percent` of the values."""
         assert self._histogram is not None
         allowed = self.count * (1 - percent / 100)
         return self._profile(*self._trimmed(*(counts.cumsum(1) <= allowed for counts in self._from_each_end())))
 
-    def least_error(self) -> Profile:
+    def least_error(self) -> TensorStatistics:
         """Each end lies where moving it would save as much error in rounding as it adds in clipping."""
         if self._histogram is None:
             return self.extremes()
         beyond = (counts.cumsum(1).cumsum(1) / self.count for counts in self._from_each_end())  # mean excess, in bins
         return self._profile(*self._trimmed(*(excess <= self._allowance for excess in beyond)))
 
-    def with_headroom(self, seen: Profile, possible: Profile) -> Profile:
+    def with_headroom(self, seen: TensorStatistics, possible: TensorStatistics) -> TensorStatistics:
         """Widened to what other inputs are likely to bring. The fewer values were seen, the more that is."""
         independent = self._samples * math.sqrt(self._cells)  # the cells of one sample have much in common
         share = _HEADROOM * max(0, math.log(_PLENTY) / math.log(independent + math.e) - 1)
@@ -102,9 +102,9 @@ class Observer:
         typical = room * np.quantile(filled, 0.75) if filled.size else 0
         doubt = _PRIOR_DEVIATIONS * typical / math.sqrt(independent * self._samples)
         below, above = (share * np.abs(end - seen.mean) + doubt for end in (seen.low, seen.high))
-        return Profile(seen.low - below, seen.high + above, seen.mean, seen.deviation)
+        return TensorStatistics(seen.low - below, seen.high + above, seen.mean, seen.deviation)
 
-    def as_input(self) -> Profile:
+    def as_input(self) -> TensorStatistics:
         """Inputs often have 256 levels of their own, which any other range would blur. So they keep their extremes,
         unless there are very few samples and they are not pixels, which have nowhere else to go.
         """
@@ -126,14 +126,14 @@ class Observer:
         low = self._low + width * np.count_nonzero(below, 1)
         return low, np.maximum(low, self._high - width * np.count_nonzero(above, 1))
 
-    def _profile(self, low: Array, high: Array) -> Profile:
+    def _profile(self, low: Array, high: Array) -> TensorStatistics:
         deviation = np.sqrt(np.maximum(self._squares, 0) / self._samples)
-        return Profile.of(*(figure.reshape(self._dims) for figure in (low, high, self._mean, deviation)))
+        return TensorStatistics.of(*(figure.reshape(self._dims) for figure in (low, high, self._mean, deviation)))
 
 
 def _channel_axis(value: Value) -> int | None:
     """The axis to keep figures along: that of an image's channels, or the last of anything else."""
     axis = 1 if value.rank > 3 else value.rank - 1
-    if value.node is None:  # an input, which may be channels last
-        axis = next((n.attrs["perm"][1] for n in value.readers if n.op_type == "Transpose" and value.rank > 3), axis)
+    if value.producer is None:  # an input, which may be channels last
+        axis = next((n.attrs["perm"][1] for n in value.consumers if n.op_type == "Transpose" and value.rank > 3), axis)
     return axis if value.rank > 1 and value.dims[axis] <= _MOST_CHANNELS else None

@@ -4,26 +4,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from modelbuild.graph import Graph, Node
-from modelbuild.lowering.quantization_config import Scheme
+from modelbuild.lowering.quantization_config import QuantizationConfig
 from modelbuild.quantize import fallback, placement
 from modelbuild.quantize.equalisation import equalise
 from modelbuild.quantize.narrowing import narrow
-from modelbuild.quantize.qdq import with_grids
-from modelbuild.quantize.range_propagation import derive
-from modelbuild.quantize.tensor_statistics import Profiles
+from modelbuild.quantize.qdq import with_quant_params
+from modelbuild.quantize.range_propagation import propagate_ranges
+from modelbuild.quantize.tensor_statistics import StatisticsByName
 
 
 @dataclass(frozen=True)
 class Quantizer:
     """For one target. Both passes change the graph that they are given, whose batch is fixed."""
 
-    scheme: Scheme
+    scheme: QuantizationConfig
     lower: Callable[[Graph], Graph]
     float_layers: Sequence[str] = ()
 
-    def equalise(self, graph: Graph, known: Profiles) -> Profiles:
+    def equalise(self, graph: Graph, known: StatisticsByName) -> StatisticsByName:
         """It comes before lowering, which hides layers' channels in slices and blocks. Gives the new profiles."""
-        profiles = derive(graph, known)
+        profiles = propagate_ranges(graph, known)
         fallback.split_off_scales(graph, profiles)
         coarse, _ = fallback.float_nodes(graph, profiles, self.scheme)
         uint8 = placement.uint8_nodes(graph, self.scheme, placement.named_nodes(graph, self.float_layers) | coarse)
@@ -31,7 +31,7 @@ class Quantizer:
         graph.metadata.gains = {value.label: gain.tolist() for value, gain in gains.items() if not value.is_anonymous}
         return {value.label: profile for value, profile in profiles.items()}
 
-    def quantize(self, graph: Graph, known: Profiles, *, strict: bool) -> tuple[Graph, list[Node]]:
+    def quantize(self, graph: Graph, known: StatisticsByName, *, strict: bool) -> tuple[Graph, list[Node]]:
         """The QDQ graph, and the nodes left in float for want of a range.
 
         Such a node raises `Unbounded` instead if the call is `strict`, or the target has no float kernel for it. One
@@ -39,7 +39,7 @@ class Quantizer:
         """
         measurable = {value.label for node in graph for value in node.results}
         graph = self.lower(graph)
-        derived = derive(graph, known, measurable)
+        derived = propagate_ranges(graph, known, measurable)
         profiles = narrow(derived)
         coarse, faults = fallback.float_nodes(graph, profiles, self.scheme)
         if faults:
@@ -49,4 +49,6 @@ class Quantizer:
         chosen = placement.named_nodes(graph, self.float_layers) | coarse
         wanted = placement.uint8_nodes(graph, self.scheme, chosen)
         uint8 = wanted if strict else placement.uint8_nodes(graph, self.scheme, chosen | placement.unbounded(profiles))
-        return with_grids(graph, self.scheme, uint8, profiles), [n for n in graph if n in wanted and n not in uint8]
+        return with_quant_params(graph, self.scheme, uint8, profiles), [
+            n for n in graph if n in wanted and n not in uint8
+        ]

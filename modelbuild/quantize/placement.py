@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 
 from modelbuild.base.errors import ModelError, listing
 from modelbuild.graph import Graph, Node, Value
-from modelbuild.lowering.quantization_config import WEIGHTED, Scheme
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.lowering.quantization_config import WEIGHTED, QuantizationConfig
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 
 def named_nodes(graph: Graph, patterns: Sequence[str]) -> set[Node]:
@@ -20,13 +20,13 @@ def check_names(graph: Graph, patterns: Sequence[str]) -> None:
         raise ModelError(f"float_layers names {listing(unknown)}, which it lacks. Its layers are {listing(layers)}.")
 
 
-def unbounded(profiles: Mapping[Value, Profile]) -> set[Node]:
+def unbounded(profiles: Mapping[Value, TensorStatistics]) -> set[Node]:
     """The nodes that read or write a real tensor of unknown range."""
     values = [value for value, profile in profiles.items() if value.is_float and not profile.is_bounded]
-    return {node for value in values for node in (value.node, *value.readers) if node is not None}
+    return {node for value in values for node in (value.producer, *value.consumers) if node is not None}
 
 
-def uint8_nodes(graph: Graph, scheme: Scheme, in_float: Container[Node]) -> set[Node]:
+def uint8_nodes(graph: Graph, scheme: QuantizationConfig, in_float: Container[Node]) -> set[Node]:
     """The nodes that have a kernel, but for stretches between float nodes that hold no layer, and so gain nothing."""
     nodes = [node for node in graph if any(value.is_float for value in (*node.operands, *node.results))]
     if scheme.has_kernel is None:
@@ -38,7 +38,9 @@ def uint8_nodes(graph: Graph, scheme: Scheme, in_float: Container[Node]) -> set[
     reached = set(pending)
     while pending:
         node = pending.pop()
-        neighbours = [value.node for value in node.operands] + [n for value in node.results for n in value.readers]
+        neighbours = [value.producer for value in node.operands] + [
+            n for value in node.results for n in value.consumers
+        ]
         found = [neighbour for neighbour in neighbours if neighbour is not None and neighbour in able]
         pending += [neighbour for neighbour in found if neighbour not in reached]
         reached.update(found)

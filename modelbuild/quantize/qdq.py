@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping, Sequence, Set
 
 from modelbuild.graph import Builder, Graph, Node, Value
-from modelbuild.lowering.quantization_config import REARRANGING, WEIGHTED, Scheme, WeightCodes
-from modelbuild.quantize.activations import FEWEST_STEPS, Steps, clamp_of
-from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.lowering.quantization_config import REARRANGING, WEIGHTED, QuantizationConfig, WeightType
+from modelbuild.quantize.activations import FEWEST_STEPS, ActivationParams, clamp_of
+from modelbuild.quantize.layers import WeightedLayer
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 from modelbuild.quantize.weights import coded_constant, coded_layer
 
 _BELOW_THE_LIMIT = 1 + 2**-10
@@ -20,13 +20,17 @@ class Unbounded(Exception):
         self.values = values
 
 
-def with_grids(graph: Graph, scheme: Scheme, uint8: Set[Node], profiles: Mapping[Value, Profile]) -> Graph:
+def with_quant_params(
+    graph: Graph, scheme: QuantizationConfig, uint8: Set[Node], profiles: Mapping[Value, TensorStatistics]
+) -> Graph:
     """The QDQ graph. `uint8` are the nodes to quantize."""
     return _Rebuilder(graph, scheme, uint8, profiles).rebuilt()
 
 
 class _Rebuilder:
-    def __init__(self, graph: Graph, scheme: Scheme, uint8: Set[Node], profiles: Mapping[Value, Profile]) -> None:
+    def __init__(
+        self, graph: Graph, scheme: QuantizationConfig, uint8: Set[Node], profiles: Mapping[Value, TensorStatistics]
+    ) -> None:
         self._graph, self._scheme, self._uint8, self._profiles = graph, scheme, uint8, profiles
         self._g = Builder(graph.emptied())
         self._plain: dict[Value, Value] = {}  # what float nodes read
@@ -39,7 +43,7 @@ class _Rebuilder:
         for node in self._graph:
             g.sources = node.sources
             if node.op_type == "FakeQuantize":
-                self._define(node.result, self._on(self._plain[node.operands[0]], Steps(**node.attrs)))
+                self._define(node.result, self._on(self._plain[node.operands[0]], ActivationParams(**node.attrs)))
             elif node not in self._uint8:
                 self._add_float(node)
             elif node.result not in self._plain:  # else it is an activation that its producer has done
@@ -58,7 +62,7 @@ class _Rebuilder:
             self._define(old, new)
 
     def _add_uint8(self, node: Node) -> None:
-        layer = Layer.of(node)
+        layer = WeightedLayer.of(node)
         operands = [self._operand(node, value) for value in (node.operands[:1] if layer else node.operands)]
         if (forced := _forced_value(node)) and not _steps_of(operands[0]).holds(forced):
             operands[0] = self._on(operands[0], self._own_steps(node.result))
@@ -93,9 +97,9 @@ class _Rebuilder:
         if value.is_constant:
             if node.op_type in WEIGHTED:  # but no layer, as when the constant is on the left
                 return value if value.rank == 1 else coded_constant(value, self._scheme.per_tensor)
-            if node.op_type not in self._scheme.coded_constants:
+            if node.op_type not in self._scheme.quantized_constants:
                 return value
-            return coded_constant(self._saturated(node, value), WeightCodes())
+            return coded_constant(self._saturated(node, value), WeightType())
         if value not in self._coded:
             self._coded[value] = self._on(self._plain[value], self._shared_steps(value) or self._own_steps(value))
         return self._coded[value]
@@ -108,24 +112,24 @@ class _Rebuilder:
         is_inside = low <= constant.array.min() and constant.array.max() <= high
         return constant if is_inside else Builder.constant(constant.array.clip(low, high))
 
-    def _on(self, value: Value, steps: Steps) -> Value:
+    def _on(self, value: Value, steps: ActivationParams) -> Value:
         if value.made_by("FakeQuantize") and _steps_of(value) == steps:
             return value
         return self._g.restore("FakeQuantize", [value], steps._asdict()).result
 
     def _activation_after(self, node: Node) -> Node | None:
         """The Relu or Clip that the node might do by saturating."""
-        reader = node.result.sole_reader
+        reader = node.result.sole_consumer
         if reader is None or reader.op_type not in ("Relu", "Clip") or reader not in self._uint8:
             return None
         return reader if node.op_type in self._scheme.saturates else None
 
-    def _steps(self, node: Node, first: Value, result: Value, activation: Node | None) -> Steps:
+    def _steps(self, node: Node, first: Value, result: Value, activation: Node | None) -> ActivationParams:
         """The grid of a uint8 node's result."""
-        if fixed := self._scheme.fixed_grids.get(node.op_type):
-            return Steps.of(*fixed)
-        has_steps = first.grid.axis is None if first.grid else first.made_by("FakeQuantize")
-        if node.op_type in self._scheme.keeps_grid and has_steps and not self._clips_to_few_steps(node, first):
+        if fixed := self._scheme.fixed_params.get(node.op_type):
+            return ActivationParams.of(*fixed)
+        has_steps = first.quant_params.axis is None if first.quant_params else first.made_by("FakeQuantize")
+        if node.op_type in self._scheme.keeps_params and has_steps and not self._clips_to_few_steps(node, first):
             return _steps_of(first)
         if activation is None:
             return self._shared_steps(result) or self._own_steps(result)
@@ -137,31 +141,37 @@ class _Rebuilder:
     def _clips_to_few_steps(self, node: Node, first: Value) -> bool:
         return node.op_type == "Clip" and 0 < self._profiles[node.result].width < FEWEST_STEPS * _steps_of(first).scale
 
-    def _own_steps(self, value: Value, floor: float = -math.inf, ceiling: float = math.inf) -> Steps:
+    def _own_steps(self, value: Value, floor: float = -math.inf, ceiling: float = math.inf) -> ActivationParams:
         profile = self._profiles[value]
         if not profile.is_bounded:
             self._unbounded[value] = None
-            return Steps.over(0, 0)
+            return ActivationParams.over(0, 0)
         low, high = profile.span
-        return Steps.over(max(low, floor), min(high, ceiling)) if low or high else Steps.over(0, min(1, ceiling))
+        return (
+            ActivationParams.over(max(low, floor), min(high, ceiling))
+            if low or high
+            else ActivationParams.over(0, min(1, ceiling))
+        )
 
-    def _shared_steps(self, value: Value) -> Steps | None:
+    def _shared_steps(self, value: Value) -> ActivationParams | None:
         """The grid that a value ends on anyway, in a Concat or by the source's own choice. It saves one rounding."""
-        reader = value.sole_reader
+        reader = value.sole_consumer
         if reader is not None and reader.op_type == "FakeQuantize":
-            return Steps(**reader.attrs)
+            return ActivationParams(**reader.attrs)
         if reader is None or reader not in self._uint8 or len(reader.results) > 1:
             return None
         if reader.op_type == "Concat":
             is_known = self._profiles[reader.result].is_bounded
             return self._shared_steps(reader.result) or (self._own_steps(reader.result) if is_known else None)
-        passes_on = reader.op_type in REARRANGING & self._scheme.keeps_grid
+        passes_on = reader.op_type in REARRANGING & self._scheme.keeps_params
         return self._shared_steps(reader.result) if passes_on else None
 
-    def _coarse_enough(self, steps: Steps, input_steps: Steps, weight: Value) -> Steps:
-        assert weight.grid is not None
-        least = input_steps.scale * float(weight.grid.scale.max()) / self._scheme.max_multiplier * _BELOW_THE_LIMIT
-        return Steps.of(max(steps.scale, least), steps.zero_point)
+    def _coarse_enough(self, steps: ActivationParams, input_steps: ActivationParams, weight: Value) -> ActivationParams:
+        assert weight.quant_params is not None
+        least = (
+            input_steps.scale * float(weight.quant_params.scale.max()) / self._scheme.max_multiplier * _BELOW_THE_LIMIT
+        )
+        return ActivationParams.of(max(steps.scale, least), steps.zero_point)
 
 
 def _forced_value(node: Node) -> float:
@@ -171,9 +181,9 @@ def _forced_value(node: Node) -> float:
     return node.attrs["value"] if node.op_type == "Pad" and node.result.is_float else 0
 
 
-def _steps_of(value: Value) -> Steps:
+def _steps_of(value: Value) -> ActivationParams:
     """The grid of a FakeQuantize node's result, or of a constant."""
-    if value.grid is not None:
-        return Steps.of(float(value.grid.scale), int(value.grid.zero_point))
-    assert value.node is not None
-    return Steps(**value.node.attrs)
+    if value.quant_params is not None:
+        return ActivationParams.of(float(value.quant_params.scale), int(value.quant_params.zero_point))
+    assert value.producer is not None
+    return ActivationParams(**value.producer.attrs)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Value
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 # MACE's own log puts a time stamp and "Tensor range @@" before the name.
 _LINE = re.compile(r"(?:.*Tensor range @@)?(?P<name>.+?)\s*@@(?P<low>[^,]+),(?P<high>[^,]+)")
@@ -34,7 +34,7 @@ def read_ranges(path: Path) -> dict[str, tuple[float, float]]:
     return ranges
 
 
-def ranges_text(profiles: Mapping[Value, Profile]) -> str:
+def ranges_text(profiles: Mapping[Value, TensorStatistics]) -> str:
     spans = {value.label: profile.span for value, profile in profiles.items() if value.is_float and profile.is_bounded}
     return "".join(f"{name}@@{low + 0:.6g},{high + 0:.6g}\n" for name, (low, high) in spans.items())
 

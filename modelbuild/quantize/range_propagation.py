@@ -14,52 +14,54 @@ from modelbuild.lowering.quantization_config import AVERAGING, SELECTING, WEIGHT
 from modelbuild.quantize import elementwise, tracing
 from modelbuild.quantize.elementwise import Curve
 from modelbuild.quantize.exact import along, steadied, total
-from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.tensor_statistics import Profile, Profiles
+from modelbuild.quantize.layers import WeightedLayer
+from modelbuild.quantize.tensor_statistics import StatisticsByName, TensorStatistics
 
 _MOST_ENTRIES = 2**16
 _CUBIC_OVERSHOOT = 0.25  # of the range
 _LAYER_DEVIATIONS = 12  # a layer's worst case never comes, and would waste most of the codes
 
-_TIGHT: OpTable[str, Callable[..., Profile | None]] = OpTable()
-_LOOSE: OpTable[str, Callable[..., Profile | None]] = OpTable()
+_TIGHT: OpTable[str, Callable[..., TensorStatistics | None]] = OpTable()
+_LOOSE: OpTable[str, Callable[..., TensorStatistics | None]] = OpTable()
 
 
-class Derivation:
+class RangePropagation:
     """Profiles by value, filled in from the inputs on."""
 
     def __init__(self) -> None:
-        self._profiles: dict[Value, Profile] = {}
+        self._profiles: dict[Value, TensorStatistics] = {}
         self._curves: dict[Value, Curve] = {}
 
-    def __getitem__(self, value: Value) -> Profile:
+    def __getitem__(self, value: Value) -> TensorStatistics:
         if value.is_constant:
             array = tracing.compacted(value.array, value.rank)
-            return Profile.of(array, array, np.where(np.isfinite(array), array, 0))
+            return TensorStatistics.of(array, array, np.where(np.isfinite(array), array, 0))
         return self._profiles[value]
 
-    def __setitem__(self, value: Value, profile: Profile) -> None:
+    def __setitem__(self, value: Value, profile: TensorStatistics) -> None:
         self._profiles[value] = profile
 
-    def tight(self, node: Node) -> list[Profile] | None:
+    def tight(self, node: Node) -> list[TensorStatistics] | None:
         """Profiles of the results that are about as good as a measurement, if there are such."""
         if tracing.is_traceable(node):
             return self._traced(node)
         profile = self._along_curve(node) if elementwise.is_elementwise(node) else self._by_rule(_TIGHT, node)
         return None if profile is None else [profile]
 
-    def loose(self, node: Node) -> list[Profile]:
+    def loose(self, node: Node) -> list[TensorStatistics]:
         """Profiles that hold the results, however wide they have to be."""
         profile = self._at_corners(node) if elementwise.is_elementwise(node) else self._by_rule(_LOOSE, node)
-        return [Profile.unknown(value.rank) for value in node.results] if profile is None else [profile]
+        return [TensorStatistics.unknown(value.rank) for value in node.results] if profile is None else [profile]
 
-    def _by_rule(self, rules: OpTable[str, Callable[..., Profile | None]], node: Node) -> Profile | None:
+    def _by_rule(
+        self, rules: OpTable[str, Callable[..., TensorStatistics | None]], node: Node
+    ) -> TensorStatistics | None:
         if node.op_type not in rules:
             return None
         with np.errstate(invalid="ignore", over="ignore"):
             return rules[node.op_type](node, self)
 
-    def _traced(self, node: Node) -> list[Profile]:
+    def _traced(self, node: Node) -> list[TensorStatistics]:
         parts = [self[operand] for operand in tracing.moved_operands(node)]
         fill = float(node.attrs.get("value", 0))
         profiles = []
@@ -68,11 +70,11 @@ class Derivation:
             low, high, mean, deviation = (tracing.looked_up(labels, *figure) for figure in figures)
             if "pads" in node.attrs:
                 low, high = np.minimum(low, fill), np.maximum(high, fill)
-            profile = Profile.of(low, high, mean, deviation)
+            profile = TensorStatistics.of(low, high, mean, deviation)
             profiles.append(profile if labels.size <= _MOST_ENTRIES else profile.pooled(along(1, labels.shape)))
         return profiles
 
-    def _along_curve(self, node: Node) -> Profile | None:
+    def _along_curve(self, node: Node) -> TensorStatistics | None:
         """For a function of one tensor, such as `x * clip(x + 3) / 6`, whose operands move together."""
         curves = {value: self._curve(value) for value in elementwise.variables(node)}
         points = {value: curve.points for value, curve in curves.items()}
@@ -85,7 +87,7 @@ class Derivation:
         self._curves[node.result] = Curve(root, results)
         # The last two points lie a deviation to either side of the mean.
         below, above = np.nan_to_num(results[-2:], posinf=0, neginf=0)
-        return Profile.of(*elementwise.bounds(results), (below + above) / 2, np.abs(above - below) / 2)
+        return TensorStatistics.of(*elementwise.bounds(results), (below + above) / 2, np.abs(above - below) / 2)
 
     def _curve(self, value: Value) -> Curve:
         if value in self._curves:
@@ -94,7 +96,7 @@ class Derivation:
         further = np.clip([0 * x.mean, x.mean - x.deviation, x.mean + x.deviation], x.low, x.high)
         return Curve(value, np.concatenate([elementwise.across(x), further]))
 
-    def _at_corners(self, node: Node) -> Profile | None:
+    def _at_corners(self, node: Node) -> TensorStatistics | None:
         """Interval arithmetic: arithmetic has its extremes where each operand is at an end of its range, or at 0."""
         corners: dict[Value, list[Array]] = {}
         for value in elementwise.variables(node):
@@ -104,13 +106,15 @@ class Derivation:
         results = elementwise.evaluated(node, dict(zip(corners, map(np.stack, columns), strict=True)))
         if results is None:
             return None
-        profile = Profile.of(*elementwise.bounds(results), np.nan_to_num(results[-1], posinf=0, neginf=0))
+        profile = TensorStatistics.of(*elementwise.bounds(results), np.nan_to_num(results[-1], posinf=0, neginf=0))
         return profile if profile.low.size <= _MOST_ENTRIES else profile.pooled(along(1, profile.dims))
 
 
-def derive(graph: Graph, known: Profiles, measurable: Container[str] = ()) -> dict[Value, Profile]:
+def propagate_ranges(
+    graph: Graph, known: StatisticsByName, measurable: Container[str] = ()
+) -> dict[Value, TensorStatistics]:
     """A profile for every tensor. One that is `measurable`, but not known, stays unbounded rather than loose."""
-    derivation = Derivation()
+    derivation = RangePropagation()
     for value in graph.feeds:
         derivation[value] = _laid_out(known, value) or unmeasured(value)
     for node in graph:
@@ -118,21 +122,21 @@ def derive(graph: Graph, known: Profiles, measurable: Container[str] = ()) -> di
         derived = None if all(given) else derivation.tight(node)
         if derived is None:
             is_guessed = not all(given) and node.result.label not in measurable
-            derived = derivation.loose(node) if is_guessed else [Profile.unknown(v.rank) for v in node.results]
+            derived = derivation.loose(node) if is_guessed else [TensorStatistics.unknown(v.rank) for v in node.results]
         for value, profile, fallback in zip(node.results, given, derived, strict=True):
             derivation[value] = profile or fallback
     return {value: derivation[value] for value in (*graph.feeds, *(v for node in graph for v in node.results))}
 
 
-def unmeasured(value: Value) -> Profile:
+def unmeasured(value: Value) -> TensorStatistics:
     """The profile of an input that only its type bounds. Pixels and flags then keep all of their levels."""
     if value.element.itemsize > 1:
-        return Profile.unknown(value.rank)
+        return TensorStatistics.unknown(value.rank)
     low, high = {"b": (0, 1), "u": (0, 255), "i": (-128, 127)}[value.element.kind]
-    return Profile.between(low, high, value.rank)
+    return TensorStatistics.between(low, high, value.rank)
 
 
-def _laid_out(known: Profiles, value: Value) -> Profile | None:
+def _laid_out(known: StatisticsByName, value: Value) -> TensorStatistics | None:
     """The profile under a value's name, merged if lowering has changed the value's layout."""
     profile = known.get(value.label)
     if profile is None:
@@ -143,56 +147,58 @@ def _laid_out(known: Profiles, value: Value) -> Profile | None:
     return _merged(profile, value.rank)
 
 
-def _merged(profile: Profile, rank: int) -> Profile:
-    return Profile(*(figure.reshape(with_rank((), rank)) for figure in profile.pooled()))
+def _merged(profile: TensorStatistics, rank: int) -> TensorStatistics:
+    return TensorStatistics(*(figure.reshape(with_rank((), rank)) for figure in profile.pooled()))
 
 
 @_TIGHT.register(*SELECTING, *AVERAGING)
-def _window(node: Node, known: Derivation) -> Profile:
+def _window(node: Node, known: RangePropagation) -> TensorStatistics:
     x = known[node.operands[0]]
     mixed = node.attrs.get("axes", range(2, len(x.dims)))
     x = x.pooled(tuple(1 if axis in mixed else size for axis, size in enumerate(x.dims)))
     if node.attrs.get("mode") != "cubic":
         return x
     overshoot = (x.high - x.low) * _CUBIC_OVERSHOOT
-    return Profile(x.low - overshoot, x.high + overshoot, x.mean, x.deviation)
+    return TensorStatistics(x.low - overshoot, x.high + overshoot, x.mean, x.deviation)
 
 
 @_TIGHT.register("Gather")
-def _lookup(node: Node, known: Derivation) -> Profile:
+def _lookup(node: Node, known: RangePropagation) -> TensorStatistics:
     return _merged(known[node.operands[0]], node.result.rank)
 
 
 @_TIGHT.register("Softmax")
-def _softmax(node: Node, known: Derivation) -> Profile:
+def _softmax(node: Node, known: RangePropagation) -> TensorStatistics:
     """The most that a class can get is with its own logit at the top of the range, and the rest at the bottom."""
     low, high = known[node.operands[0]].span
     classes = node.result.dims[node.attrs["axis"]]
     most = steadied(1 / (1 + (classes - 1) * np.exp(np.float64(low - high))))
-    return Profile.of(np.zeros((1,) * node.result.rank), most, 1 / classes)
+    return TensorStatistics.of(np.zeros((1,) * node.result.rank), most, 1 / classes)
 
 
 @_LOOSE.register("ReduceSum", "CumSum")
-def _sum(node: Node, known: Derivation) -> Profile:
+def _sum(node: Node, known: RangePropagation) -> TensorStatistics:
     x = node.operands[0]
     terms = math.prod(x.dims[axis] for axis in node.attrs.get("axes") or [node.attrs["axis"]])
     each = known[x].pooled()
-    return Profile.of(np.minimum(each.low, 0), np.maximum(each.high, 0), each.mean, each.deviation).scaled(terms)
+    return TensorStatistics.of(np.minimum(each.low, 0), np.maximum(each.high, 0), each.mean, each.deviation).scaled(
+        terms
+    )
 
 
 @_LOOSE.register(*WEIGHTED)
-def _product(node: Node, known: Derivation) -> Profile | None:
+def _product(node: Node, known: RangePropagation) -> TensorStatistics | None:
     if not all(known[operand].is_bounded for operand in elementwise.variables(node)):
         return None
-    if layer := Layer.of(node):
+    if layer := WeightedLayer.of(node):
         return _layer(layer, layer.seen(known[layer.input]))
     a, b = node.operands[:2]
     terms = a.dims[-1] if node.op_type == "MatMul" else b.size // node.result.dims[1]
     most = float(known[a].extent.max() * known[b].extent.max()) * terms
-    return Profile.between(-most, most, node.result.rank)
+    return TensorStatistics.between(-most, most, node.result.rank)
 
 
-def _layer(layer: Layer, x: Profile) -> Profile:
+def _layer(layer: WeightedLayer, x: TensorStatistics) -> TensorStatistics:
     weights = layer.matrix
     bias = layer.bias.array.reshape(layer.groups, -1, 1, 1) if layer.bias else 0
     ends = weights * np.minimum(x.low, 0), weights * np.maximum(x.high, 0)
@@ -203,4 +209,4 @@ def _layer(layer: Layer, x: Profile) -> Profile:
     deviation = np.sqrt(apart * total(np.abs(weights) * np.sqrt(x.variance), (3, 2)))
     reach = _LAYER_DEVIATIONS * deviation
     figures = (np.maximum(low, mean - reach) + bias, np.minimum(high, mean + reach) + bias, mean + bias, deviation)
-    return Profile.of(*(figure.reshape(layer.output_channels) for figure in figures))
+    return TensorStatistics.of(*(figure.reshape(layer.output_channels) for figure in figures))

@@ -14,7 +14,7 @@ from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph, Value
 from modelbuild.quantize.exact import along
 from modelbuild.quantize.fingerprints import fingerprints
-from modelbuild.quantize.tensor_statistics import Profile, Profiles
+from modelbuild.quantize.tensor_statistics import StatisticsByName, TensorStatistics
 from modelbuild.quantize.tracing import is_traceable
 
 FORMAT = 2
@@ -36,7 +36,7 @@ class Measurement(NamedTuple):
     rows: list[list[float]]
 
     @classmethod
-    def of(cls, value: Value, profile: Profile) -> Self:
+    def of(cls, value: Value, profile: TensorStatistics) -> Self:
         axis = next((axis for axis, size in enumerate(profile.dims) if size > 1), None)
         return cls(value.label, axis, np.stack([figure.ravel() for figure in profile], 1).tolist())
 
@@ -46,8 +46,8 @@ class Measurement(NamedTuple):
             along(self.axis, value.dims)
         )
 
-    def profile(self, value: Value) -> Profile:
-        return Profile.of(*(np.reshape(x, along(self.axis, value.dims)) for x in zip(*self.rows, strict=True)))
+    def profile(self, value: Value) -> TensorStatistics:
+        return TensorStatistics.of(*(np.reshape(x, along(self.axis, value.dims)) for x in zip(*self.rows, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Statistics:
     tensors: Mapping[str, Measurement]  # by fingerprint
 
     @classmethod
-    def of(cls, graph: Graph, profiles: Mapping[Value, Profile], settings: Mapping[str, Any]) -> Self:
+    def of(cls, graph: Graph, profiles: Mapping[Value, TensorStatistics], settings: Mapping[str, Any]) -> Self:
         return cls.keyed(graph, {value: Measurement.of(value, seen) for value, seen in profiles.items()}, settings)
 
     @classmethod
@@ -69,7 +69,7 @@ class Statistics:
         """Format 1 holds the tensors of a fused graph, and is what steps hand each other. Format 2 has a source's."""
         return FORMAT if "source" in self.settings else 1
 
-    def profiles(self, graph: Graph) -> Profiles:
+    def profiles(self, graph: Graph) -> StatisticsByName:
         """The profiles of those of a graph's tensors that were measured."""
         digests = fingerprints(graph).items()
         return {value.label: self.tensors[digest].profile(value) for value, digest in digests if digest in self.tensors}

@@ -16,7 +16,7 @@ NO_RANGE = 2.0**127  # the end of a measured range that held infinity or NaN. A 
 
 
 @dataclass(frozen=True)
-class Profile:
+class TensorStatistics:
     """Four float64 arrays of one shape, which broadcasts to the tensor's. Most have an entry for each channel."""
 
     low: Array
@@ -90,4 +90,4 @@ class Profile:
         return self.of(*(figure * gains for figure in self))
 
 
-Profiles: TypeAlias = dict[str, Profile]  # by tensor name
+StatisticsByName: TypeAlias = dict[str, TensorStatistics]  # by tensor name

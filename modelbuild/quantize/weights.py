@@ -4,12 +4,12 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
-from modelbuild.graph import Builder, Grid, Value
-from modelbuild.lowering.quantization_config import Scheme, WeightCodes
-from modelbuild.quantize.activations import Steps
+from modelbuild.graph import Builder, QuantParams, Value
+from modelbuild.lowering.quantization_config import QuantizationConfig, WeightType
+from modelbuild.quantize.activations import ActivationParams
 from modelbuild.quantize.exact import total
-from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.layers import WeightedLayer
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 _ACCUMULATOR = 2**29  # for a bias and the output's range together; the rest of int32 is for the products
 _LEAST_SCALE = 2.0**-40
@@ -17,19 +17,31 @@ _MOST_FLIPS = 4
 _CORRELATION = 0.6  # taken for the cells of a feature map that one kernel covers
 
 
-def coded_constant(value: Value, codes: WeightCodes) -> Value:
+def coded_constant(value: Value, codes: WeightType) -> Value:
     """A constant with one scale."""
-    if value.grid is not None and value.grid.axis is None and value.grid.zero_point.dtype == codes.element:
-        held = value.grid.codes(value.array)
+    if (
+        value.quant_params is not None
+        and value.quant_params.axis is None
+        and value.quant_params.zero_point.dtype == codes.element
+    ):
+        held = value.quant_params.codes(value.array)
         if codes.low <= held.min() and held.max() <= codes.high:
             return value
     finite = value.array[np.isfinite(value.array)]
     scale, zero_point = _fitted(np.array(finite.min(initial=0)), np.array(finite.max(initial=0)), codes)
-    grid = Grid(np.array(scale or 1, np.float32), np.array(zero_point, codes.element))
-    return Builder.constant(grid.real(np.clip(grid.codes(value.array), codes.low, codes.high)), grid=grid)
+    quant_params = QuantParams(np.array(scale or 1, np.float32), np.array(zero_point, codes.element))
+    return Builder.constant(
+        quant_params.real(np.clip(quant_params.codes(value.array), codes.low, codes.high)), quant_params=quant_params
+    )
 
 
-def coded_layer(layer: Layer, scheme: Scheme, x: Profile, input_steps: Steps, output_steps: Steps) -> list[Value]:
+def coded_layer(
+    layer: WeightedLayer,
+    scheme: QuantizationConfig,
+    x: TensorStatistics,
+    input_steps: ActivationParams,
+    output_steps: ActivationParams,
+) -> list[Value]:
     """The layer's weight, and its bias if it has one, on their grids."""
     if not all(np.isfinite(value.array).all() for value in layer.node.operands[1:]):
         raise ModelError(f"the weights of {layer.node.result.label!r} hold NaN or infinity")
@@ -48,28 +60,30 @@ def coded_layer(layer: Layer, scheme: Scheme, x: Profile, input_steps: Steps, ou
 
     shape = (-1,) if per_channel else ()
     zero_points = np.full(scale.shape, zero_point, codes.element).reshape(shape)
-    grid = Grid(scale.reshape(shape), zero_points, layer.output_axis if per_channel else None)
-    weight = Builder.constant(layer.stored(steps * scale), grid=grid)
+    quant_params = QuantParams(scale.reshape(shape), zero_points, layer.output_axis if per_channel else None)
+    weight = Builder.constant(layer.stored(steps * scale), quant_params=quant_params)
     if layer.bias is None:
         return [weight]
     # Rounding errors meet inputs whose mean is not 0, and so shift every result of a channel alike.
     shift = total((steps - exact) * layer.seen(x).mean * layer.coverage(), (3, 2)) * scale
-    bias_scale = np.asarray(np.float32(input_steps.scale) * grid.scale)
-    bias_grid = Grid(bias_scale, np.zeros(bias_scale.shape, np.int32), 0 if per_channel else None)
-    return [weight, Builder.constant(bias_grid.real(bias_grid.codes((bias - shift).ravel())), grid=bias_grid)]
+    bias_scale = np.asarray(np.float32(input_steps.scale) * quant_params.scale)
+    bias_grid = QuantParams(bias_scale, np.zeros(bias_scale.shape, np.int32), 0 if per_channel else None)
+    return [weight, Builder.constant(bias_grid.real(bias_grid.codes((bias - shift).ravel())), quant_params=bias_grid)]
 
 
-def _own_scale(layer: Layer, per_channel: bool) -> Array | None:
+def _own_scale(layer: WeightedLayer, per_channel: bool) -> Array | None:
     """The scale that a quantized source gave the weights, if it is of a kind that the target has."""
-    grid = layer.weight.grid
-    if grid is None or (grid.axis is not None and not (per_channel and grid.axis == layer.output_axis)):
+    quant_params = layer.weight.quant_params
+    if quant_params is None or (
+        quant_params.axis is not None and not (per_channel and quant_params.axis == layer.output_axis)
+    ):
         return None
     if not per_channel:
-        return grid.scale.reshape(1, 1, 1, 1)
-    return np.broadcast_to(grid.scale, layer.groups * layer.matrix.shape[1]).reshape(layer.groups, -1, 1, 1)
+        return quant_params.scale.reshape(1, 1, 1, 1)
+    return np.broadcast_to(quant_params.scale, layer.groups * layer.matrix.shape[1]).reshape(layer.groups, -1, 1, 1)
 
 
-def _chosen(layer: Layer, codes: WeightCodes, per_channel: bool, own_scale: Array | None) -> tuple[Array, int]:
+def _chosen(layer: WeightedLayer, codes: WeightType, per_channel: bool, own_scale: Array | None) -> tuple[Array, int]:
     """A scale for each output channel or for all, and the zero point."""
     axes = (2, 3) if per_channel else None
     low, high = layer.matrix.min(axes, keepdims=True, initial=0), layer.matrix.max(axes, keepdims=True, initial=0)
@@ -87,7 +101,7 @@ def _chosen(layer: Layer, codes: WeightCodes, per_channel: bool, own_scale: Arra
     return np.where(scale <= own_scale * (1 + 2**-16), own_scale, scale), zero_point
 
 
-def _fitted(low: Array, high: Array, codes: WeightCodes) -> tuple[Array, int]:
+def _fitted(low: Array, high: Array, codes: WeightType) -> tuple[Array, int]:
     """The finest scales at which the codes reach from `low` to `high`, which hold 0 between them."""
     low, high = low.astype(np.float64), high.astype(np.float64)
     if codes.zero_point is not None:

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from modelbuild.base.arrays import Shape
-from modelbuild.runtime.program import Operation, Tensor
+from modelbuild.runtime.program import Operation, TensorInfo
 
 
 def _gemm_macs(result: Shape, a: Shape, *_: Shape) -> int:
@@ -66,7 +66,7 @@ class Contents:
         uncounted = dict(self._weights)  # a weight that several operators read counts once
         operations = []
         for node in self._nodes:
-            results = tuple(tensors.get(name, Tensor(name, ())) for name in node.output if name)
+            results = tuple(tensors.get(name, TensorInfo(name, ())) for name in node.output if name)
             operands = [shapes.get(name, ()) for name in node.input]
             operations.append(
                 Operation(
@@ -88,10 +88,12 @@ class Contents:
         return self._model.SerializeToString() + onnx.ModelProto(graph={"output": inner}).SerializeToString()
 
 
-def _tensor(info: onnx.ValueInfoProto) -> Tensor:
+def _tensor(info: onnx.ValueInfoProto) -> TensorInfo:
     declared = info.type.tensor_type
     shape = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in declared.shape.dim)
-    return Tensor(info.name, shape, helper.tensor_dtype_to_np_dtype(declared.elem_type or onnx.TensorProto.FLOAT).name)
+    return TensorInfo(
+        info.name, shape, helper.tensor_dtype_to_np_dtype(declared.elem_type or onnx.TensorProto.FLOAT).name
+    )
 
 
 def _stored_bytes(tensor: onnx.TensorProto) -> int:

@@ -10,7 +10,7 @@ from modelbuild.base.errors import Fault
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorInfo:
     """A tensor as the artifact declares it. A free batch is -1."""
 
     name: str
@@ -25,7 +25,7 @@ class Operation:
     name: str
     type: str
     inputs: tuple[str, ...]
-    outputs: tuple[Tensor, ...]
+    outputs: tuple[TensorInfo, ...]
     macs: int = 0
     weight_bytes: int = 0
     falls_back: bool = False  # runs on the CPU although the artifact asks for the GPU
@@ -39,15 +39,15 @@ class Program(Protocol):
         """The format and runtime in a few words, such as "MACE MultiNetDef, GPU, fp16 weights"."""
 
     @property
-    def inputs(self) -> Sequence[Tensor]:
+    def inputs(self) -> Sequence[TensorInfo]:
         """What a caller feeds, memories apart."""
 
     @property
-    def outputs(self) -> Sequence[Tensor]:
+    def outputs(self) -> Sequence[TensorInfo]:
         """What a caller reads, memories apart."""
 
     @property
-    def memories(self) -> Sequence[tuple[Tensor, Tensor]]:
+    def memories(self) -> Sequence[tuple[TensorInfo, TensorInfo]]:
         """Input and output pairs that the file itself marks as state. An input left out is zeros."""
 
     def operations(self) -> Sequence[Operation]:

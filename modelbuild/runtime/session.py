@@ -12,7 +12,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, listing
-from modelbuild.runtime.program import Tensor
+from modelbuild.runtime.program import TensorInfo
 
 _FATAL_ONLY = 4
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -72,10 +72,10 @@ class Session:
         return {port.name: np.asarray(result) for port, result in zip(self.outputs, results, strict=True)}
 
 
-def _tensor(port: Any) -> Tensor:
+def _tensor(port: Any) -> TensorInfo:
     element = port.type.removeprefix("tensor(").removesuffix(")")
     shape = tuple(size if isinstance(size, int) else -1 for size in port.shape)
-    return Tensor(port.name, shape, _ELEMENTS.get(element, element))
+    return TensorInfo(port.name, shape, _ELEMENTS.get(element, element))
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from modelbuild.base.errors import ModelError
 from modelbuild.base.files import files_under, is_visible
 from modelbuild.base.messages import encodable
 from modelbuild.execution import inputs
-from modelbuild.execution.call import Result, explain
+from modelbuild.execution.call import StepResult, explain
 from modelbuild.execution.digest_cache import is_file
 from modelbuild.execution.settings import Settings
 from modelbuild.execution.signature import Job
@@ -25,7 +25,7 @@ from modelbuild.plan.step import PUBLISH, Step, published_after
 from modelbuild.scons import context
 from modelbuild.scons.context import session
 from modelbuild.scons.declaration import Declaration
-from modelbuild.scons.nodes import Node, TrackedFile, action_of, path_of, tracked
+from modelbuild.scons.nodes import SConsNode, TrackedFile, action_of, path_of, tracked
 
 
 class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
@@ -45,13 +45,13 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         options = ", ".join(f"{name}={value!r}" for name, value in self.step.options.items() if value is not None)
         return f"{self.step.name}({options})"
 
-    def strfunction(self, target: list[Node], source: list[Node], env: Any, executor: Any = None) -> str:
+    def strfunction(self, target: list[SConsNode], source: list[SConsNode], env: Any, executor: Any = None) -> str:
         if self.step.stage == PUBLISH:
             return ""
         named = env.Override({"MODELBUILD_STEP": self.step.name})
         return encodable(named.subst("$MODELBUILD_COMSTR", SCons.Subst.SUBST_RAW, target, source), sys.stdout)
 
-    def get_presig(self, target: list[Node], source: list[Node], env: Any, executor: Any = None) -> bytes:
+    def get_presig(self, target: list[SConsNode], source: list[SConsNode], env: Any, executor: Any = None) -> bytes:
         """With the names of the scanned files, since SCons compares only their contents and misses a renaming."""
         scanned = [node.get_internal_path() for node in target[0].implicit or ()]
         try:
@@ -60,9 +60,11 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         except (ModelError, OSError) as error:
             raise SCons.Errors.StopError(explain(error)) from None
 
-    def get_implicit_deps(self, target: list[Node], source: list[Node], env: Any, executor: Any = None) -> list[Node]:
+    def get_implicit_deps(
+        self, target: list[SConsNode], source: list[SConsNode], env: Any, executor: Any = None
+    ) -> list[SConsNode]:
         """The files in folders and beside models. SCons asks again once a generated source has been built."""
-        if not target[0].exists() or any(map(session().memo.must_read, self.step.models)):
+        if not target[0].exists() or any(map(session().digest_cache.must_read, self.step.models)):
             self._expect(env)
         given = {path_of(node): tracked(node.disambiguate()) for node in source if isinstance(node, SCons.Node.FS.Base)}
         external = [path for path in self.step.input_paths if not (path in given and action_of(given[path]))]
@@ -80,18 +82,20 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         """The files that must be left alone, of this step and of all that were declared with it."""
         return {path: why for declaration in self.declarations for path, why in declaration.conflicts.items()}
 
-    def retrieve(self, target: Node) -> bool:
+    def retrieve(self, target: SConsNode) -> bool:
         """SCons asks for each target in turn, and the first one brings them all."""
         if path_of(target) == self.step.output_paths[0]:
             self._retrieved = self._handled = SCons.Action.execute_actions and self._retrieve(target)
         return self._retrieved
 
-    def store_up_to_date(self, target: Node) -> None:
+    def store_up_to_date(self, target: SConsNode) -> None:
         """For `--cache-force`. The notes are long gone."""
         if not self._handled and SCons.Action.execute_actions:
             self._handled = True
             settings, outputs = self._settings(target), target.get_executor().get_all_targets()
-            session().store(self._job(target, settings), settings, Result([file.get_csig() for file in outputs], []))
+            session().store(
+                self._job(target, settings), settings, StepResult([file.get_csig() for file in outputs], [])
+            )
 
     def _expect(self, env: Any) -> None:
         """Start a worker while the inputs are hashed. If a cache then spares it, it has delayed nothing."""
@@ -101,7 +105,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
 
     def _files_of(self, given: Path) -> list[Path]:
         try:
-            files = inputs.files_of(self.step, given, session().memo)
+            files = inputs.files_of(self.step, given, session().digest_cache)
         except OSError:
             return []  # the step itself will meet this, and report it
         if given in self.step.models and files[1:]:  # the guard explains this better than SCons explains a cycle
@@ -109,21 +113,21 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
             files = [file for file in files if file not in outputs]
         return [file for file in files if not any(map(file.is_relative_to, self._generated_folders))]
 
-    def _job(self, target: Node, settings: Settings) -> Job:
+    def _job(self, target: SConsNode, settings: Settings) -> Job:
         files = [child for child in target.children() if isinstance(child, TrackedFile)]
         return session().job(self.step, settings, {path_of(file): file.get_csig() for file in files if file.exists()})
 
-    def _guarded_job(self, target: Node, settings: Settings) -> Job:
+    def _guarded_job(self, target: SConsNode, settings: Settings) -> Job:
         from modelbuild.execution.guard import refuse
 
         refuse(self.conflicts())
         return self._job(target, settings)
 
-    def _settings(self, target: Node) -> Settings:
+    def _settings(self, target: SConsNode) -> Settings:
         uncached = target.nocache or any(declaration.is_uncached for declaration in self.declarations)
         return context.settings_with_caches(target.get_build_env(), cached=not uncached)
 
-    def _retrieve(self, target: Node) -> bool:
+    def _retrieve(self, target: SConsNode) -> bool:
         try:
             settings = self._settings(target)
             result = session().retrieve(self._guarded_job(target, settings), settings)
@@ -141,7 +145,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         self._finish(result)
         return True
 
-    def _execute(self, target: list[Node], source: list[Node], env: Any) -> Any:
+    def _execute(self, target: list[SConsNode], source: list[SConsNode], env: Any) -> Any:
         self._handled = True
         try:
             settings = self._settings(target[0])
@@ -152,26 +156,26 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
             return _failure(target[0], error)
         return None
 
-    def _finish(self, result: Result) -> None:
+    def _finish(self, result: StepResult) -> None:
         from modelbuild.execution.runner import note_lines
 
         self.written = dict(zip(self.step.output_paths, result.digests, strict=True))
         sys.stderr.write(note_lines(self.step, result.notes))
 
 
-def _reasons(target: Node) -> list[str]:
+def _reasons(target: SConsNode) -> list[str]:
     """What `--debug=explain` would say."""
     explained = target.explain() or "an output was changed or removed"
     return [" ".join(explained.partition(" because")[2].strip(":").split()) or explained]
 
 
-def _failure(target: Node, error: Exception) -> Any:
+def _failure(target: SConsNode, error: Exception) -> Any:
     return SCons.Errors.BuildError(target, explain(error), status=2)
 
 
 def _listing(folder: Path) -> list[tuple[str, str | None]]:
     files = files_under(folder) if folder.is_dir() else []
-    return [(file.relative_to(folder).as_posix(), session().memo.digest(file)) for file in files]
+    return [(file.relative_to(folder).as_posix(), session().digest_cache.digest(file)) for file in files]
 
 
 def _is_generated(env: Any, file: Path) -> bool:
@@ -181,7 +185,7 @@ def _is_generated(env: Any, file: Path) -> bool:
         return False
 
 
-def _generated_nodes(node: Node) -> Iterator[Node]:
+def _generated_nodes(node: SConsNode) -> Iterator[SConsNode]:
     """What other builders are to write at or under a path: files, and whole folders."""
     is_folder = isinstance(node, SCons.Node.FS.Dir)
     if node.has_explicit_builder() if is_folder else node.has_builder():

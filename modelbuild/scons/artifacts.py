@@ -6,13 +6,13 @@ from modelbuild.base.errors import UsageError
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.scons.models import declare_lock, model_of
-from modelbuild.scons.request import Request
+from modelbuild.scons.request import BuilderCall
 from modelbuild.spec.target import TargetSpec
 
 ALIAS = "all-models"
 
 
-def build(target: TargetSpec[Any], request: Request) -> Any:
+def build(target: TargetSpec[Any], request: BuilderCall) -> Any:
     model = model_of(request.sources[0]) if len(request.sources) == 1 else None
     if model and (misplaced := [name for name in request.keywords if name in MODEL_OPTIONS]):
         raise UsageError(f"{misplaced[0]} is an option of the model. Give it to the env.Model call.")
@@ -24,7 +24,7 @@ def build(target: TargetSpec[Any], request: Request) -> Any:
     return declare(request, planned)
 
 
-def declare(request: Request, planned: Artifact) -> Any:
+def declare(request: BuilderCall, planned: Artifact) -> Any:
     """Add an artifact to the build, and return the nodes of the files that its runtime loads."""
     request.declare(steps_of(planned))
     files = request.nodes(planned.published.files)
@@ -34,7 +34,7 @@ def declare(request: Request, planned: Artifact) -> Any:
     return files
 
 
-def artifacts_of(request: Request) -> list[Artifact]:
+def artifacts_of(request: BuilderCall) -> list[Artifact]:
     """The artifacts whose files are a call's sources, each once, in the order given."""
     found: dict[int, Artifact] = {}
     for node in request.sources:
@@ -45,7 +45,7 @@ def artifacts_of(request: Request) -> list[Artifact]:
     return list(found.values())
 
 
-def artifact_of(request: Request) -> Artifact:
+def artifact_of(request: BuilderCall) -> Artifact:
     artifacts = artifacts_of(request)
     if len(artifacts) != 1:
         raise UsageError(f"it takes one artifact, and {len(artifacts)} were given")

@@ -10,18 +10,18 @@ import SCons.Node.FS
 import SCons.SConsign
 import SCons.Script
 
-from modelbuild.execution.digest_cache import Memo
-from modelbuild.execution.session import Session
+from modelbuild.execution.digest_cache import DigestCache
+from modelbuild.execution.session import BuildSession
 from modelbuild.execution.settings import Settings
 
-_MEMO_NAME = ".modelbuild.digests"
+_DIGEST_CACHE_NAME = ".modelbuild.digests"
 
 
 @cache
-def session() -> Session:
+def session() -> BuildSession:
     """First called once the SConscripts are read, when the place of SCons' signature file is final."""
     signatures = _top() / (SCons.SConsign.DB_Name or ".sconsign")
-    opened = Session(Memo(signatures.with_name(_MEMO_NAME), read_only=not is_building()))
+    opened = BuildSession(DigestCache(signatures.with_name(_DIGEST_CACHE_NAME), read_only=not is_building()))
     atexit.register(opened.close)
     return opened
 

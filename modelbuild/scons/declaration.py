@@ -7,16 +7,16 @@ import SCons.Node.FS
 
 from modelbuild.plan.step import Step
 from modelbuild.scons.context import session
-from modelbuild.scons.nodes import Node
+from modelbuild.scons.nodes import SConsNode
 
 
 class Declaration:
-    def __init__(self, sources: list[Node]) -> None:
+    def __init__(self, sources: list[SConsNode]) -> None:
         self.steps: list[Step] = []
         self._sources = sources
-        self._returned: list[Node] = []
+        self._returned: list[SConsNode] = []
 
-    def returns(self, nodes: list[Node]) -> None:
+    def returns(self, nodes: list[SConsNode]) -> None:
         self._returned = nodes
         for node in nodes:
             node.attributes.modelbuild_declaration = self
@@ -33,7 +33,7 @@ class Declaration:
         """The outputs that must be left alone. It is settled before any of the steps writes or removes a file."""
         from modelbuild.execution.guard import conflicts_of_plan
 
-        return conflicts_of_plan(self.steps, session().memo, _was_built)
+        return conflicts_of_plan(self.steps, session().digest_cache, _was_built)
 
 
 def _was_built(path: Path) -> bool:

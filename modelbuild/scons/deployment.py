@@ -6,10 +6,10 @@ from modelbuild.base.errors import UsageError
 from modelbuild.scons import artifacts
 from modelbuild.scons.embedding import c_files, toolchain_of
 from modelbuild.scons.nodes import path_of
-from modelbuild.scons.request import Request
+from modelbuild.scons.request import BuilderCall
 
 
-def build(request: Request) -> Any:
+def build(request: BuilderCall) -> Any:
     """It returns the models' files or, in the code format, the C files to link."""
     from modelbuild.plan.deployment.steps import Places, plan  # with YAML, which other builds need not load
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from modelbuild.plan import embedding
 from modelbuild.scons.artifacts import artifact_of
-from modelbuild.scons.request import Request
+from modelbuild.scons.request import BuilderCall
 
 _WITHOUT_INCBIN = ("cl", "clang-cl", "emcc", "icl", "tcc")
 
 
-def build(request: Request) -> Any:
+def build(request: BuilderCall) -> Any:
     """It returns a C file, so that whichever builder links it compiles it with its own compiler and flags."""
     artifact = artifact_of(request)
     header = embedding.header_step(request.target, artifact)
@@ -23,7 +23,7 @@ def build(request: Request) -> Any:
     return code
 
 
-def c_files(request: Request, paths: Iterable[Path]) -> Any:
+def c_files(request: BuilderCall, paths: Iterable[Path]) -> Any:
     """Returns the nodes with their one include noted, or SCons would search megabytes for more on every build."""
     nodes = request.nodes(paths)
     for node in nodes:
@@ -31,7 +31,7 @@ def c_files(request: Request, paths: Iterable[Path]) -> Any:
     return nodes
 
 
-def toolchain_of(request: Request) -> embedding.Toolchain:
+def toolchain_of(request: BuilderCall) -> embedding.Toolchain:
     """Reads the call's `incbin`, and the environment's C compiler and flags."""
     incbin = request.options(embedding.OPTIONS)["incbin"]
     if incbin is None and any(

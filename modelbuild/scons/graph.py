@@ -11,7 +11,7 @@ import SCons.Script
 from modelbuild.base.errors import UsageError
 from modelbuild.plan.step import Step
 from modelbuild.scons.action import StepAction
-from modelbuild.scons.nodes import Node, action_of, tracked
+from modelbuild.scons.nodes import SConsNode, action_of, tracked
 
 
 def declare(env: Any, step: Step) -> StepAction:
@@ -43,14 +43,14 @@ def declare(env: Any, step: Step) -> StepAction:
     return action
 
 
-def _target(env: Any, path: Path) -> Node:
+def _target(env: Any, path: Path) -> SConsNode:
     try:
         return tracked(env.fs.File(str(path)))
     except TypeError:
         raise UsageError(f"{path} cannot be written, since it or a name above it is in use as another kind") from None
 
 
-def _source(env: Any, path: Path) -> Node:
+def _source(env: Any, path: Path) -> SConsNode:
     """A folder stands as its name, or each hidden file in it would count. The action lists the others when scanned."""
     node = env.fs.Entry(str(path))
     if isinstance(node, SCons.Node.FS.File) or path.is_file():

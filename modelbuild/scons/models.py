@@ -12,14 +12,14 @@ from modelbuild.plan import quantization
 from modelbuild.plan.model import FUSED_SUFFIX, Model
 from modelbuild.plan.pipeline import MODEL_OPTIONS
 from modelbuild.plan.step import stem_of
-from modelbuild.scons.nodes import Node
-from modelbuild.scons.request import Request
+from modelbuild.scons.nodes import SConsNode
+from modelbuild.scons.request import BuilderCall
 
 LOCK_ALIAS = "lock-models"
 _BY_ITSELF = f"run `scons {LOCK_ALIAS}` by itself, from the shell, and then build"
 
 
-def build(request: Request) -> Any:
+def build(request: BuilderCall) -> Any:
     options = request.options(MODEL_OPTIONS)
     model = Model(
         stem_of(request.target, FUSED_SUFFIX), request.locate(request.sources), options, request.work_folder()
@@ -31,12 +31,12 @@ def build(request: Request) -> Any:
     return fused
 
 
-def model_of(node: Node) -> Model | None:
+def model_of(node: SConsNode) -> Model | None:
     """The model for which `env.Model` returned this node."""
     return getattr(node.attributes, "modelbuild_model", None)
 
 
-def declare_lock(request: Request, model: Model) -> None:
+def declare_lock(request: BuilderCall, model: Model) -> None:
     """A lock is a target of `scons lock-models` alone. To every other build it is a source."""
     env, asked = request.env, set(SCons.Script.COMMAND_LINE_TARGETS)
     if not model.options["lock"]:
@@ -54,5 +54,5 @@ def declare_lock(request: Request, model: Model) -> None:
     env.Alias(LOCK_ALIAS, env.NoClean(request.nodes(steps[-1].output_paths)))
 
 
-def _refuse(target: list[Node], source: list[Node], env: Any) -> Any:
+def _refuse(target: list[SConsNode], source: list[SConsNode], env: Any) -> Any:
     return SCons.Errors.BuildError(target[0], _BY_ITSELF, status=2)

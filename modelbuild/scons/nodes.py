@@ -11,22 +11,22 @@ import SCons.Node.FS
 
 from modelbuild.scons.context import session
 
-Node: TypeAlias = Any
+SConsNode: TypeAlias = Any
 
 
 _parsed = cache(Path)  # parsing paths is much of a build with nothing to do
 
 
-def path_of(node: Node) -> Path:
+def path_of(node: SConsNode) -> Path:
     return _parsed(node.get_abspath())
 
 
-def action_of(node: Node) -> Any:
+def action_of(node: SConsNode) -> Any:
     """The `StepAction` that writes this file, or None."""
     return getattr(node.attributes, "modelbuild_action", None)
 
 
-def tracked(node: Node) -> Node:
+def tracked(node: SConsNode) -> SConsNode:
     """Make a file node a `TrackedFile`, in place, as SCons itself turns an Entry into a File."""
     if type(node) is SCons.Node.FS.File:
         node.__class__ = TrackedFile
@@ -35,7 +35,7 @@ def tracked(node: Node) -> Node:
     return node
 
 
-def _content_differs(dependency: Node, target: Node, recorded: Any, repo_node: Node = None) -> bool:
+def _content_differs(dependency: SConsNode, target: SConsNode, recorded: Any, repo_node: SConsNode = None) -> bool:
     return bool(dependency.get_csig() != getattr(recorded, "csig", None))
 
 
@@ -49,7 +49,7 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
         if (action := action_of(self)) and (written := action.written.get(path_of(self))):
             return str(written)  # and not what a second scons may have put there since
         try:
-            return session().memo.digest(path_of(self.rfile()))
+            return session().digest_cache.digest(path_of(self.rfile()))
         except OSError:
             return None  # SCons then reads the file itself, and reports the failure
 
@@ -67,11 +67,11 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
         super().builder_set(builder)
         self.Decider(_content_differs)
 
-    def srcnode(self) -> Node:
+    def srcnode(self) -> SConsNode:
         """The inherited one wants the original to be of this very class."""
         return next((folder.File(f"./{self.name}") for folder in self.dir.srcdir_list()), self)
 
-    def get_stored_implicit(self) -> list[Node] | None:
+    def get_stored_implicit(self) -> list[SConsNode] | None:
         """`--implicit-cache` would miss a new sample, and save no time over the memo."""
         return None if action_of(self) else super().get_stored_implicit()
 

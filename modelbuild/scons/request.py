@@ -17,12 +17,12 @@ from modelbuild.plan.command import names_file
 from modelbuild.plan.step import Step, sources_of
 from modelbuild.scons import graph
 from modelbuild.scons.declaration import Declaration
-from modelbuild.scons.nodes import Node, path_of
+from modelbuild.scons.nodes import SConsNode, path_of
 from modelbuild.spec import options
 from modelbuild.spec.kinds import Unfit
 
 
-class Request:
+class BuilderCall:
     def __init__(self, env: Any, target: Any, source: Any, keywords: dict[str, Any]) -> None:
         overrides = {name: value for name, value in keywords.items() if name.isupper()}
         self.env = env.Override(overrides)
@@ -95,7 +95,7 @@ class Request:
         is_built = node is not None and node.has_explicit_builder()
         return is_built or any(names_file(path_of(place).joinpath(*names)) for place in places)
 
-    def _nodes(self, value: Any) -> list[Node]:
+    def _nodes(self, value: Any) -> list[SConsNode]:
         return [_original(self.env.fs.Dir(str(path.parent)), path.name) for path in self._paths(value)]
 
     def _paths(self, value: Any) -> list[Path]:
@@ -115,12 +115,12 @@ class Request:
         return Path(os.path.normpath(path_of(base) / relative))
 
 
-def as_method(name: str, builder: Callable[[Request], Any]) -> Callable[..., Any]:
+def as_method(name: str, builder: Callable[[BuilderCall], Any]) -> Callable[..., Any]:
     """A builder as a method of environments, whose errors name the line that called it."""
 
     def method(env: Any, target: Any = None, source: Any = None, **keywords: Any) -> Any:
         try:
-            request = Request(env, target, source, keywords)
+            request = BuilderCall(env, target, source, keywords)
             nodes = builder(request)
         except ModelError as error:
             raise SCons.Errors.StopError(f"{_caller()}: {name}: {displayable(str(error)).rstrip()}") from None
@@ -130,7 +130,7 @@ def as_method(name: str, builder: Callable[[Request], Any]) -> Callable[..., Any
     return method
 
 
-def _original(folder: Node, name: str) -> Node:
+def _original(folder: SConsNode, name: str) -> SConsNode:
     """A source where it really is. A node under a VariantDir would get a hard link, which ONNX readers refuse."""
     originals = folder.srcdir_list()
     for place in (folder, *originals):

@@ -19,6 +19,6 @@ def run(*, files: Sequence[Path], costs: Path, target: str, budget: Mapping[str,
     ]
     if excesses:
         heading = f"the {target} artifact {files[0].name} is over its budget:"
-        way_out = "Lower the precision or the input's size, cut the model with `outputs`, or raise the budget."
-        raise ModelError("\n".join([heading, *excesses, way_out]))
+        hint = "Lower the precision or the input's size, cut the model with `outputs`, or raise the budget."
+        raise ModelError("\n".join([heading, *excesses, hint]))
     costs.write_bytes(json.dumps(spent, indent=2).encode() + b"\n")

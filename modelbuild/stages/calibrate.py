@@ -9,7 +9,7 @@ from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.files import read_graph
 from modelbuild.quantize.calibration import calibrate
 from modelbuild.quantize.range_file import ranges_text
-from modelbuild.quantize.range_propagation import derive
+from modelbuild.quantize.range_propagation import propagate_ranges
 from modelbuild.quantize.samples import Samples
 from modelbuild.quantize.statistics import Statistics
 
@@ -31,6 +31,8 @@ def run(
     profiles = calibrate(graph, samples, method)
     settings = {"samples": len(samples), "digest": samples.digest(), "method": method, "preprocess": preprocess}
     statistics.write_bytes(Statistics.of(graph, profiles, settings).text().encode())
-    ranges.write_bytes(ranges_text(derive(graph, {v.label: profile for v, profile in profiles.items()})).encode())
+    ranges.write_bytes(
+        ranges_text(propagate_ranges(graph, {v.label: profile for v, profile in profiles.items()})).encode()
+    )
     skipped = listing(file.name for file in samples.skipped)
     return [f"left out of the calibration, as neither arrays nor images: {skipped}"] if skipped else []

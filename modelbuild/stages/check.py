@@ -7,10 +7,10 @@ from pathlib import Path
 from modelbuild.base.errors import ModelError
 from modelbuild.check.comparison import compare, tolerances_of
 from modelbuild.check.expected import Expected
-from modelbuild.check.judge import Model
+from modelbuild.check.judge import Baseline
 from modelbuild.check.layers import trace_layers
-from modelbuild.check.metrics import Limits
-from modelbuild.check.references.choice import Original
+from modelbuild.check.metrics import OutputLimits
+from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.check.runner import Runner
 from modelbuild.graph.files import read_graph
 from modelbuild.plan.command import join_files
@@ -31,7 +31,7 @@ def run(
     graph: Path,
     report: Path,
     target: str,
-    limits: Limits,
+    limits: OutputLimits,
     qdq: Path | None = None,
     has_range_file: bool = False,
     runner: Sequence[str | None] = (),
@@ -40,7 +40,7 @@ def run(
     """`graph` is the one that `expected` was made with. The report is written whatever the verdict."""
     described, right = Manifest.read(manifest), Expected.read(expected)
     device = Runner(join_files(runner, runner_files), files) if runner else None
-    model = Model(right, graph, qdq, has_range_file)
+    model = Baseline(right, graph, qdq, has_range_file)
     verdict = compare(files[0], described, model, limits, device)
     verdict.write(report)
     if verdict.passed:
@@ -50,7 +50,7 @@ def run(
     if device:  # whose layers the simulator's would not show
         raise ModelError("\n".join([*lines, _CUTS, _LIMITS] if verdict.outputs else lines))
     with suppress(ModelError):  # an artifact that does not run has no layers to show
-        original = Original((), read_graph(graph))
+        original = ReferenceModel((), read_graph(graph))
         tolerances = tolerances_of(described, model, limits)
         traced = trace_layers(files[0], described, LayerTable.read(layers), original, right, tolerances)
         lines += [traced.first_bad.as_first_bad] if traced.first_bad else []

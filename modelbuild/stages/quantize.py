@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from modelbuild.base.errors import ModelError, listing, refusal
+from modelbuild.base.errors import ModelError, listing, unsupported
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.files import read_graph, write_graph
@@ -15,7 +15,7 @@ from modelbuild.quantize.qdq import Unbounded
 from modelbuild.quantize.range_file import bare_name, read_ranges
 from modelbuild.quantize.samples.pixel_range import PixelRange
 from modelbuild.quantize.statistics import Statistics
-from modelbuild.quantize.tensor_statistics import Profile, Profiles
+from modelbuild.quantize.tensor_statistics import StatisticsByName, TensorStatistics
 from modelbuild.targets.protocol import target_named
 
 _SAMPLES = "Give the model calibration=, a few inputs like those that it will see."
@@ -69,7 +69,7 @@ def run(
         lacking = [] if statistics else [value for value in unbounded.values if value.label in measurable]
         raise (_lacking(lacking, ranges) if lacking else _unmeasurable(unbounded.values, target)) from None
     except Unresolvable as unresolvable:
-        raise refusal(f"{target} cannot run this model in uint8", unresolvable.faults, _ELSEWHERE) from None
+        raise unsupported(f"{target} cannot run this model in uint8", unresolvable.faults, _ELSEWHERE) from None
     write_graph(quantized, qdq)
     names = listing(dict.fromkeys(fault.node for node in left for fault in node.faults("")))
     if left:
@@ -81,44 +81,46 @@ def _values(graph: Graph) -> list[Value]:
     return [*graph.feeds, *(value for node in graph for value in node.results)]
 
 
-def _spans(graph: Graph, spans: Mapping[str, Sequence[float]]) -> Profiles:
+def _spans(graph: Graph, spans: Mapping[str, Sequence[float]]) -> StatisticsByName:
     listed = ((value, spans.get(bare_name(value.label))) for value in _values(graph))
-    return {value.label: Profile.between(span[0], span[1], value.rank) for value, span in listed if span}
+    return {value.label: TensorStatistics.between(span[0], span[1], value.rank) for value, span in listed if span}
 
 
-def _with_input_ranges(graph: Graph, known: Profiles, spans: Mapping[str, Sequence[float]]) -> Profiles:
+def _with_input_ranges(graph: Graph, known: StatisticsByName, spans: Mapping[str, Sequence[float]]) -> StatisticsByName:
     inputs = {bare_name(value.label): value for value in graph.feeds}
     if unknown := [name for name in spans if bare_name(name) not in inputs]:
         raise ModelError(f"input_ranges names {listing(unknown)}, but its inputs are {listing(inputs)}")
     known = dict(known)
     for name, (low, high) in spans.items():
         value = inputs[bare_name(name)]
-        seen = known.get(value.label) or Profile.unknown(value.rank)
-        known[value.label] = Profile.of(low, high, seen.mean, seen.deviation)
+        seen = known.get(value.label) or TensorStatistics.unknown(value.rank)
+        known[value.label] = TensorStatistics.of(low, high, seen.mean, seen.deviation)
     return known
 
 
-def _without_range(graph: Graph, known: Profiles) -> list[str]:
+def _without_range(graph: Graph, known: StatisticsByName) -> list[str]:
     """Lists the inputs that no range is given for, and that the model does not quantize itself."""
     return [value.label for value in graph.feeds if value.label not in known and not _is_quantized_by_model(value)]
 
 
 def _is_quantized_by_model(value: Value) -> bool:
-    while (reader := value.sole_reader) is not None and reader.op_type in ("Transpose", "Reshape"):
+    while (reader := value.sole_consumer) is not None and reader.op_type in ("Transpose", "Reshape"):
         value = reader.result
-    return all(reader.op_type == "FakeQuantize" for reader in value.readers)
+    return all(reader.op_type == "FakeQuantize" for reader in value.consumers)
 
 
 def _unmeasurable(values: Sequence[Value], runtime: str) -> ModelError:
     """For tensors that the target's rewrites invented, whose names mean nothing to the user."""
     reason = "it takes several steps here, and no finite range follows for a tensor between them"
-    faults = [fault for value in values if value.node is not None for fault in value.node.faults(reason)]
-    return refusal(f"{runtime} cannot run this model in uint8", faults, _ELSEWHERE)
+    faults = [fault for value in values if value.producer is not None for fault in value.producer.faults(reason)]
+    return unsupported(f"{runtime} cannot run this model in uint8", faults, _ELSEWHERE)
 
 
 def _lacking(values: Sequence[Value], ranges: Path | None) -> ModelError:
     names = listing(value.label for value in values)
-    inputs = " An input's range can be given as input_ranges=." if any(value.node is None for value in values) else ""
+    inputs = (
+        " An input's range can be given as input_ranges=." if any(value.producer is None for value in values) else ""
+    )
     if ranges:
         return ModelError(f"the range file {ranges} lacks {names}. Add a line of name@@min,max for each.{inputs}")
     return ModelError(f"it is quantized only in part: it has no range for {names}. {_SAMPLES}{inputs}")

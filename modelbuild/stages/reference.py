@@ -8,7 +8,7 @@ from typing import Any
 from modelbuild.base.arrays import Arrays
 from modelbuild.base.errors import listing
 from modelbuild.check.excitation import declared_distributions
-from modelbuild.check.references.choice import Original
+from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.check.trials import expect
 from modelbuild.graph.files import read_graph
 
@@ -45,5 +45,7 @@ def run(
     quantized = read_graph(qdq) if qdq else None
     declared = None if chosen else declared_distributions(core, preprocess, input_ranges, quantized)
     origin = "samples" if samples else "calibration"
-    outcome = expect(Original(sources, core, signature), chosen, origin, expected, declared=declared, qdq=quantized)
+    outcome = expect(
+        ReferenceModel(sources, core, signature), chosen, origin, expected, declared=declared, qdq=quantized
+    )
     return notes + outcome.basis.notes

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from modelbuild.check.comparison import tolerances_of
 from modelbuild.check.expected import Expected
-from modelbuild.check.judge import Model
+from modelbuild.check.judge import Baseline
 from modelbuild.check.layers import trace_layers
-from modelbuild.check.references.choice import Original
+from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.check.report.fusions import fusions
 from modelbuild.check.summary import Summary
 from modelbuild.check.verdict import Verdict
@@ -38,8 +38,8 @@ def run(
     described, table, right = Manifest.read(manifest), LayerTable.read(layers), Expected.read(expected)
     summary = Summary.of(running.load(files[0], target), files)
     verdict = Verdict.read(report) if report else None
-    tolerances = tolerances_of(described, Model(right, graph), verdict.limits if verdict else {})
-    original = Original(sources, read_graph(graph), signature)
+    tolerances = tolerances_of(described, Baseline(right, graph), verdict.limits if verdict else {})
+    original = ReferenceModel(sources, read_graph(graph), signature)
     source_names = {port.artifact_name: port.name for port in (*table.ports, *described.outputs)}
     entries = summary.as_json() | {
         "options": described.options,

@@ -20,13 +20,13 @@ from modelbuild.spec.target import OptionsT, TargetSpec
 if TYPE_CHECKING:
     from modelbuild.base.arrays import Chunks, Shape
     from modelbuild.graph import Graph, Value
-    from modelbuild.lowering.quantization_config import Scheme
+    from modelbuild.lowering.quantization_config import QuantizationConfig
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Artifact:
+class EmittedModel:
     """An emitted model, not yet written."""
 
     files: Sequence[Chunks]  # in the order of the target's suffixes
@@ -43,9 +43,9 @@ class Target(Generic[OptionsT]):
     """One runtime's emitter, which `targets/<name>/target.py` exposes as `TARGET`."""
 
     spec: TargetSpec[OptionsT]
-    emit: Callable[[Graph, OptionsT], Artifact]  # of a fused or a QDQ graph
+    emit: Callable[[Graph, OptionsT], EmittedModel]  # of a fused or a QDQ graph
     legalize: Callable[[Graph, OptionsT], Graph]  # to the operators that it takes; the quantizer starts from this
-    quantization: Callable[[OptionsT], Scheme] | None = None  # what its quantized kernels can do
+    quantization: Callable[[OptionsT], QuantizationConfig] | None = None  # what its quantized kernels can do
     in_float: Callable[[str], bool] = lambda op: False  # whether a quantized artifact leaves an operator in float
     # (main file, the most cuts or None): for each of `runs_of` the operators that can end a model, the last one's
     # name, and the main file cut after it with the results of them all as its outputs
@@ -53,7 +53,7 @@ class Target(Generic[OptionsT]):
     cut_index: Callable[[Mapping[str, bytes]], Mapping[str, bytes]] = lambda cuts: {}  # further files, by name
     returns_inputs: bool = False  # whether an output may be an input, under the same name
 
-    def artifact(self, graph: Graph, options: OptionsT) -> Artifact:
+    def artifact(self, graph: Graph, options: OptionsT) -> EmittedModel:
         """Emit a graph whose outputs may include inputs. The ports keep the source's names."""
         renamed = {} if self.returns_inputs else copy_returned_inputs(graph)
         made = self.emit(graph, options)

@@ -22,8 +22,8 @@ from modelbuild.plan.targets import TARGETS
 from modelbuild.base.errors import ModelError
 from modelbuild.check.comparison import compare
 from modelbuild.check.expected import Expected
-from modelbuild.check.judge import Model
-from modelbuild.check.metrics import breaches
+from modelbuild.check.judge import Baseline
+from modelbuild.check.metrics import violations
 from modelbuild.graph import Builder
 from modelbuild.graph.files import read_graph, write_graph
 from modelbuild.runtime.manifest import Manifest
@@ -47,9 +47,9 @@ RIGHT_ARTIFACTS = [
 
 
 def _set(node, index, array, factor=1):
-    grid = node.operands[index].grid
-    grid = grid and replace(grid, scale=np.asarray(grid.scale * np.float32(factor)))
-    node.replace_input_with(index, Builder.constant(array * np.float32(factor), grid=grid))
+    quant_params = node.operands[index].quant_params
+    quant_params = quant_params and replace(quant_params, scale=np.asarray(quant_params.scale * np.float32(factor)))
+    node.replace_input_with(index, Builder.constant(array * np.float32(factor), quant_params=quant_params))
     return True
 
 
@@ -95,7 +95,7 @@ def plant(fault, graph, random):
 
 
 @dataclass(frozen=True)
-class MeasuredOnce(Model):
+class MeasuredOnce(Baseline):
     """The noise does not depend on the artifact, so all the faults share its passes."""
 
     passes: dict = field(default_factory=dict)
@@ -195,7 +195,7 @@ def measure(subject, precision, repeats, rights, faults):
     unharmed = dict(right_verdicts(subject, precision))
     for target, verdicts in unharmed.items():
         about = f"{subject.name} {target} {precision}"
-        if any(any(breaches(found.figures, verdicts[0].limits)) for found in verdicts[0].outputs.values()):
+        if any(any(violations(found.figures, verdicts[0].limits)) for found in verdicts[0].outputs.values()):
             print(f"TOO LOSSY {about}: {verdicts[0].faults[0]}", flush=True)
             continue
         for mode, verdict in zip(MODES, verdicts, strict=True):

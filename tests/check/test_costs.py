@@ -1,7 +1,7 @@
 import pytest
 
 from modelbuild.check.costs import costs_of
-from modelbuild.runtime.program import Operation, Tensor
+from modelbuild.runtime.program import Operation, TensorInfo
 from tests.support.checking import cnn, command
 from tests.support.project import Project
 
@@ -9,7 +9,9 @@ MACS = 9_216 + 18_432 + 2_048
 
 
 def test_peak_memory_holds_a_tensor_until_its_last_reader():
-    x, a, b, c, y = (Tensor(name, (-1, size), "uint8") for name, size in zip("xabcy", (1, 10, 100, 20, 2), strict=True))
+    x, a, b, c, y = (
+        TensorInfo(name, (-1, size), "uint8") for name, size in zip("xabcy", (1, 10, 100, 20, 2), strict=True)
+    )
     steps = [("x", a), ("a", b), ("b", c), ("acc", y)]
     operations = [Operation(result.name, "Op", tuple(reads), (result,), weight_bytes=1000) for reads, result in steps]
     assert costs_of(operations, [x], [y], 0).peak_memory == 4000 + 10 + 100 + 20

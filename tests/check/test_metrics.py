@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from modelbuild.check.metrics import breaches, measure
+from modelbuild.check.metrics import measure, violations
 from modelbuild.spec.precision import PRECISIONS
 from tests.support.graphs import weights
 
@@ -9,7 +9,7 @@ RIGHT = weights(4, 10)
 
 
 def problems(got, wanted, limits):
-    return "; ".join(breaches(measure([np.asarray(got)], [np.asarray(wanted)]), limits))
+    return "; ".join(violations(measure([np.asarray(got)], [np.asarray(wanted)]), limits))
 
 
 def test_figures_of_a_known_error():

@@ -8,7 +8,7 @@ import pytest
 from modelbuild.check.excitation import declared_distributions
 from modelbuild.check.expected import Expected
 from modelbuild.check.random_inputs import random_samples
-from modelbuild.check.references.choice import Original
+from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.check.trials import expect, random_values
 from modelbuild.graph import Builder
 from tests.support.graphs import graph_of, weights
@@ -16,7 +16,7 @@ from tests.support.graphs import graph_of, weights
 
 def calls(graph, samples=None):
     with TemporaryDirectory() as folder:
-        return list(expect(Original((), graph), samples, "samples", Path(folder, "expected")).calls())
+        return list(expect(ReferenceModel((), graph), samples, "samples", Path(folder, "expected")).calls())
 
 
 def test_random_indices_cover_the_table_and_stay_in_it():
@@ -54,7 +54,7 @@ def test_chance_reaches_outputs_through_state():
 def test_the_file_holds_any_name_and_has_the_same_bytes_each_time(tmp_path):
     name = "../about/é:0"
     for file in ("a", "b"):
-        expect(Original((), graph_of(lambda g, x: g.Neg(x), **{name: (-1, 2)})), None, "", tmp_path / file)
+        expect(ReferenceModel((), graph_of(lambda g, x: g.Neg(x), **{name: (-1, 2)})), None, "", tmp_path / file)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     ((feeds, results),) = Expected.read(tmp_path / "a").calls(3)
     np.testing.assert_array_equal(-feeds[name], results["y"].reshape(3, 2))

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from modelbuild.cli import main
-from modelbuild.execution.cache import ACTIONS, Shelf
-from modelbuild.execution.call import Result
+from modelbuild.execution.cache import ACTIONS, CacheTier
+from modelbuild.execution.call import StepResult
 from modelbuild.execution.folder_store import FolderStore
 
 DAY = 24 * 3600
@@ -18,10 +18,10 @@ class Filled:
 
     def __init__(self, folder, capsys):
         self.store, self._file, self._capsys = FolderStore(folder / "cache"), folder / "output", capsys
-        self._shelf = Shelf(self.store, writable=True)
+        self._shelf = CacheTier(self.store, writable=True)
         for age in (1, 2, 3):
             self._file.write_bytes(content := bytes([age]) * 100_000)
-            self._shelf.store(str(age) * 64, [self._file], Result([hashlib.sha256(content).hexdigest()], []))
+            self._shelf.store(str(age) * 64, [self._file], StepResult([hashlib.sha256(content).hexdigest()], []))
             os.utime(self.store.path(ACTIONS, str(age) * 64), (time.time() - age * DAY,) * 2)
         (folder / "cache/config").write_text("{}")
 

@@ -8,11 +8,11 @@ import sys
 import pytest
 
 from modelbuild.execution.code import PACKAGE, Code, imported_names
-from modelbuild.execution.digest_cache import Memo
+from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.plan.catalog import SOURCES, TARGETS
 
-CODE = Code(Memo())
+CODE = Code(DigestCache())
 
 
 def parsed_imports(source):

@@ -8,12 +8,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from modelbuild.execution.cache import Shelf
-from modelbuild.execution.call import Result
+from modelbuild.execution.cache import CacheTier
+from modelbuild.execution.call import StepResult
 from modelbuild.execution.http_store import HttpStore
 
 KEY, CONTENT = "0" * 64, bytes(range(256)) * 2000
-RESULT = Result([hashlib.sha256(CONTENT).hexdigest()], ["a note"])
+RESULT = StepResult([hashlib.sha256(CONTENT).hexdigest()], ["a note"])
 
 
 class Bucket(ThreadingHTTPServer):
@@ -72,12 +72,12 @@ def no_proxies(monkeypatch):
 
 
 def round_trip(url, folder, token="", timeout=30):
-    shelf = Shelf(HttpStore(url, token, timeout), writable=True)
+    tier = CacheTier(HttpStore(url, token, timeout), writable=True)
     (folder / "made").write_bytes(CONTENT)
-    assert shelf.fetch("1" * 64, [folder / "fetched"]) is None
+    assert tier.fetch("1" * 64, [folder / "fetched"]) is None
     for _ in range(2):
-        shelf.store(KEY, [folder / "made"], RESULT)
-    return shelf.fetch(KEY, [folder / "fetched"]) == RESULT and (folder / "fetched").read_bytes() == CONTENT
+        tier.store(KEY, [folder / "made"], RESULT)
+    return tier.fetch(KEY, [folder / "fetched"]) == RESULT and (folder / "fetched").read_bytes() == CONTENT
 
 
 @pytest.mark.parametrize(("missing", "overwrite"), [(404, 200), (403, 403), (404, 409), (403, 412)])

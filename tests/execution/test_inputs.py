@@ -4,7 +4,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from modelbuild.base.files import files_under
-from modelbuild.execution.digest_cache import Memo
+from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.inputs import files_of
 from modelbuild.plan.step import Step
 
@@ -19,7 +19,7 @@ def weights_of(folder, nodes=(), initializers=(), functions=()):
     path = folder / "m.onnx"
     model = helper.make_model(helper.make_graph(nodes, "g", [], [], initializers), functions=functions)
     path.write_bytes(model.SerializeToString())
-    files = files_of(Step("", "", {}, {}, models=(path,)), path, Memo())
+    files = files_of(Step("", "", {}, {}, models=(path,)), path, DigestCache())
     assert files[0] == path
     return [file.relative_to(folder).as_posix() for file in files[1:]]
 

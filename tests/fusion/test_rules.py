@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from modelbuild.fusion.passes import fuse
-from modelbuild.graph import Grid, decompositions
+from modelbuild.graph import QuantParams, decompositions
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from tests.support.graphs import assert_close, feeds_for, graph_of, ops, run_graph, weights
 
@@ -83,9 +83,9 @@ def test_shared_weights_are_folded_apart():
 
 
 def test_quantized_weights_keep_their_grid():
-    grid = Grid(np.array(0.1, np.float32), np.array(128, np.uint8))
-    weight = grid.real(grid.codes(weights(4, 4, 1, 1)))
-    assert stays(lambda g, x: batch_norm(g, decompositions.conv(g, x, g.constant(weight, grid=grid))))
+    quant_params = QuantParams(np.array(0.1, np.float32), np.array(128, np.uint8))
+    weight = quant_params.real(quant_params.codes(weights(4, 4, 1, 1)))
+    assert stays(lambda g, x: batch_norm(g, decompositions.conv(g, x, g.constant(weight, quant_params=quant_params))))
 
 
 def test_a_product_with_a_bias_is_a_dense_layer():

@@ -16,7 +16,7 @@ if __name__ == "__main__":
 
 with atheris.instrument_imports(include=["modelbuild", "yaml"]) if __name__ == "__main__" else nullcontext():
     from modelbuild import ModelError
-    from modelbuild.execution.digest_cache import Memo
+    from modelbuild.execution.digest_cache import DigestCache
     from modelbuild.execution.inputs import files_of_model
     from modelbuild.formats.onnx import container
     from modelbuild.formats.protobuf import wire
@@ -31,7 +31,10 @@ DATA = Path(__file__).parents[1] / "data"
 
 # Each parser of a file, and a pattern for its valid samples.
 PARSERS = {
-    "wire": (lambda path: (files_of_model(path, Memo()), container.split(wire.mapped(path))), "sources/onnx_*/*.onnx"),
+    "wire": (
+        lambda path: (files_of_model(path, DigestCache()), container.split(wire.mapped(path))),
+        "sources/onnx_*/*.onnx",
+    ),
     "barracuda": (lambda path: reader.read(wire.mapped(path)), "barracuda/accepted/*/model.nn"),
     "lock": (Statistics.read, "quantize/*.lock"),
     "ranges": (read_ranges, "fuzz/ranges.txt"),

@@ -3,7 +3,7 @@ import pytest
 
 from modelbuild import ModelError
 from modelbuild.base import limits
-from modelbuild.graph import Builder, Grid, Source, decompositions
+from modelbuild.graph import Builder, QuantParams, Source, decompositions
 from modelbuild.graph.examples import example
 from modelbuild.graph.folding import FOLDABLE
 from tests.support.graphs import assert_close, feeds_for, graph_of, ops, run_graph, weights
@@ -38,11 +38,13 @@ def test_what_is_folded_from_one_weight_is_shared():
 
 def test_a_grid_follows_its_axis():
     g = Builder()
-    grid = Grid(np.float32([0.5, 0.25, 2]), np.zeros(3, np.int8), axis=1)
+    quant_params = QuantParams(np.float32([0.5, 0.25, 2]), np.zeros(3, np.int8), axis=1)
     codes = np.arange(6, dtype=np.int8).reshape(2, 3)
-    moved = g.Reshape(g.Transpose(g.constant(grid.real(codes), grid=grid), perm=(1, 0)), shape=(1, 3, 2))
-    assert (moved.grid.codes(moved.array) == codes.T).all()
-    assert g.Reshape(moved, shape=[6]).grid is None
+    moved = g.Reshape(
+        g.Transpose(g.constant(quant_params.real(codes), quant_params=quant_params), perm=(1, 0)), shape=(1, 3, 2)
+    )
+    assert (moved.quant_params.codes(moved.array) == codes.T).all()
+    assert g.Reshape(moved, shape=[6]).quant_params is None
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from modelbuild import ModelError
-from modelbuild.graph import Grid, Source, decompositions
+from modelbuild.graph import QuantParams, Source, decompositions
 from modelbuild.graph.examples import example
 from modelbuild.graph.files import read_graph, serialized, write_graph
 from modelbuild.graph.table import OPERATORS
@@ -47,10 +47,13 @@ def test_large_weights_are_mapped(tmp_path):
 
 
 def test_weights_on_a_grid_are_stored_as_codes(tmp_path):
-    grid, codes = Grid(np.float32([0.1, 0.3]), np.uint8([128, 7]), axis=0), np.uint8([[0, 255], [3, 9]])
-    graph = graph_of(lambda g, x: decompositions.dense(g, x, g.constant(grid.real(codes), grid=grid)), x=(1, 2))
+    quant_params, codes = QuantParams(np.float32([0.1, 0.3]), np.uint8([128, 7]), axis=0), np.uint8([[0, 255], [3, 9]])
+    graph = graph_of(
+        lambda g, x: decompositions.dense(g, x, g.constant(quant_params.real(codes), quant_params=quant_params)),
+        x=(1, 2),
+    )
     weight = next(iter(reread(graph, tmp_path))).operands[1]
-    assert (weight.grid.codes(weight.array) == codes).all()
+    assert (weight.quant_params.codes(weight.array) == codes).all()
     assert [node.op_type for node in onnx.load(tmp_path / "graph.onnx").graph.node] == ["DequantizeLinear", "Gemm"]
 
 

@@ -5,7 +5,7 @@ from modelbuild.graph import decompositions
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from modelbuild.graph.table import OPERATORS
 from modelbuild.lowering.layout import channels_first, channels_last
-from modelbuild.lowering.legalization import Limits, lower
+from modelbuild.lowering.legalization import LegalizationRules, lower
 from modelbuild.lowering.rewrites.ranks import beyond_rank_4
 from tests.support.graphs import assert_close, feeds_for, graph_of, ops, run_graph, run_laid_out, weights
 from tests.support.random_graphs import random_graph
@@ -86,7 +86,7 @@ def test_random_graphs_keep_their_numbers_through_fusion_layout_and_a_rank_limit
     graph = random_graph(seed, free_batch=seed % 3 == 0, length=10)
     feeds = feeds_for(graph)
     wanted = run_graph(graph, feeds)
-    limits = Limits()
+    limits = LegalizationRules()
     limits.take(*OPERATORS)
     limits.guard(beyond_rank_4)
     graph = lower(channels_last(fuse(graph)), limits, runtime="a runtime of four axes")

@@ -3,14 +3,14 @@ import pytest
 
 from modelbuild import ModelError
 from modelbuild.graph import Source
-from modelbuild.lowering.legalization import Limits, lower
+from modelbuild.lowering.legalization import LegalizationRules, lower
 from modelbuild.targets.netdef.spec import SPEC
 from modelbuild.targets.protocol import Target
 from tests.support.graphs import graph_of, ops
 
 
 def taking(*taken):
-    limits = Limits()
+    limits = LegalizationRules()
     limits.take(*taken)
     return limits
 
@@ -42,7 +42,7 @@ def test_all_refused_nodes_are_named_as_the_source_has_them_with_where_to_cut():
 
 
 def test_rewrites_that_go_round_end_in_a_refusal():
-    limits = Limits()
+    limits = LegalizationRules()
     limits.rewrite("Tanh", lambda g, x: g.Tanh(x))
     with pytest.raises(ModelError, match="no rewrite brings"):
         lower(chain("Tanh"), limits, runtime="Tiny")

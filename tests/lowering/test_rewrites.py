@@ -17,7 +17,7 @@ from tests.support.graphs import assert_close, feeds_for, graph_of, run_graph, w
 def assert_exact(rewrite, graph, feeds=None):
     feeds = feeds or feeds_for(graph)
     wanted = run_graph(graph, feeds)
-    node = graph.fetches[0].node
+    node = graph.fetches[0].producer
     g = Builder(graph, after=node)
     for old, new in zip(node.results, as_values(rewrite(g, *node.operands, **node.attrs)), strict=True):
         g.replace(old, new)

@@ -46,7 +46,7 @@ def test_the_layers_stay_quantized(name, target, tmp_path):
     qdq = Bench(tmp_path, graph_of(body, x=shape)).calibrate(2).quantize(target)
     layers = [node for node in qdq if node.op_type in ("Conv", "Gemm", "MatMul") and node.operands[1].is_constant]
     assert layers
-    assert all(layer.operands[1].grid is not None for layer in layers)
+    assert all(layer.operands[1].quant_params is not None for layer in layers)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_the_layers_stay_quantized(name, target, tmp_path):
 )
 def test_ordinary_graphs_stay_in_uint8(body, tmp_path):
     qdq = Bench(tmp_path, graph_of(body, x=IMAGE)).calibrate(1).quantize("hexagon")
-    assert all(node.result.sole_reader.op_type == "FakeQuantize" for node in qdq if node.op_type != "FakeQuantize")
+    assert all(node.result.sole_consumer.op_type == "FakeQuantize" for node in qdq if node.op_type != "FakeQuantize")
 
 
 @pytest.mark.parametrize(
@@ -179,5 +179,5 @@ def test_the_peak_that_an_argmax_looks_for_is_not_clipped(tmp_path):
     samples = [feeds_for(graph, 1, seed) for seed in range(4)]
     (layer,) = nodes(Bench(tmp_path, graph).calibrate(samples, method=99.0).quantize("onnx"), "Conv")
     peak = max((sample["x"] * weights(1, 1, 1, 1, seed=0)).max() for sample in samples)
-    rounding = layer.result.sole_reader.attrs
+    rounding = layer.result.sole_consumer.attrs
     assert (255.5 - rounding["zero_point"]) * rounding["scale"] >= peak

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from modelbuild.base.errors import ModelError
-from modelbuild.graph import Grid, Source
+from modelbuild.graph import QuantParams, Source
 from tests.support.graphs import feeds_for, graph_of, ops, run_graph, weights
 from tests.support.quantizing import TARGETS, Bench, nodes, span, sqnr
 from tests.support.random_graphs import random_graph
@@ -39,8 +39,10 @@ def test_a_plain_network_is_uint8_throughout(tmp_path, target):
     assert before_pool.attrs == after_pool.attrs
     assert span(before_pool.result)[0] == 0
     for x, weight, bias in (node.operands for node in nodes(qdq, "Conv")):
-        assert weight.grid.axis == (None if target == "netdef" else 0)
-        np.testing.assert_array_equal(bias.grid.scale, np.float32(x.node.attrs["scale"]) * weight.grid.scale)
+        assert weight.quant_params.axis == (None if target == "netdef" else 0)
+        np.testing.assert_array_equal(
+            bias.quant_params.scale, np.float32(x.producer.attrs["scale"]) * weight.quant_params.scale
+        )
     assert sqnr(bench.run(target, feeds)["y"], run_graph(bench.graph, feeds)["y"]) > 30
 
 
@@ -48,7 +50,7 @@ def test_a_concats_parts_share_its_grid_unless_that_would_lose_a_relu(tmp_path):
     graph = graph_of(lambda g, x: g.Concat(conv(g, x), g.Relu(conv(g, x, seed=1)), axis=1), x=(1, 3, 4, 4))
     (concat,) = nodes(Bench(tmp_path, graph).calibrate().quantize("hexagon"), "Concat")
     linear, rectified = map(span, concat.operands)
-    assert linear == span(concat.result.sole_reader.result)
+    assert linear == span(concat.result.sole_consumer.result)
     assert linear[0] < rectified[0] == 0
 
 
@@ -104,8 +106,8 @@ def test_degenerate_layers(tmp_path, target, weight, bias, x):
     feeds = {"x": weights(1, 32) * np.float32(x)}
     bench = Bench(tmp_path, graph_of(body, x=(1, 32))).calibrate([feeds])
     (layer,) = nodes(bench.quantize(target), "Gemm")
-    assert all((value.grid.scale > 0).all() for value in layer.operands[1:])
-    assert np.abs(layer.operands[2].grid.codes(layer.operands[2].array)).max() < 2**30
+    assert all((value.quant_params.scale > 0).all() for value in layer.operands[1:])
+    assert np.abs(layer.operands[2].quant_params.codes(layer.operands[2].array)).max() < 2**30
     wanted = run_graph(bench.graph, feeds)["y"]
     np.testing.assert_allclose(bench.run(target, feeds)["y"], wanted, atol=0.05 * wanted.max() + 1e-6)
 
@@ -115,8 +117,8 @@ def test_maces_multiplier_stays_below_1_and_its_weights_off_code_0(tmp_path):
     samples = [{"x": np.array([[level, level + 1e-3]])} for level in np.linspace(-9, 9, 20)]
     (layer,) = nodes(Bench(tmp_path, graph).calibrate(samples).quantize(), "Gemm")
     x, weight, _ = layer.operands
-    assert 0.99 < x.node.attrs["scale"] * weight.grid.scale / layer.result.sole_reader.attrs["scale"] < 1
-    assert weight.grid.codes(weight.array).tolist() == [[255, 1]]
+    assert 0.99 < x.producer.attrs["scale"] * weight.quant_params.scale / layer.result.sole_consumer.attrs["scale"] < 1
+    assert weight.quant_params.codes(weight.array).tolist() == [[255, 1]]
 
 
 def test_int8_weights_cannot_saturate_a_pair_of_products(tmp_path):
@@ -124,7 +126,7 @@ def test_int8_weights_cannot_saturate_a_pair_of_products(tmp_path):
     feeds = {"x": np.abs(weights(1, 16, 6, 6)).clip(0, 1)}
     bench = Bench(tmp_path, graph).calibrate([feeds])
     weight = nodes(bench.quantize("onnx"), "Conv")[0].operands[1]
-    rows = weight.grid.codes(weight.array).astype(int).transpose(0, 2, 3, 1).reshape(8, -1)
+    rows = weight.quant_params.codes(weight.array).astype(int).transpose(0, 2, 3, 1).reshape(8, -1)
     assert 120 < (rows[:, ::2] + rows[:, 1::2]).max() <= 128
     assert sqnr(bench.run("onnx", feeds)["y"], run_graph(graph, feeds)["y"]) > 40
 
@@ -150,7 +152,7 @@ def test_a_kernels_rounding_errors_cancel(tmp_path):
 def test_a_named_layer_stays_in_float(tmp_path, pattern):
     bench = Bench(tmp_path, graph_of(small_network, x=(1, 3, 8, 8))).calibrate()
     qdq = bench.quantize(float_layers=[pattern])
-    assert [node.operands[1].grid is None for node in nodes(qdq, "Conv")] == [False, True]
+    assert [node.operands[1].quant_params is None for node in nodes(qdq, "Conv")] == [False, True]
     assert qdq.fetches[0].made_by("Conv")
     assert bench.sqnr(qdq) > bench.sqnr(bench.quantize())
 
@@ -178,8 +180,10 @@ def test_an_inner_step_with_no_range_runs_in_float(tmp_path, from_range_file):
 
 
 def trained_quantized(g, x):
-    grid = Grid(np.array(0.01, np.float32), np.array(0, np.int8))
-    weight = g.constant(grid.real(grid.codes(weights(4, 3, 3, 3).clip(-0.6, 0.6))), grid=grid)
+    quant_params = QuantParams(np.array(0.01, np.float32), np.array(0, np.int8))
+    weight = g.constant(
+        quant_params.real(quant_params.codes(weights(4, 3, 3, 3).clip(-0.6, 0.6))), quant_params=quant_params
+    )
     y = g.Relu(g.Conv(g.FakeQuantize(x, scale=0.03, zero_point=120), weight, weights(4)))
     return g.MaxPool(g.FakeQuantize(y, scale=0.05, zero_point=0), kernel_shape=[2, 2])
 
@@ -198,7 +202,7 @@ def test_a_quantized_source_keeps_its_grids_and_needs_no_samples(tmp_path, targe
 
 def test_a_source_that_is_quantized_in_part(tmp_path):
     bench = Bench(tmp_path, graph_of(lambda g, x: conv(g, trained_quantized(g, x)), x=(1, 3, 6, 6)))
-    assert [node.operands[1].grid is None for node in nodes(bench.quantize(), "Conv")] == [False, True]
+    assert [node.operands[1].quant_params is None for node in nodes(bench.quantize(), "Conv")] == [False, True]
     with pytest.raises(ModelError, match="quantized only in part: it has no range for 'y'"):
         bench.quantize("hexagon")
     assert bench.sqnr(bench.calibrate().quantize("hexagon")) > 30

@@ -8,7 +8,7 @@ import pytest
 
 from modelbuild.runtime.manifest import Manifest
 from modelbuild.runtime.running import run_as_source
-from modelbuild.targets.barracuda.model import Dataset, Model
+from modelbuild.targets.barracuda.model import BarracudaModel, Dataset
 from modelbuild.targets.barracuda.portability import find_hazards
 from modelbuild.targets.barracuda.reader import read
 from modelbuild.targets.barracuda.releases import Release
@@ -64,7 +64,7 @@ def datasets(*arrays):
 
 def file_of(*layers, x=(1, 6, 7, 2), version=16, **fields):
     """The bytes of a model with the input `x`, whose last layer is its output."""
-    return b"".join(write(Model(version, {"x": x}, [layers[-1].name], layers, **fields)))
+    return b"".join(write(BarracudaModel(version, {"x": x}, [layers[-1].name], layers, **fields)))
 
 
 def worker_of(content):

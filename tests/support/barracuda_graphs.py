@@ -207,6 +207,6 @@ def random_graph(seed, steps=6):
             if 0 < abs(value.size) <= _MOST_ELEMENTS and not value.is_constant:
                 values.append(value)
     for index, value in enumerate(values[1:]):
-        if not value.readers or grower.random.random() < 0.2:
+        if not value.consumers or grower.random.random() < 0.2:
             grower.g.output(value, f"y{index}")
     return grower.g.finish()

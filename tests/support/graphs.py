@@ -7,7 +7,7 @@ import onnxruntime
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.files import serialized
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, at_batch
-from modelbuild.graph.table import OPERATORS, Kind
+from modelbuild.graph.table import OPERATORS, OperatorKind
 from modelbuild.targets.protocol import port_for
 
 
@@ -73,7 +73,7 @@ def run_laid_out(graph, feeds):
     values = {value: g.input(value.label, value.dims, value.element) for value in graph.feeds}
     for node in graph:
         first, *rest = (values.get(value, value) for value in node.operands)
-        wrapped = graph.channels_last and OPERATORS[node.op_type].kind is Kind.SPATIAL
+        wrapped = graph.channels_last and OPERATORS[node.op_type].kind is OperatorKind.SPATIAL
         results = g.repeat(node, g.Transpose(first, perm=TO_CHANNELS_FIRST) if wrapped else first, *rest)
         for old, new in zip(node.results, results, strict=True):
             values[old] = g.Transpose(new, perm=TO_CHANNELS_LAST) if wrapped else new

@@ -65,5 +65,5 @@ def nodes(graph, op):
 
 def span(value):
     """The range of the grid that a FakeQuantize node's result lies on."""
-    scale, zero_point = value.node.attrs["scale"], value.node.attrs["zero_point"]
+    scale, zero_point = value.producer.attrs["scale"], value.producer.attrs["zero_point"]
     return -zero_point * scale, (255 - zero_point) * scale

@@ -25,14 +25,14 @@ _OUT_OF_MEMORY = re.compile("bad.alloc|Failed to allocate|OOM when allocating|In
 
 
 @dataclass(frozen=True)
-class Original:
+class ReferenceModel:
     """The user's files, and the graph that the frontend read from them. With no files, the graph is the reference."""
 
     sources: Sequence[Path]
     graph: Graph
     signature: str | None = None
 
-    def consult(self, outputs: Sequence[str], work: Callable[[Compute], T]) -> tuple[T, Basis]:
+    def run(self, outputs: Sequence[str], work: Callable[[Compute], T]) -> tuple[T, Basis]:
         """The result of `work` with the best reference that can do all of it, and which one that was."""
         if not self.sources:
             ours = GraphReference(self.graph, outputs)

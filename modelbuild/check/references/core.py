@@ -54,7 +54,7 @@ def ancestors(values: Sequence[Value]) -> set[Node]:
     found: set[Node] = set()
     pending = list(values)
     while pending:
-        if (node := pending.pop().node) is not None and node not in found:
+        if (node := pending.pop().producer) is not None and node not in found:
             found.add(node)
             pending += node.operands
     return found

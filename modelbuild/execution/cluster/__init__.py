@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
-from modelbuild.execution.call import Call, Outcome, describe
+from modelbuild.execution.call import Outcome, StageCall, describe
 
 if TYPE_CHECKING:
     from modelbuild.execution.runner import Backend
@@ -23,7 +23,7 @@ RELAY = "modelbuild.execution.cluster.relay"
 class Shipment(TypedDict):
     """A call whose paths are `<stand-in for a folder>/<the rest>`, so that neighbours stay neighbours."""
 
-    call: Call
+    call: StageCall
     packages: list[str]  # the frontend and the targets that the stage is told
     toolchain: dict[str, str]
     folders: dict[str, str]  # from each stand-in to the driver's folder
@@ -32,7 +32,7 @@ class Shipment(TypedDict):
     downloads: list[str]
 
 
-def backend(perform: Callable[[Call], Outcome], settings: Settings) -> Backend:
+def backend(perform: Callable[[StageCall], Outcome], settings: Settings) -> Backend:
     def relay(job: Job, drafts: Mapping[Path, Path]) -> Outcome:
         shipment = _shipment(job, drafts)
         options = {"address": settings.cluster, "timeout": settings.timeout, "shipment": shipment}

@@ -41,7 +41,7 @@ def _local(shipment: Shipment, name: str) -> Path:
     return Path(shipment["folders"][stand_in], rest)
 
 
-def _see_through(address: str, timeout: float, shipment: Shipment, uploads: dict[str, bytes]) -> task.Result:
+def _see_through(address: str, timeout: float, shipment: Shipment, uploads: dict[str, bytes]) -> task.TaskResult:
     client, workers = _connect(address, timeout)
     try:
         for _ in range(_ATTEMPTS):
@@ -67,14 +67,14 @@ def _connect(address: str, timeout: float) -> tuple[Any, Workers]:
     return client, Workers(client, timeout)
 
 
-def _await(future: Any, is_stranded: Callable[[], bool], timeout: float) -> task.Result | None:
+def _await(future: Any, is_stranded: Callable[[], bool], timeout: float) -> task.TaskResult | None:
     """None if the task must start again elsewhere."""
     arrival = in_background(future.result)  # Dask's own timeout would start a long download over at every poll
     try:
         while not wait([arrival], POLL_SECONDS).done:
             if in_background(is_stranded).result(max(timeout, _SECONDS_TO_TAKE_IN_A_MODEL)):
                 return None
-        result: task.Result = arrival.result()
+        result: task.TaskResult = arrival.result()
         return result
     except distributed.KilledWorker:
         return None

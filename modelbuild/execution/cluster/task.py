@@ -12,12 +12,12 @@ from distributed import get_worker
 from modelbuild.base.errors import Interrupted
 from modelbuild.execution.call import Outcome, mapped
 from modelbuild.execution.cluster import Shipment
-from modelbuild.execution.digest_cache import Memo
+from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.pool import Pool
 from modelbuild.execution.signature import Signer
 
-Result: TypeAlias = tuple[Outcome, dict[str, bytes]]
+TaskResult: TypeAlias = tuple[Outcome, dict[str, bytes]]
 
 
 class _Installation:
@@ -28,7 +28,7 @@ class _Installation:
 
     def __init__(self) -> None:
         self._interpreter = Interpreter.current()
-        self.signer = Signer(Memo(), self._interpreter)
+        self.signer = Signer(DigestCache(), self._interpreter)
         self._pool: Pool | None = None
 
     @classmethod
@@ -48,7 +48,7 @@ def toolchain(module: str, folders: tuple[str, ...]) -> dict[str, str]:
     return _Installation.current(module, folders).signer.toolchain(module, folders)
 
 
-def perform(shipment: Shipment, uploads: Mapping[str, bytes]) -> Result:
+def perform(shipment: Shipment, uploads: Mapping[str, bytes]) -> TaskResult:
     """Run the stage in a process of its own, so that a crash fails one step and not the Dask worker."""
     worker, stage = get_worker(), (shipment["call"]["module"], tuple(shipment["packages"]))
     installation = _Installation.current(*stage)

@@ -41,7 +41,7 @@ class Runtime(IntEnum):
     HEXAGON = 3
 
 
-class Memory(IntEnum):
+class MemoryType(IntEnum):
     CPU_BUFFER = 0
     GPU_BUFFER = 1
     GPU_IMAGE = 2

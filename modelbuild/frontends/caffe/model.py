@@ -8,13 +8,13 @@ from typing import Any
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.protobuf import wire
-from modelbuild.frontends.caffe.net import Net
+from modelbuild.frontends.caffe.net import CaffeNet
 from modelbuild.frontends.caffe.prototxt import Message, last
 from modelbuild.frontends.caffe.readers import reads
 from modelbuild.frontends.caffe.sharing import shared_weights
 from modelbuild.frontends.caffe.spec import is_prototxt
 from modelbuild.frontends.caffe.weights import read_weights
-from modelbuild.frontends.dataflow import Faulty, Step, Walk
+from modelbuild.frontends.dataflow import Faulty, SourceNode, Walk
 from modelbuild.frontends.source import Declared, Feeds, unreadable
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
@@ -32,7 +32,7 @@ _BLOCKS = {
 class CaffeModel:
     lists_outputs = False
 
-    def __init__(self, net: Net, weights: Mapping[str, list[Array]], readers: Readers) -> None:
+    def __init__(self, net: CaffeNet, weights: Mapping[str, list[Array]], readers: Readers) -> None:
         self._net, self._weights, self._readers = net, weights, readers
 
     def tensors(self) -> Sequence[str]:
@@ -69,10 +69,10 @@ class _Layers:
     readers: Readers
     weights: Mapping[str, list[Array]]
 
-    def objection(self, step: Step) -> str | None:
+    def objection(self, step: SourceNode) -> str | None:
         return self.readers.objection(step.operator, _attributes(step))
 
-    def read(self, step: Step, operands: Sequence[Value | None]) -> Sequence[Value]:
+    def read(self, step: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value]:
         blobs = [self.g.constant(blob) for blob in self.weights.get(step.name, ())]
         facts = {"blob_count": len(blobs), "output_count": len(step.outputs)}
         return self.readers.read(self.g, step.operator, [*operands, *blobs], _attributes(step) | facts)
@@ -89,12 +89,12 @@ def parts_of(sources: Sequence[Path]) -> tuple[Path, Path | None]:
 
 def open_model(sources: Sequence[Path], custom: Readers) -> CaffeModel:
     prototxt, caffemodel = parts_of(sources)
-    net = Net(prototxt)
+    net = CaffeNet(prototxt)
     weights = shared_weights(net.steps, read_weights(caffemodel)) if caffemodel else {}
     return CaffeModel(net, weights, reads.extended(custom))
 
 
-def _attributes(step: Step) -> dict[str, Any]:
+def _attributes(step: SourceNode) -> dict[str, Any]:
     """The fields of the layer's block of parameters, with any other field of the layer that could have a meaning."""
     layer: Message = step.definition
     block = _BLOCKS.get(step.operator, step.operator.lower())

@@ -14,14 +14,14 @@ from modelbuild.base.errors import ModelError
 from modelbuild.frontends.caffe import prototxt
 from modelbuild.frontends.caffe.prototxt import Message, Word, last
 from modelbuild.frontends.caffe.readers import reads
-from modelbuild.frontends.dataflow import Step, producers
+from modelbuild.frontends.dataflow import SourceNode, producers
 from modelbuild.frontends.source import Declared
 
 _FEEDERS = ("Input", "Data", "ImageData", "HDF5Data", "MemoryData", "WindowData", "AnnotatedData")
 _MODERN_NAMES = {name.upper(): name for name in (*reads.operators, *_FEEDERS)}
 
 
-class Net:
+class CaffeNet:
     def __init__(self, path: Path) -> None:
         net = prototxt.read(path)
         try:
@@ -46,7 +46,7 @@ class Net:
         """A layer's name stands for its first top, unless a blob has that name."""
         return name if name in self.inputs or name in self.makers else self._tops.get(name)
 
-    def _steps(self, layers: list[Message]) -> Iterator[Step]:
+    def _steps(self, layers: list[Message]) -> Iterator[SourceNode]:
         writes_left = Counter(top for layer in layers for top in _names(layer, "top"))
         current: dict[str, str] = {}
         taken = {*writes_left, *self.inputs}
@@ -58,7 +58,7 @@ class Net:
                 writes_left[top] -= 1
                 is_final = not writes_left[top] and top not in self.inputs
                 current[top] = top if is_final else _unused(f"{top}@{name}", taken)
-            yield Step(name, _operator(layer), inputs, [current[top] for top in tops], layer)
+            yield SourceNode(name, _operator(layer), inputs, [current[top] for top in tops], layer)
 
 
 def _unused(name: str, taken: set[str]) -> str:

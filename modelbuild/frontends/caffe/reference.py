@@ -10,10 +10,10 @@ from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, import_failure
 from modelbuild.frontends.caffe import prototxt
 from modelbuild.frontends.caffe.model import parts_of
-from modelbuild.frontends.caffe.net import Net
+from modelbuild.frontends.caffe.net import CaffeNet
 from modelbuild.frontends.caffe.sharing import shared_weights
 from modelbuild.frontends.caffe.weights import read_weights
-from modelbuild.frontends.dataflow import Step, ordered
+from modelbuild.frontends.dataflow import SourceNode, ordered
 from modelbuild.frontends.source import Subgraph
 
 _STOCK_NAMES = {"Add": "Eltwise", "DepthwiseConvolution": "Convolution", "ConvolutionDepthwise": "Convolution"}
@@ -48,7 +48,7 @@ class Reference:
             raise ModelError(f"OpenCV {cv2.__version__} reads no Caffe models; version 4 does.")
         self.description = f"OpenCV {cv2.__version__}"
         (definition, caffemodel), inputs, outputs = parts_of(subgraph.sources), subgraph.inputs, subgraph.outputs
-        net = Net(definition)
+        net = CaffeNet(definition)
         if caffemodel:
             _require_own_weights(net, read_weights(caffemodel))
         self._inputs = {name: net.find(name) or name for name in inputs}
@@ -74,7 +74,7 @@ class Reference:
         return {name: np.array(result) for name, result in zip(self._taps, results, strict=True)}
 
 
-def _require_own_weights(net: Net, stored: Mapping[str, list[Array]]) -> None:
+def _require_own_weights(net: CaffeNet, stored: Mapping[str, list[Array]]) -> None:
     """OpenCV gives each layer the blobs that are stored under its name, whatever it shares."""
     for layer, blobs in shared_weights(net.steps, stored).items():
         own = stored.get(layer, [])
@@ -82,7 +82,7 @@ def _require_own_weights(net: Net, stored: Mapping[str, list[Array]]) -> None:
             raise ModelError(f"OpenCV does not share the parameters of {layer!r} as Caffe does.")
 
 
-def _layers(step: Step) -> list[prototxt.Message]:
+def _layers(step: SourceNode) -> list[prototxt.Message]:
     """Spells a layer so that OpenCV computes what Caffe does, or refuses it where that cannot be done."""
     parameters = {field: values for field, values in step.definition.items() if field.endswith("_param")}
     given = {name: values[-1] for blocks in parameters.values() for name, values in blocks[-1].items() if values}
@@ -99,7 +99,7 @@ def _layers(step: Step) -> list[prototxt.Message]:
     return [{"name": [step.name], "type": [kind], "bottom": [*step.inputs], "top": [*step.outputs], **parameters}]
 
 
-def _misread(step: Step, given: Mapping[str, Any]) -> Iterator[str]:
+def _misread(step: SourceNode, given: Mapping[str, Any]) -> Iterator[str]:
     yield from (name for name, value in _MISREAD.get(step.operator, {}).items() if given.get(name, value) != value)
     dilations = prototxt.last(step.definition, "convolution_param", {}).get("dilation", ())
     if step.operator == "Deconvolution" and any(dilation != 1 for dilation in dilations):
@@ -112,7 +112,7 @@ def _misread(step: Step, given: Mapping[str, Any]) -> Iterator[str]:
             yield "padding on one axis"
 
 
-def _mean_variance(step: Step, eps: float, *, across_channels: bool) -> list[prototxt.Message]:
+def _mean_variance(step: SourceNode, eps: float, *, across_channels: bool) -> list[prototxt.Message]:
     """Caffe adds MVN's epsilon to the deviation, and OpenCV to the variance, so OpenCV's MVN only subtracts means."""
     layers: list[prototxt.Message] = []
 

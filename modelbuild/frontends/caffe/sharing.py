@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
 from modelbuild.frontends.caffe.prototxt import last
-from modelbuild.frontends.dataflow import Step
+from modelbuild.frontends.dataflow import SourceNode
 
 
-def shared_weights(steps: Sequence[Step], stored: Mapping[str, list[Array]]) -> dict[str, list[Array]]:
+def shared_weights(steps: Sequence[SourceNode], stored: Mapping[str, list[Array]]) -> dict[str, list[Array]]:
     """Give each layer its blobs, by layer name.
 
     Parameters of one name are one array in Caffe. It loads the caffemodel's layers in the file's order, so all who
@@ -35,7 +35,7 @@ def shared_weights(steps: Sequence[Step], stored: Mapping[str, list[Array]]) -> 
     return weights
 
 
-def _parameter_names(step: Step) -> list[str]:
+def _parameter_names(step: SourceNode) -> list[str]:
     """The old form of a layer lists bare names. An empty name shares nothing."""
     specs = step.definition.get("param", ())
     return [str(last(spec, "name", "") if isinstance(spec, dict) else spec) for spec in specs]

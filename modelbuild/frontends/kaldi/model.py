@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 
-from modelbuild.frontends.dataflow import Step, ordered
+from modelbuild.frontends.dataflow import SourceNode, ordered
 from modelbuild.frontends.kaldi.readers import reads
 from modelbuild.frontends.onnx.model import OnnxModel, read_proto
 from modelbuild.frontends.onnx.scope import Dialect
@@ -49,7 +49,7 @@ class KaldiModel(OnnxModel):
             raise unreadable(faults)
         return super().translate(g, feeds, outputs)
 
-    def _loses_frames(self, step: Step) -> bool:
+    def _loses_frames(self, step: SourceNode) -> bool:
         """Later nodes count frames as if they had been dropped, so running such a model gives wrong numbers."""
         picks = {"forward_indexes", "context", "offset"} - ({"offset"} if step.operator == "DimRange" else set())
         if not step.inputs or any(attribute.name in picks for attribute in step.definition.attribute):

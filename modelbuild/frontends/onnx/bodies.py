@@ -9,14 +9,14 @@ from onnx import SparseTensorProto as SparseTensor
 from onnx import TensorProto as Tensor
 
 from modelbuild.base.errors import ModelError
-from modelbuild.frontends.dataflow import Step, producers
+from modelbuild.frontends.dataflow import SourceNode, producers
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 @dataclass(frozen=True)
-class Body:
-    makers: Mapping[str, Step]
+class GraphBody:
+    makers: Mapping[str, SourceNode]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     initializers: Mapping[str, Tensor | SparseTensor] = field(default_factory=dict)
@@ -55,11 +55,11 @@ def qualified(node: NodeProto) -> str:
     return node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
 
 
-def _step(node: NodeProto) -> Step:
+def _step(node: NodeProto) -> SourceNode:
     """A step's inputs are the node's own, then what its subgraphs read from outside."""
     attributes, outputs = node.attribute[:], node.output[:]
     inputs = [*node.input[:], *_captured(attributes)]
-    step = Step(node.name or next(filter(None, outputs), ""), node.op_type, inputs, outputs, node)
+    step = SourceNode(node.name or next(filter(None, outputs), ""), node.op_type, inputs, outputs, node)
     check_text(step.name, step.operator, node.domain, *inputs, *outputs, *[entry.name for entry in attributes])
     return step
 

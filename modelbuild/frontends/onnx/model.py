@@ -11,7 +11,7 @@ from modelbuild.base.errors import ModelError
 from modelbuild.formats.onnx import container
 from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.dataflow import Faulty, Walk
-from modelbuild.frontends.onnx.bodies import Body, check_text, qualified, standard_opset
+from modelbuild.frontends.onnx.bodies import GraphBody, check_text, qualified, standard_opset
 from modelbuild.frontends.onnx.readers import reads
 from modelbuild.frontends.onnx.scope import Dialect, Scope
 from modelbuild.frontends.onnx.tensors import Storage, type_name
@@ -30,7 +30,7 @@ class OnnxModel:
     ) -> None:
         self._proto, self._dialect, self._storage = proto, dialect, Storage(path)
         self._payloads = {proto.graph.initializer[index].name: payload for index, payload in payloads.items()}
-        self._body = Body.of_graph(proto.graph)
+        self._body = GraphBody.of_graph(proto.graph)
         self._ports = {port.name: port for port in proto.graph.input}
         self._tensors = dict.fromkeys([*self._body.inputs, *self._body.initializers, *self._body.makers])
 

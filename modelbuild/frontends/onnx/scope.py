@@ -11,8 +11,8 @@ from onnx import AttributeProto, FunctionProto, NodeProto
 
 from modelbuild.base import limits
 from modelbuild.base.errors import ModelError, listing, require
-from modelbuild.frontends.dataflow import Faulty, Step, Walk
-from modelbuild.frontends.onnx.bodies import Body, qualified, standard_opset
+from modelbuild.frontends.dataflow import Faulty, SourceNode, Walk
+from modelbuild.frontends.onnx.bodies import GraphBody, qualified, standard_opset
 from modelbuild.frontends.onnx.functions import standard_function, standard_schema
 from modelbuild.frontends.onnx.readers.sequences import check_sequences
 from modelbuild.frontends.onnx.tensors import Storage
@@ -48,11 +48,11 @@ class Scope:
     functions: Mapping[tuple[str, str, str], FunctionProto]
     opset: int
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # the attributes of the call
-    callers: tuple[Step, ...] = ()
+    callers: tuple[SourceNode, ...] = ()
     blamed: Source | None = None  # inside one of ONNX's definitions, of which the user has never heard
     steps: Iterator[int] = field(default_factory=count)
 
-    def objection(self, step: Step) -> str | None:
+    def objection(self, step: SourceNode) -> str | None:
         node, readers = step.definition, self.dialect.readers
         key = self.dialect.key(node)
         if function := self._function(node):
@@ -62,7 +62,7 @@ class Scope:
             return None
         return readers.objection(key, [attribute.name for attribute in node.attribute])
 
-    def read(self, step: Step, operands: Sequence[Value | None]) -> Sequence[Value | None]:
+    def read(self, step: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value | None]:
         if next(self.steps) > limits.MAX_NODES:
             raise ModelError(f"with calls and loops written out, it is past the limit of {limits.MAX_NODES:,} nodes")
         node, key = step.definition, self.dialect.key(step.definition)
@@ -108,7 +108,7 @@ class Scope:
                 filled.name = attribute.name
         return attributes
 
-    def _decoded(self, step: Step, attribute: AttributeProto, captured: Mapping[str, Value | None]) -> Any:
+    def _decoded(self, step: SourceNode, attribute: AttributeProto, captured: Mapping[str, Value | None]) -> Any:
         """A tensor becomes a constant, and a subgraph a function from its inputs to its outputs."""
         if attribute.type in _PLAIN:
             return _PLAIN[attribute.type](attribute)
@@ -117,7 +117,7 @@ class Scope:
         require(
             attribute.type == AttributeProto.GRAPH, f"the type of its attribute {attribute.name!r} is not supported"
         )
-        body = Body.of_graph(attribute.g)
+        body = GraphBody.of_graph(attribute.g)
 
         def subgraph(*arguments: Value) -> list[Value]:
             require(len(arguments) == len(body.inputs), f"its {attribute.name} does not take {len(arguments)} inputs")
@@ -127,7 +127,7 @@ class Scope:
 
     def _call(
         self,
-        step: Step,
+        step: SourceNode,
         function: FunctionProto,
         attributes: Mapping[str, AttributeProto],
         operands: Sequence[Value | None],
@@ -137,13 +137,13 @@ class Scope:
         defaults = {default.name: default for default in function.attribute_proto if default.name}
         opset = standard_opset(function.opset_import) or self.opset
         given = dict.fromkeys(function.input) | dict(zip(function.input, operands, strict=False))
-        body = Body.of_function(function, absent={name for name, value in given.items() if value is None})
+        body = GraphBody.of_function(function, absent={name for name, value in given.items() if value is None})
         scope = replace(self, opset=opset, arguments={**defaults, **attributes}, blamed=blamed)
         wanted = tuple(inner for inner, outer in zip(body.outputs, step.outputs, strict=False) if outer)
         results = iter(scope._inside(step, replace(body, outputs=wanted), given))
         return [next(results, None) if outer else None for outer in step.outputs]
 
-    def _inside(self, step: Step, body: Body, given: Mapping[str, Value | None]) -> list[Value]:
+    def _inside(self, step: SourceNode, body: GraphBody, given: Mapping[str, Value | None]) -> list[Value]:
         require(len(self.callers) < limits.MAX_NESTING, f"it is nested past the limit of {limits.MAX_NESTING} levels")
         require(all(caller.definition != step.definition for caller in self.callers), "it calls itself")
 

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeAlias
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import Fault, ModelError
 from modelbuild.base.limits import MAX_ITERATIONS, MAX_NESTING, MAX_NODES
-from modelbuild.frontends.tensorflow.nodes import Library, Node, Tensor
+from modelbuild.frontends.tensorflow.nodes import Library, NodeDef, TensorName
 
 _WRITES_VARIABLE = re.compile(r"Assign.*|(Resource)?(Apply.*|Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update))|CountUpTo")
 _DEAD = object()  # what a branch that is not taken gives
@@ -33,18 +33,18 @@ class Failed:
 class Given(Protocol):
     """The tensors at which evaluation stops: a graph's feeds, or a function's arguments."""
 
-    def __contains__(self, tensor: Tensor, /) -> bool: ...
+    def __contains__(self, tensor: TensorName, /) -> bool: ...
 
-    def __getitem__(self, tensor: Tensor, /) -> Any: ...
+    def __getitem__(self, tensor: TensorName, /) -> Any: ...
 
 
 class Reader(Protocol):
     """What gives meaning to the nodes that are not control flow."""
 
-    def read(self, node: Node, operands: Sequence[Any], *, is_nested: bool) -> Sequence[Any]:
+    def read(self, node: NodeDef, operands: Sequence[Any], *, is_nested: bool) -> Sequence[Any]:
         """The node's results. Raises ModelError with the reason if it has none."""
 
-    def objection(self, node: Node) -> str | None:
+    def objection(self, node: NodeDef) -> str | None:
         """What would be wrong with the node, whatever its operands."""
 
     def constant(self, operand: Any) -> Array | None:
@@ -52,28 +52,28 @@ class Reader(Protocol):
 
 
 @dataclass
-class _Scope:
+class _Frame:
     """The graph, one run of a function, or one iteration of a TensorFlow 1 loop."""
 
-    nodes: Mapping[str, Node]
+    nodes: Mapping[str, NodeDef]
     given: Given
     depth: int = 0
-    outer: "_Scope | None" = None  # where an iteration's Enter nodes read
-    previous: "_Scope | None" = None  # the iteration before
+    outer: "_Frame | None" = None  # where an iteration's Enter nodes read
+    previous: "_Frame | None" = None  # the iteration before
     results: dict[str, Any] = field(default_factory=dict)
-    endings: dict[Tensor, Any] = field(default_factory=dict)  # by a loop's condition: its last iteration
+    endings: dict[TensorName, Any] = field(default_factory=dict)  # by a loop's condition: its last iteration
 
 
 class Flow:
     """Evaluates the tensors of one graph."""
 
-    def __init__(self, nodes: Mapping[str, Node], library: Library, given: Given, reader: Reader):
-        self._top = _Scope(nodes, given)
+    def __init__(self, nodes: Mapping[str, NodeDef], library: Library, given: Given, reader: Reader):
+        self._top = _Frame(nodes, given)
         self._library = library
         self._reader = reader
         self._steps = 0
 
-    def evaluate(self, tensor: Tensor) -> Any:
+    def evaluate(self, tensor: TensorName) -> Any:
         """What the reader made of a tensor, or a Failed."""
         tasks, result = [self._tensor(self._top, tensor)], None
         while tasks:
@@ -87,7 +87,7 @@ class Flow:
             return _fail(self._top.nodes[tensor.node], "it lies in a branch that is not taken")
         return result
 
-    def _tensor(self, scope: _Scope, tensor: Tensor) -> Task:
+    def _tensor(self, scope: _Frame, tensor: TensorName) -> Task:
         if tensor in scope.given:
             return scope.given[tensor]
         results = yield from self._results(scope, tensor.node)
@@ -97,7 +97,7 @@ class Flow:
             return _fail(scope.nodes[tensor.node], f"its output {tensor.port} is not supported")
         return results[tensor.port]
 
-    def _results(self, scope: _Scope, name: str) -> Task:
+    def _results(self, scope: _Frame, name: str) -> Task:
         """All of a node's results, or else one Failed or _DEAD for them all."""
         if name not in scope.nodes:
             return Failed(Fault(name, "Node", "other nodes read it, but the graph does not hold it"))
@@ -110,7 +110,7 @@ class Flow:
             scope.results[name] = yield self._run(scope, node)
         return scope.results[name]
 
-    def _run(self, scope: _Scope, node: Node) -> Task:
+    def _run(self, scope: _Frame, node: NodeDef) -> Task:
         operator = node.operator.removeprefix("Ref").removeprefix("Stateless")
         if operator != "Merge":
             waits_in = scope.outer if operator == "Enter" and scope.outer else scope
@@ -120,18 +120,18 @@ class Flow:
             return _fail(node, "it has no input")
         return (yield from _CONTROL.get(operator, Flow._ordinary)(self, scope, node))
 
-    def _wait(self, scope: _Scope, controls: Sequence[str]) -> Task:
+    def _wait(self, scope: _Frame, controls: Sequence[str]) -> Task:
         """_DEAD or a Failed if that is what the nodes waited for mean for their follower, else None."""
         obstacles = []
         for control in controls:
-            results = None if Tensor(control) in scope.given else (yield from self._results(scope, control))
+            results = None if TensorName(control) in scope.given else (yield from self._results(scope, control))
             if results is _DEAD:
                 return _DEAD
             if isinstance(results, Failed) and (results.is_effect or results.is_undecided):
                 obstacles.append(results)
         return _after(obstacles) if obstacles else None
 
-    def _operands(self, scope: _Scope, tensors: Sequence[Tensor]) -> Task:
+    def _operands(self, scope: _Frame, tensors: Sequence[TensorName]) -> Task:
         operands = []
         for tensor in tensors:
             operands.append((yield from self._tensor(scope, tensor)))
@@ -139,7 +139,7 @@ class Flow:
                 return _DEAD
         return operands
 
-    def _ordinary(self, scope: _Scope, node: Node) -> Task:
+    def _ordinary(self, scope: _Frame, node: NodeDef) -> Task:
         operands = yield from self._operands(scope, node.inputs)
         if operands is _DEAD:
             return _DEAD
@@ -155,13 +155,13 @@ class Flow:
         except ModelError as error:
             return _fail(node, str(error))
 
-    def _pass_on(self, scope: _Scope, node: Node) -> Task:
+    def _pass_on(self, scope: _Frame, node: NodeDef) -> Task:
         return (yield from self._operands(scope, node.inputs))
 
-    def _print(self, scope: _Scope, node: Node) -> Task:
+    def _print(self, scope: _Frame, node: NodeDef) -> Task:
         return (yield from self._operands(scope, node.inputs[:1]))
 
-    def _assert(self, scope: _Scope, node: Node) -> Task:
+    def _assert(self, scope: _Frame, node: NodeDef) -> Task:
         """An assertion about the data is left out, since no target can stop on one."""
         condition = yield from self._tensor(scope, node.inputs[0])
         if condition is _DEAD:
@@ -171,21 +171,21 @@ class Flow:
             return Failed(Fault(node.name, node.operator, "it fails for these input sizes"), is_effect=True)
         return ()
 
-    def _decide(self, node: Node, condition: Any, unknown: str) -> Any:
+    def _decide(self, node: NodeDef, condition: Any, unknown: str) -> Any:
         """A condition's number, or else _DEAD or a Failed."""
         if condition is _DEAD or isinstance(condition, Failed):
             return condition
         known = self._reader.constant(condition)
         return int(known.item()) if known is not None and known.size == 1 else _fail(node, unknown)
 
-    def _switch(self, scope: _Scope, node: Node) -> Task:
+    def _switch(self, scope: _Frame, node: NodeDef) -> Task:
         taken = self._decide(node, (yield from self._tensor(scope, node.inputs[-1])), _UNKNOWN_BRANCH)
         if not isinstance(taken, int):
             return taken if taken is _DEAD else replace(taken, is_undecided=True)
         data = yield from self._tensor(scope, node.inputs[0])
         return (_DEAD, data) if taken else (data, _DEAD)
 
-    def _merge(self, scope: _Scope, node: Node) -> Task:
+    def _merge(self, scope: _Frame, node: NodeDef) -> Task:
         is_repeat = scope.previous is not None
         repeats = [_operator(scope, tensor).endswith("NextIteration") for tensor in node.inputs]
         failures = []
@@ -198,12 +198,12 @@ class Flow:
                     return (operand,)
         return replace(_after(failures), is_undecided=False) if failures else _DEAD
 
-    def _enter(self, scope: _Scope, node: Node) -> Task:
+    def _enter(self, scope: _Frame, node: NodeDef) -> Task:
         if scope.outer is None:
             return _fail(node, "the graph is cut inside its loop; choose a tensor before or after the loop")
         return (yield from self._operands(scope.outer, node.inputs))
 
-    def _exit(self, scope: _Scope, node: Node) -> Task:
+    def _exit(self, scope: _Frame, node: NodeDef) -> Task:
         switch = scope.nodes.get(node.inputs[0].node)
         if not switch or len(switch.inputs) != 2 or _operator(scope, switch.inputs[1]) != "LoopCond":
             return _fail(node, "it is not the exit of a loop")
@@ -211,29 +211,29 @@ class Flow:
         if condition not in scope.endings:
             scope.endings[condition] = yield from self._last_iteration(scope, condition)
         last = scope.endings[condition]
-        return (yield from self._operands(last, node.inputs)) if isinstance(last, _Scope) else last
+        return (yield from self._operands(last, node.inputs)) if isinstance(last, _Frame) else last
 
-    def _last_iteration(self, outer: _Scope, condition: Tensor) -> Task:
+    def _last_iteration(self, outer: _Frame, condition: TensorName) -> Task:
         node, iteration = outer.nodes[condition.node], None
         if outer.depth >= MAX_NESTING:
             return _fail(node, _TOO_DEEP)
         for _ in range(MAX_ITERATIONS + 1):
-            iteration = _Scope(outer.nodes, {}, outer.depth + 1, outer, previous=iteration)
+            iteration = _Frame(outer.nodes, {}, outer.depth + 1, outer, previous=iteration)
             goes_on = self._decide(node, (yield from self._tensor(iteration, condition)), _UNKNOWN_LENGTH)
             if goes_on != 1:
                 return iteration if goes_on == 0 else goes_on
         return _fail(node, _TOO_LONG)
 
-    def _call(self, scope: _Scope, node: Node, function: str, arguments: Sequence[Any]) -> Task:
+    def _call(self, scope: _Frame, node: NodeDef, function: str, arguments: Sequence[Any]) -> Task:
         body = self._library.body(function)
         if scope.depth >= MAX_NESTING:
             return _fail(node, _TOO_DEEP)
         if len(arguments) != len(body.parameters):
             return _fail(node, f"it passes {len(arguments)} tensors to a function of {len(body.parameters)}")
-        inner = _Scope(body.nodes, dict(zip(body.parameters, arguments, strict=True)), scope.depth + 1)
+        inner = _Frame(body.nodes, dict(zip(body.parameters, arguments, strict=True)), scope.depth + 1)
         return (yield from self._wait(inner, body.effects)) or (yield from self._operands(inner, body.results))
 
-    def _branch(self, scope: _Scope, node: Node) -> Task:
+    def _branch(self, scope: _Frame, node: NodeDef) -> Task:
         """If and Case."""
         operands = yield from self._operands(scope, node.inputs)
         taken = _DEAD if operands is _DEAD else self._decide(node, operands[0], _UNKNOWN_BRANCH)
@@ -242,7 +242,7 @@ class Flow:
         branches = node.attribute("branches") or (node.attribute("else_branch"), node.attribute("then_branch"))
         return (yield from self._call(scope, node, branches[taken if 0 <= taken < len(branches) else -1], operands[1:]))
 
-    def _while(self, scope: _Scope, node: Node) -> Task:
+    def _while(self, scope: _Frame, node: NodeDef) -> Task:
         carried = yield from self._operands(scope, node.inputs)
         for _ in range(MAX_ITERATIONS + 1):
             if not isinstance(carried, Sequence):
@@ -255,7 +255,7 @@ class Flow:
         return _fail(node, _TOO_LONG)
 
 
-_CONTROL: dict[str, Callable[[Flow, _Scope, Node], Task]] = {
+_CONTROL: dict[str, Callable[[Flow, _Frame, NodeDef], Task]] = {
     "Assert": Flow._assert,
     "Case": Flow._branch,
     "Enter": Flow._enter,
@@ -292,7 +292,7 @@ def faults(failures: Sequence[Failed]) -> list[Fault]:
     return found[::-1]
 
 
-def _fail(node: Node, reason: str) -> Failed:
+def _fail(node: NodeDef, reason: str) -> Failed:
     return Failed(Fault(node.name, node.operator, reason))
 
 
@@ -301,5 +301,5 @@ def _after(causes: Sequence[Failed], fault: Fault | None = None) -> Failed:
     return Failed(fault, tuple(causes), is_effect, is_undecided)
 
 
-def _operator(scope: _Scope, tensor: Tensor) -> str:
+def _operator(scope: _Frame, tensor: TensorName) -> str:
     return scope.nodes[tensor.node].operator if tensor.node in scope.nodes else ""

@@ -11,7 +11,14 @@ from modelbuild.frontends.source import Declared, Feeds
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tensorflow.attributes import decode_tensor
 from modelbuild.frontends.tensorflow.files import Message, read_graph
-from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, Library, Node, Tensor, element_type, in_model_scope
+from modelbuild.frontends.tensorflow.nodes import (
+    PLACEHOLDERS,
+    Library,
+    NodeDef,
+    TensorName,
+    element_type,
+    in_model_scope,
+)
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.frontends.tensorflow.translation import translate
 from modelbuild.graph import Builder, Value
@@ -43,11 +50,11 @@ class FrozenGraph:
         return [name for node in self._nodes.values() for name in _tensors_of(node)]
 
     def find(self, name: str) -> str | None:
-        tensor = in_model_scope(Tensor.parse(name), self._nodes)
+        tensor = in_model_scope(TensorName.parse(name), self._nodes)
         return str(tensor) if tensor.node in self._nodes else None
 
     def declared(self, tensor: str) -> Declared:
-        name, port = Tensor.parse(tensor)
+        name, port = TensorName.parse(tensor)
         node = self._nodes[name]
         dims = node.attribute("shape") if node.operator.startswith("Placeholder") else None
         is_unknown = dims == () and self._producer < _FIRST_PRODUCER_OF_SCALAR_INPUTS
@@ -67,11 +74,11 @@ class FrozenGraph:
         return [node.name for node in constants if element_type(node, 0) != "string"]
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
-        if trained := {name: span for name in outputs if (span := self._trained_range(Tensor.parse(name)))}:
+        if trained := {name: span for name in outputs if (span := self._trained_range(TensorName.parse(name)))}:
             g.graph.metadata.trained_ranges = trained
         return translate(g, self._nodes, self._library, self._readers, feeds, outputs)
 
-    def _trained_range(self, tensor: Tensor) -> list[float] | None:
+    def _trained_range(self, tensor: TensorName) -> list[float] | None:
         """Returns the range of the FakeQuant node that reads a tensor. A cut at the tensor would lose it."""
         for node in (self._nodes[name] for name in self._followers.get(tensor.node, ())):
             if node.inputs[:1] != (tensor,):
@@ -85,7 +92,7 @@ class FrozenGraph:
                     return [low, high]
         return None
 
-    def _scalar(self, tensor: Tensor) -> float | None:
+    def _scalar(self, tensor: TensorName) -> float | None:
         """Returns a constant number, or a frozen variable's."""
         node = self._nodes.get(tensor.node)
         if node and node.operator in ("Identity", "ReadVariableOp") and node.inputs:
@@ -111,17 +118,17 @@ class FrozenGraph:
                 pending += self._followers.get(name, ())
         return reached
 
-    def _is_loose_end(self, node: Node) -> bool:
+    def _is_loose_end(self, node: NodeDef) -> bool:
         if node.operator == "Identity" and node.inputs and node.inputs[0].node in self._nodes:
             return self._nodes[node.inputs[0].node].operator in ("Switch", "RefSwitch")
         return node.operator in (*PLACEHOLDERS, "Const") or bool(_LEFT_UNREAD.fullmatch(node.operator))
 
 
-def _tensors_of(node: Node) -> Iterator[str]:
+def _tensors_of(node: NodeDef) -> Iterator[str]:
     if node.operator in _GIVES_NO_TENSOR:
         count = 0
     elif node.operator == "IdentityN":
         count = len(node.inputs)
     else:
         count = node.attribute("num_split") or node.attribute("num") or 1
-    return (str(Tensor(node.name, port)) for port in range(count))
+    return (str(TensorName(node.name, port)) for port in range(count))

@@ -36,14 +36,14 @@ _LATER_OUTPUTS = {
 }
 
 
-class Tensor(NamedTuple):
+class TensorName(NamedTuple):
     """One output of a node."""
 
     node: str
     port: int = 0
 
     @classmethod
-    def parse(cls, name: str) -> "Tensor":
+    def parse(cls, name: str) -> "TensorName":
         """From `node` or `node:port`."""
         node, colon, port = name.rpartition(":")
         return cls(node, int(port)) if colon and port.isdecimal() else cls(name)
@@ -52,7 +52,7 @@ class Tensor(NamedTuple):
         return f"{self.node}:{self.port}" if self.port else self.node
 
 
-def in_model_scope(tensor: Tensor, names: Collection[str]) -> Tensor:
+def in_model_scope(tensor: TensorName, names: Collection[str]) -> TensorName:
     """Returns the tensor, under the one outermost scope that has it if no node has its name as it stands.
 
     Keras 2 and MACE call a layer's tensor `dense/Softmax`, which a traced model holds as `sequential/dense/Softmax`.
@@ -64,12 +64,12 @@ def in_model_scope(tensor: Tensor, names: Collection[str]) -> Tensor:
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class NodeDef:
     """One operation. Its attributes are still AttrValue messages, since most of a file's bytes are in them."""
 
     name: str
     operator: str
-    inputs: tuple[Tensor, ...]
+    inputs: tuple[TensorName, ...]
     controls: tuple[str, ...]  # the nodes that must have run first
     attributes: Mapping[str, Message]
 
@@ -79,12 +79,12 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Body:
+class FunctionBody:
     """A function's nodes, apart from any caller."""
 
-    nodes: dict[str, Node]
-    parameters: tuple[Tensor, ...]
-    results: tuple[Tensor, ...]
+    nodes: dict[str, NodeDef]
+    parameters: tuple[TensorName, ...]
+    results: tuple[TensorName, ...]
     result_types: Message  # as an attribute
     effects: tuple[str, ...]  # the nodes that run whether or not a result needs them
 
@@ -94,14 +94,14 @@ class Library:
 
     def __init__(self, graph: Message) -> None:
         self._functions = {function.signature.name: function for function in graph.library.function}
-        self._bodies: dict[str, Body] = {}
+        self._bodies: dict[str, FunctionBody] = {}
         self._open: list[str] = []
 
-    def inline(self, definitions: Iterable[Message]) -> dict[str, Node]:
+    def inline(self, definitions: Iterable[Message]) -> dict[str, NodeDef]:
         """The nodes of a graph. A call becomes its function's nodes, named `call/node`, and an IdentityN."""
-        return self._inline(_node(definition, Tensor.parse) for definition in definitions)
+        return self._inline(_node(definition, TensorName.parse) for definition in definitions)
 
-    def body(self, name: str) -> Body:
+    def body(self, name: str) -> FunctionBody:
         """A function, with its own calls inlined."""
         if name not in self._bodies:
             if name not in self._functions:
@@ -115,19 +115,19 @@ class Library:
                 self._open.pop()
         return self._bodies[name]
 
-    def _read_body(self, function: Message) -> Body:
+    def _read_body(self, function: Message) -> FunctionBody:
         operators = {definition.name: definition.op for definition in function.node_def}
 
-        def tensor(reference: str) -> Tensor:
-            named, port = Tensor.parse(reference)
+        def tensor(reference: str) -> TensorName:
+            named, port = TensorName.parse(reference)
             node, _, argument = named.partition(":")
-            return Tensor(node, port + self._first_port(operators.get(node, ""), argument))
+            return TensorName(node, port + self._first_port(operators.get(node, ""), argument))
 
         returned = {entry.key: entry.value for entry in function.ret}
         _require_text(*returned.values())
-        return Body(
+        return FunctionBody(
             self._inline(_node(definition, tensor) for definition in function.node_def),
-            parameters=tuple(Tensor(argument.name) for argument in function.signature.input_arg),
+            parameters=tuple(TensorName(argument.name) for argument in function.signature.input_arg),
             results=tuple(tensor(returned.get(argument.name, "")) for argument in function.signature.output_arg),
             result_types=MESSAGES["AttrValue"](
                 list={"type": [output.type for output in function.signature.output_arg]}
@@ -141,8 +141,8 @@ class Library:
             return ports.get(argument, 0)
         return _LATER_OUTPUTS.get(operator, {}).get(argument, 0)
 
-    def _inline(self, written: Iterable[Node]) -> dict[str, Node]:
-        nodes: dict[str, Node] = {}
+    def _inline(self, written: Iterable[NodeDef]) -> dict[str, NodeDef]:
+        nodes: dict[str, NodeDef] = {}
         for node in written:
             for part in self._expand(node):
                 if nodes.setdefault(part.name, part) is not part:
@@ -151,7 +151,7 @@ class Library:
                 raise ModelError(f"the graph has more than the limit of {MAX_NODES} nodes.")
         return nodes
 
-    def _expand(self, node: Node) -> Iterable[Node]:
+    def _expand(self, node: NodeDef) -> Iterable[NodeDef]:
         if node.operator in _CALLS:
             return _instantiate(self.body(node.attribute("f")), node)
         if node.operator in self._functions:  # TensorFlow 1 calls a function by its name
@@ -159,11 +159,11 @@ class Library:
         return (node,)
 
 
-def _node(definition: Message, tensor: Callable[[str], Tensor]) -> Node:
+def _node(definition: Message, tensor: Callable[[str], TensorName]) -> NodeDef:
     references = list(definition.input)
     attributes = {entry.key: entry.value for entry in definition.attr}
     _require_text(definition.name, definition.op, *references, *attributes)
-    return Node(
+    return NodeDef(
         definition.name,
         definition.op,
         inputs=tuple(tensor(name) for name in references if not name.startswith("^")),
@@ -179,25 +179,27 @@ def _require_text(*names: str | bytes) -> None:
         raise ModelError("a name in it is not text, so the graph is damaged. Export it again.")
 
 
-def _instantiate(body: Body, call: Node) -> Iterator[Node]:
+def _instantiate(body: FunctionBody, call: NodeDef) -> Iterator[NodeDef]:
     if len(call.inputs) != len(body.parameters):
         raise ModelError(f"{call.name!r} passes {len(call.inputs)} tensors to a function of {len(body.parameters)}.")
     arguments = dict(zip(body.parameters, call.inputs, strict=True))
 
-    def outer(tensor: Tensor) -> Tensor:
-        return arguments.get(tensor) or Tensor(f"{call.name}/{tensor.node}", tensor.port)
+    def outer(tensor: TensorName) -> TensorName:
+        return arguments.get(tensor) or TensorName(f"{call.name}/{tensor.node}", tensor.port)
 
     def after(controls: Iterable[str]) -> tuple[str, ...]:
-        return (*(outer(Tensor(name)).node for name in controls), *call.controls)
+        return (*(outer(TensorName(name)).node for name in controls), *call.controls)
 
     for node in body.nodes.values():
         attributes = {name: call.attributes.get(value.placeholder, value) for name, value in node.attributes.items()}
         inputs = tuple(map(outer, node.inputs))
-        yield Node(f"{call.name}/{node.name}", node.operator, inputs, after(node.controls), attributes)
-    yield Node(call.name, "IdentityN", tuple(map(outer, body.results)), after(body.effects), {"T": body.result_types})
+        yield NodeDef(f"{call.name}/{node.name}", node.operator, inputs, after(node.controls), attributes)
+    yield NodeDef(
+        call.name, "IdentityN", tuple(map(outer, body.results)), after(body.effects), {"T": body.result_types}
+    )
 
 
-def element_type(node: Node, port: int) -> str:
+def element_type(node: NodeDef, port: int) -> str:
     """The type of a node's output, as its attributes tell it."""
     if node.operator in _PREDICATES:
         return "bool"
@@ -205,7 +207,7 @@ def element_type(node: Node, port: int) -> str:
     return str(types if isinstance(types, str) else dict(enumerate(types)).get(port, "float32"))
 
 
-def ancestors(nodes: Mapping[str, Node], roots: Iterable[str]) -> list[Node]:
+def ancestors(nodes: Mapping[str, NodeDef], roots: Iterable[str]) -> list[NodeDef]:
     """The roots and all that must run before them, in file order."""
     reached, pending = set(), list(roots)
     while pending:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from modelbuild.base.arrays import Arrays
-from modelbuild.base.errors import Fault, ModelError, refusal
+from modelbuild.base.errors import Fault, ModelError, unsupported
 from modelbuild.frontends.source import Subgraph
 from modelbuild.frontends.tensorflow.attributes import decode_attribute, type_code
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message, read_graph
 from modelbuild.frontends.tensorflow.freezing.frozen import freeze
 from modelbuild.frontends.tensorflow.freezing.loading import is_stored_model, load
 from modelbuild.frontends.tensorflow.freezing.stored import REACHES_OUTSIDE, StoredModel, import_extra
-from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, Library, Node, Tensor, element_type
+from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, Library, NodeDef, TensorName, element_type
 from modelbuild.frontends.tensorflow.widening import widen
 from modelbuild.frontends.unfed import stand_in
 
@@ -30,7 +30,7 @@ class Reference:
         _refuse_outside_effects(graph)
         _disarm_assertions(graph)
         self._feeds = {name: f"{node.name}:0" for name, node in zip(inputs, graph.node, strict=False)}
-        ends = [Tensor.parse(node.input[0]) for node in graph.node[-len(outputs) :]]
+        ends = [TensorName.parse(node.input[0]) for node in graph.node[-len(outputs) :]]
         self._fetches = {name: f"{end.node}:{end.port}" for name, end in zip(outputs, ends, strict=True)}
         del graph.node[-len(outputs) :]  # an inner tensor's type is only a guess, which TensorFlow would hold them to
         variables, was_narrow = widen(graph, model.variables)
@@ -61,20 +61,20 @@ def _cut(model: StoredModel, inputs: Sequence[str], outputs: Sequence[str]) -> M
     is_inside_call = any(tensor.node not in visible for tensor in (*feeds, *fetches))
     graph = _graph_of(nodes.values(), model.graph) if is_inside_call else model.graph
 
-    def ports(role: str, tensors: list[Tensor]) -> dict[str, Message]:
+    def ports(role: str, tensors: list[TensorName]) -> dict[str, Message]:
         return {f"reference/{role}_{index}": _tensor_info(nodes, tensor) for index, tensor in enumerate(tensors)}
 
     return freeze(StoredModel(graph, {}, ports("input", feeds), ports("output", fetches)))
 
 
-def _tensor_info(nodes: dict[str, Node], tensor: Tensor) -> Message:
+def _tensor_info(nodes: dict[str, NodeDef], tensor: TensorName) -> Message:
     if tensor.node not in nodes:
         raise ModelError(f"TensorFlow finds no tensor {str(tensor)!r} in it.")
     dtype = type_code(element_type(nodes[tensor.node], tensor.port))
     return MESSAGES["TensorInfo"](name=str(tensor), dtype=dtype, tensor_shape={"unknown_rank": True})
 
 
-def _graph_of(nodes: Iterable[Node], original: Message) -> Message:
+def _graph_of(nodes: Iterable[NodeDef], original: Message) -> Message:
     graph = MESSAGES["GraphDef"](library=original.library, versions=original.versions)
     for node in nodes:
         inputs = [*map(str, node.inputs), *(f"^{control}" for control in node.controls)]
@@ -91,7 +91,7 @@ def _refuse_outside_effects(graph: Message) -> None:
     """The frontend passes over what no output reads, such as an assertion's operands, but TensorFlow would run it."""
     reaching = [node for node in _definitions(graph) if REACHES_OUTSIDE.search(node.op)]
     if faults := [Fault(node.name, node.op, "it reaches outside the graph") for node in reaching]:
-        raise refusal("TensorFlow was not let run it", faults, "Export the model without these nodes.")
+        raise unsupported("TensorFlow was not let run it", faults, "Export the model without these nodes.")
 
 
 def _disarm_assertions(graph: Message) -> None:

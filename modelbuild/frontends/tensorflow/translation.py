@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from modelbuild.base.arrays import Array
-from modelbuild.base.errors import Fault, ModelError, refusal
+from modelbuild.base.errors import Fault, ModelError, unsupported
 from modelbuild.frontends.source import Feeds, unreadable
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tensorflow.attributes import decode_attribute
 from modelbuild.frontends.tensorflow.flow import Failed, Flow, faults
-from modelbuild.frontends.tensorflow.nodes import Library, Node, Tensor
+from modelbuild.frontends.tensorflow.nodes import Library, NodeDef, TensorName
 from modelbuild.graph import Builder, Source, Value
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
@@ -17,18 +17,18 @@ _UNFROZEN = "it is a variable, and a GraphDef does not hold its value"
 
 
 def translate(
-    g: Builder, nodes: Mapping[str, Node], library: Library, readers: Readers, feeds: Feeds, outputs: Sequence[str]
+    g: Builder, nodes: Mapping[str, NodeDef], library: Library, readers: Readers, feeds: Feeds, outputs: Sequence[str]
 ) -> list[Value]:
     """The values of `outputs`. Raises one error for all the nodes that they need and that cannot be read."""
     flow = Flow(nodes, library, _Fed(feeds, nodes), _NodeReader(g, readers))
-    results = [flow.evaluate(Tensor.parse(name)) for name in outputs]
+    results = [flow.evaluate(TensorName.parse(name)) for name in outputs]
     found = faults([result for result in results if isinstance(result, Failed)])
     if any(fault.reason == _UNFROZEN for fault in found):
-        way_out = "Give a SavedModel's folder, or freeze the graph with its checkpoint: convert_variables_to_constants."
-        raise refusal("the graph is not frozen", found, way_out)
+        hint = "Give a SavedModel's folder, or freeze the graph with its checkpoint: convert_variables_to_constants."
+        raise unsupported("the graph is not frozen", found, hint)
     for name, result in zip(outputs, results, strict=True):
         if not isinstance(result, Value | Failed):
-            found.append(Fault(name, nodes[Tensor.parse(name).node].operator, "it is a list or is complex"))
+            found.append(Fault(name, nodes[TensorName.parse(name).node].operator, "it is a list or is complex"))
     if found:
         raise unreadable(found)
     return results
@@ -37,13 +37,13 @@ def translate(
 class _Fed:
     """The feeds, as control flow asks for them."""
 
-    def __init__(self, feeds: Feeds, nodes: Mapping[str, Node]) -> None:
+    def __init__(self, feeds: Feeds, nodes: Mapping[str, NodeDef]) -> None:
         self._feeds, self._nodes = feeds, nodes
 
-    def __contains__(self, tensor: Tensor) -> bool:
+    def __contains__(self, tensor: TensorName) -> bool:
         return str(tensor) in self._feeds
 
-    def __getitem__(self, tensor: Tensor) -> Value | Failed:
+    def __getitem__(self, tensor: TensorName) -> Value | Failed:
         try:
             return self._feeds[str(tensor)]
         except ModelError as error:
@@ -57,22 +57,22 @@ class _NodeReader:
         self._g, self._readers = g, readers
         self._folded: dict[tuple[object, ...], Sequence[Any]] = {}
 
-    def read(self, node: Node, operands: Sequence[Any], *, is_nested: bool) -> Sequence[Any]:
+    def read(self, node: NodeDef, operands: Sequence[Any], *, is_nested: bool) -> Sequence[Any]:
         if is_nested:
             return self._read_once(node, operands)
         results = self._read(node, operands)
         for port, result in enumerate(results):
             if isinstance(result, Value):
-                self._g.name(result, str(Tensor(node.name, port)))
+                self._g.name(result, str(TensorName(node.name, port)))
         return results
 
-    def objection(self, node: Node) -> str | None:
+    def objection(self, node: NodeDef) -> str | None:
         return _UNFROZEN if node.operator in _VARIABLES else self._readers.objection(node.operator, node.attributes)
 
     def constant(self, operand: Any) -> Array | None:
         return operand.content if isinstance(operand, Value) else None
 
-    def _read_once(self, node: Node, operands: Sequence[Any]) -> Sequence[Any]:
+    def _read_once(self, node: NodeDef, operands: Sequence[Any]) -> Sequence[Any]:
         """What a loop computes from constants is shared by its iterations, so that no weight is stored twice."""
         if any(self.constant(operand) is None for operand in operands):
             return self._read(node, operands)
@@ -82,7 +82,7 @@ class _NodeReader:
             self._folded[key] = results
         return results
 
-    def _read(self, node: Node, operands: Sequence[Any]) -> Sequence[Any]:
+    def _read(self, node: NodeDef, operands: Sequence[Any]) -> Sequence[Any]:
         if objection := self.objection(node):
             raise ModelError(objection)
         self._g.sources = (Source(node.name, node.operator),)

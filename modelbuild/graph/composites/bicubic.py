@@ -7,12 +7,12 @@ from modelbuild.graph import resampling
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import composite
 from modelbuild.graph.structure import Value
-from modelbuild.graph.table import Kind
+from modelbuild.graph.table import OperatorKind
 
 _TABLE_SIZE = 1024
 
 
-@composite("TableBicubic", Kind.SPATIAL)
+@composite("TableBicubic", OperatorKind.SPATIAL)
 def table_bicubic(g: Builder, x: Value, *, size: Shape, coordinates: str) -> Value:
     """`coordinates` is "asymmetric", "align_corners" or "half_pixel"; the last also has another kernel."""
     rows, columns = (_matrix(old, new, coordinates) for old, new in zip(x.dims[2:], size, strict=True))

@@ -9,10 +9,10 @@ from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import composite
 from modelbuild.graph.shapes import shown, with_size
 from modelbuild.graph.structure import Value
-from modelbuild.graph.table import Kind
+from modelbuild.graph.table import OperatorKind
 
 
-@composite("Swish", Kind.ELEMENTWISE)
+@composite("Swish", OperatorKind.ELEMENTWISE)
 def swish(g: Builder, x: Value) -> Value:
     return g.Mul(x, g.Sigmoid(x))
 
@@ -47,14 +47,14 @@ def repeat_batch(g: Builder, x: Value, like: Value, *, axis: int) -> Value:
     return g.Cast(g.Reshape(copies, shape=with_size(x.dims, axis, x.dims[axis] * like.dims[0])), to=x.element)
 
 
-@composite("ChannelShuffle", Kind.SPATIAL)
+@composite("ChannelShuffle", OperatorKind.SPATIAL)
 def channel_shuffle(g: Builder, x: Value, *, group: int) -> Value:
     """The channels, seen as `[group, channels / group]`, transposed."""
     require(x.rank == 4 and group > 0 and x.dims[1] % group == 0, f"{shown(x.dims)} has no {group} groups of channels")
     return g.Gather(x, np.arange(x.dims[1]).reshape(group, -1).T.ravel(), axis=1)
 
 
-@composite("SpaceToBatch", Kind.SPATIAL)
+@composite("SpaceToBatch", OperatorKind.SPATIAL)
 def space_to_batch(g: Builder, x: Value, *, block: Shape, pads: Shape) -> Value:
     """TensorFlow's SpaceToBatchND on an image. `pads` is top, left, bottom, right."""
     padded = g.Pad(x, pads=(0, 0, *pads[:2], 0, 0, *pads[2:]))
@@ -66,7 +66,7 @@ def space_to_batch(g: Builder, x: Value, *, block: Shape, pads: Shape) -> Value:
     return g.Reshape(moved, shape=(batch * block[0] * block[1], channels, rows, columns))
 
 
-@composite("BatchToSpace", Kind.SPATIAL)
+@composite("BatchToSpace", OperatorKind.SPATIAL)
 def batch_to_space(g: Builder, x: Value, *, block: Shape, crops: Shape) -> Value:
     """TensorFlow's BatchToSpaceND on an image. `crops` is top, left, bottom, right."""
     require(x.rank == 4 and min(block) > 0, f"{shown(x.dims)} holds no blocks of {list(block)}")

@@ -19,63 +19,63 @@ class Computed:
     """An input that a node of its own computes."""
 
     op: str
-    spelling: "Spelling"
+    onnx_form: "OnnxForm"
 
 
-Input: TypeAlias = Value | Array | Computed | None
+OnnxInput: TypeAlias = Value | Array | Computed | None
 
 
-class Spelling(NamedTuple):
-    inputs: list[Input]
+class OnnxForm(NamedTuple):
+    inputs: list[OnnxInput]
     attributes: dict[str, Any]
 
 
-_SPELLINGS: OpTable[str, Callable[..., Spelling]] = OpTable()
+_EXPORTERS: OpTable[str, Callable[..., OnnxForm]] = OpTable()
 
 
-def spelling(node: Node, opset: int) -> Spelling:
+def onnx_form(node: Node, opset: int) -> OnnxForm:
     """A node's ONNX inputs and attributes, at opset 13 or later."""
     has_axes_attribute = node.op_type in REDUCTIONS and node.op_type != "ReduceSum" and opset < 18
-    if has_axes_attribute or node.op_type not in _SPELLINGS:
-        return _spelt(*node.operands, **node.attrs)
-    return _SPELLINGS[node.op_type](*node.operands, **node.attrs)
+    if has_axes_attribute or node.op_type not in _EXPORTERS:
+        return _form(*node.operands, **node.attrs)
+    return _EXPORTERS[node.op_type](*node.operands, **node.attrs)
 
 
-def _spelt(*inputs: Input, **attributes: Any) -> Spelling:
-    return Spelling(list(inputs), attributes)
+def _form(*inputs: OnnxInput, **attributes: Any) -> OnnxForm:
+    return OnnxForm(list(inputs), attributes)
 
 
 def _int64(values: Any) -> Array:
     return np.array(values, np.int64)
 
 
-@_SPELLINGS.register("Cast")
-def _cast(x: Value, *, to: str) -> Spelling:
-    return _spelt(x, to=element_type(np.dtype(to)))
+@_EXPORTERS.register("Cast")
+def _cast(x: Value, *, to: str) -> OnnxForm:
+    return _form(x, to=element_type(np.dtype(to)))
 
 
-@_SPELLINGS.register("Clip")
-def _clip(x: Value, *, low: float, high: float) -> Spelling:
+@_EXPORTERS.register("Clip")
+def _clip(x: Value, *, low: float, high: float) -> OnnxForm:
     sides = ((low, -math.inf), (high, math.inf))
-    return _spelt(x, *(None if bound == unbounded else np.array(bound, np.float32) for bound, unbounded in sides))
+    return _form(x, *(None if bound == unbounded else np.array(bound, np.float32) for bound, unbounded in sides))
 
 
-@_SPELLINGS.register("Conv", "ConvTranspose")
-def _conv(x: Value, weight: Value, bias: Value, **attrs: Any) -> Spelling:
-    return _spelt(x, weight, bias, kernel_shape=weight.dims[2:], **attrs)
+@_EXPORTERS.register("Conv", "ConvTranspose")
+def _conv(x: Value, weight: Value, bias: Value, **attrs: Any) -> OnnxForm:
+    return _form(x, weight, bias, kernel_shape=weight.dims[2:], **attrs)
 
 
-@_SPELLINGS.register("AveragePool")
-def _average_pool(x: Value, *, dilations: Shape, **attrs: Any) -> Spelling:
-    return _spelt(x, **attrs, **({"dilations": dilations} if max(dilations) > 1 else {}))  # new in opset 19
+@_EXPORTERS.register("AveragePool")
+def _average_pool(x: Value, *, dilations: Shape, **attrs: Any) -> OnnxForm:
+    return _form(x, **attrs, **({"dilations": dilations} if max(dilations) > 1 else {}))  # new in opset 19
 
 
-@_SPELLINGS.register("BatchNormalization")
-def _batch_normalization(x: Value, scale: Value, shift: Value) -> Spelling:
-    return _spelt(x, scale, shift, np.zeros(scale.dims, np.float32), np.ones(scale.dims, np.float32), epsilon=0.0)
+@_EXPORTERS.register("BatchNormalization")
+def _batch_normalization(x: Value, scale: Value, shift: Value) -> OnnxForm:
+    return _form(x, scale, shift, np.zeros(scale.dims, np.float32), np.ones(scale.dims, np.float32), epsilon=0.0)
 
 
-@_SPELLINGS.register("Resize")
+@_EXPORTERS.register("Resize")
 def _resize(
     x: Value,
     *,
@@ -86,7 +86,7 @@ def _resize(
     scales: tuple[float, ...],
     cubic_a: float,
     exclude_outside: bool,
-) -> Spelling:
+) -> OnnxForm:
     attributes: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": coordinates}
     if mode == "nearest":
         attributes["nearest_mode"] = rounding
@@ -94,66 +94,66 @@ def _resize(
         attributes |= {"cubic_coeff_a": cubic_a, "exclude_outside": exclude_outside}
     ratios = [new / old for old, new in zip(x.dims[2:], size, strict=True)]
     if scales or all(ratio.is_integer() for ratio in ratios):
-        return _spelt(x, None, np.array([1, 1, *(scales or ratios)], np.float32), **attributes)
+        return _form(x, None, np.array([1, 1, *(scales or ratios)], np.float32), **attributes)
     if x.dims[0] > 0:
-        return _spelt(x, None, None, _int64([*x.dims[:2], *size]), **attributes)
-    leading = Computed("Slice", _spelt(Computed("Shape", _spelt(x)), _int64([0]), _int64([2])))
-    return _spelt(x, None, None, Computed("Concat", _spelt(leading, _int64(size), axis=0)), **attributes)
+        return _form(x, None, None, _int64([*x.dims[:2], *size]), **attributes)
+    leading = Computed("Slice", _form(Computed("Shape", _form(x)), _int64([0]), _int64([2])))
+    return _form(x, None, None, Computed("Concat", _form(leading, _int64(size), axis=0)), **attributes)
 
 
-@_SPELLINGS.register("Reshape")
-def _reshape(x: Value, *, shape: Shape) -> Spelling:
-    return _spelt(x, _int64([max(size, -1) for size in shape]))
+@_EXPORTERS.register("Reshape")
+def _reshape(x: Value, *, shape: Shape) -> OnnxForm:
+    return _form(x, _int64([max(size, -1) for size in shape]))
 
 
-@_SPELLINGS.register("Split")
-def _split(x: Value, *, axis: int, sizes: Shape) -> Spelling:
-    return _spelt(x, _int64(sizes), axis=axis)
+@_EXPORTERS.register("Split")
+def _split(x: Value, *, axis: int, sizes: Shape) -> OnnxForm:
+    return _form(x, _int64(sizes), axis=axis)
 
 
-@_SPELLINGS.register("Slice")
-def _slice(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Spelling:
-    return _spelt(x, *map(_int64, (starts, ends, axes, steps)))
+@_EXPORTERS.register("Slice")
+def _slice(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> OnnxForm:
+    return _form(x, *map(_int64, (starts, ends, axes, steps)))
 
 
-@_SPELLINGS.register("Pad")
-def _pad(x: Value, *, pads: Shape, mode: str, value: float) -> Spelling:
-    return _spelt(x, _int64(pads), np.array(value, x.element) if value else None, mode=mode)
+@_EXPORTERS.register("Pad")
+def _pad(x: Value, *, pads: Shape, mode: str, value: float) -> OnnxForm:
+    return _form(x, _int64(pads), np.array(value, x.element) if value else None, mode=mode)
 
 
-@_SPELLINGS.register("Tile")
-def _tile(x: Value, *, repeats: Shape) -> Spelling:
-    return _spelt(x, _int64(repeats))
+@_EXPORTERS.register("Tile")
+def _tile(x: Value, *, repeats: Shape) -> OnnxForm:
+    return _form(x, _int64(repeats))
 
 
-@_SPELLINGS.register(*REDUCTIONS)
-def _reduction(x: Value, *, axes: Shape) -> Spelling:
-    return _spelt(x, _int64(axes))
+@_EXPORTERS.register(*REDUCTIONS)
+def _reduction(x: Value, *, axes: Shape) -> OnnxForm:
+    return _form(x, _int64(axes))
 
 
-@_SPELLINGS.register("CumSum")
-def _cumulative_sum(x: Value, *, axis: int, **attrs: bool) -> Spelling:
-    return _spelt(x, _int64(axis), **attrs)
+@_EXPORTERS.register("CumSum")
+def _cumulative_sum(x: Value, *, axis: int, **attrs: bool) -> OnnxForm:
+    return _form(x, _int64(axis), **attrs)
 
 
-@_SPELLINGS.register("Gemm")
-def _gemm(*operands: Value) -> Spelling:
-    return _spelt(*operands, transB=1)
+@_EXPORTERS.register("Gemm")
+def _gemm(*operands: Value) -> OnnxForm:
+    return _form(*operands, transB=1)
 
 
-@_SPELLINGS.register("LSTM", "GRU")
-def _recurrent(x: Value, weight: Value, recurrence: Value, bias: Value, *states: Value, **attrs: bool) -> Spelling:
-    return _spelt(x, weight, recurrence, bias, None, *states, hidden_size=recurrence.dims[2], **attrs)
+@_EXPORTERS.register("LSTM", "GRU")
+def _recurrent(x: Value, weight: Value, recurrence: Value, bias: Value, *states: Value, **attrs: bool) -> OnnxForm:
+    return _form(x, weight, recurrence, bias, None, *states, hidden_size=recurrence.dims[2], **attrs)
 
 
-@_SPELLINGS.register("RandomNormalLike", "RandomUniformLike")
-def _random(like: Value, *, seed: int, **attrs: float) -> Spelling:
-    return _spelt(like, dtype=element_type(np.dtype(np.float32)), **attrs, **_seeded(seed))
+@_EXPORTERS.register("RandomNormalLike", "RandomUniformLike")
+def _random(like: Value, *, seed: int, **attrs: float) -> OnnxForm:
+    return _form(like, dtype=element_type(np.dtype(np.float32)), **attrs, **_seeded(seed))
 
 
-@_SPELLINGS.register("Multinomial")
-def _multinomial(logits: Value, *, sample_size: int, seed: int) -> Spelling:
-    return _spelt(logits, dtype=element_type(np.dtype(np.int64)), sample_size=sample_size, **_seeded(seed))
+@_EXPORTERS.register("Multinomial")
+def _multinomial(logits: Value, *, sample_size: int, seed: int) -> OnnxForm:
+    return _form(logits, dtype=element_type(np.dtype(np.int64)), sample_size=sample_size, **_seeded(seed))
 
 
 def _seeded(seed: int) -> dict[str, float]:

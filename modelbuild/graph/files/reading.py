@@ -15,7 +15,7 @@ from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import plain
 from modelbuild.graph.files.writing import DOMAIN
 from modelbuild.graph.metadata import GraphMetadata
-from modelbuild.graph.quant_params import Grid
+from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.structure import Graph, Origin, Source, Value
 
 
@@ -50,8 +50,8 @@ def _rebuilt(model: onnx.ModelProto, payloads: dict[int, memoryview]) -> Graph:
                 values[name] = value
         elif proto.op_type == "DequantizeLinear":
             codes, scale, zero_point = (stored[name] for name in proto.input)
-            grid = Grid(scale, zero_point, proto.attribute[0].i if proto.attribute else None)
-            values[proto.output[0]] = g.constant(grid.real(codes), grid=grid)
+            quant_params = QuantParams(scale, zero_point, proto.attribute[0].i if proto.attribute else None)
+            values[proto.output[0]] = g.constant(quant_params.real(codes), quant_params=quant_params)
     for port in model.graph.output:
         g.graph.add_output(values[port.name])
     return g.graph

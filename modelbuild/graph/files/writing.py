@@ -16,9 +16,9 @@ from onnx import helper, numpy_helper
 from modelbuild.base.arrays import Array, Arrays, Chunks, Shape
 from modelbuild.formats.onnx import container
 from modelbuild.graph.composite import body_graph
-from modelbuild.graph.files.onnx_export import Computed, Input, Spelling, spelling
-from modelbuild.graph.folding import activation_grid
-from modelbuild.graph.quant_params import Grid
+from modelbuild.graph.files.onnx_export import Computed, OnnxForm, OnnxInput, onnx_form
+from modelbuild.graph.folding import activation_params
+from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.shapes import batch_symbol
 from modelbuild.graph.structure import Graph, Node, Value
 from modelbuild.graph.table import OPERATORS
@@ -69,18 +69,18 @@ class _Scope:
         operands = [self._name(operand, f"{stem}:{index}") for index, operand in enumerate(node.operands)]
         results = [value.label for value in node.results]
         if node.op_type == "FakeQuantize":
-            grid, codes = self._grid(activation_grid(**node.attrs), stem), self._unique(f"{stem}:codes")
-            self._add("QuantizeLinear", [*operands, *grid], [codes])
-            proto = self._add("DequantizeLinear", [codes, *grid], results)
+            quant_params, codes = self._grid(activation_params(**node.attrs), stem), self._unique(f"{stem}:codes")
+            self._add("QuantizeLinear", [*operands, *quant_params], [codes])
+            proto = self._add("DequantizeLinear", [codes, *quant_params], results)
         elif OPERATORS[node.op_type].body:
             proto = self._add(self._function(node), operands, results, domain=DOMAIN)
         else:
-            proto = self._spell(node.op_type, spelling(node, self._opset), results)
+            proto = self._spell(node.op_type, onnx_form(node, self._opset), results)
         if self._notes:
             note = [node.op_type, operands, node.attrs, node.sources, [value.moved for value in node.results]]
             proto.metadata_props.add(key=DOMAIN, value=json.dumps(note))
 
-    def _spell(self, op: str, spelt: Spelling, outputs: list[str]) -> onnx.NodeProto:
+    def _spell(self, op: str, spelt: OnnxForm, outputs: list[str]) -> onnx.NodeProto:
         names = [self._name(entry, f"{outputs[0]}:{index}") for index, entry in enumerate(spelt.inputs)]
         while not names[-1]:
             names.pop()
@@ -98,28 +98,33 @@ class _Scope:
         self.nodes.append(node)
         return node
 
-    def _name(self, entry: Input, wish: str) -> str:
+    def _name(self, entry: OnnxInput, wish: str) -> str:
         """The name that a node reads an input by. A constant is stored on first use."""
         if entry is None:
             return ""
         if isinstance(entry, Computed):
-            return self._spell(entry.op, entry.spelling, [self._unique(wish)]).output[0]
+            return self._spell(entry.op, entry.onnx_form, [self._unique(wish)]).output[0]
         if not isinstance(entry, Value):
             return self._stored(entry, wish)
         if entry.is_constant and entry not in self._names:
             self._names[entry] = (
-                self._quantized(entry.array, entry.grid, wish) if entry.grid else self._stored(entry.array, wish)
+                self._quantized(entry.array, entry.quant_params, wish)
+                if entry.quant_params
+                else self._stored(entry.array, wish)
             )
         return self._names.get(entry, entry.label)
 
-    def _quantized(self, array: Array, grid: Grid, wish: str) -> str:
+    def _quantized(self, array: Array, quant_params: QuantParams, wish: str) -> str:
         name = self._unique(wish)
-        inputs = [self._stored(grid.codes(array), f"{name}:codes"), *self._grid(grid, name)]
-        self._add("DequantizeLinear", inputs, [name], axis=grid.axis)
+        inputs = [self._stored(quant_params.codes(array), f"{name}:codes"), *self._grid(quant_params, name)]
+        self._add("DequantizeLinear", inputs, [name], axis=quant_params.axis)
         return name
 
-    def _grid(self, grid: Grid, stem: str) -> list[str]:
-        return [self._stored(grid.scale, f"{stem}:scale"), self._stored(grid.zero_point, f"{stem}:zero_point")]
+    def _grid(self, quant_params: QuantParams, stem: str) -> list[str]:
+        return [
+            self._stored(quant_params.scale, f"{stem}:scale"),
+            self._stored(quant_params.zero_point, f"{stem}:zero_point"),
+        ]
 
     def _stored(self, array: Array, wish: str) -> str:
         small = array.dtype == np.int64 and array.size <= _SHARED_ELEMENTS

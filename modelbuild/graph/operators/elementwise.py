@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from modelbuild.base.errors import require
 from modelbuild.graph.shapes import broadcast, shown
 from modelbuild.graph.structure import Value
-from modelbuild.graph.table import BOOL, FLOAT, Kind, Signature, defines, gives
+from modelbuild.graph.table import BOOL, FLOAT, OperatorKind, Signature, defines, gives
 
 TRIGONOMETRIC = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
 FLOAT_FUNCTIONS = ("Sqrt", "Reciprocal", "Exp", "Log", "Erf", "Floor", "Ceil", "Round", *TRIGONOMETRIC)
@@ -25,38 +25,38 @@ def _same_element(a: Value, b: Value) -> None:
     require(a.element == b.element, lambda: f"its operands' types differ: {a.element} and {b.element}")
 
 
-@defines("Identity", "Abs", "Neg", "Sign", "Not", kind=Kind.ELEMENTWISE)
+@defines("Identity", "Abs", "Neg", "Sign", "Not", kind=OperatorKind.ELEMENTWISE)
 def unary(x: Value) -> Signature:
     return gives(x.dims, x.element)
 
 
-@defines(*FLOAT_FUNCTIONS, *PLAIN_ACTIVATIONS, kind=Kind.ELEMENTWISE)
+@defines(*FLOAT_FUNCTIONS, *PLAIN_ACTIVATIONS, kind=OperatorKind.ELEMENTWISE)
 def function(x: Value) -> Signature:
     return _on_floats(x)
 
 
-@defines("LeakyRelu", "Elu", kind=Kind.ELEMENTWISE)
+@defines("LeakyRelu", "Elu", kind=OperatorKind.ELEMENTWISE)
 def sloped(x: Value, *, alpha: float) -> Signature:
     return _on_floats(x, alpha=float(alpha))
 
 
-@defines("Selu", kind=Kind.ELEMENTWISE)
+@defines("Selu", kind=OperatorKind.ELEMENTWISE)
 def selu(x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Signature:
     return _on_floats(x, alpha=float(alpha), gamma=float(gamma))
 
 
-@defines("HardSigmoid", kind=Kind.ELEMENTWISE)
+@defines("HardSigmoid", kind=OperatorKind.ELEMENTWISE)
 def hard_sigmoid(x: Value, *, alpha: float, beta: float) -> Signature:
     return _on_floats(x, alpha=float(alpha), beta=float(beta))
 
 
-@defines("Gelu", kind=Kind.ELEMENTWISE)
+@defines("Gelu", kind=OperatorKind.ELEMENTWISE)
 def gelu(x: Value, *, approximate: str = "none") -> Signature:
     require(approximate in ("none", "tanh"), f"approximate={approximate!r} is unknown")
     return _on_floats(x, approximate=approximate)
 
 
-@defines("Clip", kind=Kind.ELEMENTWISE)
+@defines("Clip", kind=OperatorKind.ELEMENTWISE)
 def clip(x: Value, *, low: float = -math.inf, high: float = math.inf) -> Signature:
     """Real numbers only, between constant bounds. An open side is infinite."""
     largest = float(np.finfo(np.float32).max)
@@ -64,40 +64,40 @@ def clip(x: Value, *, low: float = -math.inf, high: float = math.inf) -> Signatu
     return _on_floats(x, low=min(low, high), high=high)
 
 
-@defines("FakeQuantize", kind=Kind.ELEMENTWISE)
+@defines("FakeQuantize", kind=OperatorKind.ELEMENTWISE)
 def fake_quantize(x: Value, *, scale: float, zero_point: int) -> Signature:
     """QuantizeLinear to uint8, then DequantizeLinear."""
     require(0 < scale < math.inf and 0 <= zero_point <= 255, f"scale {scale} and zero point {zero_point} are no grid")
     return _on_floats(x, scale=float(np.float32(scale)), zero_point=int(zero_point))
 
 
-@defines("Cast", kind=Kind.ELEMENTWISE)
+@defines("Cast", kind=OperatorKind.ELEMENTWISE)
 def cast(x: Value, *, to: DTypeLike) -> Signature:
     element = np.dtype(to)
     require(element == FLOAT or element.kind in "iub", f"the core graph has no {element} tensors")
     return gives(x.dims, element, to=element.name)
 
 
-@defines("Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "And", "Or", "Xor", kind=Kind.ELEMENTWISE)
+@defines("Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "And", "Or", "Xor", kind=OperatorKind.ELEMENTWISE)
 def binary(a: Value, b: Value) -> Signature:
     """Two operands of one type. Integer division truncates."""
     _same_element(a, b)
     return gives(broadcast(a.dims, b.dims), a.element)
 
 
-@defines(*COMPARISONS, kind=Kind.ELEMENTWISE)
+@defines(*COMPARISONS, kind=OperatorKind.ELEMENTWISE)
 def comparison(a: Value, b: Value) -> Signature:
     _same_element(a, b)
     return gives(broadcast(a.dims, b.dims), BOOL)
 
 
-@defines("PRelu", kind=Kind.ELEMENTWISE)
+@defines("PRelu", kind=OperatorKind.ELEMENTWISE)
 def prelu(x: Value, slope: Value) -> Signature:
     require(broadcast(x.dims, slope.dims) == x.dims, f"a slope of {shown(slope.dims)} does not fit {shown(x.dims)}")
     return _on_floats(x)
 
 
-@defines("Where", kind=Kind.ELEMENTWISE)
+@defines("Where", kind=OperatorKind.ELEMENTWISE)
 def where(condition: Value, a: Value, b: Value) -> Signature:
     require(condition.element == BOOL, "its condition is not boolean")
     _same_element(a, b)

@@ -8,9 +8,9 @@ from typing import Any
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import ModelError, require
-from modelbuild.graph.shapes import extent, integers, is_free, shown
+from modelbuild.graph.shapes import extent, integers, is_dynamic, shown
 from modelbuild.graph.structure import Value
-from modelbuild.graph.table import Kind, Signature, defines, gives
+from modelbuild.graph.table import OperatorKind, Signature, defines, gives
 
 Sizes = Sequence[int] | None
 
@@ -20,7 +20,7 @@ RESIZE_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
 
 def _image(x: Value, *ranks: int) -> None:
     require(x.rank in (ranks or (4,)), lambda: f"it needs an image, not {shown(x.dims)}")
-    require(not is_free(x.dims[1:]), "its channels, height or width would be the free batch")
+    require(not is_dynamic(x.dims[1:]), "its channels, height or width would be the free batch")
 
 
 def _per_channel(channels: int, *vectors: Value) -> None:
@@ -54,7 +54,7 @@ def _window(x: Value, kernel: Shape, strides: Sizes, pads: Sizes, dilations: Siz
     return tuple(sizes), {"strides": strides, "pads": (*pads[:count], *ends), "dilations": dilations}
 
 
-@defines("Conv", kind=Kind.SPATIAL)
+@defines("Conv", kind=OperatorKind.SPATIAL)
 def conv(
     x: Value,
     weight: Value,
@@ -76,7 +76,7 @@ def conv(
     return gives((x.dims[0], weight.dims[0], *sizes), x.element, **window, group=int(group))
 
 
-@defines("ConvTranspose", kind=Kind.SPATIAL)
+@defines("ConvTranspose", kind=OperatorKind.SPATIAL)
 def conv_transpose(
     x: Value,
     weight: Value,
@@ -115,7 +115,7 @@ def conv_transpose(
     )
 
 
-@defines("MaxPool", "AveragePool", kind=Kind.SPATIAL)
+@defines("MaxPool", "AveragePool", kind=OperatorKind.SPATIAL)
 def pool(
     x: Value, *, kernel_shape: Sequence[int], strides: Sizes = None, pads: Sizes = None, dilations: Sizes = None
 ) -> Signature:
@@ -128,7 +128,7 @@ def pool(
     return gives((*x.dims[:2], *sizes), x.element, kernel_shape=kernel, **window)
 
 
-@defines("BatchNormalization", kind=Kind.SPATIAL)
+@defines("BatchNormalization", kind=OperatorKind.SPATIAL)
 def batch_normalization(x: Value, scale: Value, shift: Value) -> Signature:
     """`x * scale + shift` for each channel: the statistics are folded in."""
     _image(x)
@@ -136,21 +136,21 @@ def batch_normalization(x: Value, scale: Value, shift: Value) -> Signature:
     return gives(x.dims, x.element)
 
 
-@defines("InstanceNormalization", kind=Kind.SPATIAL)
+@defines("InstanceNormalization", kind=OperatorKind.SPATIAL)
 def instance_normalization(x: Value, scale: Value, shift: Value, *, epsilon: float) -> Signature:
     _image(x)
     _per_channel(x.dims[1], scale, shift)
     return gives(x.dims, x.element, epsilon=float(epsilon))
 
 
-@defines("LRN", kind=Kind.SPATIAL)
+@defines("LRN", kind=OperatorKind.SPATIAL)
 def lrn(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Signature:
     _image(x)
     require(size > 0, f"size={size} is not positive")
     return gives(x.dims, x.element, size=int(size), alpha=float(alpha), beta=float(beta), bias=float(bias))
 
 
-@defines("Resize", kind=Kind.SPATIAL)
+@defines("Resize", kind=OperatorKind.SPATIAL)
 def resize(
     x: Value,
     *,
@@ -182,7 +182,7 @@ def resize(
     )
 
 
-@defines("DepthToSpace", kind=Kind.SPATIAL)
+@defines("DepthToSpace", kind=OperatorKind.SPATIAL)
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Signature:
     _image(x)
     batch, channels, height, width = x.dims
@@ -192,7 +192,7 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Signature:
     return gives(dims, x.element, blocksize=int(blocksize), mode=mode if dims[1] > 1 else "DCR")
 
 
-@defines("SpaceToDepth", kind=Kind.SPATIAL)
+@defines("SpaceToDepth", kind=OperatorKind.SPATIAL)
 def space_to_depth(x: Value, *, blocksize: int) -> Signature:
     _image(x)
     batch, channels, height, width = x.dims

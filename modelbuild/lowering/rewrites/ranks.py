@@ -9,7 +9,7 @@ from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Builder, Node, Value, decompositions
 from modelbuild.graph.shapes import broadcast, consecutive, permuted, simplest_transposition, with_rank, with_size
-from modelbuild.graph.table import OPERATORS, Kind
+from modelbuild.graph.table import OPERATORS, OperatorKind
 
 
 def beyond_rank_4(node: Node) -> Callable[..., Any] | None:
@@ -22,7 +22,7 @@ def beyond_rank_4(node: Node) -> Callable[..., Any] | None:
 def fewer_axes(g: Builder, *operands: Value, **attrs: Any) -> Sequence[Value]:
     """The node being replaced, on as few axes as it needs."""
     node = g.replacing
-    if OPERATORS[node.op_type].kind is Kind.ELEMENTWISE or node.op_type.startswith("Random"):
+    if OPERATORS[node.op_type].kind is OperatorKind.ELEMENTWISE or node.op_type.startswith("Random"):
         results = [_elementwise(g, operands)]
     elif node.op_type in _SPECIAL:
         results = [_SPECIAL[node.op_type](g, *operands, **attrs)]

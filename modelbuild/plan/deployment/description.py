@@ -66,7 +66,7 @@ class File(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tensor:
+class DeclaredTensor:
     name: str
     shape: list[int]  # as the app sees it
     format: str
@@ -75,14 +75,14 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Net:
+class DeployedNet:
     """One subgraph."""
 
     name: str
     sources: Sequence[File]
     channels_first: bool  # the layout of the source's images
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
+    inputs: Sequence[DeclaredTensor]
+    outputs: Sequence[DeclaredTensor]
     target: str
     options: Mapping[str, Any]  # of the target's builder
     ranges: File | None
@@ -91,20 +91,20 @@ class Net:
     min_cosine: float | None
     notes: Sequence[str]  # where the artifact departs from the one that MACE's own converter would write
 
-    def source_order(self, tensor: Tensor) -> list[int]:
+    def source_order(self, tensor: DeclaredTensor) -> list[int]:
         """The order in which the source model has the axes of the app's tensor."""
         if len(tensor.shape) != 4 or tensor.format in ("NONE", "NCHW" if self.channels_first else "NHWC"):
             return list(range(len(tensor.shape)))
         return FROM_NHWC if self.channels_first else _FROM_NCHW
 
-    def source_shape(self, tensor: Tensor) -> list[int]:
+    def source_shape(self, tensor: DeclaredTensor) -> list[int]:
         return [tensor.shape[axis] for axis in self.source_order(tensor)]
 
 
 @dataclass(frozen=True)
 class DeployedModel:
     name: str
-    nets: Sequence[Net]  # in running order
+    nets: Sequence[DeployedNet]  # in running order
     inputs: Sequence[str]  # of the whole, where the file names them
     outputs: Sequence[str]
 
@@ -162,7 +162,7 @@ def _model(name: str, model: Section) -> DeployedModel:
     return DeployedModel(name, nets, *ends)
 
 
-def _net(name: str, net: Section, *, is_alone: bool) -> Net:
+def _net(name: str, net: Section, *, is_alone: bool) -> DeployedNet:
     _refuse_what_cannot_be_honoured(net)
     inputs, outputs = _tensors(net, "input"), _outputs(net, is_alone=is_alone)
     runtime = net.choice("runtime", _RUNTIMES)
@@ -176,7 +176,7 @@ def _net(name: str, net: Section, *, is_alone: bool) -> Net:
     if "validation_outputs_data" in net and "validation_inputs_data" not in net:
         net.fail("validation_outputs_data", "it needs validation_inputs_data")
     is_caffe = net.text("platform").lower() == "caffe"
-    return Net(
+    return DeployedNet(
         name=name,
         sources=[_source(net, part) for part in (("model", "weight") if is_caffe else ("model",))],
         channels_first=net.choice("platform", _CHANNELS_FIRST),
@@ -203,7 +203,7 @@ def _refuse_what_cannot_be_honoured(net: Section) -> None:
     net.choice("quantize_schema", {"mace_u8": None}, "mace_u8")
 
 
-def _outputs(net: Section, *, is_alone: bool) -> list[Tensor]:
+def _outputs(net: Section, *, is_alone: bool) -> list[DeclaredTensor]:
     """Returns the outputs. As in MACE, `check_tensors` inside the model cut it there and take the outputs' place."""
     outputs = _tensors(net, "output")
     checked = net.texts("check_tensors") if "check_tensors" in net else []
@@ -251,7 +251,7 @@ def _each(net: Section, key: str, tensors: Sequence[object], default: str = "", 
     return texts * (len(tensors) // len(texts))
 
 
-def _tensors(net: Section, side: str) -> list[Tensor]:
+def _tensors(net: Section, side: str) -> list[DeclaredTensor]:
     names, shapes_key = net.texts(f"{side}_tensors"), f"{side}_shapes"
     if not all(names) or len(set(names)) < len(names):
         net.fail(f"{side}_tensors", "a name is empty, or given twice")
@@ -268,10 +268,10 @@ def _tensors(net: Section, side: str) -> list[Tensor]:
     aliases = [
         alias or name for alias, name in zip(_each(net, f"{side}_aliases", names, shared=False), names, strict=True)
     ]
-    return list(map(Tensor, names, shapes, formats, types, aliases))
+    return list(map(DeclaredTensor, names, shapes, formats, types, aliases))
 
 
-def _data_files(net: Section, key: str, tensors: Sequence[Tensor]) -> list[File]:
+def _data_files(net: Section, key: str, tensors: Sequence[DeclaredTensor]) -> list[File]:
     return [File(text) for text in _each(net, key, tensors, shared=False)] if key in net else []
 
 

@@ -17,15 +17,15 @@ from modelbuild.plan.catalog import TARGETS
 from modelbuild.plan.deployment.description import (
     DEFAULT_NET,
     FROM_NHWC,
+    DeclaredTensor,
     DeployedModel,
+    DeployedNet,
     Deployment,
     File,
-    Net,
-    Tensor,
     describe,
 )
 from modelbuild.plan.embedding import Toolchain, data_steps
-from modelbuild.plan.layout import Layout
+from modelbuild.plan.layout import ArtifactPaths
 from modelbuild.plan.markers import GENERATED_TEXT, marked
 from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.plan.step import Files, Step, publish
@@ -77,8 +77,8 @@ class _Planner:
         self._places = places
         self.plan = Plan()
 
-    def model(self, model: DeployedModel) -> Layout:
-        published = Layout(self._places.folder / model.name / "model" / model.name, TARGETS["netdef"].suffixes)
+    def model(self, model: DeployedModel) -> ArtifactPaths:
+        published = ArtifactPaths(self._places.folder / model.name / "model" / model.name, TARGETS["netdef"].suffixes)
         work, (first, *others) = self._places.work / model.name, model.nets
         self.plan.files += published.files
         if not others and first.name == DEFAULT_NET and all(t.alias == t.name for t in (*first.inputs, *first.outputs)):
@@ -90,7 +90,7 @@ class _Planner:
         )
         return published
 
-    def code(self, deployment: Deployment, layouts: Sequence[Layout], toolchain: Toolchain) -> None:
+    def code(self, deployment: Deployment, layouts: Sequence[ArtifactPaths], toolchain: Toolchain) -> None:
         for model, layout in zip(deployment.models, layouts, strict=True):
             files = layout.files if deployment.weights_as_code else layout.files[:1]
             code = self._places.folder / model.name / "code" / f"{model.name}.c"
@@ -107,7 +107,7 @@ class _Planner:
         markers = marked(GENERATED_TEXT, *self.plan.headers)
         self.plan.steps.append(Step("Embed", "deployment.factory", {}, headers, options, markers=markers))
 
-    def _net(self, net: Net, stem: Path, work: Path) -> Artifact:
+    def _net(self, net: DeployedNet, stem: Path, work: Path) -> Artifact:
         target, sources = TARGETS[net.target], [self._local(file) for file in net.sources]
         samples = self._samples(net, work / f"{stem.name}.samples.npz")
         given = {
@@ -150,7 +150,7 @@ class _Planner:
         self.plan.steps += steps_of(planned)
         return planned
 
-    def _samples(self, net: Net, samples: Path) -> Path | None:
+    def _samples(self, net: DeployedNet, samples: Path) -> Path | None:
         if not net.validation_inputs:
             return None
         files = {"data": tuple(map(self._local, net.validation_inputs))}
@@ -160,8 +160,10 @@ class _Planner:
         )
         return samples
 
-    def _chain(self, model: DeployedModel, parts: Sequence[Layout], staged: Layout, published: Layout) -> None:
-        def whole(layout: Layout) -> tuple[Path, ...]:
+    def _chain(
+        self, model: DeployedModel, parts: Sequence[ArtifactPaths], staged: ArtifactPaths, published: ArtifactPaths
+    ) -> None:
+        def whole(layout: ArtifactPaths) -> tuple[Path, ...]:
             return (*layout.files, layout.manifest, layout.report)
 
         nets = [
@@ -218,9 +220,9 @@ class _Planner:
         return path
 
 
-def _described(net: Net, tensors: Sequence[Tensor]) -> list[dict[str, Any]]:
+def _described(net: DeployedNet, tensors: Sequence[DeclaredTensor]) -> list[dict[str, Any]]:
     return [{**asdict(tensor), "source_order": net.source_order(tensor)} for tensor in tensors]
 
 
-def _aliases(tensors: Sequence[Tensor]) -> dict[str, str]:
+def _aliases(tensors: Sequence[DeclaredTensor]) -> dict[str, str]:
     return {tensor.name: tensor.alias for tensor in tensors}

@@ -9,23 +9,25 @@ from collections.abc import Set
 import numpy as np
 
 from modelbuild.graph import Builder, Graph, Node, Value
-from modelbuild.lowering.quantization_config import Scheme
+from modelbuild.lowering.quantization_config import QuantizationConfig
 from modelbuild.quantize.exact import along
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 
-def add_products(graph: Graph, profiles: dict[Value, Profile], scheme: Scheme, uint8: Set[Node]) -> list[Node]:
+def add_products(
+    graph: Graph, profiles: dict[Value, TensorStatistics], scheme: QuantizationConfig, uint8: Set[Node]
+) -> list[Node]:
     """Put a product between each tensor and its readers on the other side, and give its result a profile."""
     products = []
     for value in [value for node in graph for value in node.results]:
-        assert value.node is not None
-        is_coded = value.node in uint8
+        assert value.producer is not None
+        is_coded = value.producer in uint8
         crossing = [use for use in value.uses() if (use.node in uint8) != is_coded]
         leaves = is_coded and value.is_graph_output()
         has_channels = value.is_float and value.rank in (2, 4) and profiles[value].dims == along(1, value.dims)
         if not (crossing or leaves) or not has_channels or value.dims[1] == 1:
             continue
-        g = Builder(graph, after=value.node)
+        g = Builder(graph, after=value.producer)
         product = g.restore("Mul", [value, g.constant(np.ones(along(1, value.dims)))], {})
         if scheme.has_kernel is None or scheme.has_kernel(product):
             graph.prune([product])
@@ -40,7 +42,7 @@ def add_products(graph: Graph, profiles: dict[Value, Profile], scheme: Scheme, u
     return products
 
 
-def remove_product(graph: Graph, profiles: dict[Value, Profile], product: Node) -> None:
+def remove_product(graph: Graph, profiles: dict[Value, TensorStatistics], product: Node) -> None:
     value, result = product.operands[0], product.result
     if result.is_graph_output():
         value.name = result.name

@@ -8,10 +8,10 @@ from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.quantize.activations import FEWEST_STEPS
 from modelbuild.quantize.equalisation.ties import PINNED, Ties
 from modelbuild.quantize.exact import along
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 
-def add_products(graph: Graph, profiles: dict[Value, Profile], uint8: Set[Node]) -> list[Node]:
+def add_products(graph: Graph, profiles: dict[Value, TensorStatistics], uint8: Set[Node]) -> list[Node]:
     """Puts one before each such part, as when two inputs in unlike units are joined for a layer. Returns them."""
     quiet = [
         (node, index)

@@ -7,20 +7,20 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Builder, Graph, Node, Value
-from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, Scheme
+from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, QuantizationConfig
 from modelbuild.quantize.equalisation import borders, joins
 from modelbuild.quantize.equalisation.noise import Noise
 from modelbuild.quantize.equalisation.sensitivity import sensitivities, shared_out
 from modelbuild.quantize.equalisation.ties import PINNED, Ties
 from modelbuild.quantize.exact import steadied
-from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.layers import WeightedLayer
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 _ROUNDS = 5
 _STEPS = 40  # to a round
 _ALL_MUST_SAVE, _EACH_MUST_SAVE = 1.4, 1.03  # factors of noise
 
-_Profiles: TypeAlias = Mapping[Value, Profile]
+_StatisticsByValue: TypeAlias = Mapping[Value, TensorStatistics]
 
 
 class _Solution(NamedTuple):
@@ -33,7 +33,9 @@ class _Solution(NamedTuple):
         return self.noise.amount(self.gains)
 
 
-def equalise(graph: Graph, profiles: dict[Value, Profile], scheme: Scheme, uint8: Set[Node]) -> dict[Value, Array]:
+def equalise(
+    graph: Graph, profiles: dict[Value, TensorStatistics], scheme: QuantizationConfig, uint8: Set[Node]
+) -> dict[Value, Array]:
     """Rescale the graph's weights and the profiles in place, and return the gains of the tensors that have any."""
     if not all(profile.is_bounded for value, profile in profiles.items() if value.is_float):
         return {}
@@ -48,7 +50,11 @@ def equalise(graph: Graph, profiles: dict[Value, Profile], scheme: Scheme, uint8
 
 
 def _with_products(
-    graph: Graph, profiles: dict[Value, Profile], scheme: Scheme, uint8: Set[Node], amount_without: float
+    graph: Graph,
+    profiles: dict[Value, TensorStatistics],
+    scheme: QuantizationConfig,
+    uint8: Set[Node],
+    amount_without: float,
 ) -> _Solution | None:
     """The gains with products at the borders of float, if those are worth their time. Else the graph stays as it is."""
     products = borders.add_products(graph, profiles, scheme, uint8)
@@ -64,7 +70,7 @@ def _with_products(
     return None
 
 
-def _solved(graph: Graph, profiles: _Profiles, scheme: Scheme, uint8: Set[Node]) -> _Solution:
+def _solved(graph: Graph, profiles: _StatisticsByValue, scheme: QuantizationConfig, uint8: Set[Node]) -> _Solution:
     ties, harm, noise = Ties(graph, profiles), sensitivities(graph, profiles), Noise()
     for node in graph:
         for value in node.results:
@@ -85,36 +91,38 @@ def _solved(graph: Graph, profiles: _Profiles, scheme: Scheme, uint8: Set[Node])
 def _pays(product: Node, solution: _Solution, uint8: Set[Node]) -> bool:
     """Whether the noise would be markedly more if the uint8 side of a product had the gains of its float side."""
     (ties, noise, gains), x, y = solution, product.operands[0], product.result
-    coded, plain = (ties.of_channels(v, product.operands[1].dims) for v in ((x, y) if x.node in uint8 else (y, x)))
+    coded, plain = (ties.of_channels(v, product.operands[1].dims) for v in ((x, y) if x.producer in uint8 else (y, x)))
     without = gains.copy()
     without[coded] = np.where(coded == PINNED, 1, gains[plain])
     return noise.amount(without) > _EACH_MUST_SAVE * solution.amount
 
 
-def _is_rounded(node: Node, value: Value, scheme: Scheme, uint8: Set[Node]) -> bool:
+def _is_rounded(node: Node, value: Value, scheme: QuantizationConfig, uint8: Set[Node]) -> bool:
     if node not in uint8:
-        return any(reader in uint8 for reader in value.readers)
-    reader = value.sole_reader
+        return any(reader in uint8 for reader in value.consumers)
+    reader = value.sole_consumer
     is_clamped = reader is not None and reader in uint8 and reader.op_type in ("Relu", "Clip")
     is_folded = is_clamped and node.op_type in scheme.saturates
     return not is_folded and node.op_type not in REARRANGING | SELECTING
 
 
-def _add_tensor(noise: Noise, labels: Array, profile: Profile, harm: Array) -> None:
+def _add_tensor(noise: Noise, labels: Array, profile: TensorStatistics, harm: Array) -> None:
     low, high = profile.span
     if low or high:
         labels, extent = np.broadcast_arrays(labels, profile.extent)
         width = (max(high, 0) - min(low, 0)) / extent.max()
-        grid, pool = noise.numbered(2)
-        noise.add_peaks(grid=grid, size=extent * width, over=labels, under=PINNED)
-        noise.add_rows(grid=grid, harm=shared_out(harm, labels.shape), label=labels, pool=pool)
+        quant_params, pool = noise.numbered(2)
+        noise.add_peaks(quant_params=quant_params, size=extent * width, over=labels, under=PINNED)
+        noise.add_rows(quant_params=quant_params, harm=shared_out(harm, labels.shape), label=labels, pool=pool)
         noise.add_columns(pool=pool, variance=1.0, label=PINNED)
 
 
 class _Weights:
     """A layer's part in the noise. Of its weights, only those that have been the peak of a row or a column count."""
 
-    def __init__(self, layer: Layer, scheme: Scheme, ties: Ties, noise: Noise, harm: Mapping[Value, Array]) -> None:
+    def __init__(
+        self, layer: WeightedLayer, scheme: QuantizationConfig, ties: Ties, noise: Noise, harm: Mapping[Value, Array]
+    ) -> None:
         self._noise = noise
         self._sizes = np.abs(layer.matrix).max(3, keepdims=True)
         self._counted = np.zeros(self._sizes.shape, bool)
@@ -128,7 +136,7 @@ class _Weights:
         rows = layer.by_output(shared_out(harm[layer.node.result], layer.output_channels))
         x = layer.seen(ties.profiles[layer.input])
         for grids, _ in self._grids:
-            noise.add_rows(grid=grids, harm=rows * layer.matrix.shape[3], label=self._over, pool=pools)
+            noise.add_rows(quant_params=grids, harm=rows * layer.matrix.shape[3], label=self._over, pool=pools)
         variance = x.power if layer.bias is None else x.variance  # a bias mends the error on the mean
         noise.add_columns(pool=pools, variance=variance, label=self._under)
 
@@ -142,11 +150,13 @@ class _Weights:
         new = np.nonzero(peaks & ~self._counted)
         self._counted |= peaks
         for grids, step in self._grids:
-            grid, over, under = (np.broadcast_to(x, peaks.shape)[new] for x in (grids, self._over, self._under))
-            self._noise.add_peaks(grid=grid, size=step * self._sizes[new].astype(np.float64), over=over, under=under)
+            quant_params, over, under = (np.broadcast_to(x, peaks.shape)[new] for x in (grids, self._over, self._under))
+            self._noise.add_peaks(
+                quant_params=quant_params, size=step * self._sizes[new].astype(np.float64), over=over, under=under
+            )
 
 
-def _labels(layer: Layer, ties: Ties) -> tuple[Array, Array]:
+def _labels(layer: WeightedLayer, ties: Ties) -> tuple[Array, Array]:
     """Of the layer's outputs and of its inputs, laid out to broadcast against its matrix."""
     outputs = layer.by_output(ties.of_channels(layer.node.result, layer.output_channels))
     return outputs, layer.by_input(ties.of_channels(layer.input, layer.input_channels))

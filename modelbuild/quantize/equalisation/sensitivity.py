@@ -18,16 +18,16 @@ from modelbuild.lowering.quantization_config import AVERAGING, SELECTING
 from modelbuild.quantize import tracing
 from modelbuild.quantize.elementwise import is_elementwise, variables
 from modelbuild.quantize.exact import average, ratio, surplus_axes, total, totals_by
-from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.layers import WeightedLayer
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 _LEAST_ACTIVITY = 0.02  # a unit that was off on all the samples may be on for other inputs
 
-_Profiles: TypeAlias = Mapping[Value, Profile]
-_RULES: OpTable[str, Callable[[Node, Value, Array, _Profiles], Array]] = OpTable()
+_StatisticsByValue: TypeAlias = Mapping[Value, TensorStatistics]
+_RULES: OpTable[str, Callable[[Node, Value, Array, _StatisticsByValue], Array]] = OpTable()
 
 
-def sensitivities(graph: Graph, profiles: _Profiles) -> dict[Value, Array]:
+def sensitivities(graph: Graph, profiles: _StatisticsByValue) -> dict[Value, Array]:
     """For each tensor, an array in the shape of its profile."""
     harm = {value: np.zeros(profile.dims) for value, profile in profiles.items()}
     for value in graph.fetches:
@@ -47,13 +47,13 @@ def shared_out(amounts: Array, dims: Shape) -> Array:
     return np.broadcast_to(summed / (math.prod(dims) // summed.size), raised).reshape(dims)
 
 
-def _backward(node: Node, harm: Mapping[Value, Array], profiles: _Profiles) -> list[tuple[Value, Array]]:
+def _backward(node: Node, harm: Mapping[Value, Array], profiles: _StatisticsByValue) -> list[tuple[Value, Array]]:
     operands = [value for value in variables(node) if value.is_float]
     if not all(value.is_float for value in node.results):  # a decision, such as ArgMax, counts as an output
         return [(value, ratio(np.ones(1), average(profiles[value].power))) for value in operands]
     if operands and tracing.is_traceable(node):
         return _moved_back(node, harm, profiles)
-    if layer := Layer.of(node):
+    if layer := WeightedLayer.of(node):
         outputs = layer.by_output(shared_out(harm[node.result], layer.output_channels))
         inputs = total(total(np.square(layer.matrix) * layer.coverage(), (3,)) * outputs, (1,))
         return [(layer.input, inputs.reshape(layer.input_channels))]
@@ -64,7 +64,7 @@ def _backward(node: Node, harm: Mapping[Value, Array], profiles: _Profiles) -> l
     return [(value, ratio(np.full(1, after), average(profiles[value].variance))) for value in operands]
 
 
-def _moved_back(node: Node, harm: Mapping[Value, Array], profiles: _Profiles) -> list[tuple[Value, Array]]:
+def _moved_back(node: Node, harm: Mapping[Value, Array], profiles: _StatisticsByValue) -> list[tuple[Value, Array]]:
     parts = tracing.moved_operands(node)
     shapes = [(1,) * part.rank if part.is_constant else profiles[part].dims for part in parts]
     ends = np.cumsum([tracing.PADDING + 1, *map(math.prod, shapes)])
@@ -76,12 +76,12 @@ def _moved_back(node: Node, harm: Mapping[Value, Array], profiles: _Profiles) ->
 
 
 @_RULES.register("Add", "Sub", "Min", "Max", *SELECTING, *AVERAGING)
-def _unchanged(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
+def _unchanged(node: Node, operand: Value, harm: Array, profiles: _StatisticsByValue) -> Array:
     return harm
 
 
 @_RULES.register("Mul")
-def _by_other_factor(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
+def _by_other_factor(node: Node, operand: Value, harm: Array, profiles: _StatisticsByValue) -> Array:
     other = node.operands[node.operands[0] is operand]
     if other.is_constant:
         return _times(harm, np.square(tracing.compacted(other.array, other.rank), dtype=np.float64))
@@ -89,7 +89,7 @@ def _by_other_factor(node: Node, operand: Value, harm: Array, profiles: _Profile
 
 
 @_RULES.register("InstanceNormalization")
-def _by_slope(node: Node, operand: Value, harm: Array, profiles: _Profiles) -> Array:
+def _by_slope(node: Node, operand: Value, harm: Array, profiles: _StatisticsByValue) -> Array:
     slopes = ratio(profiles[node.result].variance, profiles[operand].variance)
     return _times(harm, np.maximum(slopes, _LEAST_ACTIVITY) if node.op_type in ("Relu", "Clip") else slopes)
 

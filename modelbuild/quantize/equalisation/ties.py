@@ -12,8 +12,8 @@ from modelbuild.lowering.quantization_config import AVERAGING, SELECTING
 from modelbuild.quantize import tracing
 from modelbuild.quantize.elementwise import variables
 from modelbuild.quantize.exact import along, ratio, surplus_axes
-from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.layers import WeightedLayer
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 PINNED = 0  # the label of every channel whose gain is 1
 _MOST_GAIN = 2.0**16
@@ -26,9 +26,9 @@ _RULES: OpTable[str, Callable[["Ties", Node], Array | None]] = OpTable()
 class Ties:
     """A label for each channel of each tensor. Channels of one label share a gain, between `least` and `most`."""
 
-    def __init__(self, graph: Graph, profiles: Mapping[Value, Profile]) -> None:
+    def __init__(self, graph: Graph, profiles: Mapping[Value, TensorStatistics]) -> None:
         self.profiles = profiles
-        self.layers: list[Layer] = []  # their weights take the gains
+        self.layers: list[WeightedLayer] = []  # their weights take the gains
         self.shifts: list[Node] = []  # their constant operand takes the result's gain
         self.norms: list[Node] = []  # their scale and shift take the result's gain
         self.ceilings: list[tuple[Array, Array]] = []  # labels whose gain is at least 1, and at most this
@@ -88,7 +88,7 @@ class Ties:
         """The results' labels, unless the node lets no gain pass."""
         if not variables(node) or not all(value.is_float for value in (*variables(node), *node.results)):
             return None
-        if (layer := Layer.or_scaling(node)) and layer.weight.grid is None:
+        if (layer := WeightedLayer.or_scaling(node)) and layer.weight.quant_params is None:
             self.layers.append(layer)
             self.confined(layer.input, layer.input_channels)
             return [self.fresh(layer.output_channels)]
@@ -142,7 +142,7 @@ def _relu6(ties: Ties, node: Node) -> Array | None:
 def _normalized(ties: Ties, node: Node) -> Array | None:
     """The input's gain divides out, but for epsilon. So a channel may grow, if it is too loud for epsilon to count."""
     x, *parameters = node.operands
-    if not all(value.is_constant and value.grid is None for value in parameters):
+    if not all(value.is_constant and value.quant_params is None for value in parameters):
         return None
     channels = along(1, x.dims)
     is_loud = np.square(ties.profiles[x].pooled(channels).deviation) > _LEAST_VARIANCE * node.attrs["epsilon"]
@@ -167,7 +167,7 @@ def _alike(ties: Ties, node: Node) -> Array | None:
     if not b.is_constant:
         ties.join(labels, ties[b])
     elif b.scalar != 0:
-        if b.grid is not None or surplus_axes(labels.shape, with_rank(b.dims, labels.ndim)):
+        if b.quant_params is not None or surplus_axes(labels.shape, with_rank(b.dims, labels.ndim)):
             return None  # the constant would have to grow
         ties.shifts.append(node)
     return labels

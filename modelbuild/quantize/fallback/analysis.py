@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.lowering.quantization_config import WEIGHTED
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 
 class Fallback(NamedTuple):
@@ -20,7 +20,7 @@ class Fallback(NamedTuple):
 class Analysis:
     """The ranges of a graph's tensors, and where each tensor lies among the layers."""
 
-    def __init__(self, graph: Graph, profiles: Mapping[Value, Profile]) -> None:
+    def __init__(self, graph: Graph, profiles: Mapping[Value, TensorStatistics]) -> None:
         self.nodes = [node for node in graph if node.op_type != "FakeQuantize"]
         self._graph, self._profiles = graph, profiles
         self.learned: set[Value] = set()  # floats that a layer has a part in, so that they are inexact already
@@ -46,13 +46,13 @@ class Analysis:
                 reaching.update(node.operands)
         return reaching
 
-    def _profile(self, value: Value) -> Profile:
+    def _profile(self, value: Value) -> TensorStatistics:
         if value.is_constant:
-            return Profile.of(value.array.min(initial=0), value.array.max(initial=0))
+            return TensorStatistics.of(value.array.min(initial=0), value.array.max(initial=0))
         return self._profiles[value]
 
 
 def touching(value: Value) -> list[Node]:
     """Returns the nodes that would round a tensor: its producer, and its consumers other than layers."""
-    consumers = [node for node in value.readers if node.op_type not in WEIGHTED]
-    return consumers if value.node is None else [value.node, *consumers]
+    consumers = [node for node in value.consumers if node.op_type not in WEIGHTED]
+    return consumers if value.producer is None else [value.producer, *consumers]

@@ -20,11 +20,11 @@ def find(analysis: Analysis) -> Iterator[Fallback]:
             continue
         reason, reaches_zero = _REASON.format(low, high), nearest < step
         yield Fallback(node, reason, reaches_zero, spreads=True)
-        if divisor.node is not None:
-            yield Fallback(divisor.node, reason, reaches_zero, spreads=True)
+        if divisor.producer is not None:
+            yield Fallback(divisor.producer, reason, reaches_zero, spreads=True)
         if node.op_type in ("Reciprocal", "Pow") or node.operands[0].is_constant:
             # The dividend is small where the divisor is, so its rounding is magnified just as much.
-            products = [consumer for consumer in node.result.readers if consumer.op_type == "Mul"]
+            products = [consumer for consumer in node.result.consumers if consumer.op_type == "Mul"]
             yield from (Fallback(product, reason, spreads=True) for product in products)
 
 

@@ -9,21 +9,21 @@ from modelbuild.quantize.activations import FEWEST_STEPS
 from modelbuild.quantize.exact import steadied, total
 from modelbuild.quantize.fallback.analysis import Analysis
 from modelbuild.quantize.fallback.masks import LEAST_MASK, feeds_softmax
-from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.layers import WeightedLayer
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 _DEAD = 2.0**-16  # of the loudest channel: about the last of the six digits in a lock
 _DROWNING = 2.0**12  # a bias of this many ranges leaves none of a channel's own digits in a lock
 _MOST_QUANTITIES = 32  # more channels than this after an activation are features, of which some are always quiet
 
 
-def split_off_scales(graph: Graph, profiles: dict[Value, Profile]) -> None:
+def split_off_scales(graph: Graph, profiles: dict[Value, TensorStatistics]) -> None:
     """Moves each such layer's scales and bias into a Mul and an Add after it, which then fall back to float."""
     analysis = Analysis(graph, profiles)
     outputs, clamped = analysis.reaching_outputs(tracing.is_traceable), analysis.reaching_outputs(_moves_or_clamps)
     for node in analysis.nodes:
-        layer, y = Layer.of(node), node.result
-        if layer is None or layer.weight.grid is not None or profiles[y].dims != layer.output_channels:
+        layer, y = WeightedLayer.of(node), node.result
+        if layer is None or layer.weight.quant_params is not None or profiles[y].dims != layer.output_channels:
             continue
         if not (profiles[y].is_bounded and profiles[layer.input].is_bounded):
             continue
@@ -37,29 +37,29 @@ def _moves_or_clamps(node: Node) -> bool:
     return tracing.is_traceable(node) or node.op_type in ("Relu", "Clip", "LeakyRelu")
 
 
-def _bias(layer: Layer) -> Array:
+def _bias(layer: WeightedLayer) -> Array:
     return np.zeros(layer.output_channels) if layer.bias is None else layer.bias.array.reshape(layer.output_channels)
 
 
-def _scales(layer: Layer, x: Profile) -> Array:
+def _scales(layer: WeightedLayer, x: TensorStatistics) -> Array:
     """Returns how much each channel varies beside the loudest, judging by the weights, since samples may be few."""
     sizes = np.sqrt(total(np.square(layer.matrix, dtype=np.float64) * layer.seen(x).variance, (3, 2)))
     is_alive = sizes > _DEAD * sizes.max()
     return np.where(is_alive, steadied(sizes / (sizes.max() or 1)), 1).reshape(layer.output_channels)
 
 
-def _unshifted(y: Profile, bias: Array) -> Profile:
+def _unshifted(y: TensorStatistics, bias: Array) -> TensorStatistics:
     """Returns the profile without the bias. A channel that its bias drowns is taken to be like the others."""
-    profile = Profile.of(y.low - bias, y.high - bias, y.mean - bias, y.deviation)
+    profile = TensorStatistics.of(y.low - bias, y.high - bias, y.mean - bias, y.deviation)
     is_clear = np.abs(bias) < LEAST_MASK
     if not is_clear.any():
         return profile
-    others = Profile(*(figure[is_clear] for figure in profile)).pooled()
+    others = TensorStatistics(*(figure[is_clear] for figure in profile)).pooled()
     is_drowned = ~is_clear & (np.abs(bias) > _DROWNING * others.width)
-    return Profile.of(*(np.where(is_drowned, other, own) for other, own in zip(others, profile, strict=True)))
+    return TensorStatistics.of(*(np.where(is_drowned, other, own) for other, own in zip(others, profile, strict=True)))
 
 
-def _split(graph: Graph, layer: Layer, scales: Array, profiles: dict[Value, Profile]) -> None:
+def _split(graph: Graph, layer: WeightedLayer, scales: Array, profiles: dict[Value, TensorStatistics]) -> None:
     y, bias = layer.node.result, _bias(layer)
     unshifted = _unshifted(profiles[y], bias)
     even = unshifted.scaled(1 / scales)

@@ -76,6 +76,6 @@ def _copies(analysis: Analysis) -> Iterator[Fallback]:
     returned, given = analysis.reaching_outputs(copies), set[Value]()
     for node in filter(copies, analysis.nodes):
         x = node.operands[0]
-        if node.result in returned and (x in given or (x.node is None and not x.is_constant)):
+        if node.result in returned and (x in given or (x.producer is None and not x.is_constant)):
             given.add(node.result)
             yield Fallback(node, "it copies an input")

@@ -22,9 +22,9 @@ def find(analysis: Analysis) -> Iterator[Fallback]:
         if mask:
             yield Fallback(node, _REASON.format(mask), is_required=True)
         for value in node.operands if mask else ():
-            if value.node is not None and value.is_float and _is_mask(value, analysis):
+            if value.producer is not None and value.is_float and _is_mask(value, analysis):
                 # 1 - 0.998 is no zero once it has been multiplied by -10000.
-                yield Fallback(value.node, _REASON.format(mask), spreads=True)
+                yield Fallback(value.producer, _REASON.format(mask), spreads=True)
         inherits = node.op_type not in WEIGHTED and not masked.isdisjoint(node.operands)
         for value in node.results:
             width = analysis.width(value) if value.is_float else 0
@@ -38,7 +38,7 @@ def _mask_of(node: Node, analysis: Analysis) -> float:
     """Returns the size of the mask that a node applies, or 0."""
     if node.op_type not in _SUMS | _CHOICES or not node.result.is_float:
         return 0
-    if any(consumer.op_type in WEIGHTED for consumer in node.result.readers):
+    if any(consumer.op_type in WEIGHTED for consumer in node.result.consumers):
         return 0  # the large numbers are data, such as pixels, since a layer computes with them
     masks = [value for value in node.operands if value.is_float and _is_mask(value, analysis)]
     masks = [value for value in masks if value.is_constant or node.op_type != "Concat"]
@@ -56,7 +56,7 @@ def _is_mask(value: Value, analysis: Analysis) -> bool:
 
 
 def feeds_softmax(value: Value) -> bool:
-    consumer = value.sole_reader
+    consumer = value.sole_consumer
     while consumer is not None and consumer.op_type in REARRANGING:
-        consumer = consumer.result.sole_reader
+        consumer = consumer.result.sole_consumer
     return consumer is not None and consumer.op_type in ("Softmax", "LogSoftmax")

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence, Set
 
 from modelbuild.base.errors import Fault
 from modelbuild.graph import Graph, Node, Value
-from modelbuild.lowering.quantization_config import Scheme
+from modelbuild.lowering.quantization_config import QuantizationConfig
 from modelbuild.quantize.fallback import divisions, integers, joins, masks
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback
-from modelbuild.quantize.layers import Layer
-from modelbuild.quantize.tensor_statistics import Profile
+from modelbuild.quantize.layers import WeightedLayer
+from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 
 class Unresolvable(Exception):
@@ -18,7 +18,9 @@ class Unresolvable(Exception):
         self.faults = faults
 
 
-def float_nodes(graph: Graph, profiles: Mapping[Value, Profile], scheme: Scheme) -> tuple[set[Node], list[Fault]]:
+def float_nodes(
+    graph: Graph, profiles: Mapping[Value, TensorStatistics], scheme: QuantizationConfig
+) -> tuple[set[Node], list[Fault]]:
     """Returns the nodes that fall back to float, and a fault for each that must but cannot."""
     analysis = Analysis(graph, profiles)
     found = [each for kind in (joins, masks, divisions, integers) for each in kind.find(analysis)]
@@ -33,22 +35,22 @@ def float_nodes(graph: Graph, profiles: Mapping[Value, Profile], scheme: Scheme)
     return chosen, [fault for node, reason in lacking.items() for fault in node.faults(reason)]
 
 
-def _is_taken(fallback: Fallback, scheme: Scheme) -> bool:
+def _is_taken(fallback: Fallback, scheme: QuantizationConfig) -> bool:
     """A layer is where uint8 saves the time, so it falls back only if it must."""
-    return scheme.has_float_kernel(fallback.node) and (fallback.is_required or not Layer.of(fallback.node))
+    return scheme.has_float_kernel(fallback.node) and (fallback.is_required or not WeightedLayer.of(fallback.node))
 
 
 def _is_quantized_by_the_source(node: Node) -> bool:
-    consumers = [consumer for value in node.results for consumer in value.readers]
+    consumers = [consumer for value in node.results for consumer in value.consumers]
     is_rounded = bool(consumers) and all(consumer.op_type == "FakeQuantize" for consumer in consumers)
     return node.op_type == "FakeQuantize" or is_rounded
 
 
 def _follows(node: Node, analysis: Analysis, chosen: Set[Node], spreading: Set[Node]) -> bool:
     """Whether a node follows its consumers into float: if its result is still exact, or only float nodes read it."""
-    consumers = {consumer for value in node.results for consumer in value.readers}
-    producer = node.operands[0].node
-    is_activation = node.op_type in ("Relu", "Clip") and producer is not None and Layer.of(producer)
-    if consumers.isdisjoint(spreading) or not node.result.is_float or Layer.of(node) or is_activation:
+    consumers = {consumer for value in node.results for consumer in value.consumers}
+    producer = node.operands[0].producer
+    is_activation = node.op_type in ("Relu", "Clip") and producer is not None and WeightedLayer.of(producer)
+    if consumers.isdisjoint(spreading) or not node.result.is_float or WeightedLayer.of(node) or is_activation:
         return False
     return node.result not in analysis.learned or consumers <= chosen

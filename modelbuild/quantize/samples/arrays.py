@@ -19,7 +19,7 @@ from modelbuild.quantize.samples.pixel_range import PixelRange
 ARRAY_SUFFIXES = (".npz", ".npy")
 
 
-class Input(NamedTuple):
+class SampleInput(NamedTuple):
     """What a sample must hold for one input of the model."""
 
     name: str
@@ -28,7 +28,7 @@ class Input(NamedTuple):
     optional: bool
 
 
-def sole_input(path: Path, inputs: Sequence[Input]) -> Input:
+def sole_input(path: Path, inputs: Sequence[SampleInput]) -> SampleInput:
     """The input that a file with no names in it is for."""
     needed = [wanted for wanted in inputs if not wanted.optional] or inputs
     if len(needed) != 1:
@@ -61,7 +61,7 @@ class _Stored:
 class ArrayFile:
     """An .npz keyed by input name, or an .npy for a model with one input."""
 
-    def __init__(self, path: Path, inputs: Sequence[Input], pixels: PixelRange | None) -> None:
+    def __init__(self, path: Path, inputs: Sequence[SampleInput], pixels: PixelRange | None) -> None:
         self._path, self._inputs, self._pixels = path, inputs, pixels
         with self._opened() as stored:
             counts = {wanted.name: self._count(wanted, array) for wanted, array in stored.items()}
@@ -80,7 +80,7 @@ class ArrayFile:
                 yield {wanted.name: self._cast(wanted, next(stream), index) for wanted, stream in streams.items()}
 
     @contextmanager
-    def _opened(self) -> Iterator[dict[Input, _Stored]]:
+    def _opened(self) -> Iterator[dict[SampleInput, _Stored]]:
         try:
             with ExitStack() as stack:
                 file = stack.enter_context(self._path.open("rb"))
@@ -95,7 +95,7 @@ class ArrayFile:
         except (OSError, EOFError, ValueError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
             raise ModelError(f"{self._path}: it cannot be read as NumPy arrays ({error}). Save it again.") from error
 
-    def _members(self, names: list[str]) -> dict[Input, str]:
+    def _members(self, names: list[str]) -> dict[SampleInput, str]:
         """The archive's member for each input. TensorFlow's `:0` is optional, and other members are left alone."""
         keys = {name.removesuffix(".npy").removesuffix(":0"): name for name in names}
         if list(keys) == ["arr_0"]:  # as np.savez names an array that was given no key
@@ -108,7 +108,7 @@ class ArrayFile:
             )
         return found
 
-    def _count(self, wanted: Input, stored: _Stored) -> int:
+    def _count(self, wanted: SampleInput, stored: _Stored) -> int:
         dims = wanted.dims
         if stored.element.kind not in "fiub":
             raise ModelError(
@@ -122,7 +122,7 @@ class ArrayFile:
         shapes = " or ".join(f"[{', '.join(map(str, form))}]" for form in forms)
         raise ModelError(f"{self._path}: {wanted.name!r} has the shape {list(stored.dims)}. It must be {shapes}.")
 
-    def _cast(self, wanted: Input, array: Array, index: int) -> Array:
+    def _cast(self, wanted: SampleInput, array: Array, index: int) -> Array:
         with np.errstate(all="ignore"):
             cast = array.astype(wanted.element)
         where = f"{self._path}: sample {index} of {wanted.name!r}"

@@ -13,7 +13,7 @@ from modelbuild.base.errors import ModelError, listing, require
 from modelbuild.base.files import files_under
 from modelbuild.graph import Graph
 from modelbuild.graph.shapes import at_batch
-from modelbuild.quantize.samples.arrays import ARRAY_SUFFIXES, ArrayFile, Input
+from modelbuild.quantize.samples.arrays import ARRAY_SUFFIXES, ArrayFile, SampleInput
 from modelbuild.quantize.samples.images import IMAGE_SUFFIXES, Preprocessor
 from modelbuild.quantize.samples.pixel_range import PixelRange
 
@@ -27,7 +27,7 @@ class Samples:
     """
 
     def __init__(self, paths: Sequence[Path], graph: Graph, preprocess: Mapping[str, Any] | None = None) -> None:
-        inputs = [Input(v.label, at_batch(v.dims, 1), v.element, v.label in graph.state) for v in graph.feeds]
+        inputs = [SampleInput(v.label, at_batch(v.dims, 1), v.element, v.label in graph.state) for v in graph.feeds]
         files = [file for path in paths for file in _files_in(path)]
         self.skipped = [file for file in files if file.suffix.lower() not in ARRAY_SUFFIXES + IMAGE_SUFFIXES]
         pixels = PixelRange.of(graph, preprocess)

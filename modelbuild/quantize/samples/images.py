@@ -8,7 +8,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError
-from modelbuild.quantize.samples.arrays import Input, sole_input
+from modelbuild.quantize.samples.arrays import SampleInput, sole_input
 
 IMAGE_SUFFIXES = (
     *(".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".webp", ".avif", ".gif", ".qoi"),
@@ -21,7 +21,7 @@ _FEWEST_LEVELS = 8  # a scale that leaves an integer input fewer was meant for f
 class Preprocessor:
     """Computes `(pixel - mean) * scale` from pixels of 0 to 255, in the size and layout of the model's input."""
 
-    def __init__(self, first: Path, inputs: Sequence[Input], options: Mapping[str, Any]) -> None:
+    def __init__(self, first: Path, inputs: Sequence[SampleInput], options: Mapping[str, Any]) -> None:
         from modelbuild.quantize.samples.pictures import PictureReader  # with Pillow, which arrays do not need
 
         self._input = sole_input(first, inputs)
@@ -33,11 +33,11 @@ class Preprocessor:
         }
         layouts = [layout for layout in fits if fits[layout] and options.get("layout", layout) == layout]
         if len(layouts) != 1:
-            way_out = 'Add layout="NCHW" or "NHWC" to preprocess.' if layouts else "Give the samples as an .npz."
+            hint = 'Add layout="NCHW" or "NHWC" to preprocess.' if layouts else "Give the samples as an .npz."
             image = f"{options['layout']} image" if "layout" in options else "image"
             raise ModelError(
                 f"{first}: the input {self._input.name!r} of {list(dims)} is not plainly "
-                f"an {image} of 1, 3 or 4 channels. {way_out}"
+                f"an {image} of 1, 3 or 4 channels. {hint}"
             )
         self._channels_first = layouts == ["NCHW"]
         self._channels, height, width = dims[-3:] if self._channels_first else (dims[-1], *dims[-3:-1])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from modelbuild.base.errors import ModelError
-from modelbuild.check.metrics import breaches, measure
+from modelbuild.check.metrics import measure, violations
 from modelbuild.execution.digest_cache import sha256
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, inverse, keeps_order
 from modelbuild.runtime import running
@@ -80,5 +80,5 @@ def _number_faults(
         as_the_app_sees_it = got.transpose(inverse(order)) if got.ndim == len(order) else got
         figures = measure([as_the_app_sees_it.ravel()], [read_tensor(file, tensor).ravel()])
         yield from (
-            f"{tensor['name']!r} against {file}: {why}" for why in breaches(figures, {"min_cosine": min_cosine})
+            f"{tensor['name']!r} against {file}: {why}" for why in violations(figures, {"min_cosine": min_cosine})
         )

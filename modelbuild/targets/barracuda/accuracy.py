@@ -12,7 +12,7 @@ import numpy as np
 from modelbuild.graph import Builder, Graph, Node, Value, decompositions
 from modelbuild.graph.shapes import fixed_size
 from modelbuild.lowering.integers import exact_integers
-from modelbuild.lowering.legalization import Limits, Verdict, lower_nodes
+from modelbuild.lowering.legalization import Action, LegalizationRules, lower_nodes
 from modelbuild.lowering.non_finite import Risk, Risks, keep_non_finite
 from modelbuild.lowering.rewrites import activations, sums
 from modelbuild.targets.barracuda.releases import Release
@@ -28,14 +28,14 @@ _PART_DEPTH = 2**13
 _SMALLEST_SLOPE = 1e-3  # LeakyRelu holds (1 + slope) / 2, which rounds a smaller one by more than 1e-4
 
 
-def long_sums(node: Node) -> Verdict:
+def long_sums(node: Node) -> Action:
     """Split the sums that would drift. The Normalization layer adds in float64, and so needs no stages."""
     if node.op_type in ("Gemm", "MatMul"):
         return _product_in_parts if node.operands[0].dims[-1] > _DEEPEST_PRODUCT else None
     return None if node.op_type == "InstanceNormalization" else sums.long_sums(node)
 
 
-def guarded(graph: Graph, release: Release, rules: Limits, *, runtime: str) -> Graph:
+def guarded(graph: Graph, release: Release, rules: LegalizationRules, *, runtime: str) -> Graph:
     """Keep integers exact, and guard each node that an unusual value can reach.
 
     It comes before `rules` lower the graph, since the analysis would take the inner steps of many rewrites for risks.
@@ -47,7 +47,7 @@ def guarded(graph: Graph, release: Release, rules: Limits, *, runtime: str) -> G
     return lower_nodes(graph, {node: _verdict(node, risks, release) for node in graph}, runtime=runtime)
 
 
-def _verdict(node: Node, risks: Risks, release: Release) -> Verdict:
+def _verdict(node: Node, risks: Risks, release: Release) -> Action:
     op, x = node.op_type, node.operands[0]
     if op == "Relu" and _is_extreme(x, risks):
         return _relu_by_selu

@@ -7,7 +7,7 @@ from typing import Any
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Graph, Value
 from modelbuild.lowering.layout import channels_last
-from modelbuild.lowering.legalization import Limits, Rewrite, Verdict, lower, standard_rewrite
+from modelbuild.lowering.legalization import Action, LegalizationRules, Rewrite, lower, standard_rewrite
 from modelbuild.lowering.rewrites import (
     activations,
     convolutions,
@@ -50,8 +50,8 @@ def lowered(graph: Graph, release: Release, input_perms: Mapping[str, Shape]) ->
 
 
 @cache
-def _before_layout(release: Release) -> Limits:
-    limits = Limits()
+def _before_layout(release: Release) -> LegalizationRules:
+    limits = LegalizationRules()
     limits.take(*EMITTERS)
     limits.guard(accuracy.long_sums)
     for op in _lacking(release):
@@ -77,9 +77,9 @@ def _before_layout(release: Release) -> Limits:
 
 
 @cache
-def _after_layout(release: Release) -> Limits:
+def _after_layout(release: Release) -> LegalizationRules:
     """The limits that depend on where axes lie."""
-    limits = Limits()
+    limits = LegalizationRules()
     limits.take(*EMITTERS.keys() - _lacking(release))
     limits.guard(ranks.beyond_rank_4)
     limits.of("Gather")(_gather)
@@ -109,15 +109,15 @@ def _later(op: str) -> str:
     return f'{op} came with Barracuda {version}, so version="{version}" takes it'
 
 
-def _always(verdict: Verdict) -> Callable[..., Verdict]:
+def _always(verdict: Action) -> Callable[..., Action]:
     return lambda *_, **__: verdict
 
 
-def _normalization(rewrite: Rewrite, x: Value, scale: Value, shift: Value, **_: float) -> Verdict:
+def _normalization(rewrite: Rewrite, x: Value, scale: Value, shift: Value, **_: float) -> Action:
     return None if _constant(scale, shift) else rewrite
 
 
-def _extreme_index(x: Value, *, axis: int, select_last_index: bool) -> Verdict:
+def _extreme_index(x: Value, *, axis: int, select_last_index: bool) -> Action:
     return rewrites.index_by_comparing if select_last_index else None
 
 
@@ -125,9 +125,7 @@ def _constant(*values: Value) -> bool:
     return all(value.is_constant for value in values)
 
 
-def _conv(
-    x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int
-) -> Verdict:
+def _conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int) -> Action:
     if not _constant(weight, bias):
         return rewrites.bias_to_add if weight.is_constant else _COMPUTED_WEIGHTS
     if x.rank == 5:
@@ -147,7 +145,7 @@ def _conv(
 
 def _conv_transpose(
     x: Value, weight: Value, bias: Value, *, strides: Shape, dilations: Shape, group: int, **_: Shape
-) -> Verdict:
+) -> Action:
     if not _constant(weight, bias):
         return rewrites.bias_to_add if weight.is_constant else _COMPUTED_WEIGHTS
     if x.rank == 5:
@@ -157,7 +155,7 @@ def _conv_transpose(
     return convolutions.dilation_to_zeros if max(dilations) > 1 else None
 
 
-def _max_pool(x: Value, *, pads: Shape, dilations: Shape, **_: Shape) -> Verdict:
+def _max_pool(x: Value, *, pads: Shape, dilations: Shape, **_: Shape) -> Action:
     if x.rank == 5:
         return volumes.pool_by_planes
     if max(dilations) > 1:
@@ -165,7 +163,7 @@ def _max_pool(x: Value, *, pads: Shape, dilations: Shape, **_: Shape) -> Verdict
     return None if _starts_evenly(pads) else rewrites.max_pads_to_edge
 
 
-def _average_pool(x: Value, *, pads: Shape, dilations: Shape, **_: Shape) -> Verdict:
+def _average_pool(x: Value, *, pads: Shape, dilations: Shape, **_: Shape) -> Action:
     if x.rank == 5:
         return volumes.pool_by_planes
     if max(dilations) > 1:
@@ -178,7 +176,7 @@ def _starts_evenly(pads: Shape) -> bool:
     return pads[0] == pads[1]
 
 
-def _resize(x: Value, **attrs: Any) -> Verdict:
+def _resize(x: Value, **attrs: Any) -> Action:
     """A nearest neighbour at a fractional scale would hang on each back end's rounding."""
     mode, sizes = attrs["mode"], x.dims[2:]
     whole = all(new % old == 0 for new, old in zip(attrs["size"], sizes, strict=True))
@@ -187,18 +185,18 @@ def _resize(x: Value, **attrs: Any) -> Verdict:
     return None if alike else resizing.resize_by_gather
 
 
-def _gather(x: Value, indices: Value, *, axis: int) -> Verdict:
+def _gather(x: Value, indices: Value, *, axis: int) -> Action:
     return f"Barracuda cannot index an axis longer than {_LARGEST_INDEX:,}" if x.dims[axis] > _LARGEST_INDEX else None
 
 
-def _slice(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Verdict:
+def _slice(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Action:
     """Releases round a slice's length differently, so it must have room for whole steps forwards."""
     cuts = zip(axes, starts, ends, steps, strict=True)
     whole = all(step > 0 and end - 1 + step <= x.dims[axis] for axis, _, end, step in cuts)
     return None if whole else movement.slice_by_gather
 
 
-def _matmul_without_layer(a: Value, b: Value) -> Verdict:
+def _matmul_without_layer(a: Value, b: Value) -> Action:
     if rewrites.is_one_constant_matrix(a) or rewrites.is_one_constant_matrix(b):
         return rewrites.matmul_by_dense
     if not products.fits_cell_by_cell(a, b):

@@ -15,7 +15,7 @@ _IMPORTER_PERMS = {3: (0, 2, 1), 4: TO_CHANNELS_LAST}  # by rank, as Unity's own
 
 
 @dataclass(frozen=True)
-class Interface:
+class AgentInterface:
     """How a file presents a model's inputs and state."""
 
     memories: Mapping[str, str]
@@ -23,12 +23,12 @@ class Interface:
     splits: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
-def adapt(graph: Graph) -> Interface:
+def adapt(graph: Graph) -> AgentInterface:
     """Change the graph to suit the generation of ML-Agents that trained it."""
     if _version_number(graph) >= _FIRST_PYTORCH_INTERFACE:  # the package carries its state itself
-        return Interface({}, {x.label: _IMPORTER_PERMS[x.rank] for x in graph.feeds if x.rank in _IMPORTER_PERMS})
+        return AgentInterface({}, {x.label: _IMPORTER_PERMS[x.rank] for x in graph.feeds if x.rank in _IMPORTER_PERMS})
     splits = _split_state(graph) if _STATE_INPUT in graph.state else {}
-    return Interface(graph.state, splits=splits)
+    return AgentInterface(graph.state, splits=splits)
 
 
 def _version_number(graph: Graph) -> float:

@@ -179,7 +179,7 @@ class Memory:
 
 
 @dataclass(frozen=True)
-class Model:
+class BarracudaModel:
     version: int
     inputs: Mapping[str, Shape]
     outputs: Sequence[str]

@@ -18,10 +18,10 @@ from modelbuild.targets.barracuda.model import (
     TYPED_VERSION,
     WEIGHT_ALIGNMENT,
     Activation,
+    BarracudaModel,
     Dataset,
     Layer,
     Memory,
-    Model,
     Type,
 )
 
@@ -100,7 +100,7 @@ def recognizes(content: memoryview) -> bool:
     return len(content) >= 8 and not any(content[2:8]) and _version(content) in _PLAUSIBLE
 
 
-def read(content: memoryview) -> Model:
+def read(content: memoryview) -> BarracudaModel:
     if not recognizes(content):
         raise ModelError("it is not a Barracuda model")
     cursor = _Cursor(content)
@@ -115,7 +115,7 @@ def read(content: memoryview) -> Model:
     headers = cursor.each(lambda: _layer(cursor))
     weights = _weights(cursor, version, sum(slot.length for _, slots in headers for slot in slots))
     layers = [replace(layer, datasets=[_dataset(slot, weights) for slot in slots]) for layer, slots in headers]
-    return _with_trailer(Model(version, inputs, outputs, layers, memories, half=weights.itemsize == 2), cursor)
+    return _with_trailer(BarracudaModel(version, inputs, outputs, layers, memories, half=weights.itemsize == 2), cursor)
 
 
 def _version(content: memoryview) -> int:
@@ -159,7 +159,7 @@ def _dataset(slot: _Slot, weights: Array) -> Dataset:
     return Dataset(slot.name, weights[slot.offset : end].reshape(slot.shape))
 
 
-def _with_trailer(model: Model, cursor: _Cursor) -> Model:
+def _with_trailer(model: BarracudaModel, cursor: _Cursor) -> BarracudaModel:
     """The trailer may be absent, or stop anywhere."""
     with suppress(_TruncatedError):
         model = replace(model, provenance=(cursor.text(), cursor.text(), cursor.text()))

@@ -10,20 +10,20 @@ from modelbuild.targets.barracuda.legalize import lowered
 from modelbuild.targets.barracuda.releases import Release
 from modelbuild.targets.barracuda.spec import SPEC, Options
 from modelbuild.targets.barracuda.writer import write
-from modelbuild.targets.protocol import Artifact, Target
+from modelbuild.targets.protocol import EmittedModel, Target
 
 
-def emit(graph: Graph, options: Options) -> Artifact:
+def emit(graph: Graph, options: Options) -> EmittedModel:
     if options.profile and (obstacle := graph.metadata.batch_fixed):
         raise ModelError(
             f"ML-Agents runs all its agents in one batch, but the batch cannot stay free:\n  {obstacle}\n"
             "For a fixed number of agents, give each input a whole shape in `inputs`."
         )
     release = Release.named(options.version)
-    interface = ml_agents.adapt(graph) if options.profile else ml_agents.Interface(graph.state)
+    interface = ml_agents.adapt(graph) if options.profile else ml_agents.AgentInterface(graph.state)
     graph = lowered(graph, release, interface.input_perms)
     assembly = assemble(graph, release, half=options.precision == FP16, memories=interface.memories)
-    return Artifact(
+    return EmittedModel(
         files=[write(assembly.model)],
         inputs=assembly.inputs,
         outputs=assembly.outputs,

@@ -9,14 +9,21 @@ import numpy as np
 from modelbuild.base.arrays import Chunks
 from modelbuild.base.errors import ModelError
 from modelbuild.base.limits import MAX_FILE_BYTES
-from modelbuild.targets.barracuda.model import METADATA_VERSION, TYPED_VERSION, WEIGHT_ALIGNMENT, Dataset, Layer, Model
+from modelbuild.targets.barracuda.model import (
+    METADATA_VERSION,
+    TYPED_VERSION,
+    WEIGHT_ALIGNMENT,
+    BarracudaModel,
+    Dataset,
+    Layer,
+)
 
 Item = TypeVar("Item")
 
 _ITEM_SIZE = 4  # no release reads it, and Unity writes 4 for half precision too
 
 
-def write(model: Model) -> Chunks:
+def write(model: BarracudaModel) -> Chunks:
     dtype = np.dtype("<f2" if model.half else "<f4")
     weights = [dataset.values for layer in model.layers for dataset in layer.datasets]
     if (size := sum(values.size for values in weights) * dtype.itemsize) > MAX_FILE_BYTES:
@@ -28,7 +35,7 @@ def write(model: Model) -> Chunks:
     return [head, *(np.ascontiguousarray(values, dtype).data.cast("B") for values in weights), _trailer(model)]
 
 
-def _head(model: Model) -> bytes:
+def _head(model: BarracudaModel) -> bytes:
     written = 0
 
     def slot(dataset: Dataset) -> bytes:
@@ -62,7 +69,7 @@ def _layer(layer: Layer) -> bytes:
     )
 
 
-def _trailer(model: Model) -> bytes:
+def _trailer(model: BarracudaModel) -> bytes:
     metadata = _each(model.metadata.items(), _texts) if model.version >= METADATA_VERSION else b""
     return _texts(model.provenance) + _each(model.warnings, _texts) + metadata
 

@@ -7,8 +7,8 @@ from modelbuild.base.arrays import Shape
 from modelbuild.graph import Node, Value, decompositions
 from modelbuild.graph.operators.elementwise import FLOAT_FUNCTIONS
 from modelbuild.graph.shapes import broadcast, extent
-from modelbuild.lowering.legalization import Limits, Verdict, standard_rewrite
-from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, Scheme, WeightCodes
+from modelbuild.lowering.legalization import Action, LegalizationRules, standard_rewrite
+from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, QuantizationConfig, WeightType
 from modelbuild.lowering.rewrites import convolutions, movement, pools, ranks
 from modelbuild.lowering.rewrites.resizing import resize_by_gather, resizes_alike
 from modelbuild.targets.hexagon import rewrites
@@ -45,13 +45,13 @@ def _has_float_kernel(node: Node) -> bool:
     return node.op_type in _FLOAT_KERNELS or (node.op_type == "Pow" and bool(node.operands[1].scalar))
 
 
-SCHEME = Scheme(
+QUANTIZATION = QuantizationConfig(
     has_float_kernel=_has_float_kernel,
-    per_channel=dict.fromkeys(["Conv", "Gemm"], WeightCodes(low=1, zero_point=128)),
+    per_channel=dict.fromkeys(["Conv", "Gemm"], WeightType(low=1, zero_point=128)),
     scale_spread=SCALE_SPREAD,
     max_multiplier=1,
-    fixed_grids={"Sigmoid": (1 / 255, 0), "Softmax": (1 / 255, 0), "Tanh": (1 / 127, 127)},
-    keeps_grid=REARRANGING | SELECTING | {"AveragePool", "Resize", "Relu"},
+    fixed_params={"Sigmoid": (1 / 255, 0), "Softmax": (1 / 255, 0), "Tanh": (1 / 127, 127)},
+    keeps_params=REARRANGING | SELECTING | {"AveragePool", "Resize", "Relu"},
     saturates=frozenset(
         {"Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "Sub", "Mul", "BatchNormalization"}
         | {"InstanceNormalization", "LayerNormalization"}
@@ -59,7 +59,7 @@ SCHEME = Scheme(
 )
 
 # These hold before quantizing, while the graph is channels first.
-LIMITS = Limits()
+LIMITS = LegalizationRules()
 LIMITS.take("FakeQuantize", "Identity", "Cast", "Reshape", "Transpose", "Concat", "Slice", "Tile", "ChannelShuffle")
 LIMITS.take("SpaceToDepth", "BatchToSpace", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin")
 LIMITS.take("Relu", "Clip", "LeakyRelu", "Abs", "Neg", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Swish")
@@ -67,7 +67,7 @@ LIMITS.take("Softmax", "LogSoftmax", *TABULATED)
 
 
 @LIMITS.guard
-def real_images(node: Node) -> Verdict:
+def real_images(node: Node) -> Action:
     if "strides" in node.attrs and node.result.rank > 4:
         return "the DSP has no kernels for volumes"
     computed = [value for value in (*node.operands, *node.results) if not value.is_constant]
@@ -86,30 +86,30 @@ def _keeps_integers_as_floats(node: Node) -> bool:
         return False
     while earlier := x.made_by(*MOVES):
         x = earlier.operands[0]
-    return x.node is not None or x.element.itemsize <= 2 or not y.is_graph_output()  # a float holds 24 bits
+    return x.producer is not None or x.element.itemsize <= 2 or not y.is_graph_output()  # a float holds 24 bits
 
 
-def _known(*weights: Value) -> Verdict:
+def _known(*weights: Value) -> Action:
     return None if all(weight.is_constant for weight in weights) else "its weights must be known at build time"
 
 
 @LIMITS.of("InstanceNormalization", "LayerNormalization")
-def normalization(x: Value, scale: Value, shift: Value, *, axis: int = 2, **_: float) -> Verdict:
+def normalization(x: Value, scale: Value, shift: Value, *, axis: int = 2, **_: float) -> Action:
     return _TOO_MANY_TERMS if math.prod(x.dims[axis:]) > MOST_AVERAGED else _known(scale, shift)
 
 
 @LIMITS.of("BatchNormalization")
-def batch_normalization(x: Value, *weights: Value) -> Verdict:
+def batch_normalization(x: Value, *weights: Value) -> Action:
     return _known(*weights)
 
 
 @LIMITS.of("Gemm")
-def gemm(x: Value, *weights: Value) -> Verdict:
+def gemm(x: Value, *weights: Value) -> Action:
     return _known(*weights) or (rewrites.gemm_to_conv if x.dims[1] > DEEPEST_INPUT else None)
 
 
 @LIMITS.of("Conv")
-def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int) -> Verdict:
+def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int) -> Action:
     channels, kernel = x.dims[1], weight.dims[2:]
     is_depthwise = group == channels > 1
     if verdict := _known(weight, bias):
@@ -138,7 +138,7 @@ def _window_sums_size(x: Value, kernel: Shape, strides: Shape, pads: Shape) -> i
     return x.dims[0] * rows * 4 * BLOCK * math.ceil((x.dims[3] + pads[1] + pads[3] + 11) / BLOCK)
 
 
-def _depthwise(weight: Value, strides: Shape, channels: int) -> Verdict:
+def _depthwise(weight: Value, strides: Shape, channels: int) -> Action:
     outputs, _, height, width = weight.dims
     if outputs > channels:
         return convolutions.multiplier_to_gather
@@ -168,7 +168,7 @@ def conv_transpose(
     dilations: Shape,
     output_padding: Shape,
     group: int,
-) -> Verdict:
+) -> Action:
     if verdict := _known(weight, bias):
         return verdict
     if group > 1:
@@ -185,14 +185,14 @@ def conv_transpose(
 
 
 @LIMITS.of("MatMul")
-def matmul(a: Value, b: Value) -> Verdict:
+def matmul(a: Value, b: Value) -> Action:
     if b.is_constant and b.rank == 2:
         return lambda g, x, weight: decompositions.dense(g, x, g.Transpose(weight, perm=(1, 0)))
     return None if a.dims[:-2] == b.dims[:-2] else rewrites.stacks_in_full
 
 
 @LIMITS.of("MaxPool")
-def max_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Verdict:
+def max_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Action:
     if max(dilations) > 1:
         return pools.max_by_slices
     fits = max(pads) <= _BORDER and padding_mode(x.dims[2:], kernel_shape, strides, pads)
@@ -200,7 +200,7 @@ def max_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dila
 
 
 @LIMITS.of("AveragePool")
-def average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Verdict:
+def average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Action:
     if max(dilations) > 1:
         return pools.average_by_conv
     if all(x.dims[2 + a] + pads[a] + pads[2 + a] < kernel_shape[a] + strides[a] for a in (0, 1)):
@@ -218,7 +218,7 @@ def average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, 
 
 
 @LIMITS.of("Resize")
-def resize(x: Value, **attrs: Any) -> Verdict:
+def resize(x: Value, **attrs: Any) -> Action:
     if attrs["mode"] == "nearest":
         # At other ratios, which cell is nearest can depend on how nnlib rounds.
         repeats = all(new % old == 0 for old, new in zip(x.dims[2:], attrs["size"], strict=True))
@@ -235,13 +235,13 @@ def bilinear_coordinates(sizes: Shape, attrs: dict[str, Any]) -> str | None:
 
 
 @LIMITS.of("Add", "Sub", "Mul", "Min", "Max")
-def binary(a: Value, b: Value) -> Verdict:
+def binary(a: Value, b: Value) -> Action:
     size = Value(broadcast(a.dims, b.dims), a.element).size
     return None if size in (a.size, b.size) else rewrites.first_operand_in_full
 
 
 @LIMITS.of("Div")
-def div(a: Value, b: Value) -> Verdict:
+def div(a: Value, b: Value) -> Action:
     return None if a.scalar is not None and a.size == 1 else rewrites.div_by_reciprocal
 
 
@@ -249,73 +249,73 @@ LIMITS.rewrite("Where", rewrites.where_by_masks)  # the guard has refused a cond
 
 
 @LIMITS.of("Pow")
-def power(a: Value, b: Value) -> Verdict:
+def power(a: Value, b: Value) -> Action:
     tabulated = any(value.is_constant and value.size == 1 for value in (a, b))
     return None if tabulated else "its base or its exponent must be one constant number"
 
 
 @LIMITS.of("PRelu")
-def prelu(x: Value, slope: Value) -> Verdict:
+def prelu(x: Value, slope: Value) -> Action:
     return None if slope.is_constant and len(varying_axes(slope, x.rank)) <= 1 else standard_rewrite("PRelu")
 
 
 @LIMITS.of("L2Normalize")
-def l2_normalize(x: Value, *, epsilon: float, **_: Any) -> Verdict:
+def l2_normalize(x: Value, *, epsilon: float, **_: Any) -> Action:
     return rewrites.l2_by_layer_norm if epsilon <= _NEGLIGIBLE_EPSILON else standard_rewrite("L2Normalize")
 
 
 @LIMITS.of("LRN")
-def lrn(x: Value, *, size: int, bias: float, alpha: float, beta: float) -> Verdict:
+def lrn(x: Value, *, size: int, bias: float, alpha: float, beta: float) -> Action:
     return None if size % 2 and bias > 0 and min(alpha, beta) >= 0 else standard_rewrite("LRN")
 
 
 @LIMITS.of("Gather")
-def gather(x: Value, indices: Value, **_: int) -> Verdict:
+def gather(x: Value, indices: Value, **_: int) -> Action:
     return None if indices.is_constant else "its indices must be known at build time"
 
 
 @LIMITS.of("Pad")
-def pad(x: Value, *, mode: str, **_: Any) -> Verdict:
+def pad(x: Value, *, mode: str, **_: Any) -> Action:
     return decompositions.pad_by_gather if mode == "edge" else None
 
 
 @LIMITS.of("SymmetricPad")
-def symmetric_pad(x: Value, *, pads: Shape) -> Verdict:
+def symmetric_pad(x: Value, *, pads: Shape) -> Action:
     once = all(amount < size for amount, size in zip(pads, x.dims * 2, strict=True))
     return None if once and x.rank <= 4 else standard_rewrite("SymmetricPad")
 
 
 @LIMITS.of("DepthToSpace")
-def depth_to_space(x: Value, *, mode: str, **_: int) -> Verdict:
+def depth_to_space(x: Value, *, mode: str, **_: int) -> Action:
     return None if mode == "DCR" else movement.crd_by_shuffle
 
 
 @LIMITS.of("SpaceToBatch")
-def space_to_batch(x: Value, *, block: Shape, pads: Shape) -> Verdict:
+def space_to_batch(x: Value, *, block: Shape, pads: Shape) -> Action:
     """Where the image is narrower than the block, nnlib leaves some of the padding unwritten."""
     return None if x.dims[3] >= block[1] else rewrites.pads_before_blocks
 
 
 # These hold after the layout pass, which settles what the last axis is. Their rewrites only move codes.
-LAID_OUT = Limits()
+LAID_OUT = LegalizationRules()
 LAID_OUT.take(*LIMITS.operators)
 
 
 @LAID_OUT.guard
-def four_axes(node: Node) -> Verdict:
+def four_axes(node: Node) -> Action:
     indifferent = len(node.operands) == 1 and node.op_type in ("FakeQuantize", "Identity", "Cast", "Relu", "Clip")
     return None if indifferent else ranks.beyond_rank_4(node)
 
 
 @LAID_OUT.of("Softmax", "LogSoftmax")
-def softmax(x: Value, *, axis: int) -> Verdict:
+def softmax(x: Value, *, axis: int) -> Action:
     if x.dims[axis] > _MOST_CLASSES:
         return f"it has more than {_MOST_CLASSES} classes"
     return None if axis == x.rank - 1 else movement.along_last_axis
 
 
 @LAID_OUT.of("ReduceMean", "ReduceSum")
-def mean(x: Value, *, axes: Shape) -> Verdict:
+def mean(x: Value, *, axes: Shape) -> Action:
     if math.prod(x.dims[axis] for axis in axes) > MOST_AVERAGED:
         return _TOO_MANY_TERMS
     in_one_run = all(axis in axes or x.dims[axis] == 1 for axis in range(axes[0], axes[-1]))
@@ -323,5 +323,5 @@ def mean(x: Value, *, axes: Shape) -> Verdict:
 
 
 @LAID_OUT.of("PRelu")
-def prelu_on_depth(x: Value, slope: Value) -> Verdict:
+def prelu_on_depth(x: Value, slope: Value) -> Action:
     return None if varying_axes(slope, x.rank) in ([], [x.rank - 1]) else rewrites.slopes_last

@@ -12,7 +12,7 @@ from modelbuild.formats.mace import format as netdef
 from modelbuild.formats.mace.format import DataFormat, DataType, Message
 from modelbuild.formats.mace.weights import WeightFile
 from modelbuild.targets.hexagon import nnlib
-from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
+from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range, four_dimensional
 
 _LARGEST_SHARED = 64  # bytes: equal constants up to this size are written once
 
@@ -28,7 +28,7 @@ class Edge(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tensor:
+class QuantizedTensor:
     data: Edge
     min: Edge
     max: Edge
@@ -66,10 +66,12 @@ class Extent(NamedTuple):
     width: int
 
 
-Operand: TypeAlias = Tensor | Plain | Sequence[Tensor | Plain] | Range | Extent | Array | Sequence[int] | float | int
+NnlibOperand: TypeAlias = (
+    QuantizedTensor | Plain | Sequence[QuantizedTensor | Plain] | Range | Extent | Array | Sequence[int] | float | int
+)
 
 
-class Net:
+class HexagonNet:
     def __init__(self, inputs: Mapping[str, Shape], *, obfuscate: bool = False, float_inputs: bool = False) -> None:
         self._obfuscate = obfuscate
         self._net = netdef.NetDef()
@@ -80,11 +82,11 @@ class Net:
         operator = nnlib.FLOAT_INPUT if float_inputs else nnlib.INPUT
         ports = [_float_ports(shape) if float_inputs else _quantized_ports(shape, DataType.UINT8) for shape in shapes]
         edges = self._node(operator, "input", [], [port for group in ports for port in group])
-        self.inputs: dict[str, Tensor | Plain] = {}
+        self.inputs: dict[str, QuantizedTensor | Plain] = {}
         for index, (name, shape) in enumerate(zip(inputs, shapes, strict=True)):
             first = index * nnlib.EDGES_PER_TENSOR[operator]
             data, low, high = edges[first : first + 3]
-            self.inputs[name] = Plain(data, shape) if float_inputs else Tensor(data, low, high, shape, None)
+            self.inputs[name] = Plain(data, shape) if float_inputs else QuantizedTensor(data, low, high, shape, None)
             describe(self._net.input_info.add(), name, shape)
 
     def number(self, value: float) -> Edge:
@@ -93,47 +95,47 @@ class Net:
     def floats(self, values: Array, name: str) -> Plain:
         return Plain(self._constant(values.astype(np.float32), name), four_dimensional(values.shape))
 
-    def quantized(self, codes: Array, ends: Range, name: str = "constant") -> Tensor:
+    def quantized(self, codes: Array, ends: Range, name: str = "constant") -> QuantizedTensor:
         """A constant of uint8 or int32 codes."""
         low, high = map(self.number, ends)
-        return Tensor(self._constant(codes, name), low, high, four_dimensional(codes.shape), ends)
+        return QuantizedTensor(self._constant(codes, name), low, high, four_dimensional(codes.shape), ends)
 
     def add(
         self,
         operator: str,
         name: str,
         shape: Sequence[int],
-        operands: Mapping[str, Operand],
+        operands: Mapping[str, NnlibOperand],
         *,
-        padding: Padding = Padding.NA,
+        padding: NnlibPadding = NnlibPadding.NA,
         ends: Range | None = None,
         data_type: DataType = DataType.UINT8,
-    ) -> Tensor:
+    ) -> QuantizedTensor:
         """Append an operator with one quantized result. `ends` records the range that it is known to give."""
         shape = four_dimensional(shape)
         ports = _quantized_ports(shape, data_type)
         data, low, high = self._node(operator, name, self._wire(operator, operands), ports, padding)
-        return Tensor(data, low, high, shape, ends)
+        return QuantizedTensor(data, low, high, shape, ends)
 
     def add_plain(
-        self, operator: str, name: str, shape: Sequence[int], operands: Mapping[str, Operand], data_type: DataType
+        self, operator: str, name: str, shape: Sequence[int], operands: Mapping[str, NnlibOperand], data_type: DataType
     ) -> Plain:
         """Append an operator whose one result has no range."""
         shape = four_dimensional(shape)
         return Plain(self._node(operator, name, self._wire(operator, operands), [(shape, data_type)])[0], shape)
 
-    def finish(self, outputs: Mapping[str, Tensor | Plain], dsp_mode: int = 0) -> tuple[Chunks, Chunks]:
+    def finish(self, outputs: Mapping[str, QuantizedTensor | Plain], dsp_mode: int = 0) -> tuple[Chunks, Chunks]:
         """The graph file and the weight file. The outputs are all quantized, or all plain."""
         edges: list[Edge] = []
         for x in outputs.values():
-            edges += [x.data, x.min, x.max] if isinstance(x, Tensor) else [x.data, *[self.number(0)] * 3]
+            edges += [x.data, x.min, x.max] if isinstance(x, QuantizedTensor) else [x.data, *[self.number(0)] * 3]
         is_plain = any(isinstance(x, Plain) for x in outputs.values())
         self._node(nnlib.FLOAT_OUTPUT if is_plain else nnlib.OUTPUT, "output", edges, [])
         for name, tensor in outputs.items():
             describe(self._net.output_info.add(), name, tensor.shape)
         arguments = {
             "runtime_type": netdef.Runtime.HEXAGON,
-            "opencl_mem_type": netdef.Memory.GPU_IMAGE,  # MACE loads no net without it
+            "opencl_mem_type": netdef.MemoryType.GPU_IMAGE,  # MACE loads no net without it
             "quantize_flag": 1,
             "dsp_mode": dsp_mode,
         }
@@ -141,7 +143,7 @@ class Net:
         self._net.data_size = self._weights.size
         return [netdef.write(self._net)], self._weights.chunks
 
-    def _wire(self, operator: str, operands: Mapping[str, Operand]) -> list[Edge]:
+    def _wire(self, operator: str, operands: Mapping[str, NnlibOperand]) -> list[Edge]:
         lists = {name: operand for name, operand in operands.items() if isinstance(operand, list)}
         forms = nnlib.forms(operator, items=max(map(len, lists.values()), default=0))
         (form,) = (form for form in forms if {slot.operand for slot in form} == set(operands))
@@ -150,9 +152,9 @@ class Net:
             for slot in form
         ]
 
-    def _edge(self, operand: Operand, part: str) -> Edge:
+    def _edge(self, operand: NnlibOperand, part: str) -> Edge:
         match operand:
-            case Tensor():
+            case QuantizedTensor():
                 return {"": operand.data, "min": operand.min, "max": operand.max}[part]
             case Plain():
                 return operand.data
@@ -187,7 +189,7 @@ class Net:
         name: str,
         inputs: Sequence[Edge],
         ports: Sequence[tuple[Shape, DataType]],
-        padding: Padding = Padding.NA,
+        padding: NnlibPadding = NnlibPadding.NA,
     ) -> list[Edge]:
         name, node_id = self._unique(name), self._next_id()
         op = self._net.op.add(name=name, type=operator, node_id=node_id, padding=padding, output=[name] * bool(ports))

@@ -100,7 +100,7 @@ _SIGNATURES = {
 }
 
 
-class Slot(NamedTuple):
+class InputSlot(NamedTuple):
     """One input of an operator: the codes or plain value of an operand, or one end of its range."""
 
     operand: str
@@ -109,17 +109,17 @@ class Slot(NamedTuple):
 
 
 @cache
-def forms(operator: str, items: int) -> Sequence[Sequence[Slot]]:
+def forms(operator: str, items: int) -> Sequence[Sequence[InputSlot]]:
     """The lists of inputs that an operator takes, shortest first. `items` is the length of its list, if it has one."""
-    found: list[list[Slot]] = [[]]
+    found: list[list[InputSlot]] = [[]]
     for word in _SIGNATURES[operator].split():
         operand, _, part = word.lstrip("*").partition(".")
         if word == "|":
             found.append(list(found[-1]))
         elif word.startswith("*"):
-            found[-1] += [Slot(operand, part, item) for item in range(items)]
+            found[-1] += [InputSlot(operand, part, item) for item in range(items)]
         else:
-            found[-1] += [Slot(operand, end) for end in (("min", "max") if part == "range" else (part,))]
+            found[-1] += [InputSlot(operand, end) for end in (("min", "max") if part == "range" else (part,))]
     return found
 
 
@@ -139,7 +139,7 @@ class Range(NamedTuple):
         return min(max(int(0.5 - self.min / self.step), 0), 255) if self.step else 0
 
 
-class Padding(IntEnum):
+class NnlibPadding(IntEnum):
     """One mode covers both axes of a window. These are not the numbers of MACE's own `padding` argument."""
 
     NA = 0
@@ -151,13 +151,13 @@ class Padding(IntEnum):
 
     def pads(self, sizes: Sequence[int], kernel: Sequence[int], strides: Sequence[int]) -> Shape:
         """What the mode adds to an image: top, left, bottom, right."""
-        if self is Padding.VALID:
+        if self is NnlibPadding.VALID:
             return (0, 0, 0, 0)
         before, after = [], []
         for size, span, stride in zip(sizes, kernel, strides, strict=True):
-            count = size // stride if self is Padding.NA else -(-size // stride)
+            count = size // stride if self is NnlibPadding.NA else -(-size // stride)
             total = max((count - 1) * stride + span - size, 0)
-            before.append((total + (self is Padding.SAME_CAFFE)) // 2)
+            before.append((total + (self is NnlibPadding.SAME_CAFFE)) // 2)
             after.append((count - 1) * stride + span - size - before[-1])
         return (*before, *after)
 

@@ -6,7 +6,7 @@ from modelbuild.lowering import legalization
 from modelbuild.targets.hexagon.cuts import cuts
 from modelbuild.targets.hexagon.emitter import emit
 from modelbuild.targets.hexagon.emitter.normalizations import IN_FLOAT
-from modelbuild.targets.hexagon.legalize import LIMITS, RUNTIME, SCHEME
+from modelbuild.targets.hexagon.legalize import LIMITS, QUANTIZATION, RUNTIME
 from modelbuild.targets.hexagon.spec import SPEC, Options
 from modelbuild.targets.protocol import Target
 
@@ -16,5 +16,11 @@ def legalize(graph: Graph, options: Options) -> Graph:
 
 
 TARGET = Target(
-    SPEC, emit, legalize, lambda options: SCHEME, in_float=lambda op: op in IN_FLOAT, cuts=cuts, cut_index=cut_index
+    SPEC,
+    emit,
+    legalize,
+    lambda options: QUANTIZATION,
+    in_float=lambda op: op in IN_FLOAT,
+    cuts=cuts,
+    cut_index=cut_index,
 )

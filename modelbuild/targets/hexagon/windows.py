@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from modelbuild.targets.hexagon.nnlib import Padding
+from modelbuild.targets.hexagon.nnlib import NnlibPadding
 
 
 def padding_mode(
     sizes: Sequence[int], kernel: Sequence[int], strides: Sequence[int], pads: Sequence[int]
-) -> Padding | None:
+) -> NnlibPadding | None:
     """A mode that gives both the same start and the same number of windows, on both axes."""
 
     def placement(amounts: Sequence[int]) -> list[tuple[int, int]]:
@@ -16,5 +16,5 @@ def padding_mode(
             for axis in (0, 1)
         ]
 
-    modes = (Padding.VALID, Padding.SAME, Padding.SAME_CAFFE)
+    modes = (NnlibPadding.VALID, NnlibPadding.SAME, NnlibPadding.SAME_CAFFE)
     return next((mode for mode in modes if placement(mode.pads(sizes, kernel, strides)) == placement(pads)), None)

@@ -7,8 +7,8 @@ from typing import Any
 
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Builder, Node, Value
-from modelbuild.graph.table import OPERATORS, Kind
-from modelbuild.lowering.legalization import Limits, Verdict, standard_rewrite
+from modelbuild.graph.table import OPERATORS, OperatorKind
+from modelbuild.lowering.legalization import Action, LegalizationRules, standard_rewrite
 from modelbuild.lowering.rewrites import (
     convolutions,
     movement,
@@ -23,7 +23,7 @@ from modelbuild.targets.netdef.emitter import geometry
 from modelbuild.targets.netdef.emitter.assembly import EMITTERS
 from modelbuild.targets.netdef.spec import Options
 
-_BY_PLANES: Mapping[str, Verdict] = {"Conv": volumes.conv_by_planes, "ConvTranspose": volumes.transposed_by_planes}
+_BY_PLANES: Mapping[str, Action] = {"Conv": volumes.conv_by_planes, "ConvTranspose": volumes.transposed_by_planes}
 _SPECIAL_FUNCTIONS = {
     "Erf": special_functions.erf_by_formula,
     "Asinh": special_functions.asinh_by_log,
@@ -32,9 +32,9 @@ _SPECIAL_FUNCTIONS = {
 }
 
 
-def before_layout(options: Options) -> Limits:
+def before_layout(options: Options) -> LegalizationRules:
     """The limits of a channels-first graph."""
-    limits = Limits()
+    limits = LegalizationRules()
     lacking = set() if options.quantized else {"FakeQuantize"}
     if options.version == "1.0":
         lacking |= {"HardSigmoid", "InstanceNormalization", "TableBicubic"}
@@ -60,16 +60,16 @@ def before_layout(options: Options) -> Limits:
     return limits
 
 
-def after_layout() -> Limits:
+def after_layout() -> LegalizationRules:
     """The limit on rank, which comes last so that the layout pass can first absorb Transposes of any rank."""
-    limits = Limits()
+    limits = LegalizationRules()
     limits.take(*EMITTERS)
     limits.guard(ranks.beyond_rank_4)
     return limits
 
 
-def _fixed_images(node: Node) -> Verdict:
-    if OPERATORS[node.op_type].kind is not Kind.SPATIAL:
+def _fixed_images(node: Node) -> Action:
+    if OPERATORS[node.op_type].kind is not OperatorKind.SPATIAL:
         return None
     if not all(value.is_constant for value in node.operands[1:]):
         return standard_rewrite(node.op_type) or "MACE needs its weights at build time"
@@ -80,7 +80,7 @@ def _through_floats(g: Builder, *operands: Value, **_: Any) -> Value:
     return g.Cast(g.again(*(g.Cast(value, to="float32") for value in operands)), to=operands[0].element)
 
 
-def _cast(x: Value, *, to: str) -> Verdict:
+def _cast(x: Value, *, to: str) -> Action:
     """A float that passes through int64 to lose its fraction may be too large for MACE's int32."""
     earlier = x.made_by("Cast")
     rounds = earlier and earlier.operands[0].is_float and x.element.itemsize == 8 and to == "float32"
@@ -88,14 +88,14 @@ def _cast(x: Value, *, to: str) -> Verdict:
 
 
 def _towards_zero(g: Builder, whole: Value, **_: Any) -> Value:
-    assert whole.node is not None
-    (x,) = whole.node.operands
+    assert whole.producer is not None
+    (x,) = whole.producer.operands
     return g.Mul(g.Sign(x), g.Floor(g.Abs(x)))
 
 
 def _conv(
     options: Options, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int
-) -> Verdict:
+) -> Action:
     kernel = weight.dims[2:]
     if 1 < group < x.dims[1]:
         return convolutions.groups_to_slices
@@ -122,7 +122,7 @@ def _strides_to_pool(g: Builder, *operands: Value, strides: Shape, **_: Any) -> 
 
 def _conv_transpose(
     options: Options, x: Value, weight: Value, bias: Value, *, pads: Shape, dilations: Shape, group: int, **_: Shape
-) -> Verdict:
+) -> Action:
     if group > 1 and weight.dims[:2] != (group, 1):
         return convolutions.groups_to_slices
     if max(dilations) > 1:
@@ -131,7 +131,7 @@ def _conv_transpose(
     return convolutions.crops_to_slice if options.gpu and crops_whole_kernels else None
 
 
-def _pool(x: Value, unpadded: Verdict, by_other_means: Verdict, **window: Shape) -> Verdict:
+def _pool(x: Value, unpadded: Action, by_other_means: Action, **window: Shape) -> Action:
     if _strides_and_dilates(window["strides"], window["dilations"]):
         return by_other_means
     return None if geometry.pool_padding(x.dims[2:], **window) else unpadded
@@ -141,7 +141,7 @@ def _strides_and_dilates(strides: Shape, dilations: Shape) -> bool:
     return any(min(pair) > 1 for pair in zip(strides, dilations, strict=True))
 
 
-def _resize(x: Value, **attrs: Any) -> Verdict:
+def _resize(x: Value, **attrs: Any) -> Action:
     return resizing.resize_by_gather if geometry.sampling(x.dims[2:], attrs) is None else None
 
 
@@ -165,6 +165,6 @@ _NATIVE_IF: Mapping[str, Callable[..., bool]] = {
 }
 
 
-def _inlined_where_mace_differs(node: Node) -> Verdict:
+def _inlined_where_mace_differs(node: Node) -> Action:
     is_native = node.op_type not in _NATIVE_IF or _NATIVE_IF[node.op_type](*node.operands, **node.attrs)
     return None if is_native else standard_rewrite(node.op_type)

@@ -12,14 +12,14 @@ from modelbuild.targets.netdef.emitter import accuracy, quantized
 from modelbuild.targets.netdef.emitter.assembly import assemble
 from modelbuild.targets.netdef.legalize import after_layout, before_layout
 from modelbuild.targets.netdef.spec import SPEC, Options
-from modelbuild.targets.protocol import Artifact, Target
+from modelbuild.targets.protocol import EmittedModel, Target
 
 
 def legalize(graph: Graph, options: Options) -> Graph:
     return lower(bind_batch(graph), before_layout(options), runtime="MACE")
 
 
-def emit(graph: Graph, options: Options) -> Artifact:
+def emit(graph: Graph, options: Options) -> EmittedModel:
     rules = before_layout(options)
     rules.guard(partial(accuracy.long_sums, options))  # not in `legalize`, or the stages of a sum would be quantized
     laid_out = channels_last(lower(accuracy.guarded(bind_batch(graph), options), rules, runtime="MACE"))
@@ -30,7 +30,7 @@ TARGET = Target(
     SPEC,
     emit,
     legalize,
-    lambda options: quantized.SCHEME,
+    lambda options: quantized.QUANTIZATION,
     in_float=lambda op: op not in quantized.OPERATORS,
     cuts=cuts,
     cut_index=cut_index,

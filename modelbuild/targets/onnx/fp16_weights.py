@@ -12,7 +12,7 @@ _WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "Gather", "LST
 _HALF = np.finfo(np.float16)
 
 
-def halve_weights(graph: Graph) -> None:
+def store_weights_as_fp16(graph: Graph) -> None:
     g = Builder(graph)
     widened: dict[Value, Value] = {}
     for node in [node for node in graph if node.op_type in _WEIGHTED]:
@@ -29,6 +29,6 @@ def halve_weights(graph: Graph) -> None:
 
 def _can_halve(value: Value) -> bool:
     """Biases stay exact at little cost, and so does a weight that 16 bits would overflow or flush."""
-    if not (value.is_constant and value.is_float) or value.rank < 2 or value.grid:
+    if not (value.is_constant and value.is_float) or value.rank < 2 or value.quant_params:
         return False
     return bool(_HALF.smallest_normal <= max(value.array.max(), -value.array.min()) <= _HALF.max)

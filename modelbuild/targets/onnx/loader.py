@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import Fault
 from modelbuild.formats.protobuf import wire
-from modelbuild.runtime.program import Loader, Operation, Program, Tensor
+from modelbuild.runtime.program import Loader, Operation, Program, TensorInfo
 from modelbuild.runtime.session import Session, description
 from modelbuild.targets.onnx.spec import Options
 
@@ -44,7 +44,7 @@ def hazards(path: Path, options: Options) -> list[Fault]:
 class _OnnxProgram:
     """A file in a session with onnxruntime's default optimisations, as an application would open it."""
 
-    memories: Sequence[tuple[Tensor, Tensor]] = ()
+    memories: Sequence[tuple[TensorInfo, TensorInfo]] = ()
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -9,14 +9,14 @@ from typing import Any
 
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Builder, Node, Value
-from modelbuild.lowering.legalization import Verdict, standard_rewrite
+from modelbuild.lowering.legalization import Action, standard_rewrite
 from modelbuild.lowering.rewrites import convolutions, pools, products, resizing, volumes
 from modelbuild.targets.onnx.portability import SENTIS_MAX_RANK
 
 _MOST_SEPARATE_GROUPS = 4  # with more, one Conv over the spread input costs less than a layer for each group
 
 
-def verdict(node: Node) -> Verdict:
+def verdict(node: Node) -> Action:
     """Judge a node before the opset's own rules do."""
     if (rank := max(value.rank for value in (*node.operands, *node.results))) > SENTIS_MAX_RANK:
         return f"a tensor has rank {rank}, and Sentis takes at most {SENTIS_MAX_RANK}. Other runtimes take opset=17"
@@ -24,7 +24,7 @@ def verdict(node: Node) -> Verdict:
     return judge(*node.operands, **node.attrs) if judge else None
 
 
-def _cast(x: Value, *, to: str) -> Verdict:
+def _cast(x: Value, *, to: str) -> Action:
     """Sentis has no booleans, and casts to an integer instead: 0.5 becomes false, and 2.5 becomes 2."""
     return _unequal_to_zero if to == "bool" else None
 
@@ -33,7 +33,7 @@ def _unequal_to_zero(g: Builder, x: Value, **_: Any) -> Value:
     return g.Not(g.Equal(x, 0))
 
 
-def _conv_transpose(x: Value, weight: Value, bias: Value, *, dilations: Shape, group: int, **_: Any) -> Verdict:
+def _conv_transpose(x: Value, weight: Value, bias: Value, *, dilations: Shape, group: int, **_: Any) -> Action:
     is_dilated = max(dilations) > 1
     if x.rank == 4 and weight.is_constant and (is_dilated or group > _MOST_SEPARATE_GROUPS):
         return convolutions.transposed_to_conv
@@ -44,13 +44,13 @@ def _conv_transpose(x: Value, weight: Value, bias: Value, *, dilations: Shape, g
     return "Sentis ignores its dilations, and its weights are computed. Other runtimes take opset=17"
 
 
-def _max_pool(x: Value, *, dilations: Shape, **_: Any) -> Verdict:
+def _max_pool(x: Value, *, dilations: Shape, **_: Any) -> Action:
     if max(dilations) == 1:
         return None
     return pools.max_of_floats_by_slices if x.rank == 4 else volumes.pool_by_planes
 
 
-def _matmul(a: Value, b: Value) -> Verdict:
+def _matmul(a: Value, b: Value) -> Action:
     if a.is_float:
         return None
     if not products.fits_cell_by_cell(a, b):
@@ -58,7 +58,7 @@ def _matmul(a: Value, b: Value) -> Verdict:
     return products.matmul_by_sum
 
 
-def _mean(x: Value, **_: Any) -> Verdict:
+def _mean(x: Value, **_: Any) -> Action:
     return None if x.is_float else _mean_by_sum
 
 
@@ -67,7 +67,7 @@ def _mean_by_sum(g: Builder, x: Value, *, axes: Shape) -> Value:
     return g.Div(g.ReduceSum(x, axes=axes), g.ReduceSum(ones, axes=axes))
 
 
-_JUDGES: dict[str, Callable[..., Verdict]] = {
+_JUDGES: dict[str, Callable[..., Action]] = {
     "Cast": _cast,
     "ConvTranspose": _conv_transpose,
     "FakeQuantize": lambda *_, **__: standard_rewrite("FakeQuantize"),

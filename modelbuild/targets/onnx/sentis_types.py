@@ -8,7 +8,7 @@ import numpy as np
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.intervals import Intervals, is_narrow, of_type
 from modelbuild.lowering.integers import input_bounds
-from modelbuild.lowering.legalization import Verdict, lower_nodes
+from modelbuild.lowering.legalization import Action, lower_nodes
 
 _INT32 = of_type(np.dtype(np.int32))
 _UNREADABLE = ("int16", "uint16", "uint32", "uint64")  # as constants
@@ -20,12 +20,12 @@ def in_sentis_types(graph: Graph, *, runtime: str) -> Graph:
     if integral:
         known = Intervals(graph, dict(input_bounds(graph)))
         verdicts = {node: _verdict(node, known) for node in integral}
-        lower_nodes(graph, verdicts, runtime=runtime, way_out="For other runtimes than Sentis, use opset=17.")
+        lower_nodes(graph, verdicts, runtime=runtime, hint="For other runtimes than Sentis, use opset=17.")
     _store_constants_readably(graph)
     return graph
 
 
-def _verdict(node: Node, known: Intervals) -> Verdict:
+def _verdict(node: Node, known: Intervals) -> Action:
     element, found = node.result.element, known.before_overflow(node)
     if is_narrow(element):
         return _wrapped if node.op_type == "Cast" and not found.within(of_type(element)) else None
@@ -56,7 +56,7 @@ def _store_constants_readably(graph: Graph) -> None:
     stored: dict[Value, Value] = {}
     for node in list(iter(graph)):
         for index, operand in enumerate(node.operands):
-            if operand.grid and operand not in stored:
+            if operand.quant_params and operand not in stored:
                 stored[operand] = g.constant(operand.array)
             elif operand.is_constant and operand.element.name in _UNREADABLE and operand not in stored:
                 g.sources = node.sources

@@ -3,19 +3,19 @@
 from modelbuild.graph import Graph
 from modelbuild.graph.files import serialized
 from modelbuild.targets.onnx.cuts import cuts
-from modelbuild.targets.onnx.fp16_weights import halve_weights
+from modelbuild.targets.onnx.fp16_weights import store_weights_as_fp16
 from modelbuild.targets.onnx.infinities import keep_infinities
 from modelbuild.targets.onnx.legalize import legalize
 from modelbuild.targets.onnx.quantization import IN_FLOAT, scheme
 from modelbuild.targets.onnx.spec import SPEC, Options
-from modelbuild.targets.protocol import Artifact, Target, port_for
+from modelbuild.targets.protocol import EmittedModel, Target, port_for
 
 
-def emit(graph: Graph, options: Options) -> Artifact:
+def emit(graph: Graph, options: Options) -> EmittedModel:
     graph = legalize(graph if options.precision.needs_calibration else keep_infinities(graph), options)
     if options.precision.weights == "float16":
-        halve_weights(graph)
-    return Artifact(
+        store_weights_as_fp16(graph)
+    return EmittedModel(
         files=[serialized(graph, opset=options.opset, notes=False)],
         inputs=[port_for(value) for value in graph.feeds],
         outputs=[port_for(value) for value in graph.fetches],

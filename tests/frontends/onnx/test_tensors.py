@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from modelbuild.execution.digest_cache import Memo
+from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.inputs import files_of_model
 from modelbuild.frontends.opening import open_model
 from modelbuild.frontends.request import Request
@@ -52,11 +52,11 @@ def test_a_link_may_lead_out_of_the_folder_only_to_where_the_model_really_is(tmp
     (tmp_path / "snapshot/w.bin").symlink_to("../blobs/weights")
     source = external(tmp_path / "snapshot", "w.bin")
     assert "outside the model's folder" in refusal(source)
-    assert files_of_model(source, Memo()) == [source]
+    assert files_of_model(source, DigestCache()) == [source]
 
     source.rename(tmp_path / "blobs/model")
     source.symlink_to("../blobs/model")
-    assert files_of_model(source, Memo()) == [source, tmp_path / "snapshot/w.bin"]
+    assert files_of_model(source, DigestCache()) == [source, tmp_path / "snapshot/w.bin"]
 
 
 def linked(link, target):
@@ -79,7 +79,7 @@ def test_the_hugging_face_caches_shared_store(tmp_path, model_blob, weights_blob
     stored = external(tmp_path, "w.bin").rename(tmp_path / model_blob)
     source = linked(repository / "snapshots/0/onnx/m.onnx", stored)
     data = linked(source.with_name("w.bin"), linked(repository / "blobs/2", tmp_path / weights_blob))
-    assert files_of_model(source, Memo()) == [source, data][: 1 + is_read]
+    assert files_of_model(source, DigestCache()) == [source, data][: 1 + is_read]
     if is_read:
         assert weight_of(read(source)).tolist() == [9, 1]
     else:

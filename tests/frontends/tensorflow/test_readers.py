@@ -284,7 +284,7 @@ def test_what_tensorflows_optimiser_fuses(tmp_path):
     for definition in meta_graph.graph_def.node:
         definition.device = "/device:CPU:0"
     optimized = pytest.importorskip("tensorflow.python.grappler.tf_optimizer").OptimizeGraph(config, meta_graph)
-    assert {"_FusedConv2D", "_FusedMatMul"} <= {definition.op for definition in optimized.node}
+    assert {"_FusedConv2D", "_FusedMatMul"} <= {definition.op for definition in optimized.producer}
     (tmp_path / "fused.pb").write_bytes(optimized.SerializeToString())
     assert_close(run_graph(read(tmp_path / "fused.pb"), feeds), run_graph(read(path), feeds))
 
@@ -324,7 +324,7 @@ def test_fake_quantized_weights_keep_their_grid(tmp_path):
         return x @ tf.quantization.fake_quant_with_min_max_args(weights(6, 2), -2.55, 2.55)
 
     (dense,) = read(exported(tmp_path, body, ROWS)[1])
-    assert dense.operands[1].grid.scale == pytest.approx(0.02)
+    assert dense.operands[1].quant_params.scale == pytest.approx(0.02)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 
-from modelbuild.runtime.program import Loader, Operation, Tensor
+from modelbuild.runtime.program import Loader, Operation, TensorInfo
 
 _KERNELS = {"Add": np.add, "Mul": np.multiply, "Sub": np.subtract}
 _KERNELS |= {"Relu": lambda x: np.maximum(x, 0), "Sigmoid": lambda x: 1 / (1 + np.exp(-x))}
@@ -13,11 +13,11 @@ class Listing:
 
     def __init__(self, path):
         self._nodes, ports = json.loads(path.read_text()).values()
-        self.inputs, self.outputs = ([Tensor(name, tuple(shape)) for name, shape in side.items()] for side in ports)
+        self.inputs, self.outputs = ([TensorInfo(name, tuple(shape)) for name, shape in side.items()] for side in ports)
         self.description = f"a listing of {len(self._nodes)} operators"
 
     def operations(self):
-        return [Operation(name, op, (), (Tensor(name, self.inputs[0].shape),)) for op, _, name in self._nodes]
+        return [Operation(name, op, (), (TensorInfo(name, self.inputs[0].shape),)) for op, _, name in self._nodes]
 
     def trace(self, feeds):
         values = dict(feeds)

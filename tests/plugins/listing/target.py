@@ -3,10 +3,10 @@ import json
 from modelbuild.targets.listing.spec import SPEC
 
 from modelbuild.graph.batches import bind_batch
-from modelbuild.lowering.legalization import Limits, lower
-from modelbuild.targets.protocol import Artifact, Target, port_for
+from modelbuild.lowering.legalization import LegalizationRules, lower
+from modelbuild.targets.protocol import EmittedModel, Target, port_for
 
-RULES = Limits()
+RULES = LegalizationRules()
 RULES.take("Add", "Mul", "Relu", "Sigmoid", "Sub")
 
 
@@ -23,7 +23,7 @@ def emit(graph, options):
     inputs, outputs = ([port_for(value) for value in ports] for ports in (graph.feeds, graph.fetches))
     ports = [{port.name: port.shape for port in side} for side in (inputs, outputs)]
     text = json.dumps({"listing": nodes, "ports": ports}, indent=options.indent)
-    return Artifact([[text.encode()]], inputs, outputs)
+    return EmittedModel([[text.encode()]], inputs, outputs)
 
 
 TARGET = Target(SPEC, emit, legalize)

@@ -7,7 +7,7 @@ import pytest
 
 import modelbuild
 from modelbuild.base.errors import ModelError
-from modelbuild.runtime.program import Tensor
+from modelbuild.runtime.program import TensorInfo
 from modelbuild.targets.barracuda.loader import load
 from modelbuild.targets.barracuda.model import Activation, Layer, Type
 from tests.support.barracuda import ACCEPTED, VECTORS, datasets, file_of, worker_of
@@ -78,7 +78,7 @@ def test_it_describes_shapes_and_costs():
             x=(-1, 6, 7, 2),
         )
     )
-    assert (worker.inputs, worker.outputs) == ([Tensor("x", (-1, 6, 7, 2))], [Tensor("y", (-1, 4, 5, 4))])
+    assert (worker.inputs, worker.outputs) == ([TensorInfo("x", (-1, 6, 7, 2))], [TensorInfo("y", (-1, 4, 5, 4))])
     costs = [(operation.type, operation.macs, operation.weight_bytes) for operation in worker.operations()]
     assert costs == [("Conv2D", 4 * 5 * 72, 4 * 76), ("Relu", 0, 0)]
 
@@ -123,7 +123,7 @@ def test_describing_a_file_takes_no_memory_for_its_tensors():
     outputs = worker_of(content).outputs
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert outputs == [Tensor("y", (1, 1, 1, 14 * 2**22))]
+    assert outputs == [TensorInfo("y", (1, 1, 1, 14 * 2**22))]
     assert peak < 2**20
 
 

@@ -6,8 +6,8 @@ import pytest
 from modelbuild import ModelError
 from modelbuild.formats.mace import format as netdef
 from modelbuild.targets.hexagon import simulator
-from modelbuild.targets.hexagon.net import Extent, Net
-from modelbuild.targets.hexagon.nnlib import Padding, Range
+from modelbuild.targets.hexagon.net import Extent, HexagonNet
+from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range
 from tests.support.graphs import weights
 
 UNIT = Range(-128 / 32, 127 / 32)
@@ -15,13 +15,13 @@ DEPTHWISE = "DepthwiseSupernode_8x8p32to8"
 
 
 def run(body, shape=(1, 8, 8, 40)):
-    net = Net({"x": shape})
+    net = HexagonNet({"x": shape})
     x = net.add("Requantize_8to8", "x", shape, {"x": net.inputs["x"], "out": UNIT})
     graph, data = map(b"".join, net.finish({"y": body(net, x)}))
     return simulator.HexagonProgram(netdef.read(graph), memoryview(data)).run({"x": weights(*shape)})
 
 
-def op(net, operator, like, padding=Padding.NA, **operands):
+def op(net, operator, like, padding=NnlibPadding.NA, **operands):
     return net.add(operator, "trap", like.shape, operands, padding=padding)
 
 
@@ -31,11 +31,11 @@ def conv(net, x, kernel, operator=DEPTHWISE, stride=1, out=UNIT, **scales):
     operands = {"w": net.quantized(filters, UNIT), "bias": net.quantized(np.zeros(depth, np.int32), UNIT), **scales}
     shape = (*x.shape[:2], x.shape[2] // stride, depth)
     operands |= {"x": x, "stride": Extent(1, stride), "out": out}
-    return net.add(operator, "conv", shape, operands, padding=Padding.SAME)
+    return net.add(operator, "conv", shape, operands, padding=NnlibPadding.SAME)
 
 
 def pool(net, x, size, operator="QuantizedMaxPool_8"):
-    return op(net, operator, x, Padding.SAME, x=x, window=Extent(size, size), stride=Extent(1, 1))
+    return op(net, operator, x, NnlibPadding.SAME, x=x, window=Extent(size, size), stride=Extent(1, 1))
 
 
 def narrowed(factor):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from modelbuild.graph import Grid, decompositions
+from modelbuild.graph import QuantParams, decompositions
 from modelbuild.targets.netdef import simulator
 from modelbuild.targets.netdef.target import TARGET
 from tests.support.graphs import feeds_for, graph_of, run_graph, weights
@@ -17,13 +17,20 @@ def coded(g, x, zero_point=128, scale=STEP):
 
 
 def on_grid(g, *dims, scale=0.002, codes=(1, 256)):
-    grid = Grid(np.array(scale, np.float32), np.array(128, np.uint8))
-    return g.constant(grid.real(np.resize(np.random.default_rng(0).permutation(range(*codes)), dims)), grid=grid)
+    quant_params = QuantParams(np.array(scale, np.float32), np.array(128, np.uint8))
+    return g.constant(
+        quant_params.real(np.resize(np.random.default_rng(0).permutation(range(*codes)), dims)),
+        quant_params=quant_params,
+    )
 
 
-def layer(g, x, outputs=4, group=1, **grid):
+def layer(g, x, outputs=4, group=1, **quant_params):
     return g.Conv(
-        x, on_grid(g, outputs, x.dims[1] // group, 3, 3, **grid), weights(outputs), pads=(1, 1, 1, 1), group=group
+        x,
+        on_grid(g, outputs, x.dims[1] // group, 3, 3, **quant_params),
+        weights(outputs),
+        pads=(1, 1, 1, 1),
+        group=group,
     )
 
 
@@ -68,7 +75,7 @@ def test_it_runs_in_uint8_where_mace_can_and_stays_within_a_step(tmp_path, name,
     feeds = feeds_for(graph_for(name))
     emitted = emit(graph_for(name), tmp_path, fused=False, precision="uint8", version=version)
     assert emitted.types == ["Quantize", *BODIES[name][1], "Dequantize"]
-    step = graph_for(name).fetches[0].node.attrs.get("scale", STEP)
+    step = graph_for(name).fetches[0].producer.attrs.get("scale", STEP)
     np.testing.assert_allclose(emitted.run(feeds)["y"], run_graph(graph_for(name), feeds)["y"], atol=1.01 * step)
 
 

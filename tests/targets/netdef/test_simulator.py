@@ -64,7 +64,7 @@ def rewritten(source, folder, change, version="1.1"):
 
 def for_gpu(net):
     del net.arg[:]
-    format.add_arguments(net, {"runtime_type": format.Runtime.GPU, "opencl_mem_type": format.Memory.GPU_IMAGE})
+    format.add_arguments(net, {"runtime_type": format.Runtime.GPU, "opencl_mem_type": format.MemoryType.GPU_IMAGE})
 
 
 @pytest.mark.parametrize("name", sorted(folder.name for folder in (DATA / "accepted").iterdir()))

@@ -7,7 +7,7 @@ import pytest
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Builder
 from modelbuild.graph.examples import example
-from modelbuild.graph.quant_params import Grid
+from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.table import OPERATORS
 from modelbuild.targets.onnx.portability import find_hazards
 from tests.support.checking import command, convert, source
@@ -35,8 +35,8 @@ def whole(g, x):
 
 
 def quantized_weight(g, x):
-    grid = Grid(np.float32(0.5), np.uint8(3))
-    return g.Mul(x, g.constant(np.arange(7) / 2, grid=grid))
+    quant_params = QuantParams(np.float32(0.5), np.uint8(3))
+    return g.Mul(x, g.constant(np.arange(7) / 2, quant_params=quant_params))
 
 
 HAZARDS = {

@@ -6,12 +6,12 @@ import numpy as np
 
 from modelbuild.base.errors import require
 from modelbuild.base.limits import MAX_ITERATIONS, MAX_NODES
-from modelbuild.frontends.onnx.readers.table import Ints, Subgraph, number, reads
+from modelbuild.frontends.onnx.readers.table import Ints, SubgraphCall, number, reads
 from modelbuild.graph import Builder, Value, decompositions
 
 
 @reads("If")
-def if_(g: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Value]:
+def if_(g: Builder, condition: Value, *, then_branch: SubgraphCall, else_branch: SubgraphCall) -> Sequence[Value]:
     """Where the condition depends on the inputs, both branches are computed and one is kept."""
     if condition.is_constant or condition.by_batch:
         return then_branch() if number(condition) else else_branch()
@@ -23,7 +23,7 @@ def if_(g: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Sub
 
 @reads("Loop")
 def loop(
-    g: Builder, count: Value | None = None, condition: Value | None = None, *carried: Value, body: Subgraph
+    g: Builder, count: Value | None = None, condition: Value | None = None, *carried: Value, body: SubgraphCall
 ) -> Sequence[Value]:
     unknown = "how often it runs depends on the model's inputs, so it cannot be unrolled"
     require(count is None or count.is_constant, unknown)
@@ -48,7 +48,7 @@ def loop(
 def scan(
     g: Builder,
     *operands: Value,
-    body: Subgraph,
+    body: SubgraphCall,
     num_scan_inputs: int,
     scan_input_axes: Ints = None,
     scan_input_directions: Ints = None,

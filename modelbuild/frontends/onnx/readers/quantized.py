@@ -13,7 +13,7 @@ from onnx import TensorProto
 from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import element_for, number, reads
 from modelbuild.frontends.onnx.tensors import NARROW
-from modelbuild.graph import Builder, Grid, Value, decompositions
+from modelbuild.graph import Builder, QuantParams, Value, decompositions
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, fixed_size, normal_axis, with_size
 
 _MADE_FROM = "made from"  # in the `meta` of codes: the real value on their grid
@@ -92,8 +92,8 @@ def dequantize(
     steps = _steps(scale, zero_point)
     if steps is not None and (real := _real(g, codes, steps)) is not None:
         return real
-    if not block_size and (grid := _weight_grid(codes, scale, zero_point, axis)):
-        return g.constant(grid.real(codes.array), grid=grid)
+    if not block_size and (quant_params := _weight_grid(codes, scale, zero_point, axis)):
+        return g.constant(quant_params.real(codes.array), quant_params=quant_params)
     step, origin = (_spread(g, part, codes, axis, block_size) for part in (scale, zero_point))
     real = g.Mul(g.Sub(g.Cast(codes, to=np.float32), origin), step)
     return real if steps is None or real.is_constant else g.FakeQuantize(real, **steps._asdict())
@@ -112,13 +112,13 @@ def _real(g: Builder, codes: Value, steps: _Steps) -> Value | None:
     return _real(g, codes, steps)
 
 
-def _weight_grid(codes: Value, scale: Value, zero_point: Value, axis: int) -> Grid | None:
+def _weight_grid(codes: Value, scale: Value, zero_point: Value, axis: int) -> QuantParams | None:
     is_known = all(part.is_constant for part in (codes, scale, zero_point))
     if not is_known or codes.element not in (np.uint8, np.int8) or not (scale.array > 0).all():
         return None
     dims = () if scale.size == 1 else (codes.dims[normal_axis(axis, codes.rank)],)
     origins = np.broadcast_to(zero_point.array.squeeze(), dims).astype(codes.element)
-    return Grid(scale.array.reshape(dims), origins, normal_axis(axis, codes.rank) if dims else None)
+    return QuantParams(scale.array.reshape(dims), origins, normal_axis(axis, codes.rank) if dims else None)
 
 
 def _real_bias(g: Builder, bias: Value | None, x_scale: Value, weight_scale: Value) -> Value | None:

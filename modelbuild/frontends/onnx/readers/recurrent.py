@@ -10,7 +10,7 @@ from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value, decompositions
 
-Activation: TypeAlias = Callable[[Value], Value]
+GateFunction: TypeAlias = Callable[[Value], Value]
 
 _USUAL = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 _PARAMETERS = {
@@ -29,7 +29,7 @@ class _Layer:
     recurrence: Value
     bias: Value
     peepholes: Value | None
-    activations: Sequence[Activation]
+    activations: Sequence[GateFunction]
     clip: float | None
     input_forget: bool
     linear_before_reset: bool
@@ -155,7 +155,7 @@ def recurrent(
     return [y, *(time_first(g.Concat(*final, axis=0)) for final in finals)]
 
 
-def _activations(g: Builder, names: Sequence[str], parameters: dict[str, Iterator[float]]) -> Iterator[Activation]:
+def _activations(g: Builder, names: Sequence[str], parameters: dict[str, Iterator[float]]) -> Iterator[GateFunction]:
     """Each activation takes the next alpha and beta, if it has any."""
     known = {op.lower(): op for op in _PARAMETERS}
     for name in names:
@@ -164,7 +164,7 @@ def _activations(g: Builder, names: Sequence[str], parameters: dict[str, Iterato
         yield _activation(g, known[name], {key: value for key, value in given.items() if value is not None})
 
 
-def _activation(g: Builder, op: str, attributes: dict[str, Any]) -> Activation:
+def _activation(g: Builder, op: str, attributes: dict[str, Any]) -> GateFunction:
     return lambda x: reads.read(g, op, [x], attributes)[0]
 
 

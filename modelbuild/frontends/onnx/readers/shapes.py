@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints, ints, number, reads
 from modelbuild.graph import Builder, Value, batches, decompositions
-from modelbuild.graph.shapes import fixed_size, is_free, normal_axis, shown
+from modelbuild.graph.shapes import fixed_size, is_dynamic, normal_axis, shown
 
 
 @reads("Shape")
@@ -32,7 +32,7 @@ def flatten(g: Builder, x: Value, *, axis: int = 1) -> Value:
 @reads("Squeeze")
 def squeeze(g: Builder, x: Value, listed: Value | None = None, *, axes: Ints = None) -> Value:
     axes = ints(listed, axes) or None
-    require(axes or not is_free(x.dims), "it names no axes, so it drops the batch only when that is 1")
+    require(axes or not is_dynamic(x.dims), "it names no axes, so it drops the batch only when that is 1")
     return decompositions.squeeze(g, x, axes)
 
 

@@ -13,7 +13,7 @@ from modelbuild.graph import Value
 from modelbuild.graph.shapes import integers
 
 Ints: TypeAlias = Sequence[int] | None
-Subgraph: TypeAlias = Callable[..., list[Value]]
+SubgraphCall: TypeAlias = Callable[..., list[Value]]
 
 # stash_type asks for at least float32 in a computation, and every real number here is float32.
 reads = Readers(on_request=["opset", "output_count", "stash_type"])

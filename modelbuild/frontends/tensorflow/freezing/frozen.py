@@ -9,7 +9,7 @@ from modelbuild.base.arrays import Array
 from modelbuild.frontends.tensorflow.attributes import encode_tensor
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message
 from modelbuild.frontends.tensorflow.freezing.stored import StoredModel, unused_name
-from modelbuild.frontends.tensorflow.nodes import Tensor
+from modelbuild.frontends.tensorflow.nodes import TensorName
 
 
 def freeze(model: StoredModel) -> Message:
@@ -18,10 +18,10 @@ def freeze(model: StoredModel) -> Message:
     keys = {*model.inputs, *model.named_outputs()}
     taken = keys | {definition.name for definition in kept}
     names = {node.name: unused_name(node.name, taken) if node.name in keys else node.name for node in kept}
-    fed = {Tensor.parse(info.name): key for key, info in model.inputs.items()}
+    fed = {TensorName.parse(info.name): key for key, info in model.inputs.items()}
 
     def renamed(reference: str) -> str:
-        control, tensor = "^" * reference.startswith("^"), Tensor.parse(reference.removeprefix("^"))
+        control, tensor = "^" * reference.startswith("^"), TensorName.parse(reference.removeprefix("^"))
         return control + (fed.get(tensor) or str(tensor._replace(node=names.get(tensor.node, tensor.node))))
 
     graph = MESSAGES["GraphDef"](versions={"producer": model.graph.versions.producer})
@@ -42,10 +42,10 @@ def freeze(model: StoredModel) -> Message:
 
 def _needed_definitions(model: StoredModel) -> list[Message]:
     definitions = {definition.name: definition for definition in model.graph.node}
-    fed = {Tensor.parse(info.name) for info in model.inputs.values()}
+    fed = {TensorName.parse(info.name) for info in model.inputs.values()}
     needed, pending = set(), [info.name for info in model.outputs.values()]
     while pending:
-        tensor = Tensor.parse(pending.pop().removeprefix("^"))
+        tensor = TensorName.parse(pending.pop().removeprefix("^"))
         if tensor not in fed and tensor.node in definitions and tensor.node not in needed:
             needed.add(tensor.node)
             pending += definitions[tensor.node].input

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelbuild.base.errors import Fault, ModelError, refusal
+from modelbuild.base.errors import Fault, ModelError, unsupported
 from modelbuild.frontends.tensorflow.freezing.stored import REACHES_OUTSIDE, import_extra
 
 UNZIPPED_FILES = ("config.json", "metadata.json", "model.weights.h5")  # what `model.save(zipped=False)` writes
@@ -54,7 +54,7 @@ def vet(source: Path) -> KerasFile:
     except (OSError, LookupError, ValueError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile) as error:
         raise ModelError(f"it is not a whole Keras model ({error}). Save it again with `model.save`.") from None
     if faults:
-        raise refusal(
+        raise unsupported(
             "loading it would run code that it stores or names",
             faults,
             "In the program that defines these layers, export the model as a SavedModel, and give that folder.",

@@ -11,7 +11,7 @@ from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, listing
 from modelbuild.frontends.tensorflow.files import Message, read_saved_model
 from modelbuild.frontends.tensorflow.freezing.stored import StoredModel, import_extra
-from modelbuild.frontends.tensorflow.nodes import Library, Node, Tensor, ancestors
+from modelbuild.frontends.tensorflow.nodes import Library, NodeDef, TensorName, ancestors
 
 _DEFAULT_SIGNATURE = "serving_default"
 
@@ -30,8 +30,8 @@ def load_saved_model(source: Path, signature: str | None) -> StoredModel:
     called = _signature(meta_graph, signature)
     inputs, outputs = _ports(called.inputs), _ports(called.outputs)
     nodes = Library(meta_graph.graph_def).inline(meta_graph.graph_def.node)
-    needed = {node.name for node in ancestors(nodes, [Tensor.parse(info.name).node for info in outputs.values()])}
-    restored = _restored_variables(nodes, Tensor.parse(meta_graph.saver_def.restore_op_name).node)
+    needed = {node.name for node in ancestors(nodes, [TensorName.parse(info.name).node for info in outputs.values()])}
+    restored = _restored_variables(nodes, TensorName.parse(meta_graph.saver_def.restore_op_name).node)
     variables = _read_checkpoint(file.parent, {name: entry for name, entry in restored if name in needed})
     return StoredModel(meta_graph.graph_def, variables, inputs, outputs)
 
@@ -75,15 +75,15 @@ def _ports(entries: Message) -> dict[str, Message]:
     return {key.removesuffix(":0").replace(":", "_"): info for key, info in _by_key(entries).items()}
 
 
-def _restored_variables(nodes: Mapping[str, Node], restore: str) -> Iterator[tuple[str, _Entry]]:
-    def origin(tensor: Tensor) -> Tensor:
+def _restored_variables(nodes: Mapping[str, NodeDef], restore: str) -> Iterator[tuple[str, _Entry]]:
+    def origin(tensor: TensorName) -> TensorName:
         for _ in nodes:  # bounded, since a damaged graph may have a cycle
             if nodes[tensor.node].operator not in ("Identity", "IdentityN"):
                 break
             tensor = nodes[tensor.node].inputs[tensor.port]
         return tensor
 
-    def text(constant: Tensor, index: int) -> str:
+    def text(constant: TensorName, index: int) -> str:
         strings = nodes[origin(constant).node].attributes["value"].tensor.string_val
         return str(strings[min(index, len(strings) - 1)], "utf-8") if strings else ""
 

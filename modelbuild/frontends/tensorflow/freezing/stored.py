@@ -11,7 +11,7 @@ from typing import Any
 from modelbuild.base.arrays import Arrays
 from modelbuild.base.errors import import_failure
 from modelbuild.frontends.tensorflow.files import Message
-from modelbuild.frontends.tensorflow.nodes import Tensor, in_model_scope
+from modelbuild.frontends.tensorflow.nodes import TensorName, in_model_scope
 
 # The operators that touch files, the network or Python. TensorFlow is never given one to run.
 REACHES_OUTSIDE = re.compile(r"File|PyFunc|Dataset|Checkpoint|Summary|Reader|Rpc|^Save|^Restore|^Debug[IN]|^PrintV2")
@@ -30,11 +30,11 @@ class StoredModel:
         """The outputs under the names that users see: a key that an input has too is numbered."""
         return {unused_name(key, self.inputs): info for key, info in self.outputs.items()}
 
-    def tensor(self, name: str) -> Tensor:
+    def tensor(self, name: str) -> TensorName:
         """The tensor that a key, or else a name in the graph, stands for."""
         ports = self.named_outputs() | self.inputs
         info = ports.get(name) or ports.get(name.removesuffix(":0"))
-        return in_model_scope(Tensor.parse(info.name if info else name), {node.name for node in self.graph.node})
+        return in_model_scope(TensorName.parse(info.name if info else name), {node.name for node in self.graph.node})
 
 
 def import_extra(module: str, purpose: str) -> Any:

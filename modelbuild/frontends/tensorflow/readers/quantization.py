@@ -8,7 +8,7 @@ from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.operands import real
 from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Grid, Value
+from modelbuild.graph import Builder, QuantParams, Value
 
 
 class _Range(NamedTuple):
@@ -51,8 +51,10 @@ def fake_quantize(
     stepped = g.Add(g.Mul(g.Floor(g.Add(g.Div(above_low, span.scale), 0.5)), span.scale), span.low)
     if num_bits > 8 or not x.is_constant:
         return stepped
-    grid = Grid(np.asarray(span.scale), np.asarray(span.zero_point, np.uint8), x.rank - 1 if low.rank else None)
-    return g.constant(grid.real(grid.codes(stepped.array)), grid=grid)
+    quant_params = QuantParams(
+        np.asarray(span.scale), np.asarray(span.zero_point, np.uint8), x.rank - 1 if low.rank else None
+    )
+    return g.constant(quant_params.real(quant_params.codes(stepped.array)), quant_params=quant_params)
 
 
 @reads("Dequantize")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from modelbuild.base.arrays import Shape
-from modelbuild.base.errors import Fault, ModelError, listing, refusal
+from modelbuild.base.errors import Fault, ModelError, listing, unsupported
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.runtime.manifest import Port
 from modelbuild.targets.barracuda.buffers import settle
@@ -12,15 +12,23 @@ from modelbuild.targets.barracuda.emitter.broadcasting import combine
 from modelbuild.targets.barracuda.emitter.fusing import fuse_activations
 from modelbuild.targets.barracuda.emitter.network import Network
 from modelbuild.targets.barracuda.emitter.table import EMITTERS
-from modelbuild.targets.barracuda.emitter.tensor import Tensor, folded
-from modelbuild.targets.barracuda.model import CLASSIC_VERSION, TYPED_VERSION, Dataset, Layer, Memory, Model, Type
+from modelbuild.targets.barracuda.emitter.tensor import LayerOutput, folded
+from modelbuild.targets.barracuda.model import (
+    CLASSIC_VERSION,
+    TYPED_VERSION,
+    BarracudaModel,
+    Dataset,
+    Layer,
+    Memory,
+    Type,
+)
 from modelbuild.targets.barracuda.releases import Release
 from modelbuild.targets.protocol import port_for
 
 
 @dataclass(frozen=True)
 class Assembly:
-    model: Model
+    model: BarracudaModel
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     layers: Sequence[Port]
@@ -34,13 +42,13 @@ def assemble(graph: Graph, release: Release, *, half: bool, memories: Mapping[st
     assembler.read_inputs(memories)
     faults = [fault for node in graph for fault in assembler.emit(node)]
     if faults:
-        raise refusal("Barracuda has no exact form for these nodes", faults, "Change the model or the precision.")
+        raise unsupported("Barracuda has no exact form for these nodes", faults, "Change the model or the precision.")
     for value in graph.fetches:
         assembler.publish(value)
     layers, inner = assembler.finish()
     inputs, outputs = ([_port(value, folded(value.dims)) for value in side] for side in (graph.feeds, graph.fetches))
     shapes = {port.name: port.artifact_shape for port in inputs}
-    model = Model(
+    model = BarracudaModel(
         version=TYPED_VERSION if half else CLASSIC_VERSION,
         inputs={name: shape for name, shape in shapes.items() if name not in memories},
         outputs=[port.name for port in outputs if port.name not in memories.values()],
@@ -57,7 +65,7 @@ class _Assembler:
         self._graph = graph
         self._stem = "input"
         self._net = Network(graph, release, half=half, fresh_name=lambda: graph.fresh_name(self._stem))
-        self._tensors: dict[Value, Tensor] = {}
+        self._tensors: dict[Value, LayerOutput] = {}
         self._ports: dict[str, Port] = {}  # what each layer stands for, by its working name
         self._published: set[str] = set()
         self._input_names = {value.label for value in graph.feeds}
@@ -65,7 +73,7 @@ class _Assembler:
     def read_inputs(self, memories: Mapping[str, str]) -> None:
         for value in sorted(self._graph.feeds, key=lambda value: value.label in memories):
             tensor = self._net.input(value.label, value.dims)
-            if value.label in memories and value.readers:
+            if value.label in memories and value.consumers:
                 # Barracuda sizes its buffers without the memories' shapes, and throws on what it guesses for them.
                 # A sum has the shape of its other term, and also spreads an unset memory over the batch.
                 tensor = combine(self._net, Type.Add, self._net.filled(value.dims, 0.0), tensor)
@@ -75,12 +83,12 @@ class _Assembler:
         result, count = node.result, len(self._net.layers)
         self._stem = node.sources[-1].name if node.sources else node.op_type
         operands = [
-            Tensor.constant(value.array) if value.is_constant else self._tensors[value] for value in node.operands
+            LayerOutput.constant(value.array) if value.is_constant else self._tensors[value] for value in node.operands
         ]
         try:
             tensor = EMITTERS[node.op_type](self._net, result, *operands, **node.attrs)
         except ModelError as error:
-            self._tensors[result] = Tensor(result.dims, result.label, folded(result.dims))
+            self._tensors[result] = LayerOutput(result.dims, result.label, folded(result.dims))
             return node.faults(str(error))
         self._tensors[result] = tensor.reshaped(*result.dims)
         if len(self._net.layers) > count and not result.is_anonymous and not result.is_graph_output():

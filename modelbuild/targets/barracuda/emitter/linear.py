@@ -6,23 +6,23 @@ from modelbuild.graph import Value
 from modelbuild.targets.barracuda.emitter.broadcasting import combine, expand
 from modelbuild.targets.barracuda.emitter.network import Network
 from modelbuild.targets.barracuda.emitter.table import emits
-from modelbuild.targets.barracuda.emitter.tensor import Tensor, folded
+from modelbuild.targets.barracuda.emitter.tensor import LayerOutput, folded
 from modelbuild.targets.barracuda.model import Type
 from modelbuild.targets.barracuda.releases import Release
 
 
 @emits("Gemm")
-def dense(net: Network, result: Value, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def dense(net: Network, result: Value, x: LayerOutput, weight: LayerOutput, bias: LayerOutput) -> LayerOutput:
     if net.release > Release.V1 and net.repeats(weight.array):
         # Dense layers cannot share datasets, and an unrolled loop would store its weights once for each step.
-        return combine(net, Type.Add, matmul(net, result, x, Tensor.constant(weight.array.T)), bias)
+        return combine(net, Type.Add, matmul(net, result, x, LayerOutput.constant(weight.array.T)), bias)
     rows = x if x.held[:1] == x.dims[:1] else net.view(x)  # Dense flattens H, W and C itself
     weights = [weight.array.T[:, None, None, :], bias.array.reshape(1, 1, 1, -1)]
     return net.add(Type.Dense, folded(result.dims), rows, weights=weights)
 
 
 @emits("MatMul")
-def matmul(net: Network, result: Value, a: Tensor, b: Tensor) -> Tensor:
+def matmul(net: Network, result: Value, a: LayerOutput, b: LayerOutput) -> LayerOutput:
     *stack, rows, columns = result.dims
     depth = a.dims[-1]
     if math.prod(b.dims[:-2]) == 1:

@@ -9,7 +9,7 @@ from modelbuild.graph.shapes import with_size
 from modelbuild.targets.barracuda.emitter.broadcasting import combine
 from modelbuild.targets.barracuda.emitter.network import Network
 from modelbuild.targets.barracuda.emitter.table import emits
-from modelbuild.targets.barracuda.emitter.tensor import PLACES, Tensor, folded
+from modelbuild.targets.barracuda.emitter.tensor import PLACES, LayerOutput, folded
 from modelbuild.targets.barracuda.emitter.transposing import permute
 from modelbuild.targets.barracuda.model import Type
 
@@ -17,23 +17,23 @@ _PAD_LAYERS = {"constant": Type.Border2D, "reflect": Type.Pad2DReflect, "edge": 
 
 
 @emits("Identity", "Reshape")
-def reshape(net: Network, result: Value, x: Tensor, *, shape: Shape = ()) -> Tensor:
+def reshape(net: Network, result: Value, x: LayerOutput, *, shape: Shape = ()) -> LayerOutput:
     return x
 
 
 @emits("Transpose")
-def transpose(net: Network, result: Value, x: Tensor, *, perm: Shape) -> Tensor:
+def transpose(net: Network, result: Value, x: LayerOutput, *, perm: Shape) -> LayerOutput:
     return permute(net, x, perm)
 
 
 @emits("Concat")
-def concat(net: Network, result: Value, *parts: Tensor, axis: int) -> Tensor:
+def concat(net: Network, result: Value, *parts: LayerOutput, axis: int) -> LayerOutput:
     place = net.axis(Type.Concat, PLACES[result.rank][axis])
     return net.add(Type.Concat, folded(result.dims), *map(net.view, parts), axis=place)
 
 
 @emits("Gather")
-def gather(net: Network, result: Value, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+def gather(net: Network, result: Value, x: LayerOutput, indices: LayerOutput, *, axis: int) -> LayerOutput:
     if indices.content is None:  # Barracuda does not count negative indices from the end
         wrap = combine(net, Type.Mul, combine(net, Type.Less, indices, 0), x.dims[axis])
         indices = combine(net, Type.Add, indices, wrap)
@@ -44,12 +44,14 @@ def gather(net: Network, result: Value, x: Tensor, indices: Tensor, *, axis: int
 
 
 @emits("Slice")
-def slice_(net: Network, result: Value, x: Tensor, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Tensor:
+def slice_(
+    net: Network, result: Value, x: LayerOutput, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape
+) -> LayerOutput:
     bounds = zip(axes, starts, ends, steps, strict=True)
     return cut(net, x, {axis: range(x.dims[axis])[start:end:step] for axis, start, end, step in bounds})
 
 
-def cut(net: Network, x: Tensor, taken: Mapping[int, range]) -> Tensor:
+def cut(net: Network, x: LayerOutput, taken: Mapping[int, range]) -> LayerOutput:
     dims = tuple(len(taken[axis]) if axis in taken else size for axis, size in enumerate(x.dims))
     placed = {PLACES[x.rank][axis]: cells for axis, cells in taken.items()}
     spans = [placed.get(place, range(0)) for place in range(4)]  # 0 to 0 is a whole axis, even a free one
@@ -59,12 +61,12 @@ def cut(net: Network, x: Tensor, taken: Mapping[int, range]) -> Tensor:
 
 
 @emits("Tile")
-def tile(net: Network, result: Value, x: Tensor, *, repeats: Shape) -> Tensor:
+def tile(net: Network, result: Value, x: LayerOutput, *, repeats: Shape) -> LayerOutput:
     return net.add(Type.Tile, folded(result.dims), net.view(x), pool=folded(repeats))
 
 
 @emits("Pad")
-def pad(net: Network, result: Value, x: Tensor, *, pads: Shape, mode: str, value: float) -> Tensor:
+def pad(net: Network, result: Value, x: LayerOutput, *, pads: Shape, mode: str, value: float) -> LayerOutput:
     sides = [dict(zip(PLACES[x.rank], side, strict=True)) for side in (pads[: x.rank], pads[x.rank :])]
     amounts = [side.get(place, 0) for side in sides for place in (2, 1, 3)]  # width, height, channels
     return net.add(_PAD_LAYERS[mode], folded(result.dims), net.view(x), pad=amounts, beta=value)

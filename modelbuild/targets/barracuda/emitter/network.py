@@ -12,9 +12,9 @@ from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError, require
 from modelbuild.graph import Graph
 from modelbuild.graph.intervals import Intervals
-from modelbuild.graph.shapes import is_free
+from modelbuild.graph.shapes import is_dynamic
 from modelbuild.targets.barracuda.emitter.bounds import intervals_through_layers
-from modelbuild.targets.barracuda.emitter.tensor import Tensor, folded
+from modelbuild.targets.barracuda.emitter.tensor import LayerOutput, folded
 from modelbuild.targets.barracuda.model import FOUR_AXIS_TYPES, IMAGE_AXES, Activation, Dataset, Layer, Type
 from modelbuild.targets.barracuda.releases import Release
 
@@ -30,10 +30,10 @@ class Network:
         self._graph = graph
         self.release = release
         self.half = half
-        self.inputs: list[Tensor] = []
+        self.inputs: list[LayerOutput] = []
         self.layers: list[Layer] = []
         self._fresh_name = fresh_name
-        self._made: dict[object, Tensor] = {}
+        self._made: dict[object, LayerOutput] = {}
         self._seen: set[object] = set()
 
     @cached_property
@@ -41,18 +41,20 @@ class Network:
         """The bounds of the graph's values."""
         return intervals_through_layers(self._graph)
 
-    def input(self, name: str, dims: Shape) -> Tensor:
-        self.inputs.append(Tensor(dims, name, folded(dims)))
+    def input(self, name: str, dims: Shape) -> LayerOutput:
+        self.inputs.append(LayerOutput(dims, name, folded(dims)))
         return self.inputs[-1]
 
-    def add(self, kind: Type, shape: Shape, *inputs: Tensor, weights: Sequence[Array] = (), **fields: Any) -> Tensor:
+    def add(
+        self, kind: Type, shape: Shape, *inputs: LayerOutput, weights: Sequence[Array] = (), **fields: Any
+    ) -> LayerOutput:
         """A layer whose result has the four sizes `shape`. It reads `inputs` as they are held: see `view`."""
         name = self._fresh_name()
         datasets = [Dataset(name, self._storable(values)) for values in weights]
         self.layers.append(Layer(name, kind, [tensor.layer for tensor in inputs], datasets, **fields))
-        return Tensor(shape, name, shape)
+        return LayerOutput(shape, name, shape)
 
-    def activate(self, function: Activation, x: Tensor, **fields: Any) -> Tensor:
+    def activate(self, function: Activation, x: LayerOutput, **fields: Any) -> LayerOutput:
         held = self.view(x, x.held or folded(x.dims))
         return self.add(Type.Activation, held.held, held, activation=function, **fields).reshaped(*x.dims)
 
@@ -60,7 +62,7 @@ class Network:
         """The `axis` field for one of N, H, W and C. Only half-precision files leave version 16."""
         return place if kind in FOUR_AXIS_TYPES and not self.half else IMAGE_AXES[place]
 
-    def view(self, x: Tensor, shape: Shape | None = None) -> Tensor:
+    def view(self, x: LayerOutput, shape: Shape | None = None) -> LayerOutput:
         """`x`, held in four given sizes, or else in its usual ones."""
         shape = shape or folded(x.dims)
         if x.content is not None:
@@ -70,7 +72,7 @@ class Network:
         sizes = [max(size, -1) for size in shape]  # Barracuda infers the free one
         return self._once((x.layer, shape), lambda: self.add(Type.Reshape, shape, x, pool=sizes))
 
-    def load(self, values: Array) -> Tensor:
+    def load(self, values: Array) -> LayerOutput:
         """A constant of four axes in the file's own precision. In half precision only MatMul can read it."""
         return self._once(("load", *_identity(values)), lambda: self.add(Type.Load, values.shape, weights=[values]))
 
@@ -80,7 +82,7 @@ class Network:
         self._seen.add(key)
         return len(self._seen) == count
 
-    def named_constant(self, values: Array) -> Tensor:
+    def named_constant(self, values: Array) -> LayerOutput:
         """A constant in a layer that nothing else reads: a Load, unless that would round it."""
         with np.errstate(over="ignore"):
             rounded = self.half and bool(self.inputs) and (values.astype(np.float16) != values).any()
@@ -88,25 +90,25 @@ class Network:
             return self.add(Type.Nop, values.shape, self._constant(values))
         return self.add(Type.Load, values.shape, weights=[values])
 
-    def filled(self, dims: Shape, value: float) -> Tensor:
+    def filled(self, dims: Shape, value: float) -> LayerOutput:
         """A tensor of one value, which takes no room in the file and may follow the free batch."""
-        shape = (1, 1, 1, -math.prod(dims)) if is_free(dims) else folded(dims)
-        result = self.view(Tensor.constant(value))
+        shape = (1, 1, 1, -math.prod(dims)) if is_dynamic(dims) else folded(dims)
+        result = self.view(LayerOutput.constant(value))
         if shape != _ONE:
             result = self.add(Type.Expand, shape, result, pool=shape)
-        if is_free(dims):
+        if is_dynamic(dims):
             result = self.add(Type.Add, (-1, *shape[1:]), result, self._zeros(-1))
         return self.view(result, folded(dims)).reshaped(*dims)
 
-    def _once(self, key: object, make: Callable[[], Tensor]) -> Tensor:
+    def _once(self, key: object, make: Callable[[], LayerOutput]) -> LayerOutput:
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
 
-    def _zeros(self, count: int) -> Tensor:
+    def _zeros(self, count: int) -> LayerOutput:
         """One zero, or with -1 one for each item of the batch, computed from an input."""
 
-        def compute() -> Tensor:
+        def compute() -> LayerOutput:
             source = next((x for x in self.inputs if count > 0 or x.held[0] == count), None)
             if source is None:
                 raise ModelError("it needs the size of the batch, and no input starts with it")
@@ -116,12 +118,12 @@ class Network:
 
         return self._once(("zeros", count), compute)
 
-    def _constant(self, values: Array) -> Tensor:
+    def _constant(self, values: Array) -> LayerOutput:
         if self.half and self.inputs:
             return self._once(("widened", *_identity(values)), lambda: self._widened(values))
         return self.load(values)
 
-    def _widened(self, values: Array) -> Tensor:
+    def _widened(self, values: Array) -> LayerOutput:
         """A float tensor from half-precision storage, since the Burst back end mixes the two only in products.
 
         The constant is a float power of two times a half. Indices and small constants add a second half for
@@ -142,7 +144,7 @@ class Network:
             row = self.add(Type.Dense, wide.shape, self._number(scale), weights=[coarse, fine])
         return self.view(row, values.shape)
 
-    def _number(self, value: float) -> Tensor:
+    def _number(self, value: float) -> LayerOutput:
         """A layer's own fields stay float32, whatever the weights are."""
         clip = Activation.Clip
         return self._once(("number", value), lambda: self.activate(clip, self._zeros(1), alpha=value, beta=value))

@@ -9,7 +9,7 @@ from modelbuild.graph.shapes import with_size
 from modelbuild.targets.barracuda.emitter.elementwise import truncate
 from modelbuild.targets.barracuda.emitter.network import Network
 from modelbuild.targets.barracuda.emitter.table import emits
-from modelbuild.targets.barracuda.emitter.tensor import PLACES, Tensor, folded
+from modelbuild.targets.barracuda.emitter.tensor import PLACES, LayerOutput, folded
 from modelbuild.targets.barracuda.emitter.transposing import permute
 from modelbuild.targets.barracuda.model import REDUCTIONS, Activation, Type
 from modelbuild.targets.barracuda.releases import Release
@@ -18,7 +18,7 @@ _GLOBAL_POOLS = {Type.ReduceMean: Type.GlobalAvgPool2D, Type.ReduceMax: Type.Glo
 _WIDTH, _CHANNELS = 2, 3
 
 
-def _reduce(kind: Type, net: Network, result: Value, x: Tensor, *, axes: Shape) -> Tensor:
+def _reduce(kind: Type, net: Network, result: Value, x: LayerOutput, *, axes: Shape) -> LayerOutput:
     wide = [axis for axis in axes if x.dims[axis] != 1]
     places = {PLACES[x.rank][axis] for axis in wide}
     if kind in _GLOBAL_POOLS and places <= {1, 2} and folded(result.dims)[1:3] == (1, 1):
@@ -35,16 +35,18 @@ def _reduce(kind: Type, net: Network, result: Value, x: Tensor, *, axes: Shape) 
     return truncate(net, x) if kind is Type.ReduceMean and not result.is_float else x
 
 
-def _along(kind: Type, net: Network, x: Tensor, axis: int) -> Tensor:
+def _along(kind: Type, net: Network, x: LayerOutput, axis: int) -> LayerOutput:
     dims = with_size(x.dims, axis, 1)
     return net.add(kind, folded(dims), net.view(x), axis=net.axis(kind, PLACES[x.rank][axis])).reshaped(*dims)
 
 
-def _search(kind: Type, net: Network, result: Value, x: Tensor, *, axis: int, select_last_index: bool) -> Tensor:
+def _search(
+    kind: Type, net: Network, result: Value, x: LayerOutput, *, axis: int, select_last_index: bool
+) -> LayerOutput:
     return _along(kind, net, x, axis)
 
 
-def _softmax(function: Activation, net: Network, result: Value, x: Tensor, *, axis: int) -> Tensor:
+def _softmax(function: Activation, net: Network, result: Value, x: LayerOutput, *, axis: int) -> LayerOutput:
     place = PLACES[x.rank][axis]
     return net.activate(function, net.view(x), axis=-1 if place == _CHANNELS else net.axis(Type.Activation, place))
 

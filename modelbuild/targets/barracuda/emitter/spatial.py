@@ -8,7 +8,7 @@ from modelbuild.graph import Value
 from modelbuild.targets.barracuda.emitter.movement import cut
 from modelbuild.targets.barracuda.emitter.network import Network
 from modelbuild.targets.barracuda.emitter.table import emits
-from modelbuild.targets.barracuda.emitter.tensor import Tensor
+from modelbuild.targets.barracuda.emitter.tensor import LayerOutput
 from modelbuild.targets.barracuda.model import Type
 
 _BLOCK_ORDERS = {"DCR": 0, "CRD": 1}
@@ -20,7 +20,7 @@ def _window(strides: Shape, pads: Shape) -> dict[str, Any]:
     return {"stride": strides[::-1], "pad": (left, top, right, bottom)}
 
 
-def _channels(vector: Tensor) -> Array:
+def _channels(vector: LayerOutput) -> Array:
     return vector.array.reshape(1, 1, 1, -1)
 
 
@@ -28,15 +28,15 @@ def _channels(vector: Tensor) -> Array:
 def conv(
     net: Network,
     result: Value,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor,
+    x: LayerOutput,
+    weight: LayerOutput,
+    bias: LayerOutput,
     *,
     strides: Shape,
     pads: Shape,
     dilations: Shape,
     group: int,
-) -> Tensor:
+) -> LayerOutput:
     kind = Type.Conv2D if group == 1 else Type.DepthwiseConv2D
     weights = [weight.array.transpose(2, 3, 1, 0), _channels(bias)]
     return net.add(kind, result.dims, net.view(x), weights=weights, **_window(strides, pads))
@@ -46,16 +46,16 @@ def conv(
 def conv_transpose(
     net: Network,
     result: Value,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor,
+    x: LayerOutput,
+    weight: LayerOutput,
+    bias: LayerOutput,
     *,
     strides: Shape,
     pads: Shape,
     dilations: Shape,
     output_padding: Shape,
     group: int,
-) -> Tensor:
+) -> LayerOutput:
     """Barracuda crops opposite sides alike and can add to the ends, so a larger crop at an end is a slice."""
     starts, ends = pads[:2], pads[2:]
     extras = [start - end + extra for start, end, extra in zip(starts, ends, output_padding, strict=True)]
@@ -76,13 +76,13 @@ def _pool(
     kind: Type,
     net: Network,
     result: Value,
-    x: Tensor,
+    x: LayerOutput,
     *,
     kernel_shape: Shape,
     strides: Shape,
     pads: Shape,
     dilations: Shape,
-) -> Tensor:
+) -> LayerOutput:
     return net.add(kind, result.dims, net.view(x), pool=kernel_shape[::-1], **_window(strides, pads))
 
 
@@ -91,24 +91,28 @@ emits("AveragePool")(partial(_pool, Type.AvgPool2D))
 
 
 @emits("BatchNormalization")
-def scale_bias(net: Network, result: Value, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+def scale_bias(net: Network, result: Value, x: LayerOutput, scale: LayerOutput, shift: LayerOutput) -> LayerOutput:
     return net.add(Type.ScaleBias, result.dims, net.view(x), weights=[_channels(scale), _channels(shift)])
 
 
 @emits("InstanceNormalization")
-def normalization(net: Network, result: Value, x: Tensor, scale: Tensor, shift: Tensor, *, epsilon: float) -> Tensor:
+def normalization(
+    net: Network, result: Value, x: LayerOutput, scale: LayerOutput, shift: LayerOutput, *, epsilon: float
+) -> LayerOutput:
     weights = [_channels(scale), _channels(shift)]
     return net.add(Type.Normalization, result.dims, net.view(x), weights=weights, beta=epsilon)
 
 
 @emits("LRN")
-def lrn(net: Network, result: Value, x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
-    weights = [_channels(Tensor.constant(bias))]
+def lrn(
+    net: Network, result: Value, x: LayerOutput, *, size: int, alpha: float, beta: float, bias: float
+) -> LayerOutput:
+    weights = [_channels(LayerOutput.constant(bias))]
     return net.add(Type.LRN, result.dims, net.view(x), weights=weights, pool=[size], alpha=alpha, beta=beta)
 
 
 @emits("Resize")
-def resize(net: Network, result: Value, x: Tensor, *, size: Shape, mode: str, **sampling: object) -> Tensor:
+def resize(net: Network, result: Value, x: LayerOutput, *, size: Shape, mode: str, **sampling: object) -> LayerOutput:
     """The limits admit only what samples as Barracuda does."""
     kind = _NEAREST if mode == "nearest" else _BILINEAR
     (rows, spare_rows), (columns, spare_columns) = map(divmod, size, x.dims[1:3])
@@ -118,10 +122,10 @@ def resize(net: Network, result: Value, x: Tensor, *, size: Shape, mode: str, **
 
 
 @emits("DepthToSpace")
-def depth_to_space(net: Network, result: Value, x: Tensor, *, blocksize: int, mode: str) -> Tensor:
+def depth_to_space(net: Network, result: Value, x: LayerOutput, *, blocksize: int, mode: str) -> LayerOutput:
     return net.add(Type.DepthToSpace, result.dims, net.view(x), pool=[blocksize] * 2, axis=_BLOCK_ORDERS[mode])
 
 
 @emits("SpaceToDepth")
-def space_to_depth(net: Network, result: Value, x: Tensor, *, blocksize: int) -> Tensor:
+def space_to_depth(net: Network, result: Value, x: LayerOutput, *, blocksize: int) -> LayerOutput:
     return net.add(Type.SpaceToDepth, result.dims, net.view(x), pool=[blocksize] * 2)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from modelbuild.base.op_table import OpTable
-from modelbuild.targets.barracuda.emitter.tensor import Tensor
+from modelbuild.targets.barracuda.emitter.tensor import LayerOutput
 
-EMITTERS: OpTable[str, Callable[..., Tensor]] = OpTable()
+EMITTERS: OpTable[str, Callable[..., LayerOutput]] = OpTable()
 emits = EMITTERS.register

@@ -14,7 +14,7 @@ PLACES = {0: (), 1: (0,), 2: (0, 3), 3: (0, 2, 3), 4: (0, 1, 2, 3)}
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class LayerOutput:
     """A row-major array. Its layer may hold it in any four sizes, so reshaping costs nothing until one is needed."""
 
     dims: Shape

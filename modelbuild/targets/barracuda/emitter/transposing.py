@@ -5,14 +5,14 @@ import math
 from modelbuild.base.arrays import Shape
 from modelbuild.graph.shapes import keeps_order, permuted
 from modelbuild.targets.barracuda.emitter.network import Network
-from modelbuild.targets.barracuda.emitter.tensor import PLACES, Tensor, folded
+from modelbuild.targets.barracuda.emitter.tensor import PLACES, LayerOutput, folded
 from modelbuild.targets.barracuda.model import Type
 from modelbuild.targets.barracuda.releases import Release
 
 _DCR = 0
 
 
-def permute(net: Network, x: Tensor, perm: Shape) -> Tensor:
+def permute(net: Network, x: LayerOutput, perm: Shape) -> LayerOutput:
     dims = permuted(x.dims, perm)
     if keeps_order(x.dims, perm):
         return x.reshaped(*dims)
@@ -23,7 +23,7 @@ def permute(net: Network, x: Tensor, perm: Shape) -> Tensor:
     return net.add(Type.Transpose, folded(dims), net.view(x), pool=order).reshaped(*dims)
 
 
-def _by_swaps(net: Network, x: Tensor, perm: Shape) -> Tensor:
+def _by_swaps(net: Network, x: LayerOutput, perm: Shape) -> LayerOutput:
     """Bring one run of axes after another to its place."""
     sizes = x.dims
     wanted = [axis for axis in perm if sizes[axis] != 1]
@@ -39,7 +39,7 @@ def _by_swaps(net: Network, x: Tensor, perm: Shape) -> Tensor:
     return x
 
 
-def _swap_middle(net: Network, x: Tensor, outer: int, first: int, second: int, inner: int) -> Tensor:
+def _swap_middle(net: Network, x: LayerOutput, outer: int, first: int, second: int, inner: int) -> LayerOutput:
     """Barracuda 1.0 transposes only matrices, but moving a block one cell wide between depth and height is a swap."""
     if second > 0:
         row = net.view(x, (outer, 1, first, second * inner))

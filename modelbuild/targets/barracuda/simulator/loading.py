@@ -3,15 +3,23 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from modelbuild.base.errors import Fault, ModelError, listing, refusal
-from modelbuild.targets.barracuda.model import CLASSIC_VERSION, FOUR_AXIS_TYPES, IMAGE_AXES, PADS, Layer, Model, Type
+from modelbuild.base.errors import Fault, ModelError, listing, unsupported
+from modelbuild.targets.barracuda.model import (
+    CLASSIC_VERSION,
+    FOUR_AXIS_TYPES,
+    IMAGE_AXES,
+    PADS,
+    BarracudaModel,
+    Layer,
+    Type,
+)
 from modelbuild.targets.barracuda.simulator.table import KERNELS
 
 _WEIGHTED = (Type.Dense, Type.Dense3, Type.Conv2D, Type.DepthwiseConv2D, Type.Conv2DTrans, Type.Load)
 _SOURCES = (Type.Load, Type.Nop, Type.RandomNormal, Type.RandomUniform)
 
 
-def prepare(model: Model) -> list[Layer]:
+def prepare(model: BarracudaModel) -> list[Layer]:
     """The layers to run, each with one result and with `axis` counted among eight."""
     layers = [_with_wide_axis(part, model.version) for layer in model.layers for part in _parts(layer)]
     known = {*model.inputs, *(memory.input for memory in model.memories)}
@@ -23,7 +31,7 @@ def prepare(model: Model) -> list[Layer]:
         faults += [Fault(layer.name, layer.kind, reason) for reason in _defects(layer, known)]
         known.add(layer.name)
     if faults:
-        raise refusal("these layers cannot be run", faults, "Convert the model's source again.")
+        raise unsupported("these layers cannot be run", faults, "Convert the model's source again.")
     if missing := [name for name in model.results if name not in known]:
         raise ModelError(f"no layer makes the output {listing(missing)}")
     return layers

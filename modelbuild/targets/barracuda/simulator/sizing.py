@@ -18,9 +18,9 @@ from modelbuild.targets.barracuda.simulator import linear, sampling, spatial
 from modelbuild.targets.barracuda.simulator.arithmetic import BROADCASTING
 from modelbuild.targets.barracuda.simulator.axes import bounded, chosen_axis, image, matrix, per_axis, spread
 
-Rule: TypeAlias = Callable[..., Sequence[int]]  # takes what the layer's kernel takes
+SizeRule: TypeAlias = Callable[..., Sequence[int]]  # takes what the layer's kernel takes
 
-_RULES: OpTable[Type, Rule] = OpTable()
+_RULES: OpTable[Type, SizeRule] = OpTable()
 _MOST_COMPUTED = 2**16  # elements. A small layer is run, since its result may be a later one's count
 
 

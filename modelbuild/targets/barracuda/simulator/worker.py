@@ -8,8 +8,8 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import ModelError, listing
-from modelbuild.runtime.program import Operation, Tensor
-from modelbuild.targets.barracuda.model import Activation, Layer, Model, Type
+from modelbuild.runtime.program import Operation, TensorInfo
+from modelbuild.targets.barracuda.model import Activation, BarracudaModel, Layer, Type
 from modelbuild.targets.barracuda.simulator import (  # noqa: F401 (they fill the table)
     activations,
     arithmetic,
@@ -27,7 +27,7 @@ from modelbuild.targets.barracuda.simulator.table import KERNELS
 class Worker:
     """A loaded `.nn` file."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: BarracudaModel) -> None:
         self.model = model
         self.layers = prepare(model)
         self._declared = {**model.inputs, **{memory.input: memory.shape for memory in model.memories}}
@@ -37,17 +37,17 @@ class Worker:
         return f"Barracuda, file version {self.model.version}, {'fp16' if self.model.half else 'fp32'} weights"
 
     @property
-    def inputs(self) -> Sequence[Tensor]:
-        return [Tensor(name, _declared_shape(shape, free=-1)) for name, shape in self.model.inputs.items()]
+    def inputs(self) -> Sequence[TensorInfo]:
+        return [TensorInfo(name, _declared_shape(shape, free=-1)) for name, shape in self.model.inputs.items()]
 
     @property
-    def outputs(self) -> Sequence[Tensor]:
+    def outputs(self) -> Sequence[TensorInfo]:
         return [self._result(name) for name in self.model.outputs]
 
     @property
-    def memories(self) -> Sequence[tuple[Tensor, Tensor]]:
+    def memories(self) -> Sequence[tuple[TensorInfo, TensorInfo]]:
         return [
-            (Tensor(memory.input, _declared_shape(memory.shape, free=1)), self._result(memory.output))
+            (TensorInfo(memory.input, _declared_shape(memory.shape, free=1)), self._result(memory.output))
             for memory in self.model.memories
         ]
 
@@ -67,7 +67,7 @@ class Worker:
                 name=layer.name,
                 type=layer.kind,
                 inputs=tuple(layer.inputs),
-                outputs=(Tensor(layer.name, self.shapes[layer.name]),),
+                outputs=(TensorInfo(layer.name, self.shapes[layer.name]),),
                 macs=_multiply_adds(layer, self.shapes),
                 weight_bytes=sum(dataset.values.nbytes for dataset in layer.datasets),
             )
@@ -90,9 +90,9 @@ class Worker:
     def _doubled_shapes(self) -> Mapping[str, Shape]:
         return self._shapes(batch=2) if self._has_free_batch else self.shapes
 
-    def _result(self, name: str) -> Tensor:
+    def _result(self, name: str) -> TensorInfo:
         sizes = zip(self.shapes[name], self._doubled_shapes[name], strict=False)
-        return Tensor(name, tuple(size if size == doubled else -1 for size, doubled in sizes))
+        return TensorInfo(name, tuple(size if size == doubled else -1 for size, doubled in sizes))
 
     def _shapes(self, batch: int) -> dict[str, Shape]:
         shapes = dict(self.model.inputs)

@@ -7,15 +7,15 @@ from modelbuild.runtime.manifest import Port
 from modelbuild.targets.hexagon.emitter import elementwise, floats, layers, movement, normalizations, pooling  # noqa: F401
 from modelbuild.targets.hexagon.emitter.emission import Emission, folded
 from modelbuild.targets.hexagon.legalize import LAID_OUT, MOVES, RUNTIME
-from modelbuild.targets.hexagon.net import Net, Plain
+from modelbuild.targets.hexagon.net import HexagonNet, Plain
 from modelbuild.targets.hexagon.spec import Options
-from modelbuild.targets.protocol import Artifact, port_for
+from modelbuild.targets.protocol import EmittedModel, port_for
 
 
-def emit(graph: Graph, options: Options) -> Artifact:
+def emit(graph: Graph, options: Options) -> EmittedModel:
     graph = lower(channels_last(graph), LAID_OUT, runtime=RUNTIME)
     shapes = {value.label: folded(value.dims) for value in graph.feeds}
-    net = Net(shapes, obfuscate=options.obfuscate, float_inputs=not all(map(_is_only_quantized, graph.feeds)))
+    net = HexagonNet(shapes, obfuscate=options.obfuscate, float_inputs=not all(map(_is_only_quantized, graph.feeds)))
     e = Emission(net)
     e.held = {value: net.inputs[value.label] for value in graph.feeds}
     for node in graph:
@@ -28,7 +28,7 @@ def emit(graph: Graph, options: Options) -> Artifact:
         return port_for(value, name, e.held[value].shape, "float32")
 
     rounded = [node.result for node in graph if node.op_type == "FakeQuantize" and not node.result.is_anonymous]
-    return Artifact(
+    return EmittedModel(
         files=net.finish(outputs, options.dsp_mode),
         inputs=[port(value) for value in graph.feeds],
         outputs=[port(value) for value in graph.fetches],
@@ -42,7 +42,7 @@ def _is_only_quantized(value: Value) -> bool:
     pending = [value]
     while pending:
         value = pending.pop()
-        consumers = [node for node in value.readers if node.op_type != "FakeQuantize"]
+        consumers = [node for node in value.consumers if node.op_type != "FakeQuantize"]
         moves = [node for node in consumers if node.op_type in MOVES or (node.op_type == "Cast" and not value.is_float)]
         if value.is_graph_output() or len(moves) < len(consumers):
             return False

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelbuild.base.arrays import Array
-from modelbuild.graph import Grid
+from modelbuild.graph import QuantParams
 from modelbuild.targets.hexagon.legalize import SCALE_SPREAD
 from modelbuild.targets.hexagon.nnlib import Range
 
@@ -55,25 +55,27 @@ class Filter(NamedTuple):
     scales: Array | None  # for each output channel, its step over the range's
 
 
-def coded_filter(weights: Array, grid: Grid | None, least_steps: Array, *, per_channel: bool) -> Filter:
+def coded_filter(weights: Array, quant_params: QuantParams | None, least_steps: Array, *, per_channel: bool) -> Filter:
     """Weights with their outputs on axis 0, on their own grid where nnlib can hold it, or else on a symmetric one."""
-    if grid is None or not _fits(grid, least_steps, per_channel):
+    if quant_params is None or not _fits(quant_params, least_steps, per_channel):
         steps = np.maximum(np.abs(weights).reshape(len(weights), -1).max(axis=1) / 127, least_steps)
         steps = np.maximum(steps, steps.max() / (SCALE_SPREAD if per_channel else 1))
-        grid = Grid(steps.astype(np.float32), np.full(len(steps), 128, np.uint8), 0)
-    return _filter(weights, grid)
+        quant_params = QuantParams(steps.astype(np.float32), np.full(len(steps), 128, np.uint8), 0)
+    return _filter(weights, quant_params)
 
 
-def _fits(grid: Grid, least_steps: Array, per_channel: bool) -> bool:
-    spread = float(grid.scale.max() / grid.scale.min())
-    channels_fit = grid.axis is None or (per_channel and grid.axis == 0 and spread <= SCALE_SPREAD * 1.01)
-    one_zero = grid.zero_point.itemsize == 1 and not np.ptp(grid.zero_point)
-    return channels_fit and one_zero and bool((grid.scale >= least_steps).all())
+def _fits(quant_params: QuantParams, least_steps: Array, per_channel: bool) -> bool:
+    spread = float(quant_params.scale.max() / quant_params.scale.min())
+    channels_fit = quant_params.axis is None or (
+        per_channel and quant_params.axis == 0 and spread <= SCALE_SPREAD * 1.01
+    )
+    one_zero = quant_params.zero_point.itemsize == 1 and not np.ptp(quant_params.zero_point)
+    return channels_fit and one_zero and bool((quant_params.scale >= least_steps).all())
 
 
-def _filter(weights: Array, grid: Grid) -> Filter:
-    found, zero = grid.codes(weights), int(grid.zero_point.flat[0])
+def _filter(weights: Array, quant_params: QuantParams) -> Filter:
+    found, zero = quant_params.codes(weights), int(quant_params.zero_point.flat[0])
     if found.dtype == np.int8:
         found, zero = found.view(np.uint8) ^ 128, zero + 128
-    scales = grid.scale / grid.scale.max()
-    return Filter(found, range_of(float(grid.scale.max()), zero), None if (scales == 1).all() else scales)
+    scales = quant_params.scale / quant_params.scale.max()
+    return Filter(found, range_of(float(quant_params.scale.max()), zero), None if (scales == 1).all() else scales)

@@ -14,13 +14,13 @@ from modelbuild.targets.hexagon.emitter import coding
 from modelbuild.targets.hexagon.emitter.emission import LARGEST_GAIN, Emission, emits
 from modelbuild.targets.hexagon.emitter.layers import affine, with_depth
 from modelbuild.targets.hexagon.legalize import TABULATED
-from modelbuild.targets.hexagon.net import Plain, Tensor
+from modelbuild.targets.hexagon.net import Plain, QuantizedTensor
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.rewrites import varying_axes
 
 
 @emits("FakeQuantize")
-def fake_quantize(e: Emission, x: Value, **_: float) -> Tensor:
+def fake_quantize(e: Emission, x: Value, **_: float) -> QuantizedTensor:
     """Most operators give the wanted range themselves.
 
     An input never does: its range is measured on each run, and a black frame's is so fine that a bias would overflow.
@@ -34,12 +34,12 @@ def fake_quantize(e: Emission, x: Value, **_: float) -> Tensor:
 
 
 @emits("Relu", "Clip")
-def clip(e: Emission, x: Value, *, low: float = 0.0, high: float = math.inf) -> Tensor:
+def clip(e: Emission, x: Value, *, low: float = 0.0, high: float = math.inf) -> QuantizedTensor:
     """Never nnlib's Relu, which prepare folds into a range that a Concat may then widen."""
     return _clamped(e, e.tensor(x), low, high)
 
 
-def _clamped(e: Emission, x: Tensor, low: float, high: float) -> Tensor:
+def _clamped(e: Emission, x: QuantizedTensor, low: float, high: float) -> QuantizedTensor:
     x = e.requantized(x, ends := e.out)
     if low < ends.min + ends.step / 2 and high > ends.max - ends.step / 2:
         return x
@@ -57,7 +57,7 @@ def _entries(constant: Value) -> Array | float:
 
 
 @emits("Add", "Sub")
-def add(e: Emission, a: Value, b: Value) -> Tensor:
+def add(e: Emission, a: Value, b: Value) -> QuantizedTensor:
     sign = 1 if e.node.op_type == "Add" else -1
     if _by_depth(e, b, a):
         return affine(e, a, 1, sign * _entries(b))
@@ -68,14 +68,14 @@ def add(e: Emission, a: Value, b: Value) -> Tensor:
 
 
 @emits("Mul")
-def mul(e: Emission, a: Value, b: Value) -> Tensor:
+def mul(e: Emission, a: Value, b: Value) -> QuantizedTensor:
     for x, factor in ((a, b), (b, a)):
         if _by_depth(e, factor, x):
             return _times(e, x, _entries(factor))
     return _product(e, e.dims, e.shaped(a), e.shaped(b))
 
 
-def _times(e: Emission, x: Value, factors: Array | float) -> Tensor:
+def _times(e: Emission, x: Value, factors: Array | float) -> QuantizedTensor:
     if not (isinstance(factors, float) and factors > 0):
         return affine(e, x, factors, 0)
     # Copied even if the range is right: prepare traces a Concat's parts by their codes, and would reset that range.
@@ -85,66 +85,66 @@ def _times(e: Emission, x: Value, factors: Array | float) -> Tensor:
     )
 
 
-def _product(e: Emission, dims: Shape, a: Tensor, b: Tensor) -> Tensor:
+def _product(e: Emission, dims: Shape, a: QuantizedTensor, b: QuantizedTensor) -> QuantizedTensor:
     out = coding.no_finer_than(a.step * b.step * 1.01, e.out)  # a gain of 1 or more gives wrong numbers, with no error
     return e.op("QuantizedMul_8x8to8", dims, a=a, b=b, out=out)
 
 
 @emits("Neg")
-def neg(e: Emission, x: Value) -> Tensor:
+def neg(e: Emission, x: Value) -> QuantizedTensor:
     return affine(e, x, -1, 0)
 
 
 @emits("Min", "Max")
-def extreme(e: Emission, a: Value, b: Value) -> Tensor:
+def extreme(e: Emission, a: Value, b: Value) -> QuantizedTensor:
     """These kernels overflow on an input that is much coarser than the result, so they get both on its range."""
     operator = "QuantizedMinimum_8" if e.node.op_type == "Min" else "QuantizedMaximum_8"
     return e.op(operator, e.dims, a=e.on(e.out, a), b=e.on(e.out, b), out=e.out)
 
 
 @emits("PRelu")
-def prelu(e: Emission, x: Value, slope: Value) -> Tensor:
+def prelu(e: Emission, x: Value, slope: Value) -> QuantizedTensor:
     return _leaked(e, with_depth(e, x), _entries(slope))
 
 
 @emits("LeakyRelu", "Abs")
-def leaky_relu(e: Emission, x: Value, *, alpha: float = -1.0) -> Tensor:
+def leaky_relu(e: Emission, x: Value, *, alpha: float = -1.0) -> QuantizedTensor:
     return _leaked(e, e.tensor(x), alpha)
 
 
-def _leaked(e: Emission, x: Tensor, slopes: Array | float) -> Tensor:
+def _leaked(e: Emission, x: QuantizedTensor, slopes: Array | float) -> QuantizedTensor:
     return e.op("QuantizedPRelu_8_V2", x.shape, x=x, slopes=e.constant(np.full(x.shape[3], slopes)), out=e.out)
 
 
-def uint8_sigmoid(e: Emission, x: Tensor) -> Tensor:
+def uint8_sigmoid(e: Emission, x: QuantizedTensor) -> QuantizedTensor:
     return e.op("QuantizedSigmoid_8", x.shape, x=x, gives=Range(0.0, 1.0))
 
 
 @emits("Tanh")
-def tanh(e: Emission, x: Value) -> Tensor:
+def tanh(e: Emission, x: Value) -> QuantizedTensor:
     held = e.tensor(x)
     return e.op("QuantizedTanh_8", held.shape, x=held, gives=Range(-1.0, 128 / 127))
 
 
 @emits("Swish")
-def swish(e: Emission, x: Value) -> Tensor:
+def swish(e: Emission, x: Value) -> QuantizedTensor:
     held = e.tensor(x)
     return _product(e, held.shape, held, uint8_sigmoid(e, held))
 
 
 @emits("HardSigmoid")
-def hard_sigmoid(e: Emission, x: Value, *, alpha: float, beta: float) -> Tensor:
+def hard_sigmoid(e: Emission, x: Value, *, alpha: float, beta: float) -> QuantizedTensor:
     return _clamped(e, affine(e, x, alpha, beta), 0.0, 1.0)
 
 
 @emits("HardSwish")
-def hard_swish(e: Emission, x: Value) -> Tensor:
+def hard_swish(e: Emission, x: Value) -> QuantizedTensor:
     held = e.tensor(x)
     return e.op("QuantizedHardSwish_8", held.shape, x=held, out=e.out)
 
 
 @emits(*TABULATED, "Pow", "Div")
-def tabulated(e: Emission, *operands: Value, **attrs: Any) -> Tensor:
+def tabulated(e: Emission, *operands: Value, **attrs: Any) -> QuantizedTensor:
     """Any function of one tensor, as a table of its 256 results."""
     (x,) = (e.tensor(value) for value in operands if not value.is_constant)
     g, op = Builder(), e.node.op_type

@@ -9,9 +9,9 @@ from modelbuild.base.op_table import F, OpTable
 from modelbuild.formats.mace.format import DataType
 from modelbuild.graph import Node, Value
 from modelbuild.targets.hexagon.emitter import coding, margins
-from modelbuild.targets.hexagon.legalize import MOVES, SCHEME
-from modelbuild.targets.hexagon.net import Extent, Net, Operand, Plain, Tensor
-from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
+from modelbuild.targets.hexagon.legalize import MOVES, QUANTIZATION
+from modelbuild.targets.hexagon.net import Extent, HexagonNet, NnlibOperand, Plain, QuantizedTensor
+from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range, four_dimensional
 
 LARGEST_GAIN = 2**14  # of one Requantize
 
@@ -19,7 +19,9 @@ _SATURATING = frozenset({"Relu", "Clip"})
 _AXIS_BY_AXIS = frozenset({"Pad", "ReduceMax", "ReduceMin"})  # beyond four axes, one of these becomes several
 _MOST_SUM_GAIN = 128  # of an operand's step over the result's; beyond it, the uint8 kernel loses the other operand
 
-EMITTERS: OpTable[tuple[str, bool], Callable[..., Tensor | Plain]] = OpTable()  # by operator, and whether in float
+EMITTERS: OpTable[tuple[str, bool], Callable[..., QuantizedTensor | Plain]] = (
+    OpTable()
+)  # by operator, and whether in float
 
 
 def emits(*ops: str, in_float: bool = False) -> Callable[[F], F]:
@@ -36,11 +38,11 @@ class Emission:
 
     node: Node  # the one being emitted
 
-    def __init__(self, net: Net) -> None:
+    def __init__(self, net: HexagonNet) -> None:
         self.net = net
-        self.held: dict[Value, Tensor | Plain] = {}
+        self.held: dict[Value, QuantizedTensor | Plain] = {}
         self._floats: dict[tuple[Value, Shape | None], Plain] = {}
-        self._derived: dict[tuple[Tensor, Range | Shape | None], Tensor] = {}
+        self._derived: dict[tuple[QuantizedTensor, Range | Shape | None], QuantizedTensor] = {}
 
     def emit(self, node: Node) -> None:
         self.node = node
@@ -57,11 +59,11 @@ class Emission:
         if any(isinstance(self.held.get(value), Plain) for value in node.operands):
             return True
         if node.op_type in MOVES | {"Cast"}:
-            is_off_grid = node.operands[0].is_constant and node.operands[0].grid is None
+            is_off_grid = node.operands[0].is_constant and node.operands[0].quant_params is None
             return is_off_grid or (node.operands[0].is_float and not node.result.is_float)
         if self.rounding is None:
             return True
-        if fixed := SCHEME.fixed_grids.get(node.op_type):
+        if fixed := QUANTIZATION.fixed_params.get(node.op_type):
             return not coding.alike(self.out, coding.range_of(*fixed))
         return node.op_type in ("Add", "Sub") and max(map(self._step, node.operands)) > _MOST_SUM_GAIN * self.out.step
 
@@ -82,7 +84,7 @@ class Emission:
         node: Node | None = self.node
         passing = MOVES | _SATURATING | {"FakeQuantize"} | ({self.node.op_type} & _AXIS_BY_AXIS)
         while node is not None and node.op_type != "FakeQuantize":
-            node = node.result.sole_reader
+            node = node.result.sole_consumer
             if node is not None and node.op_type not in passing:
                 return None
         return node
@@ -93,12 +95,12 @@ class Emission:
         assert self.rounding is not None, f"{self.node} was not quantized"
         return coding.range_of(self.rounding.attrs["scale"], self.rounding.attrs["zero_point"])
 
-    def tensor(self, value: Value) -> Tensor:
+    def tensor(self, value: Value) -> QuantizedTensor:
         """A quantized value, in whatever shape it is held."""
         if value not in self.held:
             self.held[value] = self.constant(value.array.reshape(folded(value.dims)))
         held = self.held[value]
-        assert isinstance(held, Tensor), f"{value} was not quantized"
+        assert isinstance(held, QuantizedTensor), f"{value} was not quantized"
         return held
 
     def floats(self, value: Value) -> Plain:
@@ -119,20 +121,20 @@ class Emission:
             self._floats[value, shape] = self.plain_op("Reshape", shape, x=x, shape=shape)
         return self._floats.get((value, shape), x)
 
-    def dequantized(self, x: Tensor) -> Plain:
+    def dequantized(self, x: QuantizedTensor) -> Plain:
         return self.plain_op("Dequantize", x.shape, x=x)
 
-    def shaped(self, value: Value, dims: Sequence[int] | None = None) -> Tensor:
+    def shaped(self, value: Value, dims: Sequence[int] | None = None) -> QuantizedTensor:
         """A value in its own shape, or in the given one."""
         return self.reshaped(self.tensor(value), value.dims if dims is None else dims)
 
-    def on(self, ends: Range, value: Value) -> Tensor:
+    def on(self, ends: Range, value: Value) -> QuantizedTensor:
         """A value in its own shape, with the given range."""
         if value.is_constant:
             return self.constant(value.array.reshape(folded(value.dims)), ends)
         return self.requantized(self.shaped(value), ends)
 
-    def constant(self, values: Array, ends: Range | None = None) -> Tensor:
+    def constant(self, values: Array, ends: Range | None = None) -> QuantizedTensor:
         ends = ends or coding.holding(values)
         return self.net.quantized(coding.codes(values, ends), ends, f"{self.name}/constant")
 
@@ -141,40 +143,40 @@ class Emission:
         operator: str,
         dims: Sequence[int],
         *,
-        padding: Padding = Padding.NA,
+        padding: NnlibPadding = NnlibPadding.NA,
         gives: Range | None = None,
-        **operands: Operand,
-    ) -> Tensor:
+        **operands: NnlibOperand,
+    ) -> QuantizedTensor:
         """Add an operator. Its range is `gives`, or else the one that it is given, or else its input's."""
         given = operands.get("out") or operands.get("x")
-        ends = gives or (given.range if isinstance(given, Tensor) else given)
+        ends = gives or (given.range if isinstance(given, QuantizedTensor) else given)
         assert ends is None or isinstance(ends, Range)
         if margins.needs_full_margin(operator, padding):
-            operands |= {name: self.with_margin(x) for name, x in operands.items() if isinstance(x, Tensor)}
+            operands |= {name: self.with_margin(x) for name, x in operands.items() if isinstance(x, QuantizedTensor)}
         read = [x for operand in operands.values() for x in (operand if isinstance(operand, list) else [operand])]
-        inputs_have_margin = all(x.has_full_margin for x in read if isinstance(x, Tensor))
+        inputs_have_margin = all(x.has_full_margin for x in read if isinstance(x, QuantizedTensor))
         result = self.net.add(operator, self.name, dims, operands, padding=padding, ends=ends)
         return replace(result, has_full_margin=margins.leaves_full_margin(operator, result.shape, inputs_have_margin))
 
-    def int32_op(self, operator: str, dims: Sequence[int], **operands: Operand) -> Tensor:
+    def int32_op(self, operator: str, dims: Sequence[int], **operands: NnlibOperand) -> QuantizedTensor:
         return self.net.add(operator, f"{self.name}/sums", dims, operands, data_type=DataType.INT32)
 
     def plain_op(
-        self, operator: str, dims: Sequence[int], data_type: DataType = DataType.FLOAT, **operands: Operand
+        self, operator: str, dims: Sequence[int], data_type: DataType = DataType.FLOAT, **operands: NnlibOperand
     ) -> Plain:
         """Add an operator whose result is not quantized."""
         return self.net.add_plain(operator, f"{self.name}/{operator}", dims, operands, data_type)
 
-    def reshaped(self, x: Tensor, dims: Sequence[int]) -> Tensor:
+    def reshaped(self, x: QuantizedTensor, dims: Sequence[int]) -> QuantizedTensor:
         shape = four_dimensional(dims)
         if x.shape != shape and (x, shape) not in self._derived:
-            operands: dict[str, Operand] = {"x": x, "shape": shape}
+            operands: dict[str, NnlibOperand] = {"x": x, "shape": shape}
             self._derived[x, shape] = self.net.add(
                 "QuantizedReshape", f"{x.data.name}/reshaped", shape, operands, ends=x.range
             )
         return self._derived.get((x, shape), x)
 
-    def requantized(self, x: Tensor, ends: Range) -> Tensor:
+    def requantized(self, x: QuantizedTensor, ends: Range) -> QuantizedTensor:
         if x.range and coding.alike(x.range, ends):
             return x
         if x.range and x.step > 2 * LARGEST_GAIN * ends.step:
@@ -183,16 +185,16 @@ class Emission:
             self._derived[x, ends] = self.op("Requantize_8to8", x.shape, x=x, out=ends)
         return self._derived[x, ends]
 
-    def with_margin(self, x: Tensor) -> Tensor:
+    def with_margin(self, x: QuantizedTensor) -> QuantizedTensor:
         """A pool of one cell is the cheapest copy that restores the margin."""
         if not x.has_full_margin and (x, None) not in self._derived:
-            operands: dict[str, Operand] = {"x": x, "window": Extent(1, 1), "stride": Extent(1, 1)}
+            operands: dict[str, NnlibOperand] = {"x": x, "window": Extent(1, 1), "stride": Extent(1, 1)}
             name = f"{x.data.name}/margin"
-            copy = self.net.add("QuantizedMaxPool_8", name, x.shape, operands, padding=Padding.VALID, ends=x.range)
+            copy = self.net.add("QuantizedMaxPool_8", name, x.shape, operands, padding=NnlibPadding.VALID, ends=x.range)
             self._derived[x, None] = copy
         return self._derived.get((x, None), x)
 
-    def scaled(self, x: Tensor, factor: float) -> Tensor:
+    def scaled(self, x: QuantizedTensor, factor: float) -> QuantizedTensor:
         """A tensor times a positive number, at no cost: the same codes, read with another range."""
         ends = coding.range_of(x.step * factor, x.known_range.zero)
         return replace(x, min=self.net.number(ends.min), max=self.net.number(ends.max), range=ends)

@@ -7,7 +7,7 @@ and fail or return wrong numbers with fewer.
 
 from modelbuild.base.arrays import Shape
 from modelbuild.targets.hexagon import nnlib
-from modelbuild.targets.hexagon.nnlib import Padding
+from modelbuild.targets.hexagon.nnlib import NnlibPadding
 
 _PASS_IT_ON = frozenset(
     {"QuantizedAdd_8p8to8", "QuantizedSub_8p8to8", "QuantizedMul_8x8to8", "Requantize_8to8"}
@@ -22,9 +22,9 @@ _WITHOUT_BLOCKS = frozenset(
 )
 
 
-def needs_full_margin(operator: str, padding: Padding) -> bool:
+def needs_full_margin(operator: str, padding: NnlibPadding) -> bool:
     """True of every operator that is not known to do without."""
-    is_unpadded_convolution = operator == "Supernode_8x8p32to8" and padding == Padding.VALID
+    is_unpadded_convolution = operator == "Supernode_8x8p32to8" and padding == NnlibPadding.VALID
     return not (is_unpadded_convolution or operator in _PASS_IT_ON | _WITHOUT_BLOCKS | {nnlib.CONCAT})
 
 

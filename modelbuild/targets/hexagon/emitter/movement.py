@@ -11,17 +11,17 @@ from modelbuild.graph import Value
 from modelbuild.graph.shapes import with_size
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
-from modelbuild.targets.hexagon.net import Tensor
-from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
+from modelbuild.targets.hexagon.net import QuantizedTensor
+from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range, four_dimensional
 
 
 @emits("Identity", "Reshape", "Cast")
-def unchanged(e: Emission, x: Value, **_: Any) -> Tensor:
+def unchanged(e: Emission, x: Value, **_: Any) -> QuantizedTensor:
     return e.tensor(x)
 
 
 @emits("Transpose")
-def transpose(e: Emission, x: Value, *, perm: Shape) -> Tensor:
+def transpose(e: Emission, x: Value, *, perm: Shape) -> QuantizedTensor:
     return e.op("Transpose_8", e.dims, x=e.shaped(x), perm=four_axes(perm))
 
 
@@ -31,17 +31,17 @@ def four_axes(perm: Shape) -> Shape:
 
 
 @emits("Concat")
-def concat(e: Emission, *parts: Value, axis: int) -> Tensor:
+def concat(e: Emission, *parts: Value, axis: int) -> QuantizedTensor:
     """All parts get one range first, so prepare has no range to widen, and no Relu that lies in one is lost."""
     xs = [e.on(e.out, part) for part in parts]
     # prepare has convolutions write straight into the result, and fails if one would have to do that twice.
     xs = [e.op("Requantize_8to8", x.shape, x=x, out=e.out) if x in xs[:index] else x for index, x in enumerate(xs)]
-    if e.rounding is not None and any(node.op_type == "ChannelShuffle" for node in e.rounding.result.readers):
+    if e.rounding is not None and any(node.op_type == "ChannelShuffle" for node in e.rounding.result.consumers):
         xs = [e.with_margin(x) for x in xs]  # prepare makes one kernel of the two, which needs equal margins
     return joined(e, xs, axis + 4 - len(e.dims), e.out)
 
 
-def joined(e: Emission, xs: list[Tensor], axis: int, ends: Range) -> Tensor:
+def joined(e: Emission, xs: list[QuantizedTensor], axis: int, ends: Range) -> QuantizedTensor:
     if axis == 0 and xs[0].shape[1:3] == (1, 1):  # the kernel for single pixels joins only along the depth
         return joined(e, [e.reshaped(x, x.shape[::3]) for x in xs], 2, ends)
     dims = with_size(xs[0].shape, axis, sum(x.shape[axis] for x in xs))
@@ -49,11 +49,11 @@ def joined(e: Emission, xs: list[Tensor], axis: int, ends: Range) -> Tensor:
 
 
 @emits("Slice")
-def slice_(e: Emission, x: Value, **attrs: Shape) -> Tensor:
+def slice_(e: Emission, x: Value, **attrs: Shape) -> QuantizedTensor:
     return sliced(e, e.shaped(x), kept_indices(x, **attrs))
 
 
-def sliced(e: Emission, x: Tensor, kept: Mapping[int, range]) -> Tensor:
+def sliced(e: Emission, x: QuantizedTensor, kept: Mapping[int, range]) -> QuantizedTensor:
     return e.op("QuantizedStridedSlice_8", x=x, **slice_operands(x.shape, kept))
 
 
@@ -78,7 +78,7 @@ def kept_indices(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Sh
 
 
 @emits("Gather")
-def gather(e: Emission, x: Value, indices: Value, *, axis: int) -> Tensor:
+def gather(e: Emission, x: Value, indices: Value, *, axis: int) -> QuantizedTensor:
     table, place = e.shaped(x), axis + 4 - x.rank
     dims = (*table.shape[:place], math.prod(indices.dims), *table.shape[place + 1 :])
     picks = indices.array.ravel().astype(np.int32)
@@ -86,41 +86,41 @@ def gather(e: Emission, x: Value, indices: Value, *, axis: int) -> Tensor:
 
 
 @emits("Tile")
-def tile(e: Emission, x: Value, *, repeats: Shape) -> Tensor:
+def tile(e: Emission, x: Value, *, repeats: Shape) -> QuantizedTensor:
     return e.op("QuantizedTile_8", e.dims, x=e.shaped(x), repeats=four_dimensional(repeats))
 
 
 @emits("Pad")
-def pad(e: Emission, x: Value, *, pads: Shape, mode: str, value: float) -> Tensor:
+def pad(e: Emission, x: Value, *, pads: Shape, mode: str, value: float) -> QuantizedTensor:
     if mode == "reflect":
-        return e.op("MirrorPad_8", e.dims, padding=Padding.MIRROR_REFLECT, x=e.shaped(x), pads=_by_axis(pads, 4))
+        return e.op("MirrorPad_8", e.dims, padding=NnlibPadding.MIRROR_REFLECT, x=e.shaped(x), pads=_by_axis(pads, 4))
     image = e.on(e.out, x)
     low, high = image.known_range
     return e.op("QuantizedPad_8", e.dims, x=image, pads=_by_axis(pads, 4), value=min(max(value, low), high))
 
 
 @emits("SymmetricPad")
-def symmetric_pad(e: Emission, x: Value, *, pads: Shape) -> Tensor:
-    return e.op("MirrorPad_8", e.dims, padding=Padding.MIRROR_SYMMETRIC, x=e.shaped(x), pads=_by_axis(pads, 4))
+def symmetric_pad(e: Emission, x: Value, *, pads: Shape) -> QuantizedTensor:
+    return e.op("MirrorPad_8", e.dims, padding=NnlibPadding.MIRROR_SYMMETRIC, x=e.shaped(x), pads=_by_axis(pads, 4))
 
 
 @emits("ChannelShuffle")
-def channel_shuffle(e: Emission, x: Value, *, group: int) -> Tensor:
+def channel_shuffle(e: Emission, x: Value, *, group: int) -> QuantizedTensor:
     return e.op("QuantizedChannelShuffle_8", e.dims, groups=group, x=e.shaped(x))
 
 
 @emits("DepthToSpace", "SpaceToDepth")
-def depth_and_space(e: Emission, x: Value, *, blocksize: int, **_: str) -> Tensor:
+def depth_and_space(e: Emission, x: Value, *, blocksize: int, **_: str) -> QuantizedTensor:
     return e.op(f"{e.node.op_type}_8", e.dims, x=e.shaped(x), block=blocksize)
 
 
 @emits("SpaceToBatch")
-def space_to_batch(e: Emission, x: Value, *, block: Shape, pads: Shape) -> Tensor:
+def space_to_batch(e: Emission, x: Value, *, block: Shape, pads: Shape) -> QuantizedTensor:
     return e.op("SpaceToBatchND_8", e.dims, x=e.shaped(x), block=block, pads=_by_axis(pads, 2))
 
 
 @emits("BatchToSpace")
-def batch_to_space(e: Emission, x: Value, *, block: Shape, crops: Shape) -> Tensor:
+def batch_to_space(e: Emission, x: Value, *, block: Shape, crops: Shape) -> QuantizedTensor:
     return e.op("BatchToSpaceND_8", e.dims, x=e.shaped(x), block=block, crops=_by_axis(crops, 2))
 
 

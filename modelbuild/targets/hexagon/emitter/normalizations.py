@@ -11,7 +11,7 @@ from modelbuild.targets.hexagon.emitter.elementwise import uint8_sigmoid
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.emitter.layers import with_depth
 from modelbuild.targets.hexagon.emitter.pooling import mean_over
-from modelbuild.targets.hexagon.net import Tensor
+from modelbuild.targets.hexagon.net import QuantizedTensor
 from modelbuild.targets.hexagon.nnlib import INSTANCE_NORM_EPSILON, Range
 
 IN_FLOAT = ("InstanceNormalization", "LayerNormalization", "LogSoftmax", "LRN")
@@ -24,7 +24,7 @@ _MOST_SCORES = 1 << 14  # that are worth the scalar unit's time
 
 def _only_leaves(value: Value) -> bool:
     """Whether probabilities go to the app and nowhere else, with no rounding but to their usual steps."""
-    return all(_passes_on(node) and _only_leaves(node.result) for node in value.readers)
+    return all(_passes_on(node) and _only_leaves(node.result) for node in value.consumers)
 
 
 def _passes_on(node: Node) -> bool:
@@ -33,21 +33,21 @@ def _passes_on(node: Node) -> bool:
     return node.op_type in ("Identity", "Reshape", "Transpose")
 
 
-def _scores(e: Emission, operator: str, x: Tensor) -> Tensor:
+def _scores(e: Emission, operator: str, x: QuantizedTensor) -> QuantizedTensor:
     """Probabilities whose 255 steps reach only to the largest, since steps of 1/255 would round small ones to 0."""
     shares = e.plain_op(operator, x.shape, x=e.dequantized(x))
     return e.op("AutoQuantize", x.shape, x=shares, gives=_UNIT)  # at most; no reader depends on the exact range
 
 
 @emits("Sigmoid")
-def sigmoid(e: Emission, x: Value) -> Tensor:
+def sigmoid(e: Emission, x: Value) -> QuantizedTensor:
     if x.size <= _MOST_SCORES and _only_leaves(e.node.result):
         return _scores(e, "Sigmoid_f", e.tensor(x))
     return uint8_sigmoid(e, e.tensor(x))
 
 
 @emits("Softmax")
-def softmax(e: Emission, x: Value, **_: int) -> Tensor:
+def softmax(e: Emission, x: Value, **_: int) -> QuantizedTensor:
     rows = with_depth(e, x)
     if _MANY_CLASSES <= rows.shape[3] <= x.size <= _MOST_SCORES and _only_leaves(e.node.result):
         return _scores(e, "Softmax_f", rows)
@@ -58,31 +58,33 @@ def softmax(e: Emission, x: Value, **_: int) -> Tensor:
 
 
 @emits("LogSoftmax")
-def log_softmax(e: Emission, x: Value, **_: int) -> Tensor:
+def log_softmax(e: Emission, x: Value, **_: int) -> QuantizedTensor:
     rows = with_depth(e, x)
     return e.op("Quantize", rows.shape, x=e.plain_op("LogSoftmax_f", rows.shape, x=e.dequantized(rows)), out=e.out)
 
 
 @emits("LRN")
-def lrn(e: Emission, x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
+def lrn(e: Emission, x: Value, *, size: int, alpha: float, beta: float, bias: float) -> QuantizedTensor:
     window = np.full(size, size, np.float32)
     result = e.plain_op("LRN_f", e.dims, x=e.dequantized(e.shaped(x)), window=window, bias=bias, alpha=alpha, beta=beta)
     return e.op("Quantize", e.dims, x=result, out=e.out)
 
 
 @emits("InstanceNormalization")
-def instance_normalization(e: Emission, x: Value, scale: Value, shift: Value, *, epsilon: float) -> Tensor:
+def instance_normalization(e: Emission, x: Value, scale: Value, shift: Value, *, epsilon: float) -> QuantizedTensor:
     return _normalized(e, e.shaped(x), scale.array, shift.array, epsilon)
 
 
 @emits("LayerNormalization")
-def layer_normalization(e: Emission, x: Value, scale: Value, shift: Value, *, epsilon: float, **_: int) -> Tensor:
+def layer_normalization(
+    e: Emission, x: Value, scale: Value, shift: Value, *, epsilon: float, **_: int
+) -> QuantizedTensor:
     """An instance norm of images that have one row and one channel."""
     images = e.shaped(x, (x.size // scale.size, 1, scale.size, 1))
     return _normalized(e, images, scale.array.reshape(-1, 1), shift.array.reshape(-1, 1), epsilon)
 
 
-def _normalized(e: Emission, x: Tensor, scale: Array, shift: Array, epsilon: float) -> Tensor:
+def _normalized(e: Emission, x: QuantizedTensor, scale: Array, shift: Array, epsilon: float) -> QuantizedTensor:
     """The kernel's epsilon is fixed, so the input is scaled until that stands for the model's.
 
     Its variance is a difference of float32 sums, which for a flat image can be negative. Centring first prevents that.

@@ -9,13 +9,13 @@ from modelbuild.targets.hexagon.emitter import coding
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.emitter.movement import joined, sliced
 from modelbuild.targets.hexagon.legalize import MOST_AVERAGED, bilinear_coordinates
-from modelbuild.targets.hexagon.net import Extent, Tensor
+from modelbuild.targets.hexagon.net import Extent, QuantizedTensor
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.windows import padding_mode
 
 
 @emits("MaxPool", "AveragePool")
-def pool(e: Emission, x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, **_: Shape) -> Tensor:
+def pool(e: Emission, x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, **_: Shape) -> QuantizedTensor:
     operator = "QuantizedMaxPool_8" if e.node.op_type == "MaxPool" else "QuantizedAvgPool_8"
     padding = padding_mode(x.dims[1:3], kernel_shape, strides, pads)
     assert padding is not None
@@ -23,7 +23,7 @@ def pool(e: Emission, x: Value, *, kernel_shape: Shape, strides: Shape, pads: Sh
 
 
 @emits("ReduceMean", "ReduceSum")
-def mean(e: Emission, x: Value, *, axes: Shape) -> Tensor:
+def mean(e: Emission, x: Value, *, axes: Shape) -> QuantizedTensor:
     count, terms = x.size // e.node.result.size, e.shaped(x)
     if e.node.op_type == "ReduceSum":
         terms = e.scaled(terms, count)
@@ -32,7 +32,7 @@ def mean(e: Emission, x: Value, *, axes: Shape) -> Tensor:
     return mean_over(e, terms, axes[0] + 4 - x.rank, axes[-1] + 4 - x.rank, out)
 
 
-def mean_over(e: Emission, x: Tensor, first: int, last: int, out: Range) -> Tensor:
+def mean_over(e: Emission, x: QuantizedTensor, first: int, last: int, out: Range) -> QuantizedTensor:
     """The mean over a run of axes. Reducing a second axis is wrong for all but the first of several stacked inputs."""
     stacked, inner = math.prod(x.shape[:first]), x.shape[last + 1 :]
     if stacked > 1 and first < last:
@@ -49,13 +49,13 @@ def mean_over(e: Emission, x: Tensor, first: int, last: int, out: Range) -> Tens
 
 
 @emits("ReduceMax", "ReduceMin")
-def extreme(e: Emission, x: Value, *, axes: Shape) -> Tensor:
+def extreme(e: Emission, x: Value, *, axes: Shape) -> QuantizedTensor:
     operator = "QuantizedMax_8" if e.node.op_type == "ReduceMax" else "QuantizedMin_8"
     return e.op(operator, e.dims, x=e.shaped(x), axes=[axis + 4 - x.rank for axis in axes])
 
 
 @emits("Resize")
-def resize(e: Emission, x: Value, **attrs: Any) -> Tensor:
+def resize(e: Emission, x: Value, **attrs: Any) -> QuantizedTensor:
     if attrs["mode"] == "nearest":
         # Centred positions are never on the boundary between two cells, where rounding would decide.
         return e.op("ResizeNearestNeighbor_8", e.dims, x=e.shaped(x), size=attrs["size"], align_corners=0, half_pixel=1)

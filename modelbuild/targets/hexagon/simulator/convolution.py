@@ -6,8 +6,8 @@ from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError
 from modelbuild.runtime.kernels.convolution import conv2d, conv_transpose2d, depthwise_conv2d
 from modelbuild.runtime.kernels.windows import extent
-from modelbuild.targets.hexagon.nnlib import Padding, Range
-from modelbuild.targets.hexagon.simulator.nodes import Node
+from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range
+from modelbuild.targets.hexagon.simulator.nodes import NnlibNode
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, fixed, quantize
 from modelbuild.targets.hexagon.simulator.table import (
     floats,
@@ -33,12 +33,19 @@ def takes_image_kernel(filter_depth: int, stride_width: int, has_scales: bool) -
 @simulates("Supernode_8x8p8to8")
 @simulates("Supernode_8x8p32to8", int32=_BIAS)
 def supernode(
-    node: Node, *, x: Quantized, w: Quantized, stride: Array, bias: Quantized, out: Range, scales: Array | None = None
+    node: NnlibNode,
+    *,
+    x: Quantized,
+    w: Quantized,
+    stride: Array,
+    bias: Quantized,
+    out: Range,
+    scales: Array | None = None,
 ) -> Quantized:
     strides = height_and_width(stride)
     pads = window_pads(node, x.shape, w.shape[:2], strides)
     shallow = takes_image_kernel(w.shape[2], strides[1], scales is not None)
-    if shallow and strides[1] == 3 and node.padding != Padding.VALID:
+    if shallow and strides[1] == 3 and node.padding != NnlibPadding.VALID:
         raise ModelError("with at most 4 input channels and a width stride of 3, nnlib misplaces the padding")
     if w.shape[1] > 31:
         raise ModelError(f"its filter is {w.shape[1]} wide, and nnlib is wrong from 32 on")
@@ -55,7 +62,14 @@ def supernode(
 @simulates("DepthwiseSupernode_8x8p8to8")
 @simulates("DepthwiseSupernode_8x8p32to8", int32=_BIAS)
 def depthwise(
-    node: Node, *, x: Quantized, w: Quantized, stride: Array, bias: Quantized, out: Range, scales: Array | None = None
+    node: NnlibNode,
+    *,
+    x: Quantized,
+    w: Quantized,
+    stride: Array,
+    bias: Quantized,
+    out: Range,
+    scales: Array | None = None,
 ) -> Quantized:
     strides = height_and_width(stride)
     height, width, channels, multiplier = w.shape
@@ -81,7 +95,7 @@ def depthwise(
 
 @simulates("QuantizedGroupedConv2d_8x8p32to8", int32=_BIAS)
 def grouped(
-    node: Node, *, x: Quantized, w: Quantized, bias: Quantized, stride: Array, groups: Array, out: Range
+    node: NnlibNode, *, x: Quantized, w: Quantized, bias: Quantized, stride: Array, groups: Array, out: Range
 ) -> Quantized:
     strides = height_and_width(stride)
     pads = window_pads(node, x.shape, w.shape[:2], strides)
@@ -92,7 +106,7 @@ def grouped(
 
 @simulates("QuantizedDilatedConv2d_8x8p32to8", int32=_BIAS)
 def dilated(
-    node: Node, *, x: Quantized, w: Quantized, bias: Quantized, stride: Array, dilation: Array, out: Range
+    node: NnlibNode, *, x: Quantized, w: Quantized, bias: Quantized, stride: Array, dilation: Array, out: Range
 ) -> Quantized:
     strides, dilations = height_and_width(stride), integers(dilation)
     if strides != (1, 1):
@@ -103,7 +117,7 @@ def dilated(
 
 @simulates("QuantizedTransposeConv2d_8x8p32to8", int32=_BIAS)
 def transposed(
-    node: Node, *, x: Quantized, w: Quantized, crops: Array, stride: Array, bias: Quantized, out: Range
+    node: NnlibNode, *, x: Quantized, w: Quantized, crops: Array, stride: Array, bias: Quantized, out: Range
 ) -> Quantized:
     """The declared shape, not the bottom and right crops, decides where the result ends."""
     _check_depth(w.shape[3])
@@ -121,7 +135,7 @@ def transposed(
 
 
 @simulates("SuperFC_8x8p32to8", int32=_BIAS)
-def fully_connected(node: Node, *, x: Quantized, w: Quantized, bias: Quantized, out: Range) -> Quantized:
+def fully_connected(node: NnlibNode, *, x: Quantized, w: Quantized, bias: Quantized, out: Range) -> Quantized:
     matrix = w.centred.reshape(-1, w.shape[3])
     if len(matrix) < 32 or len(matrix) % 16:
         raise ModelError(f"it has {len(matrix)} inputs; nnlib needs at least 32, and a multiple of 16")
@@ -130,7 +144,7 @@ def fully_connected(node: Node, *, x: Quantized, w: Quantized, bias: Quantized, 
 
 @simulates("QuantizedBatchNorm_8x8p8to8")
 @simulates("QuantizedBatchNorm_8x8p32to8", int32=_BIAS)
-def batch_norm(node: Node, *, x: Quantized, w: Quantized, bias: Quantized, out: Range) -> Quantized:
+def batch_norm(node: NnlibNode, *, x: Quantized, w: Quantized, bias: Quantized, out: Range) -> Quantized:
     if {w.shape, bias.shape} - {(1, 1, 1, 1), (1, 1, 1, x.shape[3])}:
         raise ModelError("its factor and its bias must each be one number, or one for each channel")
     return quantize(x.real * w.real + bias.real, fixed(out))
@@ -141,7 +155,7 @@ def _check_depth(depth: int) -> None:
         raise ModelError(f"its input has {depth} channels, and nnlib crashes or is wrong beyond {_MOST_DEPTH}")
 
 
-def _check_scratch(node: Node, image: Shape, kernel: Shape, strides: Shape) -> None:
+def _check_scratch(node: NnlibNode, image: Shape, kernel: Shape, strides: Shape) -> None:
     """The sums of the windows must fit in scratch memory, which prepare enlarges by an estimate for another buffer."""
     rows = node.shapes[0][1]
     needed = image[0] * rows * 128 * -(-image[2] // 32)
@@ -150,12 +164,12 @@ def _check_scratch(node: Node, image: Shape, kernel: Shape, strides: Shape) -> N
         raise ModelError(f"it needs {needed:,} bytes of scratch memory, and can count on only {available:,}")
 
 
-def _check_top_padding(node: Node, kernel: Shape, strides: Shape, pads: Shape) -> None:
+def _check_top_padding(node: NnlibNode, kernel: Shape, strides: Shape, pads: Shape) -> None:
     """The kernel fills the rows of padding and one more. prepare makes a Pad of them only for larger filters."""
     rows, columns = kernel[0] - 1, kernel[1] - 1  # the most padding that the filter can need
-    if node.padding == Padding.NA:
+    if node.padding == NnlibPadding.NA:
         rows, columns = kernel[0] - strides[0], kernel[1] - strides[1]
-    below, right = ((total + (node.padding != Padding.SAME_CAFFE)) // 2 for total in (rows, columns))
+    below, right = ((total + (node.padding != NnlibPadding.SAME_CAFFE)) // 2 for total in (rows, columns))
     is_padded_first = rows > 2 * _SPARE_ROWS or columns > 6 or (below == _SPARE_ROWS and right > 0)
     if pads[0] == _SPARE_ROWS and not is_padded_first:
         raise ModelError("with 4 rows of top padding, nnlib writes a row before its input, over another tensor")

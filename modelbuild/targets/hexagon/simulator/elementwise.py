@@ -10,7 +10,7 @@ from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
 from modelbuild.runtime.kernels import activations
 from modelbuild.targets.hexagon.nnlib import Range
-from modelbuild.targets.hexagon.simulator.nodes import Node
+from modelbuild.targets.hexagon.simulator.nodes import NnlibNode
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, fixed, nudged, quantize, quantize_to_fit
 from modelbuild.targets.hexagon.simulator.table import floats, number, simulates
 
@@ -34,7 +34,7 @@ _ARITHMETIC = {
 
 
 @simulates(*_ARITHMETIC)
-def arithmetic(node: Node, *, a: Quantized, b: Quantized, out: Range | None = None) -> Quantized:
+def arithmetic(node: NnlibNode, *, a: Quantized, b: Quantized, out: Range | None = None) -> Quantized:
     """Without a range nnlib searches for one that holds the results. The tightest stands in for it here."""
     if np.broadcast_shapes(a.shape, b.shape) not in (a.shape, b.shape):
         raise ModelError(f"nnlib cannot broadcast both {list(a.shape)} and {list(b.shape)}")
@@ -48,20 +48,20 @@ def arithmetic(node: Node, *, a: Quantized, b: Quantized, out: Range | None = No
 
 
 @simulates("QuantizedRelu_8", "QuantizedReluX_8", "QuantizedClamp_8")
-def clamp(node: Node, *, x: Quantized, low: Array | None = None, high: Array | None = None) -> Quantized:
+def clamp(node: NnlibNode, *, x: Quantized, low: Array | None = None, high: Array | None = None) -> Quantized:
     limits = np.array([0 if low is None else number(low), np.inf if high is None else number(high)])
     return x.with_codes(np.clip(x.codes, *quantize(limits, x.range).codes))
 
 
 @simulates("QuantizedPRelu_8")
-def prelu(node: Node, *, x: Quantized, slopes: Array) -> Quantized:
+def prelu(node: NnlibNode, *, x: Quantized, slopes: Array) -> Quantized:
     factors = floats(slopes)
     low, high = x.range
     return _leak(x, factors, Range(low * factors.max(), max(high, low * factors.min())))
 
 
 @simulates("QuantizedPRelu_8_V2")
-def prelu_with_range(node: Node, *, x: Quantized, slopes: Quantized, out: Range) -> Quantized:
+def prelu_with_range(node: NnlibNode, *, x: Quantized, slopes: Quantized, out: Range) -> Quantized:
     return _leak(x, slopes.real.ravel(), out)
 
 
@@ -72,22 +72,22 @@ def _leak(x: Quantized, slopes: Array, out: Range) -> Quantized:
 
 
 @simulates("QuantizedHardSwish_8")
-def hard_swish(node: Node, *, x: Quantized, out: Range) -> Quantized:
+def hard_swish(node: NnlibNode, *, x: Quantized, out: Range) -> Quantized:
     return _through_table(x, lambda level: level * np.clip(level / 6 + 0.5, 0, 1), out)
 
 
 @simulates("QuantizedSigmoid_8")
-def sigmoid(node: Node, *, x: Quantized) -> Quantized:
+def sigmoid(node: NnlibNode, *, x: Quantized) -> Quantized:
     return _through_table(x, activations.sigmoid, _UNIT)
 
 
 @simulates("QuantizedTanh_8")
-def tanh(node: Node, *, x: Quantized) -> Quantized:
+def tanh(node: NnlibNode, *, x: Quantized) -> Quantized:
     return _through_table(x, np.tanh, Range(-1.0, 128 / 127))
 
 
 @simulates("Requantize_8to8")
-def requantize(node: Node, *, x: Quantized, out: Range) -> Quantized:
+def requantize(node: NnlibNode, *, x: Quantized, out: Range) -> Quantized:
     if nudged(out) != out:
         raise ModelError(f"zero does not fall on a code of its range {list(out)}")
     if x.step >= out.step * 2**15:
@@ -101,7 +101,7 @@ def _through_table(x: Quantized, function: Callable[[Array], Array], out: Range)
 
 
 @simulates("QuantizedSqrt_8", "QuantizedRecip_8")
-def power(node: Node, *, x: Quantized) -> Quantized:
+def power(node: NnlibNode, *, x: Quantized) -> Quantized:
     values = x.real ** (0.5 if node.type == "QuantizedSqrt_8" else -1)
     if not (np.isfinite(values) & (values >= 0)).all():
         raise ModelError("it is simulated for positive inputs only")
@@ -109,7 +109,7 @@ def power(node: Node, *, x: Quantized) -> Quantized:
 
 
 @simulates("QuantizedSoftmax_8")
-def softmax(node: Node, *, x: Quantized, beta: Array | None = None) -> Quantized:
+def softmax(node: NnlibNode, *, x: Quantized, beta: Array | None = None) -> Quantized:
     step = x.step * (1 if beta is None else number(beta))
     if step >= 256 * math.log(2) or x.shape[3] > 1 << 16:
         raise ModelError(f"nnlib takes at most 65536 classes and a step below 177, not {x.shape[3]} and {step:.3g}")
@@ -117,7 +117,7 @@ def softmax(node: Node, *, x: Quantized, beta: Array | None = None) -> Quantized
 
 
 @simulates("QuantizedInstanceNorm_8")
-def instance_norm(node: Node, *, x: Quantized) -> Quantized:
+def instance_norm(node: NnlibNode, *, x: Quantized) -> Quantized:
     """nnlib adds no epsilon to the variance: it only sets a constant channel to zero."""
     if min(x.shape[1:3]) < 2:
         raise ModelError("nnlib returns zeros for some images of one row or one column")

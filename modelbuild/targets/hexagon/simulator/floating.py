@@ -8,7 +8,7 @@ from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
 from modelbuild.runtime.kernels import activations
 from modelbuild.targets.hexagon.nnlib import INSTANCE_NORM_EPSILON, Range
-from modelbuild.targets.hexagon.simulator.nodes import Node
+from modelbuild.targets.hexagon.simulator.nodes import NnlibNode
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, nudged, quantize, quantize_to_fit
 from modelbuild.targets.hexagon.simulator.table import floats, integers, number, simulates
 
@@ -33,12 +33,12 @@ _SATURATES_UP_TO = 2.0**11  # times its range. Beyond that, Quantize's fixed-poi
 
 
 @simulates("Dequantize")
-def to_float(node: Node, *, x: Quantized) -> Array:
+def to_float(node: NnlibNode, *, x: Quantized) -> Array:
     return x.real.astype(np.float32)
 
 
 @simulates("Quantize", "AutoQuantize")
-def from_float(node: Node, *, x: Array, out: Range | None = None) -> Quantized:
+def from_float(node: NnlibNode, *, x: Array, out: Range | None = None) -> Quantized:
     values = floats(x).reshape(x.shape)
     if not np.abs(values).max() < (_SATURATES_UP_TO * (out.max - out.min) if out else np.inf):
         raise ModelError(f"its input reaches {np.abs(values).max():.3g}, and nnlib does not saturate that far")
@@ -46,56 +46,56 @@ def from_float(node: Node, *, x: Array, out: Range | None = None) -> Quantized:
 
 
 @simulates(*_ARITHMETIC)
-def arithmetic(node: Node, *, a: Array, b: Array) -> Array:
+def arithmetic(node: NnlibNode, *, a: Array, b: Array) -> Array:
     if np.broadcast_shapes(a.shape, b.shape) not in (a.shape, b.shape):
         raise ModelError(f"broadcasting both {list(a.shape)} and {list(b.shape)} is not simulated")
     return _ARITHMETIC[node.type](a, b)
 
 
 @simulates(*_FUNCTIONS)
-def function(node: Node, *, x: Array) -> Array:
+def function(node: NnlibNode, *, x: Array) -> Array:
     return _FUNCTIONS[node.type](x)
 
 
 @simulates("Clamp_f")
-def clamp(node: Node, *, x: Array, low: Array, high: Array) -> Array:
+def clamp(node: NnlibNode, *, x: Array, low: Array, high: Array) -> Array:
     return np.asarray(np.fmin(np.fmax(x, number(low)), number(high)))
 
 
 @simulates("CastFloat32ToInt32")
-def to_integers(node: Node, *, x: Array) -> Array:
+def to_integers(node: NnlibNode, *, x: Array) -> Array:
     return floats(x).reshape(x.shape).clip(-(2**31), 2**31 - 1).astype(np.int32)
 
 
 @simulates("CastInt32ToFloat32")
-def from_integers(node: Node, *, x: Array) -> Array:
+def from_integers(node: NnlibNode, *, x: Array) -> Array:
     return x.astype(np.float32)
 
 
 @simulates(*_REDUCTIONS)
-def reduction(node: Node, *, x: Array, axes: Array) -> Array:
+def reduction(node: NnlibNode, *, x: Array, axes: Array) -> Array:
     return np.asarray(_REDUCTIONS[node.type].reduce(x, integers(axes), keepdims=True))
 
 
 @simulates("MatMul_f")
-def matmul(node: Node, *, a: Array, b: Array) -> Array:
+def matmul(node: NnlibNode, *, a: Array, b: Array) -> Array:
     if b.shape[:2] != (1, 1):
         raise ModelError(f"its second operand has shape {list(b.shape)}, and must be one matrix")
     return np.asarray(a @ b)
 
 
 @simulates("InstanceNorm_f")
-def instance_norm(node: Node, *, x: Array) -> Array:
+def instance_norm(node: NnlibNode, *, x: Array) -> Array:
     return activations.standardize(x, (1, 2), INSTANCE_NORM_EPSILON)
 
 
 @simulates("Softmax_f", "LogSoftmax_f")
-def softmax(node: Node, *, x: Array) -> Array:
+def softmax(node: NnlibNode, *, x: Array) -> Array:
     return (activations.softmax if node.type == "Softmax_f" else activations.log_softmax)(x, 3)
 
 
 @simulates("LRN_f")
-def local_response(node: Node, *, x: Array, window: Array, bias: Array, alpha: Array, beta: Array) -> Array:
+def local_response(node: NnlibNode, *, x: Array, window: Array, bias: Array, alpha: Array, beta: Array) -> Array:
     """The window's shape gives its reach, and its first value the divisor of alpha."""
     if window.shape[:3] != (1, 1, 1):
         raise ModelError("it is simulated across channels only")

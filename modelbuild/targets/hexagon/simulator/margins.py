@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
 from modelbuild.targets.hexagon import nnlib
-from modelbuild.targets.hexagon.nnlib import Padding
+from modelbuild.targets.hexagon.nnlib import NnlibPadding
 from modelbuild.targets.hexagon.simulator import table
-from modelbuild.targets.hexagon.simulator.nodes import Edge, Node
+from modelbuild.targets.hexagon.simulator.nodes import NnlibNode, NodeInput
 from modelbuild.targets.hexagon.simulator.table import height_and_width, window_pads
 
 _FULL = 4
@@ -17,10 +17,10 @@ _INHERITING = (
 )
 
 
-def check_margins(nodes: Sequence[Node], constants: Mapping[Edge, Array]) -> None:
+def check_margins(nodes: Sequence[NnlibNode], constants: Mapping[NodeInput, Array]) -> None:
     """Follow the margins through the nodes between the input and the output."""
-    margins: dict[Edge, int] = {}
-    shapes = {Edge(node.id, port): shape for node in nodes for port, shape in enumerate(node.shapes)}
+    margins: dict[NodeInput, int] = {}
+    shapes = {NodeInput(node.id, port): shape for node in nodes for port, shape in enumerate(node.shapes)}
     for node in nodes[1:-1]:
         with node.blamed():
             edges = {
@@ -35,11 +35,11 @@ def check_margins(nodes: Sequence[Node], constants: Mapping[Edge, Array]) -> Non
                 left = window_pads(node, shapes[edges["x"]], kernel, strides)[1]
                 needed = _needed(node, kernel, strides, left)
                 if is_depthwise:
-                    margins[Edge(node.id)] = (margin - left) // strides[1]
+                    margins[NodeInput(node.id)] = (margin - left) // strides[1]
             elif node.type == nnlib.CONCAT and node.shapes[0][1:3].count(1) == 1:
-                margins[Edge(node.id)] = 0  # a single row or column gets none
+                margins[NodeInput(node.id)] = 0  # a single row or column gets none
             elif node.type.startswith(_INHERITING):
-                margins[Edge(node.id)] = margin
+                margins[NodeInput(node.id)] = margin
             if margin < needed:
                 raise ModelError(
                     f"it needs {needed} spare columns beside its input, and the operators before it leave "
@@ -47,10 +47,10 @@ def check_margins(nodes: Sequence[Node], constants: Mapping[Edge, Array]) -> Non
                 )
 
 
-def _needed(node: Node, kernel: Sequence[int], strides: Sequence[int], left: int) -> int:
+def _needed(node: NnlibNode, kernel: Sequence[int], strides: Sequence[int], left: int) -> int:
     if node.type == "QuantizedMaxPool_8":
         has_own_kernel = (*kernel, *strides) in ((2, 2, 2, 2), (3, 3, 1, 1), (3, 3, 2, 2))
         return _FULL if has_own_kernel else left
     if node.type.startswith("DepthwiseSupernode"):
-        return _FULL if (node.padding, strides[1]) == (Padding.VALID, 2) else max(left, 1)
+        return _FULL if (node.padding, strides[1]) == (NnlibPadding.VALID, 2) else max(left, 1)
     return left

@@ -9,8 +9,8 @@ from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError
 from modelbuild.runtime.kernels import resampling, windows
 from modelbuild.targets.hexagon import nnlib
-from modelbuild.targets.hexagon.nnlib import Padding, Range, four_dimensional
-from modelbuild.targets.hexagon.simulator.nodes import Node
+from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range, four_dimensional
+from modelbuild.targets.hexagon.simulator.nodes import NnlibNode
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, nudged, quantize
 from modelbuild.targets.hexagon.simulator.table import integer, integers, number, simulates
 
@@ -22,7 +22,7 @@ def _moved(x: _Moved, move: Callable[[Array], Array]) -> _Moved:
 
 
 @simulates("Concat_f")
-def concat_floats(node: Node, *, axis: Array, xs: Sequence[Array]) -> Array:
+def concat_floats(node: NnlibNode, *, axis: Array, xs: Sequence[Array]) -> Array:
     return np.concatenate(xs, _concat_axis(axis))
 
 
@@ -33,7 +33,7 @@ def _concat_axis(axis: Array) -> int:
 
 
 @simulates(nnlib.CONCAT)
-def concat(node: Node, *, axis: Array, xs: Sequence[Quantized]) -> Quantized:
+def concat(node: NnlibNode, *, axis: Array, xs: Sequence[Quantized]) -> Quantized:
     if _concat_axis(axis) == 0 and xs[0].shape[1:3] == (1, 1):
         raise ModelError("nnlib joins tensors of one pixel only along their depth, or into more pixels")
     union = nudged(Range(min(x.range.min for x in xs), max(x.range.max for x in xs)))
@@ -42,37 +42,37 @@ def concat(node: Node, *, axis: Array, xs: Sequence[Quantized]) -> Quantized:
 
 
 @simulates("QuantizedSplit_8")
-def split(node: Node, *, axis: Array, x: Quantized) -> list[Quantized]:
+def split(node: NnlibNode, *, axis: Array, x: Quantized) -> list[Quantized]:
     return [x.with_codes(part) for part in np.split(x.codes, len(node.shapes) - 2, integer(axis))]
 
 
 @simulates("QuantizedReshape", "Reshape")
-def reshape(node: Node, *, x: _Moved, shape: Array) -> _Moved:
+def reshape(node: NnlibNode, *, x: _Moved, shape: Array) -> _Moved:
     return _moved(x, lambda array: array.reshape(four_dimensional(integers(shape))))
 
 
 @simulates("Transpose_8", "Transpose_f")
-def transpose(node: Node, *, x: _Moved, perm: Array) -> _Moved:
+def transpose(node: NnlibNode, *, x: _Moved, perm: Array) -> _Moved:
     return _moved(x, lambda array: array.transpose(integers(perm)))
 
 
 @simulates("QuantizedChannelShuffle_8")
-def channel_shuffle(node: Node, *, groups: Array, x: Quantized) -> Quantized:
+def channel_shuffle(node: NnlibNode, *, groups: Array, x: Quantized) -> Quantized:
     return x.with_codes(x.codes.reshape(-1, integer(groups), x.shape[3] // integer(groups)).mT.reshape(x.shape))
 
 
 @simulates("QuantizedTile_8")
-def tile(node: Node, *, x: Quantized, repeats: Array) -> Quantized:
+def tile(node: NnlibNode, *, x: Quantized, repeats: Array) -> Quantized:
     return x.with_codes(np.tile(x.codes, integers(repeats)))
 
 
 @simulates("CastUInt8ToInt32")
-def cast(node: Node, *, codes: Array) -> Array:
+def cast(node: NnlibNode, *, codes: Array) -> Array:
     return codes.astype(np.int32, casting="safe")
 
 
 @simulates("Gather_8", "Gather_f")
-def gather(node: Node, *, indices: Array, table: _Moved, axis: Array, rank: Array) -> _Moved:
+def gather(node: NnlibNode, *, indices: Array, table: _Moved, axis: Array, rank: Array) -> _Moved:
     if indices.min() < 0:
         raise ModelError("it has a negative index")
 
@@ -84,7 +84,7 @@ def gather(node: Node, *, indices: Array, table: _Moved, axis: Array, rank: Arra
 
 
 @simulates("QuantizedPad_8")
-def pad(node: Node, *, x: Quantized, pads: Array, value: Array | None = None) -> Quantized:
+def pad(node: NnlibNode, *, x: Quantized, pads: Array, value: Array | None = None) -> Quantized:
     fill = 0.0 if value is None else number(value)
     if not x.range.min <= fill <= x.range.max:
         raise ModelError(f"it pads with {fill:g}, which is outside its input's range {list(x.range)}")
@@ -93,18 +93,18 @@ def pad(node: Node, *, x: Quantized, pads: Array, value: Array | None = None) ->
 
 
 @simulates("MirrorPad_8")
-def mirror_pad(node: Node, *, x: Quantized, pads: Array) -> Quantized:
+def mirror_pad(node: NnlibNode, *, x: Quantized, pads: Array) -> Quantized:
     amounts = np.reshape(integers(pads), (4, 2))
-    if node.padding == Padding.MIRROR_REFLECT:
+    if node.padding == NnlibPadding.MIRROR_REFLECT:
         return x.with_codes(np.pad(x.codes, amounts, "reflect"))
-    if node.padding == Padding.MIRROR_SYMMETRIC:
+    if node.padding == NnlibPadding.MIRROR_SYMMETRIC:
         return x.with_codes(np.pad(x.codes, amounts, "symmetric"))
     raise ModelError(f"its padding mode is {node.padding}, which is no mirror")
 
 
 @simulates("QuantizedStridedSlice_8", "StridedSlice_f")
 def strided_slice(
-    node: Node,
+    node: NnlibNode,
     *,
     x: _Moved,
     begin: Array,
@@ -125,7 +125,7 @@ def _unmasked(indices: Array, mask: Array) -> list[int | None]:
 
 
 @simulates("SpaceToBatchND_8")
-def space_to_batch(node: Node, *, x: Quantized, block: Array, pads: Array) -> Quantized:
+def space_to_batch(node: NnlibNode, *, x: Quantized, block: Array, pads: Array) -> Quantized:
     rows, columns = integers(block)
     if x.shape[2] < columns:
         raise ModelError("nnlib pads wrongly where the image is narrower than the block")
@@ -136,7 +136,7 @@ def space_to_batch(node: Node, *, x: Quantized, block: Array, pads: Array) -> Qu
 
 
 @simulates("BatchToSpaceND_8")
-def batch_to_space(node: Node, *, x: Quantized, block: Array, crops: Array) -> Quantized:
+def batch_to_space(node: NnlibNode, *, x: Quantized, block: Array, crops: Array) -> Quantized:
     rows, columns = integers(block)
     _, height, width, depth = x.shape
     blocks = x.codes.reshape(rows, columns, -1, height, width, depth).transpose(2, 3, 0, 4, 1, 5)
@@ -150,10 +150,10 @@ def _borders(amounts: Array) -> Shape:
 
 
 @simulates("SpaceToDepth_8")
-def space_to_depth(node: Node, *, x: Quantized, block: Array) -> Quantized:
+def space_to_depth(node: NnlibNode, *, x: Quantized, block: Array) -> Quantized:
     return x.with_codes(resampling.space_to_depth(x.codes, integer(block)))
 
 
 @simulates("DepthToSpace_8")
-def depth_to_space(node: Node, *, x: Quantized, block: Array) -> Quantized:
+def depth_to_space(node: NnlibNode, *, x: Quantized, block: Array) -> Quantized:
     return x.with_codes(resampling.depth_to_space(x.codes, integer(block)))

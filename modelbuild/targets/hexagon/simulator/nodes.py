@@ -14,18 +14,18 @@ from modelbuild.formats.mace.format import DTYPES, DataType, Message
 from modelbuild.targets.hexagon.nnlib import four_dimensional
 
 
-class Edge(NamedTuple):
+class NodeInput(NamedTuple):
     node: int
     port: int = 0
 
 
 @dataclass
-class Node:
+class NnlibNode:
     id: int
     name: str
     type: str
     padding: int
-    inputs: list[Edge]
+    inputs: list[NodeInput]
     shapes: Sequence[Shape]  # what each port declares
     dtypes: Sequence[np.dtype[np.generic]]
     port_names: Sequence[str]
@@ -41,7 +41,7 @@ class Node:
             raise ModelError(f"{self.type} {self.name!r}: its inputs do not fit it ({error})") from error
 
 
-def read_constants(net: Message, data: memoryview) -> dict[Edge, Array]:
+def read_constants(net: Message, data: memoryview) -> dict[NodeInput, Array]:
     """Constants as 4-D arrays. One that is only a shape, such as a stride, has elements of no size."""
     own = weights.share_of(net, data)
     constants = {}
@@ -51,13 +51,13 @@ def read_constants(net: Message, data: memoryview) -> dict[Edge, Array]:
         only_a_shape = tensor.data_type == DataType.INT32 and not tensor.data_size
         shape = four_dimensional(tensor.dims)
         array = np.empty(shape, "V0") if only_a_shape else weights.view(tensor, own).reshape(shape)
-        if Edge(tensor.node_id) in constants:
+        if NodeInput(tensor.node_id) in constants:
             raise ModelError(f"tensor {tensor.name!r} shares the id {tensor.node_id} with another")
-        constants[Edge(tensor.node_id)] = array
+        constants[NodeInput(tensor.node_id)] = array
     return constants
 
 
-def read_nodes(net: Message, constants: Mapping[Edge, Array]) -> list[Node]:
+def read_nodes(net: Message, constants: Mapping[NodeInput, Array]) -> list[NnlibNode]:
     """The nodes in running order, each reading only what comes before it."""
     nodes = []
     available = set(constants)
@@ -66,23 +66,23 @@ def read_nodes(net: Message, constants: Mapping[Edge, Array]) -> list[Node]:
         with node.blamed():
             if len(node.dtypes) != len(node.shapes):
                 raise ModelError("each output needs a shape and a type that nnlib has")
-            if Edge(node.id) in available:
+            if NodeInput(node.id) in available:
                 raise ModelError(f"its id {node.id} is already taken")
             if missing := [edge for edge in node.inputs if edge not in available]:
                 raise ModelError(f"it reads port {missing[0].port} of node {missing[0].node}, and none comes before it")
-        available.update(Edge(node.id, port) for port in range(len(node.shapes)))
+        available.update(NodeInput(node.id, port) for port in range(len(node.shapes)))
         nodes.append(node)
     return nodes
 
 
-def _node(op: Message) -> Node:
+def _node(op: Message) -> NnlibNode:
     name = op.name or f"node_{op.node_id}"
-    return Node(
+    return NnlibNode(
         id=op.node_id,
         name=name,
         type=op.type,
         padding=op.padding,
-        inputs=[Edge(edge.node_id, edge.output_port) for edge in op.node_input],
+        inputs=[NodeInput(edge.node_id, edge.output_port) for edge in op.node_input],
         shapes=[four_dimensional(shape.dims) for shape in op.output_shape],
         dtypes=[DTYPES[code] for code in op.output_type[: len(op.output_shape)] if code in DTYPES],
         port_names=[*op.output, *(f"{name}:{port}" for port in range(len(op.output), len(op.output_shape)))],

@@ -9,13 +9,13 @@ from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError
 from modelbuild.runtime.kernels import pooling, resampling
 from modelbuild.targets.hexagon.nnlib import Range
-from modelbuild.targets.hexagon.simulator.nodes import Node
+from modelbuild.targets.hexagon.simulator.nodes import NnlibNode
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, measured, nudged, quantize
 from modelbuild.targets.hexagon.simulator.table import height_and_width, integer, integers, simulates, window_pads
 
 
 @simulates("QuantizedMaxPool_8")
-def max_pool(node: Node, *, x: Quantized, window: Array, stride: Array) -> Quantized:
+def max_pool(node: NnlibNode, *, x: Quantized, window: Array, stride: Array) -> Quantized:
     kernel, strides = height_and_width(window), height_and_width(stride)
     pads = window_pads(node, x.shape, kernel, strides)
     if pads[1] > 4:
@@ -24,7 +24,7 @@ def max_pool(node: Node, *, x: Quantized, window: Array, stride: Array) -> Quant
 
 
 @simulates("QuantizedAvgPool_8")
-def average_pool(node: Node, *, x: Quantized, window: Array, stride: Array) -> Quantized:
+def average_pool(node: NnlibNode, *, x: Quantized, window: Array, stride: Array) -> Quantized:
     kernel, strides = height_and_width(window), height_and_width(stride)
     pads = window_pads(node, x.shape, kernel, strides)
     if max(pads) > 64:
@@ -39,7 +39,7 @@ def average_pool(node: Node, *, x: Quantized, window: Array, stride: Array) -> Q
 
 
 @simulates("QuantizedMean_8")
-def mean(node: Node, *, x: Quantized, axes: Array, out: Range | None = None) -> Quantized:
+def mean(node: NnlibNode, *, x: Quantized, axes: Array, out: Range | None = None) -> Quantized:
     means, out = x.centred.mean(integers(axes), keepdims=True), out or x.range
     if x.step * means.size / x.codes.size > out.step * 1.001:
         raise ModelError("its output's step is finer than its input's step over the count, and nnlib caps that gain")
@@ -57,14 +57,14 @@ def _misaligned(shape: Shape, done: Sequence[int], axis: int) -> bool:
 
 
 @simulates("QuantizedMin_8", "QuantizedMax_8")
-def extreme(node: Node, *, x: Quantized, axes: Array) -> Quantized:
+def extreme(node: NnlibNode, *, x: Quantized, axes: Array) -> Quantized:
     pick = np.minimum if node.type == "QuantizedMin_8" else np.maximum
     return x.with_codes(pick.reduce(x.codes, integers(axes), keepdims=True))
 
 
 @simulates("QuantizedResizeBilinear_8")
 def resize_bilinear(
-    node: Node, *, x: Quantized, size: Array, align_corners: Array | None = None, half_pixel: Array | None = None
+    node: NnlibNode, *, x: Quantized, size: Array, align_corners: Array | None = None, half_pixel: Array | None = None
 ) -> Quantized:
     rows, columns = _positions(x, size, _is_set(align_corners), _is_set(half_pixel))
     return quantize(resampling.bilinear(x.centred, rows, columns), x.range, x.step)
@@ -72,7 +72,7 @@ def resize_bilinear(
 
 @simulates("ResizeNearestNeighbor_8")
 def resize_nearest(
-    node: Node, *, x: Quantized, size: Array, align_corners: Array | None = None, half_pixel: Array | None = None
+    node: NnlibNode, *, x: Quantized, size: Array, align_corners: Array | None = None, half_pixel: Array | None = None
 ) -> Quantized:
     aligned, centred = _is_set(align_corners), _is_set(half_pixel)
     rounding = 0.5 if aligned or centred else 0

@@ -9,17 +9,17 @@ from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.simulator.convolution import takes_image_kernel
-from modelbuild.targets.hexagon.simulator.nodes import Edge, Node
+from modelbuild.targets.hexagon.simulator.nodes import NnlibNode, NodeInput
 
 _SUPERNODES = ("Supernode_8x8p32to8", "Supernode_8x8p8to8")
 _FILTER, _STRIDE, _MIN, _MAX, _SCALES = 1, 6, 10, 11, 12  # places among a Supernode's inputs
-_ZERO = Edge(-1)  # no file can hold this id
+_ZERO = NodeInput(-1)  # no file can hold this id
 
 
-def prepare(nodes: Sequence[Node], constants: dict[Edge, Array]) -> None:
+def prepare(nodes: Sequence[NnlibNode], constants: dict[NodeInput, Array]) -> None:
     """Point Supernodes at the ranges that nnlib gives them. A folded Relu stays, as it then changes nothing."""
     constants[_ZERO] = np.zeros((1, 1, 1, 1), np.float32)
-    graph = _Graph(nodes, constants)
+    graph = _PreparedGraph(nodes, constants)
     for node in nodes:
         if node.type == "QuantizedRelu_8":
             graph.fold_relu(node)
@@ -29,8 +29,8 @@ def prepare(nodes: Sequence[Node], constants: dict[Edge, Array]) -> None:
                 graph.unite_ranges(node)
 
 
-class _Graph:
-    def __init__(self, nodes: Sequence[Node], constants: dict[Edge, Array]) -> None:
+class _PreparedGraph:
+    def __init__(self, nodes: Sequence[NnlibNode], constants: dict[NodeInput, Array]) -> None:
         self._constants = constants
         self._nodes = {node.id: node for node in nodes}
         self._readers: dict[int, set[int]] = defaultdict(set)
@@ -39,7 +39,7 @@ class _Graph:
                 self._readers[edge.node].add(node.id)
         self._folded: set[int] = set()
 
-    def fold_relu(self, relu: Node) -> None:
+    def fold_relu(self, relu: NnlibNode) -> None:
         """A Relu that alone reads Supernodes becomes a minimum of 0 in their ranges."""
         for source in self._range_sources(relu):
             if source is None or source.type not in _SUPERNODES:
@@ -47,7 +47,7 @@ class _Graph:
             source.inputs[_MIN] = _ZERO
         self._folded.add(relu.id)
 
-    def unite_ranges(self, concat: Node) -> None:
+    def unite_ranges(self, concat: NnlibNode) -> None:
         """Supernodes that feed only a Concat all get the union of their ranges, and lose any Relu that lay in them."""
         if concat.shapes[0][1:3] == (1, 1) or any(len(self._readers[edge.node]) > 1 for edge in _data(concat)):
             return
@@ -62,7 +62,7 @@ class _Graph:
                 for node in supernodes:
                     node.inputs[end] = widest
 
-    def _range_sources(self, reader: Node) -> Iterator[Node | None]:
+    def _range_sources(self, reader: NnlibNode) -> Iterator[NnlibNode | None]:
         """The nodes that choose the ranges of what `reader` reads, or None for one that others read too."""
         for edge in _data(reader):
             source = self._nodes.get(edge.node) if len(self._readers[edge.node]) == 1 else None
@@ -71,7 +71,7 @@ class _Graph:
             else:
                 yield source
 
-    def _blocked_supernode_behind(self, edge: Edge) -> Node | None:
+    def _blocked_supernode_behind(self, edge: NodeInput) -> NnlibNode | None:
         """The Supernode whose range an edge carries, if it works in blocks of 32 channels."""
         node = self._nodes.get(edge.node)
         while node and (node.type == "QuantizedMaxPool_8" or node.id in self._folded):
@@ -82,6 +82,6 @@ class _Graph:
         return None if takes_image_kernel(weights.shape[2], stride.shape[2], len(node.inputs) > _SCALES) else node
 
 
-def _data(node: Node) -> Sequence[Edge]:
+def _data(node: NnlibNode) -> Sequence[NodeInput]:
     """The edges that bring a node its codes."""
     return node.inputs[1 : 1 + len(node.inputs) // 3] if node.type == nnlib.CONCAT else node.inputs[:1]

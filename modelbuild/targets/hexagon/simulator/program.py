@@ -8,12 +8,12 @@ import numpy as np
 from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.mace import format as netdef
-from modelbuild.runtime.program import Operation, Tensor
+from modelbuild.runtime.program import Operation, TensorInfo
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.nnlib import Range, four_dimensional
 from modelbuild.targets.hexagon.simulator import convolution, elementwise, floating, movement, pooling, table, unfused  # noqa: F401
 from modelbuild.targets.hexagon.simulator.margins import check_margins
-from modelbuild.targets.hexagon.simulator.nodes import Edge, Node, read_constants, read_nodes
+from modelbuild.targets.hexagon.simulator.nodes import NnlibNode, NodeInput, read_constants, read_nodes
 from modelbuild.targets.hexagon.simulator.prepare import prepare
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, quantize_input
 
@@ -22,7 +22,7 @@ _INPUTS, _OUTPUTS = (nnlib.INPUT, nnlib.FLOAT_INPUT), (nnlib.OUTPUT, nnlib.FLOAT
 
 class HexagonProgram:
     description = "MACE MultiNetDef, Hexagon DSP, uint8"
-    memories: Sequence[tuple[Tensor, Tensor]] = ()
+    memories: Sequence[tuple[TensorInfo, TensorInfo]] = ()
 
     def __init__(self, container: netdef.Container, data: memoryview) -> None:
         if len(container.nets) > 1:
@@ -33,8 +33,8 @@ class HexagonProgram:
             arguments.get("runtime_type") != netdef.Runtime.HEXAGON or "opencl_mem_type" not in arguments
         ):
             raise ModelError("MACE loads a DSP net only with the arguments runtime_type=3 and opencl_mem_type")
-        self.inputs = [Tensor(info.name, tuple(info.dims)) for info in net.input_info]
-        self.outputs = [Tensor(info.name, four_dimensional(info.dims)) for info in net.output_info]
+        self.inputs = [TensorInfo(info.name, tuple(info.dims)) for info in net.input_info]
+        self.outputs = [TensorInfo(info.name, four_dimensional(info.dims)) for info in net.output_info]
         self._constants = read_constants(net, data)
         self._nodes = read_nodes(net, self._constants)
         self._check_structure()
@@ -43,7 +43,7 @@ class HexagonProgram:
 
     def operations(self) -> Sequence[Operation]:
         tensors = {
-            Edge(node.id, port): Tensor(node.port_names[port], node.shapes[port], node.dtypes[port].name)
+            NodeInput(node.id, port): TensorInfo(node.port_names[port], node.shapes[port], node.dtypes[port].name)
             for node in self._nodes
             for port in _data_ports(node)
         }
@@ -52,7 +52,7 @@ class HexagonProgram:
                 name=node.name,
                 type=node.type,
                 inputs=tuple(tensors[edge].name for edge in node.inputs if edge in tensors),
-                outputs=tuple(tensors[Edge(node.id, port)] for port in _data_ports(node)),
+                outputs=tuple(tensors[NodeInput(node.id, port)] for port in _data_ports(node)),
                 macs=self._macs(node, tensors),
                 weight_bytes=sum(self._constants[edge].nbytes for edge in node.inputs if edge in self._constants),
             )
@@ -81,7 +81,7 @@ class HexagonProgram:
         for node in self._nodes:
             for port in _data_ports(node):
                 ends = (port + 1, port + 2) if node.type == nnlib.INPUT else range(len(node.shapes))[1:][-2:]
-                codes, *limits = (values[Edge(node.id, place)] for place in (port, *ends))
+                codes, *limits = (values[NodeInput(node.id, place)] for place in (port, *ends))
                 traced[node.port_names[port]] = _real(codes, *limits) if limits and codes.dtype.kind != "f" else codes
         return traced
 
@@ -101,13 +101,13 @@ class HexagonProgram:
                 if not node.shapes:
                     raise ModelError("it declares no output")
 
-    def _execute(self, feeds: Mapping[str, Array]) -> dict[Edge, Array]:
+    def _execute(self, feeds: Mapping[str, Array]) -> dict[NodeInput, Array]:
         values = dict(self._constants)
         for node in self._nodes[:-1]:
             with node.blamed(), np.errstate(all="ignore"):
                 ports = list(self._fed(feeds)) if node is self._nodes[0] else table.ports(table.evaluate(node, values))
                 _check_capacity(node, ports)
-            values.update({Edge(node.id, port): value for port, value in enumerate(ports)})
+            values.update({NodeInput(node.id, port): value for port, value in enumerate(ports)})
         return values
 
     def _fed(self, feeds: Mapping[str, Array]) -> Iterator[Array]:
@@ -125,7 +125,7 @@ class HexagonProgram:
                 raise ModelError(f"the input {tensor.name!r} holds NaN or infinity, which the DSP cannot quantize")
             yield from table.ports(quantize_input(value))
 
-    def _macs(self, node: Node, tensors: Mapping[Edge, Tensor]) -> int:
+    def _macs(self, node: NnlibNode, tensors: Mapping[NodeInput, TensorInfo]) -> int:
         if node.type in nnlib.EDGES_PER_TENSOR:
             return 0
         shapes: dict[str, Shape] = {
@@ -139,7 +139,7 @@ class HexagonProgram:
         return math.prod(pixels[:3]) * math.prod(shapes["w"]) if "w" in shapes else 0
 
 
-def _data_ports(node: Node) -> range:
+def _data_ports(node: NnlibNode) -> range:
     """The ports that carry tensors, and not the ends of ranges."""
     count = len(node.shapes)
     if node.type in _INPUTS:
@@ -147,7 +147,7 @@ def _data_ports(node: Node) -> range:
     return range(count if count < 2 else count - 2)
 
 
-def _check_capacity(node: Node, ports: Sequence[Array]) -> None:
+def _check_capacity(node: NnlibNode, ports: Sequence[Array]) -> None:
     if len(ports) != len(node.shapes):
         raise ModelError(f"it declares {len(node.shapes)} outputs, and has {len(ports)}")
     for value, shape, dtype in zip(ports, node.shapes, node.dtypes, strict=True):

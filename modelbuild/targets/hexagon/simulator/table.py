@@ -10,17 +10,17 @@ from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError
 from modelbuild.base.op_table import OpTable
 from modelbuild.targets.hexagon import nnlib
-from modelbuild.targets.hexagon.nnlib import Padding, Range
-from modelbuild.targets.hexagon.simulator.nodes import Edge, Node
+from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range
+from modelbuild.targets.hexagon.simulator.nodes import NnlibNode, NodeInput
 from modelbuild.targets.hexagon.simulator.quantized import Quantized
 
-Result: TypeAlias = Quantized | Range | Array | list[Quantized]  # the tensors of a list share one range
-_Function = TypeVar("_Function", bound=Callable[..., Result])
+KernelResult: TypeAlias = Quantized | Range | Array | list[Quantized]  # the tensors of a list share one range
+_Function = TypeVar("_Function", bound=Callable[..., KernelResult])
 
 
 @dataclass(frozen=True)
 class _Kernel:
-    function: Callable[..., Result]
+    function: Callable[..., KernelResult]
     int32: Sequence[str]  # the quantized operands that are not uint8
 
 
@@ -32,7 +32,7 @@ def simulates(*operators: str, int32: Sequence[str] = ()) -> Callable[[_Function
     return _KERNELS.register(*operators, entry=lambda function: _Kernel(function, int32))
 
 
-def slots(node: Node) -> Sequence[nnlib.Slot]:
+def slots(node: NnlibNode) -> Sequence[nnlib.InputSlot]:
     if node.type not in _KERNELS:
         raise ModelError("nnlib has no such operator, or modelbuild does not simulate it")
     items = len(node.inputs) - 1 if node.type == "Concat_f" else len(node.inputs) // 3
@@ -42,7 +42,7 @@ def slots(node: Node) -> Sequence[nnlib.Slot]:
     raise ModelError(f"it does not take {len(node.inputs)} inputs")
 
 
-def evaluate(node: Node, values: Mapping[Edge, Array]) -> Result:
+def evaluate(node: NnlibNode, values: Mapping[NodeInput, Array]) -> KernelResult:
     parts: dict[tuple[str, int | None], dict[str, Array]] = {}
     for slot, edge in zip(slots(node), node.inputs, strict=True):
         parts.setdefault((slot.operand, slot.item), {})[slot.part] = values[edge]
@@ -54,7 +54,7 @@ def evaluate(node: Node, values: Mapping[Edge, Array]) -> Result:
     return kernel.function(node, **operands)
 
 
-def ports(result: Result) -> list[Array]:
+def ports(result: KernelResult) -> list[Array]:
     """What each output port carries."""
     if isinstance(result, Quantized):
         return [result.codes, *ports(result.range)]
@@ -65,7 +65,7 @@ def ports(result: Result) -> list[Array]:
     return [result]
 
 
-def _operand(name: str, parts: Mapping[str, Array], dtype: np.dtype[np.generic]) -> Result:
+def _operand(name: str, parts: Mapping[str, Array], dtype: np.dtype[np.generic]) -> KernelResult:
     if "min" not in parts:
         return parts[""]
     ends = Range(number(parts["min"]), number(parts["max"]))
@@ -105,7 +105,7 @@ def height_and_width(shape_only: Array) -> Shape:
     return (height, width)
 
 
-def window_pads(node: Node, image: Shape, kernel: Sequence[int], strides: Sequence[int]) -> Shape:
-    if node.padding in (Padding.MIRROR_REFLECT, Padding.MIRROR_SYMMETRIC):
+def window_pads(node: NnlibNode, image: Shape, kernel: Sequence[int], strides: Sequence[int]) -> Shape:
+    if node.padding in (NnlibPadding.MIRROR_REFLECT, NnlibPadding.MIRROR_SYMMETRIC):
         raise ModelError("mirrored padding is for MirrorPad_8 alone")
-    return Padding(node.padding).pads(image[1:3], kernel, strides)
+    return NnlibPadding(node.padding).pads(image[1:3], kernel, strides)

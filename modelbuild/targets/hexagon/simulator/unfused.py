@@ -5,13 +5,13 @@ import numpy as np
 from modelbuild.base.arrays import Array
 from modelbuild.runtime.kernels.convolution import conv2d, depthwise_conv2d
 from modelbuild.targets.hexagon.nnlib import Range
-from modelbuild.targets.hexagon.simulator.nodes import Node
+from modelbuild.targets.hexagon.simulator.nodes import NnlibNode
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, measured, nudged, quantize, quantize_to_fit
 from modelbuild.targets.hexagon.simulator.table import height_and_width, simulates, window_pads
 
 
 @simulates("QuantizedConv2d_8x8to32", "QuantizedDepthwiseConv2d_8x8to32")
-def convolution(node: Node, *, x: Quantized, w: Quantized, stride: Array) -> Quantized:
+def convolution(node: NnlibNode, *, x: Quantized, w: Quantized, stride: Array) -> Quantized:
     convolve = conv2d if node.type == "QuantizedConv2d_8x8to32" else depthwise_conv2d
     strides = height_and_width(stride)
     pads = window_pads(node, x.shape, w.shape[:2], strides)
@@ -19,13 +19,13 @@ def convolution(node: Node, *, x: Quantized, w: Quantized, stride: Array) -> Qua
 
 
 @simulates("QuantizedBatchMatMul_8x8to32")
-def matmul(node: Node, *, a: Quantized, b: Quantized) -> Quantized:
+def matmul(node: NnlibNode, *, a: Quantized, b: Quantized) -> Quantized:
     return _int32(a.centred @ b.centred, a.step * b.step)
 
 
 @simulates("QuantizedBiasAdd_8p8to32")
 @simulates("QuantizedBiasAdd_32p32to32", int32=("x", "bias"))
-def bias_add(node: Node, *, x: Quantized, bias: Quantized) -> Quantized:
+def bias_add(node: NnlibNode, *, x: Quantized, bias: Quantized) -> Quantized:
     step = max(map(abs, (*x.range, *bias.range))) / 2**30
     return _int32((x.real + bias.real) / step, step)
 
@@ -35,10 +35,10 @@ def _int32(steps: Array, step: float) -> Quantized:
 
 
 @simulates("RequantizationRange_32", int32=("x",))
-def range_of(node: Node, *, x: Quantized) -> Range:
+def range_of(node: NnlibNode, *, x: Quantized) -> Range:
     return measured(x.real)
 
 
 @simulates("Requantize_32to8", "QuantizeDownAndShrinkRange_32to8", int32=("x",))
-def narrow(node: Node, *, x: Quantized, out: Range | None = None) -> Quantized:
+def narrow(node: NnlibNode, *, x: Quantized, out: Range | None = None) -> Quantized:
     return quantize(x.real, nudged(out)) if out else quantize_to_fit(x.real)

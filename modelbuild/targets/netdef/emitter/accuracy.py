@@ -4,7 +4,7 @@ from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.intervals import Intervals
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, permuted
 from modelbuild.lowering.integers import exact_integers
-from modelbuild.lowering.legalization import Verdict, lower_nodes
+from modelbuild.lowering.legalization import Action, lower_nodes
 from modelbuild.lowering.non_finite import Risks, keep_non_finite
 from modelbuild.lowering.rewrites import selection, sums
 from modelbuild.targets.netdef.emitter import int32
@@ -55,7 +55,7 @@ def divisions_by_zero(graph: Graph) -> set[Node]:
     return {node for node, b in divisors.items() if (not b.array.all() if b.is_constant else known[b].holds_zero)}
 
 
-def long_sums(options: Options, node: Node) -> Verdict:
+def long_sums(options: Options, node: Node) -> Action:
     """The GPU adds up an image in tiles, and so needs no stages."""
     over_image = node.op_type == "InstanceNormalization" or node.attrs.get("axes") == (2, 3)
     rewrite = sums.long_sums(node)

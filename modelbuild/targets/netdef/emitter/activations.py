@@ -7,47 +7,49 @@ from typing import Any
 
 from modelbuild.formats.mace.format import DataType, Eltwise
 from modelbuild.targets.netdef.emitter import arithmetic
-from modelbuild.targets.netdef.emitter.net import Layout, Net
+from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder
 from modelbuild.targets.netdef.emitter.table import emits
-from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Scale, Tensor
+from modelbuild.targets.netdef.emitter.tensors import Buffer, BufferParams, BufferView, OperatorDef
 
 _ACTIVATING = frozenset(
     {"Conv2D", "DepthwiseConv2d", "Deconv2D", "DepthwiseDeconv2d", "FullyConnected", "BatchNorm", "InstanceNorm"}
 )
 
 
-def _activation(net: Net, x: Tensor, name: str, codes: Scale | None = None, **arguments: Any) -> Tensor:
+def _activation(
+    net: NetBuilder, x: BufferView, name: str, codes: BufferParams | None = None, **arguments: Any
+) -> BufferView:
     held = x.as_held
-    return net.add("Activation", [held], held.dims, Layout.EITHER, codes=codes, activation=name, **arguments)
+    return net.add("Activation", [held], held.dims, KernelLayout.EITHER, codes=codes, activation=name, **arguments)
 
 
 @emits("Sigmoid")
-def sigmoid(net: Net, x: Tensor) -> Tensor:
+def sigmoid(net: NetBuilder, x: BufferView) -> BufferView:
     return _activation(net, x, "SIGMOID")
 
 
 @emits("Tanh")
-def tanh(net: Net, x: Tensor) -> Tensor:
+def tanh(net: NetBuilder, x: BufferView) -> BufferView:
     return _activation(net, x, "TANH")
 
 
 @emits("LeakyRelu")
-def leaky_relu(net: Net, x: Tensor, *, alpha: float) -> Tensor:
+def leaky_relu(net: NetBuilder, x: BufferView, *, alpha: float) -> BufferView:
     return _activation(net, x, "LEAKYRELU", activation_coefficient=alpha)
 
 
 @emits("Elu")
-def elu(net: Net, x: Tensor, *, alpha: float) -> Tensor:
+def elu(net: NetBuilder, x: BufferView, *, alpha: float) -> BufferView:
     return _activation(net, x, "ELU", activation_coefficient=alpha)
 
 
 @emits("HardSigmoid")
-def hard_sigmoid(net: Net, x: Tensor, *, alpha: float, beta: float) -> Tensor:
+def hard_sigmoid(net: NetBuilder, x: BufferView, *, alpha: float, beta: float) -> BufferView:
     return _activation(net, x, "HARDSIGMOID", hardsigmoid_alpha=alpha, hardsigmoid_beta=beta)
 
 
 @emits("Relu", "Clip")
-def clip(net: Net, x: Tensor, *, low: float = 0.0, high: float = math.inf) -> Tensor:
+def clip(net: NetBuilder, x: BufferView, *, low: float = 0.0, high: float = math.inf) -> BufferView:
     codes = x.buffer.scale
     if codes and low <= (0.5 - codes.zero_point) * codes.step and high >= (254.5 - codes.zero_point) * codes.step:
         return x  # the ends of the range have done it
@@ -63,7 +65,7 @@ def clip(net: Net, x: Tensor, *, low: float = 0.0, high: float = math.inf) -> Te
 
 
 @emits("PRelu")
-def prelu(net: Net, x: Tensor, slope: Tensor) -> Tensor:
+def prelu(net: NetBuilder, x: BufferView, slope: BufferView) -> BufferView:
     if slope.is_constant and (slope.array == slope.array.flat[0]).all():
         return leaky_relu(net, x, alpha=float(slope.array.flat[0]))
     held = x.as_held
@@ -72,7 +74,7 @@ def prelu(net: Net, x: Tensor, slope: Tensor) -> Tensor:
             "Activation",
             [held, slope.reshaped(held.dims[3])],
             held.dims,
-            Layout.IMAGE,
+            KernelLayout.IMAGE,
             activation="PRELU",
             has_data_format=1,
         )
@@ -80,7 +82,7 @@ def prelu(net: Net, x: Tensor, slope: Tensor) -> Tensor:
     return arithmetic.add(net, arithmetic.maximum(net, x, 0), negative)
 
 
-def joined(operators: Sequence[Operator], outputs: Collection[Buffer]) -> list[Operator]:
+def joined(operators: Sequence[OperatorDef], outputs: Collection[Buffer]) -> list[OperatorDef]:
     """The operators, without the activations that the one before can apply. Those operators are changed to do so."""
     readers = Counter([*outputs, *(buffer for operator in operators for buffer in operator.inputs)])
     kept = []

@@ -7,25 +7,27 @@ from typing import Any
 from modelbuild.base.arrays import Shape
 from modelbuild.formats.mace.format import DataType, Eltwise
 from modelbuild.graph.shapes import broadcast, with_rank
-from modelbuild.targets.netdef.emitter.net import Layout, Net
+from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder
 from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
-from modelbuild.targets.netdef.emitter.tensors import Tensor
+from modelbuild.targets.netdef.emitter.tensors import BufferView
 
 
-def unary(type: Eltwise, net: Net, x: Tensor, *, on_cpu: bool = False, **arguments: Any) -> Tensor:
+def unary(type: Eltwise, net: NetBuilder, x: BufferView, *, on_cpu: bool = False, **arguments: Any) -> BufferView:
     """An Eltwise with one input. The GPU kernel takes rank 4 only."""
     held = x.as_held
     compares = type == Eltwise.EQUAL
     gives = DataType.INT32 if compares else DataType.FLOAT
     on_cpu = on_cpu or compares or held.rank != 4
-    layout = Layout.PLAIN if compares else Layout.EITHER
+    layout = KernelLayout.PLAIN if compares else KernelLayout.EITHER
     result = net.add("Eltwise", [held], held.dims, layout, on_cpu=on_cpu, gives=gives, type=type, **arguments)
     return result.reshaped(*x.dims)
 
 
-def binary(type: Eltwise, net: Net, a: Tensor | float, b: Tensor | float, *, on_cpu: bool = False) -> Tensor:
+def binary(
+    type: Eltwise, net: NetBuilder, a: BufferView | float, b: BufferView | float, *, on_cpu: bool = False
+) -> BufferView:
     """An Eltwise that broadcasts as NumPy does."""
-    a, b = (x if isinstance(x, Tensor) else Tensor.constant([x]) for x in (a, b))
+    a, b = (x if isinstance(x, BufferView) else BufferView.constant([x]) for x in (a, b))
     dims = broadcast(a.dims, b.dims)
     for position, (number, other) in enumerate([(a, b), (b, a)]):
         if number.is_constant and number.array.size == 1:
@@ -41,7 +43,7 @@ def binary(type: Eltwise, net: Net, a: Tensor | float, b: Tensor | float, *, on_
         "Eltwise",
         [a, _as_vector(b)] if a.dims == shape else [_as_vector(a), b] if one_sided else [a, b],
         shape,
-        Layout.EITHER if one_sided and not compares else Layout.PLAIN,
+        KernelLayout.EITHER if one_sided and not compares else KernelLayout.PLAIN,
         on_cpu=on_cpu or compares or not _gpu_broadcasts(a.dims, b.dims),
         gives=DataType.INT32 if compares else DataType.FLOAT,
         type=type,
@@ -49,7 +51,7 @@ def binary(type: Eltwise, net: Net, a: Tensor | float, b: Tensor | float, *, on_
     return result.reshaped(*dims)
 
 
-def _in_held_shape(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+def _in_held_shape(a: BufferView, b: BufferView) -> tuple[BufferView, BufferView]:
     """The operands in the shape that one is held in, where that changes nothing and so saves a Reshape."""
     if a.is_constant and not b.is_constant:
         b, a = _in_held_shape(b, a)
@@ -62,7 +64,7 @@ def _in_held_shape(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return a, b
 
 
-def _as_vector(x: Tensor) -> Tensor:
+def _as_vector(x: BufferView) -> BufferView:
     """A constant with a number for each channel, as the `[C]` that the fast kernels take."""
     return x.reshaped(x.dims[-1]) if x.is_constant and x.array.size == x.dims[-1] else x
 
@@ -86,51 +88,51 @@ EMITTERS.update(Equal=partial(binary, Eltwise.EQUAL), Xor=partial(binary, Eltwis
 
 
 @emits("Pow")
-def power(net: Net, base: Tensor, exponent: Tensor) -> Tensor:
+def power(net: NetBuilder, base: BufferView, exponent: BufferView) -> BufferView:
     if exponent.is_constant and exponent.array.size == 1 and exponent.array.item() == 2:
         return multiply(net, base, base)
     return binary(Eltwise.POW, net, base, exponent)
 
 
 @emits("Floor")
-def floor(net: Net, x: Tensor) -> Tensor:
+def floor(net: NetBuilder, x: BufferView) -> BufferView:
     return binary(Eltwise.FLOOR_DIV, net, x, 1)
 
 
 @emits("Not")
-def invert(net: Net, x: Tensor) -> Tensor:
+def invert(net: NetBuilder, x: BufferView) -> BufferView:
     return subtract(net, 1, x)
 
 
 @emits("Greater")
-def greater(net: Net, a: Tensor, b: Tensor) -> Tensor:
+def greater(net: NetBuilder, a: BufferView, b: BufferView) -> BufferView:
     return maximum(net, sign(net, subtract(net, a, b)), 0)
 
 
 @emits("Less")
-def less(net: Net, a: Tensor, b: Tensor) -> Tensor:
+def less(net: NetBuilder, a: BufferView, b: BufferView) -> BufferView:
     return greater(net, b, a)
 
 
 @emits("LessOrEqual")
-def at_most(net: Net, a: Tensor, b: Tensor) -> Tensor:
+def at_most(net: NetBuilder, a: BufferView, b: BufferView) -> BufferView:
     return invert(net, greater(net, a, b))
 
 
 @emits("GreaterOrEqual")
-def at_least(net: Net, a: Tensor, b: Tensor) -> Tensor:
+def at_least(net: NetBuilder, a: BufferView, b: BufferView) -> BufferView:
     return at_most(net, b, a)
 
 
 @emits("Cast")
-def cast(net: Net, x: Tensor, *, to: str) -> Tensor:
+def cast(net: NetBuilder, x: BufferView, *, to: str) -> BufferView:
     if to == "bool":
         return magnitude(net, sign(net, x))
     return x if to == "float32" else net.truncated(x)
 
 
 @emits("Log")
-def logarithm(net: Net, x: Tensor) -> Tensor:
+def logarithm(net: NetBuilder, x: BufferView) -> BufferView:
     """Kaldi's normalisation can append log(rms), which for one number is its logarithm.
 
     It floors small numbers, so it gets the square root or its reciprocal, whichever is at least 1.

@@ -7,20 +7,20 @@ from modelbuild.formats.mace.format import DTYPES, DataType
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.runtime.manifest import Port
 from modelbuild.targets.netdef.emitter import accuracy, activations, int32, kaldi, quantized  # noqa: F401 (kaldi adds to EMITTERS)
-from modelbuild.targets.netdef.emitter.net import Net
+from modelbuild.targets.netdef.emitter.net import NetBuilder
 from modelbuild.targets.netdef.emitter.table import EMITTERS
-from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Tensor
+from modelbuild.targets.netdef.emitter.tensors import Buffer, BufferView, OperatorDef
 from modelbuild.targets.netdef.emitter.writing import Writer
 from modelbuild.targets.netdef.spec import Options
-from modelbuild.targets.protocol import Artifact, port_for
+from modelbuild.targets.protocol import EmittedModel, port_for
 
 __all__ = ["EMITTERS", "assemble"]
 
 
-def assemble(graph: Graph, options: Options) -> Artifact:
-    net = Net(options)
+def assemble(graph: Graph, options: Options) -> EmittedModel:
+    net = NetBuilder(options)
     inputs = {value: net.input(value.dims or (1,), _outer_kind(value, options)).buffer for value in graph.feeds}
-    tensors = {value: Tensor.of(buffer) for value, buffer in inputs.items()}
+    tensors = {value: BufferView.of(buffer) for value, buffer in inputs.items()}
     if options.gpu:  # half-precision images would round large integers
         tensors |= {value: net.copied(x) for value, x in tensors.items() if not value.is_float}
     in_int32 = set() if options.gpu else int32.chosen_nodes(graph)
@@ -37,7 +37,7 @@ def assemble(graph: Graph, options: Options) -> Artifact:
         return port_for(value, writer.names[buffer], buffer.dims, DTYPES[kind].name)
 
     results = [buffer for operator in operators for buffer in operator.outputs]
-    return Artifact(
+    return EmittedModel(
         files,
         inputs=[port(*entry) for entry in inputs.items()],
         outputs=[port(*entry) for entry in outputs.items()],
@@ -51,25 +51,27 @@ def _outer_kind(value: Value, options: Options) -> DataType:
     return DataType.FLOAT if value.is_float or options.gpu else DataType.INT32
 
 
-def _emit(net: Net, node: Node, tensors: dict[Value, Tensor], *, in_int32: bool, on_cpu: bool) -> None:
+def _emit(net: NetBuilder, node: Node, tensors: dict[Value, BufferView], *, in_int32: bool, on_cpu: bool) -> None:
     net.source = node.sources[-1].name if node.sources else node.op_type
     for value in node.operands:
         if value not in tensors:
             kind = DataType.FLOAT if value.is_float else DataType.INT32
-            tensors[value] = Tensor.of(Buffer(value.dims or (1,), kind, content=value.array.reshape(value.dims or 1)))
+            tensors[value] = BufferView.of(
+                Buffer(value.dims or (1,), kind, content=value.array.reshape(value.dims or 1))
+            )
     operands = [tensors[value] for value in node.operands]
     results = int32.emitted(net, node, operands) if in_int32 else quantized.on_own_grid(net, node, operands)
     if results is None:
         operands = [net.floats(x) if x.is_uint8 and not quantized.keeps_codes(node, x) else x for x in operands]
         results = EMITTERS[node.op_type](net, *operands, **node.attrs, **{"on_cpu": True} if on_cpu else {})
-    for value, result in zip(node.results, [results] if isinstance(results, Tensor) else results, strict=True):
+    for value, result in zip(node.results, [results] if isinstance(results, BufferView) else results, strict=True):
         tensors[value] = result.reshaped(*value.dims)
         # A uint8 buffer may turn out to hold the clamped result already.
         if result.buffer.producer and (result.buffer.value is None or node.op_type in ("Relu", "Clip")):
             result.buffer.value = None if value.is_anonymous else value
 
 
-def _outputs(net: Net, graph: Graph, tensors: dict[Value, Tensor]) -> dict[Value, Buffer]:
+def _outputs(net: NetBuilder, graph: Graph, tensors: dict[Value, BufferView]) -> dict[Value, Buffer]:
     """A buffer for each output that keeps its content until the app reads it."""
     outputs = {}
     for value in graph.fetches:
@@ -82,18 +84,18 @@ def _outputs(net: Net, graph: Graph, tensors: dict[Value, Tensor]) -> dict[Value
     operators = _needed(net.operators, outputs.values())
     uses = Counter([*outputs.values(), *(buffer for operator in operators for buffer in operator.inputs)])
     fleeting = [value for value, buffer in outputs.items() if uses[buffer] > 1 or buffer.producer is None]
-    views = [value for value, buffer in outputs.items() if Tensor.of(buffer).made_by("Reshape")]
+    views = [value for value, buffer in outputs.items() if BufferView.of(buffer).made_by("Reshape")]
     ends_in_the_view = len(views) == 1 and outputs[views[0]].producer is operators[-1]
     if fleeting or net.options.gpu or not ends_in_the_view:
         for value in dict.fromkeys(fleeting + views):
             net.source = value.label
-            outputs[value] = net.copied(Tensor.of(outputs[value])).buffer
+            outputs[value] = net.copied(BufferView.of(outputs[value])).buffer
     for value, buffer in outputs.items():
         buffer.value = value
     return outputs
 
 
-def _needed(operators: Sequence[Operator], outputs: Collection[Buffer]) -> list[Operator]:
+def _needed(operators: Sequence[OperatorDef], outputs: Collection[Buffer]) -> list[OperatorDef]:
     wanted = {buffer.producer for buffer in outputs}
     for operator in reversed(operators):
         if operator in wanted:

@@ -16,9 +16,9 @@ from modelbuild.graph.shapes import broadcast, with_rank
 from modelbuild.lowering.integers import LARGEST_EXACT, needing_every_digit
 from modelbuild.lowering.legalization import lower_nodes
 from modelbuild.targets.netdef.emitter import arithmetic
-from modelbuild.targets.netdef.emitter.net import Net
+from modelbuild.targets.netdef.emitter.net import NetBuilder
 from modelbuild.targets.netdef.emitter.table import EMITTERS
-from modelbuild.targets.netdef.emitter.tensors import Tensor, integers
+from modelbuild.targets.netdef.emitter.tensors import BufferView, integers
 
 _BASE = 4096  # float32 holds a running sum of 4,096 low halves, and of any high halves whose total fits int32
 _LINEAR = frozenset({"Concat", "CumSum", "Gather", "Pad", "Slice", "Split", "Tile", "Transpose", "Where"})
@@ -60,7 +60,7 @@ def chosen_nodes(graph: Graph) -> set[Node]:
     return divisions | {node for node in needing_every_digit(graph) if node.op_type in known}
 
 
-def emitted(net: Net, node: Node, operands: Sequence[Tensor]) -> Tensor | Sequence[Tensor]:
+def emitted(net: NetBuilder, node: Node, operands: Sequence[BufferView]) -> BufferView | Sequence[BufferView]:
     op = node.op_type
     if op in _LINEAR:
         return _by_halves(net, node, operands)
@@ -74,10 +74,10 @@ def emitted(net: Net, node: Node, operands: Sequence[Tensor]) -> Tensor | Sequen
     return arithmetic.invert(net, holds) if inverted else holds
 
 
-def _by_halves(net: Net, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
+def _by_halves(net: NetBuilder, node: Node, operands: Sequence[BufferView]) -> list[BufferView]:
     base = integers([_BASE])
 
-    def halves(position: int, x: Tensor) -> Sequence[Tensor]:
+    def halves(position: int, x: BufferView) -> Sequence[BufferView]:
         if (node.op_type, position) in (("Gather", 1), ("Where", 0)):
             return x, x
         if x.is_constant:
@@ -85,16 +85,16 @@ def _by_halves(net: Net, node: Node, operands: Sequence[Tensor]) -> list[Tensor]
         high = _eltwise(net, Eltwise.DIV, x, base)
         return high, _eltwise(net, Eltwise.SUB, x, _eltwise(net, Eltwise.PROD, high, base))
 
-    def applied(half: Sequence[Tensor], **changes: float) -> Sequence[Tensor]:
+    def applied(half: Sequence[BufferView], **changes: float) -> Sequence[BufferView]:
         results = EMITTERS[node.op_type](net, *half, **{**node.attrs, **changes})
-        return [results] if isinstance(results, Tensor) else results
+        return [results] if isinstance(results, BufferView) else results
 
     high, low = zip(*starmap(halves, enumerate(operands)), strict=True)
     pairs = zip(applied(high, **{"value": 0.0} if "value" in node.attrs else {}), applied(low), strict=True)
     return [_eltwise(net, Eltwise.SUM, _eltwise(net, Eltwise.PROD, a, base), b) for a, b in pairs]
 
 
-def _eltwise(net: Net, type: Eltwise, *operands: Tensor) -> Tensor:
+def _eltwise(net: NetBuilder, type: Eltwise, *operands: BufferView) -> BufferView:
     dims = broadcast(*(x.dims for x in operands))
     for position, x in enumerate(operands):
         if x.is_constant and x.array.size == 1 and abs(x.array.item()) <= LARGEST_EXACT:

@@ -8,42 +8,42 @@ from modelbuild.base.arrays import Shape
 from modelbuild.formats.mace.format import Argument
 from modelbuild.graph.shapes import with_size
 from modelbuild.targets.netdef.emitter import arithmetic
-from modelbuild.targets.netdef.emitter.net import Net
+from modelbuild.targets.netdef.emitter.net import NetBuilder
 from modelbuild.targets.netdef.emitter.table import emits
-from modelbuild.targets.netdef.emitter.tensors import Tensor, integers
+from modelbuild.targets.netdef.emitter.tensors import BufferView, integers
 
 # MACE floors a mean square at 1e-6, and Kaldi at 2**-66. This gain on the input puts MACE's floor where Kaldi's is.
 _RMS_GAIN = math.sqrt(1e-6 * 2.0**66)
 
 
-def _sized(x: Tensor, frames: int | None = None, features: int | None = None) -> Shape:
+def _sized(x: BufferView, frames: int | None = None, features: int | None = None) -> Shape:
     dims = x.dims if frames is None else with_size(x.dims, x.rank - 2, frames)
     return dims if features is None else (*dims[:-1], features)
 
 
 @emits("Subsample")
-def subsample(net: Net, x: Tensor, *, forward_indexes: Shape) -> Tensor:
+def subsample(net: NetBuilder, x: BufferView, *, forward_indexes: Shape) -> BufferView:
     if forward_indexes == tuple(range(x.dims[-2])):
         return x
     return net.add("Subsample", [x], _sized(x, len(forward_indexes)), forward_indexes=forward_indexes)
 
 
 @emits("PadContext")
-def pad_context(net: Net, x: Tensor, *, left_context: int, right_context: int) -> Tensor:
+def pad_context(net: NetBuilder, x: BufferView, *, left_context: int, right_context: int) -> BufferView:
     dims = _sized(x, left_context + x.dims[-2] + right_context)
     return net.add("PadContext", [x], dims, left_context=left_context, right_context=right_context)
 
 
 @emits("Splice")
 def splice(
-    net: Net,
-    x: Tensor,
+    net: NetBuilder,
+    x: BufferView,
     *,
     context: Shape,
     forward_indexes: Shape,
     const_component_dim: int,
     forward_const_indexes: Shape,
-) -> Tensor:
+) -> BufferView:
     features = len(context) * (x.dims[-1] - const_component_dim) + const_component_dim
     return net.add(
         "Splice",
@@ -57,23 +57,27 @@ def splice(
 
 
 @emits("IfDefined")
-def if_defined(net: Net, x: Tensor, *cache: Tensor, forward_indexes: Shape, cache_forward_indexes: Shape) -> Tensor:
+def if_defined(
+    net: NetBuilder, x: BufferView, *cache: BufferView, forward_indexes: Shape, cache_forward_indexes: Shape
+) -> BufferView:
     cached = cache_forward_indexes if cache else ()
     return net.add("IfDefined", [x, *cache], x.dims, forward_indexes=forward_indexes, cache_forward_indexes=cached)
 
 
 @emits("PNorm")
-def p_norm(net: Net, x: Tensor, *, p: float, output_dim: int) -> Tensor:
+def p_norm(net: NetBuilder, x: BufferView, *, p: float, output_dim: int) -> BufferView:
     return net.add("PNorm", [x], _sized(x, features=output_dim), p=int(p), output_dim=output_dim)
 
 
 @emits("SumGroup")
-def sum_group(net: Net, x: Tensor, *, sizes: Shape) -> Tensor:
+def sum_group(net: NetBuilder, x: BufferView, *, sizes: Shape) -> BufferView:
     return net.add("SumGroup", [x, integers(sizes)], _sized(x, features=len(sizes)))
 
 
 @emits("TargetRMSNorm")
-def target_rms_norm(net: Net, x: Tensor, *, block_dim: int, target_rms: float, add_log_stddev: int) -> Tensor:
+def target_rms_norm(
+    net: NetBuilder, x: BufferView, *, block_dim: int, target_rms: float, add_log_stddev: int
+) -> BufferView:
     blocks = x.dims[-1] // block_dim
     normalized = net.add(
         "TargetRMSNorm",
@@ -86,26 +90,26 @@ def target_rms_norm(net: Net, x: Tensor, *, block_dim: int, target_rms: float, a
     if not add_log_stddev:
         return normalized
     return arithmetic.subtract(
-        net, normalized, Tensor.constant(np.tile([0] * block_dim + [math.log(_RMS_GAIN)], blocks))
+        net, normalized, BufferView.constant(np.tile([0] * block_dim + [math.log(_RMS_GAIN)], blocks))
     )
 
 
 @emits("LSTMNonlinear")
-def lstm_nonlinear(net: Net, x: Tensor, peepholes: Tensor) -> Tensor:
+def lstm_nonlinear(net: NetBuilder, x: BufferView, peepholes: BufferView) -> BufferView:
     return net.add("LSTMNonlinear", [x, peepholes], _sized(x, features=2 * peepholes.dims[1]))
 
 
 @emits("DynamicLSTM")
 def dynamic_lstm(
-    net: Net,
-    x: Tensor,
-    outs: Tensor,
-    cells: Tensor,
-    *weights: Tensor,
+    net: NetBuilder,
+    x: BufferView,
+    outs: BufferView,
+    cells: BufferView,
+    *weights: BufferView,
     forward_indexes: Shape,
     scale: float,
     **attrs: Argument,
-) -> list[Tensor]:
+) -> list[BufferView]:
     """MACE gives the result as many frames as the input has, so the frames are picked first."""
     frames = subsample(net, x, forward_indexes=forward_indexes)
     return net.add_many(

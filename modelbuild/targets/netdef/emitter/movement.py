@@ -12,20 +12,20 @@ from modelbuild.base.arrays import Shape
 from modelbuild.formats.mace.format import PadType
 from modelbuild.graph.shapes import broadcast, keeps_order, permuted, with_rank, with_size
 from modelbuild.targets.netdef.emitter import arithmetic
-from modelbuild.targets.netdef.emitter.net import Layout, Net
+from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder
 from modelbuild.targets.netdef.emitter.table import emits
-from modelbuild.targets.netdef.emitter.tensors import Scale, Tensor, integers
+from modelbuild.targets.netdef.emitter.tensors import BufferParams, BufferView, integers
 
 _PAD_TYPES = {"constant": PadType.CONSTANT, "reflect": PadType.REFLECT, "symmetric": PadType.SYMMETRIC}
 
 
 @emits("Identity", "Reshape")
-def view(net: Net, x: Tensor, *, shape: Shape = ()) -> Tensor:
+def view(net: NetBuilder, x: BufferView, *, shape: Shape = ()) -> BufferView:
     return x
 
 
 @emits("Transpose")
-def transpose(net: Net, x: Tensor, *, perm: Shape) -> Tensor:
+def transpose(net: NetBuilder, x: BufferView, *, perm: Shape) -> BufferView:
     dims = permuted(x.dims, perm)
     if keeps_order(x.dims, perm):
         return x.reshaped(*dims)
@@ -33,26 +33,28 @@ def transpose(net: Net, x: Tensor, *, perm: Shape) -> Tensor:
 
 
 @emits("Concat")
-def concat(net: Net, *parts: Tensor, axis: int, codes: Scale | None = None) -> Tensor:
+def concat(net: NetBuilder, *parts: BufferView, axis: int, codes: BufferParams | None = None) -> BufferView:
     rank = parts[0].rank
     on_cpu = any(part.is_constant for part in parts)
     gpu_joins = (rank, axis) == (4, 3) and not on_cpu and any(part.buffer.maybe_on_gpu for part in parts)
     if gpu_joins and len(parts) > 2 and any(part.dims[3] % 4 for part in parts):
         return reduce(partial(concat, net, axis=axis), parts)  # the GPU joins odd channel counts two at a time
     dims = with_size(parts[0].dims, axis, sum(part.dims[axis] for part in parts))
-    return net.add("Concat", parts, dims, Layout.EITHER, on_cpu=on_cpu and rank == 4, codes=codes, axis=axis)
+    return net.add("Concat", parts, dims, KernelLayout.EITHER, on_cpu=on_cpu and rank == 4, codes=codes, axis=axis)
 
 
 @emits("Split")
-def split(net: Net, x: Tensor, *, axis: int, sizes: Shape) -> list[Tensor]:
+def split(net: NetBuilder, x: BufferView, *, axis: int, sizes: Shape) -> list[BufferView]:
     if len(set(sizes)) == 1 and not x.is_uint8:
-        return net.add_many("Split", [x], [with_size(x.dims, axis, size) for size in sizes], Layout.EITHER, axis=axis)
+        return net.add_many(
+            "Split", [x], [with_size(x.dims, axis, size) for size in sizes], KernelLayout.EITHER, axis=axis
+        )
     bounds = zip(sizes, accumulate(sizes), strict=True)
     return [cut(net, x, axes=(axis,), starts=(end - size,), ends=(end,), steps=(1,)) for size, end in bounds]
 
 
 @emits("Slice")
-def cut(net: Net, x: Tensor, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Tensor:
+def cut(net: NetBuilder, x: BufferView, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> BufferView:
     cuts = dict(zip(axes, map(slice, starts, ends, steps), strict=True))
     if x.is_uint8:
         for axis, bounds in cuts.items():
@@ -61,15 +63,15 @@ def cut(net: Net, x: Tensor, *, axes: Shape, starts: Shape, ends: Shape, steps: 
     slices = [cuts.get(axis, slice(0, size, 1)) for axis, size in enumerate(x.dims)]
     dims = tuple(len(range(size)[bounds]) for size, bounds in zip(x.dims, slices, strict=True))
     vectors = zip(*((bounds.start, bounds.stop, bounds.step) for bounds in slices), strict=True)
-    return net.add("StridedSlice", [x, *map(integers, vectors)], dims, Layout.EITHER)
+    return net.add("StridedSlice", [x, *map(integers, vectors)], dims, KernelLayout.EITHER)
 
 
-def picked(net: Net, x: Tensor, indices: ArrayLike, axis: int) -> Tensor:
+def picked(net: NetBuilder, x: BufferView, indices: ArrayLike, axis: int) -> BufferView:
     return _gathered(net, x, integers(np.ravel(indices)), axis)
 
 
 @emits("Gather")
-def gather(net: Net, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+def gather(net: NetBuilder, x: BufferView, indices: BufferView, *, axis: int) -> BufferView:
     if indices.is_constant:
         return picked(net, x, indices.array, axis)
     if not indices.made_by("ArgMax"):  # MACE would read before the buffer for a negative index
@@ -78,13 +80,13 @@ def gather(net: Net, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     return _gathered(net, x, net.truncated(indices).as_held, axis)
 
 
-def _gathered(net: Net, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+def _gathered(net: NetBuilder, x: BufferView, indices: BufferView, axis: int) -> BufferView:
     dims = (*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :])
     return net.add("Gather", [x, indices], dims, codes=x.buffer.scale, axis=axis)
 
 
 @emits("Pad")
-def pad(net: Net, x: Tensor, *, pads: Shape, mode: str, value: float = 0.0) -> Tensor:
+def pad(net: NetBuilder, x: BufferView, *, pads: Shape, mode: str, value: float = 0.0) -> BufferView:
     befores, afters = ((0,) * (4 - x.rank) + side for side in (pads[: x.rank], pads[x.rank :]))
     image = x.reshaped(*with_rank(x.dims, 4))
     paddings = [amount for pair in zip(befores, afters, strict=True) for amount in pair]
@@ -92,7 +94,7 @@ def pad(net: Net, x: Tensor, *, pads: Shape, mode: str, value: float = 0.0) -> T
         "Pad",
         [image],
         tuple(map(sum, zip(befores, image.dims, afters, strict=True))),
-        Layout.EITHER,
+        KernelLayout.EITHER,
         on_cpu=any(paddings[:2] + paddings[6:]),
         codes=x.buffer.scale if math.isfinite(value) else None,
         paddings=paddings,
@@ -102,18 +104,18 @@ def pad(net: Net, x: Tensor, *, pads: Shape, mode: str, value: float = 0.0) -> T
 
 
 @emits("SymmetricPad")
-def symmetric_pad(net: Net, x: Tensor, *, pads: Shape) -> Tensor:
+def symmetric_pad(net: NetBuilder, x: BufferView, *, pads: Shape) -> BufferView:
     return pad(net, x, pads=pads, mode="symmetric")
 
 
 @emits("Tile")
-def tile(net: Net, x: Tensor, *, repeats: Shape) -> Tensor:
+def tile(net: NetBuilder, x: BufferView, *, repeats: Shape) -> BufferView:
     dims = tuple(size * times for size, times in zip(x.dims, repeats, strict=True))
-    return net.add("Tile", [x, integers(repeats)], dims, Layout.EITHER)
+    return net.add("Tile", [x, integers(repeats)], dims, KernelLayout.EITHER)
 
 
 @emits("Where")
-def where(net: Net, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def where(net: NetBuilder, condition: BufferView, a: BufferView, b: BufferView) -> BufferView:
     """MACE's Select copies elements, so it is right for infinities and NaN. It takes operands of one shape."""
     dims = broadcast(condition.dims, a.dims, b.dims)
     operands = [x.reshaped(*with_rank(x.dims, len(dims))) for x in (condition, a, b)]

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from modelbuild.base.arrays import Shape
 from modelbuild.formats.mace.format import Argument, DataFormat, DataType, Eltwise
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, permuted
-from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator, Scale, Tensor, integers
+from modelbuild.targets.netdef.emitter.tensors import Buffer, BufferParams, BufferView, OperatorDef, integers
 from modelbuild.targets.netdef.spec import Options
 
 # MACE puts these on the GPU wherever they stand, and most others if it has put any of their producers there.
@@ -22,7 +22,7 @@ _NEVER_ON_GPU = frozenset(
 _IMAGE_SIDE = 8192  # what every OpenCL device allows
 
 
-class Layout(Enum):
+class KernelLayout(Enum):
     """What an operator's kernel assumes about a rank-4 input."""
 
     IMAGE = auto()  # the device's own layout
@@ -31,30 +31,30 @@ class Layout(Enum):
 
 
 @dataclass
-class Net:
+class NetBuilder:
     options: Options
-    operators: list[Operator] = field(default_factory=list)
+    operators: list[OperatorDef] = field(default_factory=list)
     source: str = ""  # the source node that is being emitted
-    _derived: dict[Hashable, Tensor] = field(default_factory=dict)
+    _derived: dict[Hashable, BufferView] = field(default_factory=dict)
 
-    def input(self, dims: Shape, kind: DataType) -> Tensor:
+    def input(self, dims: Shape, kind: DataType) -> BufferView:
         image = len(dims) == 4 and kind == DataType.FLOAT  # MACE has no int32 Transpose to apply at the door
         tag = DataFormat.AUTO if image else DataFormat.NONE
-        return Tensor.of(Buffer(dims, kind, tag=tag, maybe_on_gpu=self.options.gpu))
+        return BufferView.of(Buffer(dims, kind, tag=tag, maybe_on_gpu=self.options.gpu))
 
     def add(
         self,
         type: str,
-        inputs: Sequence[Tensor],
+        inputs: Sequence[BufferView],
         dims: Shape,
-        layout: Layout = Layout.PLAIN,
+        layout: KernelLayout = KernelLayout.PLAIN,
         /,
         *,
         on_cpu: bool = False,
-        codes: Scale | None = None,
+        codes: BufferParams | None = None,
         gives: DataType = DataType.FLOAT,
         **arguments: Argument,
-    ) -> Tensor:
+    ) -> BufferView:
         """Add an operator with one result. With `codes`, it runs in uint8 and its result has that scale.
 
         `on_cpu` is for a form that MACE would place on the GPU and then abort on.
@@ -64,15 +64,15 @@ class Net:
     def add_many(
         self,
         type: str,
-        inputs: Sequence[Tensor],
+        inputs: Sequence[BufferView],
         shapes: Sequence[Shape],
-        layout: Layout = Layout.PLAIN,
+        layout: KernelLayout = KernelLayout.PLAIN,
         on_cpu: bool = False,
-        codes: Scale | None = None,
+        codes: BufferParams | None = None,
         gives: DataType = DataType.FLOAT,
         /,
         **arguments: Argument,
-    ) -> list[Tensor]:
+    ) -> list[BufferView]:
         if codes:
             ready = [self._shaped(x) for x in inputs]
             return self._append(type, DataType.UINT8, ready, shapes, DataFormat.AUTO, arguments, scale=codes)
@@ -81,152 +81,154 @@ class Net:
             self._shaped(x if x.buffer.kind == _kind_of(type, at) else self.floats(x)) for at, x in enumerate(inputs)
         ]
         ready = self._apart(ready)
-        if layout is Layout.IMAGE and self.options.quantized:
+        if layout is KernelLayout.IMAGE and self.options.quantized:
             return [self._channels_first_island(type, ready, shapes[0], arguments)]
         tag = self._tag(layout, ready)
         if on_cpu or not (type in _ALWAYS_ON_GPU or fits_gpu_image(*shapes, *(x.dims for x in ready))):
             ready = [self._off_gpu(x, tag) for x in ready]
-        if layout is Layout.EITHER and tag == DataFormat.AUTO:
+        if layout is KernelLayout.EITHER and tag == DataFormat.AUTO:
             arguments["has_data_format"] = 1
         return self._append(type, DataType.FLOAT, ready, shapes, tag, arguments, gives)
 
-    def add_int32(self, type: str, inputs: Sequence[Tensor], dims: Shape, /, **arguments: Argument) -> Tensor:
+    def add_int32(self, type: str, inputs: Sequence[BufferView], dims: Shape, /, **arguments: Argument) -> BufferView:
         """Add an operator that runs on int32. MACE aborts on such a constant, so each is stored as floats and cast."""
         ready = [self._shaped(self.truncated(self.floats(x) if x.is_constant else x)) for x in inputs]
         return self._append(type, DataType.INT32, self._apart(ready), [dims], DataFormat.NHWC, arguments)[0]
 
-    def floats(self, x: Tensor) -> Tensor:
+    def floats(self, x: BufferView) -> BufferView:
         """The tensor as real numbers."""
         if x.buffer.kind == DataType.FLOAT:
             return x
         if x.is_constant:
-            return Tensor.constant(x.array)
+            return BufferView.constant(x.array)
         return self._converted("Dequantize" if x.is_uint8 else "Cast", x, x.buffer.kind, DataType.FLOAT)
 
-    def truncated(self, x: Tensor) -> Tensor:
+    def truncated(self, x: BufferView) -> BufferView:
         """The tensor as int32."""
         if x.buffer.kind == DataType.INT32:
             return x
         return self._converted("Cast", self.floats(x), DataType.FLOAT, DataType.INT32)
 
-    def as_bytes(self, x: Tensor) -> Tensor:
+    def as_bytes(self, x: BufferView) -> BufferView:
         """A condition as one byte for each element, in its own shape, since bytes have no Reshape."""
         held = self._shaped(self.floats(x) if x.is_constant else x)
         return self._converted("Cast", held, held.buffer.kind, DataType.UINT8)
 
-    def quantized(self, x: Tensor, scale: Scale) -> Tensor:
+    def quantized(self, x: BufferView, scale: BufferParams) -> BufferView:
         """The tensor as uint8 codes."""
         if x.buffer.scale == scale:
             return x
         return self._converted("Quantize", self.floats(x), DataType.UINT8, DataType.UINT8, scale)
 
-    def exported(self, x: Tensor, kind: DataType) -> Buffer:
+    def exported(self, x: BufferView, kind: DataType) -> Buffer:
         """A buffer of exactly this shape and type."""
         real = self._shaped(self.floats(x) if kind == DataType.FLOAT else x)
         if real.is_constant:
             real = self.copied(self.floats(real))
         return (self.truncated(real) if kind == DataType.INT32 else real).buffer
 
-    def copied(self, x: Tensor) -> Tensor:
+    def copied(self, x: BufferView) -> BufferView:
         """A buffer of its own. Identity will not do, since it aborts on the GPU."""
         if x.buffer.kind == DataType.INT32:
             return self._append("Cast", DataType.INT32, [x], [x.dims], DataFormat.NHWC, {})[0]
-        return self._times_one(x, self._tag(Layout.EITHER, [x]))
+        return self._times_one(x, self._tag(KernelLayout.EITHER, [x]))
 
-    def _apart(self, inputs: list[Tensor]) -> list[Tensor]:
+    def _apart(self, inputs: list[BufferView]) -> list[BufferView]:
         """MACE 1.0 aborts on an operator that reads one buffer twice."""
         if self.options.version != "1.0":
             return inputs
         owners = [_owner(x) for x in inputs]
         return [self.copied(x) if owners[at] in owners[:at] else x for at, x in enumerate(inputs)]
 
-    def _tag(self, layout: Layout, inputs: Sequence[Tensor]) -> DataFormat:
-        if layout is Layout.IMAGE:
+    def _tag(self, layout: KernelLayout, inputs: Sequence[BufferView]) -> DataFormat:
+        if layout is KernelLayout.IMAGE:
             return DataFormat.AUTO
-        if layout is Layout.PLAIN or self.options.quantized or all(x.rank != 4 for x in inputs):
+        if layout is KernelLayout.PLAIN or self.options.quantized or all(x.rank != 4 for x in inputs):
             return DataFormat.NHWC
         if self.options.version == "1.0" and any(x.is_constant and x.rank == 4 for x in inputs):
             return DataFormat.NHWC  # only 1.1 transposes constants
         follows = any(x.buffer.tag == DataFormat.AUTO or x.buffer.maybe_on_gpu for x in inputs)
         return DataFormat.AUTO if follows else DataFormat.NHWC
 
-    def _shaped(self, x: Tensor) -> Tensor:
+    def _shaped(self, x: BufferView) -> BufferView:
         if x.dims == x.buffer.dims:
             return x
         if x.is_constant:
-            return self._once(x, lambda: Tensor.of(replace(x.buffer, dims=x.dims, content=x.array)))
+            return self._once(x, lambda: BufferView.of(replace(x.buffer, dims=x.dims, content=x.array)))
         return self._once(x, lambda: self._reshape(x))
 
-    def _reshape(self, x: Tensor) -> Tensor:
+    def _reshape(self, x: BufferView) -> BufferView:
         if x.buffer.scale:  # Reshape has no uint8 kernel
             quantize = x.made_by("Quantize")
-            real = Tensor(quantize.inputs[0], x.dims) if quantize else self.floats(x)
+            real = BufferView(quantize.inputs[0], x.dims) if quantize else self.floats(x)
             return self.quantized(self._shaped(real), x.buffer.scale)
         # MACE 1.0 reads the shape from an input. That input would draw 1.1 to the GPU, whatever the ranks.
         held = x.as_held if fits_gpu_image(x.dims, x.buffer.dims) else self._off_gpu(x.as_held, DataFormat.NHWC)
         inputs = [held, integers(x.dims)] if self.options.version == "1.0" else [held]
         return self._append("Reshape", x.buffer.kind, inputs, [x.dims], DataFormat.NHWC, {"dim": x.dims})[0]
 
-    def _converted(self, type: str, x: Tensor, kind: DataType, gives: DataType, scale: Scale | None = None) -> Tensor:
-        def convert() -> Tensor:
+    def _converted(
+        self, type: str, x: BufferView, kind: DataType, gives: DataType, scale: BufferParams | None = None
+    ) -> BufferView:
+        def convert() -> BufferView:
             held = x.as_held
             return self._append(type, kind, [held], [held.dims], DataFormat.NHWC, {}, gives, scale)[0]
 
         return self._once((x.buffer, gives, scale), convert).reshaped(*x.dims)
 
-    def _off_gpu(self, x: Tensor, tag: DataFormat) -> Tensor:
+    def _off_gpu(self, x: BufferView, tag: DataFormat) -> BufferView:
         return self._once((x, tag), lambda: self._times_one(x, tag)) if x.buffer.maybe_on_gpu else x
 
-    def _times_one(self, x: Tensor, tag: DataFormat) -> Tensor:
+    def _times_one(self, x: BufferView, tag: DataFormat) -> BufferView:
         """A copy, on the CPU: the GPU takes no constant of rank 0."""
         tag = tag if x.rank == 4 else DataFormat.NHWC
-        inputs = [x, Tensor.constant(1)] if self.options.gpu else [x]
+        inputs = [x, BufferView.constant(1)] if self.options.gpu else [x]
         (copy,) = self._append("Eltwise", DataType.FLOAT, inputs, [x.dims], tag, {"type": Eltwise.PROD})
         copy.buffer.maybe_on_gpu = False
         return copy
 
     def _channels_first_island(
-        self, type: str, inputs: list[Tensor], dims: Shape, arguments: dict[str, Argument]
-    ) -> Tensor:
+        self, type: str, inputs: list[BufferView], dims: Shape, arguments: dict[str, Argument]
+    ) -> BufferView:
         """In a uint8 net AUTO means NHWC, though the float kernels still read NCHW."""
         x, *rest = inputs
         earlier = x.made_by("Transpose")
         if earlier and earlier.arguments["dims"] == TO_CHANNELS_LAST:
-            planar = Tensor.of(earlier.inputs[0])
+            planar = BufferView.of(earlier.inputs[0])
         else:
             planar = self._once((x, TO_CHANNELS_FIRST), lambda: self._transposed(x, TO_CHANNELS_FIRST))
         shape = permuted(dims, TO_CHANNELS_FIRST)
         (result,) = self._append(type, DataType.FLOAT, [planar, *rest], [shape], DataFormat.NONE, arguments)
         return self._transposed(result, TO_CHANNELS_LAST)
 
-    def _transposed(self, x: Tensor, perm: Shape) -> Tensor:
+    def _transposed(self, x: BufferView, perm: Shape) -> BufferView:
         shape = permuted(x.dims, perm)
         return self._append("Transpose", DataType.FLOAT, [x], [shape], DataFormat.NHWC, {"dims": perm})[0]
 
-    def _once(self, key: Hashable, derive: Callable[[], Tensor]) -> Tensor:
+    def _once(self, key: Hashable, propagate_ranges: Callable[[], BufferView]) -> BufferView:
         if key not in self._derived:
-            self._derived[key] = derive()
+            self._derived[key] = propagate_ranges()
         return self._derived[key]
 
     def _append(
         self,
         type: str,
         kind: DataType,
-        inputs: Sequence[Tensor],
+        inputs: Sequence[BufferView],
         shapes: Sequence[Shape],
         tag: DataFormat,
         arguments: dict[str, Argument],
         gives: DataType | None = None,
-        scale: Scale | None = None,
-    ) -> list[Tensor]:
+        scale: BufferParams | None = None,
+    ) -> list[BufferView]:
         if all(len(dims) != 4 for dims in [*shapes, *(x.dims for x in inputs)]):
             tag = DataFormat.NONE
-        operator = Operator(type, kind, [x.buffer for x in inputs], {**arguments, "data_format": tag}, self.source)
+        operator = OperatorDef(type, kind, [x.buffer for x in inputs], {**arguments, "data_format": tag}, self.source)
         drawn = any(x.buffer.maybe_on_gpu and (x.rank == 4 or type == "Softmax") for x in inputs)
         on_gpu = self.options.gpu and (type in _ALWAYS_ON_GPU or (drawn and type not in _NEVER_ON_GPU))
         operator.outputs = [Buffer(dims, gives or kind, scale, None, operator, tag, on_gpu) for dims in shapes]
         self.operators.append(operator)
-        return [Tensor.of(buffer) for buffer in operator.outputs]
+        return [BufferView.of(buffer) for buffer in operator.outputs]
 
 
 def fits_gpu_image(*shapes: Shape) -> bool:
@@ -235,10 +237,10 @@ def fits_gpu_image(*shapes: Shape) -> bool:
     return all(max(n * h, w * -(-c // 4)) <= _IMAGE_SIDE for n, h, w, c in images)
 
 
-def _owner(x: Tensor) -> object:
+def _owner(x: BufferView) -> object:
     """The buffer whose memory a computed tensor is a view of."""
     if reshape := x.made_by("Reshape"):
-        return _owner(Tensor.of(reshape.inputs[0]))
+        return _owner(BufferView.of(reshape.inputs[0]))
     return object() if x.is_constant else x.buffer
 
 

@@ -7,13 +7,15 @@ from modelbuild.base.arrays import Shape
 from modelbuild.formats.mace.format import DataType, Reduce
 from modelbuild.graph.shapes import broadcast, inverse, with_rank, with_size
 from modelbuild.targets.netdef.emitter import arithmetic, movement, spatial
-from modelbuild.targets.netdef.emitter.net import Layout, Net, fits_gpu_image
+from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder, fits_gpu_image
 from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
-from modelbuild.targets.netdef.emitter.tensors import Scale, Tensor
+from modelbuild.targets.netdef.emitter.tensors import BufferParams, BufferView
 
 
 @emits("Gemm")
-def dense(net: Net, x: Tensor, weight: Tensor, bias: Tensor, codes: Scale | None = None) -> Tensor:
+def dense(
+    net: NetBuilder, x: BufferView, weight: BufferView, bias: BufferView, codes: BufferParams | None = None
+) -> BufferView:
     """By whichever operator takes the input as it is held. In uint8, only those for images add a bias."""
     rows, (outputs, depth) = x.dims[0], weight.dims
     held = x.as_held
@@ -23,7 +25,7 @@ def dense(net: Net, x: Tensor, weight: Tensor, bias: Tensor, codes: Scale | None
         filters = weight.reshaped(outputs, *held.dims[1:])
         if not net.options.gpu or fits_gpu_image(held.dims, (outputs, 1, math.prod(held.dims[1:3]), held.dims[3])):
             inputs = spatial.with_bias(bias, held, filters if codes else filters.rearranged((0, 3, 1, 2)))
-            return net.add("FullyConnected", inputs, (rows, 1, 1, outputs), Layout.IMAGE, codes=codes)
+            return net.add("FullyConnected", inputs, (rows, 1, 1, outputs), KernelLayout.IMAGE, codes=codes)
     elif held.rank == 4 and held.dims[3] == depth and (codes or (held.is_image and not net.options.quantized)):
         return spatial.conv(net, held, weight.reshaped(outputs, depth, 1, 1), bias, codes)
     matrix = held if held.rank > 1 and held.dims[-1] == depth else x
@@ -34,11 +36,11 @@ def dense(net: Net, x: Tensor, weight: Tensor, bias: Tensor, codes: Scale | None
 
 
 @emits("MatMul")
-def matmul(net: Net, a: Tensor, b: Tensor) -> Tensor:
+def matmul(net: NetBuilder, a: BufferView, b: BufferView) -> BufferView:
     """MACE multiplies equal batches, or a batch and a matrix."""
     batch = broadcast(a.dims[:-2], b.dims[:-2])
 
-    def fitted(x: Tensor, other: Tensor) -> Tensor:
+    def fitted(x: BufferView, other: BufferView) -> BufferView:
         if x.dims[:-2] == batch:
             return x
         if math.prod(x.dims[:-2]) == 1 and other.dims[:-2] == batch:
@@ -50,20 +52,20 @@ def matmul(net: Net, a: Tensor, b: Tensor) -> Tensor:
     return net.add("MatMul", [fitted(a, b), fitted(b, a)], (*batch, a.dims[-2], b.dims[-1]))
 
 
-def reduction(kind: Reduce, net: Net, x: Tensor, *, axes: Shape) -> Tensor:
+def reduction(kind: Reduce, net: NetBuilder, x: BufferView, *, axes: Shape) -> BufferView:
     dims = tuple(1 if axis in axes else size for axis, size in enumerate(x.dims))
     codes = x.buffer.scale if kind in (Reduce.MEAN, Reduce.MIN, Reduce.MAX) else None
     # The GPU adds up the spare channels of a pixel too, and they need not hold zeros.
     on_cpu = kind in (Reduce.MEAN, Reduce.SUM) and axes == (3,) and x.dims[3] % 4 > 0
     return net.add(
-        "Reduce", [x], dims, Layout.EITHER, on_cpu=on_cpu, codes=codes, reduce_type=kind, axis=axes, keepdims=1
+        "Reduce", [x], dims, KernelLayout.EITHER, on_cpu=on_cpu, codes=codes, reduce_type=kind, axis=axes, keepdims=1
     )
 
 
 EMITTERS.update({f"Reduce{kind.name.title()}": partial(reduction, kind) for kind in Reduce})
 
 
-def extreme_index(greatest: bool, net: Net, x: Tensor, *, axis: int, select_last_index: bool) -> Tensor:
+def extreme_index(greatest: bool, net: NetBuilder, x: BufferView, *, axis: int, select_last_index: bool) -> BufferView:
     """Of equals, MACE's maximum is the last and its minimum the first, so the other two are found on `-x`."""
     if greatest != select_last_index:
         x = arithmetic.negate(net, x)
@@ -77,22 +79,24 @@ EMITTERS.update(ArgMax=partial(extreme_index, True), ArgMin=partial(extreme_inde
 
 
 @emits("CumSum")
-def cumulative_sum(net: Net, x: Tensor, *, axis: int, exclusive: bool, reverse: bool) -> Tensor:
-    return net.add("Cumsum", [x], x.dims, Layout.EITHER, axis=axis, exclusive=int(exclusive), reverse=int(reverse))
+def cumulative_sum(net: NetBuilder, x: BufferView, *, axis: int, exclusive: bool, reverse: bool) -> BufferView:
+    return net.add(
+        "Cumsum", [x], x.dims, KernelLayout.EITHER, axis=axis, exclusive=int(exclusive), reverse=int(reverse)
+    )
 
 
 @emits("Softmax")
-def softmax(net: Net, x: Tensor, *, axis: int, use_log: int = 0) -> Tensor:
+def softmax(net: NetBuilder, x: BufferView, *, axis: int, use_log: int = 0) -> BufferView:
     """MACE's works on the last axis, whatever it is told."""
     moved = _axis_last(net, x, axis)
     rows = moved.as_held if moved.buffer.dims[-1] == moved.dims[-1] else moved
     rows = rows if rows.rank > 1 else rows.reshaped(1, *rows.dims)
-    shares = net.add("Softmax", [rows], rows.dims, Layout.EITHER, use_log=use_log)
+    shares = net.add("Softmax", [rows], rows.dims, KernelLayout.EITHER, use_log=use_log)
     return movement.transpose(net, shares.reshaped(*moved.dims), perm=inverse(_last(axis, x.rank)))
 
 
 @emits("LogSoftmax")
-def log_softmax(net: Net, x: Tensor, *, axis: int) -> Tensor:
+def log_softmax(net: NetBuilder, x: BufferView, *, axis: int) -> BufferView:
     """MACE's underflows to -inf for an unlikely class. Its largest result never does, and fixes all the others."""
     peaks = [reduction(Reduce.MAX, net, each, axes=(axis,)) for each in (x, softmax(net, x, axis=axis, use_log=1))]
     return arithmetic.add(net, arithmetic.subtract(net, x, peaks[0]), peaks[1])
@@ -102,5 +106,5 @@ def _last(axis: int, rank: int) -> Shape:
     return (*(other for other in range(rank) if other != axis), axis)
 
 
-def _axis_last(net: Net, x: Tensor, axis: int) -> Tensor:
+def _axis_last(net: NetBuilder, x: BufferView, axis: int) -> BufferView:
     return movement.transpose(net, x, perm=_last(axis, x.rank))

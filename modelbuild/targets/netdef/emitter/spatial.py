@@ -10,28 +10,28 @@ from modelbuild.formats.mace.format import Framework, Pooling
 from modelbuild.graph.shapes import extent
 from modelbuild.lowering.rewrites.resizing import resize_taps
 from modelbuild.targets.netdef.emitter import geometry, movement
-from modelbuild.targets.netdef.emitter.net import Layout, Net
+from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder
 from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
-from modelbuild.targets.netdef.emitter.tensors import Scale, Tensor
+from modelbuild.targets.netdef.emitter.tensors import BufferParams, BufferView
 
 
-def with_bias(bias: Tensor, *inputs: Tensor) -> list[Tensor]:
+def with_bias(bias: BufferView, *inputs: BufferView) -> list[BufferView]:
     return [*inputs, bias] if bias.array.any() else [*inputs]
 
 
 @emits("Conv")
 def conv(
-    net: Net,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    codes: Scale | None = None,
+    net: NetBuilder,
+    x: BufferView,
+    weight: BufferView,
+    bias: BufferView,
+    codes: BufferParams | None = None,
     *,
     strides: Shape = (1, 1),
     pads: Shape = (0, 0, 0, 0),
     dilations: Shape = (1, 1),
     group: int = 1,
-) -> Tensor:
+) -> BufferView:
     """With `codes`, in uint8, whose kernels take their filters in other orders."""
     outputs, kernel = weight.dims[0], weight.dims[2:]
     window = (x.dims[1:3], kernel, strides, pads, dilations)
@@ -46,22 +46,22 @@ def conv(
         arguments["wino_block_size"] = net.options.winograd
     dims = (x.dims[0], *geometry.slid(*window), outputs)
     type = "Conv2D" if group == 1 else "DepthwiseConv2d"
-    return net.add(type, with_bias(bias, x, weight), dims, Layout.IMAGE, codes=codes, **arguments)
+    return net.add(type, with_bias(bias, x, weight), dims, KernelLayout.IMAGE, codes=codes, **arguments)
 
 
 @emits("ConvTranspose")
 def conv_transpose(
-    net: Net,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor,
+    net: NetBuilder,
+    x: BufferView,
+    weight: BufferView,
+    bias: BufferView,
     *,
     strides: Shape,
     pads: Shape,
     output_padding: Shape,
     group: int,
     dilations: Shape,
-) -> Tensor:
+) -> BufferView:
     """MACE crops both ends alike, or the far end by one more. Zeros around the kernel make any crop such a one."""
     margins, totals, sizes = [], [], []
     for axis in (0, 1):
@@ -70,17 +70,17 @@ def conv_transpose(
         margins.append((lead, trail))
         totals.append(before + lead + after + trail)
         sizes.append(extent(x.dims[1 + axis], strides[axis]) + weight.dims[2 + axis] - 1 - before - after)
-    filters = Tensor.constant(np.pad(weight.array, [(0, 0), (0, 0), *margins]).swapaxes(0, 1))
+    filters = BufferView.constant(np.pad(weight.array, [(0, 0), (0, 0), *margins]).swapaxes(0, 1))
     arguments: dict[str, Any] = {"strides": strides, "padding_values": totals, "framework_type": Framework.CAFFE}
     if group > 1:
         arguments["group"] = group
     type = "Deconv2D" if group == 1 else "DepthwiseDeconv2d"
-    return net.add(type, with_bias(bias, x, filters), (x.dims[0], *sizes, *bias.dims), Layout.IMAGE, **arguments)
+    return net.add(type, with_bias(bias, x, filters), (x.dims[0], *sizes, *bias.dims), KernelLayout.IMAGE, **arguments)
 
 
 def pool(
-    kind: Pooling, net: Net, x: Tensor, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape
-) -> Tensor:
+    kind: Pooling, net: NetBuilder, x: BufferView, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape
+) -> BufferView:
     padding = geometry.pool_padding(
         x.dims[1:3], kernel_shape=kernel_shape, strides=strides, pads=pads, dilations=dilations
     )
@@ -90,7 +90,7 @@ def pool(
         "Pooling",
         [x],
         (x.dims[0], *geometry.slid(x.dims[1:3], kernel_shape, strides, pads, dilations), x.dims[3]),
-        Layout.IMAGE,
+        KernelLayout.IMAGE,
         on_cpu=dilated,
         codes=None if dilated else x.buffer.scale,
         pooling_type=kind,
@@ -105,24 +105,33 @@ EMITTERS.update(MaxPool=partial(pool, Pooling.MAX), AveragePool=partial(pool, Po
 
 
 @emits("BatchNormalization")
-def batch_normalization(net: Net, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    return net.add("BatchNorm", [x, scale, shift], x.dims, Layout.IMAGE)
+def batch_normalization(net: NetBuilder, x: BufferView, scale: BufferView, shift: BufferView) -> BufferView:
+    return net.add("BatchNorm", [x, scale, shift], x.dims, KernelLayout.IMAGE)
 
 
 @emits("InstanceNormalization")
-def instance_normalization(net: Net, x: Tensor, scale: Tensor, shift: Tensor, *, epsilon: float) -> Tensor:
-    return net.add("InstanceNorm", [x, scale, shift], x.dims, Layout.IMAGE, epsilon=epsilon, affine=1)
+def instance_normalization(
+    net: NetBuilder, x: BufferView, scale: BufferView, shift: BufferView, *, epsilon: float
+) -> BufferView:
+    return net.add("InstanceNorm", [x, scale, shift], x.dims, KernelLayout.IMAGE, epsilon=epsilon, affine=1)
 
 
 @emits("LRN")
-def lrn(net: Net, x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
+def lrn(net: NetBuilder, x: BufferView, *, size: int, alpha: float, beta: float, bias: float) -> BufferView:
     return net.add(
-        "LocalResponseNorm", [x], x.dims, Layout.IMAGE, depth_radius=size // 2, alpha=alpha / size, beta=beta, bias=bias
+        "LocalResponseNorm",
+        [x],
+        x.dims,
+        KernelLayout.IMAGE,
+        depth_radius=size // 2,
+        alpha=alpha / size,
+        beta=beta,
+        bias=bias,
     )
 
 
 @emits("Resize")
-def resize(net: Net, x: Tensor, **attrs: Any) -> Tensor:
+def resize(net: NetBuilder, x: BufferView, **attrs: Any) -> BufferView:
     size, nearest = attrs["size"], attrs["mode"] == "nearest"
     if nearest and x.is_uint8:
         for axis, (cells, _) in enumerate(resize_taps(x.dims[1:3], **attrs), start=1):
@@ -131,13 +140,15 @@ def resize(net: Net, x: Tensor, **attrs: Any) -> Tensor:
     sampling = geometry.sampling(x.dims[1:3], attrs)
     assert sampling is not None
     type = "ResizeNearestNeighbor" if nearest else "ResizeBilinear"
-    return net.add(type, [x], (x.dims[0], *size, x.dims[3]), Layout.IMAGE, codes=x.buffer.scale, size=size, **sampling)
+    return net.add(
+        type, [x], (x.dims[0], *size, x.dims[3]), KernelLayout.IMAGE, codes=x.buffer.scale, size=size, **sampling
+    )
 
 
 @emits("TableBicubic")
-def bicubic(net: Net, x: Tensor, *, size: Shape, coordinates: str) -> Tensor:
+def bicubic(net: NetBuilder, x: BufferView, *, size: Shape, coordinates: str) -> BufferView:
     dims = (x.dims[0], *size, x.dims[3])
-    return net.add("ResizeBicubic", [x], dims, Layout.IMAGE, size=size, **geometry.SAMPLINGS[coordinates])
+    return net.add("ResizeBicubic", [x], dims, KernelLayout.IMAGE, size=size, **geometry.SAMPLINGS[coordinates])
 
 
 def _fills_gpu_pixels(channels: int) -> bool:
@@ -145,40 +156,46 @@ def _fills_gpu_pixels(channels: int) -> bool:
 
 
 @emits("DepthToSpace")
-def depth_to_space(net: Net, x: Tensor, *, blocksize: int, mode: str) -> Tensor:
+def depth_to_space(net: NetBuilder, x: BufferView, *, blocksize: int, mode: str) -> BufferView:
     batch, height, width, channels = x.dims
     dims = (batch, height * blocksize, width * blocksize, channels // blocksize**2)
     on_cpu = not _fills_gpu_pixels(dims[3]) or mode == "CRD"
     codes = x.buffer.scale
-    return net.add("DepthToSpace", [x], dims, Layout.IMAGE, on_cpu=on_cpu, codes=codes, block_size=blocksize, mode=mode)
+    return net.add(
+        "DepthToSpace", [x], dims, KernelLayout.IMAGE, on_cpu=on_cpu, codes=codes, block_size=blocksize, mode=mode
+    )
 
 
 @emits("SpaceToDepth")
-def space_to_depth(net: Net, x: Tensor, *, blocksize: int) -> Tensor:
+def space_to_depth(net: NetBuilder, x: BufferView, *, blocksize: int) -> BufferView:
     batch, height, width, channels = x.dims
     dims = (batch, height // blocksize, width // blocksize, channels * blocksize**2)
     on_cpu = not _fills_gpu_pixels(channels)
-    return net.add("SpaceToDepth", [x], dims, Layout.IMAGE, on_cpu=on_cpu, codes=x.buffer.scale, block_size=blocksize)
+    return net.add(
+        "SpaceToDepth", [x], dims, KernelLayout.IMAGE, on_cpu=on_cpu, codes=x.buffer.scale, block_size=blocksize
+    )
 
 
 @emits("SpaceToBatch")
-def space_to_batch(net: Net, x: Tensor, *, block: Shape, pads: Shape) -> Tensor:
+def space_to_batch(net: NetBuilder, x: BufferView, *, block: Shape, pads: Shape) -> BufferView:
     sizes = [(x.dims[1 + axis] + pads[axis] + pads[2 + axis]) // block[axis] for axis in (0, 1)]
     dims, paddings = (x.dims[0] * block[0] * block[1], *sizes, x.dims[3]), pads[::2] + pads[1::2]
     return net.add(
-        "SpaceToBatchND", [x], dims, Layout.IMAGE, codes=x.buffer.scale, block_shape=block, paddings=paddings
+        "SpaceToBatchND", [x], dims, KernelLayout.IMAGE, codes=x.buffer.scale, block_shape=block, paddings=paddings
     )
 
 
 @emits("BatchToSpace")
-def batch_to_space(net: Net, x: Tensor, *, block: Shape, crops: Shape) -> Tensor:
+def batch_to_space(net: NetBuilder, x: BufferView, *, block: Shape, crops: Shape) -> BufferView:
     sizes = [x.dims[1 + axis] * block[axis] - crops[axis] - crops[2 + axis] for axis in (0, 1)]
     dims, amounts = (x.dims[0] // (block[0] * block[1]), *sizes, x.dims[3]), crops[::2] + crops[1::2]
-    return net.add("BatchToSpaceND", [x], dims, Layout.IMAGE, codes=x.buffer.scale, block_shape=block, crops=amounts)
+    return net.add(
+        "BatchToSpaceND", [x], dims, KernelLayout.IMAGE, codes=x.buffer.scale, block_shape=block, crops=amounts
+    )
 
 
 @emits("ChannelShuffle")
-def channel_shuffle(net: Net, x: Tensor, *, group: int) -> Tensor:
+def channel_shuffle(net: NetBuilder, x: BufferView, *, group: int) -> BufferView:
     if x.is_uint8:
         return movement.picked(net, x, np.arange(x.dims[3]).reshape(group, -1).T.ravel(), 3)
-    return net.add("ChannelShuffle", [x], x.dims, Layout.IMAGE, group=group)
+    return net.add("ChannelShuffle", [x], x.dims, KernelLayout.IMAGE, group=group)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from modelbuild.base.op_table import OpTable
-from modelbuild.targets.netdef.emitter.tensors import Tensor
+from modelbuild.targets.netdef.emitter.tensors import BufferView
 
 # Each takes the net, the operands and, by keyword, the attributes. A result may have any shape of the right size.
-EMITTERS: OpTable[str, Callable[..., Tensor | Sequence[Tensor]]] = OpTable()
+EMITTERS: OpTable[str, Callable[..., BufferView | Sequence[BufferView]]] = OpTable()
 emits = EMITTERS.register

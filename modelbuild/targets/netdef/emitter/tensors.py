@@ -13,7 +13,7 @@ from modelbuild.formats.mace.format import Argument, DataFormat, DataType
 from modelbuild.graph import Value
 
 
-class Scale(NamedTuple):
+class BufferParams(NamedTuple):
     """How integer codes stand for real numbers: `step * (code - zero_point)`."""
 
     step: float
@@ -26,16 +26,16 @@ class Buffer:
 
     dims: Shape
     kind: DataType = DataType.FLOAT
-    scale: Scale | None = None
+    scale: BufferParams | None = None
     content: Array | None = None
-    producer: Operator | None = None
+    producer: OperatorDef | None = None
     tag: DataFormat = DataFormat.NONE
     maybe_on_gpu: bool = False
     value: Value | None = None  # the source tensor that it holds, if any
 
 
 @dataclass(eq=False)
-class Operator:
+class OperatorDef:
     type: str
     kind: DataType
     inputs: list[Buffer]
@@ -45,18 +45,20 @@ class Operator:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class BufferView:
     """A buffer's elements, seen in some shape. No Reshape is emitted until an operator needs that very shape."""
 
     buffer: Buffer
     dims: Shape
 
     @classmethod
-    def of(cls, buffer: Buffer) -> Tensor:
+    def of(cls, buffer: Buffer) -> BufferView:
         return cls(buffer, buffer.dims)
 
     @classmethod
-    def constant(cls, content: ArrayLike, kind: DataType = DataType.FLOAT, scale: Scale | None = None) -> Tensor:
+    def constant(
+        cls, content: ArrayLike, kind: DataType = DataType.FLOAT, scale: BufferParams | None = None
+    ) -> BufferView:
         element = {DataType.FLOAT: np.float32, DataType.INT32: np.int32, DataType.UINT8: np.uint8}[kind]
         array: Array = np.asarray(content, element)
         return cls.of(Buffer(array.shape, kind, scale, array))
@@ -84,23 +86,23 @@ class Tensor:
         return self.buffer.content.reshape(self.dims)
 
     @property
-    def as_held(self) -> Tensor:
+    def as_held(self) -> BufferView:
         """The tensor in its buffer's own shape, for operators to which any shape will do."""
-        return Tensor.of(self.buffer)
+        return BufferView.of(self.buffer)
 
-    def reshaped(self, *dims: int) -> Tensor:
+    def reshaped(self, *dims: int) -> BufferView:
         """A scalar has the shape [1], since MACE cannot reshape to rank 0."""
         return replace(self, dims=dims or (1,))
 
-    def rearranged(self, perm: Shape) -> Tensor:
+    def rearranged(self, perm: Shape) -> BufferView:
         """A constant with its axes in another order."""
-        return Tensor.constant(self.array.transpose(perm), self.buffer.kind, self.buffer.scale)
+        return BufferView.constant(self.array.transpose(perm), self.buffer.kind, self.buffer.scale)
 
-    def made_by(self, type: str) -> Operator | None:
+    def made_by(self, type: str) -> OperatorDef | None:
         producer = self.buffer.producer
         return producer if producer is not None and producer.type == type else None
 
 
-def integers(content: ArrayLike) -> Tensor:
+def integers(content: ArrayLike) -> BufferView:
     """A constant that an operator reads as int32: a shape, bounds or indices."""
-    return Tensor.constant(content, DataType.INT32)
+    return BufferView.constant(content, DataType.INT32)

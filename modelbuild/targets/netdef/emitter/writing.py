@@ -8,9 +8,9 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays, Chunks
 from modelbuild.formats.mace import format
-from modelbuild.formats.mace.format import DataFormat, DataType, Memory, Message, Runtime
+from modelbuild.formats.mace.format import DataFormat, DataType, MemoryType, Message, Runtime
 from modelbuild.formats.mace.weights import WeightFile
-from modelbuild.targets.netdef.emitter.tensors import Buffer, Operator
+from modelbuild.targets.netdef.emitter.tensors import Buffer, OperatorDef
 from modelbuild.targets.netdef.spec import Options
 
 _ON_EITHER_DEVICE = frozenset({"Activation", "BatchNorm", "Eltwise", "InstanceNorm"})
@@ -36,7 +36,7 @@ class Writer:
                 layout = DataFormat.NHWC if image else DataFormat.NONE
                 infos.add(name=name, dims=buffer.dims, data_type=buffer.kind, data_format=layout)
 
-    def files(self, operators: Sequence[Operator]) -> list[Chunks]:
+    def files(self, operators: Sequence[OperatorDef]) -> list[Chunks]:
         for operator in operators:
             self._add(operator)
         options, net = self._options, self._net
@@ -44,14 +44,14 @@ class Writer:
             self._weights.add(net, self._fresh("unused"), np.zeros(1, np.float32))
         format.add_arguments(net, {"runtime_type": Runtime.GPU if options.gpu else Runtime.CPU})
         if options.gpu:
-            format.add_arguments(net, {"opencl_mem_type": Memory.GPU_IMAGE})
+            format.add_arguments(net, {"opencl_mem_type": MemoryType.GPU_IMAGE})
         if options.quantized:
             format.add_arguments(net, {"quantize_flag": 1})
         if options.version != "1.0":
             net.data_size = self._weights.size
         return [[format.write(net, options.version)], self._weights.chunks]
 
-    def _add(self, operator: Operator) -> None:
+    def _add(self, operator: OperatorDef) -> None:
         for buffer in operator.outputs:
             if buffer not in self.names:
                 own = buffer.value.label if buffer.value else f"{operator.source}/{operator.type}"
@@ -68,7 +68,7 @@ class Writer:
             if buffer.scale:
                 _describe_codes(message.quantize_info.add(), buffer)
 
-    def _constant(self, operator: Operator, position: int) -> str:
+    def _constant(self, operator: OperatorDef, position: int) -> str:
         """Equal constants are stored once. MACE repacks each for its reader, so those must be of one sort."""
         buffer = operator.inputs[position]
         content = buffer.content

@@ -3,12 +3,12 @@
 import numpy as np
 
 from modelbuild.base.arrays import Array
-from modelbuild.targets.netdef.simulator.step import Floats, Step, kernel
+from modelbuild.targets.netdef.simulator.step import Floats, KernelContext, kernel
 
 
 @kernel("PriorBox")
 def prior_box(
-    step: Step,
+    step: KernelContext,
     features: Array,
     image: Array,
     *,
@@ -35,7 +35,7 @@ def prior_box(
 
 @kernel("DetectionOutput")
 def detection_output(
-    step: Step,
+    step: KernelContext,
     offsets: Array,
     confidences: Array,
     priors: Array,

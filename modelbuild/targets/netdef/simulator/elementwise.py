@@ -10,7 +10,7 @@ from modelbuild.base.errors import require
 from modelbuild.formats.mace.format import DataFormat, DataType, Eltwise
 from modelbuild.runtime.kernels import activations
 from modelbuild.targets.netdef.simulator import extremes
-from modelbuild.targets.netdef.simulator.step import Floats, Step, kernel
+from modelbuild.targets.netdef.simulator.step import Floats, KernelContext, kernel
 
 NUMBERS = (DataType.FLOAT, DataType.INT32)
 
@@ -40,7 +40,7 @@ _UNARY: Mapping[int, Callable[[Array], Array]] = {
 
 
 def activate(
-    step: Step,
+    step: KernelContext,
     x: Array,
     *,
     activation: str = "NOOP",
@@ -65,7 +65,7 @@ def activate(
     return functions[activation]()
 
 
-def finish(step: Step, image: Array, bias: Array | None = None) -> Array:
+def finish(step: KernelContext, image: Array, bias: Array | None = None) -> Array:
     """Add the bias to a channels-last result, and apply the fused activation."""
     if bias is not None:
         image = image + per_channel(bias, image)
@@ -79,7 +79,9 @@ def per_channel(vector: Array, image: Array) -> Array:
 
 
 @kernel("Activation")
-def standalone_activation(step: Step, x: Array, alpha: Array | None = None, *, activation: str = "NOOP") -> Array:
+def standalone_activation(
+    step: KernelContext, x: Array, alpha: Array | None = None, *, activation: str = "NOOP"
+) -> Array:
     require(activation != "NOOP", "a NOOP activation leaves its output unwritten")
     if activation == "PRELU" and alpha is not None:
         image = step.image(x)
@@ -89,7 +91,7 @@ def standalone_activation(step: Step, x: Array, alpha: Array | None = None, *, a
 
 
 @kernel("BiasAdd")
-def bias_add(step: Step, x: Array, bias: Array) -> Array:
+def bias_add(step: KernelContext, x: Array, bias: Array) -> Array:
     if step.remaps(x.ndim) or (x.ndim == 4 and step.tag == DataFormat.NCHW):
         return step.held(step.image(x) + per_channel(bias, step.image(x)))
     total: Array = x + per_channel(bias, x)
@@ -97,14 +99,14 @@ def bias_add(step: Step, x: Array, bias: Array) -> Array:
 
 
 @kernel("AddN")
-def add_n(step: Step, *terms: Array) -> Array:
+def add_n(step: KernelContext, *terms: Array) -> Array:
     require(len({term.shape for term in terms}) == 1, "it does not broadcast")
     return reduce(np.add, terms)
 
 
 @kernel("Eltwise", "ScalarMath", takes=NUMBERS)
 def eltwise(
-    step: Step,
+    step: KernelContext,
     a: Array,
     b: Array | None = None,
     *,
@@ -134,7 +136,7 @@ def eltwise(
     return _BINARY[type](a, b)
 
 
-def _second_leads(step: Step, a: Array, b: Array) -> bool:
+def _second_leads(step: KernelContext, a: Array, b: Array) -> bool:
     """Whether the CPU's MIN and MAX get `b` first. The larger operand leads, but in the kernel for any broadcast."""
     if (a.ndim, a.size) < (b.ndim, b.size):
         return not _second_leads(step, b, a)
@@ -143,7 +145,7 @@ def _second_leads(step: Step, a: Array, b: Array) -> bool:
     return b.size > 1 and b.shape != a.shape[a.ndim - b.ndim :]
 
 
-def _aligned(step: Step, a: Array, b: Array) -> tuple[Array, Array]:
+def _aligned(step: KernelContext, a: Array, b: Array) -> tuple[Array, Array]:
     """The operands, shaped so that NumPy broadcasts them as MACE does."""
     if (a.ndim, a.size) < (b.ndim, b.size):
         b, a = _aligned(step, b, a)
@@ -157,14 +159,14 @@ def _aligned(step: Step, a: Array, b: Array) -> tuple[Array, Array]:
 
 
 @kernel("Cast", takes=NUMBERS)
-def cast(step: Step, x: Array) -> Array:
+def cast(step: KernelContext, x: Array) -> Array:
     if step.output_types == [DataType.INT32] and x.dtype.kind == "f":  # ARM saturates, and makes 0 of NaN
         return np.clip(np.nan_to_num(x.astype(np.float64)), -(2**31), 2**31 - 1)
     return x  # every result is converted to its output type
 
 
 @kernel("Select")
-def select(step: Step, condition: Array, a: Array, b: Array) -> Array:
+def select(step: KernelContext, condition: Array, a: Array, b: Array) -> Array:
     require(condition.dtype == np.uint8 and condition.max() <= 1, "it reads its condition as bytes of 0 or 1")
     require(a.shape == b.shape and a.shape[: condition.ndim] == condition.shape, "it broadcasts only its condition")
     return np.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)

@@ -9,14 +9,14 @@ import numpy as np
 from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import require
 from modelbuild.formats.mace.format import DTYPES, DataType
-from modelbuild.targets.netdef.simulator.loading import Net, blaming, relayout
+from modelbuild.targets.netdef.simulator.loading import LoadedNet, blaming, relayout
 from modelbuild.targets.netdef.simulator.quantized import Codes
-from modelbuild.targets.netdef.simulator.step import KERNELS, Step
+from modelbuild.targets.netdef.simulator.step import KERNELS, KernelContext
 
 Held: TypeAlias = Array | Codes
 
 
-def run(net: Net, feeds: Mapping[str, Array]) -> Arrays:
+def run(net: LoadedNet, feeds: Mapping[str, Array]) -> Arrays:
     """The net's outputs, in their declared layouts."""
     wanted = {info.name for info in net.definition.output_info}
     held = {name: value for _, name, value in _results(net, feeds) if name in wanted}
@@ -34,12 +34,12 @@ def run(net: Net, feeds: Mapping[str, Array]) -> Arrays:
     return outputs
 
 
-def trace(net: Net, feeds: Mapping[str, Array]) -> Arrays:
+def trace(net: LoadedNet, feeds: Mapping[str, Array]) -> Arrays:
     """Every computed tensor as real numbers, in the layout of its declared shape."""
     return {name: _as_declared(step, _real(value)) for step, name, value in _results(net, feeds)}
 
 
-def _results(net: Net, feeds: Mapping[str, Array]) -> Iterator[tuple[Step, str, Held]]:
+def _results(net: LoadedNet, feeds: Mapping[str, Array]) -> Iterator[tuple[KernelContext, str, Held]]:
     live: dict[str, Held] = {}
     for info in net.definition.input_info:
         order = relayout(info.data_format, net.slots[info.name].tag)
@@ -61,13 +61,13 @@ def _results(net: Net, feeds: Mapping[str, Array]) -> Iterator[tuple[Step, str, 
             yield step, name, value
 
 
-def _constant(step: Step, stored: Array, scale: float, zero_point: int) -> Held:
+def _constant(step: KernelContext, stored: Array, scale: float, zero_point: int) -> Held:
     if step.data_type == DataType.UINT8 and stored.dtype.kind != "f":
         return Codes(stored, scale, zero_point)
     return stored.astype(np.float32) if stored.dtype == np.float16 else stored
 
 
-def _compute(step: Step, operands: list[Held]) -> list[Held]:
+def _compute(step: KernelContext, operands: list[Held]) -> list[Held]:
     _require_types(step, operands)
     computed = step.call(KERNELS[step.type, step.data_type], *operands)
     results = computed if isinstance(computed, list) else [computed]
@@ -79,7 +79,7 @@ def _compute(step: Step, operands: list[Held]) -> list[Held]:
     return results
 
 
-def _require_types(step: Step, operands: list[Held]) -> None:
+def _require_types(step: KernelContext, operands: list[Held]) -> None:
     """A kernel reads its inputs' bytes as its own type, whatever they are."""
     coded = step.type == "Dequantize" or (step.data_type == DataType.UINT8 and step.type != "Quantize")
     data = operands[:1] if step.type == "Gather" else operands
@@ -90,7 +90,7 @@ def _require_types(step: Step, operands: list[Held]) -> None:
         require(all(_real(operand).dtype.kind == kind for operand in data), "an input is not of its type T")
 
 
-def _stored(step: Step, result: Held, data_type: int) -> Held:
+def _stored(step: KernelContext, result: Held, data_type: int) -> Held:
     if isinstance(result, Codes):
         return result
     if data_type == DataType.HALF:
@@ -112,7 +112,7 @@ def _reordered(value: Held, order: Shape | None) -> Held:
     return _transposed(value, order)
 
 
-def _as_declared(step: Step, array: Array) -> Array:
+def _as_declared(step: KernelContext, array: Array) -> Array:
     return array.transpose(step.declared_order) if array.ndim == 4 else array
 
 

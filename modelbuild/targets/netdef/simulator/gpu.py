@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeAlias
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require
 from modelbuild.formats.mace.format import DataFormat, DataType, Eltwise, Framework, Reduce
-from modelbuild.targets.netdef.simulator.step import Ints, Step
+from modelbuild.targets.netdef.simulator.step import Ints, KernelContext
 
 
-class Operand(NamedTuple):
+class PlacedInput(NamedTuple):
     """What the runtime knows of an input when it places an operator."""
 
     shape: Shape
@@ -17,7 +17,7 @@ class Operand(NamedTuple):
     on_gpu: bool = False
 
 
-Operands: TypeAlias = Sequence[Operand]
+Operands: TypeAlias = Sequence[PlacedInput]
 
 _HEAVY = frozenset({"Conv2D", "DepthwiseConv2d", "Deconv2D", "DepthwiseDeconv2d", "FullyConnected"})
 _ALWAYS_ELIGIBLE = _HEAVY | {
@@ -27,7 +27,7 @@ _ALWAYS_ELIGIBLE = _HEAVY | {
 }
 
 
-def placed_on_gpu(step: Step, inputs: Operands) -> bool:
+def placed_on_gpu(step: KernelContext, inputs: Operands) -> bool:
     """A light operator goes to the GPU only to join one of its producers."""
     if step.type in _ELIGIBLE_IF:
         eligible = not step.declared_shapes or _ELIGIBLE_IF[step.type](step, inputs, step.declared_shapes[0])
@@ -36,25 +36,25 @@ def placed_on_gpu(step: Step, inputs: Operands) -> bool:
     return eligible and (step.type in _HEAVY or any(operand.on_gpu for operand in inputs))
 
 
-def _formatted(step: Step, inputs: Operands, output: Shape) -> bool:
+def _formatted(step: KernelContext, inputs: Operands, output: Shape) -> bool:
     return len(output) == 4 and bool(step.integer("has_data_format"))
 
 
-def _concat(step: Step, inputs: Operands, output: Shape) -> bool:
+def _concat(step: KernelContext, inputs: Operands, output: Shape) -> bool:
     if not _formatted(step, inputs, output) or step.integer("axis", 3) != 3:
         return False
     return len(inputs) == 2 or all(operand.shape[-1] % 4 == 0 for operand in inputs)
 
 
-def _split(step: Step, inputs: Operands, output: Shape) -> bool:
+def _split(step: KernelContext, inputs: Operands, output: Shape) -> bool:
     return step.integer("axis", 3) == 3 and all(len(part) == 4 and part[3] % 4 == 0 for part in step.declared_shapes)
 
 
-def _reduce(step: Step, inputs: Operands, output: Shape) -> bool:
+def _reduce(step: KernelContext, inputs: Operands, output: Shape) -> bool:
     return len(inputs[0].shape) == 4 and bool(step.integer("keepdims")) and step.arguments.get("axis") in ((1, 2), (3,))
 
 
-def _reshape(step: Step, inputs: Operands, output: Shape) -> bool:
+def _reshape(step: KernelContext, inputs: Operands, output: Shape) -> bool:
     if len(inputs) > 1:
         return inputs[1].constant and step.version != "1.0"
     if step.version == "1.0" and step.integer("has_data_format"):
@@ -62,7 +62,7 @@ def _reshape(step: Step, inputs: Operands, output: Shape) -> bool:
     return step.integer("data_format") == DataFormat.NHWC and len(inputs[0].shape) == 4 and len(output) in (2, 4)
 
 
-_ELIGIBLE_IF: Mapping[str, Callable[[Step, Operands, Shape], bool]] = {
+_ELIGIBLE_IF: Mapping[str, Callable[[KernelContext, Operands, Shape], bool]] = {
     **dict.fromkeys(("Activation", "AddN", "BiasAdd", "Crop"), _formatted),
     **dict.fromkeys(("Softmax", "Squeeze"), lambda step, inputs, output: len(output) in (2, 4)),
     "Concat": _concat,
@@ -78,7 +78,7 @@ _ELIGIBLE_IF: Mapping[str, Callable[[Step, Operands, Shape], bool]] = {
 }
 
 
-def require_runnable(step: Step, inputs: Operands) -> None:
+def require_runnable(step: KernelContext, inputs: Operands) -> None:
     """Refuse a step that is on the GPU, where MACE aborts rather than fall back."""
     require(step.data_type == DataType.FLOAT, "the GPU has float kernels only")
     require(step.type not in ("Identity", "LpNorm", "MVNorm"), "its GPU kernel aborts or is unverified")
@@ -89,7 +89,7 @@ def require_runnable(step: Step, inputs: Operands) -> None:
         step.call(_LIMITS[step.type], inputs)
 
 
-def _eltwise_limits(step: Step, inputs: Operands, *, type: int) -> None:
+def _eltwise_limits(step: KernelContext, inputs: Operands, *, type: int) -> None:
     require(type not in (Eltwise.EQUAL, Eltwise.NOT_EQUAL), "the GPU cannot compare")
     small, large = sorted([inputs[0].shape, inputs[-1].shape], key=lambda shape: (len(shape), sum(shape)))
     require(len(large) == 4, "the GPU kernel takes rank 4")
@@ -98,54 +98,59 @@ def _eltwise_limits(step: Step, inputs: Operands, *, type: int) -> None:
     require(small in forms and (small == large or small != (1, 1, 1, 1)), "the GPU lacks this broadcast")
 
 
-def _conv_limits(step: Step, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
+def _conv_limits(step: KernelContext, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
     require(dilations[0] == 1 or inputs[1].shape[2] > 1, "the GPU cannot dilate a filter that has one row")
 
 
-def _depthwise_limits(step: Step, inputs: Operands, *, strides: Ints) -> None:
+def _depthwise_limits(step: KernelContext, inputs: Operands, *, strides: Ints) -> None:
     require(inputs[1].shape[0] == 1, "the GPU has no depthwise multiplier")
     require(len(set(strides)) == 1, "the GPU has one stride for both axes")
 
 
-def _grouped_deconv_limits(step: Step, inputs: Operands, *, group: int = 1) -> None:
+def _grouped_deconv_limits(step: KernelContext, inputs: Operands, *, group: int = 1) -> None:
     require(inputs[1].shape[:2] == (1, group), "the GPU's groups must be single channels")
 
 
-def _deconv_limits(step: Step, inputs: Operands, *, framework_type: int = 0, dim: Ints = ()) -> None:
+def _deconv_limits(step: KernelContext, inputs: Operands, *, framework_type: int = 0, dim: Ints = ()) -> None:
     require(dim or framework_type != Framework.TENSORFLOW, "the GPU reads the output's shape from the argument 'dim'")
 
 
-def _pool_limits(step: Step, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
+def _pool_limits(step: KernelContext, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
     require(dilations == (1, 1), "the GPU cannot dilate a pool")
 
 
-def _pad_limits(step: Step, inputs: Operands, *, paddings: Ints) -> None:
+def _pad_limits(step: KernelContext, inputs: Operands, *, paddings: Ints) -> None:
     require(not any(paddings[:2] + paddings[6:]), "the GPU pads height and width only")
 
 
-def _reduce_limits(step: Step, inputs: Operands, *, axis: Ints, reduce_type: int = Reduce.MEAN) -> None:
+def _reduce_limits(step: KernelContext, inputs: Operands, *, axis: Ints, reduce_type: int = Reduce.MEAN) -> None:
     adds_channels = axis == (3,) and reduce_type in (Reduce.MEAN, Reduce.SUM)
     require(not adds_channels or inputs[0].shape[3] % 4 == 0, "the GPU adds in whatever pads the channels to 4")
 
 
-def _concat_limits(step: Step, inputs: Operands) -> None:
+def _concat_limits(step: KernelContext, inputs: Operands) -> None:
     require(not any(operand.constant for operand in inputs), "the GPU cannot join a constant")
 
 
 def _nearest_limits(
-    step: Step, inputs: Operands, *, size: Ints = (), height_scale: float = 0.0, coordinate_transformation_mode: int = 0
+    step: KernelContext,
+    inputs: Operands,
+    *,
+    size: Ints = (),
+    height_scale: float = 0.0,
+    coordinate_transformation_mode: int = 0,
 ) -> None:
     require(size or height_scale, "the GPU reads the size from its arguments")
     require(coordinate_transformation_mode < 2, "the GPU lacks this coordinate mode")
 
 
-def _depth_to_space_limits(step: Step, inputs: Operands, *, block_size: int = 1, mode: str = "DCR") -> None:
+def _depth_to_space_limits(step: KernelContext, inputs: Operands, *, block_size: int = 1, mode: str = "DCR") -> None:
     channels = inputs[0].shape[3] // block_size**2
     require(channels < 4 or channels % 4 == 0, "the GPU needs under 4 output channels, or a multiple of 4")
     require(mode == "DCR" or block_size == 2, "the GPU has the CRD order for blocks of 2 only")
 
 
-def _space_to_depth_limits(step: Step, inputs: Operands) -> None:
+def _space_to_depth_limits(step: KernelContext, inputs: Operands) -> None:
     channels = inputs[0].shape[3]
     require(channels < 4 or channels % 4 == 0, "the GPU needs under 4 input channels, or a multiple of 4")
 

@@ -5,7 +5,7 @@ import numpy as np
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
 from modelbuild.runtime.kernels.activations import sigmoid, standardize
-from modelbuild.targets.netdef.simulator.step import Floats, Ints, Step, kernel
+from modelbuild.targets.netdef.simulator.step import Floats, Ints, KernelContext, kernel
 
 _LEAST_MEAN_SQUARE = 1e-6
 
@@ -20,13 +20,13 @@ def _runs(x: Array, length: int) -> Array:
 
 
 @kernel("Subsample", "ReplaceIndex")
-def pick_frames(step: Step, x: Array, *, forward_indexes: Ints) -> Array:
+def pick_frames(step: KernelContext, x: Array, *, forward_indexes: Ints) -> Array:
     return _frames(x, forward_indexes)
 
 
 @kernel("Splice")
 def splice(
-    step: Step,
+    step: KernelContext,
     x: Array,
     *,
     context: Ints,
@@ -44,7 +44,12 @@ def splice(
 
 @kernel("IfDefined")
 def if_defined(
-    step: Step, x: Array, cache: Array | None = None, *, forward_indexes: Ints, cache_forward_indexes: Ints = ()
+    step: KernelContext,
+    x: Array,
+    cache: Array | None = None,
+    *,
+    forward_indexes: Ints,
+    cache_forward_indexes: Ints = (),
 ) -> Array:
     result = np.zeros_like(x)
     defined = [frame for frame, index in enumerate(forward_indexes) if index >= 0]
@@ -58,26 +63,26 @@ def if_defined(
 
 
 @kernel("PadContext")
-def pad_context(step: Step, x: Array, *, left_context: int = 0, right_context: int = 0) -> Array:
+def pad_context(step: KernelContext, x: Array, *, left_context: int = 0, right_context: int = 0) -> Array:
     return x.take(range(-left_context, x.shape[-2] + right_context), -2, mode="clip")
 
 
 @kernel("PNorm")
-def p_norm(step: Step, x: Array, *, output_dim: int, p: int = 2) -> Array:
+def p_norm(step: KernelContext, x: Array, *, output_dim: int, p: int = 2) -> Array:
     require(p in (0, 1, 2) and 0 < output_dim < x.shape[-1], "p is 0, 1 or 2, and the output narrower than the input")
     norms: Array = np.linalg.norm(x.reshape(*x.shape[:-1], output_dim, -1), p, -1)
     return norms
 
 
 @kernel("SumGroup")
-def sum_group(step: Step, x: Array, sizes: Array) -> Array:
+def sum_group(step: KernelContext, x: Array, sizes: Array) -> Array:
     require(sizes.min() > 0 and sizes.sum() <= x.shape[-1], "its groups must be non-empty and lie inside the input")
     return np.add.reduceat(x[..., : sizes.sum()], np.cumsum(sizes) - sizes, -1)
 
 
 @kernel("TargetRMSNorm")
 def target_rms_norm(
-    step: Step, x: Array, *, target_rms: float = 1.0, block_dim: int = 0, add_log_stddev: int = 0
+    step: KernelContext, x: Array, *, target_rms: float = 1.0, block_dim: int = 0, add_log_stddev: int = 0
 ) -> Array:
     blocks = _runs(x, block_dim or x.shape[-1])
     ratio = np.sqrt(np.maximum(np.square(blocks).mean(-1, keepdims=True) / target_rms**2, _LEAST_MEAN_SQUARE))
@@ -87,7 +92,7 @@ def target_rms_norm(
 
 @kernel("KaldiBatchNorm")
 def batch_norm(
-    step: Step,
+    step: KernelContext,
     x: Array,
     *parameters: Array,
     test_mode: int = 0,
@@ -105,7 +110,7 @@ def batch_norm(
 
 @kernel("ExtractPooling")
 def extract_pooling(
-    step: Step,
+    step: KernelContext,
     x: Array,
     *,
     forward_indexes: Ints,
@@ -126,7 +131,7 @@ def extract_pooling(
 
 
 @kernel("LSTMNonlinear")
-def lstm_nonlinear(step: Step, x: Array, peepholes: Array) -> Array:
+def lstm_nonlinear(step: KernelContext, x: Array, peepholes: Array) -> Array:
     i, f, g, o, cell = np.split(x, 5, -1)
     cell = sigmoid(f + peepholes[1] * cell) * cell + sigmoid(i + peepholes[0] * cell) * np.tanh(g)
     return np.concatenate([cell, sigmoid(o + peepholes[2] * cell) * np.tanh(cell)], -1)
@@ -134,7 +139,7 @@ def lstm_nonlinear(step: Step, x: Array, peepholes: Array) -> Array:
 
 @kernel("DynamicLSTM")
 def dynamic_lstm(
-    step: Step,
+    step: KernelContext,
     x: Array,
     first_recurrent: Array,
     first_cells: Array,

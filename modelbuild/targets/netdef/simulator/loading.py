@@ -9,9 +9,9 @@ import numpy as np
 from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import ModelError, require
 from modelbuild.formats.mace import format, weights
-from modelbuild.formats.mace.format import DataFormat, DataType, Memory, Message, Runtime
+from modelbuild.formats.mace.format import DataFormat, DataType, MemoryType, Message, Runtime
 from modelbuild.targets.netdef.simulator import detection, gpu, kaldi, quantized  # noqa: F401 (they fill KERNELS)
-from modelbuild.targets.netdef.simulator.step import KERNELS, TO_NCHW, TO_NHWC, Step, permuted
+from modelbuild.targets.netdef.simulator.step import KERNELS, TO_NCHW, TO_NHWC, KernelContext, permuted
 
 _VIEWS = frozenset({"Reshape", "Squeeze", "ExpandDims"})
 _TYPES_SINCE_1_1 = frozenset({"InstanceNorm", "DetectionOutput"})
@@ -19,7 +19,7 @@ _ARGUMENTS_SINCE_1_1 = {"mode": "DCR", "nearest_mode": "floor"}  # with the one 
 
 
 @dataclass(frozen=True)
-class Slot:
+class TensorSlot:
     """A computed tensor or a net input, as the loader sees it."""
 
     shape: Shape  # as it is held; empty where the file declares none
@@ -45,19 +45,19 @@ def blaming(operator: Message) -> Iterator[None]:
 
 
 @dataclass
-class Net:
+class LoadedNet:
     definition: Message
     version: str
     for_gpu: bool
     quantized: bool
     constants: Arrays
-    slots: dict[str, Slot] = field(default_factory=dict)
-    steps: list[Step] = field(default_factory=list)
+    slots: dict[str, TensorSlot] = field(default_factory=dict)
+    steps: list[KernelContext] = field(default_factory=list)
 
     def device_layout(self, on_gpu: bool) -> DataFormat:
         return DataFormat.NHWC if on_gpu or self.quantized else DataFormat.NCHW
 
-    def input_order(self, step: Step, position: int) -> Shape | None:
+    def input_order(self, step: KernelContext, position: int) -> Shape | None:
         """How the runtime transposes one input of a step before the kernel sees it."""
         name = step.definition.input[position]
         if name in self.slots:
@@ -66,16 +66,16 @@ class Net:
         moved = self.is_data(step, position) and self.constants[name].ndim == 4 and step.tag == DataFormat.NCHW
         return TO_NCHW if moved else None
 
-    def is_data(self, step: Step, position: int) -> bool:
+    def is_data(self, step: KernelContext, position: int) -> bool:
         """Whether MACE 1.1 converts a constant in this place as it would an activation."""
         applies = self.version != "1.0" and not self.quantized and not step.on_gpu
         return applies and (position == 0 or step.type in ("Eltwise", "Concat"))
 
 
-def load(definition: Message, version: str, weight_file: memoryview) -> Net:
+def load(definition: Message, version: str, weight_file: memoryview) -> LoadedNet:
     arguments = format.arguments(definition)
     require(len(arguments) == len(definition.arg), "a net argument is repeated")
-    net = Net(
+    net = LoadedNet(
         definition,
         version,
         for_gpu=_is_for_gpu(definition, version, arguments),
@@ -92,10 +92,10 @@ def load(definition: Message, version: str, weight_file: memoryview) -> Net:
         shape, tag = tuple(info.dims), info.data_format
         if len(shape) == 4 and (order := relayout(tag, net.device_layout(net.for_gpu))):
             shape, tag = permuted(shape, order), net.device_layout(net.for_gpu)
-        net.slots[info.name] = Slot(shape, tag, info.data_type, net.for_gpu)
+        net.slots[info.name] = TensorSlot(shape, tag, info.data_type, net.for_gpu)
     for operator in definition.op:
         with blaming(operator):
-            _add_step(net, Step(operator, format.arguments(operator), version))
+            _add_step(net, KernelContext(operator, format.arguments(operator), version))
     _require_lasting_outputs(net)
     _require_own_gpu_constants(net)
     return net
@@ -110,11 +110,11 @@ def _is_for_gpu(definition: Message, version: str, arguments: Mapping[str, objec
     runtime = arguments.get("runtime_type", Runtime.CPU)
     require(runtime in (Runtime.CPU, Runtime.GPU), f"runtime {runtime} is not simulated")
     if runtime == Runtime.GPU:
-        require(arguments.get("opencl_mem_type") == Memory.GPU_IMAGE, "the GPU needs opencl_mem_type 2 (images)")
+        require(arguments.get("opencl_mem_type") == MemoryType.GPU_IMAGE, "the GPU needs opencl_mem_type 2 (images)")
     return runtime == Runtime.GPU
 
 
-def _add_step(net: Net, step: Step) -> None:
+def _add_step(net: LoadedNet, step: KernelContext) -> None:
     operator = step.definition
     require(operator.input and operator.output, "it lacks inputs or outputs")
     require((step.type, step.data_type) in KERNELS, f"there is no such kernel for data type {step.data_type}")
@@ -143,23 +143,23 @@ def _add_step(net: Net, step: Step) -> None:
     for name, shape, data_type in zip(operator.output, shapes, step.output_types, strict=True):
         require(name not in net.slots and name not in net.constants, f"the tensor name {name!r} is used twice")
         held = permuted(shape, np.argsort(step.declared_order).tolist()) if len(shape) == 4 else shape
-        net.slots[name] = Slot(held, step.tag, data_type, step.on_gpu)
+        net.slots[name] = TensorSlot(held, step.tag, data_type, step.on_gpu)
     net.steps.append(step)
 
 
-def _operand(net: Net, name: str) -> gpu.Operand:
+def _operand(net: LoadedNet, name: str) -> gpu.PlacedInput:
     if name in net.constants:
-        return gpu.Operand(net.constants[name].shape, constant=True)
+        return gpu.PlacedInput(net.constants[name].shape, constant=True)
     require(name in net.slots, f"nothing before it computes {name!r}")
-    return gpu.Operand(net.slots[name].shape, on_gpu=net.slots[name].on_gpu)
+    return gpu.PlacedInput(net.slots[name].shape, on_gpu=net.slots[name].on_gpu)
 
 
-def _require_convertible(step: Step, constant: Array) -> None:
+def _require_convertible(step: KernelContext, constant: Array) -> None:
     require(constant.dtype.kind == "f" and step.data_type == DataType.FLOAT, "a constant operand must be float")
     require(constant.ndim != 4 or step.tag != DataFormat.NONE, "a rank-4 constant operand needs a data_format")
 
 
-def _require_lasting_outputs(net: Net) -> None:
+def _require_lasting_outputs(net: LoadedNet) -> None:
     """MACE frees a buffer after its last reader, even one that holds a net output, and reuses it for later results."""
     owner: dict[str, str] = {}
     last_read: dict[str, int] = {}
@@ -186,7 +186,7 @@ def _require_lasting_outputs(net: Net) -> None:
         require(lasts, f"MACE may overwrite the output {info.name!r}: it is a view, or another operator reads it")
 
 
-def _require_own_gpu_constants(net: Net) -> None:
+def _require_own_gpu_constants(net: LoadedNet) -> None:
     """MACE drops a constant once it has made a GPU image of it."""
     on_gpu = {name for step in net.steps if step.on_gpu and step.type != "Reshape" for name in step.definition.input}
     on_cpu = {name for step in net.steps if not step.on_gpu for name in step.definition.input}

@@ -6,7 +6,7 @@ from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
 from modelbuild.formats.mace.format import Framework, PadType
 from modelbuild.targets.netdef.simulator.elementwise import NUMBERS
-from modelbuild.targets.netdef.simulator.step import TO_NCHW, TO_NHWC, Ints, Step, kernel, permuted
+from modelbuild.targets.netdef.simulator.step import TO_NCHW, TO_NHWC, Ints, KernelContext, kernel, permuted
 
 
 def _integers(tensor: Array) -> list[int]:
@@ -15,13 +15,13 @@ def _integers(tensor: Array) -> list[int]:
 
 
 @kernel("Identity", takes=NUMBERS)
-def identity(step: Step, x: Array) -> Array:
+def identity(step: KernelContext, x: Array) -> Array:
     return x
 
 
 @kernel("Reshape", takes=NUMBERS)
 def reshape(
-    step: Step,
+    step: KernelContext,
     x: Array,
     shape: Array | None = None,
     *,
@@ -41,13 +41,13 @@ def reshape(
 
 
 @kernel("Squeeze")
-def squeeze(step: Step, x: Array, *, axis: Ints = ()) -> Array:
+def squeeze(step: KernelContext, x: Array, *, axis: Ints = ()) -> Array:
     axes = (2, 3) if axis == (1, 2) and step.remaps(x.ndim) else axis or range(x.ndim)
     return x.reshape([size for index, size in enumerate(x.shape) if size > 1 or index not in axes])
 
 
 @kernel("Unsqueeze", takes=NUMBERS)
-def unsqueeze(step: Step, x: Array, *, axis: Ints) -> Array:
+def unsqueeze(step: KernelContext, x: Array, *, axis: Ints) -> Array:
     require(min(axis) >= 0, "its axes cannot be negative")
     for position in axis:
         x = np.expand_dims(x, position)
@@ -55,23 +55,23 @@ def unsqueeze(step: Step, x: Array, *, axis: Ints) -> Array:
 
 
 @kernel("ExpandDims", takes=NUMBERS)
-def expand_dims(step: Step, x: Array, *, axis: int = 0) -> Array:
+def expand_dims(step: KernelContext, x: Array, *, axis: int = 0) -> Array:
     return np.expand_dims(x, axis)
 
 
 @kernel("Transpose")
-def transpose(step: Step, x: Array, *, dims: Ints) -> Array:
+def transpose(step: KernelContext, x: Array, *, dims: Ints) -> Array:
     require(2 <= x.ndim <= 4, "it takes ranks 2 to 4")
     return x.transpose(dims)
 
 
 @kernel("Concat", takes=NUMBERS)
-def concat(step: Step, *parts: Array, axis: int = 3) -> Array:
+def concat(step: KernelContext, *parts: Array, axis: int = 3) -> Array:
     return np.concatenate(parts, step.axis(axis, parts[0].ndim))
 
 
 @kernel("Split")
-def split(step: Step, x: Array, sizes: Array | None = None, *, axis: int = 3) -> list[Array]:
+def split(step: KernelContext, x: Array, sizes: Array | None = None, *, axis: int = 3) -> list[Array]:
     count, axis = len(step.definition.output), step.axis(axis, x.ndim)
     require(count > 1, "it needs at least two outputs")
     if sizes is None or step.on_gpu or step.version == "1.0":
@@ -81,18 +81,18 @@ def split(step: Step, x: Array, sizes: Array | None = None, *, axis: int = 3) ->
 
 
 @kernel("Stack", takes=NUMBERS)
-def stack(step: Step, *parts: Array, axis: int = 0) -> Array:
+def stack(step: KernelContext, *parts: Array, axis: int = 0) -> Array:
     return np.stack(parts, axis)
 
 
 @kernel("Unstack", takes=NUMBERS)
-def unstack(step: Step, x: Array, *, axis: int = 0) -> list[Array]:
+def unstack(step: KernelContext, x: Array, *, axis: int = 0) -> list[Array]:
     return list(np.moveaxis(x, axis, 0))
 
 
 @kernel("Pad")
 def pad(
-    step: Step, x: Array, *, paddings: Ints, pad_type: int = PadType.CONSTANT, constant_value: float = 0.0
+    step: KernelContext, x: Array, *, paddings: Ints, pad_type: int = PadType.CONSTANT, constant_value: float = 0.0
 ) -> Array:
     require(x.ndim == 4 and len(paddings) == 8, "it takes rank 4 and 8 paddings")
     amounts = step.per_axis(list(zip(paddings[::2], paddings[1::2], strict=True)))
@@ -104,7 +104,7 @@ def pad(
 
 @kernel("StridedSlice", takes=NUMBERS)
 def strided_slice(
-    step: Step,
+    step: KernelContext,
     x: Array,
     begin: Array,
     end: Array,
@@ -135,7 +135,9 @@ def strided_slice(
 
 
 @kernel("Slice", takes=NUMBERS)
-def slice_one_axis(step: Step, x: Array, *bounds: Array, starts: Ints = (), ends: Ints = (), axes: Ints = ()) -> Array:
+def slice_one_axis(
+    step: KernelContext, x: Array, *bounds: Array, starts: Ints = (), ends: Ints = (), axes: Ints = ()
+) -> Array:
     given = [_integers(bound) for bound in bounds] or [list(starts), list(ends), list(axes)]
     require(len(given) >= 3 and all(len(entry) == 1 for entry in given), "it slices exactly one axis")
     start, end, axis, stride, *_ = [entry[0] for entry in given] + [1]
@@ -146,7 +148,7 @@ def slice_one_axis(step: Step, x: Array, *bounds: Array, starts: Ints = (), ends
 
 
 @kernel("Crop")
-def crop(step: Step, x: Array, reference: Array, *, offset: Ints) -> Array:
+def crop(step: KernelContext, x: Array, reference: Array, *, offset: Ints) -> Array:
     picks = [
         slice(None) if start < 0 else slice(start, start + size)
         for start, size in zip(step.per_axis(offset), reference.shape, strict=True)
@@ -155,19 +157,19 @@ def crop(step: Step, x: Array, reference: Array, *, offset: Ints) -> Array:
 
 
 @kernel("Tile")
-def tile(step: Step, x: Array, multiples: Array) -> Array:
+def tile(step: KernelContext, x: Array, multiples: Array) -> Array:
     require(multiples.shape == (x.ndim,), "it needs a multiple for each axis")
     return np.tile(x, step.per_axis(_integers(multiples)))
 
 
 @kernel("Reverse")
-def reverse(step: Step, x: Array, axis: Array) -> Array:
+def reverse(step: KernelContext, x: Array, axis: Array) -> Array:
     require(axis.shape == (1,), "it reverses exactly one axis")
     return np.flip(x, _integers(axis)[0])
 
 
 @kernel("Gather")
-def gather(step: Step, x: Array, indices: Array, *, axis: int = 0) -> Array:
+def gather(step: KernelContext, x: Array, indices: Array, *, axis: int = 0) -> Array:
     require(indices.dtype.kind == "i", "its indices must be int32")
     require(((indices >= 0) & (indices < x.shape[axis])).all(), f"an index is outside 0 to {x.shape[axis] - 1}")
     return np.asarray(x.take(indices, axis))
@@ -175,16 +177,16 @@ def gather(step: Step, x: Array, indices: Array, *, axis: int = 0) -> Array:
 
 @kernel("OneHot")
 def one_hot(
-    step: Step, indices: Array, *, depth: int, on_value: float = 1.0, off_value: float = 0.0, axis: int = -1
+    step: KernelContext, indices: Array, *, depth: int, on_value: float = 1.0, off_value: float = 0.0, axis: int = -1
 ) -> Array:
     return np.moveaxis(np.where(indices[..., None] == np.arange(depth), on_value, off_value), -1, axis)
 
 
 @kernel("Shape")
-def shape_of(step: Step, x: Array) -> Array:
+def shape_of(step: KernelContext, x: Array) -> Array:
     return np.array(x.shape)
 
 
 @kernel("Fill")
-def fill(step: Step, shape: Array, value: Array) -> Array:
+def fill(step: KernelContext, shape: Array, value: Array) -> Array:
     return np.full(_integers(shape), value)

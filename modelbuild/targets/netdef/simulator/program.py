@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import listing, require
 from modelbuild.formats.mace.format import DTYPES, Container, DataType, Message
-from modelbuild.runtime.program import Operation, Tensor
+from modelbuild.runtime.program import Operation, TensorInfo
 from modelbuild.targets.netdef.simulator import execution, loading
-from modelbuild.targets.netdef.simulator.loading import Net
-from modelbuild.targets.netdef.simulator.step import Step
+from modelbuild.targets.netdef.simulator.loading import LoadedNet
+from modelbuild.targets.netdef.simulator.step import KernelContext
 
 
 class NetDefProgram:
-    memories: Sequence[tuple[Tensor, Tensor]] = ()  # the format cannot mark state
+    memories: Sequence[tuple[TensorInfo, TensorInfo]] = ()  # the format cannot mark state
 
     def __init__(self, container: Container, weight_file: memoryview) -> None:
         has_weights = any(net.tensors for net in container.nets)
@@ -58,25 +58,25 @@ class NetDefProgram:
         return {tensor.name: feeds[tensor.name].astype(tensor.dtype, copy=False) for tensor in self.inputs}
 
 
-def _tensors(names: Sequence[str], infos: Sequence[Message]) -> Sequence[Tensor]:
-    declared = {info.name: Tensor(info.name, tuple(info.dims), DTYPES[info.data_type].name) for info in infos}
+def _tensors(names: Sequence[str], infos: Sequence[Message]) -> Sequence[TensorInfo]:
+    declared = {info.name: TensorInfo(info.name, tuple(info.dims), DTYPES[info.data_type].name) for info in infos}
     require(set(names) <= set(declared), f"no net declares all of {listing(names)}")
     return [declared[name] for name in names]
 
 
-def _feeds(net: Net, known: Arrays) -> Arrays:
+def _feeds(net: LoadedNet, known: Arrays) -> Arrays:
     """A net's inputs, from the app or from the nets before it."""
     names = [info.name for info in net.definition.input_info]
     require(set(names) <= set(known), f"nothing feeds all of {listing(names)}")
     return {name: known[name] for name in names}
 
 
-def _run(net: Net, known: Arrays) -> Arrays:
+def _run(net: LoadedNet, known: Arrays) -> Arrays:
     outputs = execution.run(net, _feeds(net, known))
     return outputs | {info.alias: outputs[info.name] for info in net.definition.output_info if info.alias}
 
 
-def _operations(net: Net) -> Iterator[Operation]:
+def _operations(net: LoadedNet) -> Iterator[Operation]:
     uncounted = dict(net.constants)  # a shared weight counts for its first reader
     for step in net.steps:
         operator = step.definition
@@ -87,7 +87,7 @@ def _operations(net: Net) -> Iterator[Operation]:
             operator.name,
             operator.type,
             tuple(operator.input),
-            tuple(map(Tensor, operator.output, shapes, names)),
+            tuple(map(TensorInfo, operator.output, shapes, names)),
             macs=_macs(
                 step, [(net.slots.get(name) or net.constants[name]).shape for name in operator.input], shapes[0]
             ),
@@ -96,7 +96,7 @@ def _operations(net: Net) -> Iterator[Operation]:
         )
 
 
-def _macs(step: Step, inputs: Sequence[Shape], output: Shape) -> int:
+def _macs(step: KernelContext, inputs: Sequence[Shape], output: Shape) -> int:
     if len(inputs) < 2 or not inputs[0] or not inputs[1] or not output:
         return 0
     results, weights = math.prod(output), math.prod(inputs[1])

@@ -10,7 +10,7 @@ from modelbuild.base.errors import ModelError, require
 from modelbuild.formats.mace.format import DataType, Eltwise, Pooling, Reduce
 from modelbuild.runtime.kernels import activations, convolution, pooling
 from modelbuild.targets.netdef.simulator import movement, reductions, resampling, spatial
-from modelbuild.targets.netdef.simulator.step import KERNELS, Ints, Step, kernel
+from modelbuild.targets.netdef.simulator.step import KERNELS, Ints, KernelContext, kernel
 
 UINT8 = (DataType.UINT8,)
 _TOP = 255
@@ -43,24 +43,24 @@ class Codes:
         return self.holding(real * (1 / np.float32(self.scale)) + np.float32(self.zero_point))
 
 
-def _output_grid(step: Step) -> Codes:
+def _output_grid(step: KernelContext) -> Codes:
     info = step.definition.quantize_info
     require(info and info[0].scale > 0, "it needs a quantize_info with a positive scale")
     return Codes(np.empty(0, np.uint8), info[0].scale, info[0].zero_point)
 
 
-def _requantized(step: Step, sums: Array, x: Codes, weights: Codes, *, in_float: bool = False) -> Codes:
+def _requantized(step: KernelContext, sums: Array, x: Codes, weights: Codes, *, in_float: bool = False) -> Codes:
     """Scale int32 sums by a Q31 multiplier and a shift, each of which rounds, or else by one float product."""
-    grid = _output_grid(step)
-    multiplier = float(np.float32(x.scale) * np.float32(weights.scale) / np.float32(grid.scale))
+    quant_params = _output_grid(step)
+    multiplier = float(np.float32(x.scale) * np.float32(weights.scale) / np.float32(quant_params.scale))
     require(0 < multiplier < 1, f"input scale x weight scale / output scale is {multiplier:.3g}, and must be below 1")
     require(np.abs(sums).max() < 2**31, "its sums overflow 32 bits")
     if in_float:
-        return grid.holding(sums.astype(np.float32) * multiplier + grid.zero_point)
+        return quant_params.holding(sums.astype(np.float32) * multiplier + quant_params.zero_point)
     fraction, exponent = math.frexp(multiplier)
     high = (sums * round(fraction * 2**31) + 2**30) >> 31
     shifted = np.sign(high) * ((np.abs(high) + (1 << -exponent >> 1)) >> -exponent)
-    return grid.holding(shifted + grid.zero_point)
+    return quant_params.holding(shifted + quant_params.zero_point)
 
 
 def _bias(bias: Codes | None, x: Codes, weights: Codes) -> Array | int:
@@ -71,15 +71,15 @@ def _bias(bias: Codes | None, x: Codes, weights: Codes) -> Array | int:
     return bias.values if abs(scale - bias.scale) <= 1e-6 else np.rint(bias.values * bias.scale / scale).astype(int)
 
 
-def _require_no_activation(step: Step, *, activation: str = "NOOP", max_limit: float = 0.0) -> None:
-    grid = _output_grid(step)
-    clamps = {"NOOP": True, "RELU": not grid.zero_point}
-    clamps["RELUX"] = not grid.zero_point and grid.scale * (_TOP - 1) <= max_limit
+def _require_no_activation(step: KernelContext, *, activation: str = "NOOP", max_limit: float = 0.0) -> None:
+    quant_params = _output_grid(step)
+    clamps = {"NOOP": True, "RELU": not quant_params.zero_point}
+    clamps["RELUX"] = not quant_params.zero_point and quant_params.scale * (_TOP - 1) <= max_limit
     require(clamps.get(activation), f"the uint8 kernel ignores {activation}, and the output range does not imply it")
 
 
 @kernel("Quantize", takes=UINT8)
-def quantize(step: Step, x: Array, *, find_range_every_time: int = 0) -> Codes:
+def quantize(step: KernelContext, x: Array, *, find_range_every_time: int = 0) -> Codes:
     if not find_range_every_time:
         return _output_grid(step).nearest(x)
     low, high = min(x.min(), np.float32(0)), max(x.max(), np.float32(0))
@@ -89,13 +89,13 @@ def quantize(step: Step, x: Array, *, find_range_every_time: int = 0) -> Codes:
 
 
 @kernel("Dequantize", takes=(DataType.UINT8, DataType.INT32))
-def dequantize(step: Step, x: Codes) -> Array:
+def dequantize(step: KernelContext, x: Codes) -> Array:
     require(step.output_types == [DataType.FLOAT], "it writes floats, which output_type must say")
     return x.real
 
 
 @kernel("Conv2D", takes=UINT8)
-def conv2d(step: Step, x: Codes, weights: Codes, bias: Codes | None = None) -> Codes:
+def conv2d(step: KernelContext, x: Codes, weights: Codes, bias: Codes | None = None) -> Codes:
     step.call(_require_no_activation)
     slide = step.call(spatial.window, x.values, weights.values.shape[1:3])
     require(slide.dilations == (1, 1), "the uint8 kernel has no dilation")
@@ -106,7 +106,7 @@ def conv2d(step: Step, x: Codes, weights: Codes, bias: Codes | None = None) -> C
 
 
 @kernel("DepthwiseConv2d", takes=UINT8)
-def depthwise_conv2d(step: Step, x: Codes, weights: Codes, bias: Codes | None = None) -> Codes:
+def depthwise_conv2d(step: KernelContext, x: Codes, weights: Codes, bias: Codes | None = None) -> Codes:
     step.call(_require_no_activation)
     slide = step.call(spatial.window, x.values, weights.values.shape[:2])
     sums = convolution.depthwise_conv2d(x.centred, weights.centred, *slide) + _bias(bias, x, weights)
@@ -116,7 +116,7 @@ def depthwise_conv2d(step: Step, x: Codes, weights: Codes, bias: Codes | None = 
 
 
 @kernel("FullyConnected", takes=UINT8)
-def fully_connected(step: Step, x: Codes, weights: Codes, bias: Codes | None = None) -> Codes:
+def fully_connected(step: KernelContext, x: Codes, weights: Codes, bias: Codes | None = None) -> Codes:
     step.call(_require_no_activation)
     require(step.image(x.values).shape[1:] == weights.values.shape[1:], "its weights must have the shape of its input")
     sums = convolution.matmul(x.centred.reshape(len(x.values), -1), weights.centred.reshape(len(weights.values), -1).T)
@@ -127,7 +127,7 @@ def fully_connected(step: Step, x: Codes, weights: Codes, bias: Codes | None = N
 
 
 @kernel("MatMul", takes=UINT8)
-def matmul(step: Step, a: Codes, b: Codes, bias: Codes | None = None) -> Codes:
+def matmul(step: KernelContext, a: Codes, b: Codes, bias: Codes | None = None) -> Codes:
     require(bias is None, "the uint8 kernel ignores its bias")
     sums = step.call(reductions.matmul, a.centred, b.centred)
     return (
@@ -136,25 +136,25 @@ def matmul(step: Step, a: Codes, b: Codes, bias: Codes | None = None) -> Codes:
 
 
 @kernel("Eltwise", takes=UINT8)
-def eltwise(step: Step, a: Codes, b: Codes, *, type: int) -> Codes:
+def eltwise(step: KernelContext, a: Codes, b: Codes, *, type: int) -> Codes:
     require(type in (Eltwise.SUM, Eltwise.SUB), "the uint8 kernel only adds and subtracts")
     require(a.values.shape == b.values.shape, "the uint8 kernel does not broadcast")
     return _output_grid(step).nearest(a.real + b.real if type == Eltwise.SUM else a.real - b.real)
 
 
 @kernel("BiasAdd", takes=UINT8)
-def bias_add(step: Step, x: Codes, bias: Codes) -> Codes:
+def bias_add(step: KernelContext, x: Codes, bias: Codes) -> Codes:
     return _output_grid(step).nearest(x.real + bias.real)
 
 
 @kernel("Concat", takes=UINT8)
-def concat(step: Step, *parts: Codes) -> Codes:
-    grid = _output_grid(step)
-    return grid.nearest(step.call(movement.concat, *(part.real for part in parts)))
+def concat(step: KernelContext, *parts: Codes) -> Codes:
+    quant_params = _output_grid(step)
+    return quant_params.nearest(step.call(movement.concat, *(part.real for part in parts)))
 
 
 @kernel("Activation", takes=UINT8)
-def standalone_activation(step: Step, x: Codes, *, activation: str = "NOOP", max_limit: float = 0.0) -> Codes:
+def standalone_activation(step: KernelContext, x: Codes, *, activation: str = "NOOP", max_limit: float = 0.0) -> Codes:
     if activation == "SIGMOID":
         require(x.scale * _TOP < 88, "the uint8 sigmoid overflows on a range wider than 88")
         return _probabilities(np.floor(activations.sigmoid(x.real) * _TOP))
@@ -164,7 +164,7 @@ def standalone_activation(step: Step, x: Codes, *, activation: str = "NOOP", max
 
 
 @kernel("Softmax", takes=UINT8)
-def softmax(step: Step, x: Codes, *, use_log: int = 0) -> Codes:
+def softmax(step: KernelContext, x: Codes, *, use_log: int = 0) -> Codes:
     require(x.values.ndim in (2, 4) and not use_log, "the uint8 kernel takes rank 2 or 4, and has no logarithm")
     shares = activations.softmax(x.real, -1)
     return _probabilities(np.floor(shares * _TOP) if shares.shape[-1] < _FEWEST_ROUNDED_CLASSES else shares * 256)
@@ -175,7 +175,9 @@ def _probabilities(codes: Array) -> Codes:
 
 
 @kernel("Pooling", takes=UINT8)
-def pool(step: Step, x: Codes, *, kernels: Ints, pooling_type: int = Pooling.AVERAGE, round_mode: int = 1) -> Codes:
+def pool(
+    step: KernelContext, x: Codes, *, kernels: Ints, pooling_type: int = Pooling.AVERAGE, round_mode: int = 1
+) -> Codes:
     slide = step.call(spatial.window, x.values, kernels, round_mode == 1)
     require(slide.dilations == (1, 1), "the uint8 kernel has no dilation")
     if pooling_type == Pooling.MAX:
@@ -184,7 +186,7 @@ def pool(step: Step, x: Codes, *, kernels: Ints, pooling_type: int = Pooling.AVE
 
 
 @kernel("Reduce", takes=UINT8)
-def reduce(step: Step, x: Codes, *, reduce_type: int = Reduce.MEAN) -> Codes:
+def reduce(step: KernelContext, x: Codes, *, reduce_type: int = Reduce.MEAN) -> Codes:
     require(reduce_type != Reduce.PROD, "the uint8 kernel has no product")
     if reduce_type == Reduce.SUM:
         return _output_grid(step).nearest(step.call(reductions.reduce, x.real))
@@ -192,18 +194,18 @@ def reduce(step: Step, x: Codes, *, reduce_type: int = Reduce.MEAN) -> Codes:
 
 
 @kernel("Pad", "Transpose", "Gather", takes=UINT8)
-def on_the_same_grid(step: Step, x: Codes, *indices: Codes | Array) -> Codes:
+def on_the_same_grid(step: KernelContext, x: Codes, *indices: Codes | Array) -> Codes:
     plain = [index.values if isinstance(index, Codes) else index for index in indices]
     return x.nearest(step.call(KERNELS[step.type, DataType.FLOAT], x.real, *plain))
 
 
 @kernel("Squeeze", "DepthToSpace", "SpaceToDepth", "SpaceToBatchND", "BatchToSpaceND", takes=UINT8)
-def relabelled(step: Step, x: Codes) -> Codes:
+def relabelled(step: KernelContext, x: Codes) -> Codes:
     """These move codes, and the result has whatever grid the file declares."""
     require(step.arguments.get("mode", "DCR") == "DCR", "the uint8 kernel has the DCR order only")
     return _output_grid(step).holding(step.call(KERNELS[step.type, DataType.FLOAT], x.centred) + x.zero_point)
 
 
 @kernel("ResizeBilinear", takes=UINT8)
-def resize_bilinear(step: Step, x: Codes, size: Codes | None = None) -> Codes:
+def resize_bilinear(step: KernelContext, x: Codes, size: Codes | None = None) -> Codes:
     return _output_grid(step).holding(step.call(resampling.resize_bilinear, x.values.astype(np.float32)))

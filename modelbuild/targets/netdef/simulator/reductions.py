@@ -11,10 +11,10 @@ from modelbuild.formats.mace.format import DataFormat, DataType, Framework, Redu
 from modelbuild.runtime.kernels import activations, convolution
 from modelbuild.targets.netdef.simulator import extremes
 from modelbuild.targets.netdef.simulator.elementwise import NUMBERS, finish, per_channel
-from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel
+from modelbuild.targets.netdef.simulator.step import Ints, KernelContext, kernel
 
 
-def _total(step: Step, x: Array, axes: Ints, lanes: int = 1) -> Array:
+def _total(step: KernelContext, x: Array, axes: Ints, lanes: int = 1) -> Array:
     """The CPU adds one element after another in each lane, so a long sum drifts. The GPU adds in tiles."""
     if step.on_gpu:
         total: Array = x.sum(axes, keepdims=True)
@@ -25,11 +25,11 @@ def _total(step: Step, x: Array, axes: Ints, lanes: int = 1) -> Array:
     return np.reshape(rows.cumsum(1, x.dtype)[:, -1].sum(1, x.dtype), dims)
 
 
-def _mean(step: Step, x: Array, axes: Ints) -> Array:
+def _mean(step: KernelContext, x: Array, axes: Ints) -> Array:
     return _total(step, x, axes) / math.prod(x.shape[axis] for axis in axes)
 
 
-_REDUCTIONS: Mapping[int, Callable[[Step, Array, Ints], Array]] = {
+_REDUCTIONS: Mapping[int, Callable[[KernelContext, Array, Ints], Array]] = {
     Reduce.MEAN: _mean,
     Reduce.MIN: lambda step, x, axes: extremes.along(step, np.fmin, x, axes),
     Reduce.MAX: lambda step, x, axes: extremes.along(step, np.fmax, x, axes),
@@ -40,7 +40,7 @@ _REDUCTIONS: Mapping[int, Callable[[Step, Array, Ints], Array]] = {
 
 @kernel("MatMul")
 def matmul(
-    step: Step, a: Array, b: Array, bias: Array | None = None, *, transpose_a: int = 0, transpose_b: int = 0
+    step: KernelContext, a: Array, b: Array, bias: Array | None = None, *, transpose_a: int = 0, transpose_b: int = 0
 ) -> Array:
     require(min(a.ndim, b.ndim) >= 2, "it takes ranks of 2 and more")
     require(a.shape[:-2] == b.shape[:-2] or 2 in (a.ndim, b.ndim), "it does not broadcast batches")
@@ -54,7 +54,9 @@ def matmul(
 
 
 @kernel("Reduce", takes=NUMBERS)
-def reduce(step: Step, x: Array, *, reduce_type: int = Reduce.MEAN, axis: Ints = (), keepdims: int = 0) -> Array:
+def reduce(
+    step: KernelContext, x: Array, *, reduce_type: int = Reduce.MEAN, axis: Ints = (), keepdims: int = 0
+) -> Array:
     require(all(index > -x.ndim for index in axis), "an axis must be above minus the rank")
     axes = tuple({step.axis(index, x.ndim) for index in axis}) or tuple(range(x.ndim))
     reduced = [index in axes for index, size in enumerate(x.shape) if size > 1]
@@ -64,7 +66,7 @@ def reduce(step: Step, x: Array, *, reduce_type: int = Reduce.MEAN, axis: Ints =
 
 
 @kernel("Cumsum")
-def cumsum(step: Step, x: Array, *, axis: int = 0, exclusive: int = 0, reverse: int = 0) -> Array:
+def cumsum(step: KernelContext, x: Array, *, axis: int = 0, exclusive: int = 0, reverse: int = 0) -> Array:
     axis = step.axis(axis, x.ndim)
     terms = np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
     if exclusive:
@@ -74,7 +76,7 @@ def cumsum(step: Step, x: Array, *, axis: int = 0, exclusive: int = 0, reverse: 
 
 @kernel("ArgMax")
 def argmax(
-    step: Step,
+    step: KernelContext,
     x: Array,
     given: Array | None = None,
     *,
@@ -97,7 +99,7 @@ def argmax(
 
 
 @kernel("Softmax")
-def softmax(step: Step, x: Array, *, use_log: int = 0, axis: int = 1) -> Array:
+def softmax(step: KernelContext, x: Array, *, use_log: int = 0, axis: int = 1) -> Array:
     require(x.ndim >= 2, "it takes ranks of 2 and more")
     planar = step.remaps(x.ndim) or (x.ndim == 4 and step.tag == DataFormat.NCHW)
     along = 1 if planar and (axis == 1 or step.version == "1.0") else -1
@@ -108,7 +110,9 @@ def softmax(step: Step, x: Array, *, use_log: int = 0, axis: int = 1) -> Array:
 
 
 @kernel("BatchNorm")
-def batch_norm(step: Step, x: Array, scale: Array, offset: Array, *moments: Array, epsilon: float = 1e-4) -> Array:
+def batch_norm(
+    step: KernelContext, x: Array, scale: Array, offset: Array, *moments: Array, epsilon: float = 1e-4
+) -> Array:
     image = step.image(x)
     if moments:
         mean, variance = moments
@@ -118,7 +122,7 @@ def batch_norm(step: Step, x: Array, scale: Array, offset: Array, *moments: Arra
 
 
 @kernel("InstanceNorm")
-def instance_norm(step: Step, x: Array, *parameters: Array, epsilon: float = 1e-4, affine: int = 0) -> Array:
+def instance_norm(step: KernelContext, x: Array, *parameters: Array, epsilon: float = 1e-4, affine: int = 0) -> Array:
     centred = step.image(x) - _mean(step, step.image(x), (1, 2))
     image = centred / np.sqrt(_mean(step, np.square(centred), (1, 2)) + epsilon)
     require(bool(affine) == bool(parameters), "it uses a scale and an offset exactly when affine is 1")
@@ -127,7 +131,7 @@ def instance_norm(step: Step, x: Array, *parameters: Array, epsilon: float = 1e-
 
 
 @kernel("GroupNorm")
-def group_norm(step: Step, x: Array, *, group_num: int = 32, epsilon: float = 1e-5) -> Array:
+def group_norm(step: KernelContext, x: Array, *, group_num: int = 32, epsilon: float = 1e-5) -> Array:
     image = step.image(x)
     groups = image.reshape(*image.shape[:3], group_num, -1)
     return finish(step, activations.standardize(groups, (1, 2, 4), epsilon).reshape(image.shape))
@@ -135,7 +139,7 @@ def group_norm(step: Step, x: Array, *, group_num: int = 32, epsilon: float = 1e
 
 @kernel("MVNorm")
 def mean_variance_norm(
-    step: Step, x: Array, *, normalize_variance: int = 1, across_channels: int = 0, epsilon: float = 1e-9
+    step: KernelContext, x: Array, *, normalize_variance: int = 1, across_channels: int = 0, epsilon: float = 1e-9
 ) -> Array:
     image, axes = step.image(x), (1, 2, 3) if across_channels else (1, 2)
     centred = image - image.mean(axes, keepdims=True)
@@ -143,7 +147,7 @@ def mean_variance_norm(
 
 
 @kernel("LpNorm")
-def lp_norm(step: Step, x: Array, *, p: int = 2, axis: int = -1) -> Array:
+def lp_norm(step: KernelContext, x: Array, *, p: int = 2, axis: int = -1) -> Array:
     require(p in (1, 2), "p is 1 or 2")
     norms = (np.abs(x) ** p).sum(tuple(range(x.ndim)[axis:]), keepdims=True) ** (1 / p)
     result: Array = x / (norms + 1e-6)
@@ -152,7 +156,7 @@ def lp_norm(step: Step, x: Array, *, p: int = 2, axis: int = -1) -> Array:
 
 @kernel("LocalResponseNorm")
 def local_response_norm(
-    step: Step, x: Array, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
+    step: KernelContext, x: Array, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Array:
     image = step.image(x)
     energy = activations.neighbour_sums(np.square(image), depth_radius, depth_radius)
@@ -160,5 +164,5 @@ def local_response_norm(
 
 
 @kernel("SqrDiffMean")
-def squared_difference_mean(step: Step, x: Array, mean: Array) -> Array:
+def squared_difference_mean(step: KernelContext, x: Array, mean: Array) -> Array:
     return step.held(np.square(step.image(x) - step.image(mean)).mean((1, 2), keepdims=True))

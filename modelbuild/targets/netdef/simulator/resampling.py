@@ -6,14 +6,14 @@ from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
 from modelbuild.formats.mace.format import Coordinates
 from modelbuild.runtime.kernels import resampling, windows
-from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel
+from modelbuild.targets.netdef.simulator.step import Ints, KernelContext, kernel
 
 _HALF = np.float32(0.5)
 _CUBIC_STEPS = 1024  # the runtime looks its weights up in a table
 
 
 def _output_size(
-    step: Step,
+    step: KernelContext,
     image: Array,
     given: Array | None,
     *,
@@ -35,7 +35,12 @@ def _ratio(source: int, result: int, align_corners: int) -> np.float32:
 
 
 def _positions(
-    step: Step, image: Array, given: Array | None, *, align_corners: int = 0, coordinate_transformation_mode: int = 0
+    step: KernelContext,
+    image: Array,
+    given: Array | None,
+    *,
+    align_corners: int = 0,
+    coordinate_transformation_mode: int = 0,
 ) -> list[Array]:
     """Where each output row and column lies in the input, for the interpolating operators."""
     positions = []
@@ -49,14 +54,14 @@ def _positions(
 
 
 @kernel("ResizeBilinear")
-def resize_bilinear(step: Step, x: Array, size: Array | None = None) -> Array:
+def resize_bilinear(step: KernelContext, x: Array, size: Array | None = None) -> Array:
     image = step.image(x)
     return step.held(resampling.bilinear(image, *step.call(_positions, image, size)))
 
 
 @kernel("ResizeBicubic")
 def resize_bicubic(
-    step: Step, x: Array, size: Array | None = None, *, coordinate_transformation_mode: int = 0
+    step: KernelContext, x: Array, size: Array | None = None, *, coordinate_transformation_mode: int = 0
 ) -> Array:
     image = step.image(x)
     keys = coordinate_transformation_mode == Coordinates.HALF_PIXEL
@@ -76,7 +81,7 @@ def resize_bicubic(
 
 @kernel("ResizeNearestNeighbor")
 def resize_nearest(
-    step: Step,
+    step: KernelContext,
     x: Array,
     size: Array | None = None,
     *,
@@ -103,17 +108,17 @@ def resize_nearest(
 
 
 @kernel("DepthToSpace")
-def depth_to_space(step: Step, x: Array, *, block_size: int = 1, mode: str = "DCR") -> Array:
+def depth_to_space(step: KernelContext, x: Array, *, block_size: int = 1, mode: str = "DCR") -> Array:
     return step.held(resampling.depth_to_space(step.image(x), block_size, channels_outermost=mode == "CRD"))
 
 
 @kernel("SpaceToDepth")
-def space_to_depth(step: Step, x: Array, *, block_size: int = 1) -> Array:
+def space_to_depth(step: KernelContext, x: Array, *, block_size: int = 1) -> Array:
     return step.held(resampling.space_to_depth(step.image(x), block_size))
 
 
 @kernel("SpaceToBatchND")
-def space_to_batch(step: Step, x: Array, *, block_shape: Ints, paddings: Ints = (0, 0, 0, 0)) -> Array:
+def space_to_batch(step: KernelContext, x: Array, *, block_shape: Ints, paddings: Ints = (0, 0, 0, 0)) -> Array:
     require(min(block_shape) > 1, "both block sizes must exceed 1")
     image = windows.pad(step.image(x), paddings[::2] + paddings[1::2])
     batch, height, width, channels = image.shape
@@ -123,7 +128,7 @@ def space_to_batch(step: Step, x: Array, *, block_shape: Ints, paddings: Ints = 
 
 
 @kernel("BatchToSpaceND")
-def batch_to_space(step: Step, x: Array, *, block_shape: Ints, crops: Ints = (0, 0, 0, 0)) -> Array:
+def batch_to_space(step: KernelContext, x: Array, *, block_shape: Ints, crops: Ints = (0, 0, 0, 0)) -> Array:
     require(min(block_shape) > 1, "both block sizes must exceed 1")
     _, height, width, channels = step.image(x).shape
     rows, columns = block_shape
@@ -133,6 +138,6 @@ def batch_to_space(step: Step, x: Array, *, block_shape: Ints, crops: Ints = (0,
 
 
 @kernel("ChannelShuffle")
-def channel_shuffle(step: Step, x: Array, *, group: int = 1) -> Array:
+def channel_shuffle(step: KernelContext, x: Array, *, group: int = 1) -> Array:
     image = step.image(x)
     return step.held(image.reshape(*image.shape[:3], group, -1).swapaxes(3, 4).reshape(image.shape))

@@ -11,7 +11,7 @@ from modelbuild.formats.mace.format import Framework, Padding, Pooling
 from modelbuild.runtime.kernels import convolution, pooling, windows
 from modelbuild.targets.netdef.simulator import extremes
 from modelbuild.targets.netdef.simulator.elementwise import finish
-from modelbuild.targets.netdef.simulator.step import Ints, Step, kernel
+from modelbuild.targets.netdef.simulator.step import Ints, KernelContext, kernel
 
 
 class Window(NamedTuple):
@@ -21,7 +21,7 @@ class Window(NamedTuple):
 
 
 def window(
-    step: Step,
+    step: KernelContext,
     image: Array,
     size: Sequence[int],
     ceil: bool = False,
@@ -51,13 +51,13 @@ def window(
     return Window(strides, dilations, (*before, *after))
 
 
-def require_unpadded_if_pointwise(step: Step, size: Sequence[int], slide: Window) -> None:
+def require_unpadded_if_pointwise(step: KernelContext, size: Sequence[int], slide: Window) -> None:
     pointwise = {*size} == {1} and (step.on_gpu or {*slide.strides, *slide.dilations} == {1})
     require(not (pointwise and any(slide.pads)), "the 1x1 kernel cannot pad")
 
 
 @kernel("Conv2D")
-def conv2d(step: Step, x: Array, weights: Array, bias: Array | None = None) -> Array:
+def conv2d(step: KernelContext, x: Array, weights: Array, bias: Array | None = None) -> Array:
     image = step.image(x)
     slide = step.call(window, image, weights.shape[2:])
     require_unpadded_if_pointwise(step, weights.shape[2:], slide)
@@ -65,7 +65,7 @@ def conv2d(step: Step, x: Array, weights: Array, bias: Array | None = None) -> A
 
 
 @kernel("DepthwiseConv2d")
-def depthwise_conv2d(step: Step, x: Array, weights: Array, bias: Array | None = None) -> Array:
+def depthwise_conv2d(step: KernelContext, x: Array, weights: Array, bias: Array | None = None) -> Array:
     image = step.image(x)
     slide = step.call(window, image, weights.shape[2:])
     return finish(step, convolution.depthwise_conv2d(image, weights.transpose(2, 3, 1, 0), *slide), bias)
@@ -73,7 +73,7 @@ def depthwise_conv2d(step: Step, x: Array, weights: Array, bias: Array | None = 
 
 @kernel("Deconv2D")
 def deconv2d(
-    step: Step,
+    step: KernelContext,
     x: Array,
     weights: Array,
     *rest: Array,
@@ -91,14 +91,21 @@ def deconv2d(
 
 @kernel("DepthwiseDeconv2d")
 def grouped_deconv2d(
-    step: Step, x: Array, weights: Array, bias: Array | None = None, *, strides: Ints, padding_values: Ints, group: int
+    step: KernelContext,
+    x: Array,
+    weights: Array,
+    bias: Array | None = None,
+    *,
+    strides: Ints,
+    padding_values: Ints,
+    group: int,
 ) -> Array:
     pairs = zip(np.split(step.image(x), group, 3), np.split(weights.transpose(2, 3, 1, 0), group, 2), strict=True)
     full = np.concatenate([convolution.conv_transpose2d(part, own, strides) for part, own in pairs], 3)
     return finish(step, _cropped(step, full, weights, padding_values), bias)
 
 
-def _cropped(step: Step, image: Array, weights: Array, totals: Ints) -> Array:
+def _cropped(step: KernelContext, image: Array, weights: Array, totals: Ints) -> Array:
     require(len(totals) == 2, "it needs padding_values, even when they are 0")
     require(min(totals) >= 0, "its output cannot be larger than its kernel reaches")
     overlaps = all(total <= 2 * (size - 1) for total, size in zip(totals, weights.shape[2:], strict=True))
@@ -107,7 +114,7 @@ def _cropped(step: Step, image: Array, weights: Array, totals: Ints) -> Array:
 
 
 @kernel("FullyConnected")
-def fully_connected(step: Step, x: Array, weights: Array, bias: Array | None = None) -> Array:
+def fully_connected(step: KernelContext, x: Array, weights: Array, bias: Array | None = None) -> Array:
     rows = step.image(x).transpose(0, 3, 1, 2)
     require(rows.shape[1:] == weights.shape[1:], "its weights must have the shape of its input")
     product = rows.reshape(len(rows), -1) @ weights.reshape(len(weights), -1).T
@@ -115,7 +122,9 @@ def fully_connected(step: Step, x: Array, weights: Array, bias: Array | None = N
 
 
 @kernel("Pooling")
-def pool(step: Step, x: Array, *, kernels: Ints, pooling_type: int = Pooling.AVERAGE, round_mode: int = 1) -> Array:
+def pool(
+    step: KernelContext, x: Array, *, kernels: Ints, pooling_type: int = Pooling.AVERAGE, round_mode: int = 1
+) -> Array:
     image = step.image(x)
     if pooling_type == Pooling.MAX:  # it starts from the lowest finite number, and skips NaN
         image = np.fmax(image, -extremes.LARGEST)
@@ -124,7 +133,7 @@ def pool(step: Step, x: Array, *, kernels: Ints, pooling_type: int = Pooling.AVE
 
 
 @kernel("ExtractImagePatches")
-def extract_image_patches(step: Step, x: Array, *, kernels: Ints) -> Array:
+def extract_image_patches(step: KernelContext, x: Array, *, kernels: Ints) -> Array:
     image = step.image(x)
     patches = windows.windows(image, kernels, *step.call(window, image, kernels))
     return step.held(patches.reshape(*patches.shape[:3], -1))

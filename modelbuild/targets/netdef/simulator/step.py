@@ -33,7 +33,7 @@ def permuted(items: Sequence[_Item], order: Sequence[int]) -> tuple[_Item, ...]:
 
 
 @dataclass
-class Step:
+class KernelContext:
     definition: Message
     arguments: Mapping[str, Argument]
     version: str
