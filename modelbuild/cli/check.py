@@ -17,9 +17,9 @@ from modelbuild.check.verdict import Verdict
 from modelbuild.cli import MODEL_AT_FAULT, flags
 from modelbuild.cli.building import carry_out, work_folder
 from modelbuild.cli.reporting import (
-    FIGURE_HEADINGS,
+    METRIC_HEADINGS,
     add_json_flag,
-    figure_cells,
+    metric_cells,
     print_json,
     print_table,
     printable,
@@ -49,8 +49,10 @@ _OTHER_GAINS = (
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("artifact", type=Path, metavar="ARTIFACT", help="its main file, with the manifest beside it")
-    parser.add_argument("sources", type=Path, nargs="*", metavar="SOURCE", help="its model, or Caffe's two files")
+    parser.add_argument("artifact", type=Path, metavar="ARTIFACT", help="the main file, with the manifest beside it")
+    parser.add_argument(
+        "sources", type=Path, nargs="*", metavar="SOURCE", help="the source model, or Caffe's two files"
+    )
     parser.add_argument("--layers", action="store_true", help="compare every layer, and name the first bad one")
     parser.add_argument("--cuts", type=Path, metavar="FOLDER", help="write the artifact cut after each operator")
     add_json_flag(parser)
@@ -70,7 +72,7 @@ def main(arguments: argparse.Namespace) -> int:
     require_files(*arguments.sources)
     manifest = Manifest.read(manifest_path(path))
     if manifest.target not in TARGETS:
-        raise ModelError(f"{path}: its manifest names the unknown target {manifest.target!r}")
+        raise ModelError(f"{path}: the manifest names the unknown target {manifest.target!r}")
     report: dict[str, Any] = {}
     if arguments.cuts:
         from modelbuild.check.cuts import write_cuts
@@ -99,10 +101,10 @@ def _checked(
         # Only its target's step knows which of the artifact's tensors is which of the source's.
         building = steps_of(planned) if by_layer else graph_steps_of(planned) if qdq else model.steps()
         carry_out(step for step in [*building, reference] if step.stage != PUBLISH)
-        original = Baseline(Expected.read(reference.output_paths[0]), model.graph, qdq, bool(model.options["ranges"]))
+        baseline = Baseline(Expected.read(reference.output_paths[0]), model.graph, qdq, bool(model.options["ranges"]))
         runner = options["runner"] and Runner(options["runner"], files_of(path.absolute()))
         limits = options["limit"] or {}
-        verdict = compare(path, manifest, original, limits, runner)
+        verdict = compare(path, manifest, baseline, limits, runner)
         ran = verdict.outputs or verdict.not_compared
         if not (by_layer and ran):
             return verdict, None
@@ -110,8 +112,8 @@ def _checked(
         if table.gains and not same_bytes(path, planned.staged.files[0]):
             print(f"{path}: note: {_OTHER_GAINS}", file=sys.stderr)
         source = ReferenceModel(sources, read_graph(model.graph), model.options["signature"])
-        tolerances = tolerances_of(manifest, original, limits)
-        return verdict, trace_layers(path, manifest, table, source, original.expected, tolerances)
+        tolerances = tolerances_of(manifest, baseline, limits)
+        return verdict, trace_layers(path, manifest, table, source, baseline.expected, tolerances)
 
 
 def _planned(path: Path, manifest: Manifest, sources: list[Path], options: Values, work: Path) -> Artifact:
@@ -134,17 +136,17 @@ def _print_verdict(path: Path, verdict: Verdict, layers: Layers | None) -> None:
     if layers:
         _print_layers(layers)
     rows = [
-        (name, *figure_cells(found.figures), "BAD" * bool(found.problems)) for name, found in verdict.outputs.items()
+        (name, *metric_cells(found.figures), "BAD" * bool(found.problems)) for name, found in verdict.outputs.items()
     ]
-    print_table(("output", *FIGURE_HEADINGS, ""), rows)
+    print_table(("output", *METRIC_HEADINGS, ""), rows)
     print("", *verdict.notes, *map(printable, verdict.faults), verdict.outcome, sep="\n")
 
 
 def _print_layers(found: Layers) -> None:
     rows = [
-        (one.name, one.operator, *figure_cells(one.figures)[:3], "BAD" * bool(one.problems)) for one in found.layers
+        (one.name, one.operator, *metric_cells(one.figures)[:3], "BAD" * bool(one.problems)) for one in found.layers
     ]
-    print_table(("layer", "operator", *FIGURE_HEADINGS[:3], ""), rows)
+    print_table(("layer", "operator", *METRIC_HEADINGS[:3], ""), rows)
     costliest = [(layer.name, layer.operator, f"{layer.added_error:.1e}") for layer in found.costliest]
     print_table(("costliest layers", "operator", ">added error"), costliest)
     print("", *found.reference.notes, sep="\n")

@@ -7,9 +7,9 @@ from typing import Any
 
 from modelbuild.check.difference import Change, Difference, difference
 from modelbuild.cli.reporting import (
-    FIGURE_HEADINGS,
+    METRIC_HEADINGS,
     add_json_flag,
-    figure_cells,
+    metric_cells,
     print_json,
     print_table,
     require_artifacts,
@@ -55,10 +55,10 @@ def _print_tables(found: Difference) -> None:
         [(name, old, new, f"{new / old - 1:+.1%}" if old else "-") for name, (old, new) in found.costs.items()],
     )
     print_table(
-        ("output", *FIGURE_HEADINGS, ""),
+        ("output", *METRIC_HEADINGS, ""),
         [
-            (name, *figure_cells(figures), f"{figures.not_finite} not finite" if figures.not_finite else "")
-            for name, figures in found.numbers.items()
+            (name, *metric_cells(metrics), f"{metrics.not_finite} not finite" if metrics.not_finite else "")
+            for name, metrics in found.numbers.items()
         ],
     )
     unchanged = [

@@ -9,7 +9,7 @@ from typing import Any
 from modelbuild.base.errors import UsageError
 from modelbuild.check.metrics import Metrics
 
-FIGURE_HEADINGS = (">max error", ">cosine", ">SQNR (dB)", ">top-1")
+METRIC_HEADINGS = (">max error", ">cosine", ">SQNR (dB)", ">top-1")
 
 
 def add_json_flag(parser: argparse._ActionsContainer) -> None:
@@ -49,8 +49,8 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def figure_cells(figures: Metrics | None) -> list[str]:
-    if figures is None:
-        return ["-"] * len(FIGURE_HEADINGS)
-    agreement = "-" if figures.top1_agreement is None else f"{figures.top1_agreement:.1%}"
-    return [f"{figures.max_error:.1e}", f"{figures.cosine:.6f}", f"{figures.sqnr:.1f}", agreement]
+def metric_cells(metrics: Metrics | None) -> list[str]:
+    if metrics is None:
+        return ["-"] * len(METRIC_HEADINGS)
+    agreement = "-" if metrics.top1_agreement is None else f"{metrics.top1_agreement:.1%}"
+    return [f"{metrics.max_error:.1e}", f"{metrics.cosine:.6f}", f"{metrics.sqnr:.1f}", agreement]

@@ -22,7 +22,7 @@ _COMMENT = b"Outputs of modelbuild run"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("artifact", type=Path, metavar="ARTIFACT", help=f"its main file: {', '.join(MAIN_SUFFIXES)}")
+    parser.add_argument("artifact", type=Path, metavar="ARTIFACT", help=f"the main file: {', '.join(MAIN_SUFFIXES)}")
     parser.add_argument(
         "inputs", type=Path, nargs="*", metavar="INPUT", help="an .npz, an .npy, an image or a folder; else random"
     )

@@ -112,7 +112,7 @@ class CacheTier:
 
 
 class Cache:
-    """Shelves, the nearest first. What a farther one has is copied to the nearer ones."""
+    """Tiers, the nearest first. What a farther one has is copied to the nearer ones."""
 
     def __init__(self, tiers: Sequence[CacheTier]) -> None:
         self._tiers = tiers

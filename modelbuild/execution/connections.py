@@ -53,18 +53,18 @@ def reason(error: BaseException) -> str:
     if isinstance(error, exceptions.MaxRetryError) and error.reason:
         return reason(error.reason)
     if isinstance(error, exceptions.ProxyError):
-        return f"its proxy failed: {reason(error.original_error)}"
+        return f"the proxy failed: {reason(error.original_error)}"
     if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted: {error.verify_message}"
+        return f"the certificate is not trusted: {error.verify_message}"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     if isinstance(error, TimeoutError):
-        return "it did not answer in time"
+        return "the server did not answer in time"
     if isinstance(error, exceptions.LocationValueError | exceptions.ProxySchemeUnknown):
-        return "its address is not valid"
+        return "the address is not valid"
     if isinstance(error, exceptions.ResponseError):
-        return "it redirects too many times"
+        return "the server redirects too many times"
     if isinstance(error, exceptions.IncompleteRead | ConnectionError):
-        return "it closed the connection too soon"
+        return "the server closed the connection too soon"
     cause = error.__cause__ or next((part for part in error.args if isinstance(part, BaseException)), None)
-    return reason(cause) if cause else "its answer is not valid HTTP"
+    return reason(cause) if cause else "the answer is not valid HTTP"

@@ -75,7 +75,7 @@ class DigestCache:
         if not (self._store and self._changed):
             return
         files = {name: facts for name, facts in self._files.copy().items() if Path(name).exists()}
-        with suppress(OSError):  # a torn memo is not JSON, so the next build starts an empty one
+        with suppress(OSError):  # a torn file is not JSON, so the next build starts an empty one
             self._store.write_text(json.dumps({"format": _FORMAT, "files": files}), encoding="ascii")
 
     def _keep(self, path: Path, facts: dict[str, Any]) -> None:

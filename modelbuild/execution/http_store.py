@@ -72,7 +72,7 @@ class HttpStore:
         self, method: str, area: str, name: str, content: BinaryIO | None = None, size: int = 0
     ) -> Iterator[tuple[BaseHTTPResponse, "_Body"]]:
         if self._would_leak:
-            raise OSError(errno.EIO, "its token would cross the network unencrypted; use an https:// URL")
+            raise OSError(errno.EIO, "the token would cross the network unencrypted; use an https:// URL")
         deadline = _Deadline(self._timeout)
         described = {"Content-Length": str(size), "Content-Type": "application/octet-stream"} if content else {}
         request = partial(
@@ -114,7 +114,7 @@ class _Deadline:
         future = in_background(call)
         while not wait([future], max(self.left, 0)).done:
             if self.left <= 0:
-                raise OSError(errno.ETIMEDOUT, "it is too slow")
+                raise OSError(errno.ETIMEDOUT, "the server is too slow")
         try:
             return future.result()
         except FAILURES as error:

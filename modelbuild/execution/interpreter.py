@@ -52,7 +52,7 @@ class Interpreter:
             printed = subprocess.run([executable, "-c", _PROBE], capture_output=True, check=True).stdout
             recent, search_path = json.loads(printed.splitlines()[-1])
         except (OSError, subprocess.CalledProcessError, ValueError, LookupError) as error:
-            reason = error.strerror if isinstance(error, OSError) else "it did not answer as Python does"
+            reason = error.strerror if isinstance(error, OSError) else "the program did not answer as Python does"
             raise UsageError(f"MODELBUILD_PYTHON is {executable!r}, which cannot be run: {reason}") from None
         if not recent:
             raise UsageError(f"MODELBUILD_PYTHON is {executable!r}, which is older than Python 3.11")

@@ -1,4 +1,4 @@
-"""What lasts for one run of a driver: the memo, the workers and the connections, each made on first need."""
+"""What lasts for one run of a driver: the digests, the workers and the connections, each made on first need."""
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from modelbuild.plan.layout import ArtifactPaths
+from modelbuild.plan.artifact_paths import ArtifactPaths
 from modelbuild.plan.model import Model
 from modelbuild.plan.step import Step
 from modelbuild.spec.options import Values, pick

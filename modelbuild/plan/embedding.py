@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from modelbuild.plan.artifact import Artifact
-from modelbuild.plan.layout import PARTS
+from modelbuild.plan.artifact_paths import PARTS
 from modelbuild.plan.markers import GENERATED_TEXT, marked
 from modelbuild.plan.step import Step, extended, publish, stem_of
 from modelbuild.spec.kinds import BOOLEAN

@@ -18,7 +18,7 @@ FUSED_SUFFIX = ".fused.onnx"
 FRONTEND_OPTIONS: Table = {
     "inputs": Option(
         by_name(SHAPE, "a dict from tensor names to shapes"),
-        "a tensor to start from and its shape, in the source's layout; a first size of None leaves the batch free",
+        "a tensor to start from and its shape, in the source's layout; a first size of None makes the batch dynamic",
     ),
     "outputs": Option(NAMES, "the tensors to end at, in order"),
     "outputs_matching": Option(PATTERN, "a regular expression for the tensors to end at"),

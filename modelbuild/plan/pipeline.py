@@ -7,7 +7,7 @@ from typing import Any
 
 from modelbuild.plan import checking, model, quantization
 from modelbuild.plan.artifact import Artifact
-from modelbuild.plan.layout import ArtifactPaths
+from modelbuild.plan.artifact_paths import ArtifactPaths
 from modelbuild.plan.model import Model
 from modelbuild.plan.step import Step, publish, stem_of
 from modelbuild.spec.options import Table, Values, pick

@@ -7,7 +7,7 @@ from typing import Any
 from modelbuild.base.errors import UsageError
 from modelbuild.plan import command
 from modelbuild.plan.artifact import Artifact
-from modelbuild.plan.layout import ArtifactPaths
+from modelbuild.plan.artifact_paths import ArtifactPaths
 from modelbuild.plan.markers import RELEASE, marked
 from modelbuild.plan.names import portable_names
 from modelbuild.plan.pipeline import MODEL_OPTIONS
@@ -59,8 +59,8 @@ def _require_releasable(artifact: Artifact) -> None:
         )
 
 
-def _shipped(layout: ArtifactPaths) -> tuple[Path, ...]:
-    return (*layout.files, layout.manifest)
+def _shipped(paths: ArtifactPaths) -> tuple[Path, ...]:
+    return (*paths.files, paths.manifest)
 
 
 def _sources(artifact: Artifact) -> list[Path]:

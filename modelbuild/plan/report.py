@@ -14,7 +14,7 @@ from modelbuild.plan.step import Step, extended, stem_of
 def steps(target: Path, artifacts: Sequence[Artifact], top: Path) -> list[Step]:
     """The last step writes the page."""
     if not artifacts:
-        raise UsageError("it needs at least one artifact")
+        raise UsageError("no artifact was given, expected at least one")
     stem, surveys = stem_of(target, ".html"), [_survey(artifact) for artifact in artifacts]
     mains = [artifact.published.files[0] for artifact in artifacts]
     html = extended(stem, ".html")

@@ -11,7 +11,9 @@ from modelbuild.spec.kinds import matching
 from modelbuild.spec.options import Option, Table, Values
 
 OPTIONS: Table = {
-    "namespace": Option(matching(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "a C# namespace, such as Game.Models"), "its namespace")
+    "namespace": Option(
+        matching(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "a C# namespace, such as Game.Models"), "the namespace of the class"
+    )
 }
 
 

@@ -12,21 +12,19 @@ from modelbuild.plan import quantization
 from modelbuild.plan.model import FUSED_SUFFIX, Model
 from modelbuild.plan.pipeline import MODEL_OPTIONS
 from modelbuild.plan.step import stem_of
+from modelbuild.scons.builder_call import BuilderCall
 from modelbuild.scons.nodes import SConsNode
-from modelbuild.scons.request import BuilderCall
 
 LOCK_ALIAS = "lock-models"
 _BY_ITSELF = f"run `scons {LOCK_ALIAS}` by itself, from the shell, and then build"
 
 
-def build(request: BuilderCall) -> Any:
-    options = request.options(MODEL_OPTIONS)
-    model = Model(
-        stem_of(request.target, FUSED_SUFFIX), request.locate(request.sources), options, request.work_folder()
-    )
-    request.declare(model.steps())
-    declare_lock(request, model)
-    fused = request.nodes([model.fused])
+def build(call: BuilderCall) -> Any:
+    options = call.options(MODEL_OPTIONS)
+    model = Model(stem_of(call.target, FUSED_SUFFIX), call.locate(call.sources), options, call.work_folder())
+    call.declare(model.steps())
+    declare_lock(call, model)
+    fused = call.nodes([model.fused])
     fused[0].attributes.modelbuild_model = model
     return fused
 
@@ -36,9 +34,9 @@ def model_of(node: SConsNode) -> Model | None:
     return getattr(node.attributes, "modelbuild_model", None)
 
 
-def declare_lock(request: BuilderCall, model: Model) -> None:
+def declare_lock(call: BuilderCall, model: Model) -> None:
     """A lock is a target of `scons lock-models` alone. To every other build it is a source."""
-    env, asked = request.env, set(SCons.Script.COMMAND_LINE_TARGETS)
+    env, asked = call.env, set(SCons.Script.COMMAND_LINE_TARGETS)
     if not model.options["lock"]:
         return
     if LOCK_ALIAS not in asked:  # though it may yet be, in `scons --interactive` or through another alias
@@ -48,10 +46,10 @@ def declare_lock(request: BuilderCall, model: Model) -> None:
         return
     if asked != {LOCK_ALIAS}:
         raise UsageError(_BY_ITSELF)
-    local = request.in_source_folder(request.keywords["lock"])  # a Repository's lock is only ever read
+    local = call.in_source_folder(call.keywords["lock"])  # a Repository's lock is only ever read
     steps = quantization.locking_steps(replace(model, options={**model.options, "lock": local}))
-    request.declare(steps)
-    env.Alias(LOCK_ALIAS, env.NoClean(request.nodes(steps[-1].output_paths)))
+    call.declare(steps)
+    env.Alias(LOCK_ALIAS, env.NoClean(call.nodes(steps[-1].output_paths)))
 
 
 def _refuse(target: list[SConsNode], source: list[SConsNode], env: Any) -> Any:

@@ -40,7 +40,7 @@ def _content_differs(dependency: SConsNode, target: SConsNode, recorded: Any, re
 
 
 class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
-    """A file that a step reads or writes. Its content signature is its SHA-256, from the memo."""
+    """A file that a step reads or writes. Its content signature is its SHA-256, from the digest cache."""
 
     __slots__ = ()
 
@@ -72,7 +72,7 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
         return next((folder.File(f"./{self.name}") for folder in self.dir.srcdir_list()), self)
 
     def get_stored_implicit(self) -> list[SConsNode] | None:
-        """`--implicit-cache` would miss a new sample, and save no time over the memo."""
+        """`--implicit-cache` would miss a new sample, and save no time over the digest cache."""
         return None if action_of(self) else super().get_stored_implicit()
 
     def is_up_to_date(self) -> bool:

@@ -4,12 +4,12 @@ from typing import Any
 
 from modelbuild.plan import release
 from modelbuild.scons.artifacts import artifacts_of
+from modelbuild.scons.builder_call import BuilderCall
 from modelbuild.scons.nodes import path_of
-from modelbuild.scons.request import BuilderCall
 
 
-def build(request: BuilderCall) -> Any:
-    request.options({})
-    step = release.step(request.target, artifacts_of(request), path_of(request.env.fs.Top))
-    request.declare([step])
-    return request.nodes(step.output_paths)
+def build(call: BuilderCall) -> Any:
+    call.options({})
+    step = release.step(call.target, artifacts_of(call), path_of(call.env.fs.Top))
+    call.declare([step])
+    return call.nodes(step.output_paths)

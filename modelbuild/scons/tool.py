@@ -8,9 +8,9 @@ from typing import Any
 from modelbuild.execution.settings import VARIABLES
 from modelbuild.plan.catalog import TARGETS
 from modelbuild.scons import artifacts, models
-from modelbuild.scons.request import BuilderCall, as_method
+from modelbuild.scons.builder_call import BuilderCall, as_method
 
-# Beside the targets' builders. Each names a module here with `build(request)`, which is imported if it is called.
+# Beside the targets' builders. Each names a module here with `build(call)`, which is imported if it is called.
 BUILDERS = {
     "Model": "models",
     "ModelReport": "report",
@@ -32,5 +32,5 @@ def generate(env: Any) -> None:
     env.Alias([artifacts.ALIAS, models.LOCK_ALIAS])
 
 
-def _build(module: str, request: BuilderCall) -> Any:
-    return import_module(f"modelbuild.scons.{module}").build(request)
+def _build(module: str, call: BuilderCall) -> Any:
+    return import_module(f"modelbuild.scons.{module}").build(call)

@@ -4,10 +4,10 @@ from typing import Any
 
 from modelbuild.plan import unity
 from modelbuild.scons.artifacts import artifact_of
-from modelbuild.scons.request import BuilderCall
+from modelbuild.scons.builder_call import BuilderCall
 
 
-def build(request: BuilderCall) -> Any:
-    step = unity.step(request.target, artifact_of(request), request.options(unity.OPTIONS))
-    request.declare([step])
-    return request.nodes(step.output_paths)
+def build(call: BuilderCall) -> Any:
+    step = unity.step(call.target, artifact_of(call), call.options(unity.OPTIONS))
+    call.declare([step])
+    return call.nodes(step.output_paths)

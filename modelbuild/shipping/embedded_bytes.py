@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from modelbuild.formats.protobuf import wire
-from modelbuild.plan.layout import PARTS
+from modelbuild.plan.artifact_paths import PARTS
 from modelbuild.shipping.source_text import C_ESCAPES
 from modelbuild.shipping.templates import render
 

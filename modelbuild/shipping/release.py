@@ -85,7 +85,9 @@ def verify(archive: Path) -> tuple[list[str], list[str]]:
     faults += _disagreements(found, listed, SUMS)
     faults += _disagreements({name: found[name] for name in found if name != PROVENANCE}, subjects, PROVENANCE)
     if not faults and not _is_as_packed(archive, listed):
-        faults.append("its files match, but bytes around them differ: it was packed again, or something was added")
+        faults.append(
+            "the files match, but bytes around them differ: the archive was packed again, or something was added"
+        )
     return names, faults
 
 
@@ -118,7 +120,7 @@ def _digest(zipped: ZipFile, name: str) -> str | None:
 
 def _listing(zipped: ZipFile, name: str) -> str:
     if name not in zipped.namelist() or zipped.getinfo(name).file_size > _LARGEST_LISTING:
-        raise ModelError(f"it is not a release: it has no {name}")
+        raise ModelError(f"the archive is not a release, since it has no {name}")
     return zipped.read(name).decode()
 
 

@@ -17,7 +17,7 @@ class Unfit(Exception):
 class Kind:
     """A set of values. `accept` gives each one form, as JSON, so that equal meanings have equal signatures."""
 
-    description: str  # completes "it must be ..."
+    description: str  # completes "expected ..."
     accept: Callable[[Any], Any]
     read: Callable[[str], Any] = str  # from a flag's text to what `accept` takes
     metavar: str = "TEXT"
@@ -67,7 +67,7 @@ def _pattern(value: Any) -> str:
     try:
         return re.compile(_text(value)).pattern
     except re.error as error:
-        raise Unfit(f"it is not a regular expression: {error}") from None
+        raise Unfit(f"the text is not a regular expression: {error}") from None
 
 
 def _tensor(value: Any) -> Any:
@@ -82,7 +82,7 @@ def _shape(value: Any) -> list[int | None]:
     sizes = _plain(value)
     _require(isinstance(sizes, list | tuple))
     if any(size is None or size == -1 for size in sizes[1:]):
-        raise Unfit("only the first size, the batch, may be free")
+        raise Unfit("only the first size, the batch, may be dynamic")
     return [None if size is None or size == -1 else POSITIVE.accept(size) for size in sizes]
 
 
@@ -185,7 +185,7 @@ def record(**fields: Kind) -> Kind:
         _require(isinstance(value, Mapping))
         for key in value:
             if key not in fields:
-                raise Unfit(f"it has no key {key!r}. {nearest(key, fields)}")
+                raise Unfit(f"there is no key {key!r}. {nearest(key, fields)}")
         return {key: _member(kind, key, value[key]) for key, kind in fields.items() if key in value}
 
     description = f"a dict with any of the keys {', '.join(fields)}"
@@ -196,7 +196,7 @@ def _member(kind: Kind, key: str, value: Any) -> Any:
     try:
         return kind.accept(value)
     except Unfit as unfit:
-        raise Unfit(f"for {key!r}, {str(unfit) or f'the value must be {kind.description}'}") from None
+        raise Unfit(f"for {key!r}, {str(unfit) or f'expected {kind.description}'}") from None
 
 
 def _read_pair(text: str, kind_of: Callable[[str], Kind]) -> Any:

@@ -58,10 +58,10 @@ def _accepted(name: str, kind: Kind, value: Any, locate: Locate) -> Any:
             return kind.accept(value)
         paths = tuple(locate(value))
         if not paths:
-            raise Unfit("it names no file")
+            raise Unfit("the list is empty, expected at least one file")
         if kind is PATH and len(paths) > 1:
             raise Unfit
         return paths[0] if kind is PATH else paths
     except Unfit as unfit:
-        reason = str(unfit) or f"it must be {kind.description}"
+        reason = str(unfit) or f"expected {kind.description}"
         raise UsageError(f"{name}={reprlib.repr(value)}: {reason}") from None

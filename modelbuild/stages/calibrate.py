@@ -25,7 +25,7 @@ def run(
 ) -> list[str]:
     """Write the statistics, and the same ranges as a MACE range file."""
     if not calibration:
-        raise ModelError("its lock cannot be written without samples. Give the model calibration=.")
+        raise ModelError("the lock cannot be written without samples. Give the model calibration=.")
     graph = bind_batch(read_graph(fused))
     samples = Samples(calibration, graph, preprocess)
     profiles = calibrate(graph, samples, method)

@@ -50,8 +50,8 @@ def run(
     if device:  # whose layers the simulator's would not show
         raise ModelError("\n".join([*lines, _CUTS, _LIMITS] if verdict.outputs else lines))
     with suppress(ModelError):  # an artifact that does not run has no layers to show
-        original = ReferenceModel((), read_graph(graph))
+        reference = ReferenceModel((), read_graph(graph))
         tolerances = tolerances_of(described, model, limits)
-        traced = trace_layers(files[0], described, LayerTable.read(layers), original, right, tolerances)
+        traced = trace_layers(files[0], described, LayerTable.read(layers), reference, right, tolerances)
         lines += [traced.first_bad.as_first_bad] if traced.first_bad else []
     raise ModelError("\n".join([*lines, _LAYERS, _LIMITS]))

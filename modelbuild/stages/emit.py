@@ -44,9 +44,9 @@ def run(
 
 
 def _batch_notes(graph: Graph) -> list[str]:
-    """A batch that the frontend had to fix is a fault if the user asked for a free one."""
+    """A batch that the frontend had to fix is a fault if the user asked for a dynamic one."""
     if not (obstacle := graph.metadata.batch_fixed):
         return []
     if graph.metadata.batch_required:
-        raise ModelError(f"the batch cannot stay free:\n  {obstacle}\nWrite a size in place of None in `inputs`.")
-    return [f"the batch is 1, since it cannot stay free. {obstacle}"]
+        raise ModelError(f"the batch cannot stay dynamic:\n  {obstacle}\nWrite a size in place of None in `inputs`.")
+    return [f"the batch is 1, since it cannot stay dynamic. {obstacle}"]

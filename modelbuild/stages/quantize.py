@@ -1,4 +1,4 @@
-"""The Quantize step: the fused graph as a QDQ graph, in the scheme of one target."""
+"""The Quantize step: the fused graph as a QDQ graph, for the kernels of one target."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -39,8 +39,8 @@ def run(
     runtime = target_named(target)
     assert runtime.quantization is not None
     configured = runtime.spec.configure(options)
-    scheme = runtime.quantization(configured)
-    if float_layers and scheme.has_kernel is None:
+    config = runtime.quantization(configured)
+    if float_layers and config.has_kernel is None:
         raise ModelError(f"{target} has no float kernels for float_layers. Cut the model with outputs= instead.")
 
     graph = bind_batch(read_graph(fused))
@@ -58,9 +58,9 @@ def run(
     if not statistics and not ranges and not trained and not any(node.op_type == "FakeQuantize" for node in graph):
         raise ModelError(f"uint8 needs the range of each tensor, and this model has none of its own. {_SAMPLES}")
 
-    quantizer = Quantizer(scheme, lambda graph: runtime.legalize(graph, configured), float_layers or ())
+    quantizer = Quantizer(config, lambda graph: runtime.legalize(graph, configured), float_layers or ())
     check_names(graph, quantizer.float_layers)
-    if statistics:  # a range file has no figures for single channels
+    if statistics:  # a range file has no statistics for single channels
         known = quantizer.equalise(graph, known)
     measurable = {value.label for value in _values(graph)}
     try:
@@ -111,7 +111,7 @@ def _is_quantized_by_model(value: Value) -> bool:
 
 def _unmeasurable(values: Sequence[Value], runtime: str) -> ModelError:
     """For tensors that the target's rewrites invented, whose names mean nothing to the user."""
-    reason = "it takes several steps here, and no finite range follows for a tensor between them"
+    reason = "the operator takes several steps here, and no finite range follows for a tensor between them"
     faults = [fault for value in values if value.producer is not None for fault in value.producer.faults(reason)]
     return unsupported(f"{runtime} cannot run this model in uint8", faults, _ELSEWHERE)
 
@@ -123,4 +123,4 @@ def _lacking(values: Sequence[Value], ranges: Path | None) -> ModelError:
     )
     if ranges:
         return ModelError(f"the range file {ranges} lacks {names}. Add a line of name@@min,max for each.{inputs}")
-    return ModelError(f"it is quantized only in part: it has no range for {names}. {_SAMPLES}{inputs}")
+    return ModelError(f"the model is quantized only in part, and has no range for {names}. {_SAMPLES}{inputs}")

@@ -39,7 +39,7 @@ def run(
     summary = Summary.of(running.load(files[0], target), files)
     verdict = Verdict.read(report) if report else None
     tolerances = tolerances_of(described, Baseline(right, graph), verdict.limits if verdict else {})
-    original = ReferenceModel(sources, read_graph(graph), signature)
+    reference = ReferenceModel(sources, read_graph(graph), signature)
     source_names = {port.artifact_name: port.name for port in (*table.ports, *described.outputs)}
     entries = summary.as_json() | {
         "options": described.options,
@@ -49,6 +49,6 @@ def run(
         "check": verdict and verdict.as_json(),
         "check_summary": verdict and verdict.summary,
         "check_notes": verdict and verdict.weak,
-        "by_layer": trace_layers(files[0], described, table, original, right, tolerances).as_json(),
+        "by_layer": trace_layers(files[0], described, table, reference, right, tolerances).as_json(),
     }
     survey.write_bytes(json.dumps(entries).encode())

@@ -57,7 +57,7 @@ def test_a_model_at_fault_exits_with_1(toy, order):
         ("a.onnx --to onnx -o a", "written over its own source"),
         ("a.onnx --to onnx -o out/../a", "written over its own source"),
         ("a.onnx --to barracuda -o a --runtime gpu", "--runtime is for another target"),
-        ("a.onnx --to barracuda -o a --precision uint8", "it must be 'fp32' or 'fp16'"),
+        ("a.onnx --to barracuda -o a --precision uint8", "expected 'fp32' or 'fp16'"),
         ("a.onnx --to netdef -o a --inputs x=1,three", "for 'x'"),
         ("a.onnx --to netdef -o a --write-lock", "needs --lock"),
     ],

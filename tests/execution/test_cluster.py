@@ -157,7 +157,7 @@ def test_a_silent_worker_is_passed_over(toy, cluster, tmp_path, moment):
         gate.release()
     build = finish(scons)
     assert build.status == 0, build.log
-    assert build.log.count("is not used: it does not answer") == 1
+    assert build.log.count("is not used: no answer came") == 1
 
 
 def test_tls_with_no_certificates(toy):

@@ -104,7 +104,7 @@ def test_an_upload_that_is_forbidden_is_told_from_one_that_is_not_needed(bucket,
 def test_one_deadline_covers_the_headers(bucket, tmp_path, capsys):
     bucket.mishaps = {"GET": "trickle"}
     assert not round_trip(bucket.url, tmp_path, timeout=1)
-    assert "it is too slow" in capsys.readouterr().err
+    assert "is too slow" in capsys.readouterr().err
 
 
 def test_a_query_is_sent_and_never_shown(bucket, tmp_path, capsys):

@@ -73,10 +73,10 @@ class Workers:
 
 def _mismatch(theirs: Mapping[str, str] | BaseException | None, ours: Mapping[str, str]) -> str:
     if not isinstance(theirs, Mapping):
-        return f"it answered {theirs!r}" if theirs else "it does not answer"
+        return f"the worker answered {theirs!r}" if theirs else "no answer came"
     names = [name for name in sorted({*theirs, *ours}) if theirs.get(name) != ours.get(name)]
     return "; ".join(
-        "its modelbuild has other code"
+        "modelbuild has other code there"
         if name == "modelbuild"
         else f"{name} is {theirs.get(name, 'absent')} there and {ours.get(name, 'absent')} here"
         for name in names

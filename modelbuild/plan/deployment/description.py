@@ -32,7 +32,7 @@ _UNHONOURED_FLAGS = {
 }
 _UNHONOURED_KEYS = {
     "accuracy_validation_script": "modelbuild runs no script. Run it on the built files",
-    "graph_optimize_options": "it names passes of MACE's own converter",
+    "graph_optimize_options": "this key names passes of MACE's own converter",
     "micro": "MACE Micro is not a target",
 }
 _UNHONOURED_VALUES = {
@@ -123,14 +123,14 @@ def describe(content: bytes) -> Deployment:
         top.choice(f"model_{part}_format", _AS_CODE, "file") for part in ("graph", "data")
     )
     if weights_as_code and not graph_as_code:
-        top.fail("model_data_format", "it can be code only if model_graph_format is")
+        top.fail("model_data_format", "the weights can be code only if model_graph_format is code too")
     models = top.section("models", keep_case=True)
     for name in models.entries:
         if not re.fullmatch(r"(?a)[A-Za-z_]\w*" if graph_as_code else r"\w[\w.+-]*", name):
             models.fail(name, f"a model's name must suit {'a C++ namespace' if graph_as_code else 'a file'}")
     described = [_model(name, models.section(name).over(top, ["quantize_stat"])) for name in models.entries]
     if not described:
-        top.fail("models", "it holds no model")
+        top.fail("models", "the section is empty, expected at least one model")
     return Deployment(described, graph_as_code, weights_as_code)
 
 
@@ -147,7 +147,7 @@ def _model(name: str, model: Section) -> DeployedModel:
         named = model.section("subgraphs", keep_case=True)
         subgraphs = {key: named.section(key) for key in named.entries}
     if not subgraphs:
-        model.fail("subgraphs", "it holds no subgraph")
+        model.fail("subgraphs", "the section is empty, expected at least one subgraph")
     for subgraph in subgraphs.values():
         subgraph.allow_only(_NET_KEYS)
     several = len(subgraphs) > 1
@@ -174,7 +174,7 @@ def _net(name: str, net: Section, *, is_alone: bool) -> DeployedNet:
             net.fail("input_ranges", "each is a minimum and a larger maximum, such as -1,1")
         options["input_ranges"] = {tensor.name: ends for tensor, ends in zip(inputs, ranges, strict=True)}
     if "validation_outputs_data" in net and "validation_inputs_data" not in net:
-        net.fail("validation_outputs_data", "it needs validation_inputs_data")
+        net.fail("validation_outputs_data", "outputs are given without validation_inputs_data, expected both")
     is_caffe = net.text("platform").lower() == "caffe"
     return DeployedNet(
         name=name,
@@ -237,7 +237,7 @@ def _source(net: Section, part: str) -> File:
     if key not in net and not file.is_remote:
         return file
     if not re.fullmatch("[0-9a-f]{64}", digest := net.text(key).lower()):
-        net.fail(key, "it must be 64 hexadecimal digits")
+        net.fail(key, f"the checksum is {digest[:80]!r}, expected 64 hexadecimal digits")
     return File(file.location, digest)
 
 
@@ -247,7 +247,7 @@ def _each(net: Section, key: str, tensors: Sequence[object], default: str = "", 
     if len(tensors) == 1 and key.endswith(("shapes", "ranges")) and not any("," in text for text in texts):
         return [",".join(texts)]  # written as [1, 224, 224, 3]
     if len(texts) != len(tensors) and not (shared and len(texts) == 1):
-        net.fail(key, f"it has {len(texts)} entries for {len(tensors)} tensors")
+        net.fail(key, f"there are {len(texts)} entries for {len(tensors)} tensors")
     return texts * (len(tensors) // len(texts))
 
 
@@ -283,6 +283,6 @@ def _threshold(net: Section, device: str) -> float | None:
     for key in (key for key in _THRESHOLD_KEYS[device] if key in thresholds):
         numbers = thresholds.numbers(key, thresholds.text(key), float)
         if len(numbers) != 1 or not -1 <= numbers[0] <= 1:
-            thresholds.fail(key, "it is a cosine similarity, at most 1")
+            thresholds.fail(key, "expected one cosine similarity, of at most 1")
         return numbers[0]
     return None

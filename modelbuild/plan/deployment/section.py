@@ -39,9 +39,9 @@ def parse(content: bytes) -> "Section":
         return Section.of("", yaml.load(content, _TextLoader))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ModelError(f"{line}it is not valid YAML: {error.problem}{_unseen_cause(content)}") from None
+        raise ModelError(f"{line}the file is not valid YAML: {error.problem}{_unseen_cause(content)}") from None
     except (yaml.YAMLError, RecursionError, ValueError, LookupError, AttributeError, TypeError):
-        raise ModelError("it is not valid YAML in UTF-8") from None
+        raise ModelError("the file is not valid YAML in UTF-8") from None
 
 
 def _unseen_cause(content: bytes) -> str:
@@ -95,7 +95,7 @@ class Section:
             entry if isinstance(entry, list) else [entry] for entry in (given if isinstance(given, list) else [given])
         ]
         if not all(isinstance(cell, str) for row in rows for cell in row):
-            self.fail(key, "it must be a value or a list of values")
+            self.fail(key, "found nested keys or lists, expected a value or a list of values")
         return [
             re.sub(r"\$\{(\w+)\}", lambda name: self._variable(key, name[1]), ",".join(row)).strip() for row in rows
         ]
@@ -103,7 +103,7 @@ class Section:
     def text(self, key: str, default: str | None = None) -> str:
         texts = self.texts(key) if key in self or default is None else [default]
         if len(texts) != 1:
-            self.fail(key, "it takes one value")
+            self.fail(key, f"found {len(texts)} values, expected one")
         return texts[0]
 
     def choice(self, key: str, choices: Mapping[str, T], default: str | None = None) -> T:
@@ -125,7 +125,7 @@ class Section:
 
     def _required(self, key: str) -> Any:
         if key not in self:
-            self.fail(key, "it is missing")
+            self.fail(key, "this key is missing")
         return self.entries[key]
 
     def _variable(self, key: str, name: str) -> str:

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from modelbuild.base.errors import ModelError
 from modelbuild.base.messages import redacted
 from modelbuild.plan.artifact import Artifact
+from modelbuild.plan.artifact_paths import ArtifactPaths
 from modelbuild.plan.catalog import TARGETS
 from modelbuild.plan.deployment.description import (
     DEFAULT_NET,
@@ -25,7 +26,6 @@ from modelbuild.plan.deployment.description import (
     describe,
 )
 from modelbuild.plan.embedding import Toolchain, data_steps
-from modelbuild.plan.layout import ArtifactPaths
 from modelbuild.plan.markers import GENERATED_TEXT, marked
 from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.plan.step import Files, Step, publish
@@ -208,7 +208,7 @@ class _Planner:
         try:
             url = urlsplit(file.location)
         except ValueError:
-            raise ModelError(f"{redacted(file.location)!r} is not a URL: its host is malformed") from None
+            raise ModelError(f"{redacted(file.location)!r} is not a URL: the host is malformed") from None
         named = _FILE_NAME.fullmatch(url.path.rpartition("/")[2].partition(";")[0])
         name = re.sub(r"[^\w.-]", "_", named[0], flags=re.ASCII).strip(".") if named else "download"
         folder = file.sha256 or hashlib.sha256(os.fsencode(file.location)).hexdigest()

@@ -78,7 +78,7 @@ def _number_faults(
     for file, tensor in expected.items():
         got, order = results[tensor["name"]], tensor["source_order"]
         as_the_app_sees_it = got.transpose(inverse(order)) if got.ndim == len(order) else got
-        figures = measure([as_the_app_sees_it.ravel()], [read_tensor(file, tensor).ravel()])
+        metrics = measure([as_the_app_sees_it.ravel()], [read_tensor(file, tensor).ravel()])
         yield from (
-            f"{tensor['name']!r} against {file}: {why}" for why in violations(figures, {"min_cosine": min_cosine})
+            f"{tensor['name']!r} against {file}: {why}" for why in violations(metrics, {"min_cosine": min_cosine})
         )

@@ -157,7 +157,7 @@ def test_a_batch_that_cannot_stay_free_is_noted_or_if_asked_for_refused(tmp_path
     words = "convert", source(tmp_path / "m.onnx", text, shape=[1, 4]), "--to", target, "-o", tmp_path / "out"
     noted, refused = command(*words), command(*words, "--inputs", "x=None,4")
     assert (noted.status, "the batch is 1" in noted.err) == (0, True)
-    assert (refused.status, "cannot stay free" in refused.err, "Reshape" in refused.err) == (1, True, True)
+    assert (refused.status, "cannot stay dynamic" in refused.err, "Reshape" in refused.err) == (1, True, True)
 
 
 def test_run_explains_wrong_inputs_without_onnxruntimes_internals(tmp_path):

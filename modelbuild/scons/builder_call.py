@@ -28,7 +28,7 @@ class BuilderCall:
         self.env = env.Override(overrides)
         self.keywords = {name: value for name, value in keywords.items() if name not in overrides}
         if target is None or source is None:
-            raise UsageError("it takes a target and a source")
+            raise UsageError("an argument is missing, expected a target and a source")
         try:
             (self.target,) = self._paths(target)
             self.sources = self._nodes(source)
@@ -120,11 +120,11 @@ def as_method(name: str, builder: Callable[[BuilderCall], Any]) -> Callable[...,
 
     def method(env: Any, target: Any = None, source: Any = None, **keywords: Any) -> Any:
         try:
-            request = BuilderCall(env, target, source, keywords)
-            nodes = builder(request)
+            call = BuilderCall(env, target, source, keywords)
+            nodes = builder(call)
         except ModelError as error:
             raise SCons.Errors.StopError(f"{_caller()}: {name}: {displayable(str(error)).rstrip()}") from None
-        request.declaration.returns(nodes)
+        call.declaration.returns(nodes)
         return nodes
 
     return method
