@@ -8,11 +8,20 @@ from modelbuild.spec.options import Option, Table
 
 LIMITS = record(max_error=number(0), min_cosine=number(-1, 1), min_sqnr=number(), min_top1_agreement=number(0, 1))
 
-MODEL_OPTIONS: Table = {"samples": Option(PATHS, "inputs for the check, in the forms that calibration takes")}
+MODEL_OPTIONS: Table = {
+    "samples": Option(
+        PATHS,
+        "inputs for the check, in the forms that calibration takes; by default calibration's, or else random ones",
+    )
+}
 RUNNER: Table = {"runner": Option(COMMAND, "a command that runs the artifact for the check, in place of the simulator")}
 TARGET_OPTIONS: Table = {
-    "check": Option(either(BOOLEAN, LIMITS), "whether to check the artifact, or a limit to check it against", True),
-    "budget": Option(record(bytes=POSITIVE, macs=POSITIVE, peak_memory=POSITIVE), "the most that it may cost"),
+    "check": Option(
+        either(BOOLEAN, LIMITS), "whether to check the artifact, or the tolerances to check it against", True
+    ),
+    "budget": Option(
+        record(bytes=POSITIVE, macs=POSITIVE, peak_memory=POSITIVE), "the most that the artifact may cost"
+    ),
     **RUNNER,
 }
 

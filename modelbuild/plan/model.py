@@ -18,19 +18,22 @@ FUSED_SUFFIX = ".fused.onnx"
 FRONTEND_OPTIONS: Table = {
     "inputs": Option(
         by_name(SHAPE, "a dict from tensor names to shapes"),
-        "a tensor to start from and its shape, in the source's layout; a first size of None makes the batch dynamic",
+        "the tensors to start from, with shapes in the source's layout; a first size of None is a dynamic batch",
     ),
-    "outputs": Option(NAMES, "the tensors to end at, in order"),
-    "outputs_matching": Option(PATTERN, "a regular expression for the tensors to end at"),
-    "constants": Option(by_name(TENSOR, "a dict from input names to values"), "an input to bind at build time"),
+    "outputs": Option(NAMES, "the tensors to return, in order; by default the model's own outputs"),
+    "outputs_matching": Option(PATTERN, "also return every tensor whose whole name matches"),
+    "constants": Option(
+        by_name(TENSOR, "a dict from input names to values"), "inputs to replace with fixed values at build time"
+    ),
     "state": Option(
-        by_name(NAME, "a dict from input names to output names"), "an input that takes an output of the step before"
+        by_name(NAME, "a dict from input names to output names"),
+        "recurrent inputs, each with the output that feeds it on the next step",
     ),
 }
 OPTIONS: Table = {
     **FRONTEND_OPTIONS,
     "signature": Option(NAME, "the signature of a SavedModel to convert"),
-    "readers": Option(PATHS, "a Python file with readers for custom operators"),
+    "readers": Option(PATHS, "Python files with readers for custom operators"),
 }
 
 

@@ -32,15 +32,20 @@ def _span(value: Any) -> list[float]:
 _SPAN = Kind("[min, max], the lower first", _span, _PER_CHANNEL.read, "MIN,MAX")
 
 MODEL_OPTIONS: Table = {
-    "calibration": Option(PATHS, "inputs for uint8: an .npz, an .npy, or a folder of those or of images"),
+    "calibration": Option(
+        PATHS, "sample inputs to calibrate uint8 on: an .npz, an .npy, or a folder of those or of images"
+    ),
     "calibration_method": Option(
         either(number(50, 100), choice("mse", "minmax")),
-        "how ranges are chosen: for the least error (the default), by the extremes, or by a percentile such as 99.99",
+        "how ranges are chosen: by least squared error (mse, the default), minmax, or a percentile such as 99.99",
     ),
-    "preprocess": Option(_PREPROCESS, "how images become tensors"),
-    "lock": Option(PATH, "a file, kept in version control, of all that calibration measured"),
-    "ranges": Option(PATH, "a MACE range file, in place of calibration"),
-    "input_ranges": Option(by_name(_SPAN, "a dict from input names to [min, max]"), "an input's range for uint8"),
+    "preprocess": Option(_PREPROCESS, "how an image file becomes an input tensor"),
+    "lock": Option(PATH, "the file that stores calibration's results, to keep in version control"),
+    "ranges": Option(PATH, "a MACE range file, in place of calibration and a lock"),
+    "input_ranges": Option(
+        by_name(_SPAN, "a dict from input names to [min, max]"),
+        "the range of each input's values, which is used to quantize it and to prove integer arithmetic exact",
+    ),
 }
 TARGET_OPTIONS: Table = {
     "float_layers": Option(NAMES, "for uint8: nodes or tensors to compute in float; * matches any")

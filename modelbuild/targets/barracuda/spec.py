@@ -24,10 +24,12 @@ _ML_AGENTS = {
 @dataclass(frozen=True)
 class Options:
     version: str = option(
-        None, choice(*_VERSIONS), "the oldest Barracuda that must run it: 3.0, or 1.0 for ML-Agents in fp32"
+        None, choice(*_VERSIONS), "the oldest Barracuda to support; by default 3.0, or 1.0 for ML-Agents in fp32"
     )
-    precision: Precision = option(FP32, choice(FP32, FP16), "how numbers are stored")
-    profile: str | None = option(None, choice("ml-agents"), "the conventions of the program that loads it")
+    precision: Precision = option(FP32, choice(FP32, FP16), "the type of the weights; arithmetic stays float32")
+    profile: str | None = option(
+        None, choice("ml-agents"), "follow the conventions of the package that loads the model"
+    )
 
     def __post_init__(self) -> None:
         half = self.precision == FP16

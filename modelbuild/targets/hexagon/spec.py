@@ -12,8 +12,8 @@ from modelbuild.spec.target import TargetSpec
 @dataclass(frozen=True)
 class Options:
     precision: ClassVar[Precision] = UINT8
-    dsp_mode: int = option(0, integer(0), "MACE's nnlib_graph_mode")
-    obfuscate: bool = option(False, BOOLEAN, "replace the names of inner tensors and operators")
+    dsp_mode: int = option(0, integer(0), "the net's dsp_mode argument, which deployment files call nnlib_graph_mode")
+    obfuscate: bool = option(False, BOOLEAN, "hide the names of operators and constants")
 
 
 SPEC = TargetSpec(

@@ -11,11 +11,13 @@ from modelbuild.spec.target import TargetSpec
 
 @dataclass(frozen=True)
 class Options:
-    runtime: str = option("cpu", choice("cpu", "gpu"), "the processor that MACE runs it on")
-    precision: Precision = option(FP32, choice(FP32, FP16, UINT8), "how numbers are stored")
+    runtime: str = option("cpu", choice("cpu", "gpu"), "the processor that MACE runs the model on")
+    precision: Precision = option(
+        FP32, choice(FP32, FP16, UINT8), "the type of the weights; uint8 quantizes activations too"
+    )
     version: str = option("1.1", choice("1.1", "1.0"), "the MACE release to write for")
-    obfuscate: bool = option(False, BOOLEAN, "replace the names of inner tensors and operators")
-    winograd: int = option(0, choice(0, 2, 4), "the block size of Winograd convolutions on the GPU; 0 is none")
+    obfuscate: bool = option(False, BOOLEAN, "hide the names of inner tensors, weights and operators")
+    winograd: int = option(0, choice(0, 2, 4), "the block size of Winograd convolutions on the GPU; 0 turns them off")
 
     def __post_init__(self) -> None:
         if self.gpu and self.quantized:

@@ -12,9 +12,11 @@ SENTIS_OPSET = 15  # the newest that every release of Sentis documents
 
 @dataclass(frozen=True)
 class Options:
-    precision: Precision = option(FP32, choice(FP32, FP16, UINT8), "how numbers are stored")
+    precision: Precision = option(
+        FP32, choice(FP32, FP16, UINT8), "the type of the weights; uint8 quantizes activations too"
+    )
     opset: int = option(17, integer(13, 23), "the ONNX operator set to write")
-    per_channel: bool = option(True, BOOLEAN, "for uint8: a weight scale for each output channel")
+    per_channel: bool = option(True, BOOLEAN, "for uint8: give each output channel its own weight scale")
 
     @property
     def for_sentis(self) -> bool:
