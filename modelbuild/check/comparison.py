@@ -52,7 +52,7 @@ def compare(
         verdict,
         artifact=_format_of(path, manifest) if runner else program.description,
         outputs=judge.findings,
-        not_compared=dict.fromkeys(judge.random, "it depends on random numbers"),
+        not_compared=dict.fromkeys(judge.random, "the output depends on random numbers"),
         problems=[*_hazards(path, manifest), *(_unfit_ranges(expected, tolerances) if model.has_range_file else ())],
     )
     weak = [*expected.basis.notes, *_unseen(verdict, model, manifest), *judge.weaknesses()]

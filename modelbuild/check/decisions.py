@@ -33,7 +33,7 @@ class Decisions:
     def problems(self) -> Iterator[str]:
         usual = _USUAL_MISSES * self._rows
         if self._misses > max(usual + 1.5 * math.sqrt(usual), 1):  # with room for chance among few rows
-            yield f"it chooses another class than the source in {self._misses} of {self._rows} rows that are no tie"
+            yield f"the top class differs from the source's in {self._misses} of {self._rows} rows that are no tie"
 
     def _class_axis(self, scores: Array) -> int | None:
         """Classes lie along a softmax's axis, or along the last axis of a batch of vectors."""

@@ -65,7 +65,7 @@ class _Output:
 
     def add(self, got: Array, wanted: Array, doubt: Doubt | None) -> None:
         if got.shape != wanted.shape:
-            self.misshapen = self.misshapen or f"its shape is {list(got.shape)}, not {list(wanted.shape)}"
+            self.misshapen = self.misshapen or f"the shape is {list(got.shape)}, expected {list(wanted.shape)}"
             return
         if doubt:
             got, excused = doubt.excuse(got, wanted)

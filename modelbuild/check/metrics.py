@@ -133,16 +133,16 @@ def violations(figures: Metrics, limits: OutputLimits) -> Iterator[str]:
     if figures.not_finite:
         yield f"{figures.not_finite} of its values are NaN or infinite on one side only"
     if figures.max_error > limits.get("max_error", math.inf):
-        yield f"its error is {figures.max_error:.3g}, above max_error={limits['max_error']:g}"
+        yield f"the error is {figures.max_error:.3g}, above max_error={limits['max_error']:g}"
     floors = {"cosine": figures.cosine, "sqnr": figures.sqnr, "top1_agreement": figures.top1_agreement}
     for name, figure in floors.items():
         if figure is not None and figure < limits.get(f"min_{name}", -math.inf):
-            yield f"its {name} is {figure:.6g}, below min_{name}={limits[f'min_{name}']:g}"
+            yield f"the {name} is {figure:.6g}, below min_{name}={limits[f'min_{name}']:g}"
     if "min_cosine" in limits:
         # A cosine is blind to scale, so the scale may be off by no more than the direction may.
         least = min(_LEAST_GAIN, 1 - math.sqrt(2 - 2 * limits["min_cosine"]))
         if figures.gain < least or figures.gain * least > 1:
-            yield f"its values are {figures.gain:.3g} times as large as they should be"
+            yield f"the values are {figures.gain:.3g} times as large as they should be"
 
 
 def class_axis(shape: Shape, *, channels_last: bool) -> int | None:

@@ -93,10 +93,10 @@ class Variation:
         errors, powers = self._by_part(self._mean_squares.mean(0)), self._by_part(self._powers)
         offsets = self._by_part(self._means)
         spreads = self._by_part(self._variances + np.square(self._means - offsets[self._parts]))
-        tests = [("its values spread", errors, spreads, tolerances.loss)]
+        tests = [("the values spread", errors, spreads, tolerances.loss)]
         if samples_differ and self._count >= _LEAST_SAMPLES:
             variances = self._by_part(self._error_variances), self._by_part(self._variances)
-            tests.append(("it varies from sample to sample", *variances, 1.5 * tolerances.loss))
+            tests.append(("the source varies from sample to sample", *variances, 1.5 * tolerances.loss))
         negligible = self._by_part(self._probabilities.ravel()) * _PROBABILITY_ERROR**2
         for what, error, signal, most in tests:
             counts = (self._sizes * self._count >= _LEAST_VALUES) & (signal > _STILL**2 * powers)

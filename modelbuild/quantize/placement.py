@@ -17,7 +17,7 @@ def named_nodes(graph: Graph, patterns: Sequence[str]) -> set[Node]:
 def check_names(graph: Graph, patterns: Sequence[str]) -> None:
     if unknown := [pattern for pattern in patterns if not any(_is_named(node, pattern) for node in graph)]:
         layers = [node.sources[0].name if node.sources else node.result.label for node in graph if _is_layer(node)]
-        raise ModelError(f"float_layers names {listing(unknown)}, which it lacks. Its layers are {listing(layers)}.")
+        raise ModelError(f"float_layers names the unknown {listing(unknown)}. The layers are {listing(layers)}.")
 
 
 def unbounded(profiles: Mapping[Value, TensorStatistics]) -> set[Node]:

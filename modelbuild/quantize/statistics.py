@@ -101,7 +101,7 @@ class Statistics:
         if int(heading[1]) > FORMAT:
             raise ModelError(f"the lock {path} has format {heading[1]}, which needs a newer modelbuild")
         if lines[-1][1] != "end":
-            raise ModelError(f"the lock {path} is damaged: its last line is not `end`. {RELOCK}")
+            raise ModelError(f"the lock {path} is damaged: the last line is not `end`. {RELOCK}")
         settings: dict[str, Any] = {}
         tensors: dict[str, Measurement] = {}
         rows: list[list[float]] | None = None

@@ -37,7 +37,7 @@ class Port:
             wanted in (size, -1) for size, wanted in zip(tensor.shape, self.shape, strict=True)
         )
         if not fits:
-            raise ModelError(f"input {self.name!r} has shape {list(tensor.shape)}; it must be {list(self.shape)}")
+            raise ModelError(f"input {self.name!r} has shape {list(tensor.shape)}, expected {list(self.shape)}")
         return tensor.transpose(self.perm).reshape(self.artifact_shape).astype(self.artifact_dtype, copy=False)
 
     def to_source(self, tensor: Array) -> Array:

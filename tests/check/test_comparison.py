@@ -26,7 +26,7 @@ def test_a_failure_names_the_output_and_the_first_bad_layer_and_leaves_no_artifa
     flags = "--to", "netdef", "--precision", "fp16", "--check", "max_error=1e-7"
     done = command("convert", cnn(tmp_path / "m.onnx"), "-o", tmp_path / "m", *flags)
     assert done.status == 1
-    assert "output 'scores': its error is" in done.err
+    assert "output 'scores': the error is" in done.err
     assert "first bad layer is 'first'" in done.err
     assert not (tmp_path / "m.pb").exists()
     assert not check_file(tmp_path / "m.pb")["passed"]
@@ -39,7 +39,7 @@ def test_nan_fails_and_the_report_is_still_json(tmp_path):
 
 def test_a_wrong_shape_fails(tmp_path):
     found = verdict(tmp_path, unary("y = Relu(x)"), unary("r = Relu(x) y = Transpose(r)", result="float[8,1]"))
-    assert found["outputs"]["y"]["problems"] == ["its shape is [8, 1], not [1, 8]"]
+    assert found["outputs"]["y"]["problems"] == ["the shape is [8, 1], expected [1, 8]"]
 
 
 def test_a_manifest_that_misstates_a_shape_fails(tmp_path):

@@ -50,7 +50,7 @@ def test_without_its_calibration_a_uint8_artifact_is_still_judged_by_channel(tmp
 def test_rounding_is_no_excuse_for_losing_the_signal(tmp_path):
     flags = "--precision", "uint8", "--calibration", samples(tmp_path / "x.npz", x=X[:, :10] + 1000)
     model = source(tmp_path / "m.onnx", unary("y = Relu(x)", "1,10", "float[1,10]"))
-    assert "its values spread by only" in command("convert", model, "--to", "onnx", "-o", tmp_path / "o", *flags).err
+    assert "the values spread by only" in command("convert", model, "--to", "onnx", "-o", tmp_path / "o", *flags).err
 
 
 def test_what_all_samples_share_is_no_signal(tmp_path):
@@ -61,7 +61,7 @@ def test_a_classifier_must_keep_its_decisions(tmp_path):
     """All the scores move together, and far more than they differ."""
     together = W / 6 + 12 * W[:, :1]
     flags = "--samples", samples(tmp_path / "all.npz", x=RANDOM.normal(size=(100, 16)))
-    assert "chooses another class" in problems(tmp_path, together, "uint8", *flags, w=together)
+    assert "top class differs" in problems(tmp_path, together, "uint8", *flags, w=together)
     assert not problems(tmp_path, together, "uint8", *flags, "--limit", "min_top1_agreement=0.2", w=together)
 
 

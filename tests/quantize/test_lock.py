@@ -187,7 +187,7 @@ def test_a_lock_as_git_and_editors_leave_it(bench):
     ("damage", "cause"),
     [
         (lambda text: "", "is not a modelbuild lock"),
-        (lambda text: text[:-20], "its last line is not `end`"),
+        (lambda text: text[:-20], "the last line is not `end`"),
         (lambda text: text.replace("\ntensor", "\n<<<<<<< HEAD\ntensor", 1), "damaged at line 11: '<<<<<<< HEAD'"),
         (lambda text: text.replace("\n\nend", "\n0 1 0 0\nend"), "'y' has the wrong channels"),
         (lambda text: text.replace("\n\nend", "\n0 nan 0 0\nend"), "damaged at line"),

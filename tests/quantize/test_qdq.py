@@ -159,7 +159,7 @@ def test_a_named_layer_stays_in_float(tmp_path, pattern):
 
 def test_float_layers_that_cannot_be(tmp_path):
     bench = Bench(tmp_path, graph_of(small_network, x=(1, 3, 8, 8))).calibrate(1)
-    with pytest.raises(ModelError, match=r"names 'haed', which it lacks\. Its layers are 'stem/conv', 'head/conv'"):
+    with pytest.raises(ModelError, match=r"names the unknown 'haed'\. The layers are 'stem/conv', 'head/conv'"):
         bench.quantize(float_layers=["haed"])
     with pytest.raises(ModelError, match="no float kernels"):
         bench.quantize("hexagon", float_layers=["y"])

@@ -125,7 +125,7 @@ def test_the_digest_is_of_the_numbers_alone(tmp_path):
     ("arrays", "cause"),
     [
         ({"x": np.zeros((0, 3))}, "there are no samples"),
-        ({"x": np.zeros((2, 4))}, r"'x' has the shape \[2, 4\]. It must be \[samples, 1, 3\] or \[samples, 3\]"),
+        ({"x": np.zeros((2, 4))}, r"'x' has the shape \[2, 4\], expected \[samples, 1, 3\] or \[samples, 3\]"),
         ({"x": [[0, 0, 0], [0, np.nan, 0]]}, "sample 1 of 'x' holds NaN"),
         ({"x": [[0, 1e300, 0]]}, "sample 0 of 'x' holds infinity"),
         ({"y": np.zeros((2, 3))}, "no array for the input 'x', only 'y'"),
@@ -145,7 +145,7 @@ def test_a_file_cut_short(tmp_path, name, kept):
     savers = {".npz": np.savez, ".npy": np.save, ".png": lambda path, x: Image.fromarray(x).save(path)}
     savers[path.suffix](path, pixels)
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
-    with pytest.raises(ModelError, match=f"{name}: it cannot be read"):
+    with pytest.raises(ModelError, match=f"{name}: the file cannot be read"):
         list(Samples([tmp_path], model(x=(1, 16, 16, 3))))
 
 

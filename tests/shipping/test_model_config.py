@@ -53,7 +53,7 @@ def test_checksums_shapes_and_validation_data_gate_the_files(project):
     assert_right(project)
 
     np.save(project / "conf/y.npy", right_scores()[:, ::-1])
-    assert "y.npy: its cosine" in project.fails().log
+    assert "y.npy: the cosine" in project.fails().log
     assert not project.files("out")
 
     configure(project, model_sha256_checksum="a" * 64, subgraphs=[ends | {"output_shapes": "1,5"}])

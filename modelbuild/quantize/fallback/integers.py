@@ -35,7 +35,7 @@ def _after_integers(analysis: Analysis) -> Iterator[Fallback]:
         for value in node.results if is_exact else ():
             if value.is_float and (value in last or value not in analysis.learned):
                 exact.add(value)
-                yield from (Fallback(each, "it computes with integers") for each in touching(value))
+                yield from (Fallback(each, "the node computes with integers") for each in touching(value))
 
 
 def _before_thresholds(analysis: Analysis) -> Iterator[Fallback]:
@@ -45,10 +45,10 @@ def _before_thresholds(analysis: Analysis) -> Iterator[Fallback]:
         if node.op_type in _PERIODIC and analysis.has_range(x):
             step = analysis.width(x) / 255
             if step > _COARSE_ANGLE:
-                reason = f"its angles span {analysis.width(x):.3g} radians, which is too wide for 256 levels"
+                reason = f"the angles span {analysis.width(x):.3g} radians, which is too wide for 256 levels"
                 yield Fallback(node, reason, step > _WRONG_ANGLE, spreads=True)
         elif node.op_type in _THRESHOLDS and x.is_float and (node.op_type == "Cast" or _is_exact(node, analysis)):
-            yield Fallback(node, "it compares with thresholds", spreads=True)
+            yield Fallback(node, "the node compares with thresholds", spreads=True)
 
 
 def _is_exact(node: Node, analysis: Analysis) -> bool:
@@ -64,7 +64,7 @@ def _expectations(analysis: Analysis) -> Iterator[Fallback]:
         elif node.op_type in REARRANGING | {"Mul", "ReduceSum"} and not shares.isdisjoint(node.operands):
             shares.update(node.results)
             if node.op_type == "ReduceSum":
-                yield Fallback(node, "it adds up many small probabilities", spreads=True)
+                yield Fallback(node, "the node adds up many small probabilities", spreads=True)
 
 
 def _copies(analysis: Analysis) -> Iterator[Fallback]:
@@ -78,4 +78,4 @@ def _copies(analysis: Analysis) -> Iterator[Fallback]:
         x = node.operands[0]
         if node.result in returned and (x in given or (x.producer is None and not x.is_constant)):
             given.add(node.result)
-            yield Fallback(node, "it copies an input")
+            yield Fallback(node, "the node copies an input")

@@ -46,7 +46,7 @@ def _small_scores(concat: Node, analysis: Analysis) -> Iterator[Fallback]:
         while move := part.made_by("Reshape", "Transpose"):
             part = move.operands[0]
         if (scores := part.made_by("Sigmoid", "Softmax")) and analysis.width(part) < _SMALL_SCORE:
-            yield Fallback(scores, "its scores are all small")
+            yield Fallback(scores, "the scores are all small")
 
 
 def _keeps_parts_apart(node: Node) -> bool:

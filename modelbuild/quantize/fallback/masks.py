@@ -9,7 +9,7 @@ from modelbuild.quantize.elementwise import variables
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback, touching
 from modelbuild.quantize.tensor_statistics import NO_RANGE
 
-_REASON = "its tensor holds a mask of {:.3g}, beside which one uint8 scale would erase the other values"
+_REASON = "the tensor holds a mask of {:.3g}, beside which one uint8 scale would erase the other values"
 LEAST_MASK = 64  # one step is then a quarter, which moves a Softmax's results by up to 13%
 _SUMS = frozenset({"Add", "Sub"})
 _CHOICES = frozenset({"Where", "Min", "Max", "Concat", "Pad"})  # these may saturate, if no consumer can tell

@@ -33,7 +33,7 @@ def sole_input(path: Path, inputs: Sequence[SampleInput]) -> SampleInput:
     needed = [wanted for wanted in inputs if not wanted.optional] or inputs
     if len(needed) != 1:
         names = listing(wanted.name for wanted in needed)
-        raise ModelError(f"{path}: it holds one tensor, but the model reads {names}. Use an .npz with those keys.")
+        raise ModelError(f"{path}: the file has one tensor, but the model reads {names}. Use an .npz with those keys.")
     return needed[0]
 
 
@@ -54,7 +54,7 @@ class _Stored:
     def _read(self, dims: Shape) -> Array:
         size = math.prod(dims) * self.element.itemsize
         if len(content := self._stream.read(size)) < size:
-            raise EOFError("it ends early")
+            raise EOFError(f"the file ends {size - len(content)} bytes early")
         return np.frombuffer(content, self.element).reshape(dims)
 
 
@@ -67,7 +67,7 @@ class ArrayFile:
             counts = {wanted.name: self._count(wanted, array) for wanted, array in stored.items()}
         if len(set(counts.values())) > 1:
             each = ", ".join(f"{count} of {name!r}" for name, count in counts.items())
-            raise ModelError(f"{path}: it holds {each}. Every input needs the same number of samples.")
+            raise ModelError(f"{path}: the file holds {each}. Every input needs the same number of samples.")
         self._length = max(counts.values(), default=0)
 
     def __len__(self) -> int:
@@ -93,7 +93,9 @@ class ArrayFile:
                     members = self._members(archive.namelist()).items()
                     yield {wanted: _Stored(stack.enter_context(archive.open(name))) for wanted, name in members}
         except (OSError, EOFError, ValueError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            raise ModelError(f"{self._path}: it cannot be read as NumPy arrays ({error}). Save it again.") from error
+            raise ModelError(
+                f"{self._path}: the file cannot be read as NumPy arrays ({error}). Save it again."
+            ) from error
 
     def _members(self, names: list[str]) -> dict[SampleInput, str]:
         """The archive's member for each input. TensorFlow's `:0` is optional, and other members are left alone."""
@@ -103,7 +105,7 @@ class ArrayFile:
         found = {wanted: keys[key] for wanted in self._inputs if (key := wanted.name.removesuffix(":0")) in keys}
         if missing := [wanted.name for wanted in self._inputs if wanted not in found and not wanted.optional]:
             raise ModelError(
-                f"{self._path}: it has no array for the input {listing(missing)}, only {listing(keys) or 'nothing'}. "
+                f"{self._path}: there is no array for the input {listing(missing)}, only {listing(keys) or 'nothing'}. "
                 "Name each array after its input."
             )
         return found
@@ -120,7 +122,7 @@ class ArrayFile:
             return math.prod(stored.dims[:leading])
         forms = [["samples", *dims], *([["samples", *dims[1:]]] if dims[:1] == (1,) else [])]
         shapes = " or ".join(f"[{', '.join(map(str, form))}]" for form in forms)
-        raise ModelError(f"{self._path}: {wanted.name!r} has the shape {list(stored.dims)}. It must be {shapes}.")
+        raise ModelError(f"{self._path}: {wanted.name!r} has the shape {list(stored.dims)}, expected {shapes}.")
 
     def _cast(self, wanted: SampleInput, array: Array, index: int) -> Array:
         with np.errstate(all="ignore"):

@@ -78,7 +78,7 @@ class Preprocessor:
             raise ModelError(f"{path}: {wanted}, and the scale of preprocess rounds the picture away. Remove it.")
         if rounded.min() < bounds.min or rounded.max() > bounds.max:
             raise ModelError(
-                f"{path}: its values run from {image.min():g} to {image.max():g}, but {wanted}, from {bounds.min} "
+                f"{path}: the values run from {image.min():g} to {image.max():g}, but {wanted}, from {bounds.min} "
                 f"to {bounds.max}. Give preprocess a mean and scale that fit, such as mean={128 * (bounds.min < 0)}."
             )
         return rounded

@@ -37,8 +37,10 @@ class PictureReader:
             with path.open("rb") as file, Image.open(file, formats=self._formats) as stored:
                 planes = self._planes(stored)
         except _DAMAGED as error:
-            reason = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
-            raise ModelError(f"{path}: it cannot be read as an image ({reason}). Replace or remove it.") from error
+            reason = "the format is unknown" if isinstance(error, UnidentifiedImageError) else error
+            raise ModelError(
+                f"{path}: the file cannot be read as an image ({reason}). Replace or remove it."
+            ) from error
         resize = _RESIZERS[self._resize]
         return np.dstack([resize(plane, self._size, Image.Resampling.BILINEAR) for plane in planes])  # type: ignore[operator]
 
@@ -80,7 +82,7 @@ def _deep_levels(stored: Image.Image, values: Array) -> Array:
     slack, low, high = _OVERSHOOT if stored.mode == "F" else 0, values.min(), values.max()
     white = next((white for white in whites if high <= (1 + slack) * white), None)
     if white is None or low < -slack * white:
-        raise ValueError(f"its values run from {low:g} to {high:g}, expected 0 to {white or whites[-1]}")
+        raise ValueError(f"the values run from {low:g} to {high:g}, expected 0 to {white or whites[-1]}")
     levels: Array = (values.astype(np.float64) * 255 / white).clip(0, 255).astype(np.float32)
     return 255 - levels if tiff.get(PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO else levels
 

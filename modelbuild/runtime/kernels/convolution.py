@@ -71,6 +71,6 @@ def _sum_type(a: Array, b: Array) -> np.dtype[np.generic]:
 
 def _match_channels(x: Array, weights: Array) -> None:
     if x.ndim != 4 or weights.ndim != 4:
-        raise ModelError(f"its input and filter have ranks {x.ndim} and {weights.ndim}, and both must be 4")
+        raise ModelError(f"the input and the filter have ranks {x.ndim} and {weights.ndim}, expected 4 and 4")
     if x.shape[3] != weights.shape[2]:
-        raise ModelError(f"its input has {x.shape[3]} channels, and its filter takes {weights.shape[2]}")
+        raise ModelError(f"the input has {x.shape[3]} channels, expected the filter's {weights.shape[2]}")

@@ -10,13 +10,13 @@ _SAME_UPPER, _SAME_LOWER = -1, -2
 def explicit_pads(pad: Sequence[int], kernel: Sequence[int], stride: Sequence[int], size: Sequence[int]) -> list[int]:
     """A layer's pads, with automatic padding worked out for an image of `size`."""
     if len(kernel) != 2 or len(stride) != 2 or min(*kernel, *stride) < 1:
-        raise ModelError("its window and stride must each have two positive entries")
+        raise ModelError(f"the window is {kernel} and the stride {stride}, expected two positive sizes each")
     if pad and pad[0] in (_SAME_UPPER, _SAME_LOWER):
         totals = [max(span - (cells % step or step), 0) for span, step, cells in zip(kernel, stride, size, strict=True)]
         smaller, larger = [total // 2 for total in totals], [total - total // 2 for total in totals]
         return smaller + larger if pad[0] == _SAME_UPPER else larger + smaller
     if len(pad) != 4 or min(pad) < 0:
-        raise ModelError(f"its pads are {list(pad)}, and must be four amounts")
+        raise ModelError(f"the pads are {list(pad)}, expected four amounts of 0 or more")
     return list(pad)
 
 

@@ -200,5 +200,5 @@ def _matmul_without_layer(a: Value, b: Value) -> Action:
     if rewrites.is_one_constant_matrix(a) or rewrites.is_one_constant_matrix(b):
         return rewrites.matmul_by_dense
     if not products.fits_cell_by_cell(a, b):
-        return f"its operands are too large to multiply cell by cell; {_later('MatMul')}"
+        return f"the operands {a} and {b} are too large to multiply cell by cell; {_later('MatMul')}"
     return products.matmul_by_sum

@@ -67,7 +67,7 @@ def find_hazards(worker: Worker, oldest: Release) -> Iterator[Fault]:
 def _in_layers(worker: Worker, oldest: Release) -> Iterator[tuple[Layer, str]]:
     for layer in worker.layers:
         if (first := max(first_release(layer.type), first_release(layer.activation))) > oldest:
-            yield layer, f"it is not implemented before Barracuda {first.version}"
+            yield layer, f"the layer is not implemented before Barracuda {first.version}"
         for reason, (types, newest, test) in _RULES.items():
             if layer.type in types and oldest <= newest and test(Site(layer, worker)):
                 yield layer, reason
@@ -157,7 +157,7 @@ def _one_hot_layout(site: Site) -> bool:
     return not (_is_matrix(site.output) and site.output[-1] == site.layer.pool[0] and site.input[1:] == (1, 1, 1))
 
 
-@_hazard("it does not state its input's rank, and Barracuda 3.0 guesses another for a batch of 1", Type.OneHot)
+@_hazard("no input rank is stated, and Barracuda 3.0 guesses another for a batch of 1", Type.OneHot)
 def _guessed_rank(site: Site) -> bool:
     return site.layer.axis < 0 and site.input[0] == 1
 

@@ -35,7 +35,9 @@ _MOST_AXES = 8
 
 class _TruncatedError(ModelError):
     def __init__(self) -> None:
-        super().__init__("it ends before its last layer or weight, so it is a truncated or damaged Barracuda model")
+        super().__init__(
+            "the file ends before its last layer or weight, so it is a truncated or damaged Barracuda model"
+        )
 
 
 class _Slot(NamedTuple):
@@ -76,7 +78,7 @@ class _Cursor:
     def shape(self) -> Shape:
         shape = self.integers()
         if len(shape) > _MOST_AXES:
-            raise ModelError(f"it holds a shape of {len(shape)} axes, so it is a damaged Barracuda model")
+            raise ModelError(f"damaged Barracuda model: a shape has {len(shape)} axes, expected at most {_MOST_AXES}")
         return shape
 
     def text(self) -> str:
@@ -102,13 +104,11 @@ def recognizes(content: memoryview) -> bool:
 
 def read(content: memoryview) -> BarracudaModel:
     if not recognizes(content):
-        raise ModelError("it is not a Barracuda model")
+        raise ModelError(f"not a Barracuda model: the file starts with {bytes(content[:8])!r}, expected a version")
     cursor = _Cursor(content)
     version = _version(cursor.take(8))
     if version not in _READABLE:
-        raise ModelError(
-            f"it has file version {version}, and Barracuda 3.0 loads only 16, 18 and 20. Convert its source again."
-        )
+        raise ModelError(f"the file version is {version}, expected 16, 18 or 20. Convert the source again.")
     inputs = dict(cursor.each(lambda: (cursor.text(), cursor.shape())))
     outputs = cursor.each(cursor.text)
     memories = cursor.each(lambda: Memory(cursor.shape(), cursor.text(), cursor.text()))
@@ -147,7 +147,7 @@ def _weights(cursor: _Cursor, version: int, count: int) -> Array:
         code = cursor.integer()
         cursor.take(WEIGHT_ALIGNMENT - cursor.position % WEIGHT_ALIGNMENT)
     if code not in _WEIGHT_TYPES:
-        raise ModelError(f"its weights are of unknown type {code}, so it is a damaged Barracuda model")
+        raise ModelError(f"damaged Barracuda model: the weights are of unknown type {code}, expected 0 or 1")
     dtype = np.dtype(_WEIGHT_TYPES[code])
     return np.frombuffer(cursor.take(count * dtype.itemsize), dtype)
 
@@ -167,5 +167,5 @@ def _with_trailer(model: BarracudaModel, cursor: _Cursor) -> BarracudaModel:
         entries = cursor.each(cursor.text_pair) if model.version >= METADATA_VERSION else []
         model = replace(model, metadata=dict(entries))
         if len(model.metadata) < len(entries):
-            raise ModelError("its metadata repeats a key, which Barracuda refuses")
+            raise ModelError("the metadata repeats a key, which Barracuda refuses")
     return model

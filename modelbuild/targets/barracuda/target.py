@@ -16,7 +16,7 @@ from modelbuild.targets.protocol import EmittedModel, Target
 def emit(graph: Graph, options: Options) -> EmittedModel:
     if options.profile and (obstacle := graph.metadata.batch_fixed):
         raise ModelError(
-            f"ML-Agents runs all its agents in one batch, but the batch cannot stay free:\n  {obstacle}\n"
+            f"ML-Agents runs all its agents in one batch, but the batch cannot stay dynamic:\n  {obstacle}\n"
             "For a fixed number of agents, give each input a whole shape in `inputs`."
         )
     release = Release.named(options.version)

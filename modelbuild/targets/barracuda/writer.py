@@ -27,7 +27,7 @@ def write(model: BarracudaModel) -> Chunks:
     dtype = np.dtype("<f2" if model.half else "<f4")
     weights = [dataset.values for layer in model.layers for dataset in layer.datasets]
     if (size := sum(values.size for values in weights) * dtype.itemsize) > MAX_FILE_BYTES:
-        raise ModelError(f"its weights take {size:,} bytes, and Barracuda loads less than 2 GiB. Use a smaller model.")
+        raise ModelError(f"the weights take {size:,} bytes, and Barracuda loads less than 2 GiB. Use a smaller model.")
     head = _head(model)
     if model.version == TYPED_VERSION:
         head += struct.pack("<i", model.half)

@@ -29,7 +29,7 @@ _MOST_AVERAGE_PADDING = 64
 _MOST_DILUTION = 12  # of a window by its padding. A 3x3 pool in ceil mode reaches 9, in one corner
 _MOST_CLASSES = 1 << 16
 _NEGLIGIBLE_EPSILON = 1e-6
-_TOO_MANY_TERMS = f"it averages more than {MOST_AVERAGED:,} values into one"
+_TOO_MANY_TERMS = f"more than {MOST_AVERAGED:,} values are averaged into one, which is the DSP's limit"
 
 # These take a tensor as it is held. The layout pass adds some between a node and its FakeQuantize.
 MOVES = frozenset({"Identity", "Reshape", "Transpose", "Slice", "Gather", "Tile"})
@@ -74,7 +74,7 @@ def real_images(node: Node) -> Action:
     other = next((value.element for value in computed if not value.is_float), None)
     if other is None or _keeps_integers_as_floats(node):
         return None
-    return f"it works with {other}, and every tensor on the DSP stands for real numbers"
+    return f"a tensor has type {other}, expected floats: the DSP has only quantized and float tensors"
 
 
 def _keeps_integers_as_floats(node: Node) -> bool:
@@ -90,7 +90,7 @@ def _keeps_integers_as_floats(node: Node) -> bool:
 
 
 def _known(*weights: Value) -> Action:
-    return None if all(weight.is_constant for weight in weights) else "its weights must be known at build time"
+    return None if all(weight.is_constant for weight in weights) else "the weights must be known at build time"
 
 
 @LIMITS.of("InstanceNormalization", "LayerNormalization")
@@ -251,7 +251,7 @@ LIMITS.rewrite("Where", rewrites.where_by_masks)  # the guard has refused a cond
 @LIMITS.of("Pow")
 def power(a: Value, b: Value) -> Action:
     tabulated = any(value.is_constant and value.size == 1 for value in (a, b))
-    return None if tabulated else "its base or its exponent must be one constant number"
+    return None if tabulated else f"the operands are {a} and {b}, expected one to be a single constant number"
 
 
 @LIMITS.of("PRelu")
@@ -271,7 +271,9 @@ def lrn(x: Value, *, size: int, bias: float, alpha: float, beta: float) -> Actio
 
 @LIMITS.of("Gather")
 def gather(x: Value, indices: Value, **_: int) -> Action:
-    return None if indices.is_constant else "its indices must be known at build time"
+    return (
+        None if indices.is_constant else f"the indices must be known at build time, but {indices.label!r} is computed"
+    )
 
 
 @LIMITS.of("Pad")
@@ -310,7 +312,7 @@ def four_axes(node: Node) -> Action:
 @LAID_OUT.of("Softmax", "LogSoftmax")
 def softmax(x: Value, *, axis: int) -> Action:
     if x.dims[axis] > _MOST_CLASSES:
-        return f"it has more than {_MOST_CLASSES} classes"
+        return f"there are {x.dims[axis]} classes, expected at most {_MOST_CLASSES}"
     return None if axis == x.rank - 1 else movement.along_last_axis
 
 

@@ -17,7 +17,7 @@ def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
     """Each operator's name, and a graph file that ends in it. All of them go with the model's own weight file."""
     container = format.read(wire.mapped(path))
     if len(container.nets) > 1:
-        raise ModelError(f"{path}: it chains several nets, and only a single net can be cut")
+        raise ModelError(f"{path}: the file chains {len(container.nets)} nets, and only a single net can be cut")
     (whole,) = container.nets
     ends = [index for index, op in enumerate(whole.op) if _can_end(op)]
     for run in runs_of(ends, most):

@@ -54,7 +54,7 @@ def _matmul(a: Value, b: Value) -> Action:
     if a.is_float:
         return None
     if not products.fits_cell_by_cell(a, b):
-        return "Sentis has no product of integer matrices, and these are too large to multiply cell by cell"
+        return "Sentis has no product of integer matrices, and these two are too large to multiply cell by cell"
     return products.matmul_by_sum
 
 

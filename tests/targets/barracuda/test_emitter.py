@@ -177,7 +177,7 @@ def test_computed_kernels_are_refused():
 def test_a_policys_batch_is_never_fixed_in_silence():
     graph = graph_of(lambda g, x: g.Relu(x), x=(1, 3))
     graph.metadata.batch_fixed = "Reshape 'flat' fixes it"
-    with pytest.raises(ModelError, match="cannot stay free:\n  Reshape 'flat'"):
+    with pytest.raises(ModelError, match="cannot stay dynamic:\n  Reshape 'flat'"):
         Converted(graph, profile="ml-agents")
 
 

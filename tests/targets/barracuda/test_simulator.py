@@ -16,9 +16,9 @@ SHIPPED = Path(__file__).parents[4] / "shared" / "vectors" / "barracuda" / "thir
 REASONS = {
     "broadcast_mismatch": "do not fit inputs",
     "deconv_asymmetric_pad": "equal pads",
-    "dense_weights_as_inputs": "must be datasets",
+    "dense_weights_as_inputs": "has no datasets",
     "dense_without_bias": "1 datasets",
-    "depthwise_multiplier": "kernel must have shape",
+    "depthwise_multiplier": "kernel has shape",
     "duplicate_layer_name": "already taken",
     "duplicate_metadata_key": "repeats a key",
     "gather_negative_axis": "axis -1",

@@ -111,7 +111,7 @@ class Network:
         def compute() -> LayerOutput:
             source = next((x for x in self.inputs if count > 0 or x.held[0] == count), None)
             if source is None:
-                raise ModelError("it needs the size of the batch, and no input starts with it")
+                raise ModelError("the batch size is needed, but no input has the dynamic batch as its first axis")
             ends, shape = (max(count, 0), 1, 1, 1), (count, 1, 1, 1)
             cell = self.add(Type.StridedSlice, shape, source, pad=(0, 0, 0, 0), pool=ends, stride=_ONE)
             return self.add(Type.Less, shape, cell, cell)  # unlike a difference, this is 0 for NaN too
@@ -140,7 +140,7 @@ class Network:
         else:
             rest = np.subtract(wide, coarse.astype(np.float64) * scale, out=np.zeros_like(wide), where=finite)
             fine = np.clip(rest, -_LARGEST_HALF, _LARGEST_HALF).astype(np.float16)
-            require(values.dtype.kind == "f" or (fine == rest).all(), "its whole numbers are too large for fp16")
+            require(values.dtype.kind == "f" or (fine == rest).all(), "integers of over 22 bits are too large for fp16")
             row = self.add(Type.Dense, wide.shape, self._number(scale), weights=[coarse, fine])
         return self.view(row, values.shape)
 

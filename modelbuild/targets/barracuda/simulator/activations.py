@@ -31,7 +31,7 @@ def _sloped(x: Array, slope: Array | float) -> Array:
 
 def _leaky_relu(layer: Layer, x: Array) -> Array:
     if layer.alpha > 1:
-        raise ModelError(f"its slope is {layer.alpha}, and Barracuda takes none above 1")
+        raise ModelError(f"the slope is {layer.alpha}, expected at most 1")
     return _sloped(x, layer.alpha)
 
 

@@ -68,7 +68,7 @@ def mean(layer: Layer, *operands: Array) -> Array:
 def elementwise(layer: Layer, *operands: Array) -> Array:
     function, arity = _FIXED_ARITY[layer.type]
     if len(operands) != arity:
-        raise ModelError(f"it takes {arity} operands, not {len(operands)}")
+        raise ModelError(f"there are {len(operands)} operands, expected {arity}")
     return function(*_broadcast(operands))
 
 
@@ -92,7 +92,7 @@ def scale_bias(layer: Layer, x: Array, scale: Array, bias: Array) -> Array:
 @simulates(Type.Normalization)
 def instance_normalization(layer: Layer, x: Array, scale: Array, bias: Array) -> Array:
     if chosen_axis(layer) != 7:
-        raise ModelError("Barracuda normalises only by channel")
+        raise ModelError(f"the axis is {layer.axis}, expected the channels (-1 or 7)")
     return scale_bias(layer, standardize(image(x), (1, 2), layer.beta or _SMALLEST_FLOAT), scale, bias)
 
 

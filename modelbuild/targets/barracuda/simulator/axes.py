@@ -22,7 +22,7 @@ def spread(entries: Sequence[int], rest: int = 1) -> Shape:
 def per_axis(entries: Sequence[int], x: Array, rest: int = 1) -> Shape:
     """A layer's list for the axes of `x`, which may have four entries if `x` is an image."""
     if len(entries) not in (len(compact(x.shape)), 8):
-        raise ModelError(f"its list {list(entries)} does not cover the axes of {list(compact(x.shape))}")
+        raise ModelError(f"the list {list(entries)} does not cover the axes of {list(compact(x.shape))}")
     return spread(entries, rest)
 
 
@@ -39,7 +39,7 @@ def widen(x: Array) -> Array:
 def image(x: Array) -> Array:
     shape = compact(x.shape)
     if len(shape) != 4:
-        raise ModelError(f"it takes [N, H, W, C], not {list(shape)}")
+        raise ModelError(f"a tensor has shape {list(shape)}, expected [N, H, W, C]")
     return x.reshape(shape)
 
 
@@ -51,7 +51,7 @@ def matrix(x: Array) -> Array:
 def vector(x: Array, length: int) -> Array:
     """A bias or a scale."""
     if x.shape != spread((1, length)):
-        raise ModelError(f"it needs a dataset of shape [1, 1, 1, {length}], not {list(compact(x.shape))}")
+        raise ModelError(f"a dataset has shape {list(compact(x.shape))}, expected [1, 1, 1, {length}]")
     return x.ravel()
 
 

@@ -16,7 +16,7 @@ _DEEPEST_WITHOUT_DRIFT = 2**15  # up to here, equal terms drift by less than 4e-
 
 def product_shape(a: Array, b: Array) -> Shape:
     if a.shape[-1] != b.shape[-2]:
-        raise ModelError(f"it multiplies rows of {a.shape[-1]} by columns of {b.shape[-2]}")
+        raise ModelError(f"rows of {a.shape[-1]} meet columns of {b.shape[-2]}, expected equal lengths")
     return bounded((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
 
 
@@ -46,7 +46,7 @@ def unstack(stack: Array, rank: int) -> Array:
 def _guessed_rank(x: Array) -> int:
     _, height, width, _ = image(x).shape
     if height > 1 or width > 1:
-        raise ModelError("it does not state its operands' ranks, and Barracuda's guess is not simulated")
+        raise ModelError(f"no rank is stated for an operand of {list(image(x).shape)}, and a guess is not simulated")
     return 2
 
 
@@ -77,7 +77,7 @@ def matmul(layer: Layer, a: Array, b: Array) -> Array:
 def lstm(layer: Layer, x: Array, hidden: Array, cell: Array, *datasets: Array) -> Array:
     """The datasets are input weights, recurrent weights, input biases and recurrent biases, four gates of each."""
     if len(datasets) != 16:
-        raise ModelError("it is simulated only with its weights in 16 datasets")
+        raise ModelError(f"the weights are in {len(datasets)} datasets, expected 16")
     weights, recurrent, *biases = (np.hstack(list(map(matrix, datasets[at : at + 4]))) for at in range(0, 16, 4))
     hidden, cell = matrix(hidden), matrix(cell)
     steps = []

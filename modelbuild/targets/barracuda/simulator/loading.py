@@ -53,15 +53,15 @@ def _with_wide_axis(layer: Layer, version: int) -> Layer:
 
 def _defects(layer: Layer, known: set[str]) -> Iterator[str]:
     if layer.type not in KERNELS:
-        yield "modelbuild does not simulate it"
+        yield "modelbuild does not simulate this type of layer"
     if layer.name in known:
-        yield "its name is already taken"
+        yield "the name is already taken"
     if unknown := [name for name in layer.inputs if name not in known]:
         yield f"nothing before it makes {listing(unknown)}"
     if layer.type in _WEIGHTED and not layer.datasets:
-        yield "its weights must be datasets"
+        yield "the layer has no datasets, expected the weights in them"
     if not layer.inputs and layer.type not in _SOURCES:
-        yield "it has no input"
+        yield "the layer has no input, expected at least one"
 
 
 def misjudged(layers: Sequence[Layer], mistaken: Callable[[Layer], bool]) -> Iterator[Layer]:

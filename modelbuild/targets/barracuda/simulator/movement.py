@@ -79,14 +79,14 @@ def wrapped(index: int, size: int) -> int:
 def gather(layer: Layer, x: Array, indices: Array) -> Array:
     axis = chosen_axis(layer, last_by_default=False)
     if len(layer.pool) == 2 and layer.pool[1] > 1:
-        raise ModelError("indices of rank above 1 are not simulated")
+        raise ModelError(f"the indices have rank {layer.pool[1]}, and only rank 1 is simulated")
     bounded((*x.shape[:axis], indices.size, *x.shape[axis + 1 :]))
     return x.take(_positions(indices, x.shape[axis]).ravel(), axis)
 
 
 def _positions(indices: Array, size: int) -> Array:
     if not ((indices > -1) & (indices < size)).all():
-        raise ModelError(f"an index lies outside 0 to {size - 1}")
+        raise ModelError(f"the indices run from {indices.min():g} to {indices.max():g}, expected 0 to {size - 1}")
     return indices.astype(np.intp)
 
 
@@ -106,7 +106,7 @@ def one_hot(layer: Layer, indices: Array) -> Array:
 def top_indices(layer: Layer, x: Array, count: Array) -> Array:
     axis, (largest, ordered) = chosen_axis(layer, last_by_default=False), layer.pad
     if not ordered or not np.diff(np.sort(x, axis), axis=axis).all():
-        raise ModelError("it is simulated only for sorted results and distinct values")
+        raise ModelError("the results are unsorted or the values tie, and neither is simulated")
     order = np.argsort(-x if largest else x, axis)
     return order.take(range(min(int(count.flat[0]), x.shape[axis])), axis)
 

@@ -59,7 +59,7 @@ def conv_volume(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
 def depthwise_conv(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
     kernel, channels = image(kernel), x.shape[-1]
     if kernel.shape[2:] != (1, channels):
-        raise ModelError(f"its kernel must have shape [H, W, 1, {channels}], not {list(kernel.shape)}")
+        raise ModelError(f"the kernel has shape {list(kernel.shape)}, expected [H, W, 1, {channels}]")
     window = window_of(layer, x, kernel.shape[:2], channels)
     result: Array = convolution.depthwise_conv2d(image(x), kernel.swapaxes(2, 3), **window) + vector(bias, channels)
     return result
@@ -69,7 +69,9 @@ def crops_of(layer: Layer, x: Array, kernel: Array) -> Shape:
     """What a transposed convolution cuts from the top, left, bottom and right of its whole result."""
     top, left, bottom, right = window_of(layer, x, kernel.shape[:2], kernel.shape[3])["pads"]
     if (top, left) != (bottom, right) or layer.stride[0] != layer.stride[1]:
-        raise ModelError("Barracuda needs equal pads on opposite sides, and equal strides")
+        raise ModelError(
+            f"the pads are {layer.pad} and strides {layer.stride}, expected equal opposite pads and equal strides"
+        )
     (batch, height, width, _), (rows, columns, _, channels), stride = image(x).shape, kernel.shape, layer.stride[0]
     wider, taller = layer.pool or np.fmod([width + 2 * left - columns, height + 2 * top - rows], stride).tolist()
     bounded((batch, height * stride + rows + abs(taller), width * stride + columns + abs(wider), channels))
@@ -122,7 +124,7 @@ def pad(layer: Layer, x: Array) -> Array:
     elif layer.type is Type.Pad2DEdge or (added.max(1) < x.shape).all():
         x = np.pad(x, added, _MIRRORS[layer.type])
     else:
-        raise ModelError("Barracuda mirrors only once, so its pads must be smaller than its input")
+        raise ModelError(f"Barracuda mirrors only once, so pads of {layer.pad} must be smaller than {x.shape}")
     return x[tuple(slice(start, size - end) for (start, end), size in zip(cropped, x.shape, strict=True))]
 
 

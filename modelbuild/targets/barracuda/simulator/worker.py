@@ -155,7 +155,7 @@ def _evaluate(layer: Layer, inputs: list[Array], *, sizing: bool) -> Array:
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:  # where Barracuda asserts or throws
         shapes = [list(compact(tensor.shape)) for tensor in inputs]
         raise ModelError(
-            f"{layer.kind} {layer.name!r} cannot be run: its fields and {len(layer.datasets)} datasets "
+            f"{layer.kind} {layer.name!r} cannot be run: the fields and {len(layer.datasets)} datasets "
             f"do not fit inputs of shapes {shapes}"
         ) from error
 

@@ -48,7 +48,7 @@ def supernode(
     if shallow and strides[1] == 3 and node.padding != NnlibPadding.VALID:
         raise ModelError("with at most 4 input channels and a width stride of 3, nnlib misplaces the padding")
     if w.shape[1] > 31:
-        raise ModelError(f"its filter is {w.shape[1]} wide, and nnlib is wrong from 32 on")
+        raise ModelError(f"the filter is {w.shape[1]} wide, and nnlib is wrong from 32 on")
     if not shallow:
         _check_depth(w.shape[2])
         _check_top_padding(node, w.shape, strides, pads)
@@ -75,17 +75,17 @@ def depthwise(
     height, width, channels, multiplier = w.shape
     if height < 2 or width not in (3, 5, 7) or strides[1] > 2 or multiplier != 1:
         raise ModelError(
-            f"nnlib fails or is wrong for a filter of {list(w.shape)} with strides {list(strides)}: it needs a height "
+            f"nnlib fails or is wrong for a filter of {list(w.shape)} with strides {list(strides)}: expected a height "
             "of 2 or more, a width of 3, 5 or 7, a multiplier of 1 and a width stride of 1 or 2"
         )
     pads = window_pads(node, x.shape, w.shape[:2], strides)
     if max(pads) > 4:
-        raise ModelError(f"it pads {max(pads)} rows, and nnlib has room for 4")
+        raise ModelError(f"the padding is {max(pads)} rows, and nnlib has room for 4")
     _check_top_padding(node, w.shape, strides, pads)
     vectors_per_row = 2 if width == 7 else int((width, strides[1]) == (3, 2))
     if height * vectors_per_row >= _STACK_VECTORS:
         raise ModelError(
-            f"its filter is {height} high, and at this width and stride nnlib overruns its stack beyond "
+            f"the filter is {height} high, and at this width and stride nnlib overruns its stack beyond "
             f"{(_STACK_VECTORS - 1) // vectors_per_row} rows"
         )
     if scales is not None and channels > 32 and (width, strides[1]) in ((5, 2), (7, 1)):
@@ -110,7 +110,7 @@ def dilated(
 ) -> Quantized:
     strides, dilations = height_and_width(stride), integers(dilation)
     if strides != (1, 1):
-        raise ModelError("a dilated convolution takes no stride")
+        raise ModelError(f"the strides are {list(strides)}, but a dilated convolution takes no stride")
     pads = window_pads(node, x.shape, tuple(map(extent, w.shape[:2], dilations)), strides)
     return _finish(conv2d(x.centred, w.centred, strides, dilations, pads), x.step * w.step, bias, out)
 
@@ -128,7 +128,7 @@ def transposed(
         x.shape[1:3], w.shape[1:3], strides, before, node.shapes[0][1:3], strict=True
     ):
         if start + wanted > (size - 1 + -(-span // step)) * step:
-            raise ModelError(f"its declared shape {list(node.shapes[0])} ends past what nnlib computes")
+            raise ModelError(f"the declared shape {list(node.shapes[0])} ends past what nnlib computes")
         after.append((size - 1) * step + span - start - wanted)
     sums = conv_transpose2d(x.centred, w.centred.transpose(1, 2, 3, 0), strides, crops=(*before, *after))
     return _finish(sums, x.step * w.step, bias, out)
@@ -138,7 +138,7 @@ def transposed(
 def fully_connected(node: NnlibNode, *, x: Quantized, w: Quantized, bias: Quantized, out: Range) -> Quantized:
     matrix = w.centred.reshape(-1, w.shape[3])
     if len(matrix) < 32 or len(matrix) % 16:
-        raise ModelError(f"it has {len(matrix)} inputs; nnlib needs at least 32, and a multiple of 16")
+        raise ModelError(f"the layer has {len(matrix)} inputs, expected at least 32 and a multiple of 16")
     return _finish(x.centred.reshape(1, 1, -1, len(matrix)) @ matrix, x.step * w.step, bias, out)
 
 
@@ -146,13 +146,15 @@ def fully_connected(node: NnlibNode, *, x: Quantized, w: Quantized, bias: Quanti
 @simulates("QuantizedBatchNorm_8x8p32to8", int32=_BIAS)
 def batch_norm(node: NnlibNode, *, x: Quantized, w: Quantized, bias: Quantized, out: Range) -> Quantized:
     if {w.shape, bias.shape} - {(1, 1, 1, 1), (1, 1, 1, x.shape[3])}:
-        raise ModelError("its factor and its bias must each be one number, or one for each channel")
+        raise ModelError(
+            f"the factor is {list(w.shape)} and the bias {list(bias.shape)}, expected 1 or {x.shape[3]} each"
+        )
     return quantize(x.real * w.real + bias.real, fixed(out))
 
 
 def _check_depth(depth: int) -> None:
     if depth > _MOST_DEPTH:
-        raise ModelError(f"its input has {depth} channels, and nnlib crashes or is wrong beyond {_MOST_DEPTH}")
+        raise ModelError(f"the input has {depth} channels, and nnlib crashes or is wrong beyond {_MOST_DEPTH}")
 
 
 def _check_scratch(node: NnlibNode, image: Shape, kernel: Shape, strides: Shape) -> None:
@@ -161,7 +163,7 @@ def _check_scratch(node: NnlibNode, image: Shape, kernel: Shape, strides: Shape)
     needed = image[0] * rows * 128 * -(-image[2] // 32)
     available = max(_SCRATCH, 4 * (kernel[0] + strides[0]) * kernel[2] * (rows * strides[1] + 8))
     if needed > available:
-        raise ModelError(f"it needs {needed:,} bytes of scratch memory, and can count on only {available:,}")
+        raise ModelError(f"the layer needs {needed:,} bytes of scratch memory, and can count on only {available:,}")
 
 
 def _check_top_padding(node: NnlibNode, kernel: Shape, strides: Shape, pads: Shape) -> None:
@@ -179,17 +181,17 @@ def _finish(sums: Array, unit: float, bias: Quantized, out: Range, scales: Array
     """Add the bias and the output's zero point to sums that count in `unit` times each channel's scale, and round."""
     out = fixed(out)
     if bias.shape != (1, 1, 1, sums.shape[3]):
-        raise ModelError(f"its bias has shape {list(bias.shape)}, for {sums.shape[3]} channels")
+        raise ModelError(f"the bias has shape {list(bias.shape)}, expected [1, 1, 1, {sums.shape[3]}]")
     factors = np.ones(1) if scales is None else floats(scales)
     if not 2**-11 <= factors.min() <= factors.max() <= 1:
-        raise ModelError("its channel scales must lie between 1/2048 and 1")
+        raise ModelError(f"the channel scales run from {factors.min():g} to {factors.max():g}, expected 1/2048 to 1")
     if scales is not None and unit > 4 * out.step:
         raise ModelError("with channel scales, nnlib is inexact where one product spans several output steps")
     units = unit * factors
     offsets = np.rint(bias.real / units) + np.rint(-out.min / units)
     if not np.abs(offsets).max() < 2**31:
         raise ModelError(
-            f"its input's step times its filter's is {units.min():.3g}, so fine that the bias overflows 32 bits and "
+            f"the input scale times the filter scale is {units.min():.3g}, so fine that the bias overflows 32 bits and "
             "nnlib returns wrong numbers. An input that is nearly all zeros does this unless it is requantized first."
         )
     sums += offsets

@@ -39,10 +39,10 @@ def arithmetic(node: NnlibNode, *, a: Quantized, b: Quantized, out: Range | None
     if np.broadcast_shapes(a.shape, b.shape) not in (a.shape, b.shape):
         raise ModelError(f"nnlib cannot broadcast both {list(a.shape)} and {list(b.shape)}")
     if node.type == "QuantizedDiv_8" and (b.shape[:3] != (1, 1, 1) or not b.centred.all()):
-        raise ModelError("its divisor must be one number or one for each channel, and never 0")
+        raise ModelError(f"the divisor has shape {list(b.shape)}, expected one non-zero number or one for each channel")
     function, finest_step = _ARITHMETIC[node.type]
     if out and out.step <= finest_step(a.step, b.step):
-        raise ModelError(f"its output range {list(out)} is too narrow beside its inputs', and nnlib fails or is wrong")
+        raise ModelError(f"the output range {list(out)} is too narrow beside its inputs', and nnlib fails or is wrong")
     values = function(a.real, b.real)
     return quantize(values, fixed(out)) if out else quantize_to_fit(values)
 
@@ -67,7 +67,7 @@ def prelu_with_range(node: NnlibNode, *, x: Quantized, slopes: Quantized, out: R
 
 def _leak(x: Quantized, slopes: Array, out: Range) -> Quantized:
     if len(slopes) != x.shape[3]:
-        raise ModelError(f"it has {len(slopes)} slopes, and needs one for each of its {x.shape[3]} channels")
+        raise ModelError(f"there are {len(slopes)} slopes, expected one for each of the {x.shape[3]} channels")
     return quantize(activations.leaky_relu(x.real, slopes), nudged(out))
 
 
@@ -91,7 +91,7 @@ def requantize(node: NnlibNode, *, x: Quantized, out: Range) -> Quantized:
     if nudged(out) != out:
         raise ModelError(f"zero does not fall on a code of its range {list(out)}")
     if x.step >= out.step * 2**15:
-        raise ModelError(f"its range {list(out)} is over 32768 times narrower than its input's, {list(x.range)}")
+        raise ModelError(f"the range {list(out)} is over 32768 times narrower than its input's, {list(x.range)}")
     return _through_table(x, np.positive, out)
 
 
@@ -104,7 +104,7 @@ def _through_table(x: Quantized, function: Callable[[Array], Array], out: Range)
 def power(node: NnlibNode, *, x: Quantized) -> Quantized:
     values = x.real ** (0.5 if node.type == "QuantizedSqrt_8" else -1)
     if not (np.isfinite(values) & (values >= 0)).all():
-        raise ModelError("it is simulated for positive inputs only")
+        raise ModelError(f"an input is {x.real.min():g}, and only positive inputs are simulated")
     return quantize_to_fit(values)
 
 

@@ -41,7 +41,7 @@ def to_float(node: NnlibNode, *, x: Quantized) -> Array:
 def from_float(node: NnlibNode, *, x: Array, out: Range | None = None) -> Quantized:
     values = floats(x).reshape(x.shape)
     if not np.abs(values).max() < (_SATURATES_UP_TO * (out.max - out.min) if out else np.inf):
-        raise ModelError(f"its input reaches {np.abs(values).max():.3g}, and nnlib does not saturate that far")
+        raise ModelError(f"the input reaches {np.abs(values).max():.3g}, and nnlib does not saturate that far")
     return quantize(values, nudged(out)) if out else quantize_to_fit(values)
 
 
@@ -80,7 +80,7 @@ def reduction(node: NnlibNode, *, x: Array, axes: Array) -> Array:
 @simulates("MatMul_f")
 def matmul(node: NnlibNode, *, a: Array, b: Array) -> Array:
     if b.shape[:2] != (1, 1):
-        raise ModelError(f"its second operand has shape {list(b.shape)}, and must be one matrix")
+        raise ModelError(f"the second operand has shape {list(b.shape)}, expected one matrix")
     return np.asarray(a @ b)
 
 
@@ -98,7 +98,7 @@ def softmax(node: NnlibNode, *, x: Array) -> Array:
 def local_response(node: NnlibNode, *, x: Array, window: Array, bias: Array, alpha: Array, beta: Array) -> Array:
     """The window's shape gives its reach, and its first value the divisor of alpha."""
     if window.shape[:3] != (1, 1, 1):
-        raise ModelError("it is simulated across channels only")
+        raise ModelError(f"the window has shape {list(window.shape)}, expected [1, 1, 1, channels]")
     if min(map(number, (bias, alpha, beta))) < 0:
         raise ModelError("nnlib refuses a negative bias, alpha or beta")
     reach = (window.shape[3] - 1) // 2

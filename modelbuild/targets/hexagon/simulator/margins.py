@@ -42,7 +42,7 @@ def check_margins(nodes: Sequence[NnlibNode], constants: Mapping[NodeInput, Arra
                 margins[NodeInput(node.id)] = margin
             if margin < needed:
                 raise ModelError(
-                    f"it needs {needed} spare columns beside its input, and the operators before it leave "
+                    f"the kernel needs {needed} spare columns beside its input, and the operators before it leave "
                     f"{margin}, so nnlib fails or is wrong. A 1x1 QuantizedMaxPool_8 before it restores them."
                 )
 

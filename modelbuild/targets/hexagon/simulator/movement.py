@@ -28,7 +28,7 @@ def concat_floats(node: NnlibNode, *, axis: Array, xs: Sequence[Array]) -> Array
 
 def _concat_axis(axis: Array) -> int:
     if not 0 <= integer(axis) <= 3:
-        raise ModelError(f"its axis is {integer(axis)}, and must be 0 to 3")
+        raise ModelError(f"the axis is {integer(axis)}, expected 0 to 3")
     return integer(axis)
 
 
@@ -74,7 +74,7 @@ def cast(node: NnlibNode, *, codes: Array) -> Array:
 @simulates("Gather_8", "Gather_f")
 def gather(node: NnlibNode, *, indices: Array, table: _Moved, axis: Array, rank: Array) -> _Moved:
     if indices.min() < 0:
-        raise ModelError("it has a negative index")
+        raise ModelError(f"an index is {indices.min()}, expected no negative index")
 
     def pick(array: Array) -> Array:
         picked = array.take(indices.reshape(indices.shape[4 - integer(rank) :]), integer(axis))
@@ -87,7 +87,7 @@ def gather(node: NnlibNode, *, indices: Array, table: _Moved, axis: Array, rank:
 def pad(node: NnlibNode, *, x: Quantized, pads: Array, value: Array | None = None) -> Quantized:
     fill = 0.0 if value is None else number(value)
     if not x.range.min <= fill <= x.range.max:
-        raise ModelError(f"it pads with {fill:g}, which is outside its input's range {list(x.range)}")
+        raise ModelError(f"the padding value {fill:g} is outside the input's range {list(x.range)}")
     code = quantize(np.array([fill]), x.range).codes.item()
     return x.with_codes(np.pad(x.codes, np.reshape(integers(pads), (4, 2)), constant_values=code))
 
@@ -99,7 +99,7 @@ def mirror_pad(node: NnlibNode, *, x: Quantized, pads: Array) -> Quantized:
         return x.with_codes(np.pad(x.codes, amounts, "reflect"))
     if node.padding == NnlibPadding.MIRROR_SYMMETRIC:
         return x.with_codes(np.pad(x.codes, amounts, "symmetric"))
-    raise ModelError(f"its padding mode is {node.padding}, which is no mirror")
+    raise ModelError(f"the padding mode is {node.padding}, expected a mirror mode (3 or 4)")
 
 
 @simulates("QuantizedStridedSlice_8", "StridedSlice_f")

@@ -38,7 +38,7 @@ class NnlibNode:
         except ModelError as error:
             raise ModelError(f"{self.type} {self.name!r}: {error}") from error
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            raise ModelError(f"{self.type} {self.name!r}: its inputs do not fit it ({error})") from error
+            raise ModelError(f"{self.type} {self.name!r}: the inputs do not fit the operator ({error})") from error
 
 
 def read_constants(net: Message, data: memoryview) -> dict[NodeInput, Array]:
@@ -67,9 +67,9 @@ def read_nodes(net: Message, constants: Mapping[NodeInput, Array]) -> list[Nnlib
             if len(node.dtypes) != len(node.shapes):
                 raise ModelError("each output needs a shape and a type that nnlib has")
             if NodeInput(node.id) in available:
-                raise ModelError(f"its id {node.id} is already taken")
+                raise ModelError(f"the id {node.id} is already taken")
             if missing := [edge for edge in node.inputs if edge not in available]:
-                raise ModelError(f"it reads port {missing[0].port} of node {missing[0].node}, and none comes before it")
+                raise ModelError(f"no earlier node has port {missing[0].port} and the id {missing[0].node}")
         available.update(NodeInput(node.id, port) for port in range(len(node.shapes)))
         nodes.append(node)
     return nodes

@@ -19,7 +19,7 @@ def max_pool(node: NnlibNode, *, x: Quantized, window: Array, stride: Array) -> 
     kernel, strides = height_and_width(window), height_and_width(stride)
     pads = window_pads(node, x.shape, kernel, strides)
     if pads[1] > 4:
-        raise ModelError(f"it pads {pads[1]} columns on the left, and nnlib has room for 4")
+        raise ModelError(f"the left padding is {pads[1]} columns, and nnlib has room for 4")
     return x.with_codes(pooling.max_pool(x.codes, kernel, strides, pads=pads))
 
 
@@ -28,7 +28,7 @@ def average_pool(node: NnlibNode, *, x: Quantized, window: Array, stride: Array)
     kernel, strides = height_and_width(window), height_and_width(stride)
     pads = window_pads(node, x.shape, kernel, strides)
     if max(pads) > 64:
-        raise ModelError(f"it pads {max(pads)} cells, and nnlib is known to be right only up to 64")
+        raise ModelError(f"the padding is {max(pads)} cells, and nnlib is known to be right only up to 64")
     means = pooling.average_pool(x.centred, kernel, strides, pads=pads)
     if means.shape[1:3] != (1, 1):
         return quantize(means, x.range, x.step)
@@ -42,7 +42,9 @@ def average_pool(node: NnlibNode, *, x: Quantized, window: Array, stride: Array)
 def mean(node: NnlibNode, *, x: Quantized, axes: Array, out: Range | None = None) -> Quantized:
     means, out = x.centred.mean(integers(axes), keepdims=True), out or x.range
     if x.step * means.size / x.codes.size > out.step * 1.001:
-        raise ModelError("its output's step is finer than its input's step over the count, and nnlib caps that gain")
+        raise ModelError(
+            f"the output scale {out.step:.3g} is below the input's over the count, and nnlib caps that gain"
+        )
     if x.codes.size > 1 << 21:
         raise ModelError("with over 2**21 elements nnlib writes to scratch memory that it has freed")
     reduced = [axis % 4 for axis in integers(axes)]

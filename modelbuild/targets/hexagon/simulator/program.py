@@ -26,7 +26,7 @@ class HexagonProgram:
 
     def __init__(self, container: netdef.Container, data: memoryview) -> None:
         if len(container.nets) > 1:
-            raise ModelError("it holds several nets, and only a file that runs wholly on the DSP is simulated")
+            raise ModelError(f"the file holds {len(container.nets)} nets, expected one that runs wholly on the DSP")
         (net,) = container.nets
         arguments = netdef.arguments(net)
         if container.version != "1.0" and (
@@ -99,7 +99,7 @@ class HexagonProgram:
             with node.blamed():
                 table.slots(node)
                 if not node.shapes:
-                    raise ModelError("it declares no output")
+                    raise ModelError("the node declares no output, expected at least one")
 
     def _execute(self, feeds: Mapping[str, Array]) -> dict[NodeInput, Array]:
         values = dict(self._constants)
@@ -117,7 +117,7 @@ class HexagonProgram:
             value = np.asarray(feeds[tensor.name], np.float32)
             if value.ndim != 4 or value.shape != four_dimensional(tensor.shape):
                 wanted = list(four_dimensional(tensor.shape))
-                raise ModelError(f"the input {tensor.name!r} has shape {list(value.shape)}; it must be {wanted}")
+                raise ModelError(f"the input {tensor.name!r} has shape {list(value.shape)}, expected {wanted}")
             if self._nodes[0].type == nnlib.FLOAT_INPUT:
                 yield from (value, *table.ports(Range(0, 0)), np.ones((1, 1, 1, 1), np.int32))
                 continue
@@ -149,10 +149,10 @@ def _data_ports(node: NnlibNode) -> range:
 
 def _check_capacity(node: NnlibNode, ports: Sequence[Array]) -> None:
     if len(ports) != len(node.shapes):
-        raise ModelError(f"it declares {len(node.shapes)} outputs, and has {len(ports)}")
+        raise ModelError(f"the node declares {len(node.shapes)} outputs, expected {len(ports)}")
     for value, shape, dtype in zip(ports, node.shapes, node.dtypes, strict=True):
         if value.ndim != 4 or not 0 < value.nbytes <= math.prod(shape) * dtype.itemsize:
-            raise ModelError(f"its result of shape {list(value.shape)} does not fit the declared {list(shape)}")
+            raise ModelError(f"the result of shape {list(value.shape)} does not fit the declared {list(shape)}")
 
 
 def _real(codes: Array, low: Array, high: Array) -> Array:

@@ -44,7 +44,7 @@ class Quantized:
 def quantize(values: Array, onto: Range, unit: Array | float = 1.0) -> Quantized:
     """Round `values * unit` half up, and saturate."""
     if not onto.step > 0:
-        raise ModelError(f"its output range {list(onto)} is empty")
+        raise ModelError(f"the output range {list(onto)} is empty")
     steps = values * (unit / onto.step)
     steps += onto.zero + 0.5
     return Quantized(np.clip(steps, 0, 255, out=steps).astype(np.uint8), onto)
@@ -76,7 +76,7 @@ def nudged(given: Range) -> Range:
 def fixed(given: Range) -> Range:
     """Put zero on the nearest code of a range that the file gives, keeping the end that is further from zero."""
     if not (math.isfinite(given.step) and given.min <= 0 <= given.max and given.step > 0):
-        raise ModelError(f"its output range {list(given)} must be finite, hold 0 and not be empty")
+        raise ModelError(f"the output range {list(given)} must be finite, hold 0 and not be empty")
     zero = -given.min / given.step
     if abs(zero - given.zero) <= _NEARLY_WHOLE:
         return given

@@ -36,10 +36,10 @@ def slots(node: NnlibNode) -> Sequence[nnlib.InputSlot]:
     if node.type not in _KERNELS:
         raise ModelError("nnlib has no such operator, or modelbuild does not simulate it")
     items = len(node.inputs) - 1 if node.type == "Concat_f" else len(node.inputs) // 3
-    for form in nnlib.forms(node.type, items=items):
+    for form in (forms := nnlib.forms(node.type, items=items)):
         if len(form) == len(node.inputs):
             return form
-    raise ModelError(f"it does not take {len(node.inputs)} inputs")
+    raise ModelError(f"there are {len(node.inputs)} inputs, expected {' or '.join(str(len(form)) for form in forms)}")
 
 
 def evaluate(node: NnlibNode, values: Mapping[NodeInput, Array]) -> KernelResult:
@@ -72,7 +72,7 @@ def _operand(name: str, parts: Mapping[str, Array], dtype: np.dtype[np.generic])
     if "" not in parts:
         return ends
     if parts[""].dtype != dtype:
-        raise ModelError(f"its input {name} is {parts[''].dtype}, and nnlib would read the bytes as {dtype}")
+        raise ModelError(f"the input {name} is {parts[''].dtype}, and nnlib would read the bytes as {dtype}")
     return Quantized(parts[""], ends)
 
 

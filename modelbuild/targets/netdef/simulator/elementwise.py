@@ -74,7 +74,7 @@ def finish(step: KernelContext, image: Array, bias: Array | None = None) -> Arra
 
 
 def per_channel(vector: Array, image: Array) -> Array:
-    require(vector.shape == image.shape[-1:], f"it has {image.shape[-1]} channels and a vector of {list(vector.shape)}")
+    require(vector.shape == image.shape[-1:], f"a vector has shape {list(vector.shape)}, expected [{image.shape[-1]}]")
     return vector
 
 
@@ -100,7 +100,7 @@ def bias_add(step: KernelContext, x: Array, bias: Array) -> Array:
 
 @kernel("AddN")
 def add_n(step: KernelContext, *terms: Array) -> Array:
-    require(len({term.shape for term in terms}) == 1, "it does not broadcast")
+    require(len({term.shape for term in terms}) == 1, f"the shapes are {[x.shape for x in terms]}, expected just one")
     return reduce(np.add, terms)
 
 
@@ -118,11 +118,11 @@ def eltwise(
     if type in _UNARY:
         return _UNARY[type](a)
     if type == Eltwise.CLIP:
-        require(len(coeff) == 2 and coeff[0] < coeff[1], "CLIP needs a lower and a higher bound")
+        require(len(coeff) == 2 and coeff[0] < coeff[1], f"CLIP has the bounds {coeff}, expected a lower and a higher")
         return np.fmax(coeff[0], np.fmin(coeff[1], a))
     require(type in _BINARY or type in _EXTREMES, f"there is no element-wise type {type}")
     if type in (Eltwise.EQUAL, Eltwise.NOT_EQUAL):
-        require(step.output_types == [DataType.INT32], "a comparison writes int32, which output_type must say")
+        require(step.output_types == [DataType.INT32], f"output_type is {step.output_types}, expected int32")
     swapped = b is not None and _second_leads(step, a, b)
     a, b = (a, np.array(scalar_input).astype(a.dtype)) if b is None else _aligned(step, a, b)
     if type in _EXTREMES:
@@ -150,11 +150,14 @@ def _aligned(step: KernelContext, a: Array, b: Array) -> tuple[Array, Array]:
     if (a.ndim, a.size) < (b.ndim, b.size):
         b, a = _aligned(step, b, a)
     elif step.remaps(a.ndim):
-        require(b.ndim in (0, 4) or b.shape == a.shape[1:2], "with has_data_format, an operand has rank 0, 4 or is [C]")
+        require(
+            b.ndim in (0, 4) or b.shape == a.shape[1:2],
+            f"with has_data_format, {b.shape} must be [C] or of rank 0 or 4",
+        )
         b = b.reshape(-1, 1, 1) if b.ndim == 1 else b
         require(np.broadcast_shapes(a.shape, b.shape) == a.shape, "with has_data_format, only one operand broadcasts")
     elif a.ndim == 4:
-        require(b.ndim not in (2, 3), "MACE aligns rank 2 or 3 with the leading axes of rank 4, unlike NumPy")
+        require(b.ndim not in (2, 3), f"MACE aligns {b.shape} with the leading axes of {a.shape}, unlike NumPy")
     return a, b
 
 
@@ -167,6 +170,12 @@ def cast(step: KernelContext, x: Array) -> Array:
 
 @kernel("Select")
 def select(step: KernelContext, condition: Array, a: Array, b: Array) -> Array:
-    require(condition.dtype == np.uint8 and condition.max() <= 1, "it reads its condition as bytes of 0 or 1")
-    require(a.shape == b.shape and a.shape[: condition.ndim] == condition.shape, "it broadcasts only its condition")
+    require(
+        condition.dtype == np.uint8 and condition.max() <= 1,
+        f"the condition is {condition.dtype}, expected bytes of 0 or 1",
+    )
+    require(
+        a.shape == b.shape and a.shape[: condition.ndim] == condition.shape,
+        f"the branches have shapes {a.shape} and {b.shape}, expected both to start with {condition.shape}",
+    )
     return np.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)

@@ -71,11 +71,14 @@ def _compute(step: KernelContext, operands: list[Held]) -> list[Held]:
     _require_types(step, operands)
     computed = step.call(KERNELS[step.type, step.data_type], *operands)
     results = computed if isinstance(computed, list) else [computed]
-    require(len(results) == len(step.output_types), f"it has {len(results)} outputs")
+    require(
+        len(results) == len(step.output_types),
+        f"{len(step.output_types)} outputs are declared, expected {len(results)}",
+    )
     results = [_stored(step, result, kind) for result, kind in zip(results, step.output_types, strict=True)]
     for result, declared in zip(results, step.declared_shapes, strict=False):
         shape = _as_declared(step, result.values if isinstance(result, Codes) else result).shape
-        require(_same_order(shape, declared), f"it computes {list(shape)}, and the file declares {list(declared)}")
+        require(_same_order(shape, declared), f"the result is {list(shape)}, but the file declares {list(declared)}")
     return results
 
 
@@ -83,7 +86,7 @@ def _require_types(step: KernelContext, operands: list[Held]) -> None:
     """A kernel reads its inputs' bytes as its own type, whatever they are."""
     coded = step.type == "Dequantize" or (step.data_type == DataType.UINT8 and step.type != "Quantize")
     data = operands[:1] if step.type == "Gather" else operands
-    require(all(isinstance(operand, Codes) == coded for operand in data), "it mixes uint8 and other inputs")
+    require(all(isinstance(operand, Codes) == coded for operand in data), "the inputs mix uint8 and other types")
     if not coded and step.type != "Fill":
         data = {"Eltwise": operands, "Concat": operands, "Select": operands[1:]}.get(step.type, operands[:1])
         kind = "i" if step.data_type == DataType.INT32 else "f"

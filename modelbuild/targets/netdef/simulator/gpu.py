@@ -81,9 +81,9 @@ _ELIGIBLE_IF: Mapping[str, Callable[[KernelContext, Operands, Shape], bool]] = {
 def require_runnable(step: KernelContext, inputs: Operands) -> None:
     """Refuse a step that is on the GPU, where MACE aborts rather than fall back."""
     require(step.data_type == DataType.FLOAT, "the GPU has float kernels only")
-    require(step.type not in ("Identity", "LpNorm", "MVNorm"), "its GPU kernel aborts or is unverified")
+    require(step.type not in ("Identity", "LpNorm", "MVNorm"), "the GPU kernel aborts or is unverified")
     shapes = [operand.shape for operand in inputs if not operand.constant] + step.declared_shapes
-    require(all(len(shape) in (1, 2, 4) for shape in shapes), "a GPU image holds rank 1, 2 or 4")
+    require(all(len(shape) in (1, 2, 4) for shape in shapes), f"the shapes are {shapes}, expected rank 1, 2 or 4")
     require(step.type == "Eltwise" or not inputs[0].constant, "the GPU cannot take a constant as its data")
     if step.type in _LIMITS:
         step.call(_LIMITS[step.type], inputs)
@@ -92,10 +92,12 @@ def require_runnable(step: KernelContext, inputs: Operands) -> None:
 def _eltwise_limits(step: KernelContext, inputs: Operands, *, type: int) -> None:
     require(type not in (Eltwise.EQUAL, Eltwise.NOT_EQUAL), "the GPU cannot compare")
     small, large = sorted([inputs[0].shape, inputs[-1].shape], key=lambda shape: (len(shape), sum(shape)))
-    require(len(large) == 4, "the GPU kernel takes rank 4")
+    require(len(large) == 4, f"the larger operand has shape {large}, but the GPU kernel takes rank 4")
     batch, height, width, channels = large
     forms = (large, (channels,), (1, 1, 1, channels), (batch, 1, 1, channels), (batch, height, width, 1))
-    require(small in forms and (small == large or small != (1, 1, 1, 1)), "the GPU lacks this broadcast")
+    require(
+        small in forms and (small == large or small != (1, 1, 1, 1)), f"the GPU cannot broadcast {small} to {large}"
+    )
 
 
 def _conv_limits(step: KernelContext, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
@@ -103,8 +105,8 @@ def _conv_limits(step: KernelContext, inputs: Operands, *, dilations: Ints = (1,
 
 
 def _depthwise_limits(step: KernelContext, inputs: Operands, *, strides: Ints) -> None:
-    require(inputs[1].shape[0] == 1, "the GPU has no depthwise multiplier")
-    require(len(set(strides)) == 1, "the GPU has one stride for both axes")
+    require(inputs[1].shape[0] == 1, f"the depthwise multiplier is {inputs[1].shape[0]}, but the GPU takes only 1")
+    require(len(set(strides)) == 1, f"the strides are {strides}, but the GPU has one stride for both axes")
 
 
 def _grouped_deconv_limits(step: KernelContext, inputs: Operands, *, group: int = 1) -> None:
@@ -116,11 +118,13 @@ def _deconv_limits(step: KernelContext, inputs: Operands, *, framework_type: int
 
 
 def _pool_limits(step: KernelContext, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
-    require(dilations == (1, 1), "the GPU cannot dilate a pool")
+    require(dilations == (1, 1), f"the dilations are {dilations}, but the GPU cannot dilate a pool")
 
 
 def _pad_limits(step: KernelContext, inputs: Operands, *, paddings: Ints) -> None:
-    require(not any(paddings[:2] + paddings[6:]), "the GPU pads height and width only")
+    require(
+        not any(paddings[:2] + paddings[6:]), f"the paddings are {paddings}, but the GPU pads height and width only"
+    )
 
 
 def _reduce_limits(step: KernelContext, inputs: Operands, *, axis: Ints, reduce_type: int = Reduce.MEAN) -> None:
@@ -141,18 +145,22 @@ def _nearest_limits(
     coordinate_transformation_mode: int = 0,
 ) -> None:
     require(size or height_scale, "the GPU reads the size from its arguments")
-    require(coordinate_transformation_mode < 2, "the GPU lacks this coordinate mode")
+    require(coordinate_transformation_mode < 2, f"the GPU lacks coordinate mode {coordinate_transformation_mode}")
 
 
 def _depth_to_space_limits(step: KernelContext, inputs: Operands, *, block_size: int = 1, mode: str = "DCR") -> None:
     channels = inputs[0].shape[3] // block_size**2
-    require(channels < 4 or channels % 4 == 0, "the GPU needs under 4 output channels, or a multiple of 4")
-    require(mode == "DCR" or block_size == 2, "the GPU has the CRD order for blocks of 2 only")
+    require(
+        channels < 4 or channels % 4 == 0, f"the GPU needs under 4 output channels or a multiple of 4, not {channels}"
+    )
+    require(mode == "DCR" or block_size == 2, f"the GPU has the CRD order for blocks of 2 only, not {block_size}")
 
 
 def _space_to_depth_limits(step: KernelContext, inputs: Operands) -> None:
     channels = inputs[0].shape[3]
-    require(channels < 4 or channels % 4 == 0, "the GPU needs under 4 input channels, or a multiple of 4")
+    require(
+        channels < 4 or channels % 4 == 0, f"the GPU needs under 4 input channels or a multiple of 4, not {channels}"
+    )
 
 
 _LIMITS: Mapping[str, Callable[..., None]] = {

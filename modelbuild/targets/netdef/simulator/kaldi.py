@@ -11,7 +11,7 @@ _LEAST_MEAN_SQUARE = 1e-6
 
 
 def _frames(x: Array, indexes: Ints) -> Array:
-    require(all(0 <= index < x.shape[-2] for index in indexes), "a frame index is outside its input")
+    require(all(0 <= index < x.shape[-2] for index in indexes), f"a frame index is outside 0 to {x.shape[-2] - 1}")
     return x.take(indexes, -2)
 
 
@@ -35,7 +35,7 @@ def splice(
     forward_const_indexes: Ints = (),
 ) -> Array:
     varying = x.shape[-1] - const_component_dim
-    require(varying > 0, "const_component_dim must be below the feature count")
+    require(varying > 0, f"const_component_dim is {const_component_dim}, expected below {x.shape[-1]}")
     joined = _frames(x[..., :varying], forward_indexes).reshape(*x.shape[:-2], -1, len(context) * varying)
     if not const_component_dim:
         return joined
@@ -55,7 +55,7 @@ def if_defined(
     defined = [frame for frame, index in enumerate(forward_indexes) if index >= 0]
     result[..., defined, :] = x[..., [forward_indexes[frame] for frame in defined], :]
     if cache is not None:
-        require(cache.shape == x.shape, "its cache must have the shape of its input")
+        require(cache.shape == x.shape, f"the cache has shape {list(cache.shape)}, expected {list(x.shape)}")
         leading = defined[0] if defined else len(forward_indexes)
         require(len(cache_forward_indexes) == leading, "the cache must fill exactly the leading undefined frames")
         result[..., :leading, :] = cache[..., list(cache_forward_indexes), :]
@@ -76,7 +76,7 @@ def p_norm(step: KernelContext, x: Array, *, output_dim: int, p: int = 2) -> Arr
 
 @kernel("SumGroup")
 def sum_group(step: KernelContext, x: Array, sizes: Array) -> Array:
-    require(sizes.min() > 0 and sizes.sum() <= x.shape[-1], "its groups must be non-empty and lie inside the input")
+    require(sizes.min() > 0 and sizes.sum() <= x.shape[-1], lambda: f"sizes {sizes} do not fit {x.shape[-1]} features")
     return np.add.reduceat(x[..., : sizes.sum()], np.cumsum(sizes) - sizes, -1)
 
 
@@ -159,13 +159,19 @@ def dynamic_lstm(
     bias_b: int = 1,
     scale: float = 1.0,
 ) -> list[Array]:
-    require(len(biases) >= bool(bias_a) + bool(bias_b), "it lacks a bias that bias_a or bias_b announces")
-    require(len(forward_indexes) == x.shape[-2], "its output keeps the input's frame count, whatever it computes")
+    require(
+        len(biases) >= bool(bias_a) + bool(bias_b), f"there are {len(biases)} biases, too few for bias_a and bias_b"
+    )
+    require(
+        len(forward_indexes) == x.shape[-2], f"there are {len(forward_indexes)} frame indexes, expected {x.shape[-2]}"
+    )
     recurrent = list(np.moveaxis(first_recurrent.reshape(*x.shape[:-2], -1, prev_out_dim), -2, 0))
     cells = list(np.moveaxis(first_cells.reshape(*x.shape[:-2], -1, peepholes.shape[1]), -2, 0))
     depths = [len(recurrent), len(cells)]
     require([-prev_out_delay, -prev_cell_delay] == [depth * subsample_factor for depth in depths], "a delay is wrong")
-    require([len(out_cache_indexes), len(cell_cache_indexes)] == depths, "it must write every frame of its caches")
+    require(
+        [len(out_cache_indexes), len(cell_cache_indexes)] == depths, f"the cache indexes must cover {depths} frames"
+    )
     results = []
     for time, frame in enumerate(np.moveaxis(_frames(x, forward_indexes), -2, 0)):
         gates = np.concatenate([frame, recurrent[time]], -1) @ gate_weights.T + (biases[0] if bias_a else 0)

@@ -104,7 +104,7 @@ def load(definition: Message, version: str, weight_file: memoryview) -> LoadedNe
 def _is_for_gpu(definition: Message, version: str, arguments: Mapping[str, object]) -> bool:
     if version == "1.0":
         newer = any(definition.HasField(name) for name in ("name", "data_offset", "data_size", "infer_order"))
-        require(not newer, "it is a net for MACE 1.1 without the MultiNetDef around it, which that version aborts on")
+        require(not newer, "the net is for MACE 1.1 but lacks the MultiNetDef around it, which that version aborts on")
     else:
         require("runtime_type" in arguments, "the net argument runtime_type is missing")
     runtime = arguments.get("runtime_type", Runtime.CPU)
@@ -116,11 +116,13 @@ def _is_for_gpu(definition: Message, version: str, arguments: Mapping[str, objec
 
 def _add_step(net: LoadedNet, step: KernelContext) -> None:
     operator = step.definition
-    require(operator.input and operator.output, "it lacks inputs or outputs")
+    require(operator.input and operator.output, "the operator needs at least one input and one output")
     require((step.type, step.data_type) in KERNELS, f"there is no such kernel for data type {step.data_type}")
     require(net.quantized or step.data_type != DataType.UINT8, "a uint8 operator needs the net's quantize_flag")
-    require(len(step.output_types) == len(operator.output), "it needs one output_type for each output")
-    require(len(step.declared_shapes) in (0, len(operator.output)), "it needs one output_shape for each output")
+    require(len(step.output_types) == len(operator.output), f"output_type needs {len(operator.output)} entries")
+    require(
+        len(step.declared_shapes) in (0, len(operator.output)), f"output_shape needs {len(operator.output)} entries"
+    )
     if net.version == "1.0":
         newer = any(step.arguments.get(name, old) != old for name, old in _ARGUMENTS_SINCE_1_1.items())
         require(not newer and step.type not in _TYPES_SINCE_1_1, "MACE 1.0 lacks this form")
@@ -183,7 +185,7 @@ def _require_lasting_outputs(net: LoadedNet) -> None:
         require(info.name in net.slots, f"nothing computes the output {info.name!r}")
         buffer = owner.get(info.name, info.name)
         lasts = buffer in inputs or last_read.get(buffer, last_write) >= last_write
-        require(lasts, f"MACE may overwrite the output {info.name!r}: it is a view, or another operator reads it")
+        require(lasts, f"MACE may overwrite the output {info.name!r}, which is a view or has another consumer")
 
 
 def _require_own_gpu_constants(net: LoadedNet) -> None:

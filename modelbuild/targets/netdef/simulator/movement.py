@@ -10,7 +10,7 @@ from modelbuild.targets.netdef.simulator.step import TO_NCHW, TO_NHWC, Ints, Ker
 
 
 def _integers(tensor: Array) -> list[int]:
-    require(tensor.dtype.kind == "i", "shapes and indices must be int32")
+    require(tensor.dtype.kind == "i", f"a shape or an index is {tensor.dtype}, expected int32")
     return list(tensor.reshape(-1).tolist())
 
 
@@ -32,7 +32,7 @@ def reshape(
     if step.on_gpu:
         require(dim, "the GPU reads the shape from the argument 'dim' alone")
     elif step.version == "1.0" or not dim:
-        require(shape is not None, "it needs the shape as input 1")
+        require(shape is not None, "the operator has one input, expected the shape as input 1")
         dim = () if shape is None else tuple(_integers(shape))
     sizes = [size or x.shape[axis] for axis, size in enumerate(step.per_axis(dim))]
     if step.on_gpu and has_data_format and framework_type in (Framework.ONNX, Framework.PYTORCH):
@@ -48,7 +48,7 @@ def squeeze(step: KernelContext, x: Array, *, axis: Ints = ()) -> Array:
 
 @kernel("Unsqueeze", takes=NUMBERS)
 def unsqueeze(step: KernelContext, x: Array, *, axis: Ints) -> Array:
-    require(min(axis) >= 0, "its axes cannot be negative")
+    require(min(axis) >= 0, f"the axes are {list(axis)}, expected none to be negative")
     for position in axis:
         x = np.expand_dims(x, position)
     return x
@@ -61,7 +61,7 @@ def expand_dims(step: KernelContext, x: Array, *, axis: int = 0) -> Array:
 
 @kernel("Transpose")
 def transpose(step: KernelContext, x: Array, *, dims: Ints) -> Array:
-    require(2 <= x.ndim <= 4, "it takes ranks 2 to 4")
+    require(2 <= x.ndim <= 4, f"the input has rank {x.ndim}, expected 2 to 4")
     return x.transpose(dims)
 
 
@@ -73,10 +73,10 @@ def concat(step: KernelContext, *parts: Array, axis: int = 3) -> Array:
 @kernel("Split")
 def split(step: KernelContext, x: Array, sizes: Array | None = None, *, axis: int = 3) -> list[Array]:
     count, axis = len(step.definition.output), step.axis(axis, x.ndim)
-    require(count > 1, "it needs at least two outputs")
+    require(count > 1, f"there is {count} output, expected at least two")
     if sizes is None or step.on_gpu or step.version == "1.0":
         return np.split(x, count, axis)
-    require(sum(_integers(sizes)) == x.shape[axis], "its sizes do not add up to the axis")
+    require(sum(_integers(sizes)) == x.shape[axis], f"the sizes add up to {sizes.sum()}, expected {x.shape[axis]}")
     return np.split(x, np.cumsum(sizes)[:-1], axis)
 
 
@@ -94,11 +94,13 @@ def unstack(step: KernelContext, x: Array, *, axis: int = 0) -> list[Array]:
 def pad(
     step: KernelContext, x: Array, *, paddings: Ints, pad_type: int = PadType.CONSTANT, constant_value: float = 0.0
 ) -> Array:
-    require(x.ndim == 4 and len(paddings) == 8, "it takes rank 4 and 8 paddings")
+    require(
+        x.ndim == 4 and len(paddings) == 8, f"the rank is {x.ndim} with {len(paddings)} paddings, expected 4 with 8"
+    )
     amounts = step.per_axis(list(zip(paddings[::2], paddings[1::2], strict=True)))
     if pad_type == PadType.CONSTANT:
         return np.pad(x, amounts, constant_values=constant_value)
-    require((np.max(amounts, 1) < x.shape).all(), "a mirrored border must be narrower than the axis")
+    require((np.max(amounts, 1) < x.shape).all(), f"mirrored borders of {amounts} must be narrower than {x.shape}")
     return np.pad(x, amounts, "reflect" if PadType(pad_type) == PadType.REFLECT else "symmetric")
 
 
@@ -116,8 +118,8 @@ def strided_slice(
     ellipsis_mask: int = 0,
     new_axis_mask: int = 0,
 ) -> Array:
-    require(not ellipsis_mask and not new_axis_mask, "it has no ellipsis_mask or new_axis_mask")
-    require(1 <= x.ndim <= 4, "it takes ranks 1 to 4")
+    require(not ellipsis_mask and not new_axis_mask, "MACE does not implement ellipsis_mask or new_axis_mask")
+    require(1 <= x.ndim <= 4, f"the input has rank {x.ndim}, expected 1 to 4")
     steps = [1] * begin.size if strides is None else _integers(strides)
     picks: list[slice | int] = [slice(None)] * x.ndim
     for axis, (start, stop, stride) in enumerate(zip(_integers(begin), _integers(end), steps, strict=True)):
@@ -130,7 +132,7 @@ def strided_slice(
                 None if begin_mask >> axis & 1 else start, None if end_mask >> axis & 1 else stop, stride
             )
     result: Array = x[step.per_axis(picks)]
-    require(result.size, "its result is empty")
+    require(result.size, f"the result has the empty shape {list(result.shape)}")
     return result
 
 
@@ -139,10 +141,13 @@ def slice_one_axis(
     step: KernelContext, x: Array, *bounds: Array, starts: Ints = (), ends: Ints = (), axes: Ints = ()
 ) -> Array:
     given = [_integers(bound) for bound in bounds] or [list(starts), list(ends), list(axes)]
-    require(len(given) >= 3 and all(len(entry) == 1 for entry in given), "it slices exactly one axis")
+    require(len(given) >= 3 and all(len(entry) == 1 for entry in given), f"the bounds are {given}, expected one axis")
     start, end, axis, stride, *_ = [entry[0] for entry in given] + [1]
     start, end = (bound + x.shape[axis] if bound < 0 else bound for bound in (start, end))
-    require(0 <= start < end <= x.shape[axis] and stride > 0, "it neither clamps its bounds nor steps backwards")
+    require(
+        0 <= start < end <= x.shape[axis] and stride > 0,
+        f"{start}:{end}:{stride} must go forwards within 0:{x.shape[axis]}",
+    )
     require(stride == 1 or step.version != "1.0", "MACE 1.0 has no step")
     return x.take(range(start, end, stride), axis)
 
@@ -158,19 +163,19 @@ def crop(step: KernelContext, x: Array, reference: Array, *, offset: Ints) -> Ar
 
 @kernel("Tile")
 def tile(step: KernelContext, x: Array, multiples: Array) -> Array:
-    require(multiples.shape == (x.ndim,), "it needs a multiple for each axis")
+    require(multiples.shape == (x.ndim,), f"the multiples have shape {list(multiples.shape)}, expected [{x.ndim}]")
     return np.tile(x, step.per_axis(_integers(multiples)))
 
 
 @kernel("Reverse")
 def reverse(step: KernelContext, x: Array, axis: Array) -> Array:
-    require(axis.shape == (1,), "it reverses exactly one axis")
+    require(axis.shape == (1,), f"the axes have shape {list(axis.shape)}, expected [1]")
     return np.flip(x, _integers(axis)[0])
 
 
 @kernel("Gather")
 def gather(step: KernelContext, x: Array, indices: Array, *, axis: int = 0) -> Array:
-    require(indices.dtype.kind == "i", "its indices must be int32")
+    require(indices.dtype.kind == "i", f"the indices are {indices.dtype}, expected int32")
     require(((indices >= 0) & (indices < x.shape[axis])).all(), f"an index is outside 0 to {x.shape[axis] - 1}")
     return np.asarray(x.take(indices, axis))
 

@@ -51,10 +51,10 @@ class NetDefProgram:
 
     def _checked(self, feeds: Mapping[str, Array]) -> Arrays:
         names = [tensor.name for tensor in self.inputs]
-        require(set(feeds) == set(names), f"the inputs are {listing(names)}, and it was given {listing(feeds)}")
+        require(set(feeds) == set(names), f"the inputs given are {listing(feeds)}, expected {listing(names)}")
         for tensor in self.inputs:
             shape = feeds[tensor.name].shape
-            require(shape == tensor.shape, f"{tensor.name!r} has shape {list(shape)}; it must be {list(tensor.shape)}")
+            require(shape == tensor.shape, f"{tensor.name!r} has shape {list(shape)}, expected {list(tensor.shape)}")
         return {tensor.name: feeds[tensor.name].astype(tensor.dtype, copy=False) for tensor in self.inputs}
 
 

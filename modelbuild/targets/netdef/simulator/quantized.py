@@ -45,7 +45,7 @@ class Codes:
 
 def _output_grid(step: KernelContext) -> Codes:
     info = step.definition.quantize_info
-    require(info and info[0].scale > 0, "it needs a quantize_info with a positive scale")
+    require(info and info[0].scale > 0, "the operator needs a quantize_info with a positive scale")
     return Codes(np.empty(0, np.uint8), info[0].scale, info[0].zero_point)
 
 
@@ -54,7 +54,7 @@ def _requantized(step: KernelContext, sums: Array, x: Codes, weights: Codes, *, 
     quant_params = _output_grid(step)
     multiplier = float(np.float32(x.scale) * np.float32(weights.scale) / np.float32(quant_params.scale))
     require(0 < multiplier < 1, f"input scale x weight scale / output scale is {multiplier:.3g}, and must be below 1")
-    require(np.abs(sums).max() < 2**31, "its sums overflow 32 bits")
+    require(np.abs(sums).max() < 2**31, "the sums overflow 32 bits")
     if in_float:
         return quant_params.holding(sums.astype(np.float32) * multiplier + quant_params.zero_point)
     fraction, exponent = math.frexp(multiplier)
@@ -90,7 +90,7 @@ def quantize(step: KernelContext, x: Array, *, find_range_every_time: int = 0) -
 
 @kernel("Dequantize", takes=(DataType.UINT8, DataType.INT32))
 def dequantize(step: KernelContext, x: Codes) -> Array:
-    require(step.output_types == [DataType.FLOAT], "it writes floats, which output_type must say")
+    require(step.output_types == [DataType.FLOAT], f"output_type is {step.output_types}, expected float32")
     return x.real
 
 
@@ -99,7 +99,7 @@ def conv2d(step: KernelContext, x: Codes, weights: Codes, bias: Codes | None = N
     step.call(_require_no_activation)
     slide = step.call(spatial.window, x.values, weights.values.shape[1:3])
     require(slide.dilations == (1, 1), "the uint8 kernel has no dilation")
-    require(weights.values.all(), "the fast integer product is wrong for weights with code 0")
+    require(weights.values.all(), "the fast integer product is wrong for weights with the quantized value 0")
     spatial.require_unpadded_if_pointwise(step, weights.values.shape[1:3], slide)
     sums = convolution.conv2d(x.centred, weights.centred.transpose(1, 2, 3, 0), *slide)
     return _requantized(step, sums + _bias(bias, x, weights), x, weights)
@@ -118,10 +118,12 @@ def depthwise_conv2d(step: KernelContext, x: Codes, weights: Codes, bias: Codes 
 @kernel("FullyConnected", takes=UINT8)
 def fully_connected(step: KernelContext, x: Codes, weights: Codes, bias: Codes | None = None) -> Codes:
     step.call(_require_no_activation)
-    require(step.image(x.values).shape[1:] == weights.values.shape[1:], "its weights must have the shape of its input")
+    row, wanted = weights.values.shape[1:], step.image(x.values).shape[1:]
+    require(row == wanted, f"a row of the weights has shape {list(row)}, expected {list(wanted)}")
     sums = convolution.matmul(x.centred.reshape(len(x.values), -1), weights.centred.reshape(len(weights.values), -1).T)
     if bias is not None:
-        require(math.isclose(bias.scale, x.scale * weights.scale, rel_tol=1e-3), "it does not rescale its bias")
+        scale = x.scale * weights.scale
+        require(math.isclose(bias.scale, scale, rel_tol=1e-3), f"the bias scale is {bias.scale:g}, expected {scale:g}")
         sums += bias.values
     return _requantized(step, sums[:, None, None], x, weights, in_float=True)
 

@@ -42,8 +42,8 @@ _REDUCTIONS: Mapping[int, Callable[[KernelContext, Array, Ints], Array]] = {
 def matmul(
     step: KernelContext, a: Array, b: Array, bias: Array | None = None, *, transpose_a: int = 0, transpose_b: int = 0
 ) -> Array:
-    require(min(a.ndim, b.ndim) >= 2, "it takes ranks of 2 and more")
-    require(a.shape[:-2] == b.shape[:-2] or 2 in (a.ndim, b.ndim), "it does not broadcast batches")
+    require(min(a.ndim, b.ndim) >= 2, f"the operands have ranks {a.ndim} and {b.ndim}, expected 2 or more")
+    require(a.shape[:-2] == b.shape[:-2] or 2 in (a.ndim, b.ndim), f"MACE cannot broadcast {a.shape} and {b.shape}")
     product = convolution.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)
     if bias is None:
         return product
@@ -60,7 +60,7 @@ def reduce(
     require(all(index > -x.ndim for index in axis), "an axis must be above minus the rank")
     axes = tuple({step.axis(index, x.ndim) for index in axis}) or tuple(range(x.ndim))
     reduced = [index in axes for index, size in enumerate(x.shape) if size > 1]
-    require(np.count_nonzero(np.diff(reduced)) < 4, "it takes at most four runs of reduced and kept axes")
+    require(np.count_nonzero(np.diff(reduced)) < 4, f"axes {axes} of {x.shape} make over four reduced and kept runs")
     result = _REDUCTIONS[Reduce(reduce_type)](step, x, axes)
     return result if keepdims else result.squeeze(axes)
 
@@ -89,7 +89,7 @@ def argmax(
 ) -> Array:
     caffe = framework_type == Framework.CAFFE
     require(not caffe or "axis" in step.arguments, "Caffe's form without an axis is not simulated")
-    require(out_val or step.output_types == [DataType.INT32], "it writes int32, which output_type must say")
+    require(out_val or step.output_types == [DataType.INT32], f"output_type is {step.output_types}, expected int32")
     axis = range(x.ndim)[axis if given is None else int(given)]
     require(axis or x.size == len(x), "along axis 0 of a matrix, it reads the wrong cells")
     order = np.argsort(x, axis, kind="stable")  # so the maximum is the last of equals, and the minimum the first
@@ -100,7 +100,7 @@ def argmax(
 
 @kernel("Softmax")
 def softmax(step: KernelContext, x: Array, *, use_log: int = 0, axis: int = 1) -> Array:
-    require(x.ndim >= 2, "it takes ranks of 2 and more")
+    require(x.ndim >= 2, f"the input has rank {x.ndim}, expected 2 or more")
     planar = step.remaps(x.ndim) or (x.ndim == 4 and step.tag == DataFormat.NCHW)
     along = 1 if planar and (axis == 1 or step.version == "1.0") else -1
     powers = np.exp(x - x.max(along, keepdims=True))
@@ -125,7 +125,9 @@ def batch_norm(
 def instance_norm(step: KernelContext, x: Array, *parameters: Array, epsilon: float = 1e-4, affine: int = 0) -> Array:
     centred = step.image(x) - _mean(step, step.image(x), (1, 2))
     image = centred / np.sqrt(_mean(step, np.square(centred), (1, 2)) + epsilon)
-    require(bool(affine) == bool(parameters), "it uses a scale and an offset exactly when affine is 1")
+    require(
+        bool(affine) == bool(parameters), f"affine is {affine} with {len(parameters)} parameters, expected 2 or none"
+    )
     scale, offset = parameters or (None, None)
     return finish(step, image if scale is None else image * per_channel(scale, image), offset)
 
@@ -148,7 +150,7 @@ def mean_variance_norm(
 
 @kernel("LpNorm")
 def lp_norm(step: KernelContext, x: Array, *, p: int = 2, axis: int = -1) -> Array:
-    require(p in (1, 2), "p is 1 or 2")
+    require(p in (1, 2), f"p is {p}, expected 1 or 2")
     norms = (np.abs(x) ** p).sum(tuple(range(x.ndim)[axis:]), keepdims=True) ** (1 / p)
     result: Array = x / (norms + 1e-6)
     return result

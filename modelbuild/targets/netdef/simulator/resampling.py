@@ -25,7 +25,7 @@ def _output_size(
         size = tuple(int(np.float32(s) * n) for s, n in zip((height_scale, width_scale), image.shape[1:3], strict=True))
     elif given is not None and not (size and size[0] > 0):
         size = tuple(given.tolist())
-    require(len(size) == 2 and min(size) > 0, "it needs a positive height and width")
+    require(len(size) == 2 and min(size) > 0, f"the size is {list(size)}, expected a positive height and width")
     return size
 
 
@@ -119,7 +119,7 @@ def space_to_depth(step: KernelContext, x: Array, *, block_size: int = 1) -> Arr
 
 @kernel("SpaceToBatchND")
 def space_to_batch(step: KernelContext, x: Array, *, block_shape: Ints, paddings: Ints = (0, 0, 0, 0)) -> Array:
-    require(min(block_shape) > 1, "both block sizes must exceed 1")
+    require(min(block_shape) > 1, f"the block sizes are {list(block_shape)}, and both must exceed 1")
     image = windows.pad(step.image(x), paddings[::2] + paddings[1::2])
     batch, height, width, channels = image.shape
     rows, columns = block_shape
@@ -129,7 +129,7 @@ def space_to_batch(step: KernelContext, x: Array, *, block_shape: Ints, paddings
 
 @kernel("BatchToSpaceND")
 def batch_to_space(step: KernelContext, x: Array, *, block_shape: Ints, crops: Ints = (0, 0, 0, 0)) -> Array:
-    require(min(block_shape) > 1, "both block sizes must exceed 1")
+    require(min(block_shape) > 1, f"the block sizes are {list(block_shape)}, and both must exceed 1")
     _, height, width, channels = step.image(x).shape
     rows, columns = block_shape
     blocks = step.image(x).reshape(rows, columns, -1, height, width, channels).transpose(2, 3, 0, 4, 1, 5)

@@ -32,8 +32,10 @@ def window(
     padding_values: Ints = (),
 ) -> Window:
     """How a kernel of this size slides over the image."""
-    require(len(strides) == len(dilations) == len(size) == 2, "it needs a height and a width for each window argument")
-    require(min(*strides, *dilations) > 0, "strides and dilations are positive")
+    require(
+        len(strides) == len(dilations) == len(size) == 2, f"{strides=}, {dilations=} and {size=} need two entries each"
+    )
+    require(min(*strides, *dilations) > 0, f"{strides=} and {dilations=} must be positive")
     before, after = [], []
     for axis, (length, stride, dilation) in enumerate(zip(image.shape[1:3], strides, dilations, strict=True)):
         span = windows.extent(size[axis], dilation)
@@ -106,8 +108,8 @@ def grouped_deconv2d(
 
 
 def _cropped(step: KernelContext, image: Array, weights: Array, totals: Ints) -> Array:
-    require(len(totals) == 2, "it needs padding_values, even when they are 0")
-    require(min(totals) >= 0, "its output cannot be larger than its kernel reaches")
+    require(len(totals) == 2, f"padding_values is {list(totals)}, expected two entries, even when they are 0")
+    require(min(totals) >= 0, f"the crops are {list(totals)}, but the output cannot be larger than the kernel reaches")
     overlaps = all(total <= 2 * (size - 1) for total, size in zip(totals, weights.shape[2:], strict=True))
     require(overlaps or not step.on_gpu, "the GPU shifts the result when it crops as much as the kernel is wide")
     return windows.pad(image, [-(total // 2) for total in totals] + [total // 2 - total for total in totals])
@@ -116,7 +118,10 @@ def _cropped(step: KernelContext, image: Array, weights: Array, totals: Ints) ->
 @kernel("FullyConnected")
 def fully_connected(step: KernelContext, x: Array, weights: Array, bias: Array | None = None) -> Array:
     rows = step.image(x).transpose(0, 3, 1, 2)
-    require(rows.shape[1:] == weights.shape[1:], "its weights must have the shape of its input")
+    require(
+        rows.shape[1:] == weights.shape[1:],
+        f"the weights have shape {weights.shape}, expected rows of {rows.shape[1:]}",
+    )
     product = rows.reshape(len(rows), -1) @ weights.reshape(len(weights), -1).T
     return finish(step, product[:, None, None], bias)
 

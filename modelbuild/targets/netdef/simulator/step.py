@@ -74,7 +74,7 @@ class KernelContext:
     def integer(self, name: str, default: int = 0) -> int:
         value = self.arguments.get(name, default)
         if not isinstance(value, int):
-            raise ModelError(f"its argument {name!r} is not stored as an int")
+            raise ModelError(f"the argument {name!r} is stored as {type(value).__name__}, expected an int")
         return value
 
     def remaps(self, rank: int) -> bool:
@@ -92,7 +92,7 @@ class KernelContext:
 
     def image(self, x: Array) -> Array:
         """A spatial kernel's input, channels last."""
-        require(x.ndim == 4, f"it takes rank 4, and was given rank {x.ndim}")
+        require(x.ndim == 4, f"the input has rank {x.ndim}, expected 4")
         return x.transpose(TO_NHWC) if self.channels_first else x
 
     def held(self, image: Array) -> Array:
@@ -106,13 +106,13 @@ class KernelContext:
             if name in self.arguments:
                 value = keywords[name] = self.arguments[name]
                 kind = getattr(parameter.annotation, "__origin__", parameter.annotation)
-                require(isinstance(value, kind), f"its argument {name!r} is stored in the wrong field")
+                require(isinstance(value, kind), f"the argument {name!r} is stored in the wrong field")
             else:
-                require(parameter.default is not parameter.empty, f"it lacks the argument {name!r}")
+                require(parameter.default is not parameter.empty, f"the argument {name!r} is missing")
         try:
             _signature(function).bind(self, *operands, **keywords)
         except TypeError:
-            raise ModelError(f"it cannot take {len(operands)} inputs") from None
+            raise ModelError(f"the kernel cannot take {len(operands)} inputs") from None
         return function(self, *operands, **keywords)
 
 
