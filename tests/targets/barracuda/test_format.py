@@ -55,7 +55,7 @@ def test_a_foreign_file_is_not_recognised(content):
 
 def test_a_version_that_barracuda_dropped_is_named(tmp_path):
     (tmp_path / "old.nn").write_bytes(struct.pack("<q", 17) + bytes(16))
-    with pytest.raises(ModelError, match=r"old\.nn: it has file version 17"):
+    with pytest.raises(ModelError, match=r"old\.nn: the file version is 17"):
         modelbuild.run(tmp_path / "old.nn", {}, raw=True)
 
 

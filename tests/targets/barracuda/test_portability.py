@@ -91,4 +91,4 @@ def test_a_reshape_that_hangs_on_a_memory_is_reported(tmp_path):
     layers = activation("a", "state", Activation.Tanh), Layer("y", Type.Reshape, ["a"], pool=[1, 1, 2, 2])
     (tmp_path / "model.nn").write_bytes(file_of(*layers, memories=[Memory((1, 1, 1, 4), "state", "a")]))
     (fault,) = hazards(tmp_path / "model.nn", Options("3.0"))
-    assert (fault.producer, "memory" in fault.reason) == ("y", True)
+    assert (fault.node, "memory" in fault.reason) == ("y", True)

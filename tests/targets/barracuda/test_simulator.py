@@ -32,7 +32,7 @@ REASONS = {
     "transpose_empty_pool": "does not cover",
     "truncated_weights": "truncated",
     "v16_body_labelled_20": "damaged",
-    "version_17": "version 17",
+    "version_17": "version is 17",
 }
 
 
@@ -129,5 +129,5 @@ def test_describing_a_file_takes_no_memory_for_its_tensors():
 
 def test_an_index_out_of_range_is_refused():
     gather = Layer("y", Type.Gather, ["x"], datasets([[[[2]]]]), axis=3)
-    with pytest.raises(ModelError, match="outside 0 to 1"):
+    with pytest.raises(ModelError, match="expected 0 to 1"):
         worker_of(file_of(gather)).run({"x": np.zeros((1, 6, 7, 2))})

@@ -5,9 +5,9 @@ import pytest
 
 from modelbuild import ModelError
 from modelbuild.formats.mace import format as netdef
-from modelbuild.targets.hexagon import simulator
 from modelbuild.targets.hexagon.net import Extent, HexagonNet
 from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range
+from modelbuild.targets.hexagon.simulator.program import HexagonProgram
 from tests.support.graphs import weights
 
 UNIT = Range(-128 / 32, 127 / 32)
@@ -18,7 +18,7 @@ def run(body, shape=(1, 8, 8, 40)):
     net = HexagonNet({"x": shape})
     x = net.add("Requantize_8to8", "x", shape, {"x": net.inputs["x"], "out": UNIT})
     graph, data = map(b"".join, net.finish({"y": body(net, x)}))
-    return simulator.HexagonProgram(netdef.read(graph), memoryview(data)).run({"x": weights(*shape)})
+    return HexagonProgram(netdef.read(graph), memoryview(data)).run({"x": weights(*shape)})
 
 
 def op(net, operator, like, padding=NnlibPadding.NA, **operands):
