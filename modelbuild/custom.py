@@ -28,7 +28,7 @@ class Tensor(Protocol):
 
     @property
     def shape(self) -> tuple[int | None, ...]:
-        """In the source's layout. A size that grows with a free batch is None."""
+        """In the source's layout. A size that grows with a dynamic batch is None."""
 
     @property
     def dtype(self) -> "np.dtype[Any]":

@@ -83,8 +83,11 @@ class Binding:
     def _dims(self, tensor: str, declared: Declared) -> Shape:
         if tensor in self._shapes:
             shape = self._shapes[tensor]
-            require(declared.dims is None or len(shape) == len(declared.dims), "its shape has the wrong rank")
-            require(None not in shape[1:], "only its first size may be None")
+            require(
+                declared.dims is None or len(shape) == len(declared.dims),
+                f"the shape {_shown(shape)} has the wrong rank",
+            )
+            require(None not in shape[1:], f"the shape is {_shown(shape)}, but only its first size may be None")
             return tuple(self._open_batch(0) if size is None else size for size in shape)
         if declared.dims is None:
             raise ModelError(f"the model gives no shape for it. Write one, as in inputs={{{tensor!r}: [1, ...]}}")
@@ -95,7 +98,7 @@ class Binding:
                 for symbol, size in zip(declared.dims, sizes, strict=True)
             )
             raise ModelError(
-                f"its shape {_shown(declared.dims)} leaves more than the batch free. "
+                f"the shape {_shown(declared.dims)} has dynamic sizes other than the batch. "
                 f"Write the sizes in: inputs={{{tensor!r}: [{wanted}]}}"
             )
         return tuple(size for size in sizes if size is not None)
@@ -111,7 +114,7 @@ class Binding:
 
     def _open_batch(self, axis: int) -> int:
         self.left_batch_open = True
-        require(axis == 0 or self._batch != FREE, "the batch is not its first axis")
+        require(axis == 0 or self._batch != FREE, f"the batch is axis {axis}, expected the first axis")
         return self._batch
 
 
@@ -143,7 +146,7 @@ def _bound(name: str, value: Any, declared: Declared) -> Array:
         given = np.asarray(value)
         with np.errstate(all="ignore"):
             array = given.astype(_element(declared))
-        require(array.dtype.kind == "f" or (array == given).all(), f"it is not of type {array.dtype}")
+        require(array.dtype.kind == "f" or (array == given).all(), f"the value is not of type {array.dtype}")
         if declared.dims is None:
             return array
         sizes = (1,) * (len(declared.dims) - array.ndim) + array.shape

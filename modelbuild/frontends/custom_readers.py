@@ -83,9 +83,11 @@ class _Graph:
         node = onnx.helper.make_node(op, names, [f"output{index}" for index in range(outputs or 1)], **attributes)
         try:
             results = self._scope.read(SourceNode(op, op, node.input, node.output, node), operands)
-            require(len(results) >= len(node.output), f"it gives only {len(results)} result(s)")
+            require(
+                len(results) >= len(node.output), f"there are {len(results)} result(s), expected {len(node.output)}"
+            )
         except ModelError as error:
-            raise ModelError(f"in its reader's {op}, {error}") from error
+            raise ModelError(f"in the reader's {op}, {error}") from error
         tensors = tuple(_Tensor(result) for result in results[: len(node.output)] if result is not None)
         return tensors if outputs else tensors[0]
 
@@ -120,12 +122,12 @@ def _adapted(reader: Callable[..., Any], path: Path) -> Callable[..., list[Value
         keywords = {name: value.array if isinstance(value, Value) else value for name, value in attributes.items()}
         try:
             results = reader(_Graph(g), *inputs, **keywords)
-            require(results is not None, "its reader returns nothing")
+            require(results is not None, "the reader returns nothing, expected a tensor for each output")
             return [_core(result) for result in (results if isinstance(results, list | tuple) else [results])]
         except ModelError:
             raise
         except (Exception, SystemExit) as error:
-            raise ModelError(f"its reader failed: {_failure(error, path)}") from error
+            raise ModelError(f"the reader failed: {_failure(error, path)}") from error
 
     return read
 

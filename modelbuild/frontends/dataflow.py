@@ -128,13 +128,13 @@ class Walk:
 
     def _first_value(self, tensor: str) -> Value | None:
         if step := self._unmade.get(tensor):
-            self._faults.append(step.fault(f"its output {tensor!r} is not supported"))
+            self._faults.append(step.fault(f"the output {tensor!r} is not supported"))
             return None
         is_fed = tensor in self._feeds
         try:
             if (value := self._feeds[tensor] if is_fed else self._stored(tensor)) is not None:
                 return value
-            reason = "it is needed, but nothing in the model makes it"
+            reason = "the tensor is needed, but nothing in the model makes it"
         except ModelError as error:
             reason = str(error)
         self._faults.append(Fault(tensor, "Input" if is_fed else "Tensor", reason))

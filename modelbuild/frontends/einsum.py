@@ -44,7 +44,7 @@ def einsum(g: Builder, first: Value, *others: Value, equation: str) -> Value:
 def _labelled(value: Value, term: str) -> _Labelled:
     hidden = value.rank - len(term.replace("...", ""))
     labels = term.replace("...", _UNNAMED[len(_UNNAMED) - hidden :])
-    require(len(labels) == value.rank, f"{term!r} does not fit {shown(value.dims)}")
+    require(len(labels) == value.rank, f"{term!r} does not label the {value.rank} axes of {shown(value.dims)}")
     require(len(set(labels)) == len(labels), f"{term!r} takes a diagonal, which is not supported")
     return _Labelled(value, labels)
 

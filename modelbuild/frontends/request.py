@@ -58,7 +58,7 @@ class Request:
         """Each output's name as it will come out, by the model's own."""
         chosen = [*self.outputs, *self._matching(model)] or self._default_outputs(model)
         if not chosen:
-            raise ModelError("it has no outputs of its own. Name the tensors that you want with `outputs`.")
+            raise ModelError("the model has no outputs of its own. Name the tensors that you want with `outputs`.")
         outputs: dict[str | None, str] = {}
         for name in (*chosen, *carried, *(model.loose_constants() if self.keep_constants else ())):
             outputs.setdefault(model.find(name) or name, name)

@@ -84,7 +84,7 @@ class Readers:
         if unknown and not takes.anything:
             return f"the attribute {listing(sorted(unknown))} is not supported"
         missing = [name for name in takes.required if name not in attributes and name not in self._on_request]
-        return f"it lacks the attribute {listing(missing)}" if missing else None
+        return f"the node lacks the attribute {listing(missing)}" if missing else None
 
     def read(self, g: Builder, op: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
         """A node's results. An operand that the node leaves out is None. Raises ModelError with the reason alone."""
@@ -93,13 +93,13 @@ class Readers:
         reader = self._readers[op]
         takes = reader.takes
         if len(operands) > takes.most:
-            raise ModelError(f"it has {len(operands)} inputs, but takes at most {takes.most}")
+            raise ModelError(f"the node has {len(operands)} inputs, but takes at most {takes.most}")
         if len(operands) < takes.least or any(operand is None for operand in operands[: takes.least]):
-            raise ModelError(f"it needs {takes.least} input(s), and lacks one")
+            raise ModelError(f"the node needs {takes.least} input(s), and lacks one")
         unasked = self._on_request - takes.named
         keywords = {name: value for name, value in {**attributes, "op": op}.items() if name not in unasked}
         try:
             results = reader.function(g, *operands, **keywords)
         except _MALFORMED as error:
-            raise ModelError(f"its inputs or attributes are malformed ({error})") from error
+            raise ModelError(f"the inputs or attributes are malformed ({error})") from error
         return list(results) if isinstance(results, Sequence) else [results]

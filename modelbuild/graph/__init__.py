@@ -1,4 +1,4 @@
-"""The core graph: a small set of ONNX operators, channels first, with static shapes but for a free batch."""
+"""The core graph: a small set of ONNX operators, channels first, with static shapes but for a dynamic batch."""
 
 from modelbuild.graph import canonicalize, composites, operators  # noqa: F401 - importing them fills the tables
 from modelbuild.graph.builder import Builder, Operand

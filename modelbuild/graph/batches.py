@@ -1,4 +1,4 @@
-"""The free batch: shape arithmetic on it, and binding it to a size.
+"""The dynamic batch: shape arithmetic on it, and binding it to a size.
 
 A shape that holds the batch is folded once for each of a few batch sizes. A size that comes out proportional to them
 is a multiple of the batch; anything else is refused, and the frontend then binds the batch.
@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require
 from modelbuild.graph.builder import Builder, varying
-from modelbuild.graph.shapes import at_batch, inferred_size, is_dynamic, with_size
+from modelbuild.graph.shapes import at_batch, inferred_size, is_dynamic, shown, with_size
 from modelbuild.graph.structure import Graph, Origin, Value
 
 _PROBES = (1, 2, 7, 4099)
@@ -24,7 +24,7 @@ def shape_of(x: Value, element: DTypeLike = np.int64) -> Value:
 
 
 def sizes_in(shape: Value) -> Shape:
-    """The sizes that a tensor holds, with -k for k times the free batch."""
+    """The sizes that a tensor holds, with -k for k times the dynamic batch."""
     entries = _entries(shape)
     require(all(size >= 0 for size, _ in entries), "a size is negative")
     return tuple(-size if per_batch else size for size, per_batch in entries)
@@ -34,10 +34,10 @@ def reshape_target(x: Value, shape: Value, *, zero_copies: bool) -> Shape:
     """The shape that a source's Reshape asks for: -1 is inferred and, if `zero_copies`, 0 keeps the input's size."""
     entries = _entries(shape)
     inferred = [axis for axis, (size, _) in enumerate(entries) if size < 0]
-    require(len(inferred) <= 1, "more than one size is left to infer")
+    require(len(inferred) <= 1, f"more than one size is left to infer: those of axes {inferred}")
     dims = tuple(-size if per_batch else size for size, per_batch in entries)
     if zero_copies:
-        require(all(dims[x.rank :]), "it copies the size of an axis that its input lacks")
+        require(all(dims[x.rank :]), f"the shape {shown(dims)} copies an axis that {shown(x.dims)} lacks")
         dims = tuple(size or x.dims[axis] for axis, size in enumerate(dims))
     for axis in inferred:
         dims = with_size(dims, axis, inferred_size(x.dims, dims[:axis] + dims[axis + 1 :]))
@@ -51,7 +51,9 @@ def _entries(shape: Value) -> Sequence[tuple[int, bool]]:
     entries = []
     for sizes in np.reshape(shape.by_batch, (len(_PROBES), -1)).T:
         grows = bool((sizes != sizes[0]).any())
-        require(not grows or (sizes == sizes[0] * np.array(_PROBES)).all(), "a size is no multiple of the free batch")
+        require(
+            not grows or (sizes == sizes[0] * np.array(_PROBES)).all(), "a size is no multiple of the dynamic batch"
+        )
         entries.append((int(sizes[0]), grows))
     return entries
 

@@ -59,7 +59,7 @@ class Builder:
                 return as_values(body(self, *values, **signature.attrs))
         if not any(math.prod(dims) for dims, _ in signature.results):
             return [self.constant(np.zeros(np.abs(dims), element)) for dims, element in signature.results]
-        require(not any(value.by_batch for value in values), "it computes with the size of the free batch")
+        require(not any(value.by_batch for value in values), "the node computes with the size of the dynamic batch")
         if op in CANONICALIZERS and (simpler := CANONICALIZERS[op](self, *values, **signature.attrs)) is not None:
             return as_values(simpler)
         return self._insert(op, values, signature).results
@@ -142,7 +142,7 @@ class Builder:
 
     def _distinct(self, value: Value) -> Value:
         """The value, or a copy where it could not take an output's name."""
-        require(not value.by_batch, "an output is the size of the free batch")
+        require(not value.by_batch, "an output is the size of the dynamic batch")
         if value.producer is not None and not value.is_graph_output():
             return value
         return self.restore("Identity", [value], {}).result
@@ -189,13 +189,13 @@ def as_values(results: Value | Sequence[Value]) -> Sequence[Value]:
 
 def check_folded_size(dims: Shape, element: np.dtype[Any]) -> None:
     if math.prod(dims) * element.itemsize > limits.MAX_FOLDED_BYTES:
-        raise ModelError(f"it makes a constant of {shown(dims)}, past the limit of {limits.MAX_FOLDED_BYTES >> 20} MiB")
+        raise ModelError(f"a constant of {shown(dims)} is past the limit of {limits.MAX_FOLDED_BYTES >> 20} MiB")
 
 
 def _check_size(dims: Shape) -> None:
     if abs(math.prod(dims)) > limits.MAX_TENSOR_ELEMENTS:
         raise ModelError(f"a tensor of {shown(dims)} is past the limit of {limits.MAX_TENSOR_ELEMENTS:,} elements")
-    require(sum(size < 0 for size in dims) <= 1, "two axes of a tensor would be the free batch")
+    require(sum(size < 0 for size in dims) <= 1, "two axes of a tensor would be the dynamic batch")
 
 
 def _folded(op: str, values: list[Value], signature: Signature) -> list[Value]:

@@ -96,14 +96,14 @@ def reduce(g: Builder, op: str, x: Value, axes: Sequence[int], *, keepdims: bool
 
 
 def broadcast_to(g: Builder, x: Value, dims: Sequence[int]) -> Value:
-    """ONNX's Expand. `dims` may hold the free batch, so this also fills a tensor of such a shape."""
+    """ONNX's Expand. `dims` may hold the dynamic batch, so this also fills a tensor of such a shape."""
     dims = broadcast(x.dims, integers(dims))
     x = g.Reshape(x, shape=with_rank(x.dims, len(dims)))
     x = g.Tile(x, repeats=[1 if have == want else abs(want) for have, want in zip(x.dims, dims, strict=True)])
     for axis, (have, want) in enumerate(zip(x.dims, dims, strict=True)):
         if have != want:
             batched = [value for value in g.graph.feeds if value.dims[:1] == (-1,)]
-            require(batched, "no input starts with the free batch")
+            require(batched, "no input starts with the dynamic batch")
             x = g.RepeatBatch(x, batched[0], axis=axis)
     return x
 
@@ -185,7 +185,7 @@ def pool(
     count = x.rank - 2
     strides, dilations, pads = strides or [1] * count, dilations or [1] * count, list(pads or [0] * 2 * count)
     fits = len(kernel_shape) == len(strides) == len(dilations) == count and len(pads) == 2 * count and min(strides) > 0
-    require(fits, f"its window does not fit an input of {shown(x.dims)}")
+    require(fits, f"a window with {kernel_shape=}, {strides=} and {pads=} does not fit an input of {shown(x.dims)}")
     overhang = [0] * count
     for axis in range(count if ceil_mode else 0):
         reach = x.dims[2 + axis] + pads[axis]
@@ -222,7 +222,7 @@ def batch_norm(
     """Batch normalisation with constant statistics, along any axis."""
     vectors = [np.asarray(vector, np.float64).ravel() for vector in (mean, variance, scale, shift)]
     channels = x.dims[normal_axis(axis, x.rank)]
-    require(all(len(vector) in (1, channels) for vector in vectors), f"its statistics do not fit {channels} channels")
+    require(all(len(vector) in (1, channels) for vector in vectors), f"the statistics do not fit {channels} channels")
     with np.errstate(all="ignore"):
         factor = vectors[2] / np.sqrt(vectors[1] + epsilon)
         return scale_shift(g, x, factor, vectors[3] - vectors[0] * factor, axis)
@@ -240,6 +240,6 @@ def scale_shift(g: Builder, x: Value, scale: Array, shift: Array, axis: int = 1)
 
 def instance_norm(g: Builder, x: Value, scale: Value, shift: Value, *, epsilon: float) -> Value:
     """InstanceNormalization with any number of spatial axes."""
-    require(x.rank > 2, f"it needs spatial axes, which {shown(x.dims)} lacks")
+    require(x.rank > 2, f"the input has shape {shown(x.dims)}, expected spatial axes after the channels")
     image = g.Reshape(x, shape=(*x.dims[:2], math.prod(x.dims[2:-1]), x.dims[-1]))
     return g.Reshape(g.InstanceNormalization(image, scale, shift, epsilon=epsilon), shape=x.dims)

@@ -23,7 +23,7 @@ def _divide(a: Array, b: Array) -> Any:
     if a.dtype.kind == "f":
         return a / b
     if not b.all():
-        raise ModelError("it divides an integer by zero")
+        raise ModelError("an integer is divided by zero")
     return (a - np.fmod(a, b)) // b
 
 

@@ -63,7 +63,7 @@ def _applied(graph: Graph, root: Node, rule: Rule, match: Match) -> bool:
         _declined(rule, root, str(error))
     else:
         if results is None:
-            _declined(rule, root, "its constants or attributes do not meet the rule's conditions")
+            _declined(rule, root, "the constants or attributes do not meet the rule's conditions")
     # A constant in a pattern may have broadcast the result to a larger shape, which the replacement would lose.
     fits = results is not None and _types(as_values(results)) == _types(replaced)
     if results is not None and fits:

@@ -1,6 +1,6 @@
 """Arithmetic on shapes.
 
-A shape is a tuple of sizes. At most one is negative: -1 is the free batch, and -k is k times the batch. Products and
+A shape is a tuple of sizes. At most one is negative: -1 is the dynamic batch, and -k is k times the batch. Products and
 sums of sizes then need no special case.
 """
 
@@ -46,8 +46,8 @@ def normal_axes(axes: Iterable[int], rank: int) -> Shape:
 
 
 def fixed_size(dims: Shape, axis: int) -> int:
-    """The size of an axis that an operator cannot work along if it is the free batch."""
-    require(dims[axis] >= 0, "it works along the free batch")
+    """The size of an axis that an operator cannot work along if it is the dynamic batch."""
+    require(dims[axis] >= 0, "the operator works along the dynamic batch")
     return dims[axis]
 
 

@@ -52,7 +52,7 @@ class Value:
         self.element = element
         self.content: Array | None = None
         self.quant_params: QuantParams | None = None  # a constant's content lies on it
-        self.by_batch: tuple[Array, ...] | None = None  # shape arithmetic on a free batch: see `batches`
+        self.by_batch: tuple[Array, ...] | None = None  # shape arithmetic on a dynamic batch: see `batches`
         self.derived: dict[Hashable, Sequence[Value]] = {}  # the constants that were folded from this one
         self.moved: Origin | None = None  # set where the value is laid out differently from its source tensor
         self.producer: Node | None = None  # that computes it
@@ -97,7 +97,7 @@ class Value:
         if self.content is not None:
             return self.content
         if self.by_batch:
-            raise ModelError("one of its parameters depends on the free batch")
+            raise ModelError("a parameter depends on the dynamic batch, expected a constant")
         raise ModelError(f"{self.label!r} must be known at build time, but it is computed from the model's inputs")
 
     @property

@@ -74,9 +74,9 @@ def test_reader_replaces_a_built_in_one_and_can_still_use_it(tmp_path, readers):
         ("\ndef broken(:", "SyntaxError"),
         ("\n@reads\ndef odd(g, x): ...", "takes the names of operators"),
         ("", "no function there"),
-        ('\n@reads("Odd")\ndef odd(g, x):\n    return 1 / 0', "Odd 'y': its reader failed: readers.py, line 4: Zero"),
+        ('\n@reads("Odd")\ndef odd(g, x):\n    return 1 / 0', "Odd 'y': the reader failed: readers.py, line 4: Zero"),
         ('\n@reads("Odd")\ndef odd(g, x):\n    return g.Frob(x)', "Frob is not an operator of ONNX's opset 20"),
-        ('\n@reads("Odd")\ndef odd(g, x):\n    return g.Add(x, [1, 2])', "in its reader's Add, the shapes"),
+        ('\n@reads("Odd")\ndef odd(g, x):\n    return g.Add(x, [1, 2])', "in the reader's Add, the shapes"),
         ('\n@reads("Odd")\ndef odd(g, x):\n    g.Neg(x)', "returns nothing"),
     ],
 )

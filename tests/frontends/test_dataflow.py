@@ -54,4 +54,4 @@ def test_chain_deeper_than_the_stack_is_read_and_one_past_the_limit_is_not(tmp_p
 
 def test_huge_constant_is_refused_before_it_is_made(tmp_path):
     model = onnx_file(tmp_path, PORTS + "{ filler = ConstantOfShape(size) y = Add(x, filler) }", size=[1 << 20] * 2)
-    assert "ConstantOfShape 'filler': it makes a constant" in refusal(model)
+    assert "ConstantOfShape 'filler': a constant of" in refusal(model)

@@ -36,7 +36,7 @@ def test_sizes_that_do_not_depend_on_the_batch_are_constants():
     ],
 )
 def test_what_cannot_keep_the_batch_free_is_refused(body):
-    with pytest.raises(ModelError, match="free batch"):
+    with pytest.raises(ModelError, match="dynamic batch"):
         graph_of(body, x=(-1, 3))
 
 

@@ -135,7 +135,7 @@ def test_a_stateful_layer_is_refused(frozen, tmp_path):
 def test_lambda_layers_are_refused_by_name(keras, name, frozen, tmp_path):
     layers = [keras.layers.Lambda(lambda x: x / 2, name=label) for label in ("halve", "again")]
     saved(keras, tmp_path / name, *layers)
-    with pytest.raises(ModelError, match="Lambda 'halve', 'again': it holds Python code"):
+    with pytest.raises(ModelError, match="Lambda 'halve', 'again': the layer holds Python code"):
         frozen(tmp_path / name)
 
 
@@ -152,14 +152,14 @@ def rewritten(archive, old, new):
 
 def test_a_module_that_a_file_names_is_not_imported(frozen, tmp_path):
     saved(keras3, tmp_path / "model.keras", keras3.layers.ReLU(name="mine"))
-    with pytest.raises(ModelError, match="ReLU 'mine': it is defined in the module 'my_layers'"):
+    with pytest.raises(ModelError, match="ReLU 'mine': the layer is defined in the module 'my_layers'"):
         frozen(rewritten(tmp_path / "model.keras", '"keras.layers"', '"my_layers"'))
 
 
 def test_an_activation_may_not_be_one_of_pythons_functions(frozen, tmp_path):
     saved(keras2, tmp_path / "model.keras", keras2.layers.Activation("tanh", name="odd"))
     function = '{"module": "builtins", "class_name": "function", "config": "len"}'
-    with pytest.raises(ModelError, match="function 'odd': it calls 'len'"):
+    with pytest.raises(ModelError, match="function 'odd': the layer calls 'len'"):
         frozen(rewritten(tmp_path / "model.keras", '"tanh"', function))
 
 
@@ -167,7 +167,7 @@ def test_an_operator_layer_may_call_arithmetic_only(frozen, tmp_path):
     x = keras2.Input((2,))
     keras2.Model(x, tf.math.abs(x)).save(tmp_path / "model.keras")
     assert [node.op_type for node in read(frozen(tmp_path / "model.keras"))] == ["Abs"]
-    with pytest.raises(ModelError, match=r"it calls tf\.io\.read_file"):
+    with pytest.raises(ModelError, match=r"the layer calls tf\.io\.read_file"):
         frozen(rewritten(tmp_path / "model.keras", '"math.abs"', '"io.read_file"'))
 
 

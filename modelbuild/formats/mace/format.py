@@ -131,10 +131,10 @@ def read(content: memoryview | bytes) -> Container:
             return Container([net], _names(net.input_info), _names(net.output_info), "1.0")
         multi = MultiNetDef.FromString(bytes(content))
     except (DecodeError, wire.WireError) as error:
-        raise ModelError("it is not a whole NetDef file") from error
+        raise ModelError("the file is not a whole NetDef: it is truncated or in another format") from error
     nets = sorted(multi.net_def, key=lambda net: net.infer_order)
     if not nets:
-        raise ModelError("it holds no net")
+        raise ModelError("the file holds no net, expected at least one")
     inputs = list(multi.input_tensor) or _names(nets[0].input_info)
     outputs = list(multi.output_tensor) or _names(nets[-1].output_info)
     return Container(nets, inputs, outputs, "1.1")

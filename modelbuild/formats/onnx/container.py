@@ -42,7 +42,7 @@ def split(content: memoryview) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
     try:
         return onnx.ModelProto.FromString(b"".join(pieces)), payloads
     except DecodeError as error:
-        raise wire.WireError("it is damaged, or not an ONNX model") from error
+        raise wire.WireError("the file is damaged, or not an ONNX model") from error
 
 
 def joined(model: onnx.ModelProto, graph: onnx.GraphProto, initializers: Mapping[str, Array]) -> Chunks:
@@ -54,7 +54,7 @@ def joined(model: onnx.ModelProto, graph: onnx.GraphProto, initializers: Mapping
         members += _nested(_INITIALIZER, [described.SerializeToString(), *_nested(_RAW_DATA, [raw])])
     chunks: Chunks = [model.SerializeToString(deterministic=True), *_nested(_GRAPH, members)]
     if sum(map(len, chunks)) > limits.MAX_FILE_BYTES:
-        raise ModelError("its weights are past the limit of 2 GiB")
+        raise ModelError(f"the model takes {sum(map(len, chunks)):,} bytes, past the limit of 2 GiB")
     return chunks
 
 

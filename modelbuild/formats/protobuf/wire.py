@@ -57,11 +57,11 @@ def fields(message: memoryview) -> Iterator[Field]:
         elif kind in _FIXED_SIZES:
             end = start + _FIXED_SIZES[kind]
         else:
-            raise WireError("it is not a protobuf message")
+            raise WireError(f"the file is not a protobuf message: byte {position} starts no valid field")
         if not number:
-            raise WireError("it is not a protobuf message")
+            raise WireError(f"the file is not a protobuf message: byte {position} starts no valid field")
         if end > len(message):
-            raise WireError("it ends in the middle of a field, so it is truncated or in another format")
+            raise WireError("the file ends in the middle of a field, so it is truncated or in another format")
         yield Field(number, kind, message[start:end], message[position:end])
         position = end
 
@@ -99,4 +99,4 @@ def _read_varint(message: memoryview, start: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << 7 * (position - start)
         if byte < 0x80:
             return value, position + 1
-    raise WireError("it ends in the middle of a number, so it is truncated or in another format")
+    raise WireError("the file ends in the middle of a number, so it is truncated or in another format")

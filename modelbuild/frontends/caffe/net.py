@@ -81,9 +81,9 @@ def _operator(layer: Message) -> str:
 def _running_layers(net: Message) -> Iterator[Message]:
     layers = [*net.get("layers", ()), *net.get("layer", ())]
     if len(layers) > limits.MAX_NODES:
-        raise ModelError(f"it has {len(layers):,} layers, past the limit of {limits.MAX_NODES:,}.")
+        raise ModelError(f"the net has {len(layers):,} layers, past the limit of {limits.MAX_NODES:,}.")
     if any("layer" in layer for layer in layers):
-        raise ModelError("its layers are in Caffe's form of 2013. Convert it with Caffe's upgrade_net_proto_text.")
+        raise ModelError("the layers are in Caffe's form of 2013. Convert the net with Caffe's upgrade_net_proto_text.")
     state = last(net, "state", {})
     for layer in layers:
         wanted, unwanted = (

@@ -40,7 +40,7 @@ def written(message: Message) -> str:
 
 def _message(tokens: Any, closer: str | None, depth: int) -> Message:
     if depth > limits.MAX_NESTING:
-        raise tokens.ParseError(f"it is nested past the limit of {limits.MAX_NESTING} levels")
+        raise tokens.ParseError(f"nesting goes past the limit of {limits.MAX_NESTING} levels")
     message: Message = {}
     while not (tokens.TryConsume(closer) if closer else tokens.AtEnd()):
         if tokens.AtEnd():

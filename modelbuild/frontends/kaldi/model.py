@@ -14,7 +14,7 @@ from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
 
 _CARRIED = ".IfDefined"  # the input NAME.IfDefined is the output NAME of the chunk before
-_LOST_FRAMES = "it declares fewer frames than its input has, but not which: kaldi2onnx left out a Subsample"
+_LOST_FRAMES = "the node declares fewer frames than its input has, but not which: kaldi2onnx left out a Subsample"
 
 
 def open_model(sources: Sequence[Path], custom: Readers) -> "KaldiModel":

@@ -39,7 +39,7 @@ def softmax(g: Builder, x: Value, *, op: str) -> Value:
 
 @reads("Gemm", "Affine", "Linear")
 def affine(g: Builder, x: Value, weight: Value, bias: Value | None = None, *, transB: int = 1) -> Value:
-    require(transB, "transB=0 is not in the dialect")
+    require(transB, "transB=0, but kaldi2onnx always writes transB=1")
     return decompositions.dense(g, x, weight, bias)
 
 
@@ -111,8 +111,13 @@ def offset_by(
         forward_indexes = _clamped(x, [offset])
     elif forward_indexes is None and start_index is not None:
         first, last = input_time_range
-        require(last - first + 1 == x.dims[-2], "its input_time_range does not fit its input's frames")
-        require(first <= start_index + offset and end_index + offset <= last, "it reads times that its input lacks")
+        require(
+            last - first + 1 == x.dims[-2], f"input_time_range spans {last - first + 1} frames, expected {x.dims[-2]}"
+        )
+        require(
+            first <= start_index + offset and end_index + offset <= last,
+            f"offset={offset} leaves times {first} to {last}",
+        )
         forward_indexes = range(start_index + offset - first, end_index + offset - first + 1)
     return g.Subsample(x, forward_indexes=forward_indexes)
 
@@ -141,9 +146,7 @@ def if_defined(
     cache_forward_indexes: Ints = None,
 ) -> Value:
     if forward_indexes is None:
-        require(
-            not offset and cache is None, "it has an offset but no forward_indexes. Export it with a newer kaldi2onnx"
-        )
+        require(not offset and cache is None, "an offset needs forward_indexes. Export with a newer kaldi2onnx")
         return x
     if cache is None or not cache_forward_indexes:
         return g.IfDefined(x, forward_indexes=forward_indexes)
@@ -184,7 +187,7 @@ def batch_norm(
     target_rms: float = 1.0,
     test_mode: int = 0,
 ) -> Value:
-    require(test_mode, "it is in training mode. Run nnet3-copy --prepare-for-test=true before kaldi2onnx")
+    require(test_mode, "the layer is in training mode. Run nnet3-copy --prepare-for-test=true before kaldi2onnx")
     blocks = x.dims[-1] // (block_dim if block_dim > 0 else x.dims[-1])
     means, variances = (np.tile(statistic.array.ravel(), blocks) for statistic in (mean, variance))
     return decompositions.batch_norm(g, x, mean=means, variance=variances, epsilon=epsilon, scale=target_rms, axis=-1)
@@ -224,7 +227,7 @@ def dynamic_lstm(
     for state, delay, size in ((outs, prev_out_delay, prev_out_dim), (cells, prev_cell_delay, prev_cell_dim)):
         fits = state.dims[-2:] == (-delay / subsample_factor, size)
         require(fits, f"the state {state} does not fit a delay of {delay} and a size of {size}")
-    require(len(biases) == bool(bias_a) + bool(bias_b), "its inputs do not fit bias_a and bias_b")
+    require(len(biases) == bool(bias_a) + bool(bias_b), f"{len(biases)} biases do not fit {bias_a=} and {bias_b=}")
     gate_bias = biases[0] if bias_a else np.zeros(gate_weight.dims[0])
     out_bias = biases[-1] if bias_b else np.zeros(out_weight.dims[0])
     return g.apply(

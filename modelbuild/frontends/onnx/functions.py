@@ -34,10 +34,10 @@ def standard_function(
         try:
             content = schema.get_context_dependent_function(call.SerializeToString(), types)  # type: ignore[attr-defined]
         except (RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError) as error:
-            raise ModelError(f"its inputs or attributes are malformed ({error})") from error
+            raise ModelError(f"the inputs or attributes are malformed ({error})") from error
     function = FunctionProto.FromString(content)
     if not function.node:
-        raise ModelError("its inputs or attributes are malformed")
+        raise ModelError(f"the inputs or attributes are malformed: ONNX defines no {node.op_type} for them")
     function.attribute_proto.extend(entry.default_value for entry in schema.attributes.values())
     return function
 

@@ -94,7 +94,7 @@ def read_proto(path: Path) -> tuple[onnx.ModelProto, Mapping[int, memoryview]]:
     except wire.WireError as error:
         raise ModelError(f"{error}. Export or fetch it again.") from error
     if len(proto.graph.node) > limits.MAX_NODES:
-        raise ModelError(f"it has {len(proto.graph.node):,} nodes, past the limit of {limits.MAX_NODES:,}.")
+        raise ModelError(f"the model has {len(proto.graph.node):,} nodes, past the limit of {limits.MAX_NODES:,}.")
     check_text(*(entry.domain for entry in proto.opset_import))
     return proto, payloads
 
@@ -120,11 +120,11 @@ def _rounds_to_half(graph: onnx.GraphProto) -> bool:
 
 def _check_opset(proto: onnx.ModelProto) -> None:
     if not proto.opset_import:
-        raise ModelError("it names no opset, so it is truncated or older than ONNX 1.0. Export it again.")
+        raise ModelError("the model names no opset, so it is truncated or older than ONNX 1.0. Export it again.")
     opset, newest = standard_opset(proto.opset_import) or OLDEST_OPSET, onnx.defs.onnx_opset_version()
     if not OLDEST_OPSET <= opset <= newest:
         raise ModelError(
-            f"it uses opset {opset}, but only {OLDEST_OPSET} to {newest} can be read. "
+            f"the model uses opset {opset}, but only {OLDEST_OPSET} to {newest} can be read. "
             "Export it at one of those, or convert it with onnx.version_converter."
         )
 

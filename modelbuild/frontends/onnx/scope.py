@@ -57,14 +57,14 @@ class Scope:
         key = self.dialect.key(node)
         if function := self._function(node):
             unknown = [str(inner.op_type) for inner in function.node if not self._is_known(inner)]
-            return f"it holds {listing(dict.fromkeys(unknown))}, which is not supported" if unknown else None
+            return f"the function holds {listing(dict.fromkeys(unknown))}, which is not supported" if unknown else None
         if key not in readers and standard_schema(node, self.opset):
             return None
         return readers.objection(key, [attribute.name for attribute in node.attribute])
 
     def read(self, step: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value | None]:
         if next(self.steps) > limits.MAX_NODES:
-            raise ModelError(f"with calls and loops written out, it is past the limit of {limits.MAX_NODES:,} nodes")
+            raise ModelError(f"with calls and loops inlined, the model is past the limit of {limits.MAX_NODES:,} nodes")
         node, key = step.definition, self.dialect.key(step.definition)
         if self.callers:
             self.g.sources = (self.blamed or Source(self._path(step.name), step.operator),)
@@ -114,13 +114,14 @@ class Scope:
             return _PLAIN[attribute.type](attribute)
         if attribute.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
             return self.storage.constant(attribute.t if attribute.HasField("t") else attribute.sparse_tensor)
-        require(
-            attribute.type == AttributeProto.GRAPH, f"the type of its attribute {attribute.name!r} is not supported"
-        )
+        require(attribute.type == AttributeProto.GRAPH, f"attribute {attribute.name!r} has an unsupported type")
         body = GraphBody.of_graph(attribute.g)
 
         def subgraph(*arguments: Value) -> list[Value]:
-            require(len(arguments) == len(body.inputs), f"its {attribute.name} does not take {len(arguments)} inputs")
+            require(
+                len(arguments) == len(body.inputs),
+                f"{attribute.name} takes {len(body.inputs)} inputs, not {len(arguments)}",
+            )
             return self._inside(step, body, {**captured, **dict(zip(body.inputs, arguments, strict=True))})
 
         return subgraph
@@ -133,7 +134,9 @@ class Scope:
         operands: Sequence[Value | None],
         blamed: Source | None,
     ) -> list[Value | None]:
-        require(len(operands) <= len(function.input), f"it has more inputs than the {len(function.input)} it takes")
+        require(
+            len(operands) <= len(function.input), f"{len(operands)} inputs are given, expected {len(function.input)}"
+        )
         defaults = {default.name: default for default in function.attribute_proto if default.name}
         opset = standard_opset(function.opset_import) or self.opset
         given = dict.fromkeys(function.input) | dict(zip(function.input, operands, strict=False))
@@ -144,8 +147,8 @@ class Scope:
         return [next(results, None) if outer else None for outer in step.outputs]
 
     def _inside(self, step: SourceNode, body: GraphBody, given: Mapping[str, Value | None]) -> list[Value]:
-        require(len(self.callers) < limits.MAX_NESTING, f"it is nested past the limit of {limits.MAX_NESTING} levels")
-        require(all(caller.definition != step.definition for caller in self.callers), "it calls itself")
+        require(len(self.callers) < limits.MAX_NESTING, f"nesting goes past the limit of {limits.MAX_NESTING} levels")
+        require(all(caller.definition != step.definition for caller in self.callers), "the function calls itself")
 
         def stored(tensor: str) -> Value | None:
             return self.storage.constant(body.initializers[tensor]) if tensor in body.initializers else None

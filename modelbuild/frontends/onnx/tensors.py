@@ -56,7 +56,7 @@ class Storage:
 
     def _array(self, tensor: TensorProto, payload: memoryview | None) -> Array:
         element, dims = _stored_type(tensor.data_type), tensor.dims[:]
-        require(min(dims, default=0) >= 0, "its shape has a negative size")
+        require(min(dims, default=0) >= 0, lambda: f"the shape {dims} has a negative size")
         if tensor.data_location == TensorProto.EXTERNAL:
             payload = self._external(tensor, math.prod(dims) * element.itemsize)
         elif payload is None and tensor.HasField("raw_data"):
@@ -69,7 +69,7 @@ class Storage:
                 return numpy_helper.to_array(whole)
             return np.frombuffer(payload, element).reshape(dims)
         except (ValueError, TypeError, OverflowError) as error:
-            raise ModelError(f"its data is not {type_name(tensor.data_type)} of shape {shown(dims)}") from error
+            raise ModelError(f"the data is not {type_name(tensor.data_type)} of shape {shown(dims)}") from error
 
     def _dense(self, sparse: SparseTensorProto) -> Array:
         values, indices = self._array(sparse.values, None), self._array(sparse.indices, None)
@@ -78,27 +78,29 @@ class Storage:
             dense = np.zeros(sparse.dims, values.dtype)
             dense[tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, dense.shape)] = values
         except (ValueError, TypeError, IndexError) as error:
-            raise ModelError(f"its sparse data does not fit the shape {shown(sparse.dims)}") from error
+            raise ModelError(f"the sparse data does not fit the shape {shown(sparse.dims)}") from error
         return dense
 
     def _external(self, tensor: TensorProto, size: int) -> memoryview:
         entries = {entry.key: str(entry.value) for entry in tensor.external_data}
         location, offset, length = entries.get("location", ""), entries.get("offset", "0"), entries.get("length", size)
-        require(offset.isdecimal() and str(length).isdecimal(), f"its place in {location!r} is not a number")
+        require(
+            offset.isdecimal() and str(length).isdecimal(), f"offset {offset!r} or length {length!r} is not a number"
+        )
         if location not in self._files:
             self._files[location] = self._mapped(location)
         data = self._files[location][int(offset) : int(offset) + int(length)]
-        require(len(data) == int(length), f"its data lies past the end of {location!r}, so that file is truncated")
+        require(len(data) == int(length), f"the data lies past the end of {location!r}, so that file is truncated")
         return data
 
     def _mapped(self, location: str) -> memoryview:
         path = external_file(self._model, location)
         if path is None:
-            raise ModelError(f"its data is said to be in {location!r}, which leads outside the model's folder")
+            raise ModelError(f"the data is said to be in {location!r}, which leads outside the model's folder")
         try:
-            require(path.is_file(), f"its data is in {location!r}, which is missing. Put that file beside the model")
+            require(path.is_file(), f"the data is in {location!r}, which is missing. Put that file beside the model")
             content = wire.mapped(path)
         except OSError as error:
-            raise ModelError(f"its data is in {location!r}, which cannot be read: {error.strerror}") from error
+            raise ModelError(f"the data is in {location!r}, which cannot be read: {error.strerror}") from error
         require(not re.match(LFS_POINTER, content), f"{location!r} is a Git LFS pointer. Run: git lfs pull")
         return content

@@ -59,13 +59,13 @@ def decode_tensor(tensor: Message) -> Array:
         raise ModelError(f"tensors of type {name} are not supported")
     shape = [dim.size for dim in tensor.tensor_shape.dim]
     if min(shape, default=0) < 0:
-        raise ModelError(f"its shape {shape} has a negative size")
+        raise ModelError(f"the shape {shape} has a negative size")
     field = _ELEMENT_FIELDS[name]
     stored = np.dtype("uint16" if field == "half_val" else name)  # 16-bit floats are stored as their bits
     count = math.prod(shape)
     if content := tensor.tensor_content:
         if len(content) != count * stored.itemsize:
-            raise ModelError(f"it holds {len(content)} bytes, which is not {name} of shape {shape}")
+            raise ModelError(f"the tensor holds {len(content)} bytes, which is not {name} of shape {shape}")
         elements = np.frombuffer(content, stored)
     else:
         elements = _repeat_last(np.array(getattr(tensor, field)).astype(stored), count)
@@ -79,9 +79,9 @@ def _repeat_last(listed: Array, count: int) -> Array:
     if len(listed) == count:
         return listed
     if len(listed) > count:
-        raise ModelError(f"it lists {len(listed)} values for a shape that holds {count}")
+        raise ModelError(f"the tensor lists {len(listed)} values for a shape that holds {count}")
     if count * listed.itemsize > MAX_FOLDED_BYTES:
-        raise ModelError(f"it repeats one value over more than the limit of {MAX_FOLDED_BYTES} bytes")
+        raise ModelError(f"the tensor repeats one value {count:,} times, past the limit of {MAX_FOLDED_BYTES} bytes")
     elements = np.full(count, listed[-1] if len(listed) else 0, listed.dtype)
     elements[: len(listed)] = listed
     return elements

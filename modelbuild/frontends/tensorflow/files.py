@@ -28,10 +28,10 @@ def read_graph(path: Path) -> Message:
     """The GraphDef that a file holds."""
     content = wire.mapped(path)
     if is_saved_model(content):
-        raise ModelError("it is part of a SavedModel, not a frozen graph. Give the folder that holds it as the source.")
+        raise ModelError("the file is part of a SavedModel, not a frozen graph. Give its folder as the source.")
     graph = _parse("GraphDef", content, is_text=bool(TEXT_FORM.match(content)))
     if not graph.node:
-        raise ModelError("it is not a TensorFlow graph: it holds no nodes.")
+        raise ModelError("the file holds no nodes, so it is not a TensorFlow graph.")
     return graph
 
 
@@ -47,7 +47,7 @@ def _parse(kind: str, content: memoryview, *, is_text: bool) -> Message:
     try:
         return MESSAGES[kind].FromString(content)
     except DecodeError:
-        raise ModelError(f"it is not a whole TensorFlow {kind}: it is truncated or damaged. Export it again.") from None
+        raise ModelError(f"the file is a truncated or damaged TensorFlow {kind}. Export it again.") from None
 
 
 def _parse_text(kind: str, content: memoryview) -> Message:
@@ -56,4 +56,4 @@ def _parse_text(kind: str, content: memoryview) -> Message:
     try:
         return text_format.Parse(str(content, "utf-8-sig"), MESSAGES[kind](), allow_unknown_field=True)
     except (text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
-        raise ModelError(f"it is not a valid TensorFlow {kind} in text format: {str(error)[:200]}") from None
+        raise ModelError(f"the file is not a valid TensorFlow {kind} in text format: {str(error)[:200]}") from None

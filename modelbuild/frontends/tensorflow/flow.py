@@ -84,7 +84,7 @@ class Flow:
                 tasks.pop()
                 result = finished.value
         if result is _DEAD:
-            return _fail(self._top.nodes[tensor.node], "it lies in a branch that is not taken")
+            return _fail(self._top.nodes[tensor.node], "the node lies in a branch that is not taken")
         return result
 
     def _tensor(self, scope: _Frame, tensor: TensorName) -> Task:
@@ -94,7 +94,7 @@ class Flow:
         if not isinstance(results, Sequence):
             return results
         if tensor.port >= len(results):
-            return _fail(scope.nodes[tensor.node], f"its output {tensor.port} is not supported")
+            return _fail(scope.nodes[tensor.node], f"output {tensor.port} is not supported")
         return results[tensor.port]
 
     def _results(self, scope: _Frame, name: str) -> Task:
@@ -106,7 +106,7 @@ class Flow:
             if self._steps > MAX_NODES:
                 raise ModelError(f"with its loops unrolled, the graph has more than the limit of {MAX_NODES} nodes.")
             node = scope.nodes[name]
-            scope.results[name] = _fail(node, "it depends on its own result")  # found only by a cycle
+            scope.results[name] = _fail(node, "the node depends on its own result")  # found only by a cycle
             scope.results[name] = yield self._run(scope, node)
         return scope.results[name]
 
@@ -117,7 +117,7 @@ class Flow:
             if obstacle := (yield from self._wait(waits_in, node.controls)):
                 return obstacle
         if operator in _CONTROL and not node.inputs:
-            return _fail(node, "it has no input")
+            return _fail(node, "the node has no input, expected at least one")
         return (yield from _CONTROL.get(operator, Flow._ordinary)(self, scope, node))
 
     def _wait(self, scope: _Frame, controls: Sequence[str]) -> Task:
@@ -145,7 +145,7 @@ class Flow:
             return _DEAD
         failures = [operand for operand in operands if isinstance(operand, Failed)]
         if _WRITES_VARIABLE.fullmatch(node.operator):
-            reason = "it changes a variable on each run; make that state an input and an output, and give `state`"
+            reason = "the node changes a variable on each run; make that state an input and an output, and give `state`"
             return Failed(Fault(node.name, node.operator, reason), is_effect=True)
         if failures:
             objection = self._reader.objection(node)
@@ -168,7 +168,7 @@ class Flow:
             return _DEAD
         known = None if isinstance(condition, Failed) else self._reader.constant(condition)
         if known is not None and not known.all():
-            return Failed(Fault(node.name, node.operator, "it fails for these input sizes"), is_effect=True)
+            return Failed(Fault(node.name, node.operator, "the assertion fails for these input sizes"), is_effect=True)
         return ()
 
     def _decide(self, node: NodeDef, condition: Any, unknown: str) -> Any:
@@ -206,7 +206,7 @@ class Flow:
     def _exit(self, scope: _Frame, node: NodeDef) -> Task:
         switch = scope.nodes.get(node.inputs[0].node)
         if not switch or len(switch.inputs) != 2 or _operator(scope, switch.inputs[1]) != "LoopCond":
-            return _fail(node, "it is not the exit of a loop")
+            return _fail(node, "the node is not the exit of a loop")
         condition = switch.inputs[1]
         if condition not in scope.endings:
             scope.endings[condition] = yield from self._last_iteration(scope, condition)
@@ -229,7 +229,7 @@ class Flow:
         if scope.depth >= MAX_NESTING:
             return _fail(node, _TOO_DEEP)
         if len(arguments) != len(body.parameters):
-            return _fail(node, f"it passes {len(arguments)} tensors to a function of {len(body.parameters)}")
+            return _fail(node, f"{len(arguments)} tensors are passed to a function of {len(body.parameters)}")
         inner = _Frame(body.nodes, dict(zip(body.parameters, arguments, strict=True)), scope.depth + 1)
         return (yield from self._wait(inner, body.effects)) or (yield from self._operands(inner, body.results))
 
@@ -269,13 +269,13 @@ _CONTROL: dict[str, Callable[[Flow, _Frame, NodeDef], Task]] = {
     "Switch": Flow._switch,
     "While": Flow._while,
 }
-_UNKNOWN_BRANCH = "its condition is not known at build time; bind the input that decides it in `constants`"
+_UNKNOWN_BRANCH = "the condition is not known at build time; bind the input that decides it in `constants`"
 _UNKNOWN_LENGTH = (
     "the loop's length is not known at build time; fix the sequence's size in `inputs`, "
     "or bind the input that sets it in `constants`"
 )
 _TOO_LONG = f"the loop runs more than the limit of {MAX_ITERATIONS} times"
-_TOO_DEEP = f"it lies within more than the limit of {MAX_NESTING} loops and branches"
+_TOO_DEEP = f"the node lies within more than the limit of {MAX_NESTING} loops and branches"
 
 
 def faults(failures: Sequence[Failed]) -> list[Fault]:

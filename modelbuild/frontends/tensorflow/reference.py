@@ -90,8 +90,8 @@ def _definitions(graph: Message) -> list[Message]:
 def _refuse_outside_effects(graph: Message) -> None:
     """The frontend passes over what no output reads, such as an assertion's operands, but TensorFlow would run it."""
     reaching = [node for node in _definitions(graph) if REACHES_OUTSIDE.search(node.op)]
-    if faults := [Fault(node.name, node.op, "it reaches outside the graph") for node in reaching]:
-        raise unsupported("TensorFlow was not let run it", faults, "Export the model without these nodes.")
+    if faults := [Fault(node.name, node.op, "the node reaches outside the graph") for node in reaching]:
+        raise unsupported("the model is not safe to run in TensorFlow", faults, "Export the model without these nodes.")
 
 
 def _disarm_assertions(graph: Message) -> None:

@@ -13,7 +13,7 @@ from modelbuild.frontends.tensorflow.nodes import Library, NodeDef, TensorName
 from modelbuild.graph import Builder, Source, Value
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
-_UNFROZEN = "it is a variable, and a GraphDef does not hold its value"
+_UNFROZEN = "the node is a variable, and a GraphDef does not hold its value"
 
 
 def translate(
@@ -28,7 +28,7 @@ def translate(
         raise unsupported("the graph is not frozen", found, hint)
     for name, result in zip(outputs, results, strict=True):
         if not isinstance(result, Value | Failed):
-            found.append(Fault(name, nodes[TensorName.parse(name).node].operator, "it is a list or is complex"))
+            found.append(Fault(name, nodes[TensorName.parse(name).node].operator, "the output is a list or is complex"))
     if found:
         raise unreadable(found)
     return results

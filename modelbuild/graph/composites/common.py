@@ -59,7 +59,7 @@ def space_to_batch(g: Builder, x: Value, *, block: Shape, pads: Shape) -> Value:
     """TensorFlow's SpaceToBatchND on an image. `pads` is top, left, bottom, right."""
     padded = g.Pad(x, pads=(0, 0, *pads[:2], 0, 0, *pads[2:]))
     batch, channels, height, width = padded.dims
-    require(min(block) > 0, f"{list(block)} is no block")
+    require(min(block) > 0, f"the block is {list(block)}, expected sizes above 0")
     rows, columns = height // block[0], width // block[1]
     blocks = g.Reshape(padded, shape=(batch, channels, rows, block[0], columns, block[1]))
     moved = g.Transpose(blocks, perm=(3, 5, 0, 1, 2, 4))

@@ -14,9 +14,9 @@ _SQUARED_NORM_FLOOR = 2.0**-66  # Kaldi's own
 
 
 def _frames(g: Builder, x: Value, indexes: Shape) -> Value:
-    require(x.rank >= 2 and indexes, f"it picks no frames from {shown(x.dims)}")
+    require(x.rank >= 2 and indexes, f"{len(indexes)} frames of {shown(x.dims)} are picked, expected at least one")
     count = fixed_size(x.dims, -2)
-    require(all(0 <= index < count for index in indexes), f"it reads a frame outside its input's {count}")
+    require(all(0 <= index < count for index in indexes), f"a frame is outside the input's {count} frames")
     if indexes == tuple(range(indexes[0], indexes[-1] + 1)):
         return decompositions.cut(g, x, -2, indexes[0], indexes[-1] + 1)
     return g.Gather(x, np.array(indexes), axis=-2)
@@ -24,7 +24,7 @@ def _frames(g: Builder, x: Value, indexes: Shape) -> Value:
 
 def _runs(g: Builder, x: Value, length: int) -> Value:
     """The features in runs of this length, along a new last axis."""
-    require(length > 0 and x.dims[-1] % length == 0, f"{x.dims[-1]} features make no runs of {length}")
+    require(length > 0 and x.dims[-1] % length == 0, f"{x.dims[-1]} features do not divide into runs of {length}")
     return g.Reshape(x, shape=(*x.dims[:-1], x.dims[-1] // length, length))
 
 
@@ -56,7 +56,9 @@ def splice(
 ) -> Value:
     """Each frame joins `len(context)` of `forward_indexes`. The last features, if constant, are taken only once."""
     width, varying = len(context), x.dims[-1] - const_component_dim
-    require(width and len(forward_indexes) % width == 0, "its forward_indexes do not fit its context")
+    require(
+        width and len(forward_indexes) % width == 0, f"{len(forward_indexes)} forward_indexes do not fit {context=}"
+    )
     require(0 < varying <= x.dims[-1], f"const_component_dim does not fit {x.dims[-1]} features")
     parts = [_frames(g, decompositions.cut(g, x, -1, 0, varying), forward_indexes[at::width]) for at in range(width)]
     if const_component_dim:
@@ -78,7 +80,7 @@ def if_defined(g: Builder, x: Value, *cache: Value, forward_indexes: Shape, cach
 @composite("PNorm")
 def p_norm(g: Builder, x: Value, *, p: float, output_dim: int) -> Value:
     """The norm of each of `output_dim` runs of features. The 0-norm counts what is not zero."""
-    require(p >= 0 and output_dim > 0 and x.dims[-1] % output_dim == 0, f"it has no {output_dim} norms of order {p}")
+    require(p >= 0 and output_dim > 0 and x.dims[-1] % output_dim == 0, f"{x} has no {output_dim} norms of order {p}")
     runs = _runs(g, x, x.dims[-1] // output_dim)
     if p == 2:
         return _joined(g, g.Sqrt(g.ReduceSum(g.Mul(runs, runs), axes=[-1])))
@@ -90,7 +92,9 @@ def p_norm(g: Builder, x: Value, *, p: float, output_dim: int) -> Value:
 @composite("SumGroup")
 def sum_group(g: Builder, x: Value, *, sizes: Shape) -> Value:
     """The sum of each run of features, by their lengths."""
-    require(sizes and min(sizes) > 0 and sum(sizes) == x.dims[-1], f"its groups do not cover {x.dims[-1]} features")
+    require(
+        sizes and min(sizes) > 0 and sum(sizes) == x.dims[-1], f"groups cover {sum(sizes)} features of {x.dims[-1]}"
+    )
     steps, lengths = np.arange(max(sizes)), np.array(sizes)[:, None]
     members = np.where(steps < lengths, np.cumsum(lengths, axis=0) - lengths + steps, x.dims[-1])
     with_zero = g.Pad(x, pads=[0] * (2 * x.rank - 1) + [1])
@@ -159,7 +163,9 @@ def dynamic_lstm(
         outs.append(recurrent if scale == 1 else g.Mul(recurrent, scale))
         cells.append(cell if scale == 1 else g.Mul(cell, scale))
     cached = (*out_cache_indexes, *cell_cache_indexes)
-    require(all(0 <= step < len(results) for step in cached), f"it caches a step outside its {len(results)}")
+    require(
+        all(0 <= step < len(results) for step in cached), f"the cached steps {cached} are not all below {len(results)}"
+    )
     return (
         decompositions.stack(g, results, -2),
         decompositions.stack(g, [outs[out_delay + step] for step in out_cache_indexes], -2),

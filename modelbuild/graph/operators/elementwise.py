@@ -17,12 +17,12 @@ COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 
 def _on_floats(x: Value, /, **attrs: object) -> Signature:
-    require(x.is_float, lambda: f"it needs real numbers, not {x.element}")
+    require(x.is_float, lambda: f"the input has type {x.element}, expected float32")
     return gives(x.dims, x.element, **attrs)
 
 
 def _same_element(a: Value, b: Value) -> None:
-    require(a.element == b.element, lambda: f"its operands' types differ: {a.element} and {b.element}")
+    require(a.element == b.element, lambda: f"the operands' types differ: {a.element} and {b.element}")
 
 
 @defines("Identity", "Abs", "Neg", "Sign", "Not", kind=OperatorKind.ELEMENTWISE)
@@ -67,7 +67,7 @@ def clip(x: Value, *, low: float = -math.inf, high: float = math.inf) -> Signatu
 @defines("FakeQuantize", kind=OperatorKind.ELEMENTWISE)
 def fake_quantize(x: Value, *, scale: float, zero_point: int) -> Signature:
     """QuantizeLinear to uint8, then DequantizeLinear."""
-    require(0 < scale < math.inf and 0 <= zero_point <= 255, f"scale {scale} and zero point {zero_point} are no grid")
+    require(0 < scale < math.inf and 0 <= zero_point <= 255, f"{scale=} and {zero_point=} do not quantize to uint8")
     return _on_floats(x, scale=float(np.float32(scale)), zero_point=int(zero_point))
 
 
@@ -99,7 +99,7 @@ def prelu(x: Value, slope: Value) -> Signature:
 
 @defines("Where", kind=OperatorKind.ELEMENTWISE)
 def where(condition: Value, a: Value, b: Value) -> Signature:
-    require(condition.element == BOOL, "its condition is not boolean")
+    require(condition.element == BOOL, lambda: f"the condition has type {condition.element}, expected bool")
     _same_element(a, b)
     return gives(broadcast(condition.dims, a.dims, b.dims), a.element)
 

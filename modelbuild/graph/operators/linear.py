@@ -40,11 +40,11 @@ def gru(
 
 
 def _recurrent(gates: int, x: Value, weight: Value, recurrence: Value, bias: Value, *states: Value) -> Signature:
-    require(x.rank == recurrence.rank == 3, f"it needs [steps, batch, features], not {shown(x.dims)}")
+    require(x.rank == recurrence.rank == 3, f"the input has shape {shown(x.dims)}, expected [steps, batch, features]")
     steps, batch, features, size = fixed_size(x.dims, 0), x.dims[1], x.dims[2], recurrence.dims[2]
     wanted = [(1, gates * size, features), (1, gates * size, size), (1, 2 * gates * size)]
     for operand, dims in zip(
         [weight, recurrence, bias, *states], wanted + [(1, batch, size)] * len(states), strict=True
     ):
-        require(operand.dims == dims, f"an operand of {shown(operand.dims)} should be {shown(dims)}")
+        require(operand.dims == dims, f"an operand has shape {shown(operand.dims)}, expected {shown(dims)}")
     return Signature([((steps, 1, batch, size), x.element), *((state.dims, x.element) for state in states)], {})

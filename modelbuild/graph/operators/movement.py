@@ -23,13 +23,13 @@ def reshape(x: Value, *, shape: Sequence[int]) -> Signature:
 @defines("Transpose")
 def transpose(x: Value, *, perm: Sequence[int]) -> Signature:
     axes = tuple(normal_axis(axis, x.rank) for axis in perm)
-    require(sorted(axes) == list(range(x.rank)), lambda: f"{list(axes)} is no order of the axes of {shown(x.dims)}")
+    require(sorted(axes) == list(range(x.rank)), lambda: f"perm={list(axes)} is not a permutation for {shown(x.dims)}")
     return gives(permuted(x.dims, axes), x.element, perm=axes)
 
 
 @defines("Concat")
 def concat(*parts: Value, axis: int) -> Signature:
-    require(parts, "it has nothing to join")
+    require(parts, "there is nothing to join, expected at least one input")
     first = parts[0]
     axis = normal_axis(axis, first.rank)
     alike = {(part.element, part.rank, with_size(part.dims, axis, 0)) for part in parts}
@@ -37,7 +37,7 @@ def concat(*parts: Value, axis: int) -> Signature:
         len(alike) == 1, lambda: f"{', '.join(f'{p.element}{shown(p.dims)}' for p in parts)} do not join on axis {axis}"
     )
     sizes = [part.dims[axis] for part in parts]
-    require(min(sizes) >= 0 or max(sizes) <= 0, "it joins the free batch to a fixed size")
+    require(min(sizes) >= 0 or max(sizes) <= 0, lambda: f"sizes {shown(sizes)} join the dynamic batch to a fixed size")
     return gives(with_size(first.dims, axis, sum(sizes)), first.element, axis=axis)
 
 
@@ -57,9 +57,12 @@ def slice_(
     index, and each end is one past the last index taken, which is `-size - 1` for a backward slice that takes index 0.
     """
     steps = [1] * len(axes) if steps is None else steps
-    require(len(axes) == len(starts) == len(ends) == len(steps) and all(steps), "its bounds are malformed")
+    require(
+        len(axes) == len(starts) == len(ends) == len(steps) and all(steps),
+        lambda: f"{axes=}, {starts=}, {ends=} and {steps=} are malformed: expected equal lengths and no step of 0",
+    )
     normal = [normal_axis(axis, x.rank) for axis in axes]
-    require(len(set(normal)) == len(normal), "it names an axis twice")
+    require(len(set(normal)) == len(normal), lambda: f"axes={normal} names an axis twice")
     dims, cuts = x.dims, []
     for axis, start, end, step in sorted(zip(normal, integers(starts), integers(ends), integers(steps), strict=True)):
         if start == 0 and end >= _OPEN_END and step == 1:
@@ -82,7 +85,7 @@ def gather(x: Value, indices: Value, *, axis: int) -> Signature:
     """Constant indices are never negative."""
     axis = normal_axis(axis, x.rank)
     size = fixed_size(x.dims, axis)
-    require(indices.element.kind == "i", f"its indices are {indices.element}")
+    require(indices.element.kind == "i", lambda: f"indices have type {indices.element}, expected signed integers")
     if indices.is_constant and indices.size:
         require(-size <= indices.array.min() and indices.array.max() < size, f"an index is outside an axis of {size}")
     return gives((*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :]), x.element, axis=axis)
@@ -98,7 +101,9 @@ def pad(x: Value, *, pads: Sequence[int], mode: str = "constant", value: float =
     for axis, (before, after) in enumerate(zip(pads[: x.rank], pads[x.rank :], strict=True)):
         if before or after:
             size = fixed_size(x.dims, axis)
-            require(mode != "reflect" or max(before, after) < size, f"it reflects more than an axis of {size} holds")
+            require(
+                mode != "reflect" or max(before, after) < size, f"{pads=} reflects more than an axis of {size} holds"
+            )
             dims = with_size(dims, axis, before + size + after)
     return gives(dims, x.element, pads=pads, mode=mode, value=float(value) if mode == "constant" else 0.0)
 

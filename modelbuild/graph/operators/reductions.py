@@ -36,11 +36,13 @@ def cumulative_sum(x: Value, *, axis: int, exclusive: bool = False, reverse: boo
 def layer_normalization(x: Value, scale: Value, shift: Value, *, axis: int, epsilon: float) -> Signature:
     """`scale` and `shift` have the shape of the axes from `axis` on."""
     axis = normal_axis(axis, x.rank)
-    require(scale.dims == shift.dims == x.dims[axis:], f"its scale and bias must have the shape {shown(x.dims[axis:])}")
+    require(
+        scale.dims == shift.dims == x.dims[axis:], f"{scale} and {shift} must have the shape {shown(x.dims[axis:])}"
+    )
     return gives(x.dims, x.element, axis=axis, epsilon=float(epsilon))
 
 
 @defines("Multinomial")
 def multinomial(logits: Value, *, sample_size: int = 1, seed: int = 0) -> Signature:
-    require(logits.rank == 2 and sample_size > 0, f"it cannot draw {sample_size} from {shown(logits.dims)}")
+    require(logits.rank == 2 and sample_size > 0, f"{sample_size} samples cannot be drawn from {shown(logits.dims)}")
     return gives((logits.dims[0], int(sample_size)), INT64, sample_size=int(sample_size), seed=int(seed))

@@ -19,14 +19,16 @@ RESIZE_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
 
 
 def _image(x: Value, *ranks: int) -> None:
-    require(x.rank in (ranks or (4,)), lambda: f"it needs an image, not {shown(x.dims)}")
-    require(not is_dynamic(x.dims[1:]), "its channels, height or width would be the free batch")
+    require(x.rank in (ranks or (4,)), lambda: f"the input has shape {shown(x.dims)}, expected an image")
+    require(not is_dynamic(x.dims[1:]), lambda: f"{shown(x.dims)} has the dynamic batch outside its first axis")
 
 
 def _per_channel(channels: int, *vectors: Value) -> None:
     for vector in vectors:
         if vector.dims != (channels,):
-            raise ModelError(f"it has {channels} channels, but a parameter of {shown(vector.dims)}")
+            raise ModelError(
+                f"a parameter has shape {shown(vector.dims)}, expected [{channels}] for {channels} channels"
+            )
 
 
 def _steps(given: Sizes, count: int, name: str, least: int) -> Shape:
@@ -48,7 +50,7 @@ def _window(x: Value, kernel: Shape, strides: Sizes, pads: Sizes, dilations: Siz
     for axis, size in enumerate(x.dims[2:]):
         span = extent(kernel[axis], dilations[axis])
         room = size + pads[axis] + pads[axis + count] - span
-        require(room >= 0, lambda: f"its window of {shown(kernel)} is larger than its input of {shown(x.dims)}")
+        require(room >= 0, lambda: f"the window {shown(kernel)} is larger than its input of {shown(x.dims)}")
         sizes.append(room // strides[axis] + 1)
         ends.append(max(0, pads[axis + count] - room % strides[axis]))
     return tuple(sizes), {"strides": strides, "pads": (*pads[:count], *ends), "dilations": dilations}
@@ -103,7 +105,7 @@ def conv_transpose(
         (size - 1) * strides[axis] + extent(weight.dims[2 + axis], dilations[axis]) - pads[axis] - ends[axis]
         for axis, size in enumerate(x.dims[2:])
     ]
-    require(min(sizes) > 0, "its padding leaves no output")
+    require(min(sizes) > 0, lambda: f"pads={list(pads)} leaves no output of {shown(x.dims)}")
     return gives(
         (x.dims[0], channels, *sizes),
         x.element,
@@ -186,7 +188,7 @@ def resize(
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Signature:
     _image(x)
     batch, channels, height, width = x.dims
-    require(blocksize > 0 and channels % blocksize**2 == 0, f"{channels} channels make no blocks of {blocksize}")
+    require(blocksize > 0 and channels % blocksize**2 == 0, f"{channels} channels do not divide by {blocksize}^2")
     require(mode in ("DCR", "CRD"), f"the mode {mode!r} is unknown")
     dims = integers((batch, channels // blocksize**2, height * blocksize, width * blocksize))
     return gives(dims, x.element, blocksize=int(blocksize), mode=mode if dims[1] > 1 else "DCR")

@@ -31,7 +31,9 @@ def fewer_axes(g: Builder, *operands: Value, **attrs: Any) -> Sequence[Value]:
     elif "axis" in attrs:
         results = list(g.repeat(node, *(_around(g, value, attrs["axis"]) for value in operands), axis=1))
     else:
-        raise ModelError("it works on a tensor of more than 4 axes")
+        raise ModelError(
+            f"an operand has {max(value.rank for value in operands)} axes, and more than 4 axes are not supported"
+        )
     return [g.Reshape(new, shape=old.dims) for new, old in zip(results, node.results, strict=True)]
 
 

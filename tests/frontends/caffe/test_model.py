@@ -60,7 +60,7 @@ def test_prototxt_reads_however_it_was_typed(tmp_path, retyped):
         ("layer: 3", "wrong kind"),
         ("", "holds no layer"),
         ('layers { layer { name: "a" } }', "upgrade_net_proto_text"),
-        ("layer {" + "a {" * 100, "nested past the limit"),
+        ("layer {" + "a {" * 100, "nesting goes past the limit"),
         (FC.replace("3", "3 sparsity: 1"), "InnerProduct 'fc': the attribute 'sparsity'"),
         (FC.replace("top", "quantization_param { bits: 4 } top"), "the attribute 'quantization_param'"),
     ],

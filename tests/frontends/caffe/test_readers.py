@@ -139,7 +139,7 @@ def test_bias_and_transposed_weights(tmp_path):
 
 @pytest.mark.parametrize(
     ("parameters", "reason"),
-    [("kernel_size: 1 stride: 2", "wholly outside its input"), ("kernel_size: 2 pool: STOCHASTIC", "STOCHASTIC")],
+    [("kernel_size: 1 stride: 2", "wholly outside the input"), ("kernel_size: 2 pool: STOCHASTIC", "STOCHASTIC")],
 )
 def test_pool_with_no_exact_form_is_refused(tmp_path, parameters, reason):
     assert reason in refusal(layer(tmp_path, "Pooling", f"pooling_param {{ {parameters} }}"))

@@ -26,7 +26,7 @@ def test_state_whose_output_nothing_makes_is_refused(tmp_path):
     model = onnx.load(source)
     model.graph.input[1].name = "gone.IfDefined"
     onnx.save(model, source)
-    assert "'gone': it is needed, but nothing in the model makes it" in refusal(source)
+    assert "'gone': the tensor is needed, but nothing in the model makes it" in refusal(source)
 
 
 def test_cut_carries_no_state(tmp_path):
@@ -73,7 +73,7 @@ def test_lstm_with_a_longer_delay_is_interleaved_lstms(tmp_path):
     [
         ("float[1, 2, 2] y", "Relu(x)", "left out a Subsample"),
         ("y", "Gemm<num_blocks = 2>(x, w)", "attribute 'num_blocks'"),
-        ("y", "Subsample<forward_indexes = [4]>(x)", "outside its input's 4"),
+        ("y", "Subsample<forward_indexes = [4]>(x)", "outside the input's 4"),
         ("y", "BatchNorm(x, w, w)", "training mode"),
     ],
 )

@@ -119,11 +119,11 @@ def test_operators_on_codes_become_real_ones_between_grids(tmp_path, zero):
 @pytest.mark.parametrize(
     ("nodes", "reason"),
     [
-        ("y, where = MaxPool<kernel_shape = [2, 2]>(x) z = Neg(where)", "MaxPool 'y': its output 'where' is not"),
+        ("y, where = MaxPool<kernel_shape = [2, 2]>(x) z = Neg(where)", "MaxPool 'y': the output 'where' is not"),
         ("shape = Cast<to = 7>(x) z = Reshape(x, shape)", "'shape' must be known at build time"),
         ("z = Cast<to = 8>(x)", "the type string is not supported"),
         ("z = Mish<beta = 2.0>(x)", "Mish 'z': the attribute 'beta' is not supported"),
-        ("parts = SequenceConstruct(x) z = Relu(parts)", "a sequence in place of a tensor"),
+        ("parts = SequenceConstruct(x) z = Relu(parts)", "is a sequence, expected a tensor"),
     ],
 )
 def test_refusals(tmp_path, nodes, reason):

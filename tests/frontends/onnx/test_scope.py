@@ -20,7 +20,7 @@ def test_faults_inside_functions_are_named_by_their_path(tmp_path):
     function = f"{LOCAL} Block(a) => (b) {{ b = acme.Frob(a) }}"
     message = refusal(onnx_file(tmp_path, PORTS + "{ t = local.Block(x) y = local.Block(t) }", 18, function))
     assert "Frob 't/b'" in message
-    assert "Block 'y': it holds 'Frob'" in message
+    assert "Block 'y': the function holds 'Frob'" in message
 
 
 def test_function_that_calls_itself_is_refused(tmp_path):
@@ -67,7 +67,7 @@ def test_loop_is_unrolled_until_its_condition_fails(tmp_path):
 
 def test_loop_of_unknown_length_is_refused(tmp_path):
     source = onnx_file(tmp_path, f"(float[N, 4] x, int64 count) => (y) {{ {LOOP} }}", yes=True, two=2)
-    assert "Loop 'last': how often it runs depends on the model's inputs" in refusal(source)
+    assert "Loop 'last': the number of iterations depends on the model's inputs" in refusal(source)
 
 
 def test_a_loop_whose_size_shows_at_once_is_refused_before_it_is_unrolled(tmp_path, monkeypatch):

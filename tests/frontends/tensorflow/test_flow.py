@@ -55,7 +55,7 @@ def test_a_bound_condition_chooses_the_branch(flag, wanted, tmp_path):
 
 
 def test_an_unknown_condition_is_refused_and_never_guessed(tmp_path):
-    with pytest.raises(ModelError, match=r"Switch 'switch': its condition is not known.*`constants`"):
+    with pytest.raises(ModelError, match=r"Switch 'switch': the condition is not known.*`constants`"):
         read(choice_of_constants(tmp_path))
 
 
@@ -99,14 +99,14 @@ def test_an_assertion_about_the_data_is_left_out(tmp_path):
 
 
 def test_an_assertion_that_must_fail_is_an_error(tmp_path):
-    with pytest.raises(ModelError, match="Assert 'check': it fails"):
+    with pytest.raises(ModelError, match="Assert 'check': the assertion fails"):
         read(asserting(tmp_path, "never"))
 
 
 def test_a_write_to_a_variable_is_never_dropped(tmp_path):
     stateful = function("step", ["a", "state"], [node("keep", "AssignVariableOp", "state", "a")], ["a"], ["keep"])
     nodes = [X, const("state", [0, 0]), node("y", "StatefulPartitionedCall", "x", "state", f=callee("step"))]
-    with pytest.raises(ModelError, match="AssignVariableOp 'y/keep': it changes a variable"):
+    with pytest.raises(ModelError, match="AssignVariableOp 'y/keep': the node changes a variable"):
         read(written(tmp_path, *nodes, functions=[stateful]))
 
 

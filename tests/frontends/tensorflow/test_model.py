@@ -106,7 +106,7 @@ def test_a_graph_with_variables_is_told_to_be_frozen(tmp_path):
         ([node("y", "Relu", "lost")], "'lost': other nodes read it"),
         ([node("y", "Add", "x", "z"), node("z", "Relu", "y")], "depends on its own result"),
         ([node("y", "Relu", "x"), node("y", "Tanh", "x")], "two nodes are named 'y'"),
-        ([node("y", "Relu", "z:1"), node("z", "Relu", "x")], "its output 1 is not supported"),
+        ([node("y", "Relu", "z:1"), node("z", "Relu", "x")], "output 1 is not supported"),
         ([node("y", "Conv2D", "x", "x")], "lacks the attribute 'strides', 'padding'"),
         ([node("y", "Reshape", "x", "x")], "must be known at build time"),
     ],

@@ -284,7 +284,7 @@ def test_what_tensorflows_optimiser_fuses(tmp_path):
     for definition in meta_graph.graph_def.node:
         definition.device = "/device:CPU:0"
     optimized = pytest.importorskip("tensorflow.python.grappler.tf_optimizer").OptimizeGraph(config, meta_graph)
-    assert {"_FusedConv2D", "_FusedMatMul"} <= {definition.op for definition in optimized.producer}
+    assert {"_FusedConv2D", "_FusedMatMul"} <= {definition.op for definition in optimized.node}
     (tmp_path / "fused.pb").write_bytes(optimized.SerializeToString())
     assert_close(run_graph(read(tmp_path / "fused.pb"), feeds), run_graph(read(path), feeds))
 

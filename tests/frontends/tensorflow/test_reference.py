@@ -51,7 +51,7 @@ def test_an_operator_that_tensorflow_lacks_may_lie_before_the_cut(tmp_path):
 
 def test_a_graph_that_touches_files_is_not_run(tmp_path):
     nodes = [const("x", 1), node("dump", "WriteFile", "x", "x"), node("y", "Neg", "x", "^dump", T=FLOAT)]
-    with pytest.raises(ModelError, match="WriteFile 'dump': it reaches outside"):
+    with pytest.raises(ModelError, match="WriteFile 'dump': the node reaches outside"):
         reference("tensorflow", written(tmp_path, *nodes), [], ["y"])
 
 

@@ -89,9 +89,9 @@ def eltwise(
     stable_prod_grad: bool = True,
 ) -> Value:
     require(operation in _OPERATIONS, f"the operation {operation} is not supported")
-    require(len({bottom.dims for bottom in bottoms}) == 1, "its bottoms differ in shape")
+    require(len({bottom.dims for bottom in bottoms}) == 1, f"the bottoms differ in shape: {list(bottoms)}")
     factors = several(coeff) if coeff != () and _OPERATIONS[operation] == "Add" else (1,) * len(bottoms)
-    require(len(factors) == len(bottoms), "it needs one coeff for each bottom")
+    require(len(factors) == len(bottoms), f"coeff has {len(factors)} entries, expected {len(bottoms)}, one per bottom")
     if factors == (1, -1):
         return g.Sub(*bottoms)
     terms = [_linear(g, bottom, factor) for bottom, factor in zip(bottoms, factors, strict=True)]

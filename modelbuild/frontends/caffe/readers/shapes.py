@@ -35,7 +35,9 @@ def slice_(
     axis = normal_axis(axis if slice_dim is None else slice_dim, x.rank)
     if not several(slice_point):
         return decompositions.split_evenly(g, x, axis, output_count)
-    require(len(several(slice_point)) == output_count - 1, "it needs one slice_point fewer than it has tops")
+    require(
+        len(several(slice_point)) == output_count - 1, f"slice_point={slice_point} does not give {output_count} tops"
+    )
     bounds = (0, *several(slice_point), fixed_size(x.dims, axis))
     return g.apply("Split", x, axis=axis, sizes=[end - start for start, end in pairwise(bounds)])
 
@@ -44,10 +46,10 @@ def slice_(
 def crop(g: Builder, x: Value, like: Value, *, axis: int = 2, offset: Repeated[int] = 0) -> Value:
     axes = range(normal_axis(axis, x.rank), x.rank)
     starts = several(offset) * (len(axes) if len(several(offset)) == 1 else 1)
-    require(len(starts) == len(axes) and like.rank == x.rank, "it needs one offset, or one for each cropped axis")
+    require(len(starts) == len(axes) and like.rank == x.rank, f"offset={offset} does not crop {x} to {like}")
     ends = [start + fixed_size(like.dims, along) for start, along in zip(starts, axes, strict=True)]
     cropped = g.Slice(x, axes=axes, starts=starts, ends=ends)
-    require(cropped.dims[axis:] == like.dims[axis:], f"{shown(like.dims)} at its offset lies outside {shown(x.dims)}")
+    require(cropped.dims[axis:] == like.dims[axis:], f"{shown(like.dims)} at {starts} lies outside {shown(x.dims)}")
     return cropped
 
 
@@ -63,7 +65,7 @@ def reshape(g: Builder, x: Value, *, shape: Mapping[str, Repeated[int]], axis: i
     start = axis if axis >= 0 else x.rank + axis + 1
     kept = () if num_axes < 0 else x.dims[start + num_axes :]
     head = g.constant([*[0] * start, *several(shape.get("dim", ())), *kept], np.int64)
-    require(min(kept, default=0) >= 0, "it works along the free batch")
+    require(min(kept, default=0) >= 0, "the operator works along the dynamic batch")
     return g.Reshape(x, shape=batches.reshape_target(x, head, zero_copies=True))
 
 
@@ -95,7 +97,7 @@ def reduction(g: Builder, x: Value, *, operation: str = "SUM", axis: int = 0, co
 @reads("ArgMax")
 def arg_max(g: Builder, x: Value, *, axis: int | None = None, out_max_val: bool = False, top_k: int = 1) -> Value:
     """Indices are real numbers, and the last of equal maxima wins. With no axis, each image is taken whole."""
-    require(top_k == 1, "only top_k=1 is supported")
+    require(top_k == 1, f"top_k={top_k}, but only top_k=1 is supported")
     rows, along = (decompositions.flatten(g, x), 1) if axis is None else (x, axis)
     index = g.Cast(g.ArgMax(rows, axis=along, select_last_index=True), to=x.element)
     if axis is not None:

@@ -15,7 +15,7 @@ def _per_axis(x: Value, name: str, given: Repeated[int], height: int | None = No
     """A size for each spatial axis: one for all, one for each, or a height and a width."""
     sizes = several(given) if height is None and width is None else (height or 0, width or 0)
     sizes *= x.rank - 2 if len(sizes) == 1 else 1
-    require(len(sizes) == x.rank - 2, f"its {name} does not fit an input of {shown(x.dims)}")
+    require(len(sizes) == x.rank - 2, f"{name} is {list(sizes)}, expected 1 or {x.rank - 2} sizes for {shown(x.dims)}")
     return sizes
 
 
@@ -43,7 +43,7 @@ def convolution(
     require(normal_axis(axis, x.rank) == 1, f"axis={axis} is not supported")
     channels, is_transposed = x.dims[1], op == "Deconvolution"
     group = channels if "Depthwise" in op and group == 1 else group
-    require(group > 0 and channels % group == 0, f"{channels} channels make no {group} groups")
+    require(group > 0 and channels % group == 0, f"{channels} channels do not divide into {group} groups")
     planes = (channels, num_output // group) if is_transposed else (num_output, channels // group)
     kernel = _per_axis(x, "kernel_size", kernel_size, kernel_h, kernel_w)
     return (decompositions.conv_transpose if is_transposed else decompositions.conv)(
@@ -106,7 +106,7 @@ def pooling(
         inside = all(
             size - k + (k - size) % step < size for size, k, step in zip(x.dims[2:], kernel, strides, strict=True)
         )
-        require(inside, "its last window lies wholly outside its input, where Caffe's result is no number")
+        require(inside, f"the last window lies wholly outside the input {shown(x.dims)}, where Caffe gives no number")
     return decompositions.pool(
         g,
         _POOLS[pool],
@@ -133,7 +133,7 @@ def interp(
     pad_end: int = 0,
 ) -> Value:
     """DeepLab's bilinear resizing, with the corners aligned. Its padding can only crop."""
-    require(max(pad_beg, pad_end) <= 0, "its padding is positive")
+    require(max(pad_beg, pad_end) <= 0, f"pad_beg={pad_beg} and pad_end={pad_end}, expected neither to be positive")
     x = decompositions.pad(g, x, [0, 0, pad_beg, pad_beg, 0, 0, pad_end, pad_end])
     size = [(old - 1) // shrink_factor * zoom_factor + 1 for old in x.dims[2:]]
     if like is not None:

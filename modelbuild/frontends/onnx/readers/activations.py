@@ -98,5 +98,5 @@ def dropout(
 ) -> list[Value]:
     """Outside training nothing is dropped, whatever the rate."""
     drops = training is not None and number(training) and (rate is None or number(rate))
-    require(not drops, "it is in training mode. Export the model in evaluation mode")
+    require(not drops, "the node is in training mode. Export in evaluation mode")
     return [x, decompositions.broadcast_to(g, g.constant(True), x.dims)] if output_count > 1 else [x]

@@ -17,7 +17,7 @@ def if_(g: Builder, condition: Value, *, then_branch: SubgraphCall, else_branch:
         return then_branch() if number(condition) else else_branch()
     pairs = list(zip(then_branch(), else_branch(), strict=True))
     alike = all(a.dims == b.dims and a.size for a, b in pairs)
-    require(alike, "its condition depends on the model's inputs, and its branches give different shapes")
+    require(alike, lambda: f"the condition depends on the inputs, and the branches give different shapes: {pairs}")
     return [g.Where(g.Reshape(condition, shape=()), a, b) for a, b in pairs]
 
 
@@ -25,7 +25,7 @@ def if_(g: Builder, condition: Value, *, then_branch: SubgraphCall, else_branch:
 def loop(
     g: Builder, count: Value | None = None, condition: Value | None = None, *carried: Value, body: SubgraphCall
 ) -> Sequence[Value]:
-    unknown = "how often it runs depends on the model's inputs, so it cannot be unrolled"
+    unknown = "the number of iterations depends on the model's inputs, so the loop cannot be unrolled"
     require(count is None or count.is_constant, unknown)
     going, rows = g.constant(True) if condition is None else condition, list[Sequence[Value]]()
     growth = MAX_NODES  # the fewest nodes that an iteration has added; the first may add more than the others
@@ -33,7 +33,7 @@ def loop(
         require(condition is None or going.is_constant, unknown)
         if condition is not None and not number(going):
             break
-        require(len(rows) < MAX_ITERATIONS, f"it runs past the limit of {MAX_ITERATIONS:,} iterations")
+        require(len(rows) < MAX_ITERATIONS, f"the loop runs past the limit of {MAX_ITERATIONS:,} iterations")
         earlier, size = going, len(g.graph)
         going, *results = body(g.constant(len(rows), np.int64), going, *carried)
         if count is not None and (condition is None or going is earlier):  # only the count can end it
@@ -56,7 +56,7 @@ def scan(
     scan_output_directions: Ints = None,
     opset: int,
 ) -> Sequence[Value]:
-    require(opset > 8, "its form in opset 8 is not supported")
+    require(opset > 8, "Scan of opset 8 is not supported, expected opset 9 or later")
     carried, scanned = list(operands[:-num_scan_inputs]), operands[-num_scan_inputs:]
     columns = [
         decompositions.unstack(g, x, _entry(scan_input_axes, index))[

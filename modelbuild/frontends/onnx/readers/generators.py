@@ -26,7 +26,7 @@ def constant(
     given = [tensor for tensor in (value, sparse_value) if tensor is not None]
     given += [g.constant(reals, np.float32) for reals in (value_float, value_floats) if reals is not None]
     given += [g.constant(wholes, np.int64) for wholes in (value_int, value_ints) if wholes is not None]
-    require(len(given) == 1, "it needs exactly one value")
+    require(len(given) == 1, f"the node has {len(given)} values, expected exactly one value")
     return given[0]
 
 

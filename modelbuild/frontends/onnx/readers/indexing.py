@@ -9,7 +9,7 @@ from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import number, reads
 from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.builder import check_folded_size
-from modelbuild.graph.shapes import fixed_size, normal_axis, with_size
+from modelbuild.graph.shapes import fixed_size, normal_axis, shown, with_size
 
 
 @reads("Gather")
@@ -98,14 +98,14 @@ def _from_start(g: Builder, indices: Value, sizes: Array) -> Value:
     """Indices of which none is negative."""
     indices = g.Cast(indices, to=np.int64)
     if indices.is_constant:
-        require(((-sizes <= indices.array) & (indices.array < sizes)).all(), "an index is out of range")
+        require(((-sizes <= indices.array) & (indices.array < sizes)).all(), f"an index is out of range for {sizes}")
     return g.Where(g.Less(indices, 0), g.Add(indices, sizes), indices)
 
 
 def _element_positions(g: Builder, x: Value, indices: Value, axis: int) -> Value:
     """The row-major positions of the elements that `indices` name along an axis."""
     axis = normal_axis(axis, x.rank)
-    require(indices.rank == x.rank, "its indices and its data differ in rank")
+    require(indices.rank == x.rank, f"indices have rank {indices.rank}, expected the data's rank {x.rank}")
     origins = _counted(x.dims)[tuple(slice(size) for size in with_size(indices.dims, axis, 1))]
     along = _from_start(g, indices, np.array(x.dims[axis]))
     return g.Add(g.Mul(along, math.prod(x.dims[axis + 1 :])), origins)
@@ -113,7 +113,7 @@ def _element_positions(g: Builder, x: Value, indices: Value, axis: int) -> Value
 
 def _row_positions(g: Builder, x: Value, indices: Value, batch_dims: int) -> Value:
     """The row-major positions of the slices that the tuples in `indices` name."""
-    require(batch_dims + indices.dims[-1] <= x.rank, "its indices name more axes than its data has")
+    require(batch_dims + indices.dims[-1] <= x.rank, f"indices {shown(indices.dims)} name more axes than {x} has")
     sizes = np.array([fixed_size(x.dims, batch_dims + axis) for axis in range(indices.dims[-1])], np.int64)
     strides = np.array([sizes[axis + 1 :].prod() for axis in range(len(sizes))], np.int64)
     within = decompositions.reduce(g, "ReduceSum", g.Mul(_from_start(g, indices, sizes), strides), [-1], keepdims=False)
@@ -123,7 +123,7 @@ def _row_positions(g: Builder, x: Value, indices: Value, batch_dims: int) -> Val
 
 def _scattered(g: Builder, x: Value, positions: Array, updates: Value, reduction: str) -> Value:
     require(reduction == "none", f"reduction={reduction!r} is not supported")
-    require(positions.size == updates.size, "its indices do not fit its updates")
+    require(positions.size == updates.size, f"indices name {positions.size} elements, but updates hold {updates.size}")
     picks = _counted(x.dims)
     if not positions.size:
         return x

@@ -8,7 +8,7 @@ import numpy as np
 from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value, decompositions
-from modelbuild.graph.shapes import normal_axis, shown
+from modelbuild.graph.shapes import normal_axis
 
 _TINY = float(np.finfo(np.float32).tiny)  # under a norm of zero, so that zeros stay zeros
 
@@ -34,7 +34,7 @@ def batch_normalization(
     output_count: int,
 ) -> Value:
     """`momentum` concerns training alone, and the parameters' shapes tell what `spatial` does."""
-    require(not training_mode and output_count == 1, "it is in training mode. Export the model in evaluation mode")
+    require(not training_mode and output_count == 1, "the node is in training mode. Export in evaluation mode")
     if x.rank > 1 and all(vector.is_constant and vector.rank == 1 for vector in (scale, shift, mean, variance)):
         statistics = {"mean": mean.array, "variance": variance.array, "scale": scale.array, "shift": shift.array}
         return decompositions.batch_norm(g, x, **statistics, epsilon=epsilon, axis=1)
@@ -57,7 +57,7 @@ def group_normalization(
     g: Builder, x: Value, scale: Value, shift: Value, *, num_groups: int, epsilon: float = 1e-5, opset: int
 ) -> Value:
     """Before opset 21 the scale and the shift are per group, and since then per channel."""
-    require(x.dims[1] % num_groups == 0, f"{shown(x.dims)} has no {num_groups} groups of channels")
+    require(x.dims[1] % num_groups == 0, f"{x.dims[1]} channels do not divide into {num_groups} groups")
     groups = g.Reshape(x, shape=(x.dims[0], num_groups, x.dims[1] // num_groups, math.prod(x.dims[2:])))
     if opset < 21:
         return g.Reshape(g.InstanceNormalization(groups, scale, shift, epsilon=epsilon), shape=x.dims)

@@ -107,7 +107,9 @@ def recurrent(
 ) -> list[Value]:
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     count, rows, size = recurrence.dims
-    require(count == len(backwards) and hidden_size in (0, size), "its weights do not fit its attributes")
+    require(
+        count == len(backwards) and hidden_size in (0, size), f"{recurrence} does not fit {direction=}, {hidden_size=}"
+    )
 
     def time_first(tensor: Value) -> Value:
         return g.Transpose(tensor, perm=(1, 0, 2)) if layout else tensor

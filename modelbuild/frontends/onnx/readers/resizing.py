@@ -9,7 +9,7 @@ import numpy as np
 from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints, reads
 from modelbuild.graph import Builder, Value, batches
-from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, fixed_size, normal_axis, with_size
+from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, fixed_size, normal_axis, shown, with_size
 
 
 class _Stretch(NamedTuple):
@@ -69,7 +69,7 @@ def resize(
 
 
 def _by_scales(x: Value, axes: Sequence[int], scales: Sequence[float]) -> dict[int, _Stretch]:
-    require(len(scales) == len(axes) and min(scales) > 0, f"it needs {len(axes)} positive scales, or sizes")
+    require(len(scales) == len(axes) and min(scales) > 0, f"scales are {scales}, expected {len(axes)} positive scales")
     return {
         axis: _Stretch(int(np.float32(scale) * np.float32(fixed_size(x.dims, axis))), scale)
         for axis, scale in zip(axes, scales, strict=True)
@@ -78,7 +78,7 @@ def _by_scales(x: Value, axes: Sequence[int], scales: Sequence[float]) -> dict[i
 
 
 def _by_sizes(x: Value, axes: Sequence[int], sizes: Sequence[int], policy: str) -> dict[int, _Stretch]:
-    require(len(sizes) == len(axes), f"it needs {len(axes)} sizes")
+    require(len(sizes) == len(axes), f"sizes are {shown(sizes)}, expected {len(axes)} sizes")
     if policy == "stretch":
         return {axis: _Stretch(size) for axis, size in zip(axes, sizes, strict=True) if size != x.dims[axis]}
     choose = {"not_larger": min, "not_smaller": max}[policy]

@@ -22,7 +22,7 @@ class Listed(Value):
 
 def check_sequences(op: str, operands: Sequence[Value | None]) -> None:
     if any(isinstance(operand, Listed) for operand in operands):
-        require("Sequence" in op or op in _CARRIERS, "it is given a sequence in place of a tensor")
+        require("Sequence" in op or op in _CARRIERS, "an input is a sequence, expected a tensor")
 
 
 @reads("SequenceEmpty")

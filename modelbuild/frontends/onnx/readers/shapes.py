@@ -32,7 +32,7 @@ def flatten(g: Builder, x: Value, *, axis: int = 1) -> Value:
 @reads("Squeeze")
 def squeeze(g: Builder, x: Value, listed: Value | None = None, *, axes: Ints = None) -> Value:
     axes = ints(listed, axes) or None
-    require(axes or not is_dynamic(x.dims), "it names no axes, so it drops the batch only when that is 1")
+    require(axes or not is_dynamic(x.dims), "no axes are named, so the dynamic batch is dropped only when it is 1")
     return decompositions.squeeze(g, x, axes)
 
 
@@ -65,10 +65,10 @@ def split(
     sizes = ints(listed, split)
     if not sizes:
         whole, count = fixed_size(x.dims, normal_axis(axis, x.rank)), num_outputs or output_count
-        require(count <= max(whole, output_count), f"an axis of {whole} has no {count} parts")
+        require(count <= max(whole, output_count), f"an axis of size {whole} does not split into {count} parts")
         share = -(-whole // count)
         sizes = (*[share] * (count - 1), whole - share * (count - 1))
-    require(len(sizes) >= output_count, f"it has {output_count} outputs for {len(sizes)} parts")
+    require(len(sizes) >= output_count, f"the node has {output_count} outputs for {len(sizes)} parts")
     return g.apply("Split", x, axis=axis, sizes=sizes)
 
 
@@ -131,7 +131,7 @@ def expand(g: Builder, x: Value, shape: Value) -> Value:
 
 @reads("Tile")
 def tile(g: Builder, x: Value, repeats: Value) -> Value:
-    """An axis of size 1 may be repeated once for each entry of the free batch."""
+    """An axis of size 1 may be repeated once for each entry of the dynamic batch."""
     times = batches.sizes_in(repeats)
     tiled = g.Tile(x, repeats=[max(count, 1) if count else 0 for count in times])
     return decompositions.broadcast_to(g, tiled, [count * size for count, size in zip(times, x.dims, strict=True)])

@@ -9,7 +9,7 @@ from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import Ints, reads
 from modelbuild.graph import Builder, Value, decompositions
-from modelbuild.graph.shapes import extent, integers, same_pads
+from modelbuild.graph.shapes import extent, integers, same_pads, shown
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
@@ -28,7 +28,7 @@ def _pads(x: Value, kernel: Sequence[int], auto_pad: str, pads: Ints, strides: I
 
 def _check_kernel(weight: Value, kernel_shape: Ints) -> None:
     fits = not kernel_shape or tuple(kernel_shape) == weight.dims[2:]
-    require(fits, "its kernel_shape is not its weight's")
+    require(fits, lambda: f"kernel_shape is {kernel_shape}, expected the weight's {shown(weight.dims[2:])}")
 
 
 @reads("Conv")

@@ -10,7 +10,7 @@ from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.tensors import type_name
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Value
-from modelbuild.graph.shapes import integers
+from modelbuild.graph.shapes import integers, shown
 
 Ints: TypeAlias = Sequence[int] | None
 SubgraphCall: TypeAlias = Callable[..., list[Value]]
@@ -28,7 +28,7 @@ def ints(operand: Value | None, attribute: Ints = None) -> Shape | None:
 
 def number(operand: Value) -> Any:
     """The one element of a constant."""
-    require(operand.size == 1, "an input that must be one number is not")
+    require(operand.size == 1, lambda: f"a parameter has shape {shown(operand.dims)}, expected one number")
     return operand.array.item()
 
 

@@ -52,7 +52,7 @@ def vet(source: Path) -> KerasFile:
         faults = list(_faults(config, "the model"))
         file = KerasFile(suffix, int(version.partition(".")[0]))
     except (OSError, LookupError, ValueError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile) as error:
-        raise ModelError(f"it is not a whole Keras model ({error}). Save it again with `model.save`.") from None
+        raise ModelError(f"the file is not a whole Keras model ({error}). Save it again with `model.save`.") from None
     if faults:
         raise unsupported(
             "loading it would run code that it stores or names",
@@ -75,7 +75,9 @@ def _read_hdf5(source: Path) -> tuple[str, str | bytes]:
     h5py = import_extra("h5py", "Reading a Keras file")
     with h5py.File(source, "r") as file:
         if "model_config" not in file.attrs:
-            raise ModelError("it holds weights but no model. Save it with `model.save`, not `model.save_weights`.")
+            raise ModelError(
+                "the file holds weights but no model. Save it with `model.save`, not `model.save_weights`."
+            )
         version = file.attrs.get("keras_version", "2")
         return version.decode() if isinstance(version, bytes) else version, file.attrs["model_config"]
 
@@ -97,17 +99,17 @@ def _objection(item: dict[str, Any], settings: dict[str, Any]) -> str | None:
     """Why one serialized object must not be loaded. Keras looks it up under either of two names."""
     kinds, module = {str(item.get("class_name")), str(item.get("registered_name"))}, item.get("module")
     if kinds & _HOLDS_CODE:
-        return "it holds Python code"
+        return "the layer holds Python code"
     if kinds & _OPENS_FILES:
-        return "it needs a lookup table"
+        return "the layer needs a lookup table"
     if module and not _KERAS_MODULE.fullmatch(module):
-        return f"it is defined in the module {module!r}, which is not part of Keras' layers"
+        return f"the layer is defined in the module {module!r}, which is not part of Keras' layers"
     if "function" in kinds and not _is_keras_function(module, {str(item.get("config")), *kinds} - {"None"}):
-        return f"it calls {item.get('config')!r}, which is not one of Keras' activations"
+        return f"the layer calls {item.get('config')!r}, which is not one of Keras' activations"
     if kinds & {"TFOpLambda", "SlicingOpLambda"} and not _PURE_FUNCTION.fullmatch(settings["function"]):
-        return f"it calls tf.{settings['function']}, which is not known to be plain arithmetic"
+        return f"the layer calls tf.{settings['function']}, which is not known to be plain arithmetic"
     if "TensorFlowOpLayer" in kinds and REACHES_OUTSIDE.search(operator := settings["node_def"]["op"]):
-        return f"it runs {operator}, which reaches outside the graph"
+        return f"the layer runs {operator}, which reaches outside the graph"
     return None
 
 

@@ -23,7 +23,7 @@ def load(source: Path, signature: str | None) -> StoredModel:
     if not _is_keras_file(source):
         return load_saved_model(source, signature)
     if signature:
-        raise UsageError("it is a Keras file, and only a SavedModel has signatures. Leave `signature` out.")
+        raise UsageError("the source is a Keras file, and only a SavedModel has signatures. Leave `signature` out.")
     return load_keras_file(source)
 
 

@@ -102,7 +102,7 @@ def _read_checkpoint(folder: Path, entries: Mapping[str, _Entry]) -> Arrays:
     if not entries:
         return {}
     if not (folder / "variables" / "variables.index").is_file():
-        raise ModelError("it is a SavedModel whose weights are missing: keep its `variables` folder beside it.")
+        raise ModelError("the SavedModel's weights are missing: keep its `variables` folder beside it.")
     tf = import_extra("tensorflow", "Reading a SavedModel")
     try:
         checkpoint = tf.compat.v1.train.NewCheckpointReader(os.fsencode(folder / "variables" / "variables"))

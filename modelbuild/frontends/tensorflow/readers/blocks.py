@@ -24,7 +24,7 @@ def across_batch(g: Builder, x: Value, block_shape: Value, margins: Value, *, op
     axes = list(zip(vector(block_shape), amounts[: block_shape.size], amounts[block_shape.size :], strict=True))
     whole = (1, 0, 0)
     axes += [whole] * (x.rank - 1 - len(axes))
-    require(len(axes) in (2, 3) and whole in (axes[0], axes[-1]), f"its blocks do not tile an image {shown(x.dims)}")
+    require(len(axes) in (2, 3) and whole in (axes[0], axes[-1]), f"the blocks do not tile an image {shown(x.dims)}")
     is_signal, data_format = x.rank == 3, "NHWC" if axes[-1] == whole else "NCHW"
     spatial = axes[:-1] if data_format == "NHWC" else axes[1:]
     height = [data_format.index("H")]

@@ -37,7 +37,7 @@ def _window(
 ) -> dict[str, Any]:
     """The core attributes of a window that moves over an input of these spatial sizes."""
     require(padding in ("SAME", "VALID", "EXPLICIT"), f"padding={padding!r} is unknown")
-    require(len(kernel) == len(sizes), f"its window of {shown(kernel)} does not fit {data_format}")
+    require(len(kernel) == len(sizes), f"a window of {shown(kernel)} does not fit {data_format}")
     strides, dilations = _spatial(strides, data_format, "strides"), _spatial(dilations, data_format, "dilations")
     befores, afters = (_spatial(explicit_paddings[side::2], data_format, "explicit_paddings", 0) for side in (0, 1))
     pads = same_pads(sizes, kernel, strides, dilations) if padding == "SAME" else befores + afters
@@ -46,13 +46,13 @@ def _window(
 
 def _core_weight(g: Builder, weight: Value) -> Value:
     """`[H, W, a, b]` as `[b, a, H, W]`."""
-    require(weight.rank in (4, 5) and weight.size, f"{shown(weight.dims)} is no filter")
+    require(weight.rank in (4, 5) and weight.size, f"{shown(weight.dims)} is not the shape of a filter")
     return transposed(g, weight, [weight.rank - 1, weight.rank - 2, *range(weight.rank - 2)])
 
 
 def _grouped(g: Builder, weight: Value) -> Value:
     """A depthwise filter, `[H, W, channels, multiplier]`, as that of a convolution with a group for each channel."""
-    require(weight.rank == 4, f"{shown(weight.dims)} is no filter")
+    require(weight.rank == 4, f"{shown(weight.dims)} is not the shape of a filter")
     return g.Reshape(weight, shape=(*weight.dims[:2], 1, weight.dims[2] * weight.dims[3]))
 
 

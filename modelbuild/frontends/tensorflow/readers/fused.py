@@ -32,7 +32,7 @@ def _finish(
         "Tanh": (0, g.Tanh),
     }
     require(set(fused_ops) <= steps.keys(), f"fused_ops={list(fused_ops)} is not supported")
-    require(sum(steps[name][0] for name in fused_ops) == len(extras), "its operands do not fit its fused_ops")
+    require(sum(steps[name][0] for name in fused_ops) == len(extras), f"{len(extras)} operands do not fit {fused_ops=}")
     for count, step in map(steps.__getitem__, fused_ops):
         x, extras = step(x, *extras[:count]), extras[count:]
     return x

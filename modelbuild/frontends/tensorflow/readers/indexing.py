@@ -17,12 +17,15 @@ _END = sys.maxsize
 @reads("Slice")
 def slice_(g: Builder, x: Value, begin: Value, size: Value) -> Value:
     starts = vector(begin)
-    require(len(starts) == size.size == x.rank, f"its bounds do not fit {shown(x.dims)}")
+    require(
+        len(starts) == size.size == x.rank,
+        f"begin and size have {len(starts)} and {size.size} entries, expected {x.rank}",
+    )
     rest = g.Sub(batches.shape_of(x, size.element), begin)
     sizes = batches.sizes_in(g.Where(g.Less(size, 0), rest, size))
     for axis, (start, count) in enumerate(zip(starts, sizes, strict=True)):
         if start or count != x.dims[axis]:
-            require(0 <= start <= start + count <= fixed_size(x.dims, axis), f"it reaches outside {shown(x.dims)}")
+            require(0 <= start <= start + count <= fixed_size(x.dims, axis), f"the slice reaches outside {x}")
     ends = [
         _END if count == whole else start + count for start, count, whole in zip(starts, sizes, x.dims, strict=True)
     ]
@@ -48,7 +51,7 @@ def strided_slice(
         zip(vector(begin), batches.sizes_in(end) if end.by_batch else vector(end), vector(strides), strict=True)
     )
     named = sum(not (ellipsis_mask | new_axis_mask) >> item & 1 for item in range(len(items)))
-    require(named <= x.rank, f"it indexes more axes than {shown(x.dims)} has")
+    require(named <= x.rank, f"the slice indexes {named} axes, but {shown(x.dims)} has {x.rank}")
     axis = 0
     cuts: list[tuple[int, int, int, int]] = []
     layout: list[int | None] = []  # for each axis of the result, the input's; None for a new one
@@ -64,8 +67,8 @@ def strided_slice(
             cuts.append((axis, start % size, start % size + 1, 1))
             axis += 1
         else:
-            if end.by_batch and stop < 0:  # a multiple of the free batch
-                require(stop == x.dims[axis], "it ends at the size of the free batch")
+            if end.by_batch and stop < 0:  # a multiple of the dynamic batch
+                require(stop == x.dims[axis], f"the slice of axis {axis} ends at the size of the dynamic batch")
                 stop = _END
             first, last = (0, _END) if step > 0 else (_END, -_END)
             cuts.append(
@@ -100,7 +103,7 @@ def gather(g: Builder, table: Value, indices: Value, axis: Value, *, batch_dims:
 @reads("GatherNd")
 def gather_nd(g: Builder, table: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
     require(bad_indices_policy != "IGNORE", "bad_indices_policy='IGNORE' is not supported")
-    require(indices.rank and 0 < indices.dims[-1] <= table.rank, f"its indices do not fit {shown(table.dims)}")
+    require(indices.rank and 0 < indices.dims[-1] <= table.rank, f"indices {indices} do not fit {shown(table.dims)}")
     sizes = [fixed_size(table.dims, axis) for axis in range(indices.dims[-1])]
     steps = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))], indices.element)
     flat = decompositions.reduce(g, "ReduceSum", g.Mul(indices, steps), [-1], keepdims=False)

@@ -37,7 +37,7 @@ class TensorList:
         if like := next((item for item in self.items if item is not None), None):
             return like.dims
         if declared is None:
-            raise ModelError("it reads a list to which nothing was written")
+            raise ModelError("the list is read, but nothing was written to it")
         return batches.sizes_in(declared)
 
 

@@ -24,7 +24,7 @@ def expand_dims(g: Builder, x: Value, axis: Value) -> Value:
 
 @reads("Squeeze")
 def squeeze(g: Builder, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
-    require(squeeze_dims or -1 not in x.dims, "it drops the free batch whenever that is 1")
+    require(squeeze_dims or -1 not in x.dims, "no axes are named, so the dynamic batch is dropped whenever it is 1")
     return decompositions.squeeze(g, x, squeeze_dims or None)
 
 
@@ -71,7 +71,7 @@ def tile(g: Builder, x: Value, multiples: Value) -> Value:
     repeats = batches.sizes_in(multiples)
     tiled = g.Tile(x, repeats=[abs(times) for times in repeats])
     for axis, times in enumerate(repeats):
-        if times < 0:  # once for each entry of the free batch
+        if times < 0:  # once for each entry of the dynamic batch
             spread = decompositions.unsqueeze(g, tiled, [axis])
             copies = decompositions.broadcast_to(g, spread, with_size(spread.dims, axis, -1))
             tiled = g.Reshape(copies, shape=with_size(tiled.dims, axis, -tiled.dims[axis]))

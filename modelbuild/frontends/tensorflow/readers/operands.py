@@ -14,12 +14,12 @@ _transposed_weights: WeakKeyDictionary[Value, dict[Shape, Value]] = WeakKeyDicti
 
 
 def integer(operand: Value) -> int:
-    require(operand.array.size == 1, f"a parameter of {shown(operand.dims)} should be one number")
+    require(operand.array.size == 1, f"a parameter has shape {shown(operand.dims)}, expected one number")
     return int(operand.array.item())
 
 
 def real(operand: Value) -> float:
-    require(operand.array.size == 1, f"a parameter of {shown(operand.dims)} should be one number")
+    require(operand.array.size == 1, f"a parameter has shape {shown(operand.dims)}, expected one number")
     return float(operand.array.item())
 
 
@@ -29,7 +29,7 @@ def vector(operand: Value) -> Shape:
 
 def starts_then_ends(pairs: Value) -> Shape:
     """TensorFlow's `[[before, after], ...]` in ONNX's order."""
-    require(pairs.dims[1:] == (2,), f"its paddings of {shown(pairs.dims)} are not pairs")
+    require(pairs.dims[1:] == (2,), f"paddings have shape {shown(pairs.dims)}, expected [axes, 2]")
     return integers(pairs.array.T.ravel())
 
 
@@ -57,7 +57,7 @@ def filled_like(g: Builder, number: float, like: Value) -> Value:
 
 
 def filler(x: Value) -> float | None:
-    """The one number that is known to fill a tensor, even one with a free batch."""
+    """The one number that is known to fill a tensor, even one with a dynamic batch."""
     repeat = x.made_by("RepeatBatch")
     return (repeat.operands[0] if repeat else x).scalar
 
@@ -80,5 +80,5 @@ def from_core(g: Builder, x: Value, data_format: str = "NHWC") -> Value:
 
 def along_channels(g: Builder, entries: Value, rank: int, data_format: str) -> Value:
     """A vector with one entry for each channel, shaped to broadcast against a tensor of the given rank."""
-    require(entries.rank == 1, f"a parameter of {shown(entries.dims)} should be a vector")
+    require(entries.rank == 1, f"a parameter has shape {shown(entries.dims)}, expected a vector")
     return entries if is_channels_last(data_format) else g.Reshape(entries, shape=entries.dims + (1,) * (rank - 2))

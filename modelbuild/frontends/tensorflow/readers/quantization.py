@@ -23,7 +23,7 @@ class _Range(NamedTuple):
 def _nudged(low: Array, high: Array, num_bits: int, narrow_range: bool) -> _Range:
     """In float32 throughout, as TensorFlow computes it: the zero point often lies on a tie."""
     require(2 <= num_bits <= 16, f"num_bits={num_bits} is not between 2 and 16")
-    require((low < high).all(), "its minimum is not below its maximum")
+    require((low < high).all(), lambda: f"the minimum {low} is not below the maximum {high}")
     first, last = np.float32(narrow_range), np.float32(2**num_bits - 1)
     scale = (high - low) / (last - first)
     zero_point = np.floor(np.clip(first - low / scale, first, last) + np.float32(0.5))

@@ -51,7 +51,7 @@ def lstm(
     cell_clip: float = 3.0,
     use_peephole: bool = False,
 ) -> list[Value]:
-    require(integer(length) == x.dims[0], "its sequences are shorter than its input")
+    require(integer(length) == x.dims[0], f"the sequences have {integer(length)} steps, expected all {x.dims[0]}")
     steps = []
     for row in decompositions.unstack(g, x, 0):
         step = lstm_step(

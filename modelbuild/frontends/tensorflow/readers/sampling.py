@@ -28,7 +28,7 @@ def crop_and_resize(
 ) -> Value:
     """The boxes may be computed, so each becomes two matrices of weights, for the rows and for the columns."""
     require(method in ("bilinear", "nearest"), f"method={method!r} is unknown")
-    require(boxes.dims[1:] == (4,) and crop_size.size == 2, f"{shown(boxes.dims)} holds no boxes")
+    require(boxes.dims[1:] == (4,) and crop_size.size == 2, f"{boxes} and {crop_size} are not [n, 4] and [2]")
     planes = to_core(g, g.Cast(images, to="float32"))
     planes = planes if planes.dims[0] == 1 else g.Gather(planes, box_images, axis=0)
     top, left, bottom, right = decompositions.split_evenly(g, g.Reshape(boxes, shape=(boxes.dims[0], 1, 1, 4)), 3, 4)
@@ -44,7 +44,7 @@ def crop_and_resize(
 
 def _box_weights(g: Builder, start: Value, end: Value, old: int, new: int, method: str) -> Value:
     """`[boxes, 1, new, old]`, with zeros for a cell that lies outside the image."""
-    require(new > 0, "its crops are empty")
+    require(new > 0, f"a crop has size {new}, expected at least 1")
     last = float(old - 1)
     if new > 1:
         step = g.Div(g.Mul(g.Sub(end, start), last), float(new - 1))
@@ -69,7 +69,9 @@ def extract_glimpse(
     uniform_noise: bool = True,
     noise: str = "uniform",
 ) -> Value:
-    require(images.rank == 4 and offsets.dims == (images.dims[0], 2), "it needs one offset for each image")
+    require(
+        images.rank == 4 and offsets.dims == (images.dims[0], 2), f"{offsets} is not one offset for each of {images}"
+    )
     whole, window = np.array(images.dims[1:3], np.float32), np.array(vector(size), np.float32)
     corners = offsets.array * whole if normalized else offsets.array
     is_legacy = op == "ExtractGlimpse"  # the second version differs in what an offset means
@@ -81,7 +83,7 @@ def extract_glimpse(
     for index, corner in enumerate(corners.astype(np.int64)):
         (top, left), (bottom, right) = -corner, (corner + window - whole).astype(np.int64)
         is_inside = max(top, left, bottom, right) <= 0
-        require(is_inside or noise == "zero", "it reaches outside the image, where it draws random noise")
+        require(is_inside or noise == "zero", f"glimpse {index} reaches outside the image, where it draws random noise")
         image = decompositions.cut(g, images, 0, index, index + 1)
         image = g.Pad(image, pads=np.maximum([0, top, left, 0, 0, bottom, right, 0], 0))
         glimpses.append(decompositions.pad(g, image, np.minimum([0, top, left, 0, 0, bottom, right, 0], 0).tolist()))
@@ -125,7 +127,7 @@ def projective_transform(
     """The transforms are constant, so each pixel of the result is a fixed mix of up to four of the input."""
     require(interpolation in ("NEAREST", "BILINEAR"), f"interpolation={interpolation!r} is unknown")
     require(fill_mode in _FILL_MODES, f"fill_mode={fill_mode!r} is unknown")
-    require(images.rank == 4 and images.is_float, f"it needs images of real numbers, not {images}")
+    require(images.rank == 4 and images.is_float, f"the input is {images}, expected float images of rank 4")
     batch, height, width, channels = images.dims
     count, sizes = len(transforms.array), (height, width) if size is None else vector(size)
     require(transforms.dims in ((1, 8), (batch, 8)), f"{shown(transforms.dims)} holds no transforms for its images")

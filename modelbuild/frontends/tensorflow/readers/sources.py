@@ -94,7 +94,7 @@ def ones_like(g: Builder, x: Value) -> Value:
 @reads("Range")
 def range_(g: Builder, start: Value, limit: Value, delta: Value) -> Value:
     first, step = real(start), real(delta)
-    require(step and math.isfinite(steps := (real(limit) - first) / step), "it never reaches its limit")
+    require(step and math.isfinite(steps := (real(limit) - first) / step), f"steps of {step} never reach the limit")
     check_folded_size((math.ceil(steps),), np.dtype(np.float64))
     return g.constant(first + np.arange(math.ceil(steps)) * step, start.element)
 
