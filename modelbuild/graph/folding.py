@@ -61,7 +61,7 @@ def _gelu(x: Array, *, approximate: str) -> Any:
 
 def _fake_quantize(x: Array, *, scale: float, zero_point: int) -> Array:
     quant_params = activation_params(scale=scale, zero_point=zero_point)
-    return quant_params.real(quant_params.codes(x))
+    return quant_params.dequantize(quant_params.quantize(x))
 
 
 _EXACT: dict[str, Callable[..., Any]] = {

@@ -16,13 +16,13 @@ class QuantParams:
     zero_point: Array  # in the shape of `scale`
     axis: int | None = None
 
-    def codes(self, real: Array) -> Array:
+    def quantize(self, real: Array) -> Array:
         bounds = np.iinfo(self.zero_point.dtype)
         steps = np.rint(real.astype(np.float64) / self._spread(self.scale, real.ndim))
         codes = np.clip(steps + self._spread(self.zero_point, real.ndim), bounds.min, bounds.max)
         return np.asarray(codes, self.zero_point.dtype)
 
-    def real(self, codes: Array) -> Array:
+    def dequantize(self, codes: Array) -> Array:
         steps = codes.astype(np.float64) - self._spread(self.zero_point, codes.ndim)
         return np.asarray(steps * self._spread(self.scale, codes.ndim), np.float32)
 

@@ -47,7 +47,7 @@ class LegalizationRules:
         self._guards.append(judge)
         return judge
 
-    def verdict(self, node: Node, runtime: str) -> Action:
+    def action(self, node: Node, runtime: str) -> Action:
         for guard in self._guards:
             if verdict := guard(node):
                 return verdict
@@ -68,7 +68,7 @@ def lower(graph: Graph, limits: LegalizationRules, *, runtime: str, hint: str = 
     depths: dict[Node, int] = {}
     for node in graph:  # reaches the new nodes too
         try:
-            verdict = limits.verdict(node, runtime)
+            verdict = limits.action(node, runtime)
             if isinstance(verdict, str):
                 refused[node] = verdict
             elif verdict is not None:

@@ -24,14 +24,15 @@ def coded_constant(value: Value, codes: WeightType) -> Value:
         and value.quant_params.axis is None
         and value.quant_params.zero_point.dtype == codes.element
     ):
-        held = value.quant_params.codes(value.array)
+        held = value.quant_params.quantize(value.array)
         if codes.low <= held.min() and held.max() <= codes.high:
             return value
     finite = value.array[np.isfinite(value.array)]
     scale, zero_point = _fitted(np.array(finite.min(initial=0)), np.array(finite.max(initial=0)), codes)
     quant_params = QuantParams(np.array(scale or 1, np.float32), np.array(zero_point, codes.element))
     return Builder.constant(
-        quant_params.real(np.clip(quant_params.codes(value.array), codes.low, codes.high)), quant_params=quant_params
+        quant_params.dequantize(np.clip(quant_params.quantize(value.array), codes.low, codes.high)),
+        quant_params=quant_params,
     )
 
 
@@ -68,7 +69,10 @@ def coded_layer(
     shift = total((steps - exact) * layer.seen(x).mean * layer.coverage(), (3, 2)) * scale
     bias_scale = np.asarray(np.float32(input_steps.scale) * quant_params.scale)
     bias_grid = QuantParams(bias_scale, np.zeros(bias_scale.shape, np.int32), 0 if per_channel else None)
-    return [weight, Builder.constant(bias_grid.real(bias_grid.codes((bias - shift).ravel())), quant_params=bias_grid)]
+    return [
+        weight,
+        Builder.constant(bias_grid.dequantize(bias_grid.quantize((bias - shift).ravel())), quant_params=bias_grid),
+    ]
 
 
 def _own_scale(layer: WeightedLayer, per_channel: bool) -> Array | None:

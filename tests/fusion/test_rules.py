@@ -84,7 +84,7 @@ def test_shared_weights_are_folded_apart():
 
 def test_quantized_weights_keep_their_grid():
     quant_params = QuantParams(np.array(0.1, np.float32), np.array(128, np.uint8))
-    weight = quant_params.real(quant_params.codes(weights(4, 4, 1, 1)))
+    weight = quant_params.dequantize(quant_params.quantize(weights(4, 4, 1, 1)))
     assert stays(lambda g, x: batch_norm(g, decompositions.conv(g, x, g.constant(weight, quant_params=quant_params))))
 
 

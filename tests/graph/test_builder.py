@@ -41,9 +41,9 @@ def test_a_grid_follows_its_axis():
     quant_params = QuantParams(np.float32([0.5, 0.25, 2]), np.zeros(3, np.int8), axis=1)
     codes = np.arange(6, dtype=np.int8).reshape(2, 3)
     moved = g.Reshape(
-        g.Transpose(g.constant(quant_params.real(codes), quant_params=quant_params), perm=(1, 0)), shape=(1, 3, 2)
+        g.Transpose(g.constant(quant_params.dequantize(codes), quant_params=quant_params), perm=(1, 0)), shape=(1, 3, 2)
     )
-    assert (moved.quant_params.codes(moved.array) == codes.T).all()
+    assert (moved.quant_params.quantize(moved.array) == codes.T).all()
     assert g.Reshape(moved, shape=[6]).quant_params is None
 
 

@@ -49,11 +49,11 @@ def test_large_weights_are_mapped(tmp_path):
 def test_weights_on_a_grid_are_stored_as_codes(tmp_path):
     quant_params, codes = QuantParams(np.float32([0.1, 0.3]), np.uint8([128, 7]), axis=0), np.uint8([[0, 255], [3, 9]])
     graph = graph_of(
-        lambda g, x: decompositions.dense(g, x, g.constant(quant_params.real(codes), quant_params=quant_params)),
+        lambda g, x: decompositions.dense(g, x, g.constant(quant_params.dequantize(codes), quant_params=quant_params)),
         x=(1, 2),
     )
     weight = next(iter(reread(graph, tmp_path))).operands[1]
-    assert (weight.quant_params.codes(weight.array) == codes).all()
+    assert (weight.quant_params.quantize(weight.array) == codes).all()
     assert [node.op_type for node in onnx.load(tmp_path / "graph.onnx").graph.node] == ["DequantizeLinear", "Gemm"]
 
 

@@ -107,7 +107,7 @@ def test_degenerate_layers(tmp_path, target, weight, bias, x):
     bench = Bench(tmp_path, graph_of(body, x=(1, 32))).calibrate([feeds])
     (layer,) = nodes(bench.quantize(target), "Gemm")
     assert all((value.quant_params.scale > 0).all() for value in layer.operands[1:])
-    assert np.abs(layer.operands[2].quant_params.codes(layer.operands[2].array)).max() < 2**30
+    assert np.abs(layer.operands[2].quant_params.quantize(layer.operands[2].array)).max() < 2**30
     wanted = run_graph(bench.graph, feeds)["y"]
     np.testing.assert_allclose(bench.run(target, feeds)["y"], wanted, atol=0.05 * wanted.max() + 1e-6)
 
@@ -118,7 +118,7 @@ def test_maces_multiplier_stays_below_1_and_its_weights_off_code_0(tmp_path):
     (layer,) = nodes(Bench(tmp_path, graph).calibrate(samples).quantize(), "Gemm")
     x, weight, _ = layer.operands
     assert 0.99 < x.producer.attrs["scale"] * weight.quant_params.scale / layer.result.sole_consumer.attrs["scale"] < 1
-    assert weight.quant_params.codes(weight.array).tolist() == [[255, 1]]
+    assert weight.quant_params.quantize(weight.array).tolist() == [[255, 1]]
 
 
 def test_int8_weights_cannot_saturate_a_pair_of_products(tmp_path):
@@ -126,7 +126,7 @@ def test_int8_weights_cannot_saturate_a_pair_of_products(tmp_path):
     feeds = {"x": np.abs(weights(1, 16, 6, 6)).clip(0, 1)}
     bench = Bench(tmp_path, graph).calibrate([feeds])
     weight = nodes(bench.quantize("onnx"), "Conv")[0].operands[1]
-    rows = weight.quant_params.codes(weight.array).astype(int).transpose(0, 2, 3, 1).reshape(8, -1)
+    rows = weight.quant_params.quantize(weight.array).astype(int).transpose(0, 2, 3, 1).reshape(8, -1)
     assert 120 < (rows[:, ::2] + rows[:, 1::2]).max() <= 128
     assert sqnr(bench.run("onnx", feeds)["y"], run_graph(graph, feeds)["y"]) > 40
 
@@ -182,7 +182,7 @@ def test_an_inner_step_with_no_range_runs_in_float(tmp_path, from_range_file):
 def trained_quantized(g, x):
     quant_params = QuantParams(np.array(0.01, np.float32), np.array(0, np.int8))
     weight = g.constant(
-        quant_params.real(quant_params.codes(weights(4, 3, 3, 3).clip(-0.6, 0.6))), quant_params=quant_params
+        quant_params.dequantize(quant_params.quantize(weights(4, 3, 3, 3).clip(-0.6, 0.6))), quant_params=quant_params
     )
     y = g.Relu(g.Conv(g.FakeQuantize(x, scale=0.03, zero_point=120), weight, weights(4)))
     return g.MaxPool(g.FakeQuantize(y, scale=0.05, zero_point=0), kernel_shape=[2, 2])

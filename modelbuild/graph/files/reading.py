@@ -51,7 +51,7 @@ def _rebuilt(model: onnx.ModelProto, payloads: dict[int, memoryview]) -> Graph:
         elif proto.op_type == "DequantizeLinear":
             codes, scale, zero_point = (stored[name] for name in proto.input)
             quant_params = QuantParams(scale, zero_point, proto.attribute[0].i if proto.attribute else None)
-            values[proto.output[0]] = g.constant(quant_params.real(codes), quant_params=quant_params)
+            values[proto.output[0]] = g.constant(quant_params.dequantize(codes), quant_params=quant_params)
     for port in model.graph.output:
         g.graph.add_output(values[port.name])
     return g.graph

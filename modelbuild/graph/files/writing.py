@@ -116,7 +116,7 @@ class _Scope:
 
     def _quantized(self, array: Array, quant_params: QuantParams, wish: str) -> str:
         name = self._unique(wish)
-        inputs = [self._stored(quant_params.codes(array), f"{name}:codes"), *self._grid(quant_params, name)]
+        inputs = [self._stored(quant_params.quantize(array), f"{name}:codes"), *self._grid(quant_params, name)]
         self._add("DequantizeLinear", inputs, [name], axis=quant_params.axis)
         return name
 

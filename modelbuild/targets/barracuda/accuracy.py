@@ -41,7 +41,7 @@ def guarded(graph: Graph, release: Release, rules: LegalizationRules, *, runtime
     It comes before `rules` lower the graph, since the analysis would take the inner steps of many rewrites for risks.
     """
     keep_non_finite(exact_integers(graph, runtime="Barracuda"), runtime=runtime, lose_nan=_LOSE_NAN)
-    early = {node: rules.verdict(node, runtime) for node in graph if node.op_type in _REWRITTEN_TO_GUARDED}
+    early = {node: rules.action(node, runtime) for node in graph if node.op_type in _REWRITTEN_TO_GUARDED}
     keep_non_finite(lower_nodes(graph, early, runtime=runtime), runtime=runtime, lose_infinity=_LOSE_INFINITY)
     risks = Risks(graph)
     return lower_nodes(graph, {node: _verdict(node, risks, release) for node in graph}, runtime=runtime)

@@ -113,7 +113,7 @@ def test_operators_on_codes_become_real_ones_between_grids(tmp_path, zero):
     assert ops(graph)[::2] == ["FakeQuantize"] * 5
     assert {node.attrs["zero_point"] for node in list(graph)[::2]} == {100}
     weight = list(graph)[1].operands[1]
-    assert (weight.quant_params.codes(weight.array) == codes["w"]).all()
+    assert (weight.quant_params.quantize(weight.array) == codes["w"]).all()
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def coded(g, x, zero_point=128, scale=STEP):
 def on_grid(g, *dims, scale=0.002, codes=(1, 256)):
     quant_params = QuantParams(np.array(scale, np.float32), np.array(128, np.uint8))
     return g.constant(
-        quant_params.real(np.resize(np.random.default_rng(0).permutation(range(*codes)), dims)),
+        quant_params.dequantize(np.resize(np.random.default_rng(0).permutation(range(*codes)), dims)),
         quant_params=quant_params,
     )
 

@@ -93,7 +93,7 @@ def dequantize(
     if steps is not None and (real := _real(g, codes, steps)) is not None:
         return real
     if not block_size and (quant_params := _weight_grid(codes, scale, zero_point, axis)):
-        return g.constant(quant_params.real(codes.array), quant_params=quant_params)
+        return g.constant(quant_params.dequantize(codes.array), quant_params=quant_params)
     step, origin = (_spread(g, part, codes, axis, block_size) for part in (scale, zero_point))
     real = g.Mul(g.Sub(g.Cast(codes, to=np.float32), origin), step)
     return real if steps is None or real.is_constant else g.FakeQuantize(real, **steps._asdict())

@@ -54,7 +54,7 @@ def fake_quantize(
     quant_params = QuantParams(
         np.asarray(span.scale), np.asarray(span.zero_point, np.uint8), x.rank - 1 if low.rank else None
     )
-    return g.constant(quant_params.real(quant_params.codes(stepped.array)), quant_params=quant_params)
+    return g.constant(quant_params.dequantize(quant_params.quantize(stepped.array)), quant_params=quant_params)
 
 
 @reads("Dequantize")

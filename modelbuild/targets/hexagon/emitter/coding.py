@@ -74,7 +74,7 @@ def _fits(quant_params: QuantParams, least_steps: Array, per_channel: bool) -> b
 
 
 def _filter(weights: Array, quant_params: QuantParams) -> Filter:
-    found, zero = quant_params.codes(weights), int(quant_params.zero_point.flat[0])
+    found, zero = quant_params.quantize(weights), int(quant_params.zero_point.flat[0])
     if found.dtype == np.int8:
         found, zero = found.view(np.uint8) ^ 128, zero + 128
     scales = quant_params.scale / quant_params.scale.max()

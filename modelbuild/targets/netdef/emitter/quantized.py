@@ -99,7 +99,7 @@ def _coded_parameters(
     steps, zero_points = np.unique(weight.quant_params.scale), np.unique(weight.quant_params.zero_point)
     if len(steps) > 1 or len(zero_points) > 1:
         return None
-    step, centred = float(steps[0]), weight.quant_params.codes(weight.array).astype(np.int32) - int(zero_points[0])
+    step, centred = float(steps[0]), weight.quant_params.quantize(weight.array).astype(np.int32) - int(zero_points[0])
     low, high = min(int(centred.min()), 0), max(int(centred.max()), 0)
     if high - low == 255:  # a source model's own grid may use all 256 codes; one must go
         step = float(np.float32(step * 255 / 253))
