@@ -50,7 +50,7 @@ def test_a_model_at_fault_exits_with_1(toy, order):
     ("flags", "words"),
     [
         ("a.onnx --to netdef", "required: -o"),
-        ("--to netdef -o a", "0 were given"),
+        ("--to netdef -o a", "the source is 0 files"),
         ("--config m.yml -o out --precision fp16", "those in the file"),
         ("gone.onnx --to netdef -o a", "gone.onnx: there is no such file"),
         ("a.onnx --to netdef -o out/", "the artifact's name"),

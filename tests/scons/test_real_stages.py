@@ -24,8 +24,9 @@ import json, sys
 from modelbuild.cli import convert, main
 from modelbuild.execution import call, cluster, code, pool, runner
 from modelbuild.execution import digest_cache
+from modelbuild.plan.step import Step
 
-unsigned, perform, reach = {}, call.perform, code.Code(digest_cache.Memo()).reach
+unsigned, perform, reach = {}, call.perform, code.Code(digest_cache.DigestCache()).reach
 driver = {name: module for name, module in sys.modules.items() if name.startswith("modelbuild")}
 
 def audited(request):
@@ -33,11 +34,10 @@ def audited(request):
         del sys.modules[name]
     outcome = perform(request)
     loaded = [name for name in sys.modules if name.startswith("modelbuild.")]
-    target = request["options"].get("target")
-    # A check also loads other targets' simulators, only to learn that the file is none of theirs.
-    signed = reach(request["module"], None if request["module"].endswith(".check") else target).modules
+    folders = Step("", "", {}, {}, request["options"]).folders
+    signed = reach(request["module"], folders).modules
     missed = set(loaded) - signed - {"modelbuild.base.errors"}
-    unsigned[f"{request['module']} {target}"] = sorted(missed)
+    unsigned[f"{request['module']} {folders}"] = sorted(missed)
     for name in loaded:
         del sys.modules[name]
     sys.modules.update(driver)
