@@ -13,25 +13,26 @@ from modelbuild.targets.protocol import target_named
 _PAGE = """\
 # Operators
 
-`modelbuild ops --markdown` writes this page from the code's own tables.
+Use this page to see whether a model's operators are supported. An operator must be read by the source format's
+frontend, and then be accepted by the target. `modelbuild ops --markdown` generates the page from the code.
 
 ## What each target takes
 
-A frontend turns a source's operators into the core operators below, and the targets start from those. Each cell is
-for an operator's typical use; a target's own page has the limits on its attributes, ranks and types.
+A frontend turns a source model's operators into the core operators below, and every target starts from those. Each cell
+describes an operator's typical use. The target's own page gives the limits on its attributes, ranks and types.
 
 | Cell | Meaning |
 |---|---|
 | native | the runtime has a kernel for it |
 | rewritten | it becomes other operators that give the same numbers |
 | float | it runs in float, inside a uint8 model |
-| - | it is refused by name |
+| - | it is not supported, and the build fails with its name |
 
 {targets}
 
 ## What each frontend reads
 
-Beside these, each frontend resolves its format's constants, inputs, calls and control flow. The ONNX frontend also
+Besides these, each frontend resolves its format's constants, inputs, calls and control flow. The ONNX frontend also
 reads any operator that the standard defines as a function of those listed.
 
 {sources}"""
