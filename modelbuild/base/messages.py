@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TextIO
 
 # Control characters but for tab and line feed, and the marks that reorder text.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 # One slash will do, since a URL that was taken for a path has lost the other.
-_URL = re.compile(r"(?i)\b(https?:/+)(?:[^\s/'\"]*@)?([^\s?#'\"]*)([?#][^\s'\"]*)?")
+_URL = r"(?i)\b(https?:/+)(?:[^\s/'\"]*@)?([^\s?#'\"]*)([?#][^\s'\"]*)?"
 
 
 def shown(path: Path) -> str:
@@ -17,7 +17,7 @@ def shown(path: Path) -> str:
 
 def escaped(text: str) -> str:
     """Spells out what would steer a terminal. A model's names are any text."""
-    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
+    return re.sub(_CONTROLS, lambda control: ascii(control[0])[1:-1], text)
 
 
 def encodable(text: str, stream: TextIO) -> str:
@@ -28,7 +28,7 @@ def encodable(text: str, stream: TextIO) -> str:
 
 def redacted(text: str) -> str:
     """Takes the login and the query out of each URL, as they may hold a token."""
-    return _URL.sub(lambda url: f"{url[1]}{url[2]}{'?...' if url[3] else ''}", text)
+    return re.sub(_URL, lambda url: f"{url[1]}{url[2]}{'?...' if url[3] else ''}", text)
 
 
 def displayable(text: str) -> str:

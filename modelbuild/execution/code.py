@@ -45,15 +45,18 @@ class Code:
         modules: set[str] = set()
         foreign: set[str] = set()
         pending = [root]
+        seen: set[str] = set()
         while pending:
-            name = pending.pop()
+            if (name := pending.pop()) in seen:
+                continue
+            seen.add(name)
             if not name.startswith("modelbuild."):  # the package's own __init__ serves users, and no stage
                 foreign.add(name.partition(".")[0])
-            elif picked := _BY_NAME.fullmatch(name):
+            elif "*" in name and (picked := _BY_NAME.fullmatch(name)):
                 pending += [f"modelbuild.{folder}{picked[2]}" for folder in folders if folder.startswith(picked[1])]
             elif "*" in name:
                 pending += self._matching(name)
-            elif name in self._modules and name not in modules:
+            elif name in self._modules:
                 modules.add(name)
                 pending += [name.rpartition(".")[0], *self._summary(self._modules[name])[1]]
         files = {file for name in modules for file in (self._modules[name], *self._data_files.get(name, ()))}
@@ -67,7 +70,8 @@ class Code:
 
     def _summary(self, file: str) -> tuple[str, list[str]]:
         if file not in self._summaries:
-            self._summaries[file] = self._digest_cache.fact(PACKAGE / file, "source", _summarize)
+            known = self._digest_cache.known(f"{PACKAGE}/{file}", self._files[file], "source")
+            self._summaries[file] = known or self._digest_cache.fact(PACKAGE / file, "source", _summarize)
         return self._summaries[file]
 
     @cached_property

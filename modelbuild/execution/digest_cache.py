@@ -61,6 +61,11 @@ class DigestCache:
         value: T = facts[name]
         return value
 
+    def known(self, path: str, current: Stamp, name: str) -> Any:
+        """Returns a fact if it is stored, for a caller that has the file's stamp already."""
+        facts = self._files.get(path, {})
+        return facts.get(name) if facts.get("stamp") == current else None
+
     def must_read(self, path: Path) -> bool:
         """Whether this is a file that is new, or has been touched."""
         return is_file(path) and self._files.get(str(path), {}).get("stamp") != _stamp(path.stat())

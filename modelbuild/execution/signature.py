@@ -11,9 +11,8 @@ from typing import Any
 from modelbuild.base.scripts import is_script
 from modelbuild.execution.code import Code
 from modelbuild.execution.digest_cache import DigestCache
-from modelbuild.execution.inputs import files_of, script_imports
+from modelbuild.execution.inputs import files_of, script_imports, source_format
 from modelbuild.execution.interpreter import Interpreter
-from modelbuild.plan.catalog import format_of
 from modelbuild.plan.step import Files, Step
 
 
@@ -38,7 +37,7 @@ class Signer:
 
     def recipe(self, step: Step) -> bytes:
         """All but the contents of the inputs."""
-        step = _with_frontend(step)
+        step = _with_frontend(step, self.digest_cache)
         toolchain = self.toolchain(step.module, step.folders)
         for script in filter(is_script, step.models):
             toolchain = toolchain | self._interpreter.versions(script_imports(script, self.digest_cache).libraries)
@@ -47,7 +46,7 @@ class Signer:
 
     def job(self, step: Step, seen: Mapping[Path, str]) -> Job:
         """`seen` has the digests on which the decision to run the step rested, which are the ones to record."""
-        step = _with_frontend(step)
+        step = _with_frontend(step, self.digest_cache)
         files = {given: files_of(step, given, self.digest_cache) for given in step.input_paths}
         digests = {file: seen.get(file) or self.digest_cache.digest(file) for group in files.values() for file in group}
         listings = {
@@ -77,11 +76,11 @@ class Signer:
         return {"modelbuild": reach.digest, **self._interpreter.versions(reach.foreign)}
 
 
-def _with_frontend(step: Step) -> Step:
+def _with_frontend(step: Step, digest_cache: DigestCache) -> Step:
     """Content decides a source's format, and another builder may generate the source, so this cannot be planned."""
     if not step.source:
         return step
-    spec = format_of(step.source)
+    spec = source_format(step.source, digest_cache)
     return replace(step, options={**step.options, "frontend": spec and spec.name}, source=())
 
 

@@ -33,11 +33,11 @@ class Artifact:
         precision: Precision = self.target.configure(self.options).precision
         return precision
 
-    @property
+    @cached_property
     def qdq(self) -> Path | None:
         return self.staged.beside(".qdq.onnx") if self.precision.needs_calibration else None
 
-    @property
+    @cached_property
     def layers(self) -> Path:
         """The table of the artifact's inner tensors."""
         return self.staged.beside(".layers.json")

@@ -1,6 +1,7 @@
 """Where the files of one artifact lie."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from modelbuild.plan.markers import CHECK_FILE, MANIFEST, PRODUCER, Marker, marked
@@ -16,20 +17,20 @@ class ArtifactPaths:
     stem: Path
     suffixes: tuple[str, ...]
 
-    @property
+    @cached_property
     def files(self) -> tuple[Path, ...]:
         """What the runtime loads, the main file first."""
         return tuple(extended(self.stem, suffix) for suffix in self.suffixes)
 
-    @property
+    @cached_property
     def manifest(self) -> Path:
         return self.beside(".json")
 
-    @property
+    @cached_property
     def report(self) -> Path:
         return self.beside(".check.json")
 
-    @property
+    @cached_property
     def markers(self) -> dict[Path, Marker]:
         """The manifest vouches for a file that names no producer, as MACE's cannot."""
         manifest = Marker(self.manifest, MANIFEST)

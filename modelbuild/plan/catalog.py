@@ -4,8 +4,7 @@ No stage may import this module, or an edit to any spec would rebuild everything
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,14 +38,10 @@ def narrowest_first(specs: Iterable[Spec]) -> list[Spec]:
 _SOURCES_IN_ORDER = narrowest_first(SOURCES.values())
 
 
-def format_of(files: Sequence[Path]) -> SourceSpec | None:
-    """Returns the format that the content of a model's files has, if one can be told."""
-    for file in filter(Path.is_file, files):
-        with suppress(OSError):  # the frontend's step will report this
-            content = wire.mapped(file)
-            if spec := next((spec for spec in _SOURCES_IN_ORDER if spec.recognizes(content)), None):
-                return spec
-    return None
+def format_of(file: Path) -> str | None:
+    """Returns the name of the format that a file's content has, if one can be told."""
+    content = wire.mapped(file)
+    return next((spec.name for spec in _SOURCES_IN_ORDER if spec.recognizes(content)), None)
 
 
 def format_to_prepare(source: Path) -> SourceSpec | None:

@@ -67,11 +67,11 @@ class Model:
         """The file that messages name."""
         return self.sources[0]
 
-    @property
+    @cached_property
     def graph(self) -> Path:
         return self.file(".graph.onnx")
 
-    @property
+    @cached_property
     def fused(self) -> Path:
         return self.beside(FUSED_SUFFIX)
 

@@ -68,6 +68,8 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
             self._expect(env)
         given = {path_of(node): tracked(node.disambiguate()) for node in source if isinstance(node, SCons.Node.FS.Base)}
         external = [path for path in self.step.input_paths if not (path in given and action_of(given[path]))]
+        if not external:
+            return []
         generated = [node for path in external for node in _generated_nodes(env.fs.Entry(str(path)))]
         # A node's digest would be taken before the folder's builder has run, so `get_presig` reads those files itself.
         folders = [node for node in generated if isinstance(node, SCons.Node.FS.Dir)]

@@ -12,7 +12,7 @@ import SCons.Script
 
 from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.session import BuildSession
-from modelbuild.execution.settings import Settings
+from modelbuild.execution.settings import VARIABLES, Settings
 
 _DIGEST_CACHE_NAME = ".modelbuild.digests"
 
@@ -32,11 +32,16 @@ def is_building() -> bool:
 
 def settings(env: Any) -> Settings:
     """Where steps run. Every build needs this much, to sign them."""
-    given = Settings.from_variables(lambda name: _text(env, name))
+    return _settings(tuple(_text(env, name) for name in VARIABLES), SCons.Script.GetOption("num_jobs") or 1)
+
+
+@cache
+def _settings(texts: tuple[str, ...], jobs: int) -> Settings:
+    given = Settings.from_variables(dict(zip(VARIABLES, texts, strict=True)).__getitem__)
     python = given.python
     if python.startswith("#"):
         python = str(_top() / python.lstrip("#/"))
-    return given._replace(python=python, jobs=SCons.Script.GetOption("num_jobs") or 1)
+    return given._replace(python=python, jobs=jobs)
 
 
 def settings_with_caches(env: Any, *, cached: bool) -> Settings:

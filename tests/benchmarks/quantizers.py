@@ -68,7 +68,7 @@ class Contest:
             prepare.run(source=sources[0], frontend=spec.name, prepared=work / "frozen.pb")
             sources = [work / "frozen.pb"]
         ports = {"inputs": {self._input: list(example.shape)}, "outputs": list(np.load(case / "outputs.npz"))}
-        frontend.run(sources=sources, graph=work / "graph", frontend=format_of(sources).name, **ports)
+        frontend.run(sources=sources, graph=work / "graph", frontend=format_of(sources[0]), **ports)
         fuse.run(graph=work / "graph", fused=work / "fused")
         np.save(work / "seen.npy", self._seen)
         calibrate.run(

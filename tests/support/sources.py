@@ -57,8 +57,7 @@ def read(sources, folder=None, **options):
 
 
 def format_name(sources):
-    spec = format_of(sources)
-    return spec and spec.name
+    return next(filter(None, map(format_of, filter(Path.is_file, sources))), None)
 
 
 def reference(frontend, sources, inputs, outputs):

@@ -7,13 +7,13 @@ from pathlib import Path
 from modelbuild.formats.protobuf import wire
 from modelbuild.spec.source import TEXT_START, SourceSpec
 
-_NET = re.compile(TEXT_START + rb"(?:name|layers?|input(?:_dim|_shape)?|state|force_backward)\s*[:{<]")
+_NET = TEXT_START + rb"(?:name|layers?|input(?:_dim|_shape)?|state|force_backward)\s*[:{<]"
 _NAME, _OLD_LAYER, _LAYER = 1, 2, 100  # of NetParameter
 _HEAD_BYTES = 1 << 16
 
 
 def is_prototxt(content: memoryview) -> bool:
-    return bool(_NET.match(content[:_HEAD_BYTES])) and not re.search(rb"(?m)^base_lr *:", content[:_HEAD_BYTES])
+    return bool(re.match(_NET, content[:_HEAD_BYTES])) and not re.search(rb"(?m)^base_lr *:", content[:_HEAD_BYTES])
 
 
 def _is_caffemodel(content: memoryview) -> bool:

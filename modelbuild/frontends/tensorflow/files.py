@@ -29,7 +29,7 @@ def read_graph(path: Path) -> Message:
     content = wire.mapped(path)
     if is_saved_model(content):
         raise ModelError("the file is part of a SavedModel, not a frozen graph. Give its folder as the source.")
-    graph = _parse("GraphDef", content, is_text=bool(TEXT_FORM.match(content)))
+    graph = _parse("GraphDef", content, is_text=bool(re.match(TEXT_FORM, content)))
     if not graph.node:
         raise ModelError("the file holds no nodes, so it is not a TensorFlow graph.")
     return graph

@@ -8,7 +8,7 @@ from pathlib import Path
 from modelbuild.formats.protobuf import wire
 from modelbuild.spec.source import TEXT_START, Preparation, SourceSpec
 
-TEXT_FORM = re.compile(TEXT_START + rb"(?:node|library|versions?|saved_model_schema_version)\s*[:{<]")
+TEXT_FORM = TEXT_START + rb"(?:node|library|versions?|saved_model_schema_version)\s*[:{<]"
 
 _NODE = 1  # of GraphDef
 _KERAS_SUFFIXES = (".h5", ".hdf5", ".keras")
@@ -24,7 +24,9 @@ def _recognizes(content: memoryview) -> bool:
         first = next(wire.leading_messages(content), None)
         return content[:3] == _SAVED_MODEL_STARTS[0] and (not first or bytes(first.payload[:1]) == b"\x0a")
     nodes = (field.payload for field in wire.leading_messages(content) if field.number == _NODE)
-    return bool(TEXT_FORM.match(content)) or any(bytes(node[:1]) == b"\x0a" and wire.is_message(node) for node in nodes)
+    return bool(re.match(TEXT_FORM, content)) or any(
+        bytes(node[:1]) == b"\x0a" and wire.is_message(node) for node in nodes
+    )
 
 
 def _needs_freezing(source: Path) -> bool:
