@@ -30,8 +30,8 @@ def compare(
     """The verdict on the artifact at `path`."""
     expected = model.expected
     tolerances = tolerances_of(manifest, model, given, on_device=runner is not None)
-    batch_is_free = any(-1 in port.shape for port in manifest.inputs)
-    batches = [batch for batch in expected.counts if batch == 1 or batch_is_free]
+    has_dynamic_batch = any(-1 in port.shape for port in manifest.inputs)
+    batches = [batch for batch in expected.counts if batch == 1 or has_dynamic_batch]
     samples = {"origin": expected.samples, "count": sum(map(expected.counts.__getitem__, batches)), "batches": batches}
     ran_on = _ran_on(manifest.target, runner)
     verdict = Verdict(manifest.target, expected.basis, samples, tolerances.limits, ran_on=ran_on)

@@ -30,8 +30,8 @@ def costs_of(
 
 def _most_alive(operations: Sequence[Operation], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> int:
     """A tensor lives from the operator that writes it to the last that reads it, and an output to the end."""
-    readers = Counter(name for operation in operations for name in operation.inputs)
-    readers.update(tensor.name for tensor in outputs)
+    consumers = Counter(name for operation in operations for name in operation.inputs)
+    consumers.update(tensor.name for tensor in outputs)
     sizes = {tensor.name: _bytes(tensor) for tensor in inputs}
     alive = most = sum(sizes.values())
     for operation in operations:
@@ -39,8 +39,8 @@ def _most_alive(operations: Sequence[Operation], inputs: Sequence[TensorInfo], o
         sizes |= written
         alive += sum(written.values())
         most = max(most, alive)
-        readers.subtract(operation.inputs)
-        alive -= sum(sizes.pop(name, 0) for name in (*operation.inputs, *written) if not readers[name])
+        consumers.subtract(operation.inputs)
+        alive -= sum(sizes.pop(name, 0) for name in (*operation.inputs, *written) if not consumers[name])
     return most
 
 

@@ -47,10 +47,10 @@ def _write(files: Mapping[Path, bytes | memoryview], listing: Path, inputs: Sequ
     guard.protect(dict.fromkeys(files, UNMARKED), inputs, was_built=lambda path: sha256(path).encode() in known)
     digests = known | {hashlib.sha256(content).hexdigest().encode() for content in files.values()}
     contents = {**files, listing: b"\n".join(sorted(digests))}
-    with AtomicOutputs(list(contents)) as drafts:
+    with AtomicOutputs(list(contents)) as outputs:
         for path, content in contents.items():
-            drafts.paths[path].write_bytes(content)
-        drafts.commit()
+            outputs.paths[path].write_bytes(content)
+        outputs.commit()
 
 
 def _most_cuts(main: Path, weights: Sequence[Path]) -> int:

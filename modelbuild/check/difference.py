@@ -89,4 +89,4 @@ def _numbers(old: ArtifactInterface, new: ArtifactInterface, paths: Sequence[Pat
         for name, result in before.items():
             if name in after and after[name].shape == result.shape:
                 tallies[name].add(after[name], result)
-    return {name: tally.figures() for name, tally in tallies.items()}
+    return {name: tally.metrics() for name, tally in tallies.items()}

@@ -21,14 +21,14 @@ _UNIT = 4  # a scale within this factor of 1 needs no inputs of its own
 
 def certain(value: Value) -> Distribution | None:
     """Returns the distribution of an input whose type or readers leave no doubt of its range."""
-    readers = list(_final_readers(value))
-    if counts := [count for node in readers if (count := _index_count(node))]:
-        return _with_landmarks(min(counts) - 1, readers)
+    consumers = list(_final_consumers(value))
+    if counts := [count for node in consumers if (count := _index_count(node))]:
+        return _with_landmarks(min(counts) - 1, consumers)
     if value.element.kind == "b":
         return Integers(0, 1)
     if value.element.itemsize == 1:
         return Integers(int(np.iinfo(value.element).min), int(np.iinfo(value.element).max))
-    if quant_params := next((node.attrs for node in readers if node.op_type == "FakeQuantize"), None):
+    if quant_params := next((node.attrs for node in consumers if node.op_type == "FakeQuantize"), None):
         low, high = ((level - quant_params["zero_point"]) * quant_params["scale"] for level in (0, _BYTE))
         return Between(low, high, clipped=True)
     return None
@@ -36,17 +36,17 @@ def certain(value: Value) -> Distribution | None:
 
 def holds_integers(value: Value) -> bool:
     """A float input that is only ever tested for equality holds labels or flags."""
-    return not value.is_float or {node.op_type for node in _final_readers(value)} == {"Equal"}
+    return not value.is_float or {node.op_type for node in _final_consumers(value)} == {"Equal"}
 
 
 def likely_integers(value: Value) -> Integers:
     """Guesses an integer input's range: a mask's, or one that reaches every number that it is compared with."""
-    readers = list(_final_readers(value))
-    if any(map(_reads_a_mask, readers)):
+    consumers = list(_final_consumers(value))
+    if any(map(_reads_a_mask, consumers)):
         return Integers(0, 1)
-    thresholds = _thresholds(readers)
+    thresholds = _thresholds(consumers)
     high = max(thresholds) + 1 if thresholds and max(thresholds) > 1 else 2 * _BYTE
-    return _with_landmarks(min(high, np.iinfo(np.int16).max), readers)
+    return _with_landmarks(min(high, np.iinfo(np.int16).max), consumers)
 
 
 def from_first_layers(graph: Graph, value: Value) -> Around | None:
@@ -91,13 +91,13 @@ def _reads_a_mask(node: Node) -> bool:
     return multiplies or node.op_type in ("CumSum", "ReduceSum")
 
 
-def _thresholds(readers: list[Node]) -> list[int]:
-    constants = [v.array for node in readers if node.op_type in _COMPARISONS for v in node.operands if v.is_constant]
+def _thresholds(consumers: list[Node]) -> list[int]:
+    constants = [v.array for node in consumers if node.op_type in _COMPARISONS for v in node.operands if v.is_constant]
     return sorted({int(n) for array in constants for n in (array.min(), array.max()) if 0 <= n < 2**15})
 
 
-def _with_landmarks(high: int, readers: list[Node]) -> Integers:
-    return Integers(0, high, tuple(number for number in _thresholds(readers) if number < high)[:_MOST_LANDMARKS])
+def _with_landmarks(high: int, consumers: list[Node]) -> Integers:
+    return Integers(0, high, tuple(number for number in _thresholds(consumers) if number < high)[:_MOST_LANDMARKS])
 
 
 def _index_count(node: Node) -> int | None:
@@ -107,7 +107,7 @@ def _index_count(node: Node) -> int | None:
     return node.attrs["depth"] if node.op_type == "OneHot" else None
 
 
-def _final_readers(start: Value) -> Iterator[Node]:
+def _final_consumers(start: Value) -> Iterator[Node]:
     """The nodes that compute with a value's elements, after any that only move them."""
     pending, seen = [start], {start}
     while pending:

@@ -117,8 +117,8 @@ class Judge:
         if self._drowned:
             names = listing(self._drowned)
             yield f"rounding alone takes {names} past the limits on random inputs. Give real ones in `samples`."
-        figures = {name: output.tally.figures() for name, output in outputs.items()}
-        if undefined := [name for name, output in outputs.items() if 2 * figures[name].compared < output.tally.size]:
+        metrics = {name: output.tally.metrics() for name, output in outputs.items()}
+        if undefined := [name for name, output in outputs.items() if 2 * metrics[name].compared < output.tally.size]:
             yield f"the source gives NaN for most of {listing(undefined)}, and those elements are not compared."
 
     def _ports(self, names: Iterable[str]) -> list[str]:
@@ -159,14 +159,14 @@ class Judge:
     def _finding(self, output: _Output) -> Finding:
         if output.misshapen:
             return Finding(None, [output.misshapen])
-        figures, tolerances = output.tally.figures(), self._tolerances
-        if not figures.compared:
-            return Finding(figures, ["the reference is NaN throughout. Give `samples` on which the model is defined"])
-        problems = list(violations(figures, tolerances.limits))
+        metrics, tolerances = output.tally.metrics(), self._tolerances
+        if not metrics.compared:
+            return Finding(metrics, ["the reference is NaN throughout. Give `samples` on which the model is defined"])
+        problems = list(violations(metrics, tolerances.limits))
         if output.is_float and self._expected.samples != "random":  # random inputs may well stir too little
             problems += output.variation.losses(tolerances, samples_differ=self._expected.samples_differ)
             problems += output.decisions.problems() if tolerances.compares_decisions else ()
-        return Finding(figures, problems, output.near_ties)
+        return Finding(metrics, problems, output.near_ties)
 
     def _may_be_noise(self, finding: Finding) -> bool:
         """Random inputs may leave a detector's scores so near zero that rounding alone passes the default limit."""

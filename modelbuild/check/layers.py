@@ -61,7 +61,7 @@ def trace_layers(
     path: Path,
     manifest: Manifest,
     table: LayerTable,
-    original: ReferenceModel,
+    source_model: ReferenceModel,
     expected: Expected,
     tolerances: Tolerances,
 ) -> Layers:
@@ -69,17 +69,17 @@ def trace_layers(
     program = running.load(path, manifest.target)
     feeds = [call.feeds for call in islice(expected.calls(), _MOST_CALLS)]
     traces = [program.trace(running.artifact_feeds(manifest, feed)) for feed in feeds]
-    ports = _comparable([*table.ports, *manifest.outputs], original, traces[0])
+    ports = _comparable([*table.ports, *manifest.outputs], source_model, traces[0])
     if not ports:
         return Layers(expected.basis, [])
-    sources, basis = original.run([port.name for port in ports], lambda run: list(map(run, feeds)))
+    sources, basis = source_model.run([port.name for port in ports], lambda run: list(map(run, feeds)))
     inner_limits = {name: limit for name, limit in tolerances.limits.items() if name != "min_top1_agreement"}
 
     def got(port: Port) -> list[Array]:
         gain = np.asarray(table.gains.get(port.name, 1), np.float32)
         return [port.to_source(trace[port.artifact_name]) / gain for trace in traces]
 
-    def figures_of(port: Port, doubts: Sequence[Mapping[str, Doubt]] = ()) -> Metrics:
+    def metrics_of(port: Port, doubts: Sequence[Mapping[str, Doubt]] = ()) -> Metrics:
         ours, wanted = got(port), [arrays[port.name] for arrays in sources]
         if doubts and port.name in doubts[0]:
             ours = [doubt[port.name].excuse(*pair)[0] for doubt, *pair in zip(doubts, ours, wanted, strict=True)]
@@ -87,12 +87,12 @@ def trace_layers(
 
     # A frontend may hold a tensor with other axes than its framework does.
     alike = [port for port in ports if sources[0][port.name].shape == got(port)[0].shape]
-    figures = {port: figures_of(port) for port in alike}
-    if suspects := [port for port in alike if any(violations(figures[port], inner_limits))]:
-        ties = NearTies(original.graph, [port.name for port in suspects], feeds, tolerances.tie)
+    metrics = {port: metrics_of(port) for port in alike}
+    if suspects := [port for port in alike if any(violations(metrics[port], inner_limits))]:
+        ties = NearTies(source_model.graph, [port.name for port in suspects], feeds, tolerances.tie)
         doubts = list(map(ties.doubts, feeds))
-        figures |= {port: figures_of(port, doubts) for port in suspects}
-    measured = {port.artifact_name: (port.name, found) for port, found in figures.items()}
+        metrics |= {port: metrics_of(port, doubts) for port in suspects}
+    measured = {port.artifact_name: (port.name, found) for port, found in metrics.items()}
     return Layers(basis, _in_running_order(program.operations(), measured, inner_limits))
 
 
@@ -101,10 +101,10 @@ def only_converts(operation: Operation) -> bool:
     return re.search("quantize(?!d)", operation.type, re.IGNORECASE) is not None
 
 
-def _comparable(ports: Sequence[Port], original: ReferenceModel, trace: Arrays) -> list[Port]:
+def _comparable(ports: Sequence[Port], source_model: ReferenceModel, trace: Arrays) -> list[Port]:
     """The last tensor to stand for each of the source's."""
-    random = random_values(original.graph)
-    known = {v.label for node in original.graph for v in node.results if not v.is_anonymous and v not in random}
+    random = random_values(source_model.graph)
+    known = {v.label for node in source_model.graph for v in node.results if not v.is_anonymous and v not in random}
     by_source = {port.name: port for port in ports if port.name in known and port.artifact_name in trace}
     return list(by_source.values())
 
@@ -123,8 +123,8 @@ def _in_running_order(
             errors[tensor.name] = inherited
             makers[tensor.name] = maker
             if tensor.name in measured:
-                name, figures = measured[tensor.name]
-                errors[tensor.name] = error = 10 ** (-figures.sqnr / 20) if figures.sqnr < EXACT_SQNR else 0.0
-                problems = list(violations(figures, limits))
-                layers.append(LayerComparison(name, makers[tensor.name], figures, error, error - inherited, problems))
+                name, metrics = measured[tensor.name]
+                errors[tensor.name] = error = 10 ** (-metrics.sqnr / 20) if metrics.sqnr < EXACT_SQNR else 0.0
+                problems = list(violations(metrics, limits))
+                layers.append(LayerComparison(name, makers[tensor.name], metrics, error, error - inherited, problems))
     return layers

@@ -67,7 +67,7 @@ class Metrics:
 
 
 class Tally:
-    """Gathers the figures for one tensor, a sample at a time."""
+    """Gathers the metrics for one tensor, a sample at a time."""
 
     def __init__(self, *, channels_last: bool = False) -> None:
         self._channels_last = channels_last
@@ -104,7 +104,7 @@ class Tally:
             self._hits += int((chosen == wanted.max(axis, keepdims=True)).sum())  # any of a tie is right
             self._rows += chosen.size
 
-    def figures(self) -> Metrics:
+    def metrics(self) -> Metrics:
         power, signal, noise, worst = self._power, self._signal, self._noise, self._worst
         sqnr = min(10 * math.log10((signal or self._finite) / noise), EXACT_SQNR) if noise else EXACT_SQNR
         agreement: float | None
@@ -121,28 +121,28 @@ class Tally:
 
 
 def measure(got: Sequence[Array], wanted: Sequence[Array], *, channels_last: bool = False) -> Metrics:
-    """The figures for one tensor over several samples, whose shapes agree."""
+    """The metrics for one tensor over several samples, whose shapes agree."""
     tally = Tally(channels_last=channels_last)
     for ours, theirs in zip(got, wanted, strict=True):
         tally.add(ours, theirs)
-    return tally.figures()
+    return tally.metrics()
 
 
-def violations(figures: Metrics, limits: OutputLimits) -> Iterator[str]:
+def violations(metrics: Metrics, limits: OutputLimits) -> Iterator[str]:
     """Each way in which a tensor is wrong, in words."""
-    if figures.not_finite:
-        yield f"{figures.not_finite} of its values are NaN or infinite on one side only"
-    if figures.max_error > limits.get("max_error", math.inf):
-        yield f"the error is {figures.max_error:.3g}, above max_error={limits['max_error']:g}"
-    floors = {"cosine": figures.cosine, "sqnr": figures.sqnr, "top1_agreement": figures.top1_agreement}
-    for name, figure in floors.items():
-        if figure is not None and figure < limits.get(f"min_{name}", -math.inf):
-            yield f"the {name} is {figure:.6g}, below min_{name}={limits[f'min_{name}']:g}"
+    if metrics.not_finite:
+        yield f"{metrics.not_finite} of its values are NaN or infinite on one side only"
+    if metrics.max_error > limits.get("max_error", math.inf):
+        yield f"the error is {metrics.max_error:.3g}, above max_error={limits['max_error']:g}"
+    floors = {"cosine": metrics.cosine, "sqnr": metrics.sqnr, "top1_agreement": metrics.top1_agreement}
+    for name, metric in floors.items():
+        if metric is not None and metric < limits.get(f"min_{name}", -math.inf):
+            yield f"the {name} is {metric:.6g}, below min_{name}={limits[f'min_{name}']:g}"
     if "min_cosine" in limits:
         # A cosine is blind to scale, so the scale may be off by no more than the direction may.
         least = min(_LEAST_GAIN, 1 - math.sqrt(2 - 2 * limits["min_cosine"]))
-        if figures.gain < least or figures.gain * least > 1:
-            yield f"the values are {figures.gain:.3g} times as large as they should be"
+        if metrics.gain < least or metrics.gain * least > 1:
+            yield f"the values are {metrics.gain:.3g} times as large as they should be"
 
 
 def class_axis(shape: Shape, *, channels_last: bool) -> int | None:

@@ -30,7 +30,7 @@ _BATCH = 3
 
 
 def expect(
-    original: ReferenceModel,
+    source_model: ReferenceModel,
     samples: Iterable[Arrays] | None,
     origin: str,
     path: Path,
@@ -43,7 +43,7 @@ def expect(
     With no samples the inputs are random, and `declared` is what is known of them. `qdq` is then the graph that a
     uint8 artifact was written from.
     """
-    graph = original.graph
+    graph = source_model.graph
     _require_checkable(graph)
     random, parts = random_values(graph), parts_of(graph)
     is_quantized = any(node.op_type == "FakeQuantize" for node in graph)
@@ -65,7 +65,7 @@ def expect(
             quantized=is_quantized or qdq is not None,
         )
 
-    counts, basis = original.run([v.label for v in graph.fetches], lambda run: write_trials(path, trials(run)))
+    counts, basis = source_model.run([v.label for v in graph.fetches], lambda run: write_trials(path, trials(run)))
     variable = _downstream_of_inputs(graph)
     expected = Expected(
         path=path,
@@ -80,7 +80,7 @@ def expect(
     first = list(islice(expected.calls(), _FIRST_CALLS))
     expected = replace(
         expected,
-        precision=UINT8 if is_quantized else _float_precision(original, first[0].results),
+        precision=UINT8 if is_quantized else _float_precision(source_model, first[0].results),
         samples_differ=any(_differ([call.feeds[value.label] for call in first]) for value in sampled_inputs(graph)),
         quantizing_errors=allowance.least_errors([call.feeds for call in first]) if allowance else None,
     )
@@ -124,9 +124,9 @@ def random_values(graph: Graph) -> set[Value]:
         found |= carried
 
 
-def _float_precision(original: ReferenceModel, results: Arrays) -> Precision:
+def _float_precision(source_model: ReferenceModel, results: Arrays) -> Precision:
     gives_half = any(result.dtype == np.float16 for result in results.values())
-    return FP16 if gives_half or (original.sources and original.graph.metadata.rounds_to_half) else FP32
+    return FP16 if gives_half or (source_model.sources and source_model.graph.metadata.rounds_to_half) else FP32
 
 
 def _trials(graph: Graph, compute: Compute, samples: Iterable[Arrays]) -> Iterator[Trial]:

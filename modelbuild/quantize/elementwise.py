@@ -40,9 +40,9 @@ def is_small(node: Node, points: Sequence[Array]) -> bool:
     return math.prod(np.broadcast_shapes(*shapes)) <= _MOST_ENTRIES
 
 
-def across(profile: TensorStatistics, count: int = POINTS) -> Array:
+def across(entry: TensorStatistics, count: int = POINTS) -> Array:
     """Evenly spaced points from each entry's low to its high."""
-    low, high = np.clip(profile.low, -_FAR, _FAR), np.clip(profile.high, -_FAR, _FAR)
+    low, high = np.clip(entry.low, -_FAR, _FAR), np.clip(entry.high, -_FAR, _FAR)
     share = (np.arange(count) / (count - 1)).reshape(-1, *[1] * low.ndim)
     return np.asarray(low * (1 - share) + high * share)
 

@@ -80,16 +80,16 @@ class WeightedLayer:
         """A matrix in the layout of the node's weight."""
         return (matrix.swapaxes(1, 2) if self._inputs_first else matrix).reshape(self.weight.dims)
 
-    def by_input(self, figures: Array) -> Array:
+    def by_input(self, arrays: Array) -> Array:
         """Figures for the input's channels, laid out to broadcast against the matrix."""
-        return np.broadcast_to(figures, self.input_channels).reshape(self.groups, 1, -1, 1)
+        return np.broadcast_to(arrays, self.input_channels).reshape(self.groups, 1, -1, 1)
 
-    def by_output(self, figures: Array) -> Array:
-        return np.broadcast_to(figures, self.output_channels).reshape(self.groups, -1, 1, 1)
+    def by_output(self, arrays: Array) -> Array:
+        return np.broadcast_to(arrays, self.output_channels).reshape(self.groups, -1, 1, 1)
 
-    def seen(self, profile: TensorStatistics) -> TensorStatistics:
+    def seen(self, entry: TensorStatistics) -> TensorStatistics:
         """The input's profile, laid out to broadcast against the matrix."""
-        return TensorStatistics(*map(self.by_input, profile.pooled(self.input_channels)))
+        return TensorStatistics(*map(self.by_input, entry.pooled(self.input_channels)))
 
     def coverage(self) -> Array:
         """For each tap, the share of the results in which it meets the input, and not padding."""

@@ -22,37 +22,37 @@ _LEAST_INPUT_SHARE = 2.0**-10  # a runtime saturates an input only up to some th
 _SIGN_SHARE = 1 / 64  # of its operand's range that a Sign keeps. Only what is then under half a step becomes 0
 
 
-def narrow(profiles: dict[Value, TensorStatistics], exact: Set[Node] = frozenset()) -> dict[Value, TensorStatistics]:
-    """`profiles` are those of a whole graph, in running order. The `exact` nodes can tell all values apart."""
-    narrowed = dict(profiles)
-    for value in reversed(profiles):
+def narrow(stats: dict[Value, TensorStatistics], exact: Set[Node] = frozenset()) -> dict[Value, TensorStatistics]:
+    """`stats` are those of a whole graph, in running order. The `exact` nodes can tell all values apart."""
+    narrowed = dict(stats)
+    for value in reversed(stats):
         if value.is_float and value.consumers and exact.isdisjoint(value.consumers) and not value.is_graph_output():
-            needs = [_needed(reader, value, narrowed) for reader in value.consumers]
+            needs = [_needed(consumer, value, narrowed) for consumer in value.consumers]
             low, high = zip(*((need.low, need.high) for need in needs), strict=True)
             narrowed[value] = narrowed[value].within(np.minimum.reduce(low), np.maximum.reduce(high))
-            least = profiles[value].width * _LEAST_INPUT_SHARE
+            least = stats[value].width * _LEAST_INPUT_SHARE
             if value.producer is None and narrowed[value].width < least < math.inf:
-                narrowed[value] = profiles[value].within(-least, least)
+                narrowed[value] = stats[value].within(-least, least)
     return narrowed
 
 
-def _needed(reader: Node, value: Value, profiles: dict[Value, TensorStatistics]) -> TensorStatistics:
+def _needed(consumer: Node, value: Value, stats: dict[Value, TensorStatistics]) -> TensorStatistics:
     """The value's profile, cut to what one reader needs."""
-    x = profiles[value]
-    if reader.op_type == "FakeQuantize":
-        scale, zero_point = reader.attrs["scale"], reader.attrs["zero_point"]
+    x = stats[value]
+    if consumer.op_type == "FakeQuantize":
+        scale, zero_point = consumer.attrs["scale"], consumer.attrs["zero_point"]
         return x.within(-zero_point * scale, (255 - zero_point) * scale)
-    if reader.op_type in REARRANGING | SELECTING | {"Concat"}:
-        lows, highs = zip(*(profiles[result].span for result in reader.results), strict=True)
+    if consumer.op_type in REARRANGING | SELECTING | {"Concat"}:
+        lows, highs = zip(*(stats[result].span for result in consumer.results), strict=True)
         return x.within(min(lows), max(highs))
-    if reader.op_type == "Sign":  # it is flat but for a jump, which no zooming resolves
+    if consumer.op_type == "Sign":  # it is flat but for a jump, which no zooming resolves
         reach = float(x.extent.max()) * _SIGN_SHARE
         return x.within(-reach, reach)
-    if reader.op_type in ("Floor", "Ceil", "Round"):  # zooming would close in on a jump, and lose one side of it
+    if consumer.op_type in ("Floor", "Ceil", "Round"):  # zooming would close in on a jump, and lose one side of it
         return x
-    if elementwise.is_elementwise(reader) and elementwise.variables(reader) == [value] and reader.result.is_float:
+    if elementwise.is_elementwise(consumer) and elementwise.variables(consumer) == [value] and consumer.result.is_float:
         for _ in range(_MOST_ZOOMS):
-            wide, x = x, _without_flat_ends(reader, x, profiles[reader.result])
+            wide, x = x, _without_flat_ends(consumer, x, stats[consumer.result])
             if wide.is_bounded and not (4 * (x.high - x.low) < wide.high - wide.low).any():
                 break
     return x

@@ -76,20 +76,20 @@ class Observer:
 
     def extremes(self) -> TensorStatistics:
         low = np.full_like(self._low, -NO_RANGE) if self._infinite_below else self._low
-        return self._profile(low, np.full_like(self._high, NO_RANGE) if self._infinite_above else self._high)
+        return self._stats_of(low, np.full_like(self._high, NO_RANGE) if self._infinite_above else self._high)
 
     def percentile(self, percent: float) -> TensorStatistics:
         """Each end leaves out at most `100 - percent` of the values."""
         assert self._histogram is not None
         allowed = self.count * (1 - percent / 100)
-        return self._profile(*self._trimmed(*(counts.cumsum(1) <= allowed for counts in self._from_each_end())))
+        return self._stats_of(*self._trimmed(*(counts.cumsum(1) <= allowed for counts in self._from_each_end())))
 
     def least_error(self) -> TensorStatistics:
         """Each end lies where moving it would save as much error in rounding as it adds in clipping."""
         if self._histogram is None:
             return self.extremes()
         beyond = (counts.cumsum(1).cumsum(1) / self.count for counts in self._from_each_end())  # mean excess, in bins
-        return self._profile(*self._trimmed(*(excess <= self._allowance for excess in beyond)))
+        return self._stats_of(*self._trimmed(*(excess <= self._allowance for excess in beyond)))
 
     def with_headroom(self, seen: TensorStatistics, possible: TensorStatistics) -> TensorStatistics:
         """Widened to what other inputs are likely to bring. The fewer values were seen, the more that is."""
@@ -111,7 +111,7 @@ class Observer:
         is_picture = len(self._low) <= 4 and self._cells >= _SMALLEST_PICTURE
         share = 0 if is_picture else max(0, 1 / self._samples - 1 / _ENOUGH_INPUTS) / 2
         margin = share * (max(self._high.max(), 0) - min(self._low.min(), 0))
-        return self._profile(self._low - margin * (self._low.min() < 0), self._high + margin)
+        return self._stats_of(self._low - margin * (self._low.min() < 0), self._high + margin)
 
     def _rows(self, tensor: Array) -> Array:
         return np.moveaxis(np.atleast_1d(tensor), self._axis or 0, 0).reshape(len(self._low), -1)
@@ -126,9 +126,9 @@ class Observer:
         low = self._low + width * np.count_nonzero(below, 1)
         return low, np.maximum(low, self._high - width * np.count_nonzero(above, 1))
 
-    def _profile(self, low: Array, high: Array) -> TensorStatistics:
+    def _stats_of(self, low: Array, high: Array) -> TensorStatistics:
         deviation = np.sqrt(np.maximum(self._squares, 0) / self._samples)
-        return TensorStatistics.of(*(figure.reshape(self._dims) for figure in (low, high, self._mean, deviation)))
+        return TensorStatistics.of(*(array.reshape(self._dims) for array in (low, high, self._mean, deviation)))
 
 
 def _channel_axis(value: Value) -> int | None:

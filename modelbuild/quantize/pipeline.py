@@ -17,19 +17,19 @@ from modelbuild.quantize.tensor_statistics import StatisticsByName
 class Quantizer:
     """For one target. Both passes change the graph that they are given, whose batch is fixed."""
 
-    scheme: QuantizationConfig
+    config: QuantizationConfig
     lower: Callable[[Graph], Graph]
     float_layers: Sequence[str] = ()
 
     def equalise(self, graph: Graph, known: StatisticsByName) -> StatisticsByName:
         """It comes before lowering, which hides layers' channels in slices and blocks. Gives the new profiles."""
-        profiles = propagate_ranges(graph, known)
-        fallback.split_off_scales(graph, profiles)
-        coarse, _ = fallback.float_nodes(graph, profiles, self.scheme)
-        uint8 = placement.uint8_nodes(graph, self.scheme, placement.named_nodes(graph, self.float_layers) | coarse)
-        gains = equalise(graph, profiles, self.scheme, uint8)
+        stats = propagate_ranges(graph, known)
+        fallback.split_off_scales(graph, stats)
+        coarse, _ = fallback.float_nodes(graph, stats, self.config)
+        uint8 = placement.uint8_nodes(graph, self.config, placement.named_nodes(graph, self.float_layers) | coarse)
+        gains = equalise(graph, stats, self.config, uint8)
         graph.metadata.gains = {value.label: gain.tolist() for value, gain in gains.items() if not value.is_anonymous}
-        return {value.label: profile for value, profile in profiles.items()}
+        return {value.label: entry for value, entry in stats.items()}
 
     def quantize(self, graph: Graph, known: StatisticsByName, *, strict: bool) -> tuple[Graph, list[Node]]:
         """The QDQ graph, and the nodes left in float for want of a range.
@@ -40,15 +40,13 @@ class Quantizer:
         measurable = {value.label for node in graph for value in node.results}
         graph = self.lower(graph)
         derived = propagate_ranges(graph, known, measurable)
-        profiles = narrow(derived)
-        coarse, faults = fallback.float_nodes(graph, profiles, self.scheme)
+        stats = narrow(derived)
+        coarse, faults = fallback.float_nodes(graph, stats, self.config)
         if faults:
             raise fallback.Unresolvable(faults)
         if coarse:  # the ranges of their results were clipped for a rounding that does not happen
-            profiles = narrow(derived, coarse)
+            stats = narrow(derived, coarse)
         chosen = placement.named_nodes(graph, self.float_layers) | coarse
-        wanted = placement.uint8_nodes(graph, self.scheme, chosen)
-        uint8 = wanted if strict else placement.uint8_nodes(graph, self.scheme, chosen | placement.unbounded(profiles))
-        return with_quant_params(graph, self.scheme, uint8, profiles), [
-            n for n in graph if n in wanted and n not in uint8
-        ]
+        wanted = placement.uint8_nodes(graph, self.config, chosen)
+        uint8 = wanted if strict else placement.uint8_nodes(graph, self.config, chosen | placement.unbounded(stats))
+        return with_quant_params(graph, self.config, uint8, stats), [n for n in graph if n in wanted and n not in uint8]

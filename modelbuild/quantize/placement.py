@@ -20,18 +20,18 @@ def check_names(graph: Graph, patterns: Sequence[str]) -> None:
         raise ModelError(f"float_layers names the unknown {listing(unknown)}. The layers are {listing(layers)}.")
 
 
-def unbounded(profiles: Mapping[Value, TensorStatistics]) -> set[Node]:
+def unbounded(stats: Mapping[Value, TensorStatistics]) -> set[Node]:
     """The nodes that read or write a real tensor of unknown range."""
-    values = [value for value, profile in profiles.items() if value.is_float and not profile.is_bounded]
+    values = [value for value, entry in stats.items() if value.is_float and not entry.is_bounded]
     return {node for value in values for node in (value.producer, *value.consumers) if node is not None}
 
 
-def uint8_nodes(graph: Graph, scheme: QuantizationConfig, in_float: Container[Node]) -> set[Node]:
+def uint8_nodes(graph: Graph, config: QuantizationConfig, in_float: Container[Node]) -> set[Node]:
     """The nodes that have a kernel, but for stretches between float nodes that hold no layer, and so gain nothing."""
     nodes = [node for node in graph if any(value.is_float for value in (*node.operands, *node.results))]
-    if scheme.has_kernel is None:
-        return {node for node in nodes if node not in in_float or not scheme.has_float_kernel(node)}
-    able = {n for n in nodes if n.op_type == "FakeQuantize" or (n not in in_float and scheme.has_kernel(n))}
+    if config.has_kernel is None:
+        return {node for node in nodes if node not in in_float or not config.has_float_kernel(node)}
+    able = {n for n in nodes if n.op_type == "FakeQuantize" or (n not in in_float and config.has_kernel(n))}
     if len(able) == len(nodes):
         return able
     pending = [node for node in able if _is_layer(node)]

@@ -34,8 +34,8 @@ def read_ranges(path: Path) -> dict[str, tuple[float, float]]:
     return ranges
 
 
-def ranges_text(profiles: Mapping[Value, TensorStatistics]) -> str:
-    spans = {value.label: profile.span for value, profile in profiles.items() if value.is_float and profile.is_bounded}
+def ranges_text(stats: Mapping[Value, TensorStatistics]) -> str:
+    spans = {value.label: entry.span for value, entry in stats.items() if value.is_float and entry.is_bounded}
     return "".join(f"{name}@@{low + 0:.6g},{high + 0:.6g}\n" for name, (low, high) in spans.items())
 
 

@@ -29,29 +29,29 @@ class RangePropagation:
     """Profiles by value, filled in from the inputs on."""
 
     def __init__(self) -> None:
-        self._profiles: dict[Value, TensorStatistics] = {}
+        self._stats: dict[Value, TensorStatistics] = {}
         self._curves: dict[Value, Curve] = {}
 
     def __getitem__(self, value: Value) -> TensorStatistics:
         if value.is_constant:
             array = tracing.compacted(value.array, value.rank)
             return TensorStatistics.of(array, array, np.where(np.isfinite(array), array, 0))
-        return self._profiles[value]
+        return self._stats[value]
 
-    def __setitem__(self, value: Value, profile: TensorStatistics) -> None:
-        self._profiles[value] = profile
+    def __setitem__(self, value: Value, entry: TensorStatistics) -> None:
+        self._stats[value] = entry
 
     def tight(self, node: Node) -> list[TensorStatistics] | None:
         """Profiles of the results that are about as good as a measurement, if there are such."""
         if tracing.is_traceable(node):
             return self._traced(node)
-        profile = self._along_curve(node) if elementwise.is_elementwise(node) else self._by_rule(_TIGHT, node)
-        return None if profile is None else [profile]
+        entry = self._along_curve(node) if elementwise.is_elementwise(node) else self._by_rule(_TIGHT, node)
+        return None if entry is None else [entry]
 
     def loose(self, node: Node) -> list[TensorStatistics]:
         """Profiles that hold the results, however wide they have to be."""
-        profile = self._at_corners(node) if elementwise.is_elementwise(node) else self._by_rule(_LOOSE, node)
-        return [TensorStatistics.unknown(value.rank) for value in node.results] if profile is None else [profile]
+        entry = self._at_corners(node) if elementwise.is_elementwise(node) else self._by_rule(_LOOSE, node)
+        return [TensorStatistics.unknown(value.rank) for value in node.results] if entry is None else [entry]
 
     def _by_rule(
         self, rules: OpTable[str, Callable[..., TensorStatistics | None]], node: Node
@@ -64,15 +64,15 @@ class RangePropagation:
     def _traced(self, node: Node) -> list[TensorStatistics]:
         parts = [self[operand] for operand in tracing.moved_operands(node)]
         fill = float(node.attrs.get("value", 0))
-        profiles = []
+        stats = []
         for labels in tracing.trace(node, [part.dims for part in parts]):
-            figures = zip(zip(*parts, strict=True), (fill, fill, fill, 0.0), strict=True)
-            low, high, mean, deviation = (tracing.looked_up(labels, *figure) for figure in figures)
+            arrays = zip(zip(*parts, strict=True), (fill, fill, fill, 0.0), strict=True)
+            low, high, mean, deviation = (tracing.looked_up(labels, *array) for array in arrays)
             if "pads" in node.attrs:
                 low, high = np.minimum(low, fill), np.maximum(high, fill)
-            profile = TensorStatistics.of(low, high, mean, deviation)
-            profiles.append(profile if labels.size <= _MOST_ENTRIES else profile.pooled(along(1, labels.shape)))
-        return profiles
+            entry = TensorStatistics.of(low, high, mean, deviation)
+            stats.append(entry if labels.size <= _MOST_ENTRIES else entry.pooled(along(1, labels.shape)))
+        return stats
 
     def _along_curve(self, node: Node) -> TensorStatistics | None:
         """For a function of one tensor, such as `x * clip(x + 3) / 6`, whose operands move together."""
@@ -106,26 +106,26 @@ class RangePropagation:
         results = elementwise.evaluated(node, dict(zip(corners, map(np.stack, columns), strict=True)))
         if results is None:
             return None
-        profile = TensorStatistics.of(*elementwise.bounds(results), np.nan_to_num(results[-1], posinf=0, neginf=0))
-        return profile if profile.low.size <= _MOST_ENTRIES else profile.pooled(along(1, profile.dims))
+        entry = TensorStatistics.of(*elementwise.bounds(results), np.nan_to_num(results[-1], posinf=0, neginf=0))
+        return entry if entry.low.size <= _MOST_ENTRIES else entry.pooled(along(1, entry.dims))
 
 
 def propagate_ranges(
     graph: Graph, known: StatisticsByName, measurable: Container[str] = ()
 ) -> dict[Value, TensorStatistics]:
     """A profile for every tensor. One that is `measurable`, but not known, stays unbounded rather than loose."""
-    derivation = RangePropagation()
+    ranges = RangePropagation()
     for value in graph.feeds:
-        derivation[value] = _laid_out(known, value) or unmeasured(value)
+        ranges[value] = _laid_out(known, value) or unmeasured(value)
     for node in graph:
         given = [_laid_out(known, value) for value in node.results]
-        derived = None if all(given) else derivation.tight(node)
+        derived = None if all(given) else ranges.tight(node)
         if derived is None:
             is_guessed = not all(given) and node.result.label not in measurable
-            derived = derivation.loose(node) if is_guessed else [TensorStatistics.unknown(v.rank) for v in node.results]
-        for value, profile, fallback in zip(node.results, given, derived, strict=True):
-            derivation[value] = profile or fallback
-    return {value: derivation[value] for value in (*graph.feeds, *(v for node in graph for v in node.results))}
+            derived = ranges.loose(node) if is_guessed else [TensorStatistics.unknown(v.rank) for v in node.results]
+        for value, entry, fallback in zip(node.results, given, derived, strict=True):
+            ranges[value] = entry or fallback
+    return {value: ranges[value] for value in (*graph.feeds, *(v for node in graph for v in node.results))}
 
 
 def unmeasured(value: Value) -> TensorStatistics:
@@ -138,17 +138,17 @@ def unmeasured(value: Value) -> TensorStatistics:
 
 def _laid_out(known: StatisticsByName, value: Value) -> TensorStatistics | None:
     """The profile under a value's name, merged if lowering has changed the value's layout."""
-    profile = known.get(value.label)
-    if profile is None:
+    entry = known.get(value.label)
+    if entry is None:
         return None
-    same_rank = len(profile.dims) == value.rank
-    if same_rank and all(size in (1, wanted) for size, wanted in zip(profile.dims, value.dims, strict=True)):
-        return profile
-    return _merged(profile, value.rank)
+    same_rank = len(entry.dims) == value.rank
+    if same_rank and all(size in (1, wanted) for size, wanted in zip(entry.dims, value.dims, strict=True)):
+        return entry
+    return _merged(entry, value.rank)
 
 
-def _merged(profile: TensorStatistics, rank: int) -> TensorStatistics:
-    return TensorStatistics(*(figure.reshape(with_rank((), rank)) for figure in profile.pooled()))
+def _merged(entry: TensorStatistics, rank: int) -> TensorStatistics:
+    return TensorStatistics(*(array.reshape(with_rank((), rank)) for array in entry.pooled()))
 
 
 @_TIGHT.register(*SELECTING, *AVERAGING)
@@ -208,5 +208,5 @@ def _layer(layer: WeightedLayer, x: TensorStatistics) -> TensorStatistics:
     apart = np.sqrt(total(np.square(weights) * x.variance, (3, 2)))
     deviation = np.sqrt(apart * total(np.abs(weights) * np.sqrt(x.variance), (3, 2)))
     reach = _LAYER_DEVIATIONS * deviation
-    figures = (np.maximum(low, mean - reach) + bias, np.minimum(high, mean + reach) + bias, mean + bias, deviation)
-    return TensorStatistics.of(*(figure.reshape(layer.output_channels) for figure in figures))
+    arrays = (np.maximum(low, mean - reach) + bias, np.minimum(high, mean + reach) + bias, mean + bias, deviation)
+    return TensorStatistics.of(*(array.reshape(layer.output_channels) for array in arrays))

@@ -36,9 +36,9 @@ class Measurement(NamedTuple):
     rows: list[list[float]]
 
     @classmethod
-    def of(cls, value: Value, profile: TensorStatistics) -> Self:
-        axis = next((axis for axis, size in enumerate(profile.dims) if size > 1), None)
-        return cls(value.label, axis, np.stack([figure.ravel() for figure in profile], 1).tolist())
+    def of(cls, value: Value, entry: TensorStatistics) -> Self:
+        axis = next((axis for axis, size in enumerate(entry.dims) if size > 1), None)
+        return cls(value.label, axis, np.stack([array.ravel() for array in entry], 1).tolist())
 
     def fits(self, value: Value) -> bool:
         """Whether it has a row for each of the tensor's channels."""
@@ -46,7 +46,7 @@ class Measurement(NamedTuple):
             along(self.axis, value.dims)
         )
 
-    def profile(self, value: Value) -> TensorStatistics:
+    def for_value(self, value: Value) -> TensorStatistics:
         return TensorStatistics.of(*(np.reshape(x, along(self.axis, value.dims)) for x in zip(*self.rows, strict=True)))
 
 
@@ -56,8 +56,8 @@ class Statistics:
     tensors: Mapping[str, Measurement]  # by fingerprint
 
     @classmethod
-    def of(cls, graph: Graph, profiles: Mapping[Value, TensorStatistics], settings: Mapping[str, Any]) -> Self:
-        return cls.keyed(graph, {value: Measurement.of(value, seen) for value, seen in profiles.items()}, settings)
+    def of(cls, graph: Graph, stats: Mapping[Value, TensorStatistics], settings: Mapping[str, Any]) -> Self:
+        return cls.keyed(graph, {value: Measurement.of(value, seen) for value, seen in stats.items()}, settings)
 
     @classmethod
     def keyed(cls, graph: Graph, measurements: Mapping[Value, Measurement], settings: Mapping[str, Any]) -> Self:
@@ -69,10 +69,12 @@ class Statistics:
         """Format 1 holds the tensors of a fused graph, and is what steps hand each other. Format 2 has a source's."""
         return FORMAT if "source" in self.settings else 1
 
-    def profiles(self, graph: Graph) -> StatisticsByName:
+    def by_name(self, graph: Graph) -> StatisticsByName:
         """The profiles of those of a graph's tensors that were measured."""
         digests = fingerprints(graph).items()
-        return {value.label: self.tensors[digest].profile(value) for value, digest in digests if digest in self.tensors}
+        return {
+            value.label: self.tensors[digest].for_value(value) for value, digest in digests if digest in self.tensors
+        }
 
     def text(self) -> str:
         return _PREAMBLE + "".join(f"{line}\n" for line in self._lines())

@@ -79,7 +79,7 @@ class TensorStatistics:
         mean = average(self.mean, axes)
         deviation = np.sqrt(average(np.square(self.deviation) + np.square(self.mean - mean), axes))
         merged = (self.low.min(axes, keepdims=True), self.high.max(axes, keepdims=True), mean, deviation)
-        return type(self)(*(np.broadcast_to(figure, dims) for figure in merged))
+        return type(self)(*(np.broadcast_to(array, dims) for array in merged))
 
     def within(self, low: ArrayLike, high: ArrayLike) -> Self:
         """Its range cut to these bounds, which have no more entries than it has."""
@@ -87,7 +87,7 @@ class TensorStatistics:
 
     def scaled(self, gains: Array | int) -> Self:
         """After a product with positive numbers."""
-        return self.of(*(figure * gains for figure in self))
+        return self.of(*(array * gains for array in self))
 
 
 StatisticsByName: TypeAlias = dict[str, TensorStatistics]  # by tensor name

@@ -43,9 +43,9 @@ def trace(node: Node, shapes: Sequence[Shape]) -> list[Array]:
     return [_collapsed(result.array) for result in results]
 
 
-def looked_up(labels: Array, figures: Sequence[Array], padding: float) -> Array:
+def looked_up(labels: Array, arrays: Sequence[Array], padding: float) -> Array:
     """The figure that each label stands for."""
-    return np.asarray(np.concatenate([[padding], *(figure.ravel() for figure in figures)])[labels])
+    return np.asarray(np.concatenate([[padding], *(array.ravel() for array in arrays)])[labels])
 
 
 def compacted(array: Array, rank: int) -> Array:

@@ -5,8 +5,8 @@ import numpy as np
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Builder, QuantParams, Value
+from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.lowering.quantization_config import QuantizationConfig, WeightType
-from modelbuild.quantize.activations import ActivationParams
 from modelbuild.quantize.exact import total
 from modelbuild.quantize.layers import WeightedLayer
 from modelbuild.quantize.tensor_statistics import TensorStatistics
@@ -17,102 +17,102 @@ _MOST_FLIPS = 4
 _CORRELATION = 0.6  # taken for the cells of a feature map that one kernel covers
 
 
-def coded_constant(value: Value, codes: WeightType) -> Value:
+def quantized_constant(value: Value, storage: WeightType) -> Value:
     """A constant with one scale."""
     if (
         value.quant_params is not None
         and value.quant_params.axis is None
-        and value.quant_params.zero_point.dtype == codes.element
+        and value.quant_params.zero_point.dtype == storage.element
     ):
         held = value.quant_params.quantize(value.array)
-        if codes.low <= held.min() and held.max() <= codes.high:
+        if storage.low <= held.min() and held.max() <= storage.high:
             return value
     finite = value.array[np.isfinite(value.array)]
-    scale, zero_point = _fitted(np.array(finite.min(initial=0)), np.array(finite.max(initial=0)), codes)
-    quant_params = QuantParams(np.array(scale or 1, np.float32), np.array(zero_point, codes.element))
+    scale, zero_point = _fitted(np.array(finite.min(initial=0)), np.array(finite.max(initial=0)), storage)
+    params = QuantParams(np.array(scale or 1, np.float32), np.array(zero_point, storage.element))
     return Builder.constant(
-        quant_params.dequantize(np.clip(quant_params.quantize(value.array), codes.low, codes.high)),
-        quant_params=quant_params,
+        params.dequantize(np.clip(params.quantize(value.array), storage.low, storage.high)),
+        quant_params=params,
     )
 
 
-def coded_layer(
+def quantized_layer(
     layer: WeightedLayer,
-    scheme: QuantizationConfig,
+    config: QuantizationConfig,
     x: TensorStatistics,
-    input_steps: ActivationParams,
-    output_steps: ActivationParams,
+    x_params: PerTensorParams,
+    y_params: PerTensorParams,
 ) -> list[Value]:
     """The layer's weight, and its bias if it has one, on their grids."""
     if not all(np.isfinite(value.array).all() for value in layer.node.operands[1:]):
         raise ModelError(f"the weights of {layer.node.result.label!r} hold NaN or infinity")
-    per_channel = layer.node.op_type in scheme.per_channel and layer.output_axis is not None
-    codes = scheme.per_channel[layer.node.op_type] if per_channel else scheme.per_tensor
+    per_channel = layer.node.op_type in config.per_channel and layer.output_axis is not None
+    storage = config.per_channel[layer.node.op_type] if per_channel else config.per_tensor
     bias = np.zeros(layer.matrix.shape[:2]) if layer.bias is None else layer.bias.array.astype(np.float64)
     bias = bias.reshape(layer.groups, -1, 1, 1)
-    least = np.maximum((np.abs(bias) + 255 * output_steps.scale) / input_steps.scale / _ACCUMULATOR, _LEAST_SCALE)
+    least = np.maximum((np.abs(bias) + 255 * y_params.scale) / x_params.scale / _ACCUMULATOR, _LEAST_SCALE)
 
     own_scale = _own_scale(layer, per_channel)
-    scale, zero_point = _chosen(layer, codes, per_channel, own_scale)
-    scale = np.maximum(scale, np.maximum(least if per_channel else least.max(), scale.max() / scheme.scale_spread))
+    scale, zero_point = _chosen(layer, storage, per_channel, own_scale)
+    scale = np.maximum(scale, np.maximum(least if per_channel else least.max(), scale.max() / config.scale_spread))
     scale = scale.astype(np.float32)
     exact = layer.matrix / scale.astype(np.float64)
-    steps = np.clip(_rounded(exact), codes.low - zero_point, codes.high - zero_point)
+    rounded = np.clip(_rounded(exact), storage.low - zero_point, storage.high - zero_point)
 
     shape = (-1,) if per_channel else ()
-    zero_points = np.full(scale.shape, zero_point, codes.element).reshape(shape)
-    quant_params = QuantParams(scale.reshape(shape), zero_points, layer.output_axis if per_channel else None)
-    weight = Builder.constant(layer.stored(steps * scale), quant_params=quant_params)
+    zero_points = np.full(scale.shape, zero_point, storage.element).reshape(shape)
+    params = QuantParams(scale.reshape(shape), zero_points, layer.output_axis if per_channel else None)
+    weight = Builder.constant(layer.stored(rounded * scale), quant_params=params)
     if layer.bias is None:
         return [weight]
     # Rounding errors meet inputs whose mean is not 0, and so shift every result of a channel alike.
-    shift = total((steps - exact) * layer.seen(x).mean * layer.coverage(), (3, 2)) * scale
-    bias_scale = np.asarray(np.float32(input_steps.scale) * quant_params.scale)
-    bias_grid = QuantParams(bias_scale, np.zeros(bias_scale.shape, np.int32), 0 if per_channel else None)
+    shift = total((rounded - exact) * layer.seen(x).mean * layer.coverage(), (3, 2)) * scale
+    bias_scale = np.asarray(np.float32(x_params.scale) * params.scale)
+    bias_params = QuantParams(bias_scale, np.zeros(bias_scale.shape, np.int32), 0 if per_channel else None)
     return [
         weight,
-        Builder.constant(bias_grid.dequantize(bias_grid.quantize((bias - shift).ravel())), quant_params=bias_grid),
+        Builder.constant(
+            bias_params.dequantize(bias_params.quantize((bias - shift).ravel())), quant_params=bias_params
+        ),
     ]
 
 
 def _own_scale(layer: WeightedLayer, per_channel: bool) -> Array | None:
     """The scale that a quantized source gave the weights, if it is of a kind that the target has."""
-    quant_params = layer.weight.quant_params
-    if quant_params is None or (
-        quant_params.axis is not None and not (per_channel and quant_params.axis == layer.output_axis)
-    ):
+    params = layer.weight.quant_params
+    if params is None or (params.axis is not None and not (per_channel and params.axis == layer.output_axis)):
         return None
     if not per_channel:
-        return quant_params.scale.reshape(1, 1, 1, 1)
-    return np.broadcast_to(quant_params.scale, layer.groups * layer.matrix.shape[1]).reshape(layer.groups, -1, 1, 1)
+        return params.scale.reshape(1, 1, 1, 1)
+    return np.broadcast_to(params.scale, layer.groups * layer.matrix.shape[1]).reshape(layer.groups, -1, 1, 1)
 
 
-def _chosen(layer: WeightedLayer, codes: WeightType, per_channel: bool, own_scale: Array | None) -> tuple[Array, int]:
+def _chosen(layer: WeightedLayer, storage: WeightType, per_channel: bool, own_scale: Array | None) -> tuple[Array, int]:
     """A scale for each output channel or for all, and the zero point."""
     axes = (2, 3) if per_channel else None
     low, high = layer.matrix.min(axes, keepdims=True, initial=0), layer.matrix.max(axes, keepdims=True, initial=0)
-    scale, zero_point = _fitted(low, high, codes)
-    if codes.pair_limit is not None and layer.matrix.shape[1:3] != (1, 1):  # a depthwise kernel adds no pairs
+    scale, zero_point = _fitted(low, high, storage)
+    if storage.pair_limit is not None and layer.matrix.shape[1:3] != (1, 1):  # a depthwise kernel adds no pairs
         row = layer.matrix.swapaxes(2, 3).reshape(layer.groups, layer.matrix.shape[1], -1, 1)
         pairs = np.abs(row[:, :, :-1:2] + row[:, :, 1::2]).max(axes, keepdims=True, initial=0)
-        scale = np.maximum(scale, pairs / (codes.pair_limit - 1.5))  # rounding may add to both
+        scale = np.maximum(scale, pairs / (storage.pair_limit - 1.5))  # rounding may add to both
     if own_scale is None:
         return scale, zero_point
-    if codes.zero_point is None:
+    if storage.zero_point is None:
         lowest, highest = np.rint(low / own_scale).item(), np.rint(high / own_scale).item()
-        fits = highest - lowest <= codes.high - codes.low
-        return (own_scale, codes.low - int(lowest)) if fits else (scale, zero_point)
+        fits = highest - lowest <= storage.high - storage.low
+        return (own_scale, storage.low - int(lowest)) if fits else (scale, zero_point)
     return np.where(scale <= own_scale * (1 + 2**-16), own_scale, scale), zero_point
 
 
-def _fitted(low: Array, high: Array, codes: WeightType) -> tuple[Array, int]:
+def _fitted(low: Array, high: Array, storage: WeightType) -> tuple[Array, int]:
     """The finest scales at which the codes reach from `low` to `high`, which hold 0 between them."""
     low, high = low.astype(np.float64), high.astype(np.float64)
-    if codes.zero_point is not None:
-        reach = min(codes.high - codes.zero_point, codes.zero_point - codes.low)
-        return np.maximum(-low, high) / reach, codes.zero_point
-    scale = (high - low) / (codes.high - codes.low)
-    return scale, codes.low + (round((-low / scale).item()) if scale.item() else 0)
+    if storage.zero_point is not None:
+        reach = min(storage.high - storage.zero_point, storage.zero_point - storage.low)
+        return np.maximum(-low, high) / reach, storage.zero_point
+    scale = (high - low) / (storage.high - storage.low)
+    return scale, storage.low + (round((-low / scale).item()) if scale.item() else 0)
 
 
 def _rounded(exact: Array) -> Array:
@@ -121,13 +121,13 @@ def _rounded(exact: Array) -> Array:
     The cells under a kernel are alike, so the sum of its errors does more harm than their sizes. Each round sends the
     weight that was nearest to a tie the other way.
     """
-    steps = np.rint(exact)
+    rounded = np.rint(exact)
     for _ in range(_MOST_FLIPS if exact.shape[3] > 1 else 0):
-        errors = steps - exact
+        errors = rounded - exact
         drift = total(errors, (3,))
         excess = errors * np.sign(drift)
         tap = excess.argmax(3, keepdims=True)
         cost = (1 - _CORRELATION) * (1 - 2 * np.take_along_axis(excess, tap, 3))
         helps = (cost < _CORRELATION * (2 * np.abs(drift) - 1)) & (np.take_along_axis(excess, tap, 3) > 0.25)
-        np.put_along_axis(steps, tap, np.take_along_axis(steps, tap, 3) - np.sign(drift) * helps, 3)
-    return np.asarray(steps)
+        np.put_along_axis(rounded, tap, np.take_along_axis(rounded, tap, 3) - np.sign(drift) * helps, 3)
+    return np.asarray(rounded)

@@ -55,8 +55,8 @@ class Contents:
         opset = next((entry.version for entry in self._model.opset_import if entry.domain in ("", "ai.onnx")), 0)
         if any(node.op_type == "QuantizeLinear" for node in self._nodes):
             return f"ONNX, opset {opset}, QDQ"
-        halved = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in self._model.graph.initializer)
-        return f"ONNX, opset {opset}" + (", fp16 weights" if halved else "")
+        is_fp16 = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in self._model.graph.initializer)
+        return f"ONNX, opset {opset}" + (", fp16 weights" if is_fp16 else "")
 
     def operations(self) -> list[Operation]:
         graph = onnx.shape_inference.infer_shapes(self._model, data_prop=True).graph

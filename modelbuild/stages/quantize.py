@@ -47,7 +47,7 @@ def run(
     trained = graph.metadata.trained_ranges
     known = _spans(graph, {**trained, **(read_ranges(ranges) if ranges else {})})
     if statistics:
-        known = Statistics.read(statistics).profiles(graph)
+        known = Statistics.read(statistics).by_name(graph)
     known = _with_input_ranges(graph, known, input_ranges or {})
     notes = []
     if default_input_range and (assumed := _without_range(graph, known)):

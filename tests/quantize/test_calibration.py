@@ -10,7 +10,7 @@ from tests.support.quantizing import Bench
 
 
 def profile(bench, name):
-    return Statistics.read(bench.lock).profiles(bench.graph)[name]
+    return Statistics.read(bench.lock).by_name(bench.graph)[name]
 
 
 def doubling(*dims):

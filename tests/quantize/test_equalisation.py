@@ -67,7 +67,7 @@ def equalised(bench, target="netdef"):
     graph, runtime = read_graph(bench.fused), target_named(target)
     options = runtime.spec.configure({"precision": "uint8"})
     quantizer = Quantizer(runtime.quantization(options), lambda graph: runtime.legalize(graph, options))
-    quantizer.equalise(graph, Statistics.read(bench.lock).profiles(graph))
+    quantizer.equalise(graph, Statistics.read(bench.lock).by_name(graph))
     return graph
 
 

@@ -72,7 +72,7 @@ class Locked(Bench):
     def build(self, **keywords):
         statistics = self.lock.with_name("locked.statistics")
         self.notes = read_lock.run(**{"lock": self.file, **self._model(), "statistics": statistics, **keywords})
-        self.profiles = Statistics.read(statistics).profiles(read_graph(self.fused))
+        self.profiles = Statistics.read(statistics).by_name(read_graph(self.fused))
         return self.quantize(statistics=statistics)
 
     def _model(self):

@@ -15,37 +15,37 @@ from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 
 def add_products(
-    graph: Graph, profiles: dict[Value, TensorStatistics], scheme: QuantizationConfig, uint8: Set[Node]
+    graph: Graph, stats: dict[Value, TensorStatistics], config: QuantizationConfig, uint8: Set[Node]
 ) -> list[Node]:
     """Put a product between each tensor and its readers on the other side, and give its result a profile."""
     products = []
     for value in [value for node in graph for value in node.results]:
         assert value.producer is not None
-        is_coded = value.producer in uint8
-        crossing = [use for use in value.uses() if (use.node in uint8) != is_coded]
-        leaves = is_coded and value.is_graph_output()
-        has_channels = value.is_float and value.rank in (2, 4) and profiles[value].dims == along(1, value.dims)
+        is_uint8 = value.producer in uint8
+        crossing = [use for use in value.uses() if (use.node in uint8) != is_uint8]
+        leaves = is_uint8 and value.is_graph_output()
+        has_channels = value.is_float and value.rank in (2, 4) and stats[value].dims == along(1, value.dims)
         if not (crossing or leaves) or not has_channels or value.dims[1] == 1:
             continue
         g = Builder(graph, after=value.producer)
         product = g.restore("Mul", [value, g.constant(np.ones(along(1, value.dims)))], {})
-        if scheme.has_kernel is None or scheme.has_kernel(product):
+        if config.has_kernel is None or config.has_kernel(product):
             graph.prune([product])
             continue
-        for reader, index in crossing:
-            reader.replace_input_with(index, product.result)
+        for consumer, index in crossing:
+            consumer.replace_input_with(index, product.result)
         if leaves:
             graph.replace_output(value, product.result)
             product.result.name, value.name = value.name, product.result.name
-        profiles[product.result] = profiles[value]
+        stats[product.result] = stats[value]
         products.append(product)
     return products
 
 
-def remove_product(graph: Graph, profiles: dict[Value, TensorStatistics], product: Node) -> None:
+def remove_product(graph: Graph, stats: dict[Value, TensorStatistics], product: Node) -> None:
     value, result = product.operands[0], product.result
     if result.is_graph_output():
         value.name = result.name
     graph.replace(result, value)
-    del profiles[result]
+    del stats[result]
     graph.prune([product])

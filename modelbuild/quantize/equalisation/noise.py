@@ -34,8 +34,8 @@ class Noise:
     """Tables of peaks, rows and columns, for all the grids of a model."""
 
     def __init__(self) -> None:
-        self._peaks = _Table(quant_params=int, size=float, over=int, under=int)
-        self._rows = _Table(quant_params=int, harm=float, label=int, pool=int)
+        self._peaks = _Table(quantizer=int, size=float, over=int, under=int)
+        self._rows = _Table(quantizer=int, harm=float, label=int, pool=int)
         self._columns = _Table(pool=int, variance=float, label=int)
         self.add_peaks, self.add_rows, self.add_columns = self._peaks.add, self._rows.add, self._columns.add
         self._count = 0
@@ -62,26 +62,26 @@ class Noise:
         peaks, rows, columns = self._peaks, self._rows, self._columns
         heights = peaks["size"] * gains[peaks["over"]] / gains[peaks["under"]]
         tops = np.zeros(self._count)
-        np.maximum.at(tops, peaks["quant_params"], heights)
+        np.maximum.at(tops, peaks["quantizer"], heights)
         inputs = columns["variance"] * np.square(gains[columns["label"]])
         energy = totals_by(columns["pool"], inputs, self._count)
-        noise = np.square(tops[rows["quant_params"]] / gains[rows["label"]]) * rows["harm"] * energy[rows["pool"]]
+        noise = np.square(tops[rows["quantizer"]] / gains[rows["label"]]) * rows["harm"] * energy[rows["pool"]]
         return _Terms(heights, tops, inputs, energy, noise)
 
     def _pulls(self, gains: Array) -> tuple[Array, Array]:
         """For each label, the noise that rises with its gain and the noise that falls. They are equal at the best."""
         peaks, rows, columns, terms = self._peaks, self._rows, self._columns, self._terms(gains)
-        blame = ratio(terms.heights, terms.tops[peaks["quant_params"]])
+        blame = ratio(terms.heights, terms.tops[peaks["quantizer"]])
         for _ in range(_SQUARINGS):
             blame = np.square(blame)
-        by_grid, by_pool = (totals_by(rows[field], terms.noise, self._count) for field in ("quant_params", "pool"))
-        by_peak = blame * ratio(by_grid, totals_by(peaks["quant_params"], blame, self._count))[peaks["quant_params"]]
+        by_quantizer, by_pool = (totals_by(rows[field], terms.noise, self._count) for field in ("quantizer", "pool"))
+        by_peak = blame * ratio(by_quantizer, totals_by(peaks["quantizer"], blame, self._count))[peaks["quantizer"]]
         by_column = terms.inputs * ratio(by_pool, terms.energy)[columns["pool"]]
 
         labels = len(gains)
         rising = totals_by(peaks["over"], by_peak, labels) + totals_by(columns["label"], by_column, labels)
         falling = totals_by(peaks["under"], by_peak, labels) + totals_by(rows["label"], terms.noise, labels)
-        restraint = _RESTRAINT * total(by_grid) / labels
+        restraint = _RESTRAINT * total(by_quantizer) / labels
         return rising + restraint * gains, falling + restraint / gains
 
 

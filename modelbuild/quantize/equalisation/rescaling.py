@@ -34,51 +34,51 @@ class _Solution(NamedTuple):
 
 
 def equalise(
-    graph: Graph, profiles: dict[Value, TensorStatistics], scheme: QuantizationConfig, uint8: Set[Node]
+    graph: Graph, stats: dict[Value, TensorStatistics], config: QuantizationConfig, uint8: Set[Node]
 ) -> dict[Value, Array]:
     """Rescale the graph's weights and the profiles in place, and return the gains of the tensors that have any."""
-    if not all(profile.is_bounded for value, profile in profiles.items() if value.is_float):
+    if not all(entry.is_bounded for value, entry in stats.items() if value.is_float):
         return {}
-    products = joins.add_products(graph, profiles, uint8)
-    uint8 = {*uint8, *(node for node in products if scheme.has_kernel is None or scheme.has_kernel(node))}
-    plain = _solved(graph, profiles, scheme, uint8)
-    ties, _, gains = _with_products(graph, profiles, scheme, uint8, plain.amount) or plain
+    products = joins.add_products(graph, stats, uint8)
+    uint8 = {*uint8, *(node for node in products if config.has_kernel is None or config.has_kernel(node))}
+    plain = _solved(graph, stats, config, uint8)
+    ties, _, gains = _with_products(graph, stats, config, uint8, plain.amount) or plain
     _apply(ties, gains)
-    by_value = {value: gains[ties[value]] for value in profiles if (gains[ties[value]] != 1).any()}
-    profiles |= {value: profiles[value].scaled(gain) for value, gain in by_value.items()}
+    by_value = {value: gains[ties[value]] for value in stats if (gains[ties[value]] != 1).any()}
+    stats |= {value: stats[value].scaled(gain) for value, gain in by_value.items()}
     return by_value
 
 
 def _with_products(
     graph: Graph,
-    profiles: dict[Value, TensorStatistics],
-    scheme: QuantizationConfig,
+    stats: dict[Value, TensorStatistics],
+    config: QuantizationConfig,
     uint8: Set[Node],
     amount_without: float,
 ) -> _Solution | None:
     """The gains with products at the borders of float, if those are worth their time. Else the graph stays as it is."""
-    products = borders.add_products(graph, profiles, scheme, uint8)
+    products = borders.add_products(graph, stats, config, uint8)
     while products:
-        solution = _solved(graph, profiles, scheme, uint8)
+        solution = _solved(graph, stats, config, uint8)
         worthwhile = solution.amount * _ALL_MUST_SAVE < amount_without
         idle = [product for product in products if not (worthwhile and _pays(product, solution, uint8))]
         if not idle:
             return solution
         for product in idle:
-            borders.remove_product(graph, profiles, product)
+            borders.remove_product(graph, stats, product)
             products.remove(product)
     return None
 
 
-def _solved(graph: Graph, profiles: _StatisticsByValue, scheme: QuantizationConfig, uint8: Set[Node]) -> _Solution:
-    ties, harm, noise = Ties(graph, profiles), sensitivities(graph, profiles), Noise()
+def _solved(graph: Graph, stats: _StatisticsByValue, config: QuantizationConfig, uint8: Set[Node]) -> _Solution:
+    ties, harm, noise = Ties(graph, stats), sensitivities(graph, stats), Noise()
     for node in graph:
         for value in node.results:
-            if value.is_float and _is_rounded(node, value, scheme, uint8):
+            if value.is_float and _is_rounded(node, value, config, uint8):
                 # An activation that is off passes no noise on, as the sensitivity before it has allowed for.
                 rounded = node.operands[0] if node.op_type in ("Relu", "Clip") else value
-                _add_tensor(noise, ties[value], profiles[value], harm[rounded])
-    weights = [_Weights(layer, scheme, ties, noise, harm) for layer in ties.layers if layer.node in uint8]
+                _add_tensor(noise, ties[value], stats[value], harm[rounded])
+    weights = [_Weights(layer, config, ties, noise, harm) for layer in ties.layers if layer.node in uint8]
 
     gains = np.ones(len(ties.least))
     for _ in range(_ROUNDS):
@@ -91,29 +91,29 @@ def _solved(graph: Graph, profiles: _StatisticsByValue, scheme: QuantizationConf
 def _pays(product: Node, solution: _Solution, uint8: Set[Node]) -> bool:
     """Whether the noise would be markedly more if the uint8 side of a product had the gains of its float side."""
     (ties, noise, gains), x, y = solution, product.operands[0], product.result
-    coded, plain = (ties.of_channels(v, product.operands[1].dims) for v in ((x, y) if x.producer in uint8 else (y, x)))
+    inner, outer = (ties.of_channels(v, product.operands[1].dims) for v in ((x, y) if x.producer in uint8 else (y, x)))
     without = gains.copy()
-    without[coded] = np.where(coded == PINNED, 1, gains[plain])
+    without[inner] = np.where(inner == PINNED, 1, gains[outer])
     return noise.amount(without) > _EACH_MUST_SAVE * solution.amount
 
 
-def _is_rounded(node: Node, value: Value, scheme: QuantizationConfig, uint8: Set[Node]) -> bool:
+def _is_rounded(node: Node, value: Value, config: QuantizationConfig, uint8: Set[Node]) -> bool:
     if node not in uint8:
-        return any(reader in uint8 for reader in value.consumers)
-    reader = value.sole_consumer
-    is_clamped = reader is not None and reader in uint8 and reader.op_type in ("Relu", "Clip")
-    is_folded = is_clamped and node.op_type in scheme.saturates
+        return any(consumer in uint8 for consumer in value.consumers)
+    consumer = value.sole_consumer
+    is_clamped = consumer is not None and consumer in uint8 and consumer.op_type in ("Relu", "Clip")
+    is_folded = is_clamped and node.op_type in config.saturates
     return not is_folded and node.op_type not in REARRANGING | SELECTING
 
 
-def _add_tensor(noise: Noise, labels: Array, profile: TensorStatistics, harm: Array) -> None:
-    low, high = profile.span
+def _add_tensor(noise: Noise, labels: Array, entry: TensorStatistics, harm: Array) -> None:
+    low, high = entry.span
     if low or high:
-        labels, extent = np.broadcast_arrays(labels, profile.extent)
+        labels, extent = np.broadcast_arrays(labels, entry.extent)
         width = (max(high, 0) - min(low, 0)) / extent.max()
-        quant_params, pool = noise.numbered(2)
-        noise.add_peaks(quant_params=quant_params, size=extent * width, over=labels, under=PINNED)
-        noise.add_rows(quant_params=quant_params, harm=shared_out(harm, labels.shape), label=labels, pool=pool)
+        quantizer, pool = noise.numbered(2)
+        noise.add_peaks(quantizer=quantizer, size=extent * width, over=labels, under=PINNED)
+        noise.add_rows(quantizer=quantizer, harm=shared_out(harm, labels.shape), label=labels, pool=pool)
         noise.add_columns(pool=pool, variance=1.0, label=PINNED)
 
 
@@ -121,22 +121,22 @@ class _Weights:
     """A layer's part in the noise. Of its weights, only those that have been the peak of a row or a column count."""
 
     def __init__(
-        self, layer: WeightedLayer, scheme: QuantizationConfig, ties: Ties, noise: Noise, harm: Mapping[Value, Array]
+        self, layer: WeightedLayer, config: QuantizationConfig, ties: Ties, noise: Noise, harm: Mapping[Value, Array]
     ) -> None:
         self._noise = noise
         self._sizes = np.abs(layer.matrix).max(3, keepdims=True)
         self._counted = np.zeros(self._sizes.shape, bool)
         self._over, self._under = _labels(layer, ties)
-        self._per_channel = layer.node.op_type in scheme.per_channel
+        self._per_channel = layer.node.op_type in config.per_channel
         # Each set of grids, and its step for a peak of 1. The whole layer's peak sets a floor under every channel's.
-        self._grids = [(noise.numbered(1), 2 / scheme.scale_spread if self._per_channel else 2)]
+        self._quantizers = [(noise.numbered(1), 2 / config.scale_spread if self._per_channel else 2)]
         if self._per_channel:
-            self._grids.append((noise.numbered(self._over.size).reshape(self._over.shape), 2))
+            self._quantizers.append((noise.numbered(self._over.size).reshape(self._over.shape), 2))
         pools = noise.numbered(layer.groups).reshape(-1, 1, 1, 1)
         rows = layer.by_output(shared_out(harm[layer.node.result], layer.output_channels))
-        x = layer.seen(ties.profiles[layer.input])
-        for grids, _ in self._grids:
-            noise.add_rows(quant_params=grids, harm=rows * layer.matrix.shape[3], label=self._over, pool=pools)
+        x = layer.seen(ties.stats[layer.input])
+        for quantizers, _ in self._quantizers:
+            noise.add_rows(quantizer=quantizers, harm=rows * layer.matrix.shape[3], label=self._over, pool=pools)
         variance = x.power if layer.bias is None else x.variance  # a bias mends the error on the mean
         noise.add_columns(pool=pools, variance=variance, label=self._under)
 
@@ -149,10 +149,10 @@ class _Weights:
             np.put_along_axis(peaks, heights.argmax(axis, keepdims=True), True, axis)
         new = np.nonzero(peaks & ~self._counted)
         self._counted |= peaks
-        for grids, step in self._grids:
-            quant_params, over, under = (np.broadcast_to(x, peaks.shape)[new] for x in (grids, self._over, self._under))
+        for quantizers, step in self._quantizers:
+            ids, over, under = (np.broadcast_to(x, peaks.shape)[new] for x in (quantizers, self._over, self._under))
             self._noise.add_peaks(
-                quant_params=quant_params, size=step * self._sizes[new].astype(np.float64), over=over, under=under
+                quantizer=ids, size=step * self._sizes[new].astype(np.float64), over=over, under=under
             )
 
 

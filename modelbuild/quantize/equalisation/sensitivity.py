@@ -27,14 +27,14 @@ _StatisticsByValue: TypeAlias = Mapping[Value, TensorStatistics]
 _RULES: OpTable[str, Callable[[Node, Value, Array, _StatisticsByValue], Array]] = OpTable()
 
 
-def sensitivities(graph: Graph, profiles: _StatisticsByValue) -> dict[Value, Array]:
+def sensitivities(graph: Graph, stats: _StatisticsByValue) -> dict[Value, Array]:
     """For each tensor, an array in the shape of its profile."""
-    harm = {value: np.zeros(profile.dims) for value, profile in profiles.items()}
+    harm = {value: np.zeros(entry.dims) for value, entry in stats.items()}
     for value in graph.fetches:
         if value.is_float:
-            harm[value] += ratio(np.ones(1), total(profiles[value].power)).item()
+            harm[value] += ratio(np.ones(1), total(stats[value].power)).item()
     for node in reversed(list(iter(graph))):
-        for operand, share in _backward(node, harm, profiles):
+        for operand, share in _backward(node, harm, stats):
             harm[operand] += shared_out(share, harm[operand].shape)
     return harm
 
@@ -47,26 +47,26 @@ def shared_out(amounts: Array, dims: Shape) -> Array:
     return np.broadcast_to(summed / (math.prod(dims) // summed.size), raised).reshape(dims)
 
 
-def _backward(node: Node, harm: Mapping[Value, Array], profiles: _StatisticsByValue) -> list[tuple[Value, Array]]:
+def _backward(node: Node, harm: Mapping[Value, Array], stats: _StatisticsByValue) -> list[tuple[Value, Array]]:
     operands = [value for value in variables(node) if value.is_float]
     if not all(value.is_float for value in node.results):  # a decision, such as ArgMax, counts as an output
-        return [(value, ratio(np.ones(1), average(profiles[value].power))) for value in operands]
+        return [(value, ratio(np.ones(1), average(stats[value].power))) for value in operands]
     if operands and tracing.is_traceable(node):
-        return _moved_back(node, harm, profiles)
+        return _moved_back(node, harm, stats)
     if layer := WeightedLayer.of(node):
         outputs = layer.by_output(shared_out(harm[node.result], layer.output_channels))
         inputs = total(total(np.square(layer.matrix) * layer.coverage(), (3,)) * outputs, (1,))
         return [(layer.input, inputs.reshape(layer.input_channels))]
     if rule := _RULES.get(node.op_type, _by_slope if is_elementwise(node) and len(operands) == 1 else None):
-        return [(value, rule(node, value, harm[node.result], profiles)) for value in operands]
+        return [(value, rule(node, value, harm[node.result], stats)) for value in operands]
     # With nothing better to go by, the ratio of noise to signal is the same before the node as after it.
-    after = math.fsum(total(harm[value] * profiles[value].variance).item() for value in node.results)
-    return [(value, ratio(np.full(1, after), average(profiles[value].variance))) for value in operands]
+    after = math.fsum(total(harm[value] * stats[value].variance).item() for value in node.results)
+    return [(value, ratio(np.full(1, after), average(stats[value].variance))) for value in operands]
 
 
-def _moved_back(node: Node, harm: Mapping[Value, Array], profiles: _StatisticsByValue) -> list[tuple[Value, Array]]:
+def _moved_back(node: Node, harm: Mapping[Value, Array], stats: _StatisticsByValue) -> list[tuple[Value, Array]]:
     parts = tracing.moved_operands(node)
-    shapes = [(1,) * part.rank if part.is_constant else profiles[part].dims for part in parts]
+    shapes = [(1,) * part.rank if part.is_constant else stats[part].dims for part in parts]
     ends = np.cumsum([tracing.PADDING + 1, *map(math.prod, shapes)])
     amounts = np.zeros(ends[-1])
     for labels, result in zip(tracing.trace(node, shapes), node.results, strict=True):
@@ -76,21 +76,21 @@ def _moved_back(node: Node, harm: Mapping[Value, Array], profiles: _StatisticsBy
 
 
 @_RULES.register("Add", "Sub", "Min", "Max", *SELECTING, *AVERAGING)
-def _unchanged(node: Node, operand: Value, harm: Array, profiles: _StatisticsByValue) -> Array:
+def _unchanged(node: Node, operand: Value, harm: Array, stats: _StatisticsByValue) -> Array:
     return harm
 
 
 @_RULES.register("Mul")
-def _by_other_factor(node: Node, operand: Value, harm: Array, profiles: _StatisticsByValue) -> Array:
+def _by_other_factor(node: Node, operand: Value, harm: Array, stats: _StatisticsByValue) -> Array:
     other = node.operands[node.operands[0] is operand]
     if other.is_constant:
         return _times(harm, np.square(tracing.compacted(other.array, other.rank), dtype=np.float64))
-    return _times(harm, profiles[other].power)
+    return _times(harm, stats[other].power)
 
 
 @_RULES.register("InstanceNormalization")
-def _by_slope(node: Node, operand: Value, harm: Array, profiles: _StatisticsByValue) -> Array:
-    slopes = ratio(profiles[node.result].variance, profiles[operand].variance)
+def _by_slope(node: Node, operand: Value, harm: Array, stats: _StatisticsByValue) -> Array:
+    slopes = ratio(stats[node.result].variance, stats[operand].variance)
     return _times(harm, np.maximum(slopes, _LEAST_ACTIVITY) if node.op_type in ("Relu", "Clip") else slopes)
 
 

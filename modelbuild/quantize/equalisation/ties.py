@@ -26,8 +26,8 @@ _RULES: OpTable[str, Callable[["Ties", Node], Array | None]] = OpTable()
 class Ties:
     """A label for each channel of each tensor. Channels of one label share a gain, between `least` and `most`."""
 
-    def __init__(self, graph: Graph, profiles: Mapping[Value, TensorStatistics]) -> None:
-        self.profiles = profiles
+    def __init__(self, graph: Graph, stats: Mapping[Value, TensorStatistics]) -> None:
+        self.stats = stats
         self.layers: list[WeightedLayer] = []  # their weights take the gains
         self.shifts: list[Node] = []  # their constant operand takes the result's gain
         self.norms: list[Node] = []  # their scale and shift take the result's gain
@@ -133,7 +133,7 @@ def _relu6(ties: Ties, node: Node) -> Array | None:
     """A channel that never reaches the limit can grow until it does. The limit then clips only as the grid would."""
     if node.attrs["low"] != 0:
         return None
-    labels, highs = np.broadcast_arrays(ties[node.operands[0]], ties.profiles[node.result].high)
+    labels, highs = np.broadcast_arrays(ties[node.operands[0]], ties.stats[node.result].high)
     ties.ceilings.append((labels.ravel(), ratio(np.array(node.attrs["high"]), highs.ravel(), np.inf)))
     return ties[node.operands[0]]
 
@@ -145,7 +145,7 @@ def _normalized(ties: Ties, node: Node) -> Array | None:
     if not all(value.is_constant and value.quant_params is None for value in parameters):
         return None
     channels = along(1, x.dims)
-    is_loud = np.square(ties.profiles[x].pooled(channels).deviation) > _LEAST_VARIANCE * node.attrs["epsilon"]
+    is_loud = np.square(ties.stats[x].pooled(channels).deviation) > _LEAST_VARIANCE * node.attrs["epsilon"]
     labels, ceilings = np.broadcast_arrays(ties.confined(x, channels), np.where(is_loud, np.inf, 1))
     ties.ceilings.append((labels.ravel(), ceilings.ravel()))
     ties.norms.append(node)

@@ -20,23 +20,23 @@ class Fallback(NamedTuple):
 class Analysis:
     """The ranges of a graph's tensors, and where each tensor lies among the layers."""
 
-    def __init__(self, graph: Graph, profiles: Mapping[Value, TensorStatistics]) -> None:
+    def __init__(self, graph: Graph, stats: Mapping[Value, TensorStatistics]) -> None:
         self.nodes = [node for node in graph if node.op_type != "FakeQuantize"]
-        self._graph, self._profiles = graph, profiles
+        self._graph, self._stats = graph, stats
         self.learned: set[Value] = set()  # floats that a layer has a part in, so that they are inexact already
         for node in graph:
             if node.op_type in WEIGHTED | {"FakeQuantize"} or not self.learned.isdisjoint(node.operands):
                 self.learned.update(value for value in node.results if value.is_float)
 
     def span(self, value: Value) -> tuple[float, float]:
-        return self._profile(value).span
+        return self._stats_of(value).span
 
     def has_range(self, value: Value) -> bool:
-        return value.is_constant or self._profiles[value].is_bounded
+        return value.is_constant or self._stats[value].is_bounded
 
     def width(self, value: Value) -> float:
         """Returns the width of the range that a uint8 tensor would have, which includes zero."""
-        return self._profile(value).width
+        return self._stats_of(value).width
 
     def reaching_outputs(self, passes: Callable[[Node], bool]) -> set[Value]:
         """Returns the outputs, and the tensors that reach one through nodes for which `passes` holds."""
@@ -46,10 +46,10 @@ class Analysis:
                 reaching.update(node.operands)
         return reaching
 
-    def _profile(self, value: Value) -> TensorStatistics:
+    def _stats_of(self, value: Value) -> TensorStatistics:
         if value.is_constant:
             return TensorStatistics.of(value.array.min(initial=0), value.array.max(initial=0))
-        return self._profiles[value]
+        return self._stats[value]
 
 
 def touching(value: Value) -> list[Node]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from modelbuild.graph import Node, Value
-from modelbuild.quantize.activations import FEWEST_STEPS
+from modelbuild.lowering.per_tensor import FEWEST_STEPS
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback
 
 _REASON = "a divisor or logarithm's operand ranges from {:.3g} to {:.3g}, and uint8 would round its least values to 0"

@@ -4,8 +4,8 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.lowering.per_tensor import FEWEST_STEPS
 from modelbuild.quantize import tracing
-from modelbuild.quantize.activations import FEWEST_STEPS
 from modelbuild.quantize.exact import steadied, total
 from modelbuild.quantize.fallback.analysis import Analysis
 from modelbuild.quantize.fallback.masks import LEAST_MASK, feeds_softmax
@@ -17,20 +17,20 @@ _DROWNING = 2.0**12  # a bias of this many ranges leaves none of a channel's own
 _MOST_QUANTITIES = 32  # more channels than this after an activation are features, of which some are always quiet
 
 
-def split_off_scales(graph: Graph, profiles: dict[Value, TensorStatistics]) -> None:
+def split_off_scales(graph: Graph, stats: dict[Value, TensorStatistics]) -> None:
     """Moves each such layer's scales and bias into a Mul and an Add after it, which then fall back to float."""
-    analysis = Analysis(graph, profiles)
+    analysis = Analysis(graph, stats)
     outputs, clamped = analysis.reaching_outputs(tracing.is_traceable), analysis.reaching_outputs(_moves_or_clamps)
     for node in analysis.nodes:
         layer, y = WeightedLayer.of(node), node.result
-        if layer is None or layer.weight.quant_params is not None or profiles[y].dims != layer.output_channels:
+        if layer is None or layer.weight.quant_params is not None or stats[y].dims != layer.output_channels:
             continue
-        if not (profiles[y].is_bounded and profiles[layer.input].is_bounded):
+        if not (stats[y].is_bounded and stats[layer.input].is_bounded):
             continue
-        if y in outputs or (y in clamped and profiles[y].low.size <= _MOST_QUANTITIES):
-            _split(graph, layer, _scales(layer, profiles[layer.input]), profiles)
+        if y in outputs or (y in clamped and stats[y].low.size <= _MOST_QUANTITIES):
+            _split(graph, layer, _scales(layer, stats[layer.input]), stats)
         elif feeds_softmax(y) and np.abs(_bias(layer)).max() >= LEAST_MASK:
-            _split(graph, layer, np.ones(layer.output_channels), profiles)
+            _split(graph, layer, np.ones(layer.output_channels), stats)
 
 
 def _moves_or_clamps(node: Node) -> bool:
@@ -50,21 +50,21 @@ def _scales(layer: WeightedLayer, x: TensorStatistics) -> Array:
 
 def _unshifted(y: TensorStatistics, bias: Array) -> TensorStatistics:
     """Returns the profile without the bias. A channel that its bias drowns is taken to be like the others."""
-    profile = TensorStatistics.of(y.low - bias, y.high - bias, y.mean - bias, y.deviation)
+    entry = TensorStatistics.of(y.low - bias, y.high - bias, y.mean - bias, y.deviation)
     is_clear = np.abs(bias) < LEAST_MASK
     if not is_clear.any():
-        return profile
-    others = TensorStatistics(*(figure[is_clear] for figure in profile)).pooled()
+        return entry
+    others = TensorStatistics(*(array[is_clear] for array in entry)).pooled()
     is_drowned = ~is_clear & (np.abs(bias) > _DROWNING * others.width)
-    return TensorStatistics.of(*(np.where(is_drowned, other, own) for other, own in zip(others, profile, strict=True)))
+    return TensorStatistics.of(*(np.where(is_drowned, other, own) for other, own in zip(others, entry, strict=True)))
 
 
-def _split(graph: Graph, layer: WeightedLayer, scales: Array, profiles: dict[Value, TensorStatistics]) -> None:
+def _split(graph: Graph, layer: WeightedLayer, scales: Array, stats: dict[Value, TensorStatistics]) -> None:
     y, bias = layer.node.result, _bias(layer)
-    unshifted = _unshifted(profiles[y], bias)
+    unshifted = _unshifted(stats[y], bias)
     even = unshifted.scaled(1 / scales)
     finest, is_mask = even.width * scales.min(), np.abs(bias).max() >= LEAST_MASK
-    if finest * FEWEST_STEPS >= profiles[y].width or finest <= (0 if is_mask else _DEAD * profiles[y].width):
+    if finest * FEWEST_STEPS >= stats[y].width or finest <= (0 if is_mask else _DEAD * stats[y].width):
         return
 
     g = Builder(graph, after=layer.node)
@@ -74,4 +74,4 @@ def _split(graph: Graph, layer: WeightedLayer, scales: Array, profiles: dict[Val
     result = g.Add(scaled, bias) if bias.any() else scaled
     g.replace(y, result)
     graph.prune([layer.node])
-    profiles |= {inner: even, scaled: unshifted, result: profiles.pop(y)}
+    stats |= {inner: even, scaled: unshifted, result: stats.pop(y)}

@@ -6,8 +6,8 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Node, Value
+from modelbuild.lowering.per_tensor import FEWEST_STEPS
 from modelbuild.lowering.quantization_config import AVERAGING, REARRANGING, SELECTING, WEIGHTED
-from modelbuild.quantize.activations import FEWEST_STEPS
 from modelbuild.quantize.elementwise import variables
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback, touching
 

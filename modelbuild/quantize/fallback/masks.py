@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from modelbuild.graph import Node, Value
+from modelbuild.lowering.per_tensor import FEWEST_STEPS
 from modelbuild.lowering.quantization_config import REARRANGING, WEIGHTED
-from modelbuild.quantize.activations import FEWEST_STEPS
 from modelbuild.quantize.elementwise import variables
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback, touching
 from modelbuild.quantize.tensor_statistics import NO_RANGE

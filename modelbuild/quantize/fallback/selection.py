@@ -19,25 +19,25 @@ class Unresolvable(Exception):
 
 
 def float_nodes(
-    graph: Graph, profiles: Mapping[Value, TensorStatistics], scheme: QuantizationConfig
+    graph: Graph, stats: Mapping[Value, TensorStatistics], config: QuantizationConfig
 ) -> tuple[set[Node], list[Fault]]:
     """Returns the nodes that fall back to float, and a fault for each that must but cannot."""
-    analysis = Analysis(graph, profiles)
+    analysis = Analysis(graph, stats)
     found = [each for kind in (joins, masks, divisions, integers) for each in kind.find(analysis)]
     found = [each for each in found if not _is_quantized_by_the_source(each.node)]
-    taken = [each for each in found if _is_taken(each, scheme)]
-    lacking = {each.node: each.reason for each in found if each.is_required and not _is_taken(each, scheme)}
+    taken = [each for each in found if _is_taken(each, config)]
+    lacking = {each.node: each.reason for each in found if each.is_required and not _is_taken(each, config)}
     chosen, spreading = {each.node for each in taken}, {each.node for each in taken if each.spreads}
     for node in reversed(analysis.nodes):
-        if _follows(node, analysis, chosen, spreading) and scheme.has_float_kernel(node):
+        if _follows(node, analysis, chosen, spreading) and config.has_float_kernel(node):
             chosen.add(node)
             spreading.add(node)
     return chosen, [fault for node, reason in lacking.items() for fault in node.faults(reason)]
 
 
-def _is_taken(fallback: Fallback, scheme: QuantizationConfig) -> bool:
+def _is_taken(fallback: Fallback, config: QuantizationConfig) -> bool:
     """A layer is where uint8 saves the time, so it falls back only if it must."""
-    return scheme.has_float_kernel(fallback.node) and (fallback.is_required or not WeightedLayer.of(fallback.node))
+    return config.has_float_kernel(fallback.node) and (fallback.is_required or not WeightedLayer.of(fallback.node))
 
 
 def _is_quantized_by_the_source(node: Node) -> bool:

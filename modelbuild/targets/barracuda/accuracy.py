@@ -44,10 +44,10 @@ def guarded(graph: Graph, release: Release, rules: LegalizationRules, *, runtime
     early = {node: rules.action(node, runtime) for node in graph if node.op_type in _REWRITTEN_TO_GUARDED}
     keep_non_finite(lower_nodes(graph, early, runtime=runtime), runtime=runtime, lose_infinity=_LOSE_INFINITY)
     risks = Risks(graph)
-    return lower_nodes(graph, {node: _verdict(node, risks, release) for node in graph}, runtime=runtime)
+    return lower_nodes(graph, {node: _action(node, risks, release) for node in graph}, runtime=runtime)
 
 
-def _verdict(node: Node, risks: Risks, release: Release) -> Action:
+def _action(node: Node, risks: Risks, release: Release) -> Action:
     op, x = node.op_type, node.operands[0]
     if op == "Relu" and _is_extreme(x, risks):
         return _relu_by_selu

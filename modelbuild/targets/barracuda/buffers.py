@@ -22,20 +22,20 @@ _FAST = frozenset(
 
 def unsettled(layers: Sequence[Layer], results: Collection[str], oldest: Release) -> list[Layer]:
     """The layers whose result must pass through a fast layer before anything else reads it."""
-    readers: dict[str, list[Layer]] = defaultdict(list)
+    consumers: dict[str, list[Layer]] = defaultdict(list)
     for layer in layers:
         for name in layer.inputs:
-            readers[name].append(layer)
+            consumers[name].append(layer)
 
     def at_risk(layer: Layer) -> bool:
         if layer.kind in _FAST or layer.type in (Type.Load, Type.Reshape):
             return False
-        types = {reader.type for reader in readers[layer.name]}
+        types = {consumer.type for consumer in consumers[layer.name]}
         if oldest is Release.V3:  # which drops the original at once, unless it is needed again
-            lasting = len(readers[layer.name]) > 1 or layer.name in results
+            lasting = len(consumers[layer.name]) > 1 or layer.name in results
             return lasting and not types.isdisjoint((Type.Reshape, Type.Transpose))
         # 1.0 also fails an assertion when it reuses, for a smaller tensor, a Concat's buffer that was never wrapped.
-        unwrapped = layer.type is Type.Concat and all(reader.kind not in _FAST for reader in readers[layer.name])
+        unwrapped = layer.type is Type.Concat and all(consumer.kind not in _FAST for consumer in consumers[layer.name])
         return Type.Reshape in types or (unwrapped and oldest is Release.V1)
 
     return list(filter(at_risk, layers))
@@ -49,8 +49,8 @@ def settle(
     settled = []
     for layer in layers:
         if layer.name in at_risk:
-            original = fresh_name(layer.name)
-            settled += [replace(layer, name=original), Layer(layer.name, Type.Max, [original, original])]
+            source = fresh_name(layer.name)
+            settled += [replace(layer, name=source), Layer(layer.name, Type.Max, [source, source])]
         else:
             settled.append(layer)
     return settled

@@ -51,46 +51,46 @@ def lowered(graph: Graph, release: Release, input_perms: Mapping[str, Shape]) ->
 
 @cache
 def _before_layout(release: Release) -> LegalizationRules:
-    limits = LegalizationRules()
-    limits.take(*EMITTERS)
-    limits.guard(accuracy.long_sums)
+    rules = LegalizationRules()
+    rules.take(*EMITTERS)
+    rules.guard(accuracy.long_sums)
     for op in _lacking(release):
         rewrite = _STAND_INS.get(op) or standard_rewrite(op)
-        limits.of(op)(_always(rewrite or _later(op)))
-    limits.of("Conv")(_conv)
-    limits.of("ConvTranspose")(_conv_transpose)
-    limits.of("MaxPool")(_max_pool)
-    limits.of("AveragePool")(_average_pool)
-    limits.of("BatchNormalization")(partial(_normalization, normalizations.batch_norm_by_mul_add))
-    limits.of("InstanceNormalization")(partial(_normalization, normalizations.instance_norm_by_moments))
-    limits.of("Resize")(_resize)
-    limits.of("LeakyRelu")(lambda x, *, alpha: activations.leaky_relu_by_max if alpha > 1 else None)
+        rules.of(op)(_always(rewrite or _later(op)))
+    rules.of("Conv")(_conv)
+    rules.of("ConvTranspose")(_conv_transpose)
+    rules.of("MaxPool")(_max_pool)
+    rules.of("AveragePool")(_average_pool)
+    rules.of("BatchNormalization")(partial(_normalization, normalizations.batch_norm_by_mul_add))
+    rules.of("InstanceNormalization")(partial(_normalization, normalizations.instance_norm_by_moments))
+    rules.of("Resize")(_resize)
+    rules.of("LeakyRelu")(lambda x, *, alpha: activations.leaky_relu_by_max if alpha > 1 else None)
     # These layers lose the digits of a small result, and Asinh every digit for a large negative x.
-    limits.rewrite("Asinh", special_functions.asinh_by_log, override=True)
-    limits.rewrite("Atanh", special_functions.atanh_by_log, override=True)
-    limits.rewrite("Sinh", rewrites.sinh_with_series, override=True)
+    rules.rewrite("Asinh", special_functions.asinh_by_log, override=True)
+    rules.rewrite("Atanh", special_functions.atanh_by_log, override=True)
+    rules.rewrite("Sinh", rewrites.sinh_with_series, override=True)
     if release is Release.V1:
-        limits.of("MatMul", override=True)(_matmul_without_layer)
+        rules.of("MatMul", override=True)(_matmul_without_layer)
     else:
-        limits.of("ArgMax", "ArgMin")(_extreme_index)
-    return limits
+        rules.of("ArgMax", "ArgMin")(_extreme_index)
+    return rules
 
 
 @cache
 def _after_layout(release: Release) -> LegalizationRules:
     """The limits that depend on where axes lie."""
-    limits = LegalizationRules()
-    limits.take(*EMITTERS.keys() - _lacking(release))
-    limits.guard(ranks.beyond_rank_4)
-    limits.of("Gather")(_gather)
-    limits.of("Slice")(_slice)
+    rules = LegalizationRules()
+    rules.take(*EMITTERS.keys() - _lacking(release))
+    rules.guard(ranks.beyond_rank_4)
+    rules.of("Gather")(_gather)
+    rules.of("Slice")(_slice)
     if release is Release.V3:
-        limits.of("Pad")(lambda x, *, pads, **_: movement.pad_by_concat if pads[0] or pads[x.rank] else None)
+        rules.of("Pad")(lambda x, *, pads, **_: movement.pad_by_concat if pads[0] or pads[x.rank] else None)
     else:
         # No form of the pad layers suits both 3.0 and the releases before it, and Softmax agrees only on matrices.
-        limits.rewrite("Pad", movement.pad_by_concat)
-        limits.of("Softmax")(lambda x, *, axis: None if (x.rank, axis) == (2, 1) else movement.along_last_axis)
-    return limits
+        rules.rewrite("Pad", movement.pad_by_concat)
+        rules.of("Softmax")(lambda x, *, axis: None if (x.rank, axis) == (2, 1) else movement.along_last_axis)
+    return rules
 
 
 def _lacking(release: Release) -> set[str]:
@@ -109,8 +109,8 @@ def _later(op: str) -> str:
     return f'{op} came with Barracuda {version}, so version="{version}" takes it'
 
 
-def _always(verdict: Action) -> Callable[..., Action]:
-    return lambda *_, **__: verdict
+def _always(action: Action) -> Callable[..., Action]:
+    return lambda *_, **__: action
 
 
 def _normalization(rewrite: Rewrite, x: Value, scale: Value, shift: Value, **_: float) -> Action:

@@ -191,9 +191,9 @@ def _bias_by_position(site: Site) -> bool:
 
 @_hazard("Barracuda 1.0 leaves it out, which only a Dense layer makes up for", Type.Flatten, until=Release.V1)
 def _dropped_flatten(site: Site) -> bool:
-    readers = [layer for layer in site.worker.layers if site.layer.name in layer.inputs]
+    consumers = [layer for layer in site.worker.layers if site.layer.name in layer.inputs]
     dropped = site.layer.name not in site.worker.model.results
-    return dropped and site.input != site.output and any(reader.type is not Type.Dense for reader in readers)
+    return dropped and site.input != site.output and any(consumer.type is not Type.Dense for consumer in consumers)
 
 
 @_hazard("Barracuda 1.0 gives it another length", Type.StridedSlice, until=Release.V1)

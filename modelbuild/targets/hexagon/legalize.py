@@ -59,15 +59,17 @@ QUANTIZATION = QuantizationConfig(
 )
 
 # These hold before quantizing, while the graph is channels first.
-LIMITS = LegalizationRules()
-LIMITS.take("FakeQuantize", "Identity", "Cast", "Reshape", "Transpose", "Concat", "Slice", "Tile", "ChannelShuffle")
-LIMITS.take("SpaceToDepth", "BatchToSpace", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin")
-LIMITS.take("Relu", "Clip", "LeakyRelu", "Abs", "Neg", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Swish")
-LIMITS.take("Softmax", "LogSoftmax", *TABULATED)
+BEFORE_LAYOUT = LegalizationRules()
+BEFORE_LAYOUT.take(
+    "FakeQuantize", "Identity", "Cast", "Reshape", "Transpose", "Concat", "Slice", "Tile", "ChannelShuffle"
+)
+BEFORE_LAYOUT.take("SpaceToDepth", "BatchToSpace", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin")
+BEFORE_LAYOUT.take("Relu", "Clip", "LeakyRelu", "Abs", "Neg", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Swish")
+BEFORE_LAYOUT.take("Softmax", "LogSoftmax", *TABULATED)
 
 
-@LIMITS.guard
-def real_images(node: Node) -> Action:
+@BEFORE_LAYOUT.guard
+def float_images(node: Node) -> Action:
     if "strides" in node.attrs and node.result.rank > 4:
         return "the DSP has no kernels for volumes"
     computed = [value for value in (*node.operands, *node.results) if not value.is_constant]
@@ -93,34 +95,34 @@ def _known(*weights: Value) -> Action:
     return None if all(weight.is_constant for weight in weights) else "the weights must be known at build time"
 
 
-@LIMITS.of("InstanceNormalization", "LayerNormalization")
+@BEFORE_LAYOUT.of("InstanceNormalization", "LayerNormalization")
 def normalization(x: Value, scale: Value, shift: Value, *, axis: int = 2, **_: float) -> Action:
     return _TOO_MANY_TERMS if math.prod(x.dims[axis:]) > MOST_AVERAGED else _known(scale, shift)
 
 
-@LIMITS.of("BatchNormalization")
+@BEFORE_LAYOUT.of("BatchNormalization")
 def batch_normalization(x: Value, *weights: Value) -> Action:
     return _known(*weights)
 
 
-@LIMITS.of("Gemm")
+@BEFORE_LAYOUT.of("Gemm")
 def gemm(x: Value, *weights: Value) -> Action:
     return _known(*weights) or (rewrites.gemm_to_conv if x.dims[1] > DEEPEST_INPUT else None)
 
 
-@LIMITS.of("Conv")
+@BEFORE_LAYOUT.of("Conv")
 def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int) -> Action:
     channels, kernel = x.dims[1], weight.dims[2:]
     is_depthwise = group == channels > 1
-    if verdict := _known(weight, bias):
-        return verdict
+    if action := _known(weight, bias):
+        return action
     if max(dilations) > 1:
         stays_small = is_depthwise and max(map(extent, kernel, dilations)) <= _WIDEST_DEPTHWISE
         return convolutions.dilation_to_zeros if stays_small or max(strides) > 1 else convolutions.dilation_to_batches
     if group > 1:
-        verdict = _depthwise(weight, strides, group) if is_depthwise else rewrites.without_groups(channels, group)
-        if verdict:
-            return verdict
+        action = _depthwise(weight, strides, group) if is_depthwise else rewrites.without_groups(channels, group)
+        if action:
+            return action
     elif channels > DEEPEST_INPUT:
         return rewrites.channels_to_rows
     elif _window_sums_size(x, kernel, strides, pads) > _MOST_WINDOW_SUMS:
@@ -157,7 +159,7 @@ def _depthwise(weight: Value, strides: Shape, channels: int) -> Action:
     return None if (rows, right[0]) == (height, width) else rewrites.enlarged_to(rows, right[0])
 
 
-@LIMITS.of("ConvTranspose")
+@BEFORE_LAYOUT.of("ConvTranspose")
 def conv_transpose(
     x: Value,
     weight: Value,
@@ -169,8 +171,8 @@ def conv_transpose(
     output_padding: Shape,
     group: int,
 ) -> Action:
-    if verdict := _known(weight, bias):
-        return verdict
+    if action := _known(weight, bias):
+        return action
     if group > 1:
         return rewrites.without_groups(x.dims[1], group)
     if max(dilations) > 1:
@@ -184,14 +186,14 @@ def conv_transpose(
     return None if within_kernel else convolutions.crops_to_slice
 
 
-@LIMITS.of("MatMul")
+@BEFORE_LAYOUT.of("MatMul")
 def matmul(a: Value, b: Value) -> Action:
     if b.is_constant and b.rank == 2:
         return lambda g, x, weight: decompositions.dense(g, x, g.Transpose(weight, perm=(1, 0)))
     return None if a.dims[:-2] == b.dims[:-2] else rewrites.stacks_in_full
 
 
-@LIMITS.of("MaxPool")
+@BEFORE_LAYOUT.of("MaxPool")
 def max_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Action:
     if max(dilations) > 1:
         return pools.max_by_slices
@@ -199,7 +201,7 @@ def max_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dila
     return None if fits else pools.max_pads_to_pad
 
 
-@LIMITS.of("AveragePool")
+@BEFORE_LAYOUT.of("AveragePool")
 def average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Action:
     if max(dilations) > 1:
         return pools.average_by_conv
@@ -217,7 +219,7 @@ def average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, 
     return rewrites.average_by_matrices if is_mostly_padding else pools.average_pads_to_pad
 
 
-@LIMITS.of("Resize")
+@BEFORE_LAYOUT.of("Resize")
 def resize(x: Value, **attrs: Any) -> Action:
     if attrs["mode"] == "nearest":
         # At other ratios, which cell is nearest can depend on how nnlib rounds.
@@ -234,89 +236,89 @@ def bilinear_coordinates(sizes: Shape, attrs: dict[str, Any]) -> str | None:
     return next((mode for mode in modes if resizes_alike(sizes, attrs, mode="linear", coordinates=mode)), None)
 
 
-@LIMITS.of("Add", "Sub", "Mul", "Min", "Max")
+@BEFORE_LAYOUT.of("Add", "Sub", "Mul", "Min", "Max")
 def binary(a: Value, b: Value) -> Action:
     size = Value(broadcast(a.dims, b.dims), a.element).size
     return None if size in (a.size, b.size) else rewrites.first_operand_in_full
 
 
-@LIMITS.of("Div")
+@BEFORE_LAYOUT.of("Div")
 def div(a: Value, b: Value) -> Action:
     return None if a.scalar is not None and a.size == 1 else rewrites.div_by_reciprocal
 
 
-LIMITS.rewrite("Where", rewrites.where_by_masks)  # the guard has refused a condition that is computed
+BEFORE_LAYOUT.rewrite("Where", rewrites.where_by_masks)  # the guard has refused a condition that is computed
 
 
-@LIMITS.of("Pow")
+@BEFORE_LAYOUT.of("Pow")
 def power(a: Value, b: Value) -> Action:
     tabulated = any(value.is_constant and value.size == 1 for value in (a, b))
     return None if tabulated else f"the operands are {a} and {b}, expected one to be a single constant number"
 
 
-@LIMITS.of("PRelu")
+@BEFORE_LAYOUT.of("PRelu")
 def prelu(x: Value, slope: Value) -> Action:
     return None if slope.is_constant and len(varying_axes(slope, x.rank)) <= 1 else standard_rewrite("PRelu")
 
 
-@LIMITS.of("L2Normalize")
+@BEFORE_LAYOUT.of("L2Normalize")
 def l2_normalize(x: Value, *, epsilon: float, **_: Any) -> Action:
     return rewrites.l2_by_layer_norm if epsilon <= _NEGLIGIBLE_EPSILON else standard_rewrite("L2Normalize")
 
 
-@LIMITS.of("LRN")
+@BEFORE_LAYOUT.of("LRN")
 def lrn(x: Value, *, size: int, bias: float, alpha: float, beta: float) -> Action:
     return None if size % 2 and bias > 0 and min(alpha, beta) >= 0 else standard_rewrite("LRN")
 
 
-@LIMITS.of("Gather")
+@BEFORE_LAYOUT.of("Gather")
 def gather(x: Value, indices: Value, **_: int) -> Action:
     return (
         None if indices.is_constant else f"the indices must be known at build time, but {indices.label!r} is computed"
     )
 
 
-@LIMITS.of("Pad")
+@BEFORE_LAYOUT.of("Pad")
 def pad(x: Value, *, mode: str, **_: Any) -> Action:
     return decompositions.pad_by_gather if mode == "edge" else None
 
 
-@LIMITS.of("SymmetricPad")
+@BEFORE_LAYOUT.of("SymmetricPad")
 def symmetric_pad(x: Value, *, pads: Shape) -> Action:
     once = all(amount < size for amount, size in zip(pads, x.dims * 2, strict=True))
     return None if once and x.rank <= 4 else standard_rewrite("SymmetricPad")
 
 
-@LIMITS.of("DepthToSpace")
+@BEFORE_LAYOUT.of("DepthToSpace")
 def depth_to_space(x: Value, *, mode: str, **_: int) -> Action:
     return None if mode == "DCR" else movement.crd_by_shuffle
 
 
-@LIMITS.of("SpaceToBatch")
+@BEFORE_LAYOUT.of("SpaceToBatch")
 def space_to_batch(x: Value, *, block: Shape, pads: Shape) -> Action:
     """Where the image is narrower than the block, nnlib leaves some of the padding unwritten."""
     return None if x.dims[3] >= block[1] else rewrites.pads_before_blocks
 
 
 # These hold after the layout pass, which settles what the last axis is. Their rewrites only move codes.
-LAID_OUT = LegalizationRules()
-LAID_OUT.take(*LIMITS.operators)
+AFTER_LAYOUT = LegalizationRules()
+AFTER_LAYOUT.take(*BEFORE_LAYOUT.operators)
 
 
-@LAID_OUT.guard
+@AFTER_LAYOUT.guard
 def four_axes(node: Node) -> Action:
     indifferent = len(node.operands) == 1 and node.op_type in ("FakeQuantize", "Identity", "Cast", "Relu", "Clip")
     return None if indifferent else ranks.beyond_rank_4(node)
 
 
-@LAID_OUT.of("Softmax", "LogSoftmax")
+@AFTER_LAYOUT.of("Softmax", "LogSoftmax")
 def softmax(x: Value, *, axis: int) -> Action:
     if x.dims[axis] > _MOST_CLASSES:
         return f"there are {x.dims[axis]} classes, expected at most {_MOST_CLASSES}"
     return None if axis == x.rank - 1 else movement.along_last_axis
 
 
-@LAID_OUT.of("ReduceMean", "ReduceSum")
+@AFTER_LAYOUT.of("ReduceMean", "ReduceSum")
 def mean(x: Value, *, axes: Shape) -> Action:
     if math.prod(x.dims[axis] for axis in axes) > MOST_AVERAGED:
         return _TOO_MANY_TERMS
@@ -324,6 +326,6 @@ def mean(x: Value, *, axes: Shape) -> Action:
     return None if in_one_run else rewrites.reduced_axes_last
 
 
-@LAID_OUT.of("PRelu")
+@AFTER_LAYOUT.of("PRelu")
 def prelu_on_depth(x: Value, slope: Value) -> Action:
     return None if varying_axes(slope, x.rank) in ([], [x.rank - 1]) else rewrites.slopes_last

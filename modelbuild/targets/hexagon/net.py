@@ -42,8 +42,8 @@ class QuantizedTensor:
         return self.range
 
     @property
-    def step(self) -> float:
-        return self.known_range.step
+    def scale(self) -> float:
+        return self.known_range.scale
 
     @property
     def is_as_computed(self) -> bool:
@@ -95,10 +95,10 @@ class HexagonNet:
     def floats(self, values: Array, name: str) -> Plain:
         return Plain(self._constant(values.astype(np.float32), name), four_dimensional(values.shape))
 
-    def quantized(self, codes: Array, ends: Range, name: str = "constant") -> QuantizedTensor:
+    def quantized(self, values: Array, ends: Range, name: str = "constant") -> QuantizedTensor:
         """A constant of uint8 or int32 codes."""
         low, high = map(self.number, ends)
-        return QuantizedTensor(self._constant(codes, name), low, high, four_dimensional(codes.shape), ends)
+        return QuantizedTensor(self._constant(values, name), low, high, four_dimensional(values.shape), ends)
 
     def add(
         self,

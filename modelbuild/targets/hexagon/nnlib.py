@@ -53,7 +53,7 @@ _SIGNATURES = {
     "QuantizedSoftmax_8": "x x.range | beta",
     "QuantizedInstanceNorm_8": _UNARY,
     "Requantize_8to8": "x x.range out.range",
-    "CastUInt8ToInt32": "codes",
+    "CastUInt8ToInt32": "values",
     "Gather_8": "indices table table.range axis rank",
     "QuantizedMaxPool_8": _POOL,
     "QuantizedAvgPool_8": _POOL,
@@ -130,13 +130,13 @@ class Range(NamedTuple):
     max: float
 
     @property
-    def step(self) -> float:
+    def scale(self) -> float:
         return (self.max - self.min) / 255
 
     @property
-    def zero(self) -> int:
+    def zero_point(self) -> int:
         """The code that stands for zero."""
-        return min(max(int(0.5 - self.min / self.step), 0), 255) if self.step else 0
+        return min(max(int(0.5 - self.min / self.scale), 0), 255) if self.scale else 0
 
 
 class NnlibPadding(IntEnum):

@@ -6,13 +6,13 @@ from modelbuild.lowering import legalization
 from modelbuild.targets.hexagon.cuts import cuts
 from modelbuild.targets.hexagon.emitter import emit
 from modelbuild.targets.hexagon.emitter.normalizations import IN_FLOAT
-from modelbuild.targets.hexagon.legalize import LIMITS, QUANTIZATION, RUNTIME
+from modelbuild.targets.hexagon.legalize import BEFORE_LAYOUT, QUANTIZATION, RUNTIME
 from modelbuild.targets.hexagon.spec import SPEC, Options
 from modelbuild.targets.protocol import Target
 
 
 def legalize(graph: Graph, options: Options) -> Graph:
-    return legalization.lower(graph, LIMITS, runtime=RUNTIME)
+    return legalization.lower(graph, BEFORE_LAYOUT, runtime=RUNTIME)
 
 
 TARGET = Target(

@@ -34,38 +34,38 @@ _SPECIAL_FUNCTIONS = {
 
 def before_layout(options: Options) -> LegalizationRules:
     """The limits of a channels-first graph."""
-    limits = LegalizationRules()
+    rules = LegalizationRules()
     lacking = set() if options.quantized else {"FakeQuantize"}
     if options.version == "1.0":
         lacking |= {"HardSigmoid", "InstanceNormalization", "TableBicubic"}
     if options.gpu:
         lacking |= {"HardSigmoid"}
-    limits.take(*EMITTERS.keys() - lacking)
-    limits.guard(_fixed_images)
-    limits.of("Cast")(_cast)
+    rules.take(*EMITTERS.keys() - lacking)
+    rules.guard(_fixed_images)
+    rules.of("Cast")(_cast)
     if options.gpu:  # the CPU divides integers in int32
-        limits.of("Div")(lambda a, b: None if a.is_float else _through_floats)
-    limits.of("Conv")(partial(_conv, options))
-    limits.of("ConvTranspose")(partial(_conv_transpose, options))
-    limits.of("MaxPool")(lambda x, **attrs: _pool(x, pools.max_pads_to_pad, pools.max_by_slices, **attrs))
-    limits.of("AveragePool")(lambda x, **attrs: _pool(x, pools.average_pads_to_pad, pools.average_by_conv, **attrs))
-    limits.of("Resize")(_resize)
-    limits.of("LRN")(lambda x, *, size, **_: None if size % 2 else normalizations.lrn_by_convolution)
-    limits.of("Pad")(lambda x, *, mode, **_: movement.pad_by_concat if mode == "edge" else None)
-    limits.guard(_inlined_where_mace_differs)
+        rules.of("Div")(lambda a, b: None if a.is_float else _through_floats)
+    rules.of("Conv")(partial(_conv, options))
+    rules.of("ConvTranspose")(partial(_conv_transpose, options))
+    rules.of("MaxPool")(lambda x, **attrs: _pool(x, pools.max_pads_to_pad, pools.max_by_slices, **attrs))
+    rules.of("AveragePool")(lambda x, **attrs: _pool(x, pools.average_pads_to_pad, pools.average_by_conv, **attrs))
+    rules.of("Resize")(_resize)
+    rules.of("LRN")(lambda x, *, size, **_: None if size % 2 else normalizations.lrn_by_convolution)
+    rules.of("Pad")(lambda x, *, mode, **_: movement.pad_by_concat if mode == "edge" else None)
+    rules.guard(_inlined_where_mace_differs)
     for op, rewrite in _SPECIAL_FUNCTIONS.items():
-        limits.rewrite(op, rewrite)
+        rules.rewrite(op, rewrite)
     if options.version == "1.0" or options.quantized:
-        limits.of("DepthToSpace")(lambda x, *, mode, **_: movement.crd_by_shuffle if mode == "CRD" else None)
-    return limits
+        rules.of("DepthToSpace")(lambda x, *, mode, **_: movement.crd_by_shuffle if mode == "CRD" else None)
+    return rules
 
 
 def after_layout() -> LegalizationRules:
     """The limit on rank, which comes last so that the layout pass can first absorb Transposes of any rank."""
-    limits = LegalizationRules()
-    limits.take(*EMITTERS)
-    limits.guard(ranks.beyond_rank_4)
-    return limits
+    rules = LegalizationRules()
+    rules.take(*EMITTERS)
+    rules.guard(ranks.beyond_rank_4)
+    return rules
 
 
 def _fixed_images(node: Node) -> Action:

@@ -17,7 +17,7 @@ def store_weights_as_fp16(graph: Graph) -> None:
     widened: dict[Value, Value] = {}
     for node in [node for node in graph if node.op_type in _WEIGHTED]:
         for index, operand in enumerate(node.operands):
-            if operand not in widened and _can_halve(operand):
+            if operand not in widened and _fits_fp16(operand):
                 stored = Value(operand.dims, _HALF.dtype)
                 stored.content = operand.array.astype(_HALF.dtype)
                 g.sources = node.sources
@@ -27,7 +27,7 @@ def store_weights_as_fp16(graph: Graph) -> None:
             node.replace_input_with(index, widened.get(operand, operand))
 
 
-def _can_halve(value: Value) -> bool:
+def _fits_fp16(value: Value) -> bool:
     """Biases stay exact at little cost, and so does a weight that 16 bits would overflow or flush."""
     if not (value.is_constant and value.is_float) or value.rank < 2 or value.quant_params:
         return False

@@ -9,5 +9,5 @@ from modelbuild.targets.onnx.spec import Options
 def legalize(graph: Graph, options: Options) -> Graph:
     if not options.for_sentis:
         return legalize_for_onnxruntime(graph, options.opset)
-    graph = legalize_for_onnxruntime(graph, options.opset, sentis.verdict)
+    graph = legalize_for_onnxruntime(graph, options.opset, sentis.action_for)
     return sentis_types.in_sentis_types(graph, runtime=f"ONNX at opset {options.opset}")

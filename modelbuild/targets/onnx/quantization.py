@@ -17,7 +17,7 @@ IN_FLOAT = frozenset(
 )
 
 
-def scheme(options: Options) -> QuantizationConfig:
+def quantization_config(options: Options) -> QuantizationConfig:
     return QuantizationConfig(
         has_kernel=_has_kernel,
         per_channel=dict.fromkeys(WEIGHTED, _SIGNED) if options.per_channel else {},

@@ -16,12 +16,12 @@ from modelbuild.targets.onnx.portability import SENTIS_MAX_RANK
 _MOST_SEPARATE_GROUPS = 4  # with more, one Conv over the spread input costs less than a layer for each group
 
 
-def verdict(node: Node) -> Action:
+def action_for(node: Node) -> Action:
     """Judge a node before the opset's own rules do."""
     if (rank := max(value.rank for value in (*node.operands, *node.results))) > SENTIS_MAX_RANK:
         return f"a tensor has rank {rank}, and Sentis takes at most {SENTIS_MAX_RANK}. Other runtimes take opset=17"
-    judge = _JUDGES.get(node.op_type)
-    return judge(*node.operands, **node.attrs) if judge else None
+    rule = _RULES.get(node.op_type)
+    return rule(*node.operands, **node.attrs) if rule else None
 
 
 def _cast(x: Value, *, to: str) -> Action:
@@ -67,7 +67,7 @@ def _mean_by_sum(g: Builder, x: Value, *, axes: Shape) -> Value:
     return g.Div(g.ReduceSum(x, axes=axes), g.ReduceSum(ones, axes=axes))
 
 
-_JUDGES: dict[str, Callable[..., Action]] = {
+_RULES: dict[str, Callable[..., Action]] = {
     "Cast": _cast,
     "ConvTranspose": _conv_transpose,
     "FakeQuantize": lambda *_, **__: standard_rewrite("FakeQuantize"),

@@ -19,13 +19,13 @@ def in_sentis_types(graph: Graph, *, runtime: str) -> Graph:
     integral = [node for node in graph if node.result.element.kind in "iu"]
     if integral:
         known = Intervals(graph, dict(input_bounds(graph)))
-        verdicts = {node: _verdict(node, known) for node in integral}
-        lower_nodes(graph, verdicts, runtime=runtime, hint="For other runtimes than Sentis, use opset=17.")
+        actions = {node: _action(node, known) for node in integral}
+        lower_nodes(graph, actions, runtime=runtime, hint="For other runtimes than Sentis, use opset=17.")
     _store_constants_readably(graph)
     return graph
 
 
-def _verdict(node: Node, known: Intervals) -> Action:
+def _action(node: Node, known: Intervals) -> Action:
     element, found = node.result.element, known.before_overflow(node)
     if is_narrow(element):
         return _wrapped if node.op_type == "Cast" and not found.within(of_type(element)) else None

@@ -6,7 +6,7 @@ from modelbuild.targets.onnx.cuts import cuts
 from modelbuild.targets.onnx.fp16_weights import store_weights_as_fp16
 from modelbuild.targets.onnx.infinities import keep_infinities
 from modelbuild.targets.onnx.legalize import legalize
-from modelbuild.targets.onnx.quantization import IN_FLOAT, scheme
+from modelbuild.targets.onnx.quantization import IN_FLOAT, quantization_config
 from modelbuild.targets.onnx.spec import SPEC, Options
 from modelbuild.targets.protocol import EmittedModel, Target, port_for
 
@@ -24,4 +24,6 @@ def emit(graph: Graph, options: Options) -> EmittedModel:
     )
 
 
-TARGET = Target(SPEC, emit, legalize, scheme, in_float=lambda op: op in IN_FLOAT, cuts=cuts, returns_inputs=True)
+TARGET = Target(
+    SPEC, emit, legalize, quantization_config, in_float=lambda op: op in IN_FLOAT, cuts=cuts, returns_inputs=True
+)

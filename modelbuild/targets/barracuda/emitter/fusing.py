@@ -12,7 +12,7 @@ _GUESTS = (Activation.Relu, Activation.Relu6, Activation.Tanh, Activation.Sigmoi
 
 def fuse_activations(layers: Sequence[Layer], kept: Collection[str]) -> list[Layer]:
     """A fused layer stands where its host stood, under the activation's name. Tensors in `kept` stay."""
-    readers = Counter(name for layer in layers for name in layer.inputs)
+    consumers = Counter(name for layer in layers for name in layer.inputs)
     fused: list[Layer] = []
     hosts: dict[str, int] = {}
     for layer in layers:
@@ -20,7 +20,7 @@ def fuse_activations(layers: Sequence[Layer], kept: Collection[str]) -> list[Lay
             place = hosts[layer.inputs[0]]
             fused[place] = replace(fused[place], name=layer.name, activation=layer.activation)
             continue
-        if layer.type in _HOSTS and readers[layer.name] == 1 and layer.name not in kept:
+        if layer.type in _HOSTS and consumers[layer.name] == 1 and layer.name not in kept:
             hosts[layer.name] = len(fused)
         fused.append(layer)
     return fused

@@ -38,7 +38,7 @@ class Worker:
 
     @property
     def inputs(self) -> Sequence[TensorInfo]:
-        return [TensorInfo(name, _declared_shape(shape, free=-1)) for name, shape in self.model.inputs.items()]
+        return [TensorInfo(name, _declared_shape(shape, dynamic=-1)) for name, shape in self.model.inputs.items()]
 
     @property
     def outputs(self) -> Sequence[TensorInfo]:
@@ -47,7 +47,7 @@ class Worker:
     @property
     def memories(self) -> Sequence[tuple[TensorInfo, TensorInfo]]:
         return [
-            (TensorInfo(memory.input, _declared_shape(memory.shape, free=1)), self._result(memory.output))
+            (TensorInfo(memory.input, _declared_shape(memory.shape, dynamic=1)), self._result(memory.output))
             for memory in self.model.memories
         ]
 
@@ -83,12 +83,12 @@ class Worker:
         return dict(self._execute(feeds))
 
     @property
-    def _has_free_batch(self) -> bool:
+    def _has_dynamic_batch(self) -> bool:
         return any(-1 in tensor.shape for tensor in self.inputs)
 
     @cached_property
     def _doubled_shapes(self) -> Mapping[str, Shape]:
-        return self._shapes(batch=2) if self._has_free_batch else self.shapes
+        return self._shapes(batch=2) if self._has_dynamic_batch else self.shapes
 
     def _result(self, name: str) -> TensorInfo:
         sizes = zip(self.shapes[name], self._doubled_shapes[name], strict=False)
@@ -98,8 +98,8 @@ class Worker:
         shapes = dict(self.model.inputs)
         joined = {name for layer in self.layers if layer.type is Type.Concat for name in layer.inputs}
         for memory in self.model.memories:
-            if memory.input in joined and self._has_free_batch:  # it is declared for one item, and cannot broadcast
-                shapes[memory.input] = (-1, *_declared_shape(memory.shape, free=1)[1:])
+            if memory.input in joined and self._has_dynamic_batch:  # it is declared for one item, and cannot broadcast
+                shapes[memory.input] = (-1, *_declared_shape(memory.shape, dynamic=1)[1:])
         feeds = {name: _zeros(shape, batch) for name, shape in shapes.items()}
         return {name: tensor.shape for name, tensor in self._execute(feeds, sizing=True)}
 
@@ -107,13 +107,13 @@ class Worker:
         """Each input and each layer's result. A tensor is let go after its last use."""
         tensors = self._fed(feeds)
         yield from ((name, tensor.reshape(compact(tensor.shape))) for name, tensor in tensors.items())
-        last_reader = {name: layer for layer in self.layers for name in layer.inputs}
+        last_consumer = {name: layer for layer in self.layers for name in layer.inputs}
         for layer in self.layers:
             operands = [tensors[name] for name in layer.inputs]
             result = tensors[layer.name] = _evaluate(layer, operands, sizing=sizing)
             yield layer.name, result.reshape(compact(result.shape))
             for name in layer.inputs:
-                if last_reader[name] is layer:
+                if last_consumer[name] is layer:
                     tensors.pop(name, None)
 
     def _fed(self, feeds: Mapping[str, Array]) -> Arrays:
@@ -126,15 +126,15 @@ class Worker:
         return {memory.input: widen(_zeros(memory.shape)) for memory in self.model.memories} | tensors
 
 
-def _declared_shape(shape: Shape, *, free: int) -> Shape:
-    """The first size below 1 is the batch, and becomes `free`. Any other is 1, as Barracuda reads it."""
+def _declared_shape(shape: Shape, *, dynamic: int) -> Shape:
+    """The first size below 1 is the batch, and becomes `dynamic`. Any other is 1, as Barracuda reads it."""
     sizes = spread(shape)
     batch = next((axis for axis, size in enumerate(sizes) if size < 1), None)
-    return compact(tuple(free if axis == batch else max(size, 1) for axis, size in enumerate(sizes)))
+    return compact(tuple(dynamic if axis == batch else max(size, 1) for axis, size in enumerate(sizes)))
 
 
 def _zeros(declared: Shape, batch: int = 1) -> Array:
-    return blank(_declared_shape(declared, free=batch))
+    return blank(_declared_shape(declared, dynamic=batch))
 
 
 def _evaluate(layer: Layer, inputs: list[Array], *, sizing: bool) -> Array:

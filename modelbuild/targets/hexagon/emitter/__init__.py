@@ -6,14 +6,14 @@ from modelbuild.lowering.legalization import lower
 from modelbuild.runtime.manifest import Port
 from modelbuild.targets.hexagon.emitter import elementwise, floats, layers, movement, normalizations, pooling  # noqa: F401
 from modelbuild.targets.hexagon.emitter.emission import Emission, folded
-from modelbuild.targets.hexagon.legalize import LAID_OUT, MOVES, RUNTIME
+from modelbuild.targets.hexagon.legalize import AFTER_LAYOUT, MOVES, RUNTIME
 from modelbuild.targets.hexagon.net import HexagonNet, Plain
 from modelbuild.targets.hexagon.spec import Options
 from modelbuild.targets.protocol import EmittedModel, port_for
 
 
 def emit(graph: Graph, options: Options) -> EmittedModel:
-    graph = lower(channels_last(graph), LAID_OUT, runtime=RUNTIME)
+    graph = lower(channels_last(graph), AFTER_LAYOUT, runtime=RUNTIME)
     shapes = {value.label: folded(value.dims) for value in graph.feeds}
     net = HexagonNet(shapes, obfuscate=options.obfuscate, float_inputs=not all(map(_is_only_quantized, graph.feeds)))
     e = Emission(net)

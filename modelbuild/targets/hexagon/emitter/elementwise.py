@@ -10,7 +10,7 @@ from modelbuild.formats.mace.format import DataType
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.folding import FOLDABLE
 from modelbuild.lowering.rewrites.standard import STANDARD
-from modelbuild.targets.hexagon.emitter import coding
+from modelbuild.targets.hexagon.emitter import ranges
 from modelbuild.targets.hexagon.emitter.emission import LARGEST_GAIN, Emission, emits
 from modelbuild.targets.hexagon.emitter.layers import affine, with_depth
 from modelbuild.targets.hexagon.legalize import TABULATED
@@ -41,7 +41,7 @@ def clip(e: Emission, x: Value, *, low: float = 0.0, high: float = math.inf) -> 
 
 def _clamped(e: Emission, x: QuantizedTensor, low: float, high: float) -> QuantizedTensor:
     x = e.requantized(x, ends := e.out)
-    if low < ends.min + ends.step / 2 and high > ends.max - ends.step / 2:
+    if low < ends.min + ends.scale / 2 and high > ends.max - ends.scale / 2:
         return x
     return e.op("QuantizedClamp_8", x.shape, x=x, low=max(low, ends.min), high=min(high, ends.max))
 
@@ -81,12 +81,14 @@ def _times(e: Emission, x: Value, factors: Array | float) -> QuantizedTensor:
     # Copied even if the range is right: prepare traces a Concat's parts by their codes, and would reset that range.
     product = e.scaled(e.tensor(x), factors)
     return e.op(
-        "Requantize_8to8", product.shape, x=product, out=coding.no_finer_than(product.step / LARGEST_GAIN, e.out)
+        "Requantize_8to8", product.shape, x=product, out=ranges.no_finer_than(product.scale / LARGEST_GAIN, e.out)
     )
 
 
 def _product(e: Emission, dims: Shape, a: QuantizedTensor, b: QuantizedTensor) -> QuantizedTensor:
-    out = coding.no_finer_than(a.step * b.step * 1.01, e.out)  # a gain of 1 or more gives wrong numbers, with no error
+    out = ranges.no_finer_than(
+        a.scale * b.scale * 1.01, e.out
+    )  # a gain of 1 or more gives wrong numbers, with no error
     return e.op("QuantizedMul_8x8to8", dims, a=a, b=b, out=out)
 
 
@@ -148,8 +150,8 @@ def tabulated(e: Emission, *operands: Value, **attrs: Any) -> QuantizedTensor:
     """Any function of one tensor, as a table of its 256 results."""
     (x,) = (e.tensor(value) for value in operands if not value.is_constant)
     g, op = Builder(), e.node.op_type
-    arguments = [value if value.is_constant else g.constant(coding.levels(x.known_range)) for value in operands]
+    arguments = [value if value.is_constant else g.constant(ranges.levels(x.known_range)) for value in operands]
     results = g.apply(op, *arguments, **attrs)[0] if op in FOLDABLE else STANDARD[op](g, *arguments, **attrs)
-    indices = e.plain_op("CastUInt8ToInt32", x.shape, DataType.INT32, codes=x)
+    indices = e.plain_op("CastUInt8ToInt32", x.shape, DataType.INT32, values=x)
     table = e.constant(results.array.ravel(), e.out)
     return e.op("Gather_8", x.shape, indices=indices, table=table, axis=3, rank=4, gives=e.out)

@@ -8,7 +8,7 @@ from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.op_table import F, OpTable
 from modelbuild.formats.mace.format import DataType
 from modelbuild.graph import Node, Value
-from modelbuild.targets.hexagon.emitter import coding, margins
+from modelbuild.targets.hexagon.emitter import margins, ranges
 from modelbuild.targets.hexagon.legalize import MOVES, QUANTIZATION
 from modelbuild.targets.hexagon.net import Extent, HexagonNet, NnlibOperand, Plain, QuantizedTensor
 from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range, four_dimensional
@@ -59,19 +59,19 @@ class Emission:
         if any(isinstance(self.held.get(value), Plain) for value in node.operands):
             return True
         if node.op_type in MOVES | {"Cast"}:
-            is_off_grid = node.operands[0].is_constant and node.operands[0].quant_params is None
-            return is_off_grid or (node.operands[0].is_float and not node.result.is_float)
+            is_float_constant = node.operands[0].is_constant and node.operands[0].quant_params is None
+            return is_float_constant or (node.operands[0].is_float and not node.result.is_float)
         if self.rounding is None:
             return True
         if fixed := QUANTIZATION.fixed_params.get(node.op_type):
-            return not coding.alike(self.out, coding.range_of(*fixed))
-        return node.op_type in ("Add", "Sub") and max(map(self._step, node.operands)) > _MOST_SUM_GAIN * self.out.step
+            return not ranges.alike(self.out, ranges.range_of(*fixed))
+        return node.op_type in ("Add", "Sub") and max(map(self._scale, node.operands)) > _MOST_SUM_GAIN * self.out.scale
 
-    def _step(self, value: Value) -> float:
+    def _scale(self, value: Value) -> float:
         """The step that an operand has, or would have, in uint8. An infinite mask's is infinite."""
         if value.is_constant:
-            return Range(float(value.array.min(initial=0)), float(value.array.max(initial=0))).step
-        return self.tensor(value).step
+            return Range(float(value.array.min(initial=0)), float(value.array.max(initial=0))).scale
+        return self.tensor(value).scale
 
     @property
     def dims(self) -> Shape:
@@ -93,7 +93,7 @@ class Emission:
     def out(self) -> Range:
         """The range that the quantizer chose for the node's result."""
         assert self.rounding is not None, f"{self.node} was not quantized"
-        return coding.range_of(self.rounding.attrs["scale"], self.rounding.attrs["zero_point"])
+        return ranges.range_of(self.rounding.attrs["scale"], self.rounding.attrs["zero_point"])
 
     def tensor(self, value: Value) -> QuantizedTensor:
         """A quantized value, in whatever shape it is held."""
@@ -135,8 +135,8 @@ class Emission:
         return self.requantized(self.shaped(value), ends)
 
     def constant(self, values: Array, ends: Range | None = None) -> QuantizedTensor:
-        ends = ends or coding.holding(values)
-        return self.net.quantized(coding.codes(values, ends), ends, f"{self.name}/constant")
+        ends = ends or ranges.holding(values)
+        return self.net.quantized(ranges.quantize(values, ends), ends, f"{self.name}/constant")
 
     def op(
         self,
@@ -177,10 +177,10 @@ class Emission:
         return self._derived.get((x, shape), x)
 
     def requantized(self, x: QuantizedTensor, ends: Range) -> QuantizedTensor:
-        if x.range and coding.alike(x.range, ends):
+        if x.range and ranges.alike(x.range, ends):
             return x
-        if x.range and x.step > 2 * LARGEST_GAIN * ends.step:
-            return self.requantized(self.requantized(x, coding.no_finer_than(x.step / LARGEST_GAIN, ends)), ends)
+        if x.range and x.scale > 2 * LARGEST_GAIN * ends.scale:
+            return self.requantized(self.requantized(x, ranges.no_finer_than(x.scale / LARGEST_GAIN, ends)), ends)
         if (x, ends) not in self._derived:
             self._derived[x, ends] = self.op("Requantize_8to8", x.shape, x=x, out=ends)
         return self._derived[x, ends]
@@ -196,7 +196,7 @@ class Emission:
 
     def scaled(self, x: QuantizedTensor, factor: float) -> QuantizedTensor:
         """A tensor times a positive number, at no cost: the same codes, read with another range."""
-        ends = coding.range_of(x.step * factor, x.known_range.zero)
+        ends = ranges.range_of(x.scale * factor, x.known_range.zero_point)
         return replace(x, min=self.net.number(ends.min), max=self.net.number(ends.max), range=ends)
 
     @property

@@ -6,7 +6,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import QuantParams, Value
-from modelbuild.targets.hexagon.emitter import coding
+from modelbuild.targets.hexagon.emitter import ranges
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.net import Extent, NnlibOperand, QuantizedTensor
 from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range
@@ -88,7 +88,7 @@ def _operands(
     e: Emission,
     x: QuantizedTensor,
     filters: Array,
-    quant_params: QuantParams | None,
+    params: QuantParams | None,
     bias: Array,
     perm: Shape,
     *,
@@ -96,15 +96,15 @@ def _operands(
 ) -> dict[str, Any]:
     """What every convolution takes."""
     offsets = np.abs(bias.astype(np.float64)) + (e.out.max - e.out.min)
-    coded = coding.coded_filter(filters, quant_params, offsets / (_HEADROOM * x.step), per_channel=per_channel)
-    product_step = x.step * coded.range.step
-    out = coding.no_finer_than(product_step, e.out)  # nnlib rounds the output's zero point to a whole product step
-    unit = coding.range_of(offsets.max() / _HEADROOM, 0).step  # nnlib rescales the bias for each channel
-    bias_codes = np.rint(bias.astype(np.float64) / unit).astype(np.int32)
+    weights = ranges.quantized_filter(filters, params, offsets / (_HEADROOM * x.scale), per_channel=per_channel)
+    product_scale = x.scale * weights.range.scale
+    out = ranges.no_finer_than(product_scale, e.out)  # nnlib rounds the output's zero point to a whole product step
+    unit = ranges.range_of(offsets.max() / _HEADROOM, 0).scale  # nnlib rescales the bias for each channel
+    bias_values = np.rint(bias.astype(np.float64) / unit).astype(np.int32)
     operands: dict[str, NnlibOperand] = {
         "x": x,
-        "w": e.net.quantized(coded.codes.transpose(perm), coded.range, f"{e.name}/filter"),
-        "bias": e.net.quantized(bias_codes, Range(-(2**31) * unit, 2**31 * unit), f"{e.name}/bias"),
+        "w": e.net.quantized(weights.values.transpose(perm), weights.range, f"{e.name}/filter"),
+        "bias": e.net.quantized(bias_values, Range(-(2**31) * unit, 2**31 * unit), f"{e.name}/bias"),
         "out": out,
     }
-    return operands if coded.scales is None else operands | {"scales": coded.scales}
+    return operands if weights.scales is None else operands | {"scales": weights.scales}

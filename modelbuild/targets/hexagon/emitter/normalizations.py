@@ -6,7 +6,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Node, Value
-from modelbuild.targets.hexagon.emitter import coding
+from modelbuild.targets.hexagon.emitter import ranges
 from modelbuild.targets.hexagon.emitter.elementwise import uint8_sigmoid
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.emitter.layers import with_depth
@@ -29,7 +29,7 @@ def _only_leaves(value: Value) -> bool:
 
 def _passes_on(node: Node) -> bool:
     if node.op_type == "FakeQuantize":
-        return coding.alike(coding.range_of(node.attrs["scale"], node.attrs["zero_point"]), _UNIT)
+        return ranges.alike(ranges.range_of(node.attrs["scale"], node.attrs["zero_point"]), _UNIT)
     return node.op_type in ("Identity", "Reshape", "Transpose")
 
 
@@ -51,7 +51,7 @@ def softmax(e: Emission, x: Value, **_: int) -> QuantizedTensor:
     rows = with_depth(e, x)
     if _MANY_CLASSES <= rows.shape[3] <= x.size <= _MOST_SCORES and _only_leaves(e.node.result):
         return _scores(e, "Softmax_f", rows)
-    if rows.step > _COARSEST_LOGITS:
+    if rows.scale > _COARSEST_LOGITS:
         shares = e.plain_op("Softmax_f", rows.shape, x=e.dequantized(rows))
         return e.op("Quantize", rows.shape, x=shares, out=_UNIT)
     return e.op("QuantizedSoftmax_8", rows.shape, x=rows, gives=_UNIT)
@@ -89,7 +89,7 @@ def _normalized(e: Emission, x: QuantizedTensor, scale: Array, shift: Array, eps
 
     Its variance is a difference of float32 sums, which for a flat image can be negative. Centring first prevents that.
     """
-    x = e.scaled(x, math.sqrt(INSTANCE_NORM_EPSILON / max(epsilon, (x.step * 1e-4) ** 2)))
+    x = e.scaled(x, math.sqrt(INSTANCE_NORM_EPSILON / max(epsilon, (x.scale * 1e-4) ** 2)))
     mean = e.reshaped(mean_over(e, x, 1, 2, x.known_range), (x.shape[0], 1, 1, x.shape[3]))
     centred = e.plain_op("Sub_f", x.shape, a=e.dequantized(x), b=e.dequantized(mean))
     standard = e.plain_op("InstanceNorm_f", x.shape, x=centred)

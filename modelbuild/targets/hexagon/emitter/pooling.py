@@ -5,7 +5,7 @@ from typing import Any
 
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Value
-from modelbuild.targets.hexagon.emitter import coding
+from modelbuild.targets.hexagon.emitter import ranges
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.emitter.movement import joined, sliced
 from modelbuild.targets.hexagon.legalize import MOST_AVERAGED, bilinear_coordinates
@@ -28,7 +28,7 @@ def mean(e: Emission, x: Value, *, axes: Shape) -> QuantizedTensor:
     if e.node.op_type == "ReduceSum":
         terms = e.scaled(terms, count)
     # The kernel caps its gain on the sum at 1, and saturates only from 16 bits.
-    out = coding.no_finer_than(terms.step / min(count, 127), e.out)
+    out = ranges.no_finer_than(terms.scale / min(count, 127), e.out)
     return mean_over(e, terms, axes[0] + 4 - x.rank, axes[-1] + 4 - x.rank, out)
 
 

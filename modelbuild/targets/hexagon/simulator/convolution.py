@@ -56,7 +56,7 @@ def supernode(
     weights = w.centred
     if scales is not None and (w.shape, strides) == ((3, 3, 2, 2), (1, 1)):
         weights, scales = np.rint(weights * floats(scales)), None  # this shape has a kernel of its own, with no scales
-    return _finish(conv2d(x.centred, weights, strides, pads=pads), x.step * w.step, bias, out, scales)
+    return _finish(conv2d(x.centred, weights, strides, pads=pads), x.scale * w.scale, bias, out, scales)
 
 
 @simulates("DepthwiseSupernode_8x8p8to8")
@@ -90,7 +90,7 @@ def depthwise(
         )
     if scales is not None and channels > 32 and (width, strides[1]) in ((5, 2), (7, 1)):
         raise ModelError("at this filter width and stride, nnlib applies the wrong scales beyond channel 32")
-    return _finish(depthwise_conv2d(x.centred, w.centred, strides, pads=pads), x.step * w.step, bias, out, scales)
+    return _finish(depthwise_conv2d(x.centred, w.centred, strides, pads=pads), x.scale * w.scale, bias, out, scales)
 
 
 @simulates("QuantizedGroupedConv2d_8x8p32to8", int32=_BIAS)
@@ -101,7 +101,7 @@ def grouped(
     pads = window_pads(node, x.shape, w.shape[:2], strides)
     images, filters = (np.split(tensor.centred, integer(groups), 3) for tensor in (x, w))
     sums = [conv2d(image, weights, strides, pads=pads) for image, weights in zip(images, filters, strict=True)]
-    return _finish(np.concatenate(sums, 3), x.step * w.step, bias, out)
+    return _finish(np.concatenate(sums, 3), x.scale * w.scale, bias, out)
 
 
 @simulates("QuantizedDilatedConv2d_8x8p32to8", int32=_BIAS)
@@ -112,7 +112,7 @@ def dilated(
     if strides != (1, 1):
         raise ModelError(f"the strides are {list(strides)}, but a dilated convolution takes no stride")
     pads = window_pads(node, x.shape, tuple(map(extent, w.shape[:2], dilations)), strides)
-    return _finish(conv2d(x.centred, w.centred, strides, dilations, pads), x.step * w.step, bias, out)
+    return _finish(conv2d(x.centred, w.centred, strides, dilations, pads), x.scale * w.scale, bias, out)
 
 
 @simulates("QuantizedTransposeConv2d_8x8p32to8", int32=_BIAS)
@@ -124,14 +124,14 @@ def transposed(
     strides = height_and_width(stride)
     before = integers(crops)[::2]
     after = []
-    for size, span, step, start, wanted in zip(
+    for size, span, jump, start, wanted in zip(
         x.shape[1:3], w.shape[1:3], strides, before, node.shapes[0][1:3], strict=True
     ):
-        if start + wanted > (size - 1 + -(-span // step)) * step:
+        if start + wanted > (size - 1 + -(-span // jump)) * jump:
             raise ModelError(f"the declared shape {list(node.shapes[0])} ends past what nnlib computes")
-        after.append((size - 1) * step + span - start - wanted)
+        after.append((size - 1) * jump + span - start - wanted)
     sums = conv_transpose2d(x.centred, w.centred.transpose(1, 2, 3, 0), strides, crops=(*before, *after))
-    return _finish(sums, x.step * w.step, bias, out)
+    return _finish(sums, x.scale * w.scale, bias, out)
 
 
 @simulates("SuperFC_8x8p32to8", int32=_BIAS)
@@ -139,7 +139,7 @@ def fully_connected(node: NnlibNode, *, x: Quantized, w: Quantized, bias: Quanti
     matrix = w.centred.reshape(-1, w.shape[3])
     if len(matrix) < 32 or len(matrix) % 16:
         raise ModelError(f"the layer has {len(matrix)} inputs, expected at least 32 and a multiple of 16")
-    return _finish(x.centred.reshape(1, 1, -1, len(matrix)) @ matrix, x.step * w.step, bias, out)
+    return _finish(x.centred.reshape(1, 1, -1, len(matrix)) @ matrix, x.scale * w.scale, bias, out)
 
 
 @simulates("QuantizedBatchNorm_8x8p8to8")
@@ -149,7 +149,7 @@ def batch_norm(node: NnlibNode, *, x: Quantized, w: Quantized, bias: Quantized, 
         raise ModelError(
             f"the factor is {list(w.shape)} and the bias {list(bias.shape)}, expected 1 or {x.shape[3]} each"
         )
-    return quantize(x.real * w.real + bias.real, fixed(out))
+    return quantize(x.dequantized * w.dequantized + bias.dequantized, fixed(out))
 
 
 def _check_depth(depth: int) -> None:
@@ -185,14 +185,14 @@ def _finish(sums: Array, unit: float, bias: Quantized, out: Range, scales: Array
     factors = np.ones(1) if scales is None else floats(scales)
     if not 2**-11 <= factors.min() <= factors.max() <= 1:
         raise ModelError(f"the channel scales run from {factors.min():g} to {factors.max():g}, expected 1/2048 to 1")
-    if scales is not None and unit > 4 * out.step:
+    if scales is not None and unit > 4 * out.scale:
         raise ModelError("with channel scales, nnlib is inexact where one product spans several output steps")
     units = unit * factors
-    offsets = np.rint(bias.real / units) + np.rint(-out.min / units)
+    offsets = np.rint(bias.dequantized / units) + np.rint(-out.min / units)
     if not np.abs(offsets).max() < 2**31:
         raise ModelError(
             f"the input scale times the filter scale is {units.min():.3g}, so fine that the bias overflows 32 bits and "
             "nnlib returns wrong numbers. An input that is nearly all zeros does this unless it is requantized first."
         )
     sums += offsets
-    return Quantized(quantize(sums, Range(0, out.max - out.min), units).codes, out)
+    return Quantized(quantize(sums, Range(0, out.max - out.min), units).values, out)

@@ -19,7 +19,7 @@ _UNIT = Range(0.0, 1.0)
 
 class _Arithmetic(NamedTuple):
     function: Callable[[Array, Array], Array]
-    finest_step: Callable[[float, float], float]  # of the result, from the operands' steps
+    finest_scale: Callable[[float, float], float]  # of the result, from the operands' steps
 
 
 _ARITHMETIC = {
@@ -40,17 +40,17 @@ def arithmetic(node: NnlibNode, *, a: Quantized, b: Quantized, out: Range | None
         raise ModelError(f"nnlib cannot broadcast both {list(a.shape)} and {list(b.shape)}")
     if node.type == "QuantizedDiv_8" and (b.shape[:3] != (1, 1, 1) or not b.centred.all()):
         raise ModelError(f"the divisor has shape {list(b.shape)}, expected one non-zero number or one for each channel")
-    function, finest_step = _ARITHMETIC[node.type]
-    if out and out.step <= finest_step(a.step, b.step):
+    function, finest_scale = _ARITHMETIC[node.type]
+    if out and out.scale <= finest_scale(a.scale, b.scale):
         raise ModelError(f"the output range {list(out)} is too narrow beside its inputs', and nnlib fails or is wrong")
-    values = function(a.real, b.real)
+    values = function(a.dequantized, b.dequantized)
     return quantize(values, fixed(out)) if out else quantize_to_fit(values)
 
 
 @simulates("QuantizedRelu_8", "QuantizedReluX_8", "QuantizedClamp_8")
 def clamp(node: NnlibNode, *, x: Quantized, low: Array | None = None, high: Array | None = None) -> Quantized:
-    limits = np.array([0 if low is None else number(low), np.inf if high is None else number(high)])
-    return x.with_codes(np.clip(x.codes, *quantize(limits, x.range).codes))
+    ends = np.array([0 if low is None else number(low), np.inf if high is None else number(high)])
+    return x.with_values(np.clip(x.values, *quantize(ends, x.range).values))
 
 
 @simulates("QuantizedPRelu_8")
@@ -62,13 +62,13 @@ def prelu(node: NnlibNode, *, x: Quantized, slopes: Array) -> Quantized:
 
 @simulates("QuantizedPRelu_8_V2")
 def prelu_with_range(node: NnlibNode, *, x: Quantized, slopes: Quantized, out: Range) -> Quantized:
-    return _leak(x, slopes.real.ravel(), out)
+    return _leak(x, slopes.dequantized.ravel(), out)
 
 
 def _leak(x: Quantized, slopes: Array, out: Range) -> Quantized:
     if len(slopes) != x.shape[3]:
         raise ModelError(f"there are {len(slopes)} slopes, expected one for each of the {x.shape[3]} channels")
-    return quantize(activations.leaky_relu(x.real, slopes), nudged(out))
+    return quantize(activations.leaky_relu(x.dequantized, slopes), nudged(out))
 
 
 @simulates("QuantizedHardSwish_8")
@@ -90,30 +90,30 @@ def tanh(node: NnlibNode, *, x: Quantized) -> Quantized:
 def requantize(node: NnlibNode, *, x: Quantized, out: Range) -> Quantized:
     if nudged(out) != out:
         raise ModelError(f"zero does not fall on a code of its range {list(out)}")
-    if x.step >= out.step * 2**15:
+    if x.scale >= out.scale * 2**15:
         raise ModelError(f"the range {list(out)} is over 32768 times narrower than its input's, {list(x.range)}")
     return _through_table(x, np.positive, out)
 
 
 def _through_table(x: Quantized, function: Callable[[Array], Array], out: Range) -> Quantized:
-    levels = x.with_codes(np.arange(256, dtype=np.uint8)).real
-    return Quantized(quantize(function(levels), out).codes[x.codes], out)
+    levels = x.with_values(np.arange(256, dtype=np.uint8)).dequantized
+    return Quantized(quantize(function(levels), out).values[x.values], out)
 
 
 @simulates("QuantizedSqrt_8", "QuantizedRecip_8")
 def power(node: NnlibNode, *, x: Quantized) -> Quantized:
-    values = x.real ** (0.5 if node.type == "QuantizedSqrt_8" else -1)
+    values = x.dequantized ** (0.5 if node.type == "QuantizedSqrt_8" else -1)
     if not (np.isfinite(values) & (values >= 0)).all():
-        raise ModelError(f"an input is {x.real.min():g}, and only positive inputs are simulated")
+        raise ModelError(f"an input is {x.dequantized.min():g}, and only positive inputs are simulated")
     return quantize_to_fit(values)
 
 
 @simulates("QuantizedSoftmax_8")
 def softmax(node: NnlibNode, *, x: Quantized, beta: Array | None = None) -> Quantized:
-    step = x.step * (1 if beta is None else number(beta))
-    if step >= 256 * math.log(2) or x.shape[3] > 1 << 16:
-        raise ModelError(f"nnlib takes at most 65536 classes and a step below 177, not {x.shape[3]} and {step:.3g}")
-    return quantize(activations.softmax(x.centred * step, 3), _UNIT)
+    scale = x.scale * (1 if beta is None else number(beta))
+    if scale >= 256 * math.log(2) or x.shape[3] > 1 << 16:
+        raise ModelError(f"nnlib takes at most 65536 classes and a step below 177, not {x.shape[3]} and {scale:.3g}")
+    return quantize(activations.softmax(x.centred * scale, 3), _UNIT)
 
 
 @simulates("QuantizedInstanceNorm_8")

@@ -34,7 +34,7 @@ _SATURATES_UP_TO = 2.0**11  # times its range. Beyond that, Quantize's fixed-poi
 
 @simulates("Dequantize")
 def to_float(node: NnlibNode, *, x: Quantized) -> Array:
-    return x.real.astype(np.float32)
+    return x.dequantized.astype(np.float32)
 
 
 @simulates("Quantize", "AutoQuantize")

@@ -18,7 +18,7 @@ _Moved: TypeAlias = Quantized | Array
 
 
 def _moved(x: _Moved, move: Callable[[Array], Array]) -> _Moved:
-    return x.with_codes(move(x.codes)) if isinstance(x, Quantized) else move(x)
+    return x.with_values(move(x.values)) if isinstance(x, Quantized) else move(x)
 
 
 @simulates("Concat_f")
@@ -37,13 +37,13 @@ def concat(node: NnlibNode, *, axis: Array, xs: Sequence[Quantized]) -> Quantize
     if _concat_axis(axis) == 0 and xs[0].shape[1:3] == (1, 1):
         raise ModelError("nnlib joins tensors of one pixel only along their depth, or into more pixels")
     union = nudged(Range(min(x.range.min for x in xs), max(x.range.max for x in xs)))
-    parts = [x if x.range == union else quantize(x.centred, union, x.step) for x in xs]
-    return Quantized(np.concatenate([part.codes for part in parts], _concat_axis(axis)), union)
+    parts = [x if x.range == union else quantize(x.centred, union, x.scale) for x in xs]
+    return Quantized(np.concatenate([part.values for part in parts], _concat_axis(axis)), union)
 
 
 @simulates("QuantizedSplit_8")
 def split(node: NnlibNode, *, axis: Array, x: Quantized) -> list[Quantized]:
-    return [x.with_codes(part) for part in np.split(x.codes, len(node.shapes) - 2, integer(axis))]
+    return [x.with_values(part) for part in np.split(x.values, len(node.shapes) - 2, integer(axis))]
 
 
 @simulates("QuantizedReshape", "Reshape")
@@ -58,17 +58,17 @@ def transpose(node: NnlibNode, *, x: _Moved, perm: Array) -> _Moved:
 
 @simulates("QuantizedChannelShuffle_8")
 def channel_shuffle(node: NnlibNode, *, groups: Array, x: Quantized) -> Quantized:
-    return x.with_codes(x.codes.reshape(-1, integer(groups), x.shape[3] // integer(groups)).mT.reshape(x.shape))
+    return x.with_values(x.values.reshape(-1, integer(groups), x.shape[3] // integer(groups)).mT.reshape(x.shape))
 
 
 @simulates("QuantizedTile_8")
 def tile(node: NnlibNode, *, x: Quantized, repeats: Array) -> Quantized:
-    return x.with_codes(np.tile(x.codes, integers(repeats)))
+    return x.with_values(np.tile(x.values, integers(repeats)))
 
 
 @simulates("CastUInt8ToInt32")
-def cast(node: NnlibNode, *, codes: Array) -> Array:
-    return codes.astype(np.int32, casting="safe")
+def cast(node: NnlibNode, *, values: Array) -> Array:
+    return values.astype(np.int32, casting="safe")
 
 
 @simulates("Gather_8", "Gather_f")
@@ -88,17 +88,17 @@ def pad(node: NnlibNode, *, x: Quantized, pads: Array, value: Array | None = Non
     fill = 0.0 if value is None else number(value)
     if not x.range.min <= fill <= x.range.max:
         raise ModelError(f"the padding value {fill:g} is outside the input's range {list(x.range)}")
-    code = quantize(np.array([fill]), x.range).codes.item()
-    return x.with_codes(np.pad(x.codes, np.reshape(integers(pads), (4, 2)), constant_values=code))
+    code = quantize(np.array([fill]), x.range).values.item()
+    return x.with_values(np.pad(x.values, np.reshape(integers(pads), (4, 2)), constant_values=code))
 
 
 @simulates("MirrorPad_8")
 def mirror_pad(node: NnlibNode, *, x: Quantized, pads: Array) -> Quantized:
     amounts = np.reshape(integers(pads), (4, 2))
     if node.padding == NnlibPadding.MIRROR_REFLECT:
-        return x.with_codes(np.pad(x.codes, amounts, "reflect"))
+        return x.with_values(np.pad(x.values, amounts, "reflect"))
     if node.padding == NnlibPadding.MIRROR_SYMMETRIC:
-        return x.with_codes(np.pad(x.codes, amounts, "symmetric"))
+        return x.with_values(np.pad(x.values, amounts, "symmetric"))
     raise ModelError(f"the padding mode is {node.padding}, expected a mirror mode (3 or 4)")
 
 
@@ -129,19 +129,19 @@ def space_to_batch(node: NnlibNode, *, x: Quantized, block: Array, pads: Array) 
     rows, columns = integers(block)
     if x.shape[2] < columns:
         raise ModelError("nnlib pads wrongly where the image is narrower than the block")
-    padded = windows.pad(x.codes, _borders(pads), x.range.zero)
+    padded = windows.pad(x.values, _borders(pads), x.range.zero_point)
     batch, height, width, depth = padded.shape
     blocks = padded.reshape(batch, height // rows, rows, width // columns, columns, depth).transpose(2, 4, 0, 1, 3, 5)
-    return x.with_codes(blocks.reshape(-1, *blocks.shape[3:]))
+    return x.with_values(blocks.reshape(-1, *blocks.shape[3:]))
 
 
 @simulates("BatchToSpaceND_8")
 def batch_to_space(node: NnlibNode, *, x: Quantized, block: Array, crops: Array) -> Quantized:
     rows, columns = integers(block)
     _, height, width, depth = x.shape
-    blocks = x.codes.reshape(rows, columns, -1, height, width, depth).transpose(2, 3, 0, 4, 1, 5)
+    blocks = x.values.reshape(rows, columns, -1, height, width, depth).transpose(2, 3, 0, 4, 1, 5)
     whole = blocks.reshape(-1, height * rows, width * columns, depth)
-    return x.with_codes(windows.pad(whole, [-amount for amount in _borders(crops)]))
+    return x.with_values(windows.pad(whole, [-amount for amount in _borders(crops)]))
 
 
 def _borders(amounts: Array) -> Shape:
@@ -151,9 +151,9 @@ def _borders(amounts: Array) -> Shape:
 
 @simulates("SpaceToDepth_8")
 def space_to_depth(node: NnlibNode, *, x: Quantized, block: Array) -> Quantized:
-    return x.with_codes(resampling.space_to_depth(x.codes, integer(block)))
+    return x.with_values(resampling.space_to_depth(x.values, integer(block)))
 
 
 @simulates("DepthToSpace_8")
 def depth_to_space(node: NnlibNode, *, x: Quantized, block: Array) -> Quantized:
-    return x.with_codes(resampling.depth_to_space(x.codes, integer(block)))
+    return x.with_values(resampling.depth_to_space(x.values, integer(block)))

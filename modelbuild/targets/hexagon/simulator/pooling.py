@@ -20,7 +20,7 @@ def max_pool(node: NnlibNode, *, x: Quantized, window: Array, stride: Array) -> 
     pads = window_pads(node, x.shape, kernel, strides)
     if pads[1] > 4:
         raise ModelError(f"the left padding is {pads[1]} columns, and nnlib has room for 4")
-    return x.with_codes(pooling.max_pool(x.codes, kernel, strides, pads=pads))
+    return x.with_values(pooling.max_pool(x.values, kernel, strides, pads=pads))
 
 
 @simulates("QuantizedAvgPool_8")
@@ -31,26 +31,26 @@ def average_pool(node: NnlibNode, *, x: Quantized, window: Array, stride: Array)
         raise ModelError(f"the padding is {max(pads)} cells, and nnlib is known to be right only up to 64")
     means = pooling.average_pool(x.centred, kernel, strides, pads=pads)
     if means.shape[1:3] != (1, 1):
-        return quantize(means, x.range, x.step)
+        return quantize(means, x.range, x.scale)
     # A single pixel takes the range of its values, but no finer a step than its sum has.
-    fitted = measured(means * x.step)
-    widening = max(x.step / math.prod(kernel) / fitted.step, 1)
-    return quantize(means, nudged(Range(fitted.min * widening, fitted.max * widening)), x.step)
+    fitted = measured(means * x.scale)
+    widening = max(x.scale / math.prod(kernel) / fitted.scale, 1)
+    return quantize(means, nudged(Range(fitted.min * widening, fitted.max * widening)), x.scale)
 
 
 @simulates("QuantizedMean_8")
 def mean(node: NnlibNode, *, x: Quantized, axes: Array, out: Range | None = None) -> Quantized:
     means, out = x.centred.mean(integers(axes), keepdims=True), out or x.range
-    if x.step * means.size / x.codes.size > out.step * 1.001:
+    if x.scale * means.size / x.values.size > out.scale * 1.001:
         raise ModelError(
-            f"the output scale {out.step:.3g} is below the input's over the count, and nnlib caps that gain"
+            f"the output scale {out.scale:.3g} is below the input's over the count, and nnlib caps that gain"
         )
-    if x.codes.size > 1 << 21:
+    if x.values.size > 1 << 21:
         raise ModelError("with over 2**21 elements nnlib writes to scratch memory that it has freed")
     reduced = [axis % 4 for axis in integers(axes)]
     if means.size > 1 and any(_misaligned(x.shape, reduced[:done], reduced[done]) for done in range(1, len(reduced))):
         raise ModelError("nnlib is wrong on a second axis, where several results do not start on a multiple of 32")
-    return quantize(means, out, x.step)
+    return quantize(means, out, x.scale)
 
 
 def _misaligned(shape: Shape, done: Sequence[int], axis: int) -> bool:
@@ -61,7 +61,7 @@ def _misaligned(shape: Shape, done: Sequence[int], axis: int) -> bool:
 @simulates("QuantizedMin_8", "QuantizedMax_8")
 def extreme(node: NnlibNode, *, x: Quantized, axes: Array) -> Quantized:
     pick = np.minimum if node.type == "QuantizedMin_8" else np.maximum
-    return x.with_codes(pick.reduce(x.codes, integers(axes), keepdims=True))
+    return x.with_values(pick.reduce(x.values, integers(axes), keepdims=True))
 
 
 @simulates("QuantizedResizeBilinear_8")
@@ -69,7 +69,7 @@ def resize_bilinear(
     node: NnlibNode, *, x: Quantized, size: Array, align_corners: Array | None = None, half_pixel: Array | None = None
 ) -> Quantized:
     rows, columns = _positions(x, size, _is_set(align_corners), _is_set(half_pixel))
-    return quantize(resampling.bilinear(x.centred, rows, columns), x.range, x.step)
+    return quantize(resampling.bilinear(x.centred, rows, columns), x.range, x.scale)
 
 
 @simulates("ResizeNearestNeighbor_8")
@@ -79,7 +79,7 @@ def resize_nearest(
     aligned, centred = _is_set(align_corners), _is_set(half_pixel)
     rounding = 0.5 if aligned or centred else 0
     rows, columns = (np.floor(positions + rounding) for positions in _positions(x, size, aligned, centred))
-    return x.with_codes(resampling.nearest(x.codes, rows, columns))
+    return x.with_values(resampling.nearest(x.values, rows, columns))
 
 
 def _is_set(flag: Array | None) -> bool:

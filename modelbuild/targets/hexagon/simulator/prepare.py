@@ -33,10 +33,10 @@ class _PreparedGraph:
     def __init__(self, nodes: Sequence[NnlibNode], constants: dict[NodeInput, Array]) -> None:
         self._constants = constants
         self._nodes = {node.id: node for node in nodes}
-        self._readers: dict[int, set[int]] = defaultdict(set)
+        self._consumers: dict[int, set[int]] = defaultdict(set)
         for node in nodes:
             for edge in node.inputs:
-                self._readers[edge.node].add(node.id)
+                self._consumers[edge.node].add(node.id)
         self._folded: set[int] = set()
 
     def fold_relu(self, relu: NnlibNode) -> None:
@@ -49,7 +49,7 @@ class _PreparedGraph:
 
     def unite_ranges(self, concat: NnlibNode) -> None:
         """Supernodes that feed only a Concat all get the union of their ranges, and lose any Relu that lay in them."""
-        if concat.shapes[0][1:3] == (1, 1) or any(len(self._readers[edge.node]) > 1 for edge in _data(concat)):
+        if concat.shapes[0][1:3] == (1, 1) or any(len(self._consumers[edge.node]) > 1 for edge in _data(concat)):
             return
         sources = [self._blocked_supernode_behind(edge) for edge in _data(concat)]
         supernodes = [source for source in sources if source]
@@ -62,10 +62,10 @@ class _PreparedGraph:
                 for node in supernodes:
                     node.inputs[end] = widest
 
-    def _range_sources(self, reader: NnlibNode) -> Iterator[NnlibNode | None]:
-        """The nodes that choose the ranges of what `reader` reads, or None for one that others read too."""
-        for edge in _data(reader):
-            source = self._nodes.get(edge.node) if len(self._readers[edge.node]) == 1 else None
+    def _range_sources(self, consumer: NnlibNode) -> Iterator[NnlibNode | None]:
+        """The nodes that choose the ranges of what `consumer` reads, or None for one that others read too."""
+        for edge in _data(consumer):
+            source = self._nodes.get(edge.node) if len(self._consumers[edge.node]) == 1 else None
             if source and source.type in ("QuantizedMaxPool_8", nnlib.CONCAT):
                 yield from self._range_sources(source)
             else:

@@ -72,7 +72,7 @@ class HexagonProgram:
                         f"the output {declared.name!r} is {data.dtype} of shape {list(data.shape)}, "
                         f"and must be {dtype} of the declared shape {list(declared.shape)}, followed by scalars"
                     )
-                results[declared.name] = _real(data, *scalars) if last.type == nnlib.OUTPUT else data
+                results[declared.name] = _dequantized(data, *scalars) if last.type == nnlib.OUTPUT else data
         return results
 
     def trace(self, feeds: Mapping[str, Array]) -> Arrays:
@@ -81,8 +81,10 @@ class HexagonProgram:
         for node in self._nodes:
             for port in _data_ports(node):
                 ends = (port + 1, port + 2) if node.type == nnlib.INPUT else range(len(node.shapes))[1:][-2:]
-                codes, *limits = (values[NodeInput(node.id, place)] for place in (port, *ends))
-                traced[node.port_names[port]] = _real(codes, *limits) if limits and codes.dtype.kind != "f" else codes
+                data, *bounds = (values[NodeInput(node.id, place)] for place in (port, *ends))
+                traced[node.port_names[port]] = (
+                    _dequantized(data, *bounds) if bounds and data.dtype.kind != "f" else data
+                )
         return traced
 
     def _check_structure(self) -> None:
@@ -155,5 +157,5 @@ def _check_capacity(node: NnlibNode, ports: Sequence[Array]) -> None:
             raise ModelError(f"the result of shape {list(value.shape)} does not fit the declared {list(shape)}")
 
 
-def _real(codes: Array, low: Array, high: Array) -> Array:
-    return Quantized(codes, Range(table.number(low), table.number(high))).real.astype(np.float32)
+def _dequantized(values: Array, low: Array, high: Array) -> Array:
+    return Quantized(values, Range(table.number(low), table.number(high))).dequantized.astype(np.float32)

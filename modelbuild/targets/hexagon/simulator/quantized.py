@@ -17,36 +17,36 @@ _NARROWEST = 1e-18
 class Quantized:
     """uint8 codes with a zero point, or int32 codes without one."""
 
-    codes: Array
+    values: Array
     range: Range
 
     @property
     def shape(self) -> Shape:
-        return tuple(self.codes.shape)
+        return tuple(self.values.shape)
 
     @property
-    def step(self) -> float:
-        return self.range.step if self.codes.dtype == np.uint8 else (self.range.max - self.range.min) / 2**32
+    def scale(self) -> float:
+        return self.range.scale if self.values.dtype == np.uint8 else (self.range.max - self.range.min) / 2**32
 
     @property
     def centred(self) -> Array:
         """The values in steps, as float64, in which their products add up exactly."""
-        return np.subtract(self.codes, self.range.zero if self.codes.dtype == np.uint8 else 0, dtype=np.float64)
+        return np.subtract(self.values, self.range.zero_point if self.values.dtype == np.uint8 else 0, dtype=np.float64)
 
     @property
-    def real(self) -> Array:
-        return self.centred * self.step
+    def dequantized(self) -> Array:
+        return self.centred * self.scale
 
-    def with_codes(self, codes: Array) -> "Quantized":
-        return Quantized(codes, self.range)
+    def with_values(self, values: Array) -> "Quantized":
+        return Quantized(values, self.range)
 
 
 def quantize(values: Array, onto: Range, unit: Array | float = 1.0) -> Quantized:
     """Round `values * unit` half up, and saturate."""
-    if not onto.step > 0:
+    if not onto.scale > 0:
         raise ModelError(f"the output range {list(onto)} is empty")
-    steps = values * (unit / onto.step)
-    steps += onto.zero + 0.5
+    steps = values * (unit / onto.scale)
+    steps += onto.zero_point + 0.5
     return Quantized(np.clip(steps, 0, 255, out=steps).astype(np.uint8), onto)
 
 
@@ -75,16 +75,16 @@ def nudged(given: Range) -> Range:
 
 def fixed(given: Range) -> Range:
     """Put zero on the nearest code of a range that the file gives, keeping the end that is further from zero."""
-    if not (math.isfinite(given.step) and given.min <= 0 <= given.max and given.step > 0):
+    if not (math.isfinite(given.scale) and given.min <= 0 <= given.max and given.scale > 0):
         raise ModelError(f"the output range {list(given)} must be finite, hold 0 and not be empty")
-    zero = -given.min / given.step
-    if abs(zero - given.zero) <= _NEARLY_WHOLE:
+    zero = -given.min / given.scale
+    if abs(zero - given.zero_point) <= _NEARLY_WHOLE:
         return given
     if zero <= 63.75:
-        return Range(given.max * given.zero / (given.zero - 255), given.max)
+        return Range(given.max * given.zero_point / (given.zero_point - 255), given.max)
     if zero >= 192.25:
-        return Range(given.min, given.min - 255 * given.min / given.zero)
-    shift = (zero - given.zero) * given.step
+        return Range(given.min, given.min - 255 * given.min / given.zero_point)
+    shift = (zero - given.zero_point) * given.scale
     return Range(given.min + shift, given.max + shift)
 
 
@@ -95,5 +95,5 @@ def quantize_input(x: Array) -> Quantized:
     unit = 2.0 ** (math.frexp(span)[1] - 20)
     units = int(span / unit)
     offset = math.floor(-onto.min / unit) + (units >> 9)
-    codes = ((x.astype(np.float64) / unit).astype(np.int64) + offset) * ((2**32 - 1) // units) >> 24
-    return Quantized(codes.clip(0, 255).astype(np.uint8), onto)
+    values = ((x.astype(np.float64) / unit).astype(np.int64) + offset) * ((2**32 - 1) // units) >> 24
+    return Quantized(values.clip(0, 255).astype(np.uint8), onto)

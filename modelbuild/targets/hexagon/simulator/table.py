@@ -57,11 +57,11 @@ def evaluate(node: NnlibNode, values: Mapping[NodeInput, Array]) -> KernelResult
 def ports(result: KernelResult) -> list[Array]:
     """What each output port carries."""
     if isinstance(result, Quantized):
-        return [result.codes, *ports(result.range)]
+        return [result.values, *ports(result.range)]
     if isinstance(result, Range):
         return [np.array(end, np.float32, ndmin=4) for end in result]
     if isinstance(result, list):
-        return [*(part.codes for part in result), *ports(result[0].range)]
+        return [*(part.values for part in result), *ports(result[0].range)]
     return [result]
 
 

@@ -6,10 +6,11 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from modelbuild.formats.mace.format import DataType, Eltwise
+from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.targets.netdef.emitter import arithmetic
 from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder
 from modelbuild.targets.netdef.emitter.table import emits
-from modelbuild.targets.netdef.emitter.tensors import Buffer, BufferParams, BufferView, OperatorDef
+from modelbuild.targets.netdef.emitter.tensors import Buffer, BufferView, OperatorDef
 
 _ACTIVATING = frozenset(
     {"Conv2D", "DepthwiseConv2d", "Deconv2D", "DepthwiseDeconv2d", "FullyConnected", "BatchNorm", "InstanceNorm"}
@@ -17,10 +18,10 @@ _ACTIVATING = frozenset(
 
 
 def _activation(
-    net: NetBuilder, x: BufferView, name: str, codes: BufferParams | None = None, **arguments: Any
+    net: NetBuilder, x: BufferView, name: str, params: PerTensorParams | None = None, **arguments: Any
 ) -> BufferView:
     held = x.as_held
-    return net.add("Activation", [held], held.dims, KernelLayout.EITHER, codes=codes, activation=name, **arguments)
+    return net.add("Activation", [held], held.dims, KernelLayout.EITHER, params=params, activation=name, **arguments)
 
 
 @emits("Sigmoid")
@@ -50,13 +51,17 @@ def hard_sigmoid(net: NetBuilder, x: BufferView, *, alpha: float, beta: float) -
 
 @emits("Relu", "Clip")
 def clip(net: NetBuilder, x: BufferView, *, low: float = 0.0, high: float = math.inf) -> BufferView:
-    codes = x.buffer.scale
-    if codes and low <= (0.5 - codes.zero_point) * codes.step and high >= (254.5 - codes.zero_point) * codes.step:
+    params = x.buffer.params
+    if (
+        params
+        and low <= (0.5 - params.zero_point) * params.scale
+        and high >= (254.5 - params.zero_point) * params.scale
+    ):
         return x  # the ends of the range have done it
     if high == math.inf:
-        return arithmetic.maximum(net, x, low) if low else _activation(net, x, "RELU", codes)
+        return arithmetic.maximum(net, x, low) if low else _activation(net, x, "RELU", params)
     if low == 0:
-        return _activation(net, x, "RELUX", codes, max_limit=high)
+        return _activation(net, x, "RELUX", params, max_limit=high)
     if low == -math.inf:
         return arithmetic.minimum(net, x, high)
     if low == high:
@@ -84,13 +89,13 @@ def prelu(net: NetBuilder, x: BufferView, slope: BufferView) -> BufferView:
 
 def joined(operators: Sequence[OperatorDef], outputs: Collection[Buffer]) -> list[OperatorDef]:
     """The operators, without the activations that the one before can apply. Those operators are changed to do so."""
-    readers = Counter([*outputs, *(buffer for operator in operators for buffer in operator.inputs)])
+    consumers = Counter([*outputs, *(buffer for operator in operators for buffer in operator.inputs)])
     kept = []
     for operator in operators:
         before = operator.inputs[0].producer
         if (
             operator.type == "Activation"
-            and len(operator.inputs) == readers[operator.inputs[0]] == 1
+            and len(operator.inputs) == consumers[operator.inputs[0]] == 1
             and before is not None
             and before.type in _ACTIVATING
             and before.kind == DataType.FLOAT

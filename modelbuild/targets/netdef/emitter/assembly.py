@@ -33,7 +33,7 @@ def assemble(graph: Graph, options: Options) -> EmittedModel:
     files = writer.files(operators)
 
     def port(value: Value, buffer: Buffer) -> Port:
-        kind = DataType.FLOAT if buffer.scale else buffer.kind
+        kind = DataType.FLOAT if buffer.params else buffer.kind
         return port_for(value, writer.names[buffer], buffer.dims, DTYPES[kind].name)
 
     results = [buffer for operator in operators for buffer in operator.outputs]
@@ -60,9 +60,9 @@ def _emit(net: NetBuilder, node: Node, tensors: dict[Value, BufferView], *, in_i
                 Buffer(value.dims or (1,), kind, content=value.array.reshape(value.dims or 1))
             )
     operands = [tensors[value] for value in node.operands]
-    results = int32.emitted(net, node, operands) if in_int32 else quantized.on_own_grid(net, node, operands)
+    results = int32.emitted(net, node, operands) if in_int32 else quantized.with_own_params(net, node, operands)
     if results is None:
-        operands = [net.floats(x) if x.is_uint8 and not quantized.keeps_codes(node, x) else x for x in operands]
+        operands = [net.floats(x) if x.is_uint8 and not quantized.takes_uint8(node, x) else x for x in operands]
         results = EMITTERS[node.op_type](net, *operands, **node.attrs, **{"on_cpu": True} if on_cpu else {})
     for value, result in zip(node.results, [results] if isinstance(results, BufferView) else results, strict=True):
         tensors[value] = result.reshaped(*value.dims)

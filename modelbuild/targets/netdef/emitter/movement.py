@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from modelbuild.base.arrays import Shape
 from modelbuild.formats.mace.format import PadType
 from modelbuild.graph.shapes import broadcast, keeps_order, permuted, with_rank, with_size
+from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.targets.netdef.emitter import arithmetic
 from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder
 from modelbuild.targets.netdef.emitter.table import emits
-from modelbuild.targets.netdef.emitter.tensors import BufferParams, BufferView, integers
+from modelbuild.targets.netdef.emitter.tensors import BufferView, integers
 
 _PAD_TYPES = {"constant": PadType.CONSTANT, "reflect": PadType.REFLECT, "symmetric": PadType.SYMMETRIC}
 
@@ -29,18 +30,18 @@ def transpose(net: NetBuilder, x: BufferView, *, perm: Shape) -> BufferView:
     dims = permuted(x.dims, perm)
     if keeps_order(x.dims, perm):
         return x.reshaped(*dims)
-    return net.add("Transpose", [x], dims, codes=x.buffer.scale, dims=perm)
+    return net.add("Transpose", [x], dims, params=x.buffer.params, dims=perm)
 
 
 @emits("Concat")
-def concat(net: NetBuilder, *parts: BufferView, axis: int, codes: BufferParams | None = None) -> BufferView:
+def concat(net: NetBuilder, *parts: BufferView, axis: int, params: PerTensorParams | None = None) -> BufferView:
     rank = parts[0].rank
     on_cpu = any(part.is_constant for part in parts)
     gpu_joins = (rank, axis) == (4, 3) and not on_cpu and any(part.buffer.maybe_on_gpu for part in parts)
     if gpu_joins and len(parts) > 2 and any(part.dims[3] % 4 for part in parts):
         return reduce(partial(concat, net, axis=axis), parts)  # the GPU joins odd channel counts two at a time
     dims = with_size(parts[0].dims, axis, sum(part.dims[axis] for part in parts))
-    return net.add("Concat", parts, dims, KernelLayout.EITHER, on_cpu=on_cpu and rank == 4, codes=codes, axis=axis)
+    return net.add("Concat", parts, dims, KernelLayout.EITHER, on_cpu=on_cpu and rank == 4, params=params, axis=axis)
 
 
 @emits("Split")
@@ -82,7 +83,7 @@ def gather(net: NetBuilder, x: BufferView, indices: BufferView, *, axis: int) ->
 
 def _gathered(net: NetBuilder, x: BufferView, indices: BufferView, axis: int) -> BufferView:
     dims = (*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :])
-    return net.add("Gather", [x, indices], dims, codes=x.buffer.scale, axis=axis)
+    return net.add("Gather", [x, indices], dims, params=x.buffer.params, axis=axis)
 
 
 @emits("Pad")
@@ -96,7 +97,7 @@ def pad(net: NetBuilder, x: BufferView, *, pads: Shape, mode: str, value: float 
         tuple(map(sum, zip(befores, image.dims, afters, strict=True))),
         KernelLayout.EITHER,
         on_cpu=any(paddings[:2] + paddings[6:]),
-        codes=x.buffer.scale if math.isfinite(value) else None,
+        params=x.buffer.params if math.isfinite(value) else None,
         paddings=paddings,
         pad_type=_PAD_TYPES[mode],
         constant_value=value,

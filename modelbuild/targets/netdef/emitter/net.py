@@ -11,7 +11,8 @@ from enum import Enum, auto
 from modelbuild.base.arrays import Shape
 from modelbuild.formats.mace.format import Argument, DataFormat, DataType, Eltwise
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, permuted
-from modelbuild.targets.netdef.emitter.tensors import Buffer, BufferParams, BufferView, OperatorDef, integers
+from modelbuild.lowering.per_tensor import PerTensorParams
+from modelbuild.targets.netdef.emitter.tensors import Buffer, BufferView, OperatorDef, integers
 from modelbuild.targets.netdef.spec import Options
 
 # MACE puts these on the GPU wherever they stand, and most others if it has put any of their producers there.
@@ -51,15 +52,15 @@ class NetBuilder:
         /,
         *,
         on_cpu: bool = False,
-        codes: BufferParams | None = None,
+        params: PerTensorParams | None = None,
         gives: DataType = DataType.FLOAT,
         **arguments: Argument,
     ) -> BufferView:
-        """Add an operator with one result. With `codes`, it runs in uint8 and its result has that scale.
+        """Add an operator with one result. With `params`, it runs in uint8 and its result has that scale.
 
         `on_cpu` is for a form that MACE would place on the GPU and then abort on.
         """
-        return self.add_many(type, inputs, [dims], layout, on_cpu, codes, gives, **arguments)[0]
+        return self.add_many(type, inputs, [dims], layout, on_cpu, params, gives, **arguments)[0]
 
     def add_many(
         self,
@@ -68,14 +69,14 @@ class NetBuilder:
         shapes: Sequence[Shape],
         layout: KernelLayout = KernelLayout.PLAIN,
         on_cpu: bool = False,
-        codes: BufferParams | None = None,
+        params: PerTensorParams | None = None,
         gives: DataType = DataType.FLOAT,
         /,
         **arguments: Argument,
     ) -> list[BufferView]:
-        if codes:
+        if params:
             ready = [self._shaped(x) for x in inputs]
-            return self._append(type, DataType.UINT8, ready, shapes, DataFormat.AUTO, arguments, scale=codes)
+            return self._append(type, DataType.UINT8, ready, shapes, DataFormat.AUTO, arguments, params=params)
         # Indices stay int32 and conditions bytes, and everything else is computed in float.
         ready = [
             self._shaped(x if x.buffer.kind == _kind_of(type, at) else self.floats(x)) for at, x in enumerate(inputs)
@@ -114,18 +115,18 @@ class NetBuilder:
         held = self._shaped(self.floats(x) if x.is_constant else x)
         return self._converted("Cast", held, held.buffer.kind, DataType.UINT8)
 
-    def quantized(self, x: BufferView, scale: BufferParams) -> BufferView:
+    def quantized(self, x: BufferView, params: PerTensorParams) -> BufferView:
         """The tensor as uint8 codes."""
-        if x.buffer.scale == scale:
+        if x.buffer.params == params:
             return x
-        return self._converted("Quantize", self.floats(x), DataType.UINT8, DataType.UINT8, scale)
+        return self._converted("Quantize", self.floats(x), DataType.UINT8, DataType.UINT8, params)
 
     def exported(self, x: BufferView, kind: DataType) -> Buffer:
         """A buffer of exactly this shape and type."""
-        real = self._shaped(self.floats(x) if kind == DataType.FLOAT else x)
-        if real.is_constant:
-            real = self.copied(self.floats(real))
-        return (self.truncated(real) if kind == DataType.INT32 else real).buffer
+        tensor = self._shaped(self.floats(x) if kind == DataType.FLOAT else x)
+        if tensor.is_constant:
+            tensor = self.copied(self.floats(tensor))
+        return (self.truncated(tensor) if kind == DataType.INT32 else tensor).buffer
 
     def copied(self, x: BufferView) -> BufferView:
         """A buffer of its own. Identity will not do, since it aborts on the GPU."""
@@ -158,23 +159,23 @@ class NetBuilder:
         return self._once(x, lambda: self._reshape(x))
 
     def _reshape(self, x: BufferView) -> BufferView:
-        if x.buffer.scale:  # Reshape has no uint8 kernel
+        if x.buffer.params:  # Reshape has no uint8 kernel
             quantize = x.made_by("Quantize")
-            real = BufferView(quantize.inputs[0], x.dims) if quantize else self.floats(x)
-            return self.quantized(self._shaped(real), x.buffer.scale)
+            tensor = BufferView(quantize.inputs[0], x.dims) if quantize else self.floats(x)
+            return self.quantized(self._shaped(tensor), x.buffer.params)
         # MACE 1.0 reads the shape from an input. That input would draw 1.1 to the GPU, whatever the ranks.
         held = x.as_held if fits_gpu_image(x.dims, x.buffer.dims) else self._off_gpu(x.as_held, DataFormat.NHWC)
         inputs = [held, integers(x.dims)] if self.options.version == "1.0" else [held]
         return self._append("Reshape", x.buffer.kind, inputs, [x.dims], DataFormat.NHWC, {"dim": x.dims})[0]
 
     def _converted(
-        self, type: str, x: BufferView, kind: DataType, gives: DataType, scale: BufferParams | None = None
+        self, type: str, x: BufferView, kind: DataType, gives: DataType, params: PerTensorParams | None = None
     ) -> BufferView:
         def convert() -> BufferView:
             held = x.as_held
-            return self._append(type, kind, [held], [held.dims], DataFormat.NHWC, {}, gives, scale)[0]
+            return self._append(type, kind, [held], [held.dims], DataFormat.NHWC, {}, gives, params)[0]
 
-        return self._once((x.buffer, gives, scale), convert).reshaped(*x.dims)
+        return self._once((x.buffer, gives, params), convert).reshaped(*x.dims)
 
     def _off_gpu(self, x: BufferView, tag: DataFormat) -> BufferView:
         return self._once((x, tag), lambda: self._times_one(x, tag)) if x.buffer.maybe_on_gpu else x
@@ -205,9 +206,9 @@ class NetBuilder:
         shape = permuted(x.dims, perm)
         return self._append("Transpose", DataType.FLOAT, [x], [shape], DataFormat.NHWC, {"dims": perm})[0]
 
-    def _once(self, key: Hashable, propagate_ranges: Callable[[], BufferView]) -> BufferView:
+    def _once(self, key: Hashable, make: Callable[[], BufferView]) -> BufferView:
         if key not in self._derived:
-            self._derived[key] = propagate_ranges()
+            self._derived[key] = make()
         return self._derived[key]
 
     def _append(
@@ -219,14 +220,14 @@ class NetBuilder:
         tag: DataFormat,
         arguments: dict[str, Argument],
         gives: DataType | None = None,
-        scale: BufferParams | None = None,
+        params: PerTensorParams | None = None,
     ) -> list[BufferView]:
         if all(len(dims) != 4 for dims in [*shapes, *(x.dims for x in inputs)]):
             tag = DataFormat.NONE
         operator = OperatorDef(type, kind, [x.buffer for x in inputs], {**arguments, "data_format": tag}, self.source)
         drawn = any(x.buffer.maybe_on_gpu and (x.rank == 4 or type == "Softmax") for x in inputs)
         on_gpu = self.options.gpu and (type in _ALWAYS_ON_GPU or (drawn and type not in _NEVER_ON_GPU))
-        operator.outputs = [Buffer(dims, gives or kind, scale, None, operator, tag, on_gpu) for dims in shapes]
+        operator.outputs = [Buffer(dims, gives or kind, params, None, operator, tag, on_gpu) for dims in shapes]
         self.operators.append(operator)
         return [BufferView.of(buffer) for buffer in operator.outputs]
 

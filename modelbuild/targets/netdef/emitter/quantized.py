@@ -10,18 +10,19 @@ import numpy as np
 
 from modelbuild.formats.mace.format import DataType, Eltwise
 from modelbuild.graph import Node, Value
+from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.lowering.quantization_config import AVERAGING, REARRANGING, SELECTING, QuantizationConfig, WeightType
 from modelbuild.targets.netdef.emitter import movement, reductions, spatial
 from modelbuild.targets.netdef.emitter.net import NetBuilder
 from modelbuild.targets.netdef.emitter.table import emits
-from modelbuild.targets.netdef.emitter.tensors import BufferParams, BufferView
+from modelbuild.targets.netdef.emitter.tensors import BufferView
 
 _LAYERS = {"Conv": spatial.conv, "Gemm": reductions.dense}
 _SUMS = {"Add": Eltwise.SUM, "Sub": Eltwise.SUB}
 _CLAMPS = frozenset({"Relu", "Clip"})
-_KEEPS_GRID = (REARRANGING - {"Tile"}) | SELECTING | AVERAGING | _CLAMPS
+_KEEPS_PARAMS = (REARRANGING - {"Tile"}) | SELECTING | AVERAGING | _CLAMPS
 
-OPERATORS = frozenset({*_LAYERS, *_SUMS, *_KEEPS_GRID, "Concat", "FakeQuantize"})  # those that can run in uint8
+OPERATORS = frozenset({*_LAYERS, *_SUMS, *_KEEPS_PARAMS, "Concat", "FakeQuantize"})  # those that can run in uint8
 
 
 def _has_kernel(node: Node) -> bool:
@@ -38,76 +39,74 @@ QUANTIZATION = QuantizationConfig(
     has_kernel=_has_kernel,
     per_tensor=WeightType(low=1),  # the fast integer product is wrong for code 0
     max_multiplier=1,
-    keeps_params=_KEEPS_GRID,
+    keeps_params=_KEEPS_PARAMS,
     saturates=frozenset({*_LAYERS, *_SUMS}),
 )
 
 
 @emits("FakeQuantize")
 def fake_quantize(net: NetBuilder, x: BufferView, *, scale: float, zero_point: int) -> BufferView:
-    return net.quantized(x, BufferParams(scale, zero_point))
+    return net.quantized(x, PerTensorParams(scale, zero_point))
 
 
-def on_own_grid(net: NetBuilder, node: Node, operands: Sequence[BufferView]) -> BufferView | None:
+def with_own_params(net: NetBuilder, node: Node, operands: Sequence[BufferView]) -> BufferView | None:
     """The node as a uint8 operator that rescales its result, if it can be one."""
-    codes = _next_grid(node.result)
-    if not codes or not all(x.is_uint8 or x.is_constant for x in operands):
+    params = _next_params(node.result)
+    if not params or not all(x.is_uint8 or x.is_constant for x in operands):
         return None
     if node.op_type in _LAYERS:
-        parameters = _coded_parameters(operands[0], codes, *node.operands[1:])
-        layer: BufferView | None = parameters and _LAYERS[node.op_type](
-            net, operands[0], *parameters, codes, **node.attrs
-        )
+        weights = _quantized_weights(operands[0], params, *node.operands[1:])
+        layer: BufferView | None = weights and _LAYERS[node.op_type](net, operands[0], *weights, params, **node.attrs)
         return layer
     if node.op_type == "Concat":
         return movement.concat(
-            net, *(_coded(x, codes) if x.is_constant else x for x in operands), codes=codes, **node.attrs
+            net, *(_quantized(x, params) if x.is_constant else x for x in operands), params=params, **node.attrs
         )
     if node.op_type in _SUMS and _has_kernel(node) and operands[0].buffer is not operands[1].buffer:
         pair = [x.reshaped(*operands[0].buffer.dims) for x in operands]
-        return net.add("Eltwise", pair, pair[0].dims, codes=codes, type=_SUMS[node.op_type])
+        return net.add("Eltwise", pair, pair[0].dims, params=params, type=_SUMS[node.op_type])
     return None
 
 
-def keeps_codes(node: Node, x: BufferView) -> bool:
+def takes_uint8(node: Node, x: BufferView) -> bool:
     """Whether the node may take `x` as it is. Emitters run in uint8 when they are given it and have such a kernel."""
     exact = node.op_type in REARRANGING | SELECTING | {"FakeQuantize", "Relu"} and not node.attrs.get("value")
-    return exact or (node.op_type in _KEEPS_GRID and _next_grid(node.result) == x.buffer.scale)
+    return exact or (node.op_type in _KEEPS_PARAMS and _next_params(node.result) == x.buffer.params)
 
 
-def _next_grid(value: Value) -> BufferParams | None:
+def _next_params(value: Value) -> PerTensorParams | None:
     """The grid that a result is put on next, if nothing but a clamp comes first."""
-    reader = value.sole_consumer
-    if reader and reader.op_type in _CLAMPS:
-        return _next_grid(reader.result)
-    if reader and reader.op_type == "FakeQuantize":
-        return BufferParams(reader.attrs["scale"], reader.attrs["zero_point"])
+    consumer = value.sole_consumer
+    if consumer and consumer.op_type in _CLAMPS:
+        return _next_params(consumer.result)
+    if consumer and consumer.op_type == "FakeQuantize":
+        return PerTensorParams(**consumer.attrs)
     return None
 
 
-def _coded(constant: BufferView, scale: BufferParams) -> BufferView:
-    codes = np.rint(constant.array.astype(np.float64) / scale.step) + scale.zero_point
-    return BufferView.constant(np.clip(codes, 0, 255), DataType.UINT8, scale)
+def _quantized(constant: BufferView, params: PerTensorParams) -> BufferView:
+    values = np.rint(constant.array.astype(np.float64) / params.scale) + params.zero_point
+    return BufferView.constant(np.clip(values, 0, 255), DataType.UINT8, params)
 
 
-def _coded_parameters(
-    x: BufferView, result: BufferParams, weight: Value, bias: Value
+def _quantized_weights(
+    x: BufferView, result: PerTensorParams, weight: Value, bias: Value
 ) -> tuple[BufferView, BufferView] | None:
     """A layer's weight and bias as integers, if MACE's kernels compute rightly with them."""
-    if weight.quant_params is None or x.buffer.scale is None:
+    if weight.quant_params is None or x.buffer.params is None:
         return None
-    steps, zero_points = np.unique(weight.quant_params.scale), np.unique(weight.quant_params.zero_point)
-    if len(steps) > 1 or len(zero_points) > 1:
+    scales, zero_points = np.unique(weight.quant_params.scale), np.unique(weight.quant_params.zero_point)
+    if len(scales) > 1 or len(zero_points) > 1:
         return None
-    step, centred = float(steps[0]), weight.quant_params.quantize(weight.array).astype(np.int32) - int(zero_points[0])
+    scale, centred = float(scales[0]), weight.quant_params.quantize(weight.array).astype(np.int32) - int(zero_points[0])
     low, high = min(int(centred.min()), 0), max(int(centred.max()), 0)
     if high - low == 255:  # a source model's own grid may use all 256 codes; one must go
-        step = float(np.float32(step * 255 / 253))
-        centred = np.rint(weight.array.astype(np.float64) / step).astype(np.int32)
+        scale = float(np.float32(scale * 255 / 253))
+        centred = np.rint(weight.array.astype(np.float64) / scale).astype(np.int32)
         low = min(int(centred.min()), 0)
-    sum_step = np.float32(x.buffer.scale.step) * np.float32(step)
-    sums = np.rint(bias.array.astype(np.float64) / float(sum_step))
-    if not 0 < sum_step / np.float32(result.step) < 1 or np.abs(sums).max() >= 2**30:
+    sum_scale = np.float32(x.buffer.params.scale) * np.float32(scale)
+    sums = np.rint(bias.array.astype(np.float64) / float(sum_scale))
+    if not 0 < sum_scale / np.float32(result.scale) < 1 or np.abs(sums).max() >= 2**30:
         return None
-    coded = BufferView.constant(centred + (1 - low), DataType.UINT8, BufferParams(step, 1 - low))
-    return coded, BufferView.constant(sums, DataType.INT32, BufferParams(float(sum_step), 0))
+    filters = BufferView.constant(centred + (1 - low), DataType.UINT8, PerTensorParams(scale, 1 - low))
+    return filters, BufferView.constant(sums, DataType.INT32, PerTensorParams(float(sum_scale), 0))

@@ -6,28 +6,29 @@ from functools import partial
 from modelbuild.base.arrays import Shape
 from modelbuild.formats.mace.format import DataType, Reduce
 from modelbuild.graph.shapes import broadcast, inverse, with_rank, with_size
+from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.targets.netdef.emitter import arithmetic, movement, spatial
 from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder, fits_gpu_image
 from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
-from modelbuild.targets.netdef.emitter.tensors import BufferParams, BufferView
+from modelbuild.targets.netdef.emitter.tensors import BufferView
 
 
 @emits("Gemm")
 def dense(
-    net: NetBuilder, x: BufferView, weight: BufferView, bias: BufferView, codes: BufferParams | None = None
+    net: NetBuilder, x: BufferView, weight: BufferView, bias: BufferView, params: PerTensorParams | None = None
 ) -> BufferView:
     """By whichever operator takes the input as it is held. In uint8, only those for images add a bias."""
     rows, (outputs, depth) = x.dims[0], weight.dims
     held = x.as_held
-    if codes and not (held.rank == 4 and (held.dims[0] == rows or held.dims[3] == depth)):
+    if params and not (held.rank == 4 and (held.dims[0] == rows or held.dims[3] == depth)):
         held = x.reshaped(rows, 1, 1, depth)
     if held.rank == 4 and held.dims[0] == rows:
         filters = weight.reshaped(outputs, *held.dims[1:])
         if not net.options.gpu or fits_gpu_image(held.dims, (outputs, 1, math.prod(held.dims[1:3]), held.dims[3])):
-            inputs = spatial.with_bias(bias, held, filters if codes else filters.rearranged((0, 3, 1, 2)))
-            return net.add("FullyConnected", inputs, (rows, 1, 1, outputs), KernelLayout.IMAGE, codes=codes)
-    elif held.rank == 4 and held.dims[3] == depth and (codes or (held.is_image and not net.options.quantized)):
-        return spatial.conv(net, held, weight.reshaped(outputs, depth, 1, 1), bias, codes)
+            inputs = spatial.with_bias(bias, held, filters if params else filters.rearranged((0, 3, 1, 2)))
+            return net.add("FullyConnected", inputs, (rows, 1, 1, outputs), KernelLayout.IMAGE, params=params)
+    elif held.rank == 4 and held.dims[3] == depth and (params or (held.is_image and not net.options.quantized)):
+        return spatial.conv(net, held, weight.reshaped(outputs, depth, 1, 1), bias, params)
     matrix = held if held.rank > 1 and held.dims[-1] == depth else x
     dims = (*matrix.dims[:-1], outputs)
     if outputs == 1 and bias.array.any():  # MatMul would index this bias by row
@@ -54,11 +55,11 @@ def matmul(net: NetBuilder, a: BufferView, b: BufferView) -> BufferView:
 
 def reduction(kind: Reduce, net: NetBuilder, x: BufferView, *, axes: Shape) -> BufferView:
     dims = tuple(1 if axis in axes else size for axis, size in enumerate(x.dims))
-    codes = x.buffer.scale if kind in (Reduce.MEAN, Reduce.MIN, Reduce.MAX) else None
+    params = x.buffer.params if kind in (Reduce.MEAN, Reduce.MIN, Reduce.MAX) else None
     # The GPU adds up the spare channels of a pixel too, and they need not hold zeros.
     on_cpu = kind in (Reduce.MEAN, Reduce.SUM) and axes == (3,) and x.dims[3] % 4 > 0
     return net.add(
-        "Reduce", [x], dims, KernelLayout.EITHER, on_cpu=on_cpu, codes=codes, reduce_type=kind, axis=axes, keepdims=1
+        "Reduce", [x], dims, KernelLayout.EITHER, on_cpu=on_cpu, params=params, reduce_type=kind, axis=axes, keepdims=1
     )
 
 

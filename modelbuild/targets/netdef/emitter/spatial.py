@@ -8,11 +8,12 @@ import numpy as np
 from modelbuild.base.arrays import Shape
 from modelbuild.formats.mace.format import Framework, Pooling
 from modelbuild.graph.shapes import extent
+from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.lowering.rewrites.resizing import resize_taps
 from modelbuild.targets.netdef.emitter import geometry, movement
 from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder
 from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
-from modelbuild.targets.netdef.emitter.tensors import BufferParams, BufferView
+from modelbuild.targets.netdef.emitter.tensors import BufferView
 
 
 def with_bias(bias: BufferView, *inputs: BufferView) -> list[BufferView]:
@@ -25,28 +26,28 @@ def conv(
     x: BufferView,
     weight: BufferView,
     bias: BufferView,
-    codes: BufferParams | None = None,
+    params: PerTensorParams | None = None,
     *,
     strides: Shape = (1, 1),
     pads: Shape = (0, 0, 0, 0),
     dilations: Shape = (1, 1),
     group: int = 1,
 ) -> BufferView:
-    """With `codes`, in uint8, whose kernels take their filters in other orders."""
+    """With `params`, in uint8, whose kernels take their filters in other orders."""
     outputs, kernel = weight.dims[0], weight.dims[2:]
     window = (x.dims[1:3], kernel, strides, pads, dilations)
     totals = geometry.padding_totals(*window)
     assert totals is not None
     arguments: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding_values": totals}
     if group > 1:
-        weight = weight.reshaped(group, outputs // group, *kernel).rearranged((2, 3, 0, 1) if codes else (1, 0, 2, 3))
-    elif codes:
+        weight = weight.reshaped(group, outputs // group, *kernel).rearranged((2, 3, 0, 1) if params else (1, 0, 2, 3))
+    elif params:
         weight = weight.rearranged((0, 2, 3, 1))
     elif net.options.winograd and net.options.gpu and (kernel, strides, dilations) == ((3, 3), (1, 1), (1, 1)):
         arguments["wino_block_size"] = net.options.winograd
     dims = (x.dims[0], *geometry.slid(*window), outputs)
     type = "Conv2D" if group == 1 else "DepthwiseConv2d"
-    return net.add(type, with_bias(bias, x, weight), dims, KernelLayout.IMAGE, codes=codes, **arguments)
+    return net.add(type, with_bias(bias, x, weight), dims, KernelLayout.IMAGE, params=params, **arguments)
 
 
 @emits("ConvTranspose")
@@ -92,7 +93,7 @@ def pool(
         (x.dims[0], *geometry.slid(x.dims[1:3], kernel_shape, strides, pads, dilations), x.dims[3]),
         KernelLayout.IMAGE,
         on_cpu=dilated,
-        codes=None if dilated else x.buffer.scale,
+        params=None if dilated else x.buffer.params,
         pooling_type=kind,
         kernels=kernel_shape,
         strides=strides,
@@ -141,7 +142,7 @@ def resize(net: NetBuilder, x: BufferView, **attrs: Any) -> BufferView:
     assert sampling is not None
     type = "ResizeNearestNeighbor" if nearest else "ResizeBilinear"
     return net.add(
-        type, [x], (x.dims[0], *size, x.dims[3]), KernelLayout.IMAGE, codes=x.buffer.scale, size=size, **sampling
+        type, [x], (x.dims[0], *size, x.dims[3]), KernelLayout.IMAGE, params=x.buffer.params, size=size, **sampling
     )
 
 
@@ -160,9 +161,9 @@ def depth_to_space(net: NetBuilder, x: BufferView, *, blocksize: int, mode: str)
     batch, height, width, channels = x.dims
     dims = (batch, height * blocksize, width * blocksize, channels // blocksize**2)
     on_cpu = not _fills_gpu_pixels(dims[3]) or mode == "CRD"
-    codes = x.buffer.scale
+    params = x.buffer.params
     return net.add(
-        "DepthToSpace", [x], dims, KernelLayout.IMAGE, on_cpu=on_cpu, codes=codes, block_size=blocksize, mode=mode
+        "DepthToSpace", [x], dims, KernelLayout.IMAGE, on_cpu=on_cpu, params=params, block_size=blocksize, mode=mode
     )
 
 
@@ -172,7 +173,7 @@ def space_to_depth(net: NetBuilder, x: BufferView, *, blocksize: int) -> BufferV
     dims = (batch, height // blocksize, width // blocksize, channels * blocksize**2)
     on_cpu = not _fills_gpu_pixels(channels)
     return net.add(
-        "SpaceToDepth", [x], dims, KernelLayout.IMAGE, on_cpu=on_cpu, codes=x.buffer.scale, block_size=blocksize
+        "SpaceToDepth", [x], dims, KernelLayout.IMAGE, on_cpu=on_cpu, params=x.buffer.params, block_size=blocksize
     )
 
 
@@ -181,7 +182,7 @@ def space_to_batch(net: NetBuilder, x: BufferView, *, block: Shape, pads: Shape)
     sizes = [(x.dims[1 + axis] + pads[axis] + pads[2 + axis]) // block[axis] for axis in (0, 1)]
     dims, paddings = (x.dims[0] * block[0] * block[1], *sizes, x.dims[3]), pads[::2] + pads[1::2]
     return net.add(
-        "SpaceToBatchND", [x], dims, KernelLayout.IMAGE, codes=x.buffer.scale, block_shape=block, paddings=paddings
+        "SpaceToBatchND", [x], dims, KernelLayout.IMAGE, params=x.buffer.params, block_shape=block, paddings=paddings
     )
 
 
@@ -190,7 +191,7 @@ def batch_to_space(net: NetBuilder, x: BufferView, *, block: Shape, crops: Shape
     sizes = [x.dims[1 + axis] * block[axis] - crops[axis] - crops[2 + axis] for axis in (0, 1)]
     dims, amounts = (x.dims[0] // (block[0] * block[1]), *sizes, x.dims[3]), crops[::2] + crops[1::2]
     return net.add(
-        "BatchToSpaceND", [x], dims, KernelLayout.IMAGE, codes=x.buffer.scale, block_shape=block, crops=amounts
+        "BatchToSpaceND", [x], dims, KernelLayout.IMAGE, params=x.buffer.params, block_shape=block, crops=amounts
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,13 +10,7 @@ from numpy.typing import ArrayLike
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.formats.mace.format import Argument, DataFormat, DataType
 from modelbuild.graph import Value
-
-
-class BufferParams(NamedTuple):
-    """How integer codes stand for real numbers: `step * (code - zero_point)`."""
-
-    step: float
-    zero_point: int
+from modelbuild.lowering.per_tensor import PerTensorParams
 
 
 @dataclass(eq=False)
@@ -26,7 +19,7 @@ class Buffer:
 
     dims: Shape
     kind: DataType = DataType.FLOAT
-    scale: BufferParams | None = None
+    params: PerTensorParams | None = None
     content: Array | None = None
     producer: OperatorDef | None = None
     tag: DataFormat = DataFormat.NONE
@@ -57,11 +50,11 @@ class BufferView:
 
     @classmethod
     def constant(
-        cls, content: ArrayLike, kind: DataType = DataType.FLOAT, scale: BufferParams | None = None
+        cls, content: ArrayLike, kind: DataType = DataType.FLOAT, params: PerTensorParams | None = None
     ) -> BufferView:
         element = {DataType.FLOAT: np.float32, DataType.INT32: np.int32, DataType.UINT8: np.uint8}[kind]
         array: Array = np.asarray(content, element)
-        return cls.of(Buffer(array.shape, kind, scale, array))
+        return cls.of(Buffer(array.shape, kind, params, array))
 
     @property
     def rank(self) -> int:
@@ -96,7 +89,7 @@ class BufferView:
 
     def rearranged(self, perm: Shape) -> BufferView:
         """A constant with its axes in another order."""
-        return BufferView.constant(self.array.transpose(perm), self.buffer.kind, self.buffer.scale)
+        return BufferView.constant(self.array.transpose(perm), self.buffer.kind, self.buffer.params)
 
     def made_by(self, type: str) -> OperatorDef | None:
         producer = self.buffer.producer

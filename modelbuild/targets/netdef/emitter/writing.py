@@ -65,8 +65,8 @@ class Writer:
             message.output_shape.add(dims=buffer.dims)
             if buffer.kind != operator.kind:
                 message.output_type.append(buffer.kind)
-            if buffer.scale:
-                _describe_codes(message.quantize_info.add(), buffer)
+            if buffer.params:
+                _describe_quantization(message.quantize_info.add(), buffer)
 
     def _constant(self, operator: OperatorDef, position: int) -> str:
         """Equal constants are stored once. MACE repacks each for its reader, so those must be of one sort."""
@@ -74,18 +74,18 @@ class Writer:
         content = buffer.content
         assert content is not None
         placed_either_way = self._options.gpu and operator.type in _ON_EITHER_DEVICE
-        reader = operator if placed_either_way else (operator.type, position, operator.arguments["data_format"])
+        consumer = operator if placed_either_way else (operator.type, position, operator.arguments["data_format"])
         sample = content.flat[:: content.size // 8 + 1].tobytes()
-        alike = self._stored.setdefault((reader, buffer.dims, buffer.kind, buffer.scale, sample), {})
+        alike = self._stored.setdefault((consumer, buffer.dims, buffer.kind, buffer.params, sample), {})
         for name, stored in alike.items():
             if stored is content or np.array_equal(stored, content):
                 return name
         name = self._fresh(f"{self.names[operator.outputs[0]]}/{position}")
         alike[name] = content
         tensor = self._weights.add(self._net, name, self._at_precision(content))
-        if buffer.scale:
+        if buffer.params:
             tensor.quantized = True
-            _describe_codes(tensor, buffer)
+            _describe_quantization(tensor, buffer)
         return name
 
     def _at_precision(self, array: Array) -> Array:
@@ -109,8 +109,8 @@ class Writer:
         return name
 
 
-def _describe_codes(message: Message, buffer: Buffer) -> None:
-    assert buffer.scale is not None
-    step, zero_point = message.scale, message.zero_point = buffer.scale
+def _describe_quantization(message: Message, buffer: Buffer) -> None:
+    assert buffer.params is not None
+    message.scale, message.zero_point = buffer.params
     if buffer.kind == DataType.UINT8:
-        message.minval, message.maxval = -zero_point * step, (255 - zero_point) * step
+        message.minval, message.maxval = buffer.params.low, buffer.params.high

@@ -3,12 +3,12 @@
 import numpy as np
 
 from modelbuild.base.arrays import Array
-from modelbuild.targets.netdef.simulator.step import Floats, KernelContext, kernel
+from modelbuild.targets.netdef.simulator.context import Floats, KernelContext, kernel
 
 
 @kernel("PriorBox")
 def prior_box(
-    step: KernelContext,
+    op: KernelContext,
     features: Array,
     image: Array,
     *,
@@ -21,7 +21,7 @@ def prior_box(
     step_h: float = 0.0,
     step_w: float = 0.0,
 ) -> Array:
-    cells, pixels = np.array(step.image(features).shape[2:0:-1]), np.array(step.image(image).shape[2:0:-1])
+    cells, pixels = np.array(op.image(features).shape[2:0:-1]), np.array(op.image(image).shape[2:0:-1])
     pitch = np.array([step_w, step_h]) if min(step_w, step_h) > 1e-6 else pixels / cells
     sizes = []
     for index, least in enumerate(min_size):
@@ -35,7 +35,7 @@ def prior_box(
 
 @kernel("DetectionOutput")
 def detection_output(
-    step: KernelContext,
+    op: KernelContext,
     offsets: Array,
     confidences: Array,
     priors: Array,

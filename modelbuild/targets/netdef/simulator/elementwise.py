@@ -10,7 +10,7 @@ from modelbuild.base.errors import require
 from modelbuild.formats.mace.format import DataFormat, DataType, Eltwise
 from modelbuild.runtime.kernels import activations
 from modelbuild.targets.netdef.simulator import extremes
-from modelbuild.targets.netdef.simulator.step import Floats, KernelContext, kernel
+from modelbuild.targets.netdef.simulator.context import Floats, KernelContext, kernel
 
 NUMBERS = (DataType.FLOAT, DataType.INT32)
 
@@ -40,7 +40,7 @@ _UNARY: Mapping[int, Callable[[Array], Array]] = {
 
 
 def activate(
-    step: KernelContext,
+    op: KernelContext,
     x: Array,
     *,
     activation: str = "NOOP",
@@ -52,24 +52,24 @@ def activate(
     """The activation that the step's arguments ask for."""
     functions: dict[str, Callable[[], Array]] = {
         "NOOP": lambda: x,
-        "RELU": lambda: extremes.clamped(step, x, np.inf),
-        "RELUX": lambda: extremes.clamped(step, x, max_limit),
+        "RELU": lambda: extremes.clamped(op, x, np.inf),
+        "RELUX": lambda: extremes.clamped(op, x, max_limit),
         "LEAKYRELU": lambda: activations.leaky_relu(x, activation_coefficient),
         "ELU": lambda: np.where(x < 0, (np.exp(x) - 1) * activation_coefficient, x),
         "TANH": lambda: np.tanh(x),
         "SIGMOID": lambda: activations.sigmoid(x),
     }
-    if step.version != "1.0" and not step.on_gpu:
-        functions["HARDSIGMOID"] = lambda: extremes.clamped(step, x * hardsigmoid_alpha + hardsigmoid_beta, 1)
+    if op.version != "1.0" and not op.on_gpu:
+        functions["HARDSIGMOID"] = lambda: extremes.clamped(op, x * hardsigmoid_alpha + hardsigmoid_beta, 1)
     require(activation in functions, f"this kernel lacks the activation {activation}")
     return functions[activation]()
 
 
-def finish(step: KernelContext, image: Array, bias: Array | None = None) -> Array:
+def finish(op: KernelContext, image: Array, bias: Array | None = None) -> Array:
     """Add the bias to a channels-last result, and apply the fused activation."""
     if bias is not None:
         image = image + per_channel(bias, image)
-    result: Array = step.call(activate, step.held(image))
+    result: Array = op.call(activate, op.held(image))
     return result
 
 
@@ -80,33 +80,33 @@ def per_channel(vector: Array, image: Array) -> Array:
 
 @kernel("Activation")
 def standalone_activation(
-    step: KernelContext, x: Array, alpha: Array | None = None, *, activation: str = "NOOP"
+    op: KernelContext, x: Array, alpha: Array | None = None, *, activation: str = "NOOP"
 ) -> Array:
     require(activation != "NOOP", "a NOOP activation leaves its output unwritten")
     if activation == "PRELU" and alpha is not None:
-        image = step.image(x)
-        return step.held(activations.leaky_relu(image, per_channel(alpha, image)))
-    result: Array = step.call(activate, x)
+        image = op.image(x)
+        return op.held(activations.leaky_relu(image, per_channel(alpha, image)))
+    result: Array = op.call(activate, x)
     return result
 
 
 @kernel("BiasAdd")
-def bias_add(step: KernelContext, x: Array, bias: Array) -> Array:
-    if step.remaps(x.ndim) or (x.ndim == 4 and step.tag == DataFormat.NCHW):
-        return step.held(step.image(x) + per_channel(bias, step.image(x)))
+def bias_add(op: KernelContext, x: Array, bias: Array) -> Array:
+    if op.remaps(x.ndim) or (x.ndim == 4 and op.tag == DataFormat.NCHW):
+        return op.held(op.image(x) + per_channel(bias, op.image(x)))
     total: Array = x + per_channel(bias, x)
     return total
 
 
 @kernel("AddN")
-def add_n(step: KernelContext, *terms: Array) -> Array:
+def add_n(op: KernelContext, *terms: Array) -> Array:
     require(len({term.shape for term in terms}) == 1, f"the shapes are {[x.shape for x in terms]}, expected just one")
     return reduce(np.add, terms)
 
 
 @kernel("Eltwise", "ScalarMath", takes=NUMBERS)
 def eltwise(
-    step: KernelContext,
+    op: KernelContext,
     a: Array,
     b: Array | None = None,
     *,
@@ -122,34 +122,34 @@ def eltwise(
         return np.fmax(coeff[0], np.fmin(coeff[1], a))
     require(type in _BINARY or type in _EXTREMES, f"there is no element-wise type {type}")
     if type in (Eltwise.EQUAL, Eltwise.NOT_EQUAL):
-        require(step.output_types == [DataType.INT32], f"output_type is {step.output_types}, expected int32")
-    swapped = b is not None and _second_leads(step, a, b)
-    a, b = (a, np.array(scalar_input).astype(a.dtype)) if b is None else _aligned(step, a, b)
+        require(op.output_types == [DataType.INT32], f"output_type is {op.output_types}, expected int32")
+    swapped = b is not None and _second_leads(op, a, b)
+    a, b = (a, np.array(scalar_input).astype(a.dtype)) if b is None else _aligned(op, a, b)
     if type in _EXTREMES:
-        return extremes.pairwise(step, _EXTREMES[type], *((b, a) if swapped else (a, b)))
+        return extremes.pairwise(op, _EXTREMES[type], *((b, a) if swapped else (a, b)))
     if scalar_input_index == 0:
         a, b = b, a
-    if type == Eltwise.DIV and step.on_gpu:  # relaxed math leaves a division by 0 undefined
+    if type == Eltwise.DIV and op.on_gpu:  # relaxed math leaves a division by 0 undefined
         b = np.where(b == 0, np.nan, b)
     if coeff and type == Eltwise.SUM:
         a, b = a * coeff[0], b * coeff[1]
     return _BINARY[type](a, b)
 
 
-def _second_leads(step: KernelContext, a: Array, b: Array) -> bool:
+def _second_leads(op: KernelContext, a: Array, b: Array) -> bool:
     """Whether the CPU's MIN and MAX get `b` first. The larger operand leads, but in the kernel for any broadcast."""
     if (a.ndim, a.size) < (b.ndim, b.size):
-        return not _second_leads(step, b, a)
-    if step.remaps(a.ndim):
+        return not _second_leads(op, b, a)
+    if op.remaps(a.ndim):
         return b.ndim == 4 and b.size < a.size
     return b.size > 1 and b.shape != a.shape[a.ndim - b.ndim :]
 
 
-def _aligned(step: KernelContext, a: Array, b: Array) -> tuple[Array, Array]:
+def _aligned(op: KernelContext, a: Array, b: Array) -> tuple[Array, Array]:
     """The operands, shaped so that NumPy broadcasts them as MACE does."""
     if (a.ndim, a.size) < (b.ndim, b.size):
-        b, a = _aligned(step, b, a)
-    elif step.remaps(a.ndim):
+        b, a = _aligned(op, b, a)
+    elif op.remaps(a.ndim):
         require(
             b.ndim in (0, 4) or b.shape == a.shape[1:2],
             f"with has_data_format, {b.shape} must be [C] or of rank 0 or 4",
@@ -162,14 +162,14 @@ def _aligned(step: KernelContext, a: Array, b: Array) -> tuple[Array, Array]:
 
 
 @kernel("Cast", takes=NUMBERS)
-def cast(step: KernelContext, x: Array) -> Array:
-    if step.output_types == [DataType.INT32] and x.dtype.kind == "f":  # ARM saturates, and makes 0 of NaN
+def cast(op: KernelContext, x: Array) -> Array:
+    if op.output_types == [DataType.INT32] and x.dtype.kind == "f":  # ARM saturates, and makes 0 of NaN
         return np.clip(np.nan_to_num(x.astype(np.float64)), -(2**31), 2**31 - 1)
     return x  # every result is converted to its output type
 
 
 @kernel("Select")
-def select(step: KernelContext, condition: Array, a: Array, b: Array) -> Array:
+def select(op: KernelContext, condition: Array, a: Array, b: Array) -> Array:
     require(
         condition.dtype == np.uint8 and condition.max() <= 1,
         f"the condition is {condition.dtype}, expected bytes of 0 or 1",

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require
 from modelbuild.formats.mace.format import DataFormat, DataType, Eltwise, Framework, Reduce
-from modelbuild.targets.netdef.simulator.step import Ints, KernelContext
+from modelbuild.targets.netdef.simulator.context import Ints, KernelContext
 
 
 class PlacedInput(NamedTuple):
@@ -27,69 +27,69 @@ _ALWAYS_ELIGIBLE = _HEAVY | {
 }
 
 
-def placed_on_gpu(step: KernelContext, inputs: Operands) -> bool:
+def placed_on_gpu(op: KernelContext, inputs: Operands) -> bool:
     """A light operator goes to the GPU only to join one of its producers."""
-    if step.type in _ELIGIBLE_IF:
-        eligible = not step.declared_shapes or _ELIGIBLE_IF[step.type](step, inputs, step.declared_shapes[0])
+    if op.type in _ELIGIBLE_IF:
+        eligible = not op.declared_shapes or _ELIGIBLE_IF[op.type](op, inputs, op.declared_shapes[0])
     else:
-        eligible = step.type in _ALWAYS_ELIGIBLE
-    return eligible and (step.type in _HEAVY or any(operand.on_gpu for operand in inputs))
+        eligible = op.type in _ALWAYS_ELIGIBLE
+    return eligible and (op.type in _HEAVY or any(operand.on_gpu for operand in inputs))
 
 
-def _formatted(step: KernelContext, inputs: Operands, output: Shape) -> bool:
-    return len(output) == 4 and bool(step.integer("has_data_format"))
+def _formatted(op: KernelContext, inputs: Operands, output: Shape) -> bool:
+    return len(output) == 4 and bool(op.integer("has_data_format"))
 
 
-def _concat(step: KernelContext, inputs: Operands, output: Shape) -> bool:
-    if not _formatted(step, inputs, output) or step.integer("axis", 3) != 3:
+def _concat(op: KernelContext, inputs: Operands, output: Shape) -> bool:
+    if not _formatted(op, inputs, output) or op.integer("axis", 3) != 3:
         return False
     return len(inputs) == 2 or all(operand.shape[-1] % 4 == 0 for operand in inputs)
 
 
-def _split(step: KernelContext, inputs: Operands, output: Shape) -> bool:
-    return step.integer("axis", 3) == 3 and all(len(part) == 4 and part[3] % 4 == 0 for part in step.declared_shapes)
+def _split(op: KernelContext, inputs: Operands, output: Shape) -> bool:
+    return op.integer("axis", 3) == 3 and all(len(part) == 4 and part[3] % 4 == 0 for part in op.declared_shapes)
 
 
-def _reduce(step: KernelContext, inputs: Operands, output: Shape) -> bool:
-    return len(inputs[0].shape) == 4 and bool(step.integer("keepdims")) and step.arguments.get("axis") in ((1, 2), (3,))
+def _reduce(op: KernelContext, inputs: Operands, output: Shape) -> bool:
+    return len(inputs[0].shape) == 4 and bool(op.integer("keepdims")) and op.arguments.get("axis") in ((1, 2), (3,))
 
 
-def _reshape(step: KernelContext, inputs: Operands, output: Shape) -> bool:
+def _reshape(op: KernelContext, inputs: Operands, output: Shape) -> bool:
     if len(inputs) > 1:
-        return inputs[1].constant and step.version != "1.0"
-    if step.version == "1.0" and step.integer("has_data_format"):
+        return inputs[1].constant and op.version != "1.0"
+    if op.version == "1.0" and op.integer("has_data_format"):
         return True
-    return step.integer("data_format") == DataFormat.NHWC and len(inputs[0].shape) == 4 and len(output) in (2, 4)
+    return op.integer("data_format") == DataFormat.NHWC and len(inputs[0].shape) == 4 and len(output) in (2, 4)
 
 
 _ELIGIBLE_IF: Mapping[str, Callable[[KernelContext, Operands, Shape], bool]] = {
     **dict.fromkeys(("Activation", "AddN", "BiasAdd", "Crop"), _formatted),
-    **dict.fromkeys(("Softmax", "Squeeze"), lambda step, inputs, output: len(output) in (2, 4)),
+    **dict.fromkeys(("Softmax", "Squeeze"), lambda op, inputs, output: len(output) in (2, 4)),
     "Concat": _concat,
     "Split": _split,
     "Reduce": _reduce,
     "Reshape": _reshape,
-    "Eltwise": lambda step, inputs, output: all(len(each.shape) in (1, 4) for each in inputs if each.constant),
-    "ChannelShuffle": lambda step, inputs, output: (
-        step.integer("group", 1) % 4 == 0 and output[-1] // step.integer("group", 1) % 4 == 0
+    "Eltwise": lambda op, inputs, output: all(len(each.shape) in (1, 4) for each in inputs if each.constant),
+    "ChannelShuffle": lambda op, inputs, output: (
+        op.integer("group", 1) % 4 == 0 and output[-1] // op.integer("group", 1) % 4 == 0
     ),
-    "GroupNorm": lambda step, inputs, output: output[-1] // step.integer("group_num", 32) % 4 == 0,
-    "ExtractImagePatches": lambda step, inputs, output: inputs[0].shape[-1] % 4 == 0,
+    "GroupNorm": lambda op, inputs, output: output[-1] // op.integer("group_num", 32) % 4 == 0,
+    "ExtractImagePatches": lambda op, inputs, output: inputs[0].shape[-1] % 4 == 0,
 }
 
 
-def require_runnable(step: KernelContext, inputs: Operands) -> None:
+def require_runnable(op: KernelContext, inputs: Operands) -> None:
     """Refuse a step that is on the GPU, where MACE aborts rather than fall back."""
-    require(step.data_type == DataType.FLOAT, "the GPU has float kernels only")
-    require(step.type not in ("Identity", "LpNorm", "MVNorm"), "the GPU kernel aborts or is unverified")
-    shapes = [operand.shape for operand in inputs if not operand.constant] + step.declared_shapes
+    require(op.data_type == DataType.FLOAT, "the GPU has float kernels only")
+    require(op.type not in ("Identity", "LpNorm", "MVNorm"), "the GPU kernel aborts or is unverified")
+    shapes = [operand.shape for operand in inputs if not operand.constant] + op.declared_shapes
     require(all(len(shape) in (1, 2, 4) for shape in shapes), f"the shapes are {shapes}, expected rank 1, 2 or 4")
-    require(step.type == "Eltwise" or not inputs[0].constant, "the GPU cannot take a constant as its data")
-    if step.type in _LIMITS:
-        step.call(_LIMITS[step.type], inputs)
+    require(op.type == "Eltwise" or not inputs[0].constant, "the GPU cannot take a constant as its data")
+    if op.type in _CHECKS:
+        op.call(_CHECKS[op.type], inputs)
 
 
-def _eltwise_limits(step: KernelContext, inputs: Operands, *, type: int) -> None:
+def _check_eltwise(op: KernelContext, inputs: Operands, *, type: int) -> None:
     require(type not in (Eltwise.EQUAL, Eltwise.NOT_EQUAL), "the GPU cannot compare")
     small, large = sorted([inputs[0].shape, inputs[-1].shape], key=lambda shape: (len(shape), sum(shape)))
     require(len(large) == 4, f"the larger operand has shape {large}, but the GPU kernel takes rank 4")
@@ -100,44 +100,44 @@ def _eltwise_limits(step: KernelContext, inputs: Operands, *, type: int) -> None
     )
 
 
-def _conv_limits(step: KernelContext, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
+def _check_conv(op: KernelContext, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
     require(dilations[0] == 1 or inputs[1].shape[2] > 1, "the GPU cannot dilate a filter that has one row")
 
 
-def _depthwise_limits(step: KernelContext, inputs: Operands, *, strides: Ints) -> None:
+def _check_depthwise(op: KernelContext, inputs: Operands, *, strides: Ints) -> None:
     require(inputs[1].shape[0] == 1, f"the depthwise multiplier is {inputs[1].shape[0]}, but the GPU takes only 1")
     require(len(set(strides)) == 1, f"the strides are {strides}, but the GPU has one stride for both axes")
 
 
-def _grouped_deconv_limits(step: KernelContext, inputs: Operands, *, group: int = 1) -> None:
+def _check_grouped_deconv(op: KernelContext, inputs: Operands, *, group: int = 1) -> None:
     require(inputs[1].shape[:2] == (1, group), "the GPU's groups must be single channels")
 
 
-def _deconv_limits(step: KernelContext, inputs: Operands, *, framework_type: int = 0, dim: Ints = ()) -> None:
+def _check_deconv(op: KernelContext, inputs: Operands, *, framework_type: int = 0, dim: Ints = ()) -> None:
     require(dim or framework_type != Framework.TENSORFLOW, "the GPU reads the output's shape from the argument 'dim'")
 
 
-def _pool_limits(step: KernelContext, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
+def _check_pool(op: KernelContext, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
     require(dilations == (1, 1), f"the dilations are {dilations}, but the GPU cannot dilate a pool")
 
 
-def _pad_limits(step: KernelContext, inputs: Operands, *, paddings: Ints) -> None:
+def _check_pad(op: KernelContext, inputs: Operands, *, paddings: Ints) -> None:
     require(
         not any(paddings[:2] + paddings[6:]), f"the paddings are {paddings}, but the GPU pads height and width only"
     )
 
 
-def _reduce_limits(step: KernelContext, inputs: Operands, *, axis: Ints, reduce_type: int = Reduce.MEAN) -> None:
+def _check_reduce(op: KernelContext, inputs: Operands, *, axis: Ints, reduce_type: int = Reduce.MEAN) -> None:
     adds_channels = axis == (3,) and reduce_type in (Reduce.MEAN, Reduce.SUM)
     require(not adds_channels or inputs[0].shape[3] % 4 == 0, "the GPU adds in whatever pads the channels to 4")
 
 
-def _concat_limits(step: KernelContext, inputs: Operands) -> None:
+def _check_concat(op: KernelContext, inputs: Operands) -> None:
     require(not any(operand.constant for operand in inputs), "the GPU cannot join a constant")
 
 
-def _nearest_limits(
-    step: KernelContext,
+def _check_nearest(
+    op: KernelContext,
     inputs: Operands,
     *,
     size: Ints = (),
@@ -148,7 +148,7 @@ def _nearest_limits(
     require(coordinate_transformation_mode < 2, f"the GPU lacks coordinate mode {coordinate_transformation_mode}")
 
 
-def _depth_to_space_limits(step: KernelContext, inputs: Operands, *, block_size: int = 1, mode: str = "DCR") -> None:
+def _check_depth_to_space(op: KernelContext, inputs: Operands, *, block_size: int = 1, mode: str = "DCR") -> None:
     channels = inputs[0].shape[3] // block_size**2
     require(
         channels < 4 or channels % 4 == 0, f"the GPU needs under 4 output channels or a multiple of 4, not {channels}"
@@ -156,24 +156,24 @@ def _depth_to_space_limits(step: KernelContext, inputs: Operands, *, block_size:
     require(mode == "DCR" or block_size == 2, f"the GPU has the CRD order for blocks of 2 only, not {block_size}")
 
 
-def _space_to_depth_limits(step: KernelContext, inputs: Operands) -> None:
+def _check_space_to_depth(op: KernelContext, inputs: Operands) -> None:
     channels = inputs[0].shape[3]
     require(
         channels < 4 or channels % 4 == 0, f"the GPU needs under 4 input channels or a multiple of 4, not {channels}"
     )
 
 
-_LIMITS: Mapping[str, Callable[..., None]] = {
-    "Eltwise": _eltwise_limits,
-    "Conv2D": _conv_limits,
-    "DepthwiseConv2d": _depthwise_limits,
-    "DepthwiseDeconv2d": _grouped_deconv_limits,
-    "Deconv2D": _deconv_limits,
-    "Pooling": _pool_limits,
-    "Pad": _pad_limits,
-    "Concat": _concat_limits,
-    "Reduce": _reduce_limits,
-    "ResizeNearestNeighbor": _nearest_limits,
-    "DepthToSpace": _depth_to_space_limits,
-    "SpaceToDepth": _space_to_depth_limits,
+_CHECKS: Mapping[str, Callable[..., None]] = {
+    "Eltwise": _check_eltwise,
+    "Conv2D": _check_conv,
+    "DepthwiseConv2d": _check_depthwise,
+    "DepthwiseDeconv2d": _check_grouped_deconv,
+    "Deconv2D": _check_deconv,
+    "Pooling": _check_pool,
+    "Pad": _check_pad,
+    "Concat": _check_concat,
+    "Reduce": _check_reduce,
+    "ResizeNearestNeighbor": _check_nearest,
+    "DepthToSpace": _check_depth_to_space,
+    "SpaceToDepth": _check_space_to_depth,
 }

@@ -5,7 +5,7 @@ import numpy as np
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
 from modelbuild.runtime.kernels.activations import sigmoid, standardize
-from modelbuild.targets.netdef.simulator.step import Floats, Ints, KernelContext, kernel
+from modelbuild.targets.netdef.simulator.context import Floats, Ints, KernelContext, kernel
 
 _LEAST_MEAN_SQUARE = 1e-6
 
@@ -20,13 +20,13 @@ def _runs(x: Array, length: int) -> Array:
 
 
 @kernel("Subsample", "ReplaceIndex")
-def pick_frames(step: KernelContext, x: Array, *, forward_indexes: Ints) -> Array:
+def pick_frames(op: KernelContext, x: Array, *, forward_indexes: Ints) -> Array:
     return _frames(x, forward_indexes)
 
 
 @kernel("Splice")
 def splice(
-    step: KernelContext,
+    op: KernelContext,
     x: Array,
     *,
     context: Ints,
@@ -44,7 +44,7 @@ def splice(
 
 @kernel("IfDefined")
 def if_defined(
-    step: KernelContext,
+    op: KernelContext,
     x: Array,
     cache: Array | None = None,
     *,
@@ -63,26 +63,26 @@ def if_defined(
 
 
 @kernel("PadContext")
-def pad_context(step: KernelContext, x: Array, *, left_context: int = 0, right_context: int = 0) -> Array:
+def pad_context(op: KernelContext, x: Array, *, left_context: int = 0, right_context: int = 0) -> Array:
     return x.take(range(-left_context, x.shape[-2] + right_context), -2, mode="clip")
 
 
 @kernel("PNorm")
-def p_norm(step: KernelContext, x: Array, *, output_dim: int, p: int = 2) -> Array:
+def p_norm(op: KernelContext, x: Array, *, output_dim: int, p: int = 2) -> Array:
     require(p in (0, 1, 2) and 0 < output_dim < x.shape[-1], "p is 0, 1 or 2, and the output narrower than the input")
     norms: Array = np.linalg.norm(x.reshape(*x.shape[:-1], output_dim, -1), p, -1)
     return norms
 
 
 @kernel("SumGroup")
-def sum_group(step: KernelContext, x: Array, sizes: Array) -> Array:
+def sum_group(op: KernelContext, x: Array, sizes: Array) -> Array:
     require(sizes.min() > 0 and sizes.sum() <= x.shape[-1], lambda: f"sizes {sizes} do not fit {x.shape[-1]} features")
     return np.add.reduceat(x[..., : sizes.sum()], np.cumsum(sizes) - sizes, -1)
 
 
 @kernel("TargetRMSNorm")
 def target_rms_norm(
-    step: KernelContext, x: Array, *, target_rms: float = 1.0, block_dim: int = 0, add_log_stddev: int = 0
+    op: KernelContext, x: Array, *, target_rms: float = 1.0, block_dim: int = 0, add_log_stddev: int = 0
 ) -> Array:
     blocks = _runs(x, block_dim or x.shape[-1])
     ratio = np.sqrt(np.maximum(np.square(blocks).mean(-1, keepdims=True) / target_rms**2, _LEAST_MEAN_SQUARE))
@@ -92,7 +92,7 @@ def target_rms_norm(
 
 @kernel("KaldiBatchNorm")
 def batch_norm(
-    step: KernelContext,
+    op: KernelContext,
     x: Array,
     *parameters: Array,
     test_mode: int = 0,
@@ -110,7 +110,7 @@ def batch_norm(
 
 @kernel("ExtractPooling")
 def extract_pooling(
-    step: KernelContext,
+    op: KernelContext,
     x: Array,
     *,
     forward_indexes: Ints,
@@ -131,7 +131,7 @@ def extract_pooling(
 
 
 @kernel("LSTMNonlinear")
-def lstm_nonlinear(step: KernelContext, x: Array, peepholes: Array) -> Array:
+def lstm_nonlinear(op: KernelContext, x: Array, peepholes: Array) -> Array:
     i, f, g, o, cell = np.split(x, 5, -1)
     cell = sigmoid(f + peepholes[1] * cell) * cell + sigmoid(i + peepholes[0] * cell) * np.tanh(g)
     return np.concatenate([cell, sigmoid(o + peepholes[2] * cell) * np.tanh(cell)], -1)
@@ -139,7 +139,7 @@ def lstm_nonlinear(step: KernelContext, x: Array, peepholes: Array) -> Array:
 
 @kernel("DynamicLSTM")
 def dynamic_lstm(
-    step: KernelContext,
+    op: KernelContext,
     x: Array,
     first_recurrent: Array,
     first_cells: Array,
@@ -175,7 +175,7 @@ def dynamic_lstm(
     results = []
     for time, frame in enumerate(np.moveaxis(_frames(x, forward_indexes), -2, 0)):
         gates = np.concatenate([frame, recurrent[time]], -1) @ gate_weights.T + (biases[0] if bias_a else 0)
-        cell, hidden = np.split(lstm_nonlinear(step, np.concatenate([gates, cells[time]], -1), peepholes), 2, -1)
+        cell, hidden = np.split(lstm_nonlinear(op, np.concatenate([gates, cells[time]], -1), peepholes), 2, -1)
         results.append(hidden @ projection.T + (biases[bool(bias_a)] if bias_b else 0))
         cells.append(cell * scale)
         recurrent.append(results[-1][..., prev_out_offset : prev_out_offset + prev_out_dim] * scale)

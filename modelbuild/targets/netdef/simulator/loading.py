@@ -11,7 +11,7 @@ from modelbuild.base.errors import ModelError, require
 from modelbuild.formats.mace import format, weights
 from modelbuild.formats.mace.format import DataFormat, DataType, MemoryType, Message, Runtime
 from modelbuild.targets.netdef.simulator import detection, gpu, kaldi, quantized  # noqa: F401 (they fill KERNELS)
-from modelbuild.targets.netdef.simulator.step import KERNELS, TO_NCHW, TO_NHWC, KernelContext, permuted
+from modelbuild.targets.netdef.simulator.context import KERNELS, TO_NCHW, TO_NHWC, KernelContext, permuted
 
 _VIEWS = frozenset({"Reshape", "Squeeze", "ExpandDims"})
 _TYPES_SINCE_1_1 = frozenset({"InstanceNorm", "DetectionOutput"})
@@ -52,24 +52,24 @@ class LoadedNet:
     quantized: bool
     constants: Arrays
     slots: dict[str, TensorSlot] = field(default_factory=dict)
-    steps: list[KernelContext] = field(default_factory=list)
+    ops: list[KernelContext] = field(default_factory=list)
 
     def device_layout(self, on_gpu: bool) -> DataFormat:
         return DataFormat.NHWC if on_gpu or self.quantized else DataFormat.NCHW
 
-    def input_order(self, step: KernelContext, position: int) -> Shape | None:
+    def input_order(self, op: KernelContext, position: int) -> Shape | None:
         """How the runtime transposes one input of a step before the kernel sees it."""
-        name = step.definition.input[position]
+        name = op.definition.input[position]
         if name in self.slots:
             slot = self.slots[name]
-            return relayout(slot.tag, step.tag) if len(slot.shape) == 4 else None
-        moved = self.is_data(step, position) and self.constants[name].ndim == 4 and step.tag == DataFormat.NCHW
+            return relayout(slot.tag, op.tag) if len(slot.shape) == 4 else None
+        moved = self.is_data(op, position) and self.constants[name].ndim == 4 and op.tag == DataFormat.NCHW
         return TO_NCHW if moved else None
 
-    def is_data(self, step: KernelContext, position: int) -> bool:
+    def is_data(self, op: KernelContext, position: int) -> bool:
         """Whether MACE 1.1 converts a constant in this place as it would an activation."""
-        applies = self.version != "1.0" and not self.quantized and not step.on_gpu
-        return applies and (position == 0 or step.type in ("Eltwise", "Concat"))
+        applies = self.version != "1.0" and not self.quantized and not op.on_gpu
+        return applies and (position == 0 or op.type in ("Eltwise", "Concat"))
 
 
 def load(definition: Message, version: str, weight_file: memoryview) -> LoadedNet:
@@ -95,7 +95,7 @@ def load(definition: Message, version: str, weight_file: memoryview) -> LoadedNe
         net.slots[info.name] = TensorSlot(shape, tag, info.data_type, net.for_gpu)
     for operator in definition.op:
         with blaming(operator):
-            _add_step(net, KernelContext(operator, format.arguments(operator), version))
+            _add_op(net, KernelContext(operator, format.arguments(operator), version))
     _require_lasting_outputs(net)
     _require_own_gpu_constants(net)
     return net
@@ -114,39 +114,37 @@ def _is_for_gpu(definition: Message, version: str, arguments: Mapping[str, objec
     return runtime == Runtime.GPU
 
 
-def _add_step(net: LoadedNet, step: KernelContext) -> None:
-    operator = step.definition
+def _add_op(net: LoadedNet, op: KernelContext) -> None:
+    operator = op.definition
     require(operator.input and operator.output, "the operator needs at least one input and one output")
-    require((step.type, step.data_type) in KERNELS, f"there is no such kernel for data type {step.data_type}")
-    require(net.quantized or step.data_type != DataType.UINT8, "a uint8 operator needs the net's quantize_flag")
-    require(len(step.output_types) == len(operator.output), f"output_type needs {len(operator.output)} entries")
-    require(
-        len(step.declared_shapes) in (0, len(operator.output)), f"output_shape needs {len(operator.output)} entries"
-    )
+    require((op.type, op.data_type) in KERNELS, f"there is no such kernel for data type {op.data_type}")
+    require(net.quantized or op.data_type != DataType.UINT8, "a uint8 operator needs the net's quantize_flag")
+    require(len(op.output_types) == len(operator.output), f"output_type needs {len(operator.output)} entries")
+    require(len(op.declared_shapes) in (0, len(operator.output)), f"output_shape needs {len(operator.output)} entries")
     if net.version == "1.0":
-        newer = any(step.arguments.get(name, old) != old for name, old in _ARGUMENTS_SINCE_1_1.items())
-        require(not newer and step.type not in _TYPES_SINCE_1_1, "MACE 1.0 lacks this form")
+        newer = any(op.arguments.get(name, old) != old for name, old in _ARGUMENTS_SINCE_1_1.items())
+        require(not newer and op.type not in _TYPES_SINCE_1_1, "MACE 1.0 lacks this form")
     operands = [_operand(net, name) for name in operator.input]
-    step.on_gpu = net.for_gpu and gpu.placed_on_gpu(step, operands)
-    step.tag = step.integer("data_format")
-    if step.tag in (DataFormat.AUTO, DataFormat.NCHW):
-        step.tag = net.device_layout(step.on_gpu)
+    op.on_gpu = net.for_gpu and gpu.placed_on_gpu(op, operands)
+    op.tag = op.integer("data_format")
+    if op.tag in (DataFormat.AUTO, DataFormat.NCHW):
+        op.tag = net.device_layout(op.on_gpu)
     for position, name in enumerate(operator.input):
-        order = net.input_order(step, position)
+        order = net.input_order(op, position)
         if name in net.slots:
             require(not order or net.slots[name].data_type != DataType.INT32, "MACE cannot transpose int32")
             if order:
                 operands[position] = operands[position]._replace(shape=permuted(net.slots[name].shape, order))
-        elif net.is_data(step, position):
-            _require_convertible(step, net.constants[name])
-    if step.on_gpu:
-        gpu.require_runnable(step, operands)
-    shapes = step.declared_shapes or [()] * len(operator.output)
-    for name, shape, data_type in zip(operator.output, shapes, step.output_types, strict=True):
+        elif net.is_data(op, position):
+            _require_convertible(op, net.constants[name])
+    if op.on_gpu:
+        gpu.require_runnable(op, operands)
+    shapes = op.declared_shapes or [()] * len(operator.output)
+    for name, shape, data_type in zip(operator.output, shapes, op.output_types, strict=True):
         require(name not in net.slots and name not in net.constants, f"the tensor name {name!r} is used twice")
-        held = permuted(shape, np.argsort(step.declared_order).tolist()) if len(shape) == 4 else shape
-        net.slots[name] = TensorSlot(held, step.tag, data_type, step.on_gpu)
-    net.steps.append(step)
+        held = permuted(shape, np.argsort(op.declared_order).tolist()) if len(shape) == 4 else shape
+        net.slots[name] = TensorSlot(held, op.tag, data_type, op.on_gpu)
+    net.ops.append(op)
 
 
 def _operand(net: LoadedNet, name: str) -> gpu.PlacedInput:
@@ -156,9 +154,9 @@ def _operand(net: LoadedNet, name: str) -> gpu.PlacedInput:
     return gpu.PlacedInput(net.slots[name].shape, on_gpu=net.slots[name].on_gpu)
 
 
-def _require_convertible(step: KernelContext, constant: Array) -> None:
-    require(constant.dtype.kind == "f" and step.data_type == DataType.FLOAT, "a constant operand must be float")
-    require(constant.ndim != 4 or step.tag != DataFormat.NONE, "a rank-4 constant operand needs a data_format")
+def _require_convertible(op: KernelContext, constant: Array) -> None:
+    require(constant.dtype.kind == "f" and op.data_type == DataType.FLOAT, "a constant operand must be float")
+    require(constant.ndim != 4 or op.tag != DataFormat.NONE, "a rank-4 constant operand needs a data_format")
 
 
 def _require_lasting_outputs(net: LoadedNet) -> None:
@@ -166,18 +164,18 @@ def _require_lasting_outputs(net: LoadedNet) -> None:
     owner: dict[str, str] = {}
     last_read: dict[str, int] = {}
     last_write = -1
-    for index, step in enumerate(net.steps):
-        sources = [owner.get(name, name) for name in step.definition.input]
-        if net.version == "1.0" and step.type in ("Eltwise", "MatMul") and not step.on_gpu:
+    for index, op in enumerate(net.ops):
+        sources = [owner.get(name, name) for name in op.definition.input]
+        if net.version == "1.0" and op.type in ("Eltwise", "MatMul") and not op.on_gpu:
             require(
-                len(set(sources)) == len(sources), f"MACE 1.0 aborts as {step.definition.name!r} reads a buffer twice"
+                len(set(sources)) == len(sources), f"MACE 1.0 aborts as {op.definition.name!r} reads a buffer twice"
             )
         last_read.update(dict.fromkeys(sources, index))
-        if step.type in _VIEWS and (step.type == "Squeeze" or not step.on_gpu):
-            if net.input_order(step, 0):  # a view of a copy that the runtime makes just before
-                sources[0], last_write = step.definition.output[0], index
+        if op.type in _VIEWS and (op.type == "Squeeze" or not op.on_gpu):
+            if net.input_order(op, 0):  # a view of a copy that the runtime makes just before
+                sources[0], last_write = op.definition.output[0], index
                 last_read[sources[0]] = index
-            owner[step.definition.output[0]] = sources[0]
+            owner[op.definition.output[0]] = sources[0]
         else:
             last_write = index
     inputs = {info.name for info in net.definition.input_info}
@@ -190,8 +188,8 @@ def _require_lasting_outputs(net: LoadedNet) -> None:
 
 def _require_own_gpu_constants(net: LoadedNet) -> None:
     """MACE drops a constant once it has made a GPU image of it."""
-    on_gpu = {name for step in net.steps if step.on_gpu and step.type != "Reshape" for name in step.definition.input}
-    on_cpu = {name for step in net.steps if not step.on_gpu for name in step.definition.input}
+    on_gpu = {name for op in net.ops if op.on_gpu and op.type != "Reshape" for name in op.definition.input}
+    on_cpu = {name for op in net.ops if not op.on_gpu for name in op.definition.input}
     for name, constant in net.constants.items():
         shared = constant.dtype.kind == "f" and name in on_gpu and name in on_cpu
         require(not shared, f"the constant {name!r} is read on both the GPU and the CPU")

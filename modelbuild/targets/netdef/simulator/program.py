@@ -8,8 +8,8 @@ from modelbuild.base.errors import listing, require
 from modelbuild.formats.mace.format import DTYPES, Container, DataType, Message
 from modelbuild.runtime.program import Operation, TensorInfo
 from modelbuild.targets.netdef.simulator import execution, loading
+from modelbuild.targets.netdef.simulator.context import KernelContext
 from modelbuild.targets.netdef.simulator.loading import LoadedNet
-from modelbuild.targets.netdef.simulator.step import KernelContext
 
 
 class NetDefProgram:
@@ -78,34 +78,32 @@ def _run(net: LoadedNet, known: Arrays) -> Arrays:
 
 def _operations(net: LoadedNet) -> Iterator[Operation]:
     uncounted = dict(net.constants)  # a shared weight counts for its first reader
-    for step in net.steps:
-        operator = step.definition
-        shapes = step.declared_shapes or [()] * len(operator.output)
-        types = [DTYPES.get(kind, DTYPES[DataType.FLOAT]) for kind in step.output_types]
-        names = ["float32" if dtype.kind == "f" and not step.on_gpu else dtype.name for dtype in types]
+    for op in net.ops:
+        operator = op.definition
+        shapes = op.declared_shapes or [()] * len(operator.output)
+        types = [DTYPES.get(kind, DTYPES[DataType.FLOAT]) for kind in op.output_types]
+        names = ["float32" if dtype.kind == "f" and not op.on_gpu else dtype.name for dtype in types]
         yield Operation(
             operator.name,
             operator.type,
             tuple(operator.input),
             tuple(map(TensorInfo, operator.output, shapes, names)),
-            macs=_macs(
-                step, [(net.slots.get(name) or net.constants[name]).shape for name in operator.input], shapes[0]
-            ),
+            macs=_macs(op, [(net.slots.get(name) or net.constants[name]).shape for name in operator.input], shapes[0]),
             weight_bytes=sum(uncounted.pop(name).nbytes for name in operator.input if name in uncounted),
-            falls_back=net.for_gpu and not step.on_gpu,
+            falls_back=net.for_gpu and not op.on_gpu,
         )
 
 
-def _macs(step: KernelContext, inputs: Sequence[Shape], output: Shape) -> int:
+def _macs(op: KernelContext, inputs: Sequence[Shape], output: Shape) -> int:
     if len(inputs) < 2 or not inputs[0] or not inputs[1] or not output:
         return 0
     results, weights = math.prod(output), math.prod(inputs[1])
-    if step.type in ("Conv2D", "FullyConnected"):
+    if op.type in ("Conv2D", "FullyConnected"):
         return results * weights // inputs[1][0]
-    if step.type == "DepthwiseConv2d":
-        return results * math.prod(inputs[1][:2] if step.data_type == DataType.UINT8 else inputs[1][2:])
-    if step.type in ("Deconv2D", "DepthwiseDeconv2d"):
+    if op.type == "DepthwiseConv2d":
+        return results * math.prod(inputs[1][:2] if op.data_type == DataType.UINT8 else inputs[1][2:])
+    if op.type in ("Deconv2D", "DepthwiseDeconv2d"):
         return math.prod(inputs[0]) * weights // inputs[1][1]
-    if step.type == "DynamicLSTM":
+    if op.type == "DynamicLSTM":
         return math.prod(output[:-1]) * sum(map(math.prod, inputs[3:6:2]))
-    return results * inputs[0][-2 if step.integer("transpose_a") else -1] if step.type == "MatMul" else 0
+    return results * inputs[0][-2 if op.integer("transpose_a") else -1] if op.type == "MatMul" else 0

@@ -10,13 +10,13 @@ from modelbuild.base.errors import require
 from modelbuild.formats.mace.format import DataFormat, DataType, Framework, Reduce
 from modelbuild.runtime.kernels import activations, convolution
 from modelbuild.targets.netdef.simulator import extremes
+from modelbuild.targets.netdef.simulator.context import Ints, KernelContext, kernel
 from modelbuild.targets.netdef.simulator.elementwise import NUMBERS, finish, per_channel
-from modelbuild.targets.netdef.simulator.step import Ints, KernelContext, kernel
 
 
-def _total(step: KernelContext, x: Array, axes: Ints, lanes: int = 1) -> Array:
+def _total(op: KernelContext, x: Array, axes: Ints, lanes: int = 1) -> Array:
     """The CPU adds one element after another in each lane, so a long sum drifts. The GPU adds in tiles."""
-    if step.on_gpu:
+    if op.on_gpu:
         total: Array = x.sum(axes, keepdims=True)
         return total
     dims = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
@@ -25,22 +25,22 @@ def _total(step: KernelContext, x: Array, axes: Ints, lanes: int = 1) -> Array:
     return np.reshape(rows.cumsum(1, x.dtype)[:, -1].sum(1, x.dtype), dims)
 
 
-def _mean(step: KernelContext, x: Array, axes: Ints) -> Array:
-    return _total(step, x, axes) / math.prod(x.shape[axis] for axis in axes)
+def _mean(op: KernelContext, x: Array, axes: Ints) -> Array:
+    return _total(op, x, axes) / math.prod(x.shape[axis] for axis in axes)
 
 
 _REDUCTIONS: Mapping[int, Callable[[KernelContext, Array, Ints], Array]] = {
     Reduce.MEAN: _mean,
-    Reduce.MIN: lambda step, x, axes: extremes.along(step, np.fmin, x, axes),
-    Reduce.MAX: lambda step, x, axes: extremes.along(step, np.fmax, x, axes),
-    Reduce.PROD: lambda step, x, axes: x.prod(axes, keepdims=True),
+    Reduce.MIN: lambda op, x, axes: extremes.along(op, np.fmin, x, axes),
+    Reduce.MAX: lambda op, x, axes: extremes.along(op, np.fmax, x, axes),
+    Reduce.PROD: lambda op, x, axes: x.prod(axes, keepdims=True),
     Reduce.SUM: _total,
 }
 
 
 @kernel("MatMul")
 def matmul(
-    step: KernelContext, a: Array, b: Array, bias: Array | None = None, *, transpose_a: int = 0, transpose_b: int = 0
+    op: KernelContext, a: Array, b: Array, bias: Array | None = None, *, transpose_a: int = 0, transpose_b: int = 0
 ) -> Array:
     require(min(a.ndim, b.ndim) >= 2, f"the operands have ranks {a.ndim} and {b.ndim}, expected 2 or more")
     require(a.shape[:-2] == b.shape[:-2] or 2 in (a.ndim, b.ndim), f"MACE cannot broadcast {a.shape} and {b.shape}")
@@ -54,20 +54,18 @@ def matmul(
 
 
 @kernel("Reduce", takes=NUMBERS)
-def reduce(
-    step: KernelContext, x: Array, *, reduce_type: int = Reduce.MEAN, axis: Ints = (), keepdims: int = 0
-) -> Array:
+def reduce(op: KernelContext, x: Array, *, reduce_type: int = Reduce.MEAN, axis: Ints = (), keepdims: int = 0) -> Array:
     require(all(index > -x.ndim for index in axis), "an axis must be above minus the rank")
-    axes = tuple({step.axis(index, x.ndim) for index in axis}) or tuple(range(x.ndim))
+    axes = tuple({op.axis(index, x.ndim) for index in axis}) or tuple(range(x.ndim))
     reduced = [index in axes for index, size in enumerate(x.shape) if size > 1]
     require(np.count_nonzero(np.diff(reduced)) < 4, f"axes {axes} of {x.shape} make over four reduced and kept runs")
-    result = _REDUCTIONS[Reduce(reduce_type)](step, x, axes)
+    result = _REDUCTIONS[Reduce(reduce_type)](op, x, axes)
     return result if keepdims else result.squeeze(axes)
 
 
 @kernel("Cumsum")
-def cumsum(step: KernelContext, x: Array, *, axis: int = 0, exclusive: int = 0, reverse: int = 0) -> Array:
-    axis = step.axis(axis, x.ndim)
+def cumsum(op: KernelContext, x: Array, *, axis: int = 0, exclusive: int = 0, reverse: int = 0) -> Array:
+    axis = op.axis(axis, x.ndim)
     terms = np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
     if exclusive:
         terms = np.concatenate([np.zeros_like(terms[:1]), terms[:-1]])
@@ -76,7 +74,7 @@ def cumsum(step: KernelContext, x: Array, *, axis: int = 0, exclusive: int = 0, 
 
 @kernel("ArgMax")
 def argmax(
-    step: KernelContext,
+    op: KernelContext,
     x: Array,
     given: Array | None = None,
     *,
@@ -88,8 +86,8 @@ def argmax(
     framework_type: int = Framework.TENSORFLOW,
 ) -> Array:
     caffe = framework_type == Framework.CAFFE
-    require(not caffe or "axis" in step.arguments, "Caffe's form without an axis is not simulated")
-    require(out_val or step.output_types == [DataType.INT32], f"output_type is {step.output_types}, expected int32")
+    require(not caffe or "axis" in op.arguments, "Caffe's form without an axis is not simulated")
+    require(out_val or op.output_types == [DataType.INT32], f"output_type is {op.output_types}, expected int32")
     axis = range(x.ndim)[axis if given is None else int(given)]
     require(axis or x.size == len(x), "along axis 0 of a matrix, it reads the wrong cells")
     order = np.argsort(x, axis, kind="stable")  # so the maximum is the last of equals, and the minimum the first
@@ -99,57 +97,57 @@ def argmax(
 
 
 @kernel("Softmax")
-def softmax(step: KernelContext, x: Array, *, use_log: int = 0, axis: int = 1) -> Array:
+def softmax(op: KernelContext, x: Array, *, use_log: int = 0, axis: int = 1) -> Array:
     require(x.ndim >= 2, f"the input has rank {x.ndim}, expected 2 or more")
-    planar = step.remaps(x.ndim) or (x.ndim == 4 and step.tag == DataFormat.NCHW)
-    along = 1 if planar and (axis == 1 or step.version == "1.0") else -1
+    planar = op.remaps(x.ndim) or (x.ndim == 4 and op.tag == DataFormat.NCHW)
+    along = 1 if planar and (axis == 1 or op.version == "1.0") else -1
     powers = np.exp(x - x.max(along, keepdims=True))
-    shares: Array = powers / _total(step, powers, (along % x.ndim,), lanes=1 if along == 1 else 4)
+    shares: Array = powers / _total(op, powers, (along % x.ndim,), lanes=1 if along == 1 else 4)
     # MACE takes the logarithm of the finished softmax, which underflows where a stable form would not.
     return np.log(shares) if use_log else shares
 
 
 @kernel("BatchNorm")
 def batch_norm(
-    step: KernelContext, x: Array, scale: Array, offset: Array, *moments: Array, epsilon: float = 1e-4
+    op: KernelContext, x: Array, scale: Array, offset: Array, *moments: Array, epsilon: float = 1e-4
 ) -> Array:
-    image = step.image(x)
+    image = op.image(x)
     if moments:
         mean, variance = moments
         scale = scale / np.sqrt(variance + epsilon)
         offset = offset - mean * scale
-    return finish(step, image * per_channel(scale, image), offset)
+    return finish(op, image * per_channel(scale, image), offset)
 
 
 @kernel("InstanceNorm")
-def instance_norm(step: KernelContext, x: Array, *parameters: Array, epsilon: float = 1e-4, affine: int = 0) -> Array:
-    centred = step.image(x) - _mean(step, step.image(x), (1, 2))
-    image = centred / np.sqrt(_mean(step, np.square(centred), (1, 2)) + epsilon)
+def instance_norm(op: KernelContext, x: Array, *parameters: Array, epsilon: float = 1e-4, affine: int = 0) -> Array:
+    centred = op.image(x) - _mean(op, op.image(x), (1, 2))
+    image = centred / np.sqrt(_mean(op, np.square(centred), (1, 2)) + epsilon)
     require(
         bool(affine) == bool(parameters), f"affine is {affine} with {len(parameters)} parameters, expected 2 or none"
     )
     scale, offset = parameters or (None, None)
-    return finish(step, image if scale is None else image * per_channel(scale, image), offset)
+    return finish(op, image if scale is None else image * per_channel(scale, image), offset)
 
 
 @kernel("GroupNorm")
-def group_norm(step: KernelContext, x: Array, *, group_num: int = 32, epsilon: float = 1e-5) -> Array:
-    image = step.image(x)
+def group_norm(op: KernelContext, x: Array, *, group_num: int = 32, epsilon: float = 1e-5) -> Array:
+    image = op.image(x)
     groups = image.reshape(*image.shape[:3], group_num, -1)
-    return finish(step, activations.standardize(groups, (1, 2, 4), epsilon).reshape(image.shape))
+    return finish(op, activations.standardize(groups, (1, 2, 4), epsilon).reshape(image.shape))
 
 
 @kernel("MVNorm")
 def mean_variance_norm(
-    step: KernelContext, x: Array, *, normalize_variance: int = 1, across_channels: int = 0, epsilon: float = 1e-9
+    op: KernelContext, x: Array, *, normalize_variance: int = 1, across_channels: int = 0, epsilon: float = 1e-9
 ) -> Array:
-    image, axes = step.image(x), (1, 2, 3) if across_channels else (1, 2)
+    image, axes = op.image(x), (1, 2, 3) if across_channels else (1, 2)
     centred = image - image.mean(axes, keepdims=True)
-    return step.held(centred / (image.std(axes, keepdims=True) + epsilon) if normalize_variance else centred)
+    return op.held(centred / (image.std(axes, keepdims=True) + epsilon) if normalize_variance else centred)
 
 
 @kernel("LpNorm")
-def lp_norm(step: KernelContext, x: Array, *, p: int = 2, axis: int = -1) -> Array:
+def lp_norm(op: KernelContext, x: Array, *, p: int = 2, axis: int = -1) -> Array:
     require(p in (1, 2), f"p is {p}, expected 1 or 2")
     norms = (np.abs(x) ** p).sum(tuple(range(x.ndim)[axis:]), keepdims=True) ** (1 / p)
     result: Array = x / (norms + 1e-6)
@@ -158,13 +156,13 @@ def lp_norm(step: KernelContext, x: Array, *, p: int = 2, axis: int = -1) -> Arr
 
 @kernel("LocalResponseNorm")
 def local_response_norm(
-    step: KernelContext, x: Array, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
+    op: KernelContext, x: Array, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Array:
-    image = step.image(x)
+    image = op.image(x)
     energy = activations.neighbour_sums(np.square(image), depth_radius, depth_radius)
-    return step.held(image * (bias + alpha * energy) ** -beta)
+    return op.held(image * (bias + alpha * energy) ** -beta)
 
 
 @kernel("SqrDiffMean")
-def squared_difference_mean(step: KernelContext, x: Array, mean: Array) -> Array:
-    return step.held(np.square(step.image(x) - step.image(mean)).mean((1, 2), keepdims=True))
+def squared_difference_mean(op: KernelContext, x: Array, mean: Array) -> Array:
+    return op.held(np.square(op.image(x) - op.image(mean)).mean((1, 2), keepdims=True))

@@ -6,14 +6,14 @@ from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
 from modelbuild.formats.mace.format import Coordinates
 from modelbuild.runtime.kernels import resampling, windows
-from modelbuild.targets.netdef.simulator.step import Ints, KernelContext, kernel
+from modelbuild.targets.netdef.simulator.context import Ints, KernelContext, kernel
 
 _HALF = np.float32(0.5)
 _CUBIC_STEPS = 1024  # the runtime looks its weights up in a table
 
 
 def _output_size(
-    step: KernelContext,
+    op: KernelContext,
     image: Array,
     given: Array | None,
     *,
@@ -35,7 +35,7 @@ def _ratio(source: int, result: int, align_corners: int) -> np.float32:
 
 
 def _positions(
-    step: KernelContext,
+    op: KernelContext,
     image: Array,
     given: Array | None,
     *,
@@ -44,7 +44,7 @@ def _positions(
 ) -> list[Array]:
     """Where each output row and column lies in the input, for the interpolating operators."""
     positions = []
-    for source, result in zip(image.shape[1:3], step.call(_output_size, image, given), strict=True):
+    for source, result in zip(image.shape[1:3], op.call(_output_size, image, given), strict=True):
         index, ratio = np.arange(result, dtype=np.float32), _ratio(source, result, align_corners)
         centred = coordinate_transformation_mode == Coordinates.HALF_PIXEL or (
             coordinate_transformation_mode == Coordinates.PYTORCH_HALF_PIXEL and result > 1
@@ -54,19 +54,19 @@ def _positions(
 
 
 @kernel("ResizeBilinear")
-def resize_bilinear(step: KernelContext, x: Array, size: Array | None = None) -> Array:
-    image = step.image(x)
-    return step.held(resampling.bilinear(image, *step.call(_positions, image, size)))
+def resize_bilinear(op: KernelContext, x: Array, size: Array | None = None) -> Array:
+    image = op.image(x)
+    return op.held(resampling.bilinear(image, *op.call(_positions, image, size)))
 
 
 @kernel("ResizeBicubic")
 def resize_bicubic(
-    step: KernelContext, x: Array, size: Array | None = None, *, coordinate_transformation_mode: int = 0
+    op: KernelContext, x: Array, size: Array | None = None, *, coordinate_transformation_mode: int = 0
 ) -> Array:
-    image = step.image(x)
+    image = op.image(x)
     keys = coordinate_transformation_mode == Coordinates.HALF_PIXEL
     a = -0.5 if keys else -0.75
-    for axis, positions in enumerate(step.call(_positions, image, size), 1):
+    for axis, positions in enumerate(op.call(_positions, image, size), 1):
         below, offsets = np.floor(positions), np.arange(-1, 3)[:, None]
         distance = np.abs(np.rint((positions - below) * _CUBIC_STEPS) / _CUBIC_STEPS - offsets)
         near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
@@ -76,12 +76,12 @@ def resize_bicubic(
             weights *= (indices >= 0) & (indices < image.shape[axis])
             weights /= weights.sum(0)
         image = resampling.weighted_taps(image, indices, weights, axis)
-    return step.held(image)
+    return op.held(image)
 
 
 @kernel("ResizeNearestNeighbor")
 def resize_nearest(
-    step: KernelContext,
+    op: KernelContext,
     x: Array,
     size: Array | None = None,
     *,
@@ -92,52 +92,52 @@ def resize_nearest(
     width_scale: float = 0.0,
 ) -> Array:
     require(nearest_mode in ("floor", "round_prefer_floor"), f"there is no nearest_mode {nearest_mode!r}")
-    image, picks = step.image(x), []
-    sizes = step.call(_output_size, image, size)
+    image, picks = op.image(x), []
+    sizes = op.call(_output_size, image, size)
     if sizes == image.shape[1:3]:
         return x
     for source, result, scale in zip(image.shape[1:3], sizes, (height_scale, width_scale), strict=True):
-        ratio = 1 / np.float32(scale) if scale > 0 and not step.on_gpu else _ratio(source, result, align_corners)
+        ratio = 1 / np.float32(scale) if scale > 0 and not op.on_gpu else _ratio(source, result, align_corners)
         shift = _HALF if coordinate_transformation_mode == Coordinates.HALF_PIXEL else 0
         positions = ((np.arange(result, dtype=np.float32) + shift) * ratio).astype(np.float64)
         if align_corners:
             picks.append(np.floor(positions + 0.5))
         else:
             picks.append(np.floor(positions) if nearest_mode == "floor" else np.ceil(positions - 0.5))
-    return step.held(resampling.nearest(image, *picks))
+    return op.held(resampling.nearest(image, *picks))
 
 
 @kernel("DepthToSpace")
-def depth_to_space(step: KernelContext, x: Array, *, block_size: int = 1, mode: str = "DCR") -> Array:
-    return step.held(resampling.depth_to_space(step.image(x), block_size, channels_outermost=mode == "CRD"))
+def depth_to_space(op: KernelContext, x: Array, *, block_size: int = 1, mode: str = "DCR") -> Array:
+    return op.held(resampling.depth_to_space(op.image(x), block_size, channels_outermost=mode == "CRD"))
 
 
 @kernel("SpaceToDepth")
-def space_to_depth(step: KernelContext, x: Array, *, block_size: int = 1) -> Array:
-    return step.held(resampling.space_to_depth(step.image(x), block_size))
+def space_to_depth(op: KernelContext, x: Array, *, block_size: int = 1) -> Array:
+    return op.held(resampling.space_to_depth(op.image(x), block_size))
 
 
 @kernel("SpaceToBatchND")
-def space_to_batch(step: KernelContext, x: Array, *, block_shape: Ints, paddings: Ints = (0, 0, 0, 0)) -> Array:
+def space_to_batch(op: KernelContext, x: Array, *, block_shape: Ints, paddings: Ints = (0, 0, 0, 0)) -> Array:
     require(min(block_shape) > 1, f"the block sizes are {list(block_shape)}, and both must exceed 1")
-    image = windows.pad(step.image(x), paddings[::2] + paddings[1::2])
+    image = windows.pad(op.image(x), paddings[::2] + paddings[1::2])
     batch, height, width, channels = image.shape
     rows, columns = block_shape
     blocks = image.reshape(batch, height // rows, rows, width // columns, columns, channels)
-    return step.held(blocks.transpose(2, 4, 0, 1, 3, 5).reshape(-1, height // rows, width // columns, channels))
+    return op.held(blocks.transpose(2, 4, 0, 1, 3, 5).reshape(-1, height // rows, width // columns, channels))
 
 
 @kernel("BatchToSpaceND")
-def batch_to_space(step: KernelContext, x: Array, *, block_shape: Ints, crops: Ints = (0, 0, 0, 0)) -> Array:
+def batch_to_space(op: KernelContext, x: Array, *, block_shape: Ints, crops: Ints = (0, 0, 0, 0)) -> Array:
     require(min(block_shape) > 1, f"the block sizes are {list(block_shape)}, and both must exceed 1")
-    _, height, width, channels = step.image(x).shape
+    _, height, width, channels = op.image(x).shape
     rows, columns = block_shape
-    blocks = step.image(x).reshape(rows, columns, -1, height, width, channels).transpose(2, 3, 0, 4, 1, 5)
+    blocks = op.image(x).reshape(rows, columns, -1, height, width, channels).transpose(2, 3, 0, 4, 1, 5)
     image = blocks.reshape(-1, height * rows, width * columns, channels)
-    return step.held(windows.pad(image, [-amount for amount in crops[::2] + crops[1::2]]))
+    return op.held(windows.pad(image, [-amount for amount in crops[::2] + crops[1::2]]))
 
 
 @kernel("ChannelShuffle")
-def channel_shuffle(step: KernelContext, x: Array, *, group: int = 1) -> Array:
-    image = step.image(x)
-    return step.held(image.reshape(*image.shape[:3], group, -1).swapaxes(3, 4).reshape(image.shape))
+def channel_shuffle(op: KernelContext, x: Array, *, group: int = 1) -> Array:
+    image = op.image(x)
+    return op.held(image.reshape(*image.shape[:3], group, -1).swapaxes(3, 4).reshape(image.shape))

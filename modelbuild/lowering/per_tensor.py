@@ -1,4 +1,4 @@
-"""The uint8 grids of activations."""
+"""The quantization parameters of a whole tensor: one scale and one zero point."""
 
 import math
 from typing import NamedTuple, Self
@@ -12,15 +12,15 @@ _LEAST_SCALE = 2.0**-40  # a product of two stays a normal float32
 _SLACK = 0.501  # steps
 
 
-class ActivationParams(NamedTuple):
-    """`real = scale * (code - zero_point)` for codes of 0 to 255. These are a FakeQuantize node's attributes."""
+class PerTensorParams(NamedTuple):
+    """A uint8 value `q` stands for `scale * (q - zero_point)`. These are a FakeQuantize node's attributes."""
 
     scale: float
     zero_point: int
 
     @classmethod
     def over(cls, low: float, high: float) -> Self:
-        """The grid that holds a range and 0, to within half a step. One that would hold only 0 reaches to 1."""
+        """Covers a range and 0, to within half a step. A range of only 0 is widened to 1."""
         low, high = min(low, 0.0), max(high, 0.0)
         scale = max((high - low or 1.0) / 255, _LEAST_SCALE)
         return cls.of(scale, round(-low / scale))
@@ -37,15 +37,15 @@ class ActivationParams(NamedTuple):
     def high(self) -> float:
         return (255 - self.zero_point) * self.scale
 
-    def holds(self, real: float) -> bool:
-        return self.low - _SLACK * self.scale <= real <= self.high + _SLACK * self.scale
+    def holds(self, number: float) -> bool:
+        return self.low - _SLACK * self.scale <= number <= self.high + _SLACK * self.scale
 
     def clamps_like(self, activation: Node) -> bool:
-        """Whether the grid's ends do all that a Relu or a Clip does."""
+        """Tells whether saturating does all that a Relu or a Clip does."""
         low, high = clamp_of(activation)
         return low <= self.low + _SLACK * self.scale and self.high - _SLACK * self.scale <= high
 
 
 def clamp_of(activation: Node) -> tuple[float, float]:
-    """The bounds of a Relu or a Clip."""
+    """Returns the bounds of a Relu or a Clip."""
     return activation.attrs.get("low", 0.0), activation.attrs.get("high", math.inf)
