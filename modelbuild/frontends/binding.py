@@ -10,17 +10,16 @@ from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError, require
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.source import Declared, SourceModel
-from modelbuild.graph import Builder, Value
-from modelbuild.graph.builder import check_folded_size
+from modelbuild.graph import Builder, Value, check_folded_size, core_type
 
-FREE = -1
+DYNAMIC = -1
 
 _BATCH_SYMBOL = re.compile(r".*batch.*", re.IGNORECASE)
 _LENGTH_SYMBOL = re.compile(r"t|.*(seq|time|frame|len|step).*", re.IGNORECASE)  # a first axis that is no batch
 
 
 class Binding:
-    """The `Feeds` of one translation. `batch` is the size of each batch that nothing fixes, or FREE."""
+    """The `Feeds` of one translation. `batch` is the size of each batch that nothing fixes, or DYNAMIC."""
 
     def __init__(self, g: Builder, model: SourceModel, request: Request, batch: int) -> None:
         self.left_batch_open = False
@@ -42,7 +41,7 @@ class Binding:
     def __getitem__(self, tensor: str) -> Value:
         if tensor not in self._values:
             declared = self._model.declared(tensor)
-            name, element = self._written.get(tensor, tensor), _element(declared)
+            name, element = self._written.get(tensor, tensor), core_type(declared.element)
             self._values[tensor] = self._g.input(name, self._dims(tensor, declared), element)
         return self._values[tensor]
 
@@ -83,10 +82,8 @@ class Binding:
     def _dims(self, tensor: str, declared: Declared) -> Shape:
         if tensor in self._shapes:
             shape = self._shapes[tensor]
-            require(
-                declared.dims is None or len(shape) == len(declared.dims),
-                f"the shape {_shown(shape)} has the wrong rank",
-            )
+            rank = len(shape if declared.dims is None else declared.dims)
+            require(len(shape) == rank, f"the shape {_shown(shape)} has the wrong rank, expected rank {rank}")
             require(None not in shape[1:], f"the shape is {_shown(shape)}, but only its first size may be None")
             return tuple(self._open_batch(0) if size is None else size for size in shape)
         if declared.dims is None:
@@ -114,7 +111,7 @@ class Binding:
 
     def _open_batch(self, axis: int) -> int:
         self.left_batch_open = True
-        require(axis == 0 or self._batch != FREE, f"the batch is axis {axis}, expected the first axis")
+        require(axis == 0 or self._batch != DYNAMIC, f"the batch is axis {axis}, expected the first axis")
         return self._batch
 
 
@@ -132,20 +129,12 @@ def _shown(dims: Iterable[int | str | None]) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in dims) + "]"
 
 
-def _element(declared: Declared) -> np.dtype[Any]:
-    """Real numbers of every width enter as float32."""
-    if re.fullmatch(r"b?float(16|32|64)", declared.element):
-        return np.dtype(np.float32)
-    require(re.fullmatch(r"bool|u?int(8|16|32|64)", declared.element), f"{declared.element} inputs are not supported")
-    return np.dtype(declared.element)
-
-
 def _bound(name: str, value: Any, declared: Declared) -> Array:
     """A user's value in the type and shape of the tensor that it stands for."""
     try:
         given = np.asarray(value)
         with np.errstate(all="ignore"):
-            array = given.astype(_element(declared))
+            array = given.astype(core_type(declared.element))
         require(array.dtype.kind == "f" or (array == given).all(), f"the value is not of type {array.dtype}")
         if declared.dims is None:
             return array

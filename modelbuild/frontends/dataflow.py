@@ -23,12 +23,12 @@ class SourceNode:
         return Fault(self.name, self.operator, reason)
 
 
-class StepReader(Protocol):
-    def read(self, step: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value | None]:
-        """The step's results. Raises ModelError with the reason alone, or Faulty for the nodes inside it."""
+class NodeReader(Protocol):
+    def read(self, node: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value | None]:
+        """The node's results. Raises ModelError with the reason alone, or Faulty for the nodes inside it."""
 
-    def objection(self, step: SourceNode) -> str | None:
-        """What would be wrong with the step, whatever its operands."""
+    def objection(self, node: SourceNode) -> str | None:
+        """What would be wrong with the node, whatever its operands."""
 
 
 class Faulty(ModelError):
@@ -39,21 +39,23 @@ class Faulty(ModelError):
         self.faults, self.reached = faults, reached
 
 
-def producers(steps: Iterable[SourceNode]) -> dict[str, SourceNode]:
-    """The step that makes each tensor."""
-    makers: dict[str, SourceNode] = {}
-    for step in steps:
-        for tensor in filter(None, step.outputs):
-            if makers.setdefault(tensor, step) is not step:
+def producers_of(nodes: Iterable[SourceNode]) -> dict[str, SourceNode]:
+    """The node that makes each tensor."""
+    producers: dict[str, SourceNode] = {}
+    for node in nodes:
+        for tensor in filter(None, node.outputs):
+            if producers.setdefault(tensor, node) is not node:
                 raise ModelError(
-                    f"{makers[tensor].name!r} and {step.name!r} both make the tensor {tensor!r}, "
+                    f"{producers[tensor].name!r} and {node.name!r} both make the tensor {tensor!r}, "
                     "so the model is damaged. Export it again."
                 )
-    return makers
+    return producers
 
 
-def ordered(makers: Mapping[str, SourceNode], outputs: Iterable[str], cuts: Feeds | Container[str]) -> list[SourceNode]:
-    """The steps that `outputs` need, each after those that it reads. The order in the file has no say."""
+def ordered(
+    producers: Mapping[str, SourceNode], outputs: Iterable[str], cuts: Feeds | Container[str]
+) -> list[SourceNode]:
+    """The nodes that `outputs` need, each after those that it reads. The order in the file has no say."""
     done: dict[SourceNode, None] = {}
     path: dict[SourceNode, None] = {}
     pending = [iter(outputs)]
@@ -63,39 +65,39 @@ def ordered(makers: Mapping[str, SourceNode], outputs: Iterable[str], cuts: Feed
             pending.pop()
             if path:
                 done[path.popitem()[0]] = None
-        elif (step := makers.get(tensor)) and step not in done and tensor not in cuts:
-            if step in path:
-                cycle = [member.name for member in list(path)[list(path).index(step) :]]
+        elif (node := producers.get(tensor)) and node not in done and tensor not in cuts:
+            if node in path:
+                cycle = [member.name for member in list(path)[list(path).index(node) :]]
                 raise ModelError(f"the nodes {listing(cycle)} form a cycle, so the model is damaged. Export it again.")
-            path[step] = None
-            pending.append(iter(step.inputs))
+            path[node] = None
+            pending.append(iter(node.inputs))
     return list(done)
 
 
 class Walk:
-    """One translation of a list of steps. After a fault it goes on, to find the others."""
+    """One translation of a list of nodes. After a fault it goes on, to find the others."""
 
     def __init__(
-        self, g: Builder, reader: StepReader, feeds: Feeds, stored: Callable[[str], Value | None] = lambda _: None
+        self, g: Builder, reader: NodeReader, feeds: Feeds, stored: Callable[[str], Value | None] = lambda _: None
     ) -> None:
-        """`stored` gives the tensors that are neither fed nor made by a step."""
+        """`stored` gives the tensors that are neither fed nor made by a node."""
         self._g, self._reader, self._feeds, self._stored = g, reader, feeds, stored
         self._values: dict[str, Value | None] = {}  # None once a fault has been recorded for it or upstream
         self._unmade: dict[str, SourceNode] = {}
         self._faults: list[Fault] = []
         self._reached: list[str] = []
 
-    def run(self, makers: Mapping[str, SourceNode], outputs: Sequence[str], *, naming: bool = True) -> list[Value]:
+    def run(self, producers: Mapping[str, SourceNode], outputs: Sequence[str], *, naming: bool = True) -> list[Value]:
         """The values of `outputs`. With `naming`, each result takes its tensor's name. Raises Faulty."""
-        for step in ordered(makers, outputs, self._feeds):
-            results = self._results(step)
+        for node in ordered(producers, outputs, self._feeds):
+            results = self._results(node)
             if results is None:
-                self._reached += filter(self._is_computed, step.inputs)
-            for index, tensor in enumerate(step.outputs):
+                self._reached += filter(self._is_computed, node.inputs)
+            for index, tensor in enumerate(node.outputs):
                 if tensor and tensor not in self._feeds:
                     value = results[index] if results is not None and index < len(results) else None
                     if value is None and results is not None:
-                        self._unmade[tensor] = step
+                        self._unmade[tensor] = node
                     else:
                         self._values[tensor] = self._g.name(value, tensor) if value is not None and naming else value
         values = [self._value(tensor) for tensor in outputs]
@@ -107,18 +109,18 @@ class Walk:
         value = self._values.get(tensor)
         return value is not None and value.producer is not None
 
-    def _results(self, step: SourceNode) -> Sequence[Value | None] | None:
-        operands = [self._value(tensor) if tensor else None for tensor in step.inputs]
+    def _results(self, node: SourceNode) -> Sequence[Value | None] | None:
+        operands = [self._value(tensor) if tensor else None for tensor in node.inputs]
         try:
-            if all(operand is not None or not tensor for operand, tensor in zip(operands, step.inputs, strict=True)):
-                self._g.sources = (Source(step.name, step.operator),)
-                return self._reader.read(step, operands)
-            if objection := self._reader.objection(step):
-                self._faults.append(step.fault(objection))
+            if all(operand is not None or not tensor for operand, tensor in zip(operands, node.inputs, strict=True)):
+                self._g.sources = (Source(node.name, node.operator),)
+                return self._reader.read(node, operands)
+            if objection := self._reader.objection(node):
+                self._faults.append(node.fault(objection))
         except Faulty as inner:
             self._faults += inner.faults
         except ModelError as error:
-            self._faults.append(step.fault(str(error)))
+            self._faults.append(node.fault(str(error)))
         return None
 
     def _value(self, tensor: str) -> Value | None:
@@ -127,8 +129,8 @@ class Walk:
         return self._values[tensor]
 
     def _first_value(self, tensor: str) -> Value | None:
-        if step := self._unmade.get(tensor):
-            self._faults.append(step.fault(f"the output {tensor!r} is not supported"))
+        if node := self._unmade.get(tensor):
+            self._faults.append(node.fault(f"the output {tensor!r} is not supported"))
             return None
         is_fed = tensor in self._feeds
         try:

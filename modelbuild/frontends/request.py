@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from typing import Any, Self
 
 from modelbuild.base.errors import ModelError, UsageError, listing
-from modelbuild.frontends.source import SourceModel, closest
+from modelbuild.frontends.source import SourceModel
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ def _check_names(model: SourceModel, option: str, names: Iterable[str], usual: S
     message = f"`{option}` names {listing(unknown)}, but the model has no such tensor."
     if usual:
         message += f" It declares {listing(usual)}."
-    if near := [match for name in unknown for match in closest(name, model.tensors()) if match not in usual]:
+    tensors = model.tensors()
+    if near := [match for name in unknown for match in get_close_matches(name, tensors, n=5) if match not in usual]:
         message += f" Tensors with similar names are {listing(dict.fromkeys(near))}."
     raise ModelError(message)

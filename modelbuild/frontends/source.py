@@ -1,14 +1,16 @@
 """What each format tells the shared parts about a model, and what it gets from them."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from modelbuild.base.arrays import Arrays
+from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import Fault, ModelError, listing, unsupported
 from modelbuild.graph import Builder, Value
+
+_FILLER = 3  # neither 0 nor 1, so that a sum or a product that was dropped by mistake shows
 
 
 class Declared(NamedTuple):
@@ -51,7 +53,7 @@ class SourceModel(Protocol):
         """The numeric constants that no node reads, in which ML-Agents keeps its settings."""
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
-        """Build what `outputs` need, and no more. Raises `unreadable` with all the nodes at fault."""
+        """Build what `outputs` need, and no more. Raises Faulty or `unreadable` with all the nodes at fault."""
 
 
 class Subgraph(NamedTuple):
@@ -90,8 +92,6 @@ def unreadable(faults: Iterable[Fault], reached: Sequence[str] = ()) -> ModelErr
     return unsupported("these nodes cannot be read", faults, hint)
 
 
-def closest(name: str, names: Collection[str]) -> list[str]:
-    """The names that a user may have meant."""
-    from difflib import get_close_matches
-
-    return get_close_matches(name, names, n=5)
+def stand_in(dims: Iterable[int]) -> Array:
+    """Returns a value for an input that the frontend dropped but the framework still wants. Unknown sizes become 1."""
+    return np.full([max(size, 1) for size in dims], _FILLER)

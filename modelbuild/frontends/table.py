@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from modelbuild.base.errors import ModelError, listing
+from modelbuild.base.errors import ModelError, listing, require
 from modelbuild.base.op_table import F, OpTable
-from modelbuild.graph import Builder
+from modelbuild.graph import Builder, Value
+from modelbuild.graph.shapes import shown
 
 # What Python and NumPy raise when a file gives an attribute or an operand of a kind that no valid model would.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -103,3 +104,9 @@ class Readers:
         except _MALFORMED as error:
             raise ModelError(f"the inputs or attributes are malformed ({error})") from error
         return list(results) if isinstance(results, Sequence) else [results]
+
+
+def number(operand: Value) -> Any:
+    """Returns the one element of a constant."""
+    require(operand.size == 1, lambda: f"a parameter has shape {shown(operand.dims)}, expected one number")
+    return operand.array.item()

@@ -1,9 +1,10 @@
 """From a source model and a request to the core graph."""
 
 from modelbuild.base.errors import ModelError
-from modelbuild.frontends.binding import FREE, Binding
+from modelbuild.frontends.binding import DYNAMIC, Binding
+from modelbuild.frontends.dataflow import Faulty
 from modelbuild.frontends.request import Request
-from modelbuild.frontends.source import SourceModel
+from modelbuild.frontends.source import SourceModel, unreadable
 from modelbuild.graph import Builder, Graph, Source
 from modelbuild.graph.shapes import shown
 
@@ -15,7 +16,7 @@ def translate(model: SourceModel, request: Request) -> Graph:
     """
     request = request.settled(model)
     g = Builder()
-    binding = Binding(g, model, request, FREE)
+    binding = Binding(g, model, request, DYNAMIC)
     try:
         return _translated(g, model, request, binding)
     except ModelError as error:
@@ -36,10 +37,11 @@ def _translated(g: Builder, model: SourceModel, request: Request, binding: Bindi
         values = model.translate(g, binding, [model.find(name) or name for name in request.outputs])
         binding.finish()
     except ModelError as error:
-        raise ModelError("\n".join([str(error), *binding.overrides()])) from error
+        cause = unreadable(error.faults, error.reached) if isinstance(error, Faulty) else error
+        raise ModelError("\n".join([str(cause), *binding.overrides()])) from error
     for name, value in zip(request.outputs, values, strict=True):
         if not value.size:
-            raise ModelError(f"the output {name!r} is empty: its shape is {shown(value.dims)}.")
+            raise ModelError(f"the output {name!r} is empty, with shape {shown(value.dims)}.")
         g.sources = (Source(name, "Identity"),)
         g.output(value, name)
     g.graph.state |= request.state

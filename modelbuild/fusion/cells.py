@@ -40,10 +40,8 @@ def _lstm_cell(order: str) -> Rule:
         **other_biases: Value,
     ) -> list[Value] | None:
         """TensorFlow's basic cell, with its forget bias moved into the dense layer's, and Keras' cell."""
-        if cell.is_constant:
-            cell = decompositions.broadcast_to(
-                g, cell, split.result.dims
-            )  # a first state, the same for the whole batch
+        if cell.is_constant:  # a first state, the same for the whole batch
+            cell = decompositions.broadcast_to(g, cell, split.result.dims)
         if any(value.dims != cell.dims for value in (*split.results, hidden)) or x.dims[0] != hidden.dims[0]:
             return None
         if any(value.dims[-1:] != bias.dims or value.size != bias.size for value in other_biases.values()):

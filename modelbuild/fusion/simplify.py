@@ -101,8 +101,8 @@ def reshape_last(g: Builder, x: Value, reshape: Node, y: Value | None = None) ->
     for value in g.replacing.operands:
         if value.is_constant and (shape := _shape_beside(value.dims, dims, x.dims)) is not None:
             operands.append(g.Reshape(value, shape=shape))
-        elif (maker := value.made_by("Reshape")) and (value.dims, maker.operands[0].dims) == (dims, x.dims):
-            operands.append(maker.operands[0])
+        elif (producer := value.made_by("Reshape")) and (value.dims, producer.operands[0].dims) == (dims, x.dims):
+            operands.append(producer.operands[0])
         else:
             return None
     return g.Reshape(g.again(*operands), shape=dims)

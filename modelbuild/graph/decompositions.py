@@ -12,6 +12,7 @@ from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.shapes import (
+    Ints,
     broadcast,
     extent,
     fixed_size,
@@ -24,10 +25,8 @@ from modelbuild.graph.shapes import (
 )
 from modelbuild.graph.structure import Value
 
-Sizes = Sequence[int] | None
 
-
-def squeeze(g: Builder, x: Value, axes: Sizes = None) -> Value:
+def squeeze(g: Builder, x: Value, axes: Ints = None) -> Value:
     """Drop the given axes of size 1, or all of them."""
     axes = [axis for axis, size in enumerate(x.dims) if size == 1] if axes is None else normal_axes(axes, x.rank)
     require(all(x.dims[axis] == 1 for axis in axes), f"axes {list(axes)} of {shown(x.dims)} are not all of size 1")
@@ -61,12 +60,10 @@ def unstack(g: Builder, x: Value, axis: int) -> list[Value]:
 
 def check_iterations(count: int, nodes_each: int = 0) -> None:
     """Refuse a loop that is too long, or too large once it is unrolled."""
+    steps, nodes = limits.MAX_ITERATIONS, limits.MAX_NODES
+    require(count <= steps, f"{count:,} steps are past the limit of {steps:,} iterations")
     require(
-        count <= limits.MAX_ITERATIONS, f"{count:,} steps are past the limit of {limits.MAX_ITERATIONS:,} iterations"
-    )
-    require(
-        count * nodes_each <= limits.MAX_NODES,
-        f"{count:,} steps of {nodes_each:,} nodes each are past the limit of {limits.MAX_NODES:,} nodes",
+        count * nodes_each <= nodes, f"{count:,} steps of {nodes_each:,} nodes each are past the limit of {nodes:,} nodes"
     )
 
 
@@ -146,11 +143,13 @@ def dense(g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Val
     return g.Reshape(rows, shape=(*x.dims[:-1], weight.dims[0]))
 
 
+def _check_weight(x: Value, weight: Value) -> None:
+    require(weight.rank == x.rank > 2, lambda: f"a weight of {shown(weight.dims)} does not fit the input {x}")
+
+
 def conv(g: Builder, x: Value, weight: Value, bias: Value | None = None, **attrs: Any) -> Value:
     """Conv in one to three dimensions, with or without a bias."""
-    require(
-        weight.rank == x.rank > 2, lambda: f"a weight of {shown(weight.dims)} does not fit an input of {shown(x.dims)}"
-    )
+    _check_weight(x, weight)
     return _windowed(g, g.Conv, [x, weight], np.zeros(weight.dims[0]) if bias is None else bias, **attrs)
 
 
@@ -158,9 +157,7 @@ def conv_transpose(
     g: Builder, x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, **attrs: Any
 ) -> Value:
     """ConvTranspose in one to three dimensions, with or without a bias. A negative end pad adds output."""
-    require(
-        weight.rank == x.rank > 2, lambda: f"a weight of {shown(weight.dims)} does not fit an input of {shown(x.dims)}"
-    )
+    _check_weight(x, weight)
     count = x.rank - 2
     pads, extra = list(attrs.get("pads") or [0] * 2 * count), attrs.get("output_padding") or [0] * count
     attrs["output_padding"] = [more - min(end, 0) for more, end in zip(extra, pads[count:], strict=False)]
@@ -175,9 +172,9 @@ def pool(
     x: Value,
     *,
     kernel_shape: Sequence[int],
-    strides: Sizes = None,
-    pads: Sizes = None,
-    dilations: Sizes = None,
+    strides: Ints = None,
+    pads: Ints = None,
+    dilations: Ints = None,
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Value:
@@ -226,6 +223,12 @@ def batch_norm(
     with np.errstate(all="ignore"):
         factor = vectors[2] / np.sqrt(vectors[1] + epsilon)
         return scale_shift(g, x, factor, vectors[3] - vectors[0] * factor, axis)
+
+
+def standardize(g: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    """Computes `(x - mean) / sqrt(variance + epsilon)` along the axes."""
+    centred = g.Sub(x, g.ReduceMean(x, axes=axes))
+    return g.Div(centred, g.Sqrt(g.Add(g.ReduceMean(g.Mul(centred, centred), axes=axes), epsilon)))
 
 
 def scale_shift(g: Builder, x: Value, scale: Array, shift: Array, axis: int = 1) -> Value:

@@ -59,11 +59,6 @@ def _gelu(x: Array, *, approximate: str) -> Any:
     return x * (1 + _erf(x * math.sqrt(0.5))) / 2
 
 
-def _fake_quantize(x: Array, *, scale: float, zero_point: int) -> Array:
-    quant_params = activation_params(scale=scale, zero_point=zero_point)
-    return quant_params.dequantize(quant_params.quantize(x))
-
-
 _EXACT: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
     "Add": np.add,
@@ -76,7 +71,7 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Div": _divide,
     "Equal": np.equal,
-    "FakeQuantize": _fake_quantize,
+    "FakeQuantize": lambda x, **attrs: activation_params(**attrs).fake_quantize(x),
     "Floor": np.floor,
     "Gather": lambda x, indices, axis: np.take(x, indices, axis),
     "Greater": np.greater,

@@ -16,15 +16,18 @@ class QuantParams:
     zero_point: Array  # in the shape of `scale`
     axis: int | None = None
 
-    def quantize(self, real: Array) -> Array:
+    def quantize(self, floats: Array) -> Array:
         bounds = np.iinfo(self.zero_point.dtype)
-        steps = np.rint(real.astype(np.float64) / self._spread(self.scale, real.ndim))
-        codes = np.clip(steps + self._spread(self.zero_point, real.ndim), bounds.min, bounds.max)
-        return np.asarray(codes, self.zero_point.dtype)
+        steps = np.rint(floats.astype(np.float64) / self._spread(self.scale, floats.ndim))
+        quantized = np.clip(steps + self._spread(self.zero_point, floats.ndim), bounds.min, bounds.max)
+        return np.asarray(quantized, self.zero_point.dtype)
 
-    def dequantize(self, codes: Array) -> Array:
-        steps = codes.astype(np.float64) - self._spread(self.zero_point, codes.ndim)
-        return np.asarray(steps * self._spread(self.scale, codes.ndim), np.float32)
+    def dequantize(self, quantized: Array) -> Array:
+        steps = quantized.astype(np.float64) - self._spread(self.zero_point, quantized.ndim)
+        return np.asarray(steps * self._spread(self.scale, quantized.ndim), np.float32)
+
+    def fake_quantize(self, floats: Array) -> Array:
+        return self.dequantize(self.quantize(floats))
 
     def transposed(self, perm: Shape) -> Self:
         return self if self.axis is None else replace(self, axis=perm.index(self.axis))

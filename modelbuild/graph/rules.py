@@ -36,9 +36,8 @@ def apply_rules(graph: Graph, rules: Iterable[Rule]) -> bool:
     changed = unsorted = False
     for node in graph:
         for rule in by_root.get(node.op_type, ()):
-            if match := next(
-                (m for m in rule.pattern.matches(node.result, Match()) if _applied(graph, node, rule, m)), None
-            ):
+            applied = (m for m in rule.pattern.matches(node.result, Match()) if _applied(graph, node, rule, m))
+            if match := next(applied, None):
                 changed, unsorted = True, unsorted or bool(match.kept)
                 break
     if unsorted:

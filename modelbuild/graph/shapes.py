@@ -11,6 +11,8 @@ from itertools import groupby
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import ModelError, require
 
+Ints = Sequence[int] | None  # an attribute that may be left out
+
 TO_CHANNELS_LAST = (0, 2, 3, 1)
 TO_CHANNELS_FIRST = (0, 3, 1, 2)
 

@@ -1,4 +1,4 @@
-"""The core graph's values and nodes, with the facts that every pass relies on."""
+"""The core graph's values, nodes and metadata."""
 
 from __future__ import annotations
 
@@ -8,18 +8,34 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import Fault, ModelError
-from modelbuild.graph.metadata import GraphMetadata
 from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.shapes import permuted, shown
 
 _GENERATED_NAME = re.compile(r"(.*)~(\d+)", re.DOTALL)
 _COMPARED_BYTES = 1 << 14
+
+
+@dataclass
+class GraphMetadata:
+    """Holds what one build step tells the later ones. Every field is JSON, and is kept in the graph's file."""
+
+    frontend: str = ""  # that read the source
+    channels_last: bool = False  # the layout of the source's images
+    rounds_to_half: bool = False  # whether the source computes in float16 anywhere, though the graph does not
+    constants: Mapping[str, Any] = field(default_factory=dict)  # inputs bound at build time; a reference needs them too
+    trained_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of tensors at which it was cut
+    batch_fixed: str | None = None  # why the batch could not stay dynamic
+    batch_required: bool = False  # whether the user asked for a dynamic batch
+    gains: Mapping[str, Any] = field(default_factory=dict)  # that equalisation gave each tensor's channels
+    input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # as the user declared them
+    images: Mapping[str, Sequence[int]] = field(default_factory=dict)  # NCHW ports that the app exchanges as NHWC
 
 
 class Source(NamedTuple):
@@ -128,8 +144,8 @@ class Value:
     @property
     def sole_consumer(self) -> Node | None:
         """The one node that reads the value, unless others do too, or the application."""
-        readers = self.consumers
-        return readers[0] if len(readers) == 1 and not self.is_graph_output() else None
+        consumers = self.consumers
+        return consumers[0] if len(consumers) == 1 and not self.is_graph_output() else None
 
     def made_by(self, *ops: str) -> Node | None:
         """The node that computes the value, if its operator is one of `ops`."""
@@ -189,11 +205,11 @@ class Graph:
 
     def __init__(self, *, channels_last: bool = False) -> None:
         self.feeds: list[Value] = []  # the inputs
+        self.fetches: list[Value] = []  # the outputs, changed only by `add_output` and `replace_output`
         self.channels_last = channels_last  # how spatial operators read their first operand; weights never change
         self.state: dict[str, str] = {}  # input to output, carried from step to step
         self.metadata = GraphMetadata()
         self._generated: Counter[str] = Counter()
-        self._outputs: list[Value] = []
         self._first: Node | None = None
         self._last: Node | None = None
         self._length = 0
@@ -209,17 +225,12 @@ class Graph:
                 yield node
             node = node._next  # which a removed node keeps
 
-    @property
-    def fetches(self) -> Sequence[Value]:
-        """The graph's outputs."""
-        return self._outputs
-
     def add_output(self, value: Value) -> None:
         value._is_output = True
-        self._outputs.append(value)
+        self.fetches.append(value)
 
     def replace_output(self, old: Value, new: Value) -> None:
-        self._outputs[self._outputs.index(old)] = new
+        self.fetches[self.fetches.index(old)] = new
         old._is_output, new._is_output = False, True
 
     def replace(self, old: Value, new: Value) -> None:
@@ -293,7 +304,7 @@ class Graph:
 
     def prune(self, candidates: Iterable[Node] | None = None) -> None:
         """Remove each of `candidates` (by default, any node) that nothing reads, then whatever only they read."""
-        pending = list(iter(self) if candidates is None else candidates)
+        pending = list(self if candidates is None else candidates)
         while pending:
             node = pending.pop()
             if node.graph is self and not any(value._uses or value._is_output for value in node.results):
@@ -301,4 +312,12 @@ class Graph:
                 self.remove(node)
 
     def __repr__(self) -> str:
-        return "\n".join([f"inputs {list(self.feeds)}", *map(repr, self), f"outputs {list(self.fetches)}"])
+        return "\n".join([f"inputs {self.feeds}", *map(repr, self), f"outputs {self.fetches}"])
+
+
+def unique_name(name: str, taken: set[str]) -> str:
+    """Adds primes to a name until it is not in `taken`, then adds it to `taken`."""
+    while name in taken:
+        name += "'"
+    taken.add(name)
+    return name

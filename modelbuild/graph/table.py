@@ -4,6 +4,7 @@ An operator is defined by one function. Its parameters are the operands and, by 
 what is malformed, and returns the results' types with the attributes in canonical form.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
 from modelbuild.base.op_table import F, OpTable
 
 FLOAT = np.dtype(np.float32)
@@ -53,3 +55,11 @@ RANDOM = frozenset({"Multinomial", "RandomNormalLike", "RandomUniformLike"})
 
 def defines(*ops: str, kind: OperatorKind = OperatorKind.OTHER) -> Callable[[F], F]:
     return OPERATORS.register(*ops, entry=lambda signature: Operator(signature, kind))
+
+
+def core_type(name: str) -> np.dtype[Any]:
+    """Returns the element type that stands for a source's type, as NumPy names it. Every float becomes float32."""
+    if re.fullmatch(r"b?float(16|32|64)", name):
+        return FLOAT
+    require(re.fullmatch(r"bool|u?int(8|16|32|64)", name), f"tensors of type {name} are not supported")
+    return np.dtype(name)

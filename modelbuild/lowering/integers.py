@@ -42,10 +42,10 @@ def exact_integers(graph: Graph, *, runtime: str) -> Graph:
         return graph
     known = Intervals(graph, dict(input_bounds(graph)))
     needs = _needs(graph, known)
-    verdicts = {node: _verdict(node, known, needs) for node in graph}
+    actions = {node: _action(node, known, needs) for node in graph}
     limit = f"{runtime} holds integers as float32, which is exact up to {LARGEST_EXACT:,}"
-    verdicts |= {node: f"{found}, but {limit}" for node, found in verdicts.items() if isinstance(found, str)}
-    return lower_nodes(graph, verdicts, runtime=runtime, hint=_HINT)
+    actions |= {node: f"{found}, but {limit}" for node, found in actions.items() if isinstance(found, str)}
+    return lower_nodes(graph, actions, runtime=runtime, hint=_HINT)
 
 
 def needing_every_digit(graph: Graph) -> list[Node]:
@@ -98,7 +98,7 @@ def _indexed_sizes(value: Value) -> Iterator[int]:
 def _needs(graph: Graph, known: Intervals) -> dict[Value, _Need]:
     """What the readers of each value need of it."""
     needs = dict.fromkeys(graph.fetches, _Need.EXACT)
-    for node in reversed(list(iter(graph))):
+    for node in reversed(list(graph)):
         for position, value in enumerate(node.operands):
             if _is_integer(value):
                 needs[value] = max(needs.get(value, _Need.NOTHING), _need(node, position, needs, known))
@@ -143,7 +143,7 @@ def _multiplies_unbounded(node: Node, known: Intervals) -> bool:
     return node.op_type == "ReduceProd" or min(known[value].magnitude for value in node.operands) > 1
 
 
-def _verdict(node: Node, known: Intervals, needs: dict[Value, _Need]) -> Action:
+def _action(node: Node, known: Intervals, needs: dict[Value, _Need]) -> Action:
     """A rewrite that wraps, or what the node does that float32 cannot follow."""
     op, result = node.op_type, node.result
     for value in filter(_is_integer, node.operands):
@@ -156,9 +156,9 @@ def _verdict(node: Node, known: Intervals, needs: dict[Value, _Need]) -> Action:
         return None
     found = known.before_overflow(node)
     if op == "ReduceMean":
-        return _mean_verdict(node, found)
+        return _mean_action(node, found)
     if is_narrow(result.element):
-        return _narrow_verdict(node, found)
+        return _narrow_action(node, found)
     if result.element.kind == "u" and found.low < 0:
         return f"a negative result would wrap round to a large {result.element}"
     if op == "Div" and _passes(known[node.operands[0]]):
@@ -170,7 +170,7 @@ def _verdict(node: Node, known: Intervals, needs: dict[Value, _Need]) -> Action:
     return None
 
 
-def _is_too_large(value: Value, reader: Node, known: Intervals) -> bool:
+def _is_too_large(value: Value, consumer: Node, known: Intervals) -> bool:
     """Whether a constant or an input is not held exactly, or shows that the model deals in such numbers."""
     if value.producer is not None or known[value].magnitude == math.inf:
         return False
@@ -178,9 +178,9 @@ def _is_too_large(value: Value, reader: Node, known: Intervals) -> bool:
         return _passes(known[value])
     if known[value].magnitude < LARGEST_EXACT:
         return False
-    if reader.op_type in ("Min", "Max"):
-        return _passes(known.before_overflow(reader))
-    if reader.op_type in ("Where", "Concat", "Gather") and known[value].within(of_type(np.dtype(np.int32))):
+    if consumer.op_type in ("Min", "Max"):
+        return _passes(known.before_overflow(consumer))
+    if consumer.op_type in ("Where", "Concat", "Gather") and known[value].within(of_type(np.dtype(np.int32))):
         return bool((value.array.astype(np.float32).astype(np.int64) != value.array).any())
     return True
 
@@ -193,7 +193,7 @@ def _may_overflow(node: Node, known: Intervals) -> bool:
     return found > largest
 
 
-def _mean_verdict(node: Node, found: Interval) -> Action:
+def _mean_action(node: Node, found: Interval) -> Action:
     """A mean of floats may fall just short of a whole number, so the exact sum is divided instead."""
     count = math.prod(node.operands[0].dims[axis] for axis in node.attrs["axes"])
     if LARGEST_EXACT < found.magnitude * abs(count) < math.inf:
@@ -206,7 +206,7 @@ def _mean_verdict(node: Node, found: Interval) -> Action:
     return by_sum if count > 0 else None
 
 
-def _narrow_verdict(node: Node, found: Interval) -> Action:
+def _narrow_action(node: Node, found: Interval) -> Action:
     if found.within(of_type(node.result.element)):
         return None
     if node.op_type == "Cast":

@@ -95,7 +95,7 @@ class _Layout:
     def _wished_orders(self) -> dict[Value, Shape]:
         """For each value that is linked to a spatial operator by nodes that adapt, the order that suits it."""
         wishes: dict[Value, Shape] = {}
-        nodes = list(iter(self._old))
+        nodes = list(self._old)
         for node in nodes:
             if OPERATORS[node.op_type].kind is OperatorKind.SPATIAL and node.result.rank == 4:
                 wishes[node.operands[0]] = wishes[node.result] = self._image

@@ -22,18 +22,18 @@ class LegalizationRules:
     """A verdict for each operator. One that has none is inlined, or given its standard rewrite, or refused."""
 
     def __init__(self) -> None:
-        self._judges: OpTable[str, Callable[..., Action]] = OpTable()
+        self._rules: OpTable[str, Callable[..., Action]] = OpTable()
         self._taken: set[str] = set()
         self._guards: list[Callable[[Node], Action]] = []
 
     @property
     def operators(self) -> frozenset[str]:
         """The operators that have a verdict of their own."""
-        return frozenset({*self._taken, *self._judges})
+        return frozenset({*self._taken, *self._rules})
 
     def of(self, *ops: str, override: bool = False) -> Callable[[F], F]:
         """Register a function of a node's operands and, by keyword, its attributes, that gives the verdict."""
-        return self._judges.register(*ops, override=override)
+        return self._rules.register(*ops, override=override)
 
     def take(self, *ops: str) -> None:
         """Take these operators as they are, unless a function is registered for them too."""
@@ -42,17 +42,17 @@ class LegalizationRules:
     def rewrite(self, op: str, rewrite: Rewrite, *, override: bool = False) -> None:
         self.of(op, override=override)(lambda *_, **__: rewrite)
 
-    def guard(self, judge: F) -> F:
+    def guard(self, rule: F) -> F:
         """Register a function of any node that is heard first, for limits on rank or type."""
-        self._guards.append(judge)
-        return judge
+        self._guards.append(rule)
+        return rule
 
     def action(self, node: Node, runtime: str) -> Action:
         for guard in self._guards:
-            if verdict := guard(node):
-                return verdict
-        if judge := self._judges.get(node.op_type):
-            return judge(*node.operands, **node.attrs)
+            if action := guard(node):
+                return action
+        if rule := self._rules.get(node.op_type):
+            return rule(*node.operands, **node.attrs)
         if node.op_type in self._taken:
             return None
         return standard_rewrite(node.op_type) or f"{runtime} has no {node.op_type}, and no exact form of it"
@@ -62,20 +62,20 @@ def standard_rewrite(op: str) -> Rewrite | None:
     return STANDARD.get(op) or OPERATORS[op].body
 
 
-def lower(graph: Graph, limits: LegalizationRules, *, runtime: str, hint: str = "") -> Graph:
+def lower(graph: Graph, rules: LegalizationRules, *, runtime: str, hint: str = "") -> Graph:
     """Rewrite a graph in place until every node is inside the limits, or refuse all the nodes that cannot be."""
     refused: dict[Node, str] = {}
     depths: dict[Node, int] = {}
     for node in graph:  # reaches the new nodes too
         try:
-            verdict = limits.action(node, runtime)
-            if isinstance(verdict, str):
-                refused[node] = verdict
-            elif verdict is not None:
+            action = rules.action(node, runtime)
+            if isinstance(action, str):
+                refused[node] = action
+            elif action is not None:
                 depth = depths.pop(node, 0) + 1
                 if depth > _MOST_REWRITES_IN_A_ROW:
-                    raise ModelError(f"no rewrite brings this {node.op_type} inside the limits of {runtime}")
-                depths |= dict.fromkeys(_rewritten(graph, node, verdict), depth)
+                    raise ModelError(f"no rewrite brings this {node.op_type} to a form that {runtime} supports")
+                depths |= dict.fromkeys(_rewritten(graph, node, action), depth)
         except ModelError as error:
             refused[node] = str(error)
     graph.prune()
@@ -86,14 +86,14 @@ def lower(graph: Graph, limits: LegalizationRules, *, runtime: str, hint: str = 
     return graph
 
 
-def lower_nodes(graph: Graph, verdicts: Mapping[Node, Action], *, runtime: str, hint: str = "") -> Graph:
+def lower_nodes(graph: Graph, actions: Mapping[Node, Action], *, runtime: str, hint: str = "") -> Graph:
     """Apply verdicts that an analysis of the whole graph gave. The nodes that they make are taken as they are."""
-    if not any(verdicts.values()):
+    if not any(actions.values()):
         return graph
-    limits = LegalizationRules()
-    limits.take(*OPERATORS)
-    limits.guard(verdicts.get)
-    return lower(graph, limits, runtime=runtime, hint=hint)
+    rules = LegalizationRules()
+    rules.take(*OPERATORS)
+    rules.guard(actions.get)
+    return lower(graph, rules, runtime=runtime, hint=hint)
 
 
 def _rewritten(graph: Graph, node: Node, rewrite: Rewrite) -> list[Node]:

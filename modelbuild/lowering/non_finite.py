@@ -104,7 +104,7 @@ def _of_numbers(numbers: Any) -> Risk:
 def _tested(graph: Graph) -> set[Value]:
     """The values that the model's IsNaN and IsInf look at, back to the nearest layer."""
     tested: set[Value] = set()
-    for node in reversed(list(iter(graph))):
+    for node in reversed(list(graph)):
         operands = [value for value in node.operands if value.is_float and not value.is_constant]
         tests = node.op_type == "Equal" and (
             node.operands[0] is node.operands[1] or any(value.scalar in _EXTREMES.values() for value in node.operands)
@@ -125,9 +125,9 @@ def keep_non_finite(
     make of a NaN is left alone, since onnxruntime's own answer depends on where the NaN lies.
     """
     risks = Risks(graph)
-    verdicts = {node: _nan_guard(node, risks) for node in graph if node.op_type in lose_nan}
-    verdicts |= {node: _infinity_guard(node, risks) for node in graph if node.op_type in lose_infinity}
-    return lower_nodes(graph, verdicts, runtime=runtime)
+    actions = {node: _nan_guard(node, risks) for node in graph if node.op_type in lose_nan}
+    actions |= {node: _infinity_guard(node, risks) for node in graph if node.op_type in lose_infinity}
+    return lower_nodes(graph, actions, runtime=runtime)
 
 
 def _infinity_guard(node: Node, risks: Risks) -> Action:

@@ -32,43 +32,43 @@ _FLOAT_ONLY: dict[str, Rewrite] = {
 
 def legalize_for_onnxruntime(graph: Graph, opset: int, *guards: Callable[[Node], Action]) -> Graph:
     """`guards` are the further rules of another runtime that must load the same file."""
-    return lower(graph, _limits(opset, guards), runtime=f"ONNX at opset {opset}")
+    return lower(graph, _rules(opset, guards), runtime=f"ONNX at opset {opset}")
 
 
 @cache
-def _limits(opset: int, guards: tuple[Callable[[Node], Action], ...]) -> LegalizationRules:
-    table = LegalizationRules()
+def _rules(opset: int, guards: tuple[Callable[[Node], Action], ...]) -> LegalizationRules:
+    rules = LegalizationRules()
     lacking = {op for op, since in _INTRODUCED.items() if since > opset}
-    table.take(*(op for op, operator in OPERATORS.items() if not operator.body and op not in lacking))
-    table.guard(_integer_types)
+    rules.take(*(op for op, operator in OPERATORS.items() if not operator.body and op not in lacking))
+    rules.guard(_integer_types)
     for guard in guards:
-        table.guard(guard)
-    table.guard(_zeros_before_pool)
+        rules.guard(guard)
+    rules.guard(_zeros_before_pool)
 
-    @table.of(*RANDOM)
+    @rules.of(*RANDOM)
     def random(*_: Value, **__: Any) -> Action:
         last = _LAST_OPSET_WITH_RANDOM_KERNELS
         return None if opset <= last else f"onnxruntime draws random numbers only up to opset={last}"
 
-    @table.of("AveragePool")
+    @rules.of("AveragePool")
     def average_pool(x: Value, *, kernel_shape: Shape, pads: Shape, dilations: Shape, **_: Any) -> Action:
         if max(dilations) == 1 or (opset >= 19 and not _pads_past(kernel_shape, pads)):
             return None
         return pools.average_by_conv if x.rank == 4 else "a dilated pool over a volume needs opset=19 and small pads"
 
-    @table.of("MaxPool")
+    @rules.of("MaxPool")
     def max_pool(x: Value, *, kernel_shape: Shape, pads: Shape, **_: Any) -> Action:
         return pools.max_pads_to_pad if _pads_past(kernel_shape, pads) else None
 
-    @table.of("Resize")
+    @rules.of("Resize")
     def resize(x: Value, *, coordinates: str, **_: Any) -> Action:
         return resizing.resize_by_gather if coordinates == "half_pixel_symmetric" and opset < 19 else None
 
-    @table.of("LRN")
+    @rules.of("LRN")
     def lrn(x: Value, *, size: int, alpha: float, beta: float, **_: Any) -> Action:
         return None if size % 2 and alpha > 0 and beta > 0 else standard_rewrite("LRN")
 
-    return table
+    return rules
 
 
 def _pads_past(kernel: Shape, pads: Shape) -> bool:
@@ -95,8 +95,8 @@ def _zeros_before_pool(node: Node) -> Action:
         merged = tuple(map(add, spatial, pool.attrs["pads"]))
         return pool.op_type == "MaxPool" or _pads_past(pool.attrs["kernel_shape"], merged)
 
-    readers = [reader for reader in node.result.consumers if reader.op_type in ("MaxPool", "AveragePool")]
-    return movement.pad_by_concat if any(map(is_misread, readers)) else None
+    following = [pool for pool in node.result.consumers if pool.op_type in ("MaxPool", "AveragePool")]
+    return movement.pad_by_concat if any(map(is_misread, following)) else None
 
 
 def _widened(g: Builder, *operands: Value, **_: Any) -> Sequence[Value]:

@@ -3,7 +3,7 @@ import pytest
 
 from modelbuild import ModelError
 from modelbuild.graph.intervals import Intervals
-from modelbuild.graph.metadata import GraphMetadata
+from modelbuild.graph.structure import GraphMetadata
 from modelbuild.lowering.integers import exact_integers
 from tests.support.graphs import ops, weights
 from tests.support.unusual_graphs import in_numpy, random_integer_graph, random_non_finite_graph, typed_graph

@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.protobuf import schema, wire
+from modelbuild.formats.protobuf.schema import Message as Message
 
-Message: TypeAlias = Any  # the classes are made at run time
 Argument: TypeAlias = int | float | str | Sequence[int] | Sequence[float]
 
 _MESSAGES = schema.messages(Path(__file__).with_name("netdef.proto"))

@@ -7,14 +7,14 @@ import onnx
 
 def keep_nodes(graph: onnx.GraphProto, inputs: Collection[str], outputs: Collection[str]) -> set[str]:
     """Remove the nodes that are not between the tensors, and return the names of all else that is read."""
-    makers = {name: position for position, node in enumerate(graph.node) for name in node.output if name}
+    producers = {name: position for position, node in enumerate(graph.node) for name in node.output if name}
     read: set[str] = set()
     pending = list(outputs)
     while pending:
         name = pending.pop()
         if name not in read and name not in inputs:
             read.add(name)
-            pending += _reads(graph.node[makers[name]]) if name in makers else ()
+            pending += _reads(graph.node[producers[name]]) if name in producers else ()
     for position in reversed(range(len(graph.node))):
         results = graph.node[position].output
         if not any(name and name in read for name in results):

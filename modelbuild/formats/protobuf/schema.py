@@ -7,10 +7,12 @@ The files use a subset of proto2: top-level messages and enums, fields with a la
 import re
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorProto
+
+Message: TypeAlias = Any  # the classes are made at run time
 
 _COMMENT = re.compile(r"//.*")
 _BLOCK = re.compile(r"(message|enum)\s+(\w+)\s*\{([^{}]*)\}")

@@ -79,6 +79,12 @@ def is_message(payload: memoryview) -> bool:
         return False
 
 
+def require_text(*names: str | bytes) -> None:
+    """Refuses a string that is not UTF-8, which protobuf hands over as bytes."""
+    if bytes in map(type, names):
+        raise ModelError("a name in the model is not text, so the file is damaged. Export or fetch it again.")
+
+
 def header(number: int, size: int) -> bytes:
     """What precedes the payload of a length-delimited field."""
     return varint(number << 3 | LENGTH_DELIMITED) + varint(size)

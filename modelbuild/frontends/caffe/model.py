@@ -9,13 +9,12 @@ from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.caffe.net import CaffeNet
-from modelbuild.frontends.caffe.prototxt import Message, last
+from modelbuild.frontends.caffe.prototxt import TextMessage, last
 from modelbuild.frontends.caffe.readers import reads
-from modelbuild.frontends.caffe.sharing import shared_weights
 from modelbuild.frontends.caffe.spec import is_prototxt
-from modelbuild.frontends.caffe.weights import read_weights
-from modelbuild.frontends.dataflow import Faulty, SourceNode, Walk
-from modelbuild.frontends.source import Declared, Feeds, unreadable
+from modelbuild.frontends.caffe.weights import read_weights, shared_weights
+from modelbuild.frontends.dataflow import SourceNode, Walk
+from modelbuild.frontends.source import Declared, Feeds
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
 
@@ -36,7 +35,7 @@ class CaffeModel:
         self._net, self._weights, self._readers = net, weights, readers
 
     def tensors(self) -> Sequence[str]:
-        return [*self._net.inputs, *self._net.makers]
+        return [*self._net.inputs, *self._net.producers]
 
     def find(self, name: str) -> str | None:
         return self._net.find(name)
@@ -48,34 +47,31 @@ class CaffeModel:
         return list(self._net.inputs)
 
     def outputs(self) -> Sequence[str]:
-        read = {tensor for step in self._net.steps for tensor in step.inputs}
-        return [tensor for tensor in self._net.makers if tensor not in read and tensor not in self._net.declared]
+        read = {tensor for node in self._net.nodes for tensor in node.inputs}
+        return [tensor for tensor in self._net.producers if tensor not in read and tensor not in self._net.declared]
 
     def loose_constants(self) -> Sequence[str]:
         return ()
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
-        try:
-            return Walk(g, _Layers(g, self._readers, self._weights), feeds).run(self._net.makers, outputs)
-        except Faulty as error:
-            raise unreadable(error.faults, error.reached) from None
+        return Walk(g, _Layers(g, self._readers, self._weights), feeds).run(self._net.producers, outputs)
 
 
 @dataclass(frozen=True)
 class _Layers:
-    """The `StepReader`. A layer's operands are its bottoms, then its blobs."""
+    """The `NodeReader`. A layer's operands are its bottoms, then its blobs."""
 
     g: Builder
     readers: Readers
     weights: Mapping[str, list[Array]]
 
-    def objection(self, step: SourceNode) -> str | None:
-        return self.readers.objection(step.operator, _attributes(step))
+    def objection(self, node: SourceNode) -> str | None:
+        return self.readers.objection(node.operator, _attributes(node))
 
-    def read(self, step: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value]:
-        blobs = [self.g.constant(blob) for blob in self.weights.get(step.name, ())]
-        facts = {"blob_count": len(blobs), "output_count": len(step.outputs)}
-        return self.readers.read(self.g, step.operator, [*operands, *blobs], _attributes(step) | facts)
+    def read(self, node: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value]:
+        blobs = [self.g.constant(blob) for blob in self.weights.get(node.name, ())]
+        facts = {"blob_count": len(blobs), "output_count": len(node.outputs)}
+        return self.readers.read(self.g, node.operator, [*operands, *blobs], _attributes(node) | facts)
 
 
 def parts_of(sources: Sequence[Path]) -> tuple[Path, Path | None]:
@@ -90,17 +86,17 @@ def parts_of(sources: Sequence[Path]) -> tuple[Path, Path | None]:
 def open_model(sources: Sequence[Path], custom: Readers) -> CaffeModel:
     prototxt, caffemodel = parts_of(sources)
     net = CaffeNet(prototxt)
-    weights = shared_weights(net.steps, read_weights(caffemodel)) if caffemodel else {}
+    weights = shared_weights(net.nodes, read_weights(caffemodel)) if caffemodel else {}
     return CaffeModel(net, weights, reads.extended(custom))
 
 
-def _attributes(step: SourceNode) -> dict[str, Any]:
+def _attributes(node: SourceNode) -> dict[str, Any]:
     """The fields of the layer's block of parameters, with any other field of the layer that could have a meaning."""
-    layer: Message = step.definition
-    block = _BLOCKS.get(step.operator, step.operator.lower())
+    layer: TextMessage = node.definition
+    block = _BLOCKS.get(node.operator, node.operator.lower())
     attributes: dict[str, Any] = {}
     for field, values in layer.items():
-        is_own = step.operator not in reads or field.replace("_", "") == f"{block}param"
+        is_own = node.operator not in reads or field.replace("_", "") == f"{block}param"
         if is_own and field.endswith("_param") and isinstance(last(layer, field), dict):
             attributes |= _plain(values[-1])
         elif field not in (*_STRUCTURE, *_TRAINING) and (field, values) != ("phase", ["TEST"]):
@@ -108,7 +104,7 @@ def _attributes(step: SourceNode) -> dict[str, Any]:
     return attributes
 
 
-def _plain(message: Message) -> dict[str, Any]:
+def _plain(message: TextMessage) -> dict[str, Any]:
     """A field that is given once is its value, and one that is repeated a tuple."""
     fields = {name: [_plain(v) if isinstance(v, dict) else v for v in values] for name, values in message.items()}
     return {name: values[0] if len(values) == 1 else tuple(values) for name, values in fields.items()}

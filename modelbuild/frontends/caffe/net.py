@@ -12,10 +12,11 @@ from typing import Any
 from modelbuild.base import limits
 from modelbuild.base.errors import ModelError
 from modelbuild.frontends.caffe import prototxt
-from modelbuild.frontends.caffe.prototxt import Message, Word, last
+from modelbuild.frontends.caffe.prototxt import TextMessage, Word, last
 from modelbuild.frontends.caffe.readers import reads
-from modelbuild.frontends.dataflow import SourceNode, producers
+from modelbuild.frontends.dataflow import SourceNode, producers_of
 from modelbuild.frontends.source import Declared
+from modelbuild.graph.structure import unique_name
 
 _FEEDERS = ("Input", "Data", "ImageData", "HDF5Data", "MemoryData", "WindowData", "AnnotatedData")
 _MODERN_NAMES = {name.upper(): name for name in (*reads.operators, *_FEEDERS)}
@@ -34,19 +35,19 @@ class CaffeNet:
             self.inputs = inputs | dict(_tops(feeders))
             self.declared = dict(_tops(dummies)) | self.inputs  # `inputs` may name a DummyData top too
             fed = set(map(id, feeders))
-            self.steps = list(self._steps([layer for layer in layers if id(layer) not in fed]))
+            self.nodes = list(self._nodes([layer for layer in layers if id(layer) not in fed]))
         except (AttributeError, TypeError) as error:
             raise ModelError(f"{path.name} is not a valid prototxt: a field has a value of the wrong kind.") from error
-        if not self.steps:
+        if not self.nodes:
             raise ModelError(f"{path.name} holds no layer that runs in the TEST phase.")
-        self.makers = producers(self.steps)
-        self._tops = {step.name: step.outputs[0] for step in self.steps if step.outputs}
+        self.producers = producers_of(self.nodes)
+        self._tops = {node.name: node.outputs[0] for node in self.nodes if node.outputs}
 
     def find(self, name: str) -> str | None:
         """A layer's name stands for its first top, unless a blob has that name."""
-        return name if name in self.inputs or name in self.makers else self._tops.get(name)
+        return name if name in self.inputs or name in self.producers else self._tops.get(name)
 
-    def _steps(self, layers: list[Message]) -> Iterator[SourceNode]:
+    def _nodes(self, layers: list[TextMessage]) -> Iterator[SourceNode]:
         writes_left = Counter(top for layer in layers for top in _names(layer, "top"))
         current: dict[str, str] = {}
         taken = {*writes_left, *self.inputs}
@@ -57,28 +58,21 @@ class CaffeNet:
             for top in tops:
                 writes_left[top] -= 1
                 is_final = not writes_left[top] and top not in self.inputs
-                current[top] = top if is_final else _unused(f"{top}@{name}", taken)
+                current[top] = top if is_final else unique_name(f"{top}@{name}", taken)
             yield SourceNode(name, _operator(layer), inputs, [current[top] for top in tops], layer)
 
 
-def _unused(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += "'"
-    taken.add(name)
-    return name
-
-
-def _names(message: Message, field: str) -> list[str]:
+def _names(message: TextMessage, field: str) -> list[str]:
     return [str(name) for name in message.get(field, ())]
 
 
-def _operator(layer: Message) -> str:
+def _operator(layer: TextMessage) -> str:
     """The old form has INNER_PRODUCT for "InnerProduct"."""
     kind = last(layer, "type", "")
     return _MODERN_NAMES.get(kind.replace("_", ""), str(kind)) if isinstance(kind, Word) else str(kind)
 
 
-def _running_layers(net: Message) -> Iterator[Message]:
+def _running_layers(net: TextMessage) -> Iterator[TextMessage]:
     layers = [*net.get("layers", ()), *net.get("layer", ())]
     if len(layers) > limits.MAX_NODES:
         raise ModelError(f"the net has {len(layers):,} layers, past the limit of {limits.MAX_NODES:,}.")
@@ -93,7 +87,7 @@ def _running_layers(net: Message) -> Iterator[Message]:
             yield layer
 
 
-def _applies(rule: Message, state: Message) -> bool:
+def _applies(rule: TextMessage, state: TextMessage) -> bool:
     level, stages = last(state, "level", 0), set(state.get("stage", ()))
     return (
         last(rule, "phase", "TEST") in ("TEST", 1)
@@ -103,20 +97,20 @@ def _applies(rule: Message, state: Message) -> bool:
     )
 
 
-def _declared_inputs(net: Message) -> dict[str, Declared]:
+def _declared_inputs(net: TextMessage) -> dict[str, Declared]:
     dims = net.get("input_dim", [])
     shapes = [shape.get("dim", []) for shape in net.get("input_shape", ())]
     shapes = shapes or [dims[start : start + 4] for start in range(0, len(dims), 4)]
     return {name: _declared(shapes[index : index + 1]) for index, name in enumerate(_names(net, "input"))}
 
 
-def _placeholders(dummies: list[Message], layers: list[Message]) -> list[Message]:
+def _placeholders(dummies: list[TextMessage], layers: list[TextMessage]) -> list[TextMessage]:
     """In a net with no other input, DummyData marks where the application writes, unless only its size is used."""
     read = {name for layer in layers for name in _names(layer, "bottom")[: 1 if _operator(layer) == "Crop" else None]}
     return [layer for layer in dummies if not read.isdisjoint(_names(layer, "top"))]
 
 
-def _tops(layers: Iterable[Message]) -> Iterator[tuple[str, Declared]]:
+def _tops(layers: Iterable[TextMessage]) -> Iterator[tuple[str, Declared]]:
     """The tops of layers that have no bottoms. One shape may serve all of a layer's tops."""
     for layer in layers:
         block = last(layer, "input_param") or last(layer, "dummy_data_param", {})

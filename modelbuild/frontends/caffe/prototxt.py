@@ -9,7 +9,7 @@ from google.protobuf.text_format import ParseError, Tokenizer
 from modelbuild.base import limits
 from modelbuild.base.errors import ModelError
 
-Message: TypeAlias = dict[str, list[Any]]  # every field as if it were repeated
+TextMessage: TypeAlias = dict[str, list[Any]]  # every field as if it were repeated
 
 _CLOSERS = {"{": "}", "<": ">"}
 _BOOLEANS = {"true": True, "True": True, "false": False, "False": False}
@@ -19,7 +19,7 @@ class Word(str):
     """A member of an enum, which is written without quotes."""
 
 
-def read(path: Path) -> Message:
+def read(path: Path) -> TextMessage:
     text = path.read_text(encoding="utf-8-sig", errors="replace")  # comments come in every encoding
     try:
         return _message(Tokenizer(text.split("\n")), None, 0)
@@ -29,19 +29,19 @@ def read(path: Path) -> Message:
         raise ModelError(f"{path.name} is not a valid prototxt at {place}: {reason}.") from None
 
 
-def last(message: Message, field: str, default: Any = None) -> Any:
+def last(message: TextMessage, field: str, default: Any = None) -> Any:
     """The value of a field that is not repeated."""
     return message[field][-1] if message.get(field) else default
 
 
-def written(message: Message) -> str:
+def written(message: TextMessage) -> str:
     return "\n".join(f"{field}: {_written(value)}" for field, values in message.items() for value in values)
 
 
-def _message(tokens: Any, closer: str | None, depth: int) -> Message:
+def _message(tokens: Any, closer: str | None, depth: int) -> TextMessage:
     if depth > limits.MAX_NESTING:
         raise tokens.ParseError(f"nesting goes past the limit of {limits.MAX_NESTING} levels")
-    message: Message = {}
+    message: TextMessage = {}
     while not (tokens.TryConsume(closer) if closer else tokens.AtEnd()):
         if tokens.AtEnd():
             raise tokens.ParseErrorPreviousToken(f"the file ends before a {closer}")

@@ -11,8 +11,7 @@ from modelbuild.base.errors import ModelError, import_failure
 from modelbuild.frontends.caffe import prototxt
 from modelbuild.frontends.caffe.model import parts_of
 from modelbuild.frontends.caffe.net import CaffeNet
-from modelbuild.frontends.caffe.sharing import shared_weights
-from modelbuild.frontends.caffe.weights import read_weights
+from modelbuild.frontends.caffe.weights import read_weights, shared_weights
 from modelbuild.frontends.dataflow import SourceNode, ordered
 from modelbuild.frontends.source import Subgraph
 
@@ -55,7 +54,9 @@ class Reference:
         tensors = [net.find(name) or name for name in outputs]
         self._taps = {name: f"output {index}" for index, name in enumerate(outputs)}
 
-        layers = [layer for step in ordered(net.makers, tensors, set(self._inputs.values())) for layer in _layers(step)]
+        layers = [
+            layer for node in ordered(net.producers, tensors, set(self._inputs.values())) for layer in _layers(node)
+        ]
         layers += map(_tap, self._taps.values(), tensors)
         text = prototxt.written({"input": list(self._inputs.values()), "layer": layers})
         weights = np.fromfile(caffemodel, np.uint8) if caffemodel else np.empty(0, np.uint8)
@@ -76,35 +77,35 @@ class Reference:
 
 def _require_own_weights(net: CaffeNet, stored: Mapping[str, list[Array]]) -> None:
     """OpenCV gives each layer the blobs that are stored under its name, whatever it shares."""
-    for layer, blobs in shared_weights(net.steps, stored).items():
+    for layer, blobs in shared_weights(net.nodes, stored).items():
         own = stored.get(layer, [])
         if len(own) != len(blobs) or not all(a is b or np.array_equal(a, b) for a, b in zip(own, blobs, strict=True)):
             raise ModelError(f"OpenCV does not share the parameters of {layer!r} as Caffe does.")
 
 
-def _layers(step: SourceNode) -> list[prototxt.Message]:
+def _layers(node: SourceNode) -> list[prototxt.TextMessage]:
     """Spells a layer so that OpenCV computes what Caffe does, or refuses it where that cannot be done."""
-    parameters = {field: values for field, values in step.definition.items() if field.endswith("_param")}
+    parameters = {field: values for field, values in node.definition.items() if field.endswith("_param")}
     given = {name: values[-1] for blocks in parameters.values() for name, values in blocks[-1].items() if values}
-    if name := next(_misread(step, given), None):
-        raise ModelError(f"OpenCV does not compute {name} in {step.operator} {step.name!r} as Caffe does.")
-    if step.operator == "MVN" and given.get("normalize_variance", True):
-        return _mean_variance(step, given.get("eps", 1e-9), across_channels=given.get("across_channels", False))
-    if step.operator == "Reshape" and len(given.get("shape", {}).get("dim", ())) == 1 and given.keys() == {"shape"}:
-        raise ModelError(f"OpenCV has no blobs of one axis, which Reshape {step.name!r} makes.")
-    if step.operator in _DEFAULTS:
-        block, name, default = _DEFAULTS[step.operator]
+    if name := next(_misread(node, given), None):
+        raise ModelError(f"OpenCV does not compute {name} in {node.operator} {node.name!r} as Caffe does.")
+    if node.operator == "MVN" and given.get("normalize_variance", True):
+        return _mean_variance(node, given.get("eps", 1e-9), across_channels=given.get("across_channels", False))
+    if node.operator == "Reshape" and len(given.get("shape", {}).get("dim", ())) == 1 and given.keys() == {"shape"}:
+        raise ModelError(f"OpenCV has no blobs of one axis, which Reshape {node.name!r} makes.")
+    if node.operator in _DEFAULTS:
+        block, name, default = _DEFAULTS[node.operator]
         parameters[block] = [{name: [default]} | prototxt.last(parameters, block, {})]
-    kind = _STOCK_NAMES.get(step.operator, step.operator)
-    return [{"name": [step.name], "type": [kind], "bottom": [*step.inputs], "top": [*step.outputs], **parameters}]
+    kind = _STOCK_NAMES.get(node.operator, node.operator)
+    return [{"name": [node.name], "type": [kind], "bottom": [*node.inputs], "top": [*node.outputs], **parameters}]
 
 
-def _misread(step: SourceNode, given: Mapping[str, Any]) -> Iterator[str]:
-    yield from (name for name, value in _MISREAD.get(step.operator, {}).items() if given.get(name, value) != value)
-    dilations = prototxt.last(step.definition, "convolution_param", {}).get("dilation", ())
-    if step.operator == "Deconvolution" and any(dilation != 1 for dilation in dilations):
+def _misread(node: SourceNode, given: Mapping[str, Any]) -> Iterator[str]:
+    yield from (name for name, value in _MISREAD.get(node.operator, {}).items() if given.get(name, value) != value)
+    dilations = prototxt.last(node.definition, "convolution_param", {}).get("dilation", ())
+    if node.operator == "Deconvolution" and any(dilation != 1 for dilation in dilations):
         yield "dilation"
-    if step.operator == "Pooling" and bool(given.get("pad_h")) != bool(given.get("pad_w")):
+    if node.operator == "Pooling" and bool(given.get("pad_h")) != bool(given.get("pad_w")):
         # Caffe then drops a window that starts past the input on the unpadded axis too, and OpenCV keeps it.
         axis = "w" if given.get("pad_h") else "h"
         kernel = given.get(f"kernel_{axis}", given.get("kernel_size", 1))
@@ -112,28 +113,28 @@ def _misread(step: SourceNode, given: Mapping[str, Any]) -> Iterator[str]:
             yield "padding on one axis"
 
 
-def _mean_variance(step: SourceNode, eps: float, *, across_channels: bool) -> list[prototxt.Message]:
+def _mean_variance(node: SourceNode, eps: float, *, across_channels: bool) -> list[prototxt.TextMessage]:
     """Caffe adds MVN's epsilon to the deviation, and OpenCV to the variance, so OpenCV's MVN only subtracts means."""
-    layers: list[prototxt.Message] = []
+    layers: list[prototxt.TextMessage] = []
 
     def add(kind: str, *bottoms: str, **fields: list[Any]) -> str:
-        top = f"{step.name}/step {len(layers)}"
+        top = f"{node.name}/step {len(layers)}"
         layers.append(
             {"name": [top], "type": [kind], "bottom": [*bottoms], "top": [top], f"{kind.lower()}_param": [fields]}
         )
         return top
 
     centring = {"normalize_variance": [False], "across_channels": [across_channels]}
-    centred = add("MVN", *step.inputs, **centring)
+    centred = add("MVN", *node.inputs, **centring)
     squares = add("Power", centred, power=[2.0])
     variance = add("Eltwise", squares, add("MVN", squares, **centring), coeff=[1.0, -1.0])
     inverse = add("Power", add("Power", variance, power=[0.5]), shift=[eps], power=[-1.0])
     add("Eltwise", centred, inverse, operation=[prototxt.Word("PROD")])
-    layers[-1]["top"] = [*step.outputs]
+    layers[-1]["top"] = [*node.outputs]
     return layers
 
 
-def _tap(name: str, tensor: str) -> prototxt.Message:
+def _tap(name: str, tensor: str) -> prototxt.TextMessage:
     """OpenCV gives out layers' results, not blobs, so each output gets a layer that copies it."""
     return {"name": [name], "type": ["Power"], "bottom": [tensor], "top": [name]}
 

@@ -1,7 +1,7 @@
-"""The blobs of a caffemodel, by layer, left in the mapped file."""
+"""The blobs of a caffemodel, left in the mapped file, and which of them each layer gets."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,8 @@ from google.protobuf.message import DecodeError
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.protobuf import schema, wire
+from modelbuild.frontends.caffe.prototxt import last
+from modelbuild.frontends.dataflow import SourceNode
 
 # Field numbers: for each form of layer in a NetParameter, its name's and its blobs'; and a blob's numbers.
 _LAYER_FORMS = {100: (1, 7), 2: (4, 6)}
@@ -56,3 +58,36 @@ def _blob(blob: memoryview) -> Array:
     old_dims = (about.num, about.channels, about.height, about.width)
     dims = old_dims if math.prod(old_dims) else tuple(about.shape.dim)
     return np.frombuffer(numbers[0] if len(numbers) == 1 else b"".join(numbers), element).reshape(dims)
+
+
+def shared_weights(nodes: Sequence[SourceNode], stored: Mapping[str, list[Array]]) -> dict[str, list[Array]]:
+    """Give each layer its blobs, by layer name.
+
+    Parameters of one name are one array in Caffe. It loads the caffemodel's layers in the file's order, so all who
+    share a parameter get the last copy of it, and a layer whose parameters are all shared need not be in the file.
+    """
+    names = {node.name: _parameter_names(node) for node in reversed(nodes)}
+    latest: dict[str, Array] = {}
+    for layer, blobs in stored.items():
+        for name, blob in zip(names.get(layer, ()), blobs, strict=False):
+            if name and blob.size != latest.get(name, blob).size:
+                raise ModelError(
+                    f"the layer {layer!r} has {blob.size} numbers for the shared parameter {name!r}, expected "
+                    f"{latest[name].size} as in the layers before it. Give the caffemodel of this prototxt."
+                )
+            latest[name] = blob
+    latest.pop("", None)
+    weights = {layer: list(stored.get(layer, ())) for layer in names}
+    for layer, blobs in weights.items():
+        for index, name in enumerate(names[layer]):
+            if name in latest and index < len(blobs):
+                blobs[index] = latest[name].reshape(blobs[index].shape)  # PERMISSIVE sharing lets the shapes differ
+            elif name in latest and index == len(blobs):
+                blobs.append(latest[name])
+    return weights
+
+
+def _parameter_names(node: SourceNode) -> list[str]:
+    """The old form of a layer lists bare names. An empty name shares nothing."""
+    specs = node.definition.get("param", ())
+    return [str(last(spec, "name", "") if isinstance(spec, dict) else spec) for spec in specs]

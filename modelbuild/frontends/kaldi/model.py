@@ -44,14 +44,14 @@ class KaldiModel(OnnxModel):
         return sorted(super().outputs(), key=lambda name: (name + _CARRIED in inputs, name))
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
-        steps = ordered(self._body.makers, outputs, feeds)
-        if faults := [step.fault(_LOST_FRAMES) for step in steps if self._loses_frames(step)]:
+        nodes = ordered(self._body.producers, outputs, feeds)
+        if faults := [node.fault(_LOST_FRAMES) for node in nodes if self._loses_frames(node)]:
             raise unreadable(faults)
         return super().translate(g, feeds, outputs)
 
-    def _loses_frames(self, step: SourceNode) -> bool:
+    def _loses_frames(self, node: SourceNode) -> bool:
         """Later nodes count frames as if they had been dropped, so running such a model gives wrong numbers."""
-        picks = {"forward_indexes", "context", "offset"} - ({"offset"} if step.operator == "DimRange" else set())
-        if not step.inputs or any(attribute.name in picks for attribute in step.definition.attribute):
+        picks = {"forward_indexes", "context", "offset"} - ({"offset"} if node.operator == "DimRange" else set())
+        if not node.inputs or any(attribute.name in picks for attribute in node.definition.attribute):
             return False
-        return 0 < self._frames.get(step.outputs[0], 0) < self._frames.get(step.inputs[0], 0)
+        return 0 < self._frames.get(node.outputs[0], 0) < self._frames.get(node.inputs[0], 0)

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.onnx.readers.table import Ints
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value, decompositions
-from modelbuild.graph.shapes import fixed_size
+from modelbuild.graph.shapes import Ints, fixed_size
 
 # Sizes that the operands tell, and often tell better; times that `forward_indexes` replace; and what training keeps.
 _SIZES = ("dim", "input_dim", "output_dim", "chunk_size", "output_count", "opset")

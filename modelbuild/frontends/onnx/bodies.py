@@ -1,4 +1,4 @@
-"""ONNX's graphs and functions in one form: steps, with the tensors that go in and come out."""
+"""ONNX's graphs and functions in one form: nodes, with the tensors that go in and come out."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,15 +8,15 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 from onnx import SparseTensorProto as SparseTensor
 from onnx import TensorProto as Tensor
 
-from modelbuild.base.errors import ModelError
-from modelbuild.frontends.dataflow import SourceNode, producers
+from modelbuild.formats.protobuf.wire import require_text
+from modelbuild.frontends.dataflow import SourceNode, producers_of
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 @dataclass(frozen=True)
 class GraphBody:
-    makers: Mapping[str, SourceNode]
+    producers: Mapping[str, SourceNode]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     initializers: Mapping[str, Tensor | SparseTensor] = field(default_factory=dict)
@@ -27,41 +27,35 @@ class GraphBody:
         initializers |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         inputs = dict.fromkeys(port.name for port in graph.input if port.name not in initializers)
         outputs = tuple(port.name for port in graph.output)
-        check_text(*initializers, *inputs, *outputs)
-        return cls(producers(map(_step, graph.node)), tuple(inputs), outputs, initializers)
+        require_text(*initializers, *inputs, *outputs)
+        return cls(producers_of(map(_source_node, graph.node)), tuple(inputs), outputs, initializers)
 
     @classmethod
     def of_function(cls, function: FunctionProto, absent: Container[str]) -> Self:
         """`absent` are the inputs that the call leaves out, which its nodes then leave out too."""
-        steps = [
-            replace(step, inputs=["" if name in absent else name for name in step.inputs])
-            for step in map(_step, function.node)
+        nodes = [
+            replace(node, inputs=["" if name in absent else name for name in node.inputs])
+            for node in map(_source_node, function.node)
         ]
-        return cls(producers(steps), tuple(function.input), tuple(function.output))
-
-
-def check_text(*names: str | bytes) -> None:
-    """Protobuf gives bytes for a string that is not UTF-8."""
-    if bytes in map(type, names):
-        raise ModelError("a name in it is not text, so it is damaged. Export or fetch it again.")
+        return cls(producers_of(nodes), tuple(function.input), tuple(function.output))
 
 
 def standard_opset(imports: Iterable[OperatorSetIdProto]) -> int | None:
     return next((entry.version for entry in imports if entry.domain in STANDARD_DOMAINS), None)
 
 
-def qualified(node: NodeProto) -> str:
+def qualified(proto: NodeProto) -> str:
     """A node's operator, after its domain unless that is ONNX's own."""
-    return node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+    return proto.op_type if proto.domain in STANDARD_DOMAINS else f"{proto.domain}.{proto.op_type}"
 
 
-def _step(node: NodeProto) -> SourceNode:
-    """A step's inputs are the node's own, then what its subgraphs read from outside."""
-    attributes, outputs = node.attribute[:], node.output[:]
-    inputs = [*node.input[:], *_captured(attributes)]
-    step = SourceNode(node.name or next(filter(None, outputs), ""), node.op_type, inputs, outputs, node)
-    check_text(step.name, step.operator, node.domain, *inputs, *outputs, *[entry.name for entry in attributes])
-    return step
+def _source_node(proto: NodeProto) -> SourceNode:
+    """A node's inputs are the node's own, then what its subgraphs read from outside."""
+    attributes, outputs = proto.attribute[:], proto.output[:]
+    inputs = [*proto.input[:], *_captured(attributes)]
+    node = SourceNode(proto.name or next(filter(None, outputs), ""), proto.op_type, inputs, outputs, proto)
+    require_text(node.name, node.operator, proto.domain, *inputs, *outputs, *[entry.name for entry in attributes])
+    return node
 
 
 def _captured(attributes: Iterable[AttributeProto]) -> Iterator[str]:

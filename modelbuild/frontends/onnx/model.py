@@ -10,12 +10,12 @@ from modelbuild.base import limits
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.onnx import container
 from modelbuild.formats.protobuf import wire
-from modelbuild.frontends.dataflow import Faulty, Walk
-from modelbuild.frontends.onnx.bodies import GraphBody, check_text, qualified, standard_opset
+from modelbuild.frontends.dataflow import Walk
+from modelbuild.frontends.onnx.bodies import GraphBody, qualified, standard_opset
 from modelbuild.frontends.onnx.readers import reads
 from modelbuild.frontends.onnx.scope import Dialect, Scope
 from modelbuild.frontends.onnx.tensors import Storage, type_name
-from modelbuild.frontends.source import Declared, Feeds, unreadable
+from modelbuild.frontends.source import Declared, Feeds
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
 
@@ -32,7 +32,7 @@ class OnnxModel:
         self._payloads = {proto.graph.initializer[index].name: payload for index, payload in payloads.items()}
         self._body = GraphBody.of_graph(proto.graph)
         self._ports = {port.name: port for port in proto.graph.input}
-        self._tensors = dict.fromkeys([*self._body.inputs, *self._body.initializers, *self._body.makers])
+        self._tensors = dict.fromkeys([*self._body.inputs, *self._body.initializers, *self._body.producers])
 
     def tensors(self) -> Sequence[str]:
         return list(self._tensors)
@@ -62,20 +62,17 @@ class OnnxModel:
         functions = {(entry.domain, entry.name, entry.overload): entry for entry in self._proto.functions}
         opset = standard_opset(self._proto.opset_import) or OLDEST_OPSET
         scope = Scope(g, self._dialect, self._storage, functions, opset)
-        try:
-            return Walk(g, scope, feeds, self._stored).run(self._body.makers, outputs)
-        except Faulty as error:
-            raise unreadable(error.faults, error.reached) from None
+        return Walk(g, scope, feeds, self._stored).run(self._body.producers, outputs)
 
     def _stored(self, tensor: str) -> Value | None:
         stored = self._body.initializers.get(tensor)
         return None if stored is None else self._storage.constant(stored, self._payloads.get(tensor))
 
     def _is_constant(self, tensor: str) -> bool:
-        step = self._body.makers.get(tensor)
-        if step and step.operator == "Identity" and step.inputs:
-            tensor, step = step.inputs[0], self._body.makers.get(step.inputs[0])
-        return step.operator == "Constant" if step else tensor in self._body.initializers
+        node = self._body.producers.get(tensor)
+        if node and node.operator == "Identity" and node.inputs:
+            tensor, node = node.inputs[0], self._body.producers.get(node.inputs[0])
+        return node.operator == "Constant" if node else tensor in self._body.initializers
 
     @cached_property
     def _inner_elements(self) -> dict[str, str]:
@@ -95,7 +92,7 @@ def read_proto(path: Path) -> tuple[onnx.ModelProto, Mapping[int, memoryview]]:
         raise ModelError(f"{error}. Export or fetch it again.") from error
     if len(proto.graph.node) > limits.MAX_NODES:
         raise ModelError(f"the model has {len(proto.graph.node):,} nodes, past the limit of {limits.MAX_NODES:,}.")
-    check_text(*(entry.domain for entry in proto.opset_import))
+    wire.require_text(*(entry.domain for entry in proto.opset_import))
     return proto, payloads
 
 

@@ -13,8 +13,7 @@ from modelbuild.base.files import external_file
 from modelbuild.formats.onnx import container
 from modelbuild.formats.onnx.subgraphs import keep_initializers, keep_nodes
 from modelbuild.formats.protobuf import wire
-from modelbuild.frontends.source import Subgraph
-from modelbuild.frontends.unfed import stand_in
+from modelbuild.frontends.source import Subgraph, stand_in
 from modelbuild.runtime.session import Session
 
 _IR_VERSION = 10  # later versions add only element types, and onnxruntime lags behind them

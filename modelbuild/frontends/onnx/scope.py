@@ -40,7 +40,7 @@ class Dialect:
 
 @dataclass(frozen=True)
 class Scope:
-    """The `StepReader` of one body."""
+    """The `NodeReader` of one body."""
 
     g: Builder
     dialect: Dialect
@@ -50,56 +50,56 @@ class Scope:
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # the attributes of the call
     callers: tuple[SourceNode, ...] = ()
     blamed: Source | None = None  # inside one of ONNX's definitions, of which the user has never heard
-    steps: Iterator[int] = field(default_factory=count)
+    counter: Iterator[int] = field(default_factory=count)  # of the nodes read, shared by all the scopes of a model
 
-    def objection(self, step: SourceNode) -> str | None:
-        node, readers = step.definition, self.dialect.readers
-        key = self.dialect.key(node)
-        if function := self._function(node):
+    def objection(self, node: SourceNode) -> str | None:
+        proto, readers = node.definition, self.dialect.readers
+        key = self.dialect.key(proto)
+        if function := self._function(proto):
             unknown = [str(inner.op_type) for inner in function.node if not self._is_known(inner)]
             return f"the function holds {listing(dict.fromkeys(unknown))}, which is not supported" if unknown else None
-        if key not in readers and standard_schema(node, self.opset):
+        if key not in readers and standard_schema(proto, self.opset):
             return None
-        return readers.objection(key, [attribute.name for attribute in node.attribute])
+        return readers.objection(key, [attribute.name for attribute in proto.attribute])
 
-    def read(self, step: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value | None]:
-        if next(self.steps) > limits.MAX_NODES:
+    def read(self, node: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value | None]:
+        if next(self.counter) > limits.MAX_NODES:
             raise ModelError(f"with calls and loops inlined, the model is past the limit of {limits.MAX_NODES:,} nodes")
-        node, key = step.definition, self.dialect.key(step.definition)
+        proto, key = node.definition, self.dialect.key(node.definition)
         if self.callers:
-            self.g.sources = (self.blamed or Source(self._path(step.name), step.operator),)
-        own = operands[: len(node.input)]
-        attributes = self._attributes(node)
-        if function := self._function(node):
-            return self._call(step, function, attributes, own, self.blamed)
-        if key not in self.dialect.readers and (schema := standard_schema(node, self.opset)):
-            definition = standard_function(schema, node, list(attributes.values()), own)
+            self.g.sources = (self.blamed or Source(self._path(node.name), node.operator),)
+        own = operands[: len(proto.input)]
+        attributes = self._attributes(proto)
+        if function := self._function(proto):
+            return self._call(node, function, attributes, own, self.blamed)
+        if key not in self.dialect.readers and (schema := standard_schema(proto, self.opset)):
+            definition = standard_function(schema, proto, list(attributes.values()), own)
             try:
-                return self._call(step, definition, attributes, own, self.g.sources[0])
+                return self._call(node, definition, attributes, own, self.g.sources[0])
             except Faulty as inner:
                 raise ModelError(f"in its {inner.faults[0].operator}, {inner}") from None
         check_sequences(key, own)
-        captured = dict(zip(step.inputs[len(own) :], operands[len(own) :], strict=True))
-        keywords = {name: self._decoded(step, attribute, captured) for name, attribute in attributes.items()}
-        output_count = max(index for index, name in enumerate(step.outputs, 1) if name)
+        captured = dict(zip(node.inputs[len(own) :], operands[len(own) :], strict=True))
+        keywords = {name: self._decoded(node, attribute, captured) for name, attribute in attributes.items()}
+        output_count = max(index for index, name in enumerate(node.outputs, 1) if name)
         while own and own[-1] is None:
             own = own[:-1]
         facts = {"opset": self.opset, "output_count": output_count}
         return self.dialect.readers.read(self.g, key, own, facts | keywords)
 
-    def _is_known(self, node: NodeProto) -> bool:
-        key = self.dialect.key(node)
-        return key in self.dialect.readers or bool(self._function(node) or standard_schema(node, self.opset))
+    def _is_known(self, proto: NodeProto) -> bool:
+        key = self.dialect.key(proto)
+        return key in self.dialect.readers or bool(self._function(proto) or standard_schema(proto, self.opset))
 
-    def _function(self, node: NodeProto) -> FunctionProto | None:
-        if not self.functions or self.dialect.key(node) in self.dialect.readers:
+    def _function(self, proto: NodeProto) -> FunctionProto | None:
+        if not self.functions or self.dialect.key(proto) in self.dialect.readers:
             return None
-        return self.functions.get((node.domain, node.op_type, node.overload))
+        return self.functions.get((proto.domain, proto.op_type, proto.overload))
 
-    def _attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
+    def _attributes(self, proto: NodeProto) -> dict[str, AttributeProto]:
         """A node's attributes, with those that refer to the call's filled in."""
         attributes = {}
-        for attribute in node.attribute[:]:
+        for attribute in proto.attribute[:]:
             if not attribute.ref_attr_name:
                 attributes[attribute.name] = attribute
             elif attribute.ref_attr_name in self.arguments:
@@ -108,7 +108,7 @@ class Scope:
                 filled.name = attribute.name
         return attributes
 
-    def _decoded(self, step: SourceNode, attribute: AttributeProto, captured: Mapping[str, Value | None]) -> Any:
+    def _decoded(self, node: SourceNode, attribute: AttributeProto, captured: Mapping[str, Value | None]) -> Any:
         """A tensor becomes a constant, and a subgraph a function from its inputs to its outputs."""
         if attribute.type in _PLAIN:
             return _PLAIN[attribute.type](attribute)
@@ -118,47 +118,44 @@ class Scope:
         body = GraphBody.of_graph(attribute.g)
 
         def subgraph(*arguments: Value) -> list[Value]:
-            require(
-                len(arguments) == len(body.inputs),
-                f"{attribute.name} takes {len(body.inputs)} inputs, not {len(arguments)}",
-            )
-            return self._inside(step, body, {**captured, **dict(zip(body.inputs, arguments, strict=True))})
+            takes = len(body.inputs)
+            require(len(arguments) == takes, f"{attribute.name} takes {takes} inputs, expected {len(arguments)}")
+            return self._inside(node, body, {**captured, **dict(zip(body.inputs, arguments, strict=True))})
 
         return subgraph
 
     def _call(
         self,
-        step: SourceNode,
+        node: SourceNode,
         function: FunctionProto,
         attributes: Mapping[str, AttributeProto],
         operands: Sequence[Value | None],
         blamed: Source | None,
     ) -> list[Value | None]:
-        require(
-            len(operands) <= len(function.input), f"{len(operands)} inputs are given, expected {len(function.input)}"
-        )
+        most = len(function.input)
+        require(len(operands) <= most, f"the call has {len(operands)} inputs, expected at most {most}")
         defaults = {default.name: default for default in function.attribute_proto if default.name}
         opset = standard_opset(function.opset_import) or self.opset
         given = dict.fromkeys(function.input) | dict(zip(function.input, operands, strict=False))
         body = GraphBody.of_function(function, absent={name for name, value in given.items() if value is None})
         scope = replace(self, opset=opset, arguments={**defaults, **attributes}, blamed=blamed)
-        wanted = tuple(inner for inner, outer in zip(body.outputs, step.outputs, strict=False) if outer)
-        results = iter(scope._inside(step, replace(body, outputs=wanted), given))
-        return [next(results, None) if outer else None for outer in step.outputs]
+        wanted = tuple(inner for inner, outer in zip(body.outputs, node.outputs, strict=False) if outer)
+        results = iter(scope._inside(node, replace(body, outputs=wanted), given))
+        return [next(results, None) if outer else None for outer in node.outputs]
 
-    def _inside(self, step: SourceNode, body: GraphBody, given: Mapping[str, Value | None]) -> list[Value]:
+    def _inside(self, node: SourceNode, body: GraphBody, given: Mapping[str, Value | None]) -> list[Value]:
         require(len(self.callers) < limits.MAX_NESTING, f"nesting goes past the limit of {limits.MAX_NESTING} levels")
-        require(all(caller.definition != step.definition for caller in self.callers), "the function calls itself")
+        require(all(caller.definition != node.definition for caller in self.callers), "the function calls itself")
 
         def stored(tensor: str) -> Value | None:
             return self.storage.constant(body.initializers[tensor]) if tensor in body.initializers else None
 
-        scope, sources = replace(self, callers=(*self.callers, step)), self.g.sources
+        scope, sources = replace(self, callers=(*self.callers, node)), self.g.sources
         feeds = {name: value for name, value in given.items() if value is not None}
         try:
-            return Walk(self.g, scope, feeds, stored).run(body.makers, body.outputs, naming=False)
+            return Walk(self.g, scope, feeds, stored).run(body.producers, body.outputs, naming=False)
         except Faulty as inner:
-            raise Faulty([replace(fault, node=f"{step.name}/{fault.node}") for fault in inner.faults]) from None
+            raise Faulty([replace(fault, node=f"{node.name}/{fault.node}") for fault in inner.faults]) from None
         finally:
             self.g.sources = sources
 

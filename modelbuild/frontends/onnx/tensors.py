@@ -14,8 +14,7 @@ from modelbuild.base.errors import ModelError, require
 from modelbuild.base.files import external_file
 from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.opening import LFS_POINTER
-from modelbuild.graph import Builder, Value
-from modelbuild.graph.builder import check_folded_size
+from modelbuild.graph import Builder, Value, check_folded_size
 from modelbuild.graph.shapes import shown
 
 NARROW = "narrow"  # in a constant's `meta`: the file's type, where it has fewer bits than NumPy can hold

@@ -2,16 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import Any, TypeAlias
 
 from google.protobuf.message import DecodeError
 
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.protobuf import schema, wire
+from modelbuild.formats.protobuf.schema import Message as Message
 from modelbuild.frontends.tensorflow.spec import TEXT_FORM
 from modelbuild.spec.source import TEXT_START
-
-Message: TypeAlias = Any  # the classes are made at run time
 
 MESSAGES = schema.messages(Path(__file__).with_name("graphdef.proto"))
 

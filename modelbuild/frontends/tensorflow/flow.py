@@ -247,8 +247,8 @@ class Flow:
         for _ in range(MAX_ITERATIONS + 1):
             if not isinstance(carried, Sequence):
                 return carried
-            verdict = yield from self._call(scope, node, node.attribute("cond"), carried)
-            goes_on = self._decide(node, verdict[0] if isinstance(verdict, Sequence) else verdict, _UNKNOWN_LENGTH)
+            tested = yield from self._call(scope, node, node.attribute("cond"), carried)
+            goes_on = self._decide(node, tested[0] if isinstance(tested, Sequence) else tested, _UNKNOWN_LENGTH)
             if goes_on != 1:
                 return carried if goes_on == 0 else goes_on
             carried = yield from self._call(scope, node, node.attribute("body"), carried)

@@ -9,16 +9,10 @@ from pathlib import Path
 
 from modelbuild.frontends.source import Declared, Feeds
 from modelbuild.frontends.table import Readers
+from modelbuild.frontends.tensorflow import nodes
 from modelbuild.frontends.tensorflow.attributes import decode_tensor
 from modelbuild.frontends.tensorflow.files import Message, read_graph
-from modelbuild.frontends.tensorflow.nodes import (
-    PLACEHOLDERS,
-    Library,
-    NodeDef,
-    TensorName,
-    element_type,
-    in_model_scope,
-)
+from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, Library, NodeDef, TensorName
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.frontends.tensorflow.translation import translate
 from modelbuild.graph import Builder, Value
@@ -50,7 +44,7 @@ class FrozenGraph:
         return [name for node in self._nodes.values() for name in _tensors_of(node)]
 
     def find(self, name: str) -> str | None:
-        tensor = in_model_scope(TensorName.parse(name), self._nodes)
+        tensor = nodes.in_model_scope(TensorName.parse(name), self._nodes)
         return str(tensor) if tensor.node in self._nodes else None
 
     def declared(self, tensor: str) -> Declared:
@@ -58,20 +52,20 @@ class FrozenGraph:
         node = self._nodes[name]
         dims = node.attribute("shape") if node.operator.startswith("Placeholder") else None
         is_unknown = dims == () and self._producer < _FIRST_PRODUCER_OF_SCALAR_INPUTS
-        return Declared(None if is_unknown else dims, element_type(node, port))
+        return Declared(None if is_unknown else dims, nodes.element_type(node, port))
 
     def inputs(self) -> Sequence[str]:
         return [node.name for node in self._top_level if node.operator in PLACEHOLDERS]
 
     def outputs(self) -> Sequence[str]:
         """The tensors that nothing reads, less those that no input bears on and the loose ends of control flow."""
-        fed = self._descendants(self.inputs())
-        ends = [node for node in self._top_level if node.name not in self._followers and not self._is_loose_end(node)]
+        fed = nodes.reachable(self.inputs(), lambda name: self._consumers.get(name, ()))
+        ends = [node for node in self._top_level if node.name not in self._consumers and not self._is_loose_end(node)]
         return [name for node in [node for node in ends if node.name in fed] or ends for name in _tensors_of(node)]
 
     def loose_constants(self) -> Sequence[str]:
-        constants = (node for node in self._top_level if node.operator == "Const" and node.name not in self._followers)
-        return [node.name for node in constants if element_type(node, 0) != "string"]
+        constants = (node for node in self._top_level if node.operator == "Const" and node.name not in self._consumers)
+        return [node.name for node in constants if nodes.element_type(node, 0) != "string"]
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
         if trained := {name: span for name in outputs if (span := self._trained_range(TensorName.parse(name)))}:
@@ -80,7 +74,7 @@ class FrozenGraph:
 
     def _trained_range(self, tensor: TensorName) -> list[float] | None:
         """Returns the range of the FakeQuant node that reads a tensor. A cut at the tensor would lose it."""
-        for node in (self._nodes[name] for name in self._followers.get(tensor.node, ())):
+        for node in (self._nodes[name] for name in self._consumers.get(tensor.node, ())):
             if node.inputs[:1] != (tensor,):
                 continue
             if node.operator == "FakeQuantWithMinMaxArgs":
@@ -103,20 +97,12 @@ class FrozenGraph:
         return float(array.item()) if array.size == 1 else None
 
     @cached_property
-    def _followers(self) -> dict[str, list[str]]:
-        followers = defaultdict(list)
+    def _consumers(self) -> dict[str, list[str]]:
+        consumers = defaultdict(list)
         for node in self._nodes.values():
             for name in (*(tensor.node for tensor in node.inputs), *node.controls):
-                followers[name].append(node.name)
-        return dict(followers)
-
-    def _descendants(self, names: Sequence[str]) -> set[str]:
-        reached, pending = set(), list(names)
-        while pending:
-            if (name := pending.pop()) not in reached:
-                reached.add(name)
-                pending += self._followers.get(name, ())
-        return reached
+                consumers[name].append(node.name)
+        return dict(consumers)
 
     def _is_loose_end(self, node: NodeDef) -> bool:
         if node.operator == "Identity" and node.inputs and node.inputs[0].node in self._nodes:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from modelbuild.base.errors import ModelError
 from modelbuild.base.limits import MAX_NESTING, MAX_NODES
+from modelbuild.formats.protobuf.wire import require_text
 from modelbuild.frontends.tensorflow.attributes import decode_attribute
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message
 
@@ -123,15 +124,14 @@ class Library:
             node, _, argument = named.partition(":")
             return TensorName(node, port + self._first_port(operators.get(node, ""), argument))
 
+        outputs = function.signature.output_arg
         returned = {entry.key: entry.value for entry in function.ret}
-        _require_text(*returned.values())
+        require_text(*returned.values())
         return FunctionBody(
             self._inline(_node(definition, tensor) for definition in function.node_def),
             parameters=tuple(TensorName(argument.name) for argument in function.signature.input_arg),
-            results=tuple(tensor(returned.get(argument.name, "")) for argument in function.signature.output_arg),
-            result_types=MESSAGES["AttrValue"](
-                list={"type": [output.type for output in function.signature.output_arg]}
-            ),
+            results=tuple(tensor(returned.get(argument.name, "")) for argument in outputs),
+            result_types=MESSAGES["AttrValue"](list={"type": [output.type for output in outputs]}),
             effects=tuple(sorted(entry.value for entry in function.control_ret)),
         )
 
@@ -162,7 +162,7 @@ class Library:
 def _node(definition: Message, tensor: Callable[[str], TensorName]) -> NodeDef:
     references = list(definition.input)
     attributes = {entry.key: entry.value for entry in definition.attr}
-    _require_text(definition.name, definition.op, *references, *attributes)
+    require_text(definition.name, definition.op, *references, *attributes)
     return NodeDef(
         definition.name,
         definition.op,
@@ -171,12 +171,6 @@ def _node(definition: Message, tensor: Callable[[str], TensorName]) -> NodeDef:
         # An attribute with a leading underscore is an annotation, which TensorFlow's kernels never see.
         attributes={name: value for name, value in attributes.items() if not name.startswith("_")},
     )
-
-
-def _require_text(*names: str | bytes) -> None:
-    """Protobuf hands over as bytes a string that is not UTF-8."""
-    if bytes in map(type, names):
-        raise ModelError("a name in it is not text, so the graph is damaged. Export it again.")
 
 
 def _instantiate(body: FunctionBody, call: NodeDef) -> Iterator[NodeDef]:
@@ -209,11 +203,19 @@ def element_type(node: NodeDef, port: int) -> str:
 
 def ancestors(nodes: Mapping[str, NodeDef], roots: Iterable[str]) -> list[NodeDef]:
     """The roots and all that must run before them, in file order."""
+
+    def earlier(name: str) -> list[str]:
+        return [*(tensor.node for tensor in nodes[name].inputs), *nodes[name].controls] if name in nodes else []
+
+    reached = reachable(roots, earlier)
+    return [node for name, node in nodes.items() if name in reached]
+
+
+def reachable(roots: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    """Returns the roots and every name that `neighbours` leads to from them."""
     reached, pending = set(), list(roots)
     while pending:
-        name = pending.pop()
-        if name in nodes and name not in reached:
+        if (name := pending.pop()) not in reached:
             reached.add(name)
-            pending += [tensor.node for tensor in nodes[name].inputs]
-            pending += nodes[name].controls
-    return [node for name, node in nodes.items() if name in reached]
+            pending += neighbours(name)
+    return reached

@@ -2,8 +2,36 @@
 
 from pathlib import Path
 
+from modelbuild.base.errors import UsageError
+from modelbuild.formats.protobuf import wire
+from modelbuild.frontends.tensorflow.files import is_saved_model
 from modelbuild.frontends.tensorflow.freezing.frozen import freeze
-from modelbuild.frontends.tensorflow.freezing.loading import load
+from modelbuild.frontends.tensorflow.freezing.keras_config import UNZIPPED_FILES
+from modelbuild.frontends.tensorflow.freezing.keras_file import load_keras_file
+from modelbuild.frontends.tensorflow.freezing.saved_model import load_saved_model
+from modelbuild.frontends.tensorflow.freezing.stored import StoredModel
+
+_KERAS_MAGIC = (b"PK\x03\x04", b"\x89HDF")
+
+
+def is_stored_model(source: Path) -> bool:
+    """Whether a source is a SavedModel or a Keras file, as against a frozen graph."""
+    return source.is_dir() or _is_keras_file(source) or is_saved_model(wire.mapped(source))
+
+
+def load(source: Path, signature: str | None) -> StoredModel:
+    """A SavedModel's signature, or a Keras file's model."""
+    if not _is_keras_file(source):
+        return load_saved_model(source, signature)
+    if signature:
+        raise UsageError("the source is a Keras file, and only a SavedModel has signatures. Leave `signature` out.")
+    return load_keras_file(source)
+
+
+def _is_keras_file(source: Path) -> bool:
+    if source.is_dir():  # a configuration alone may be another library's, or lie beside a SavedModel
+        return (source / UNZIPPED_FILES[-1]).exists() and not any(source.glob("saved_model.pb*"))
+    return source.is_file() and bytes(wire.mapped(source)[:4]) in _KERAS_MAGIC
 
 
 def prepare(source: Path, frozen: Path, signature: str | None) -> None:

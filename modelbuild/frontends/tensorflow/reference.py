@@ -7,15 +7,14 @@ import numpy as np
 
 from modelbuild.base.arrays import Arrays
 from modelbuild.base.errors import Fault, ModelError, unsupported
-from modelbuild.frontends.source import Subgraph
+from modelbuild.frontends.source import Subgraph, stand_in
 from modelbuild.frontends.tensorflow.attributes import decode_attribute, type_code
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message, read_graph
 from modelbuild.frontends.tensorflow.freezing.frozen import freeze
-from modelbuild.frontends.tensorflow.freezing.loading import is_stored_model, load
 from modelbuild.frontends.tensorflow.freezing.stored import REACHES_OUTSIDE, StoredModel, import_extra
 from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, Library, NodeDef, TensorName, element_type
+from modelbuild.frontends.tensorflow.preparation import is_stored_model, load
 from modelbuild.frontends.tensorflow.widening import widen
-from modelbuild.frontends.unfed import stand_in
 
 
 class Reference:

@@ -74,3 +74,28 @@ def batch_to_space(g: Builder, x: Value, *, block: Shape, crops: Shape) -> Value
     moved = g.Transpose(g.Reshape(x, shape=(*block, batch, channels, rows, columns)), perm=(2, 3, 4, 0, 5, 1))
     whole = g.Reshape(moved, shape=(batch, channels, rows * block[0], columns * block[1]))
     return decompositions.pad(g, whole, [-crop for crop in (0, 0, *crops[:2], 0, 0, *crops[2:])])
+
+
+def _gates(g: Builder, count: int, weight: Value, bias: Value) -> list[tuple[Value, Value]]:
+    """Splits a cell into a dense layer for each gate, so that targets can fuse the gate's activation into it."""
+    weights, biases = (decompositions.split_evenly(g, stacked, 0, count) for stacked in (weight, bias))
+    return list(zip(weights, biases, strict=True))
+
+
+@composite("LSTMCell")
+def lstm_cell(g: Builder, x: Value, hidden: Value, cell: Value, weight: Value, bias: Value) -> tuple[Value, Value]:
+    """The next hidden and cell states. `weight` is `[4 * size, features + size]`, in ONNX's gate order i, o, f, c."""
+    joined = g.Concat(x, hidden, axis=1)
+    admit, emit, keep, candidate = (decompositions.dense(g, joined, *gate) for gate in _gates(g, 4, weight, bias))
+    cell = g.Add(g.Mul(g.Sigmoid(keep), cell), g.Mul(g.Sigmoid(admit), g.Tanh(candidate)))
+    return g.Mul(g.Sigmoid(emit), g.Tanh(cell)), cell
+
+
+@composite("GRUCell")
+def gru_cell(g: Builder, x: Value, hidden: Value, weight: Value, bias: Value) -> Value:
+    """The next state, with the reset before the product. `weight` is `[3 * size, features + size]`: z, r, h."""
+    keep_gate, reset_gate, candidate_gate = _gates(g, 3, weight, bias)
+    joined = g.Concat(x, hidden, axis=1)
+    keep, reset = (g.Sigmoid(decompositions.dense(g, joined, *gate)) for gate in (keep_gate, reset_gate))
+    candidate = g.Tanh(decompositions.dense(g, g.Concat(x, g.Mul(reset, hidden), axis=1), *candidate_gate))
+    return g.Add(candidate, g.Mul(keep, g.Sub(hidden, candidate)))

@@ -14,9 +14,8 @@ from modelbuild.formats.protobuf import wire
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import plain
 from modelbuild.graph.files.writing import DOMAIN
-from modelbuild.graph.metadata import GraphMetadata
 from modelbuild.graph.quant_params import QuantParams
-from modelbuild.graph.structure import Graph, Origin, Source, Value
+from modelbuild.graph.structure import Graph, GraphMetadata, Origin, Source, Value
 
 
 def read_graph(path: Path) -> Graph:
@@ -49,9 +48,9 @@ def _rebuilt(model: onnx.ModelProto, payloads: dict[int, memoryview]) -> Graph:
                 value.name, value.moved = name, origin and Origin(*plain(origin))
                 values[name] = value
         elif proto.op_type == "DequantizeLinear":
-            codes, scale, zero_point = (stored[name] for name in proto.input)
+            quantized, scale, zero_point = (stored[name] for name in proto.input)
             quant_params = QuantParams(scale, zero_point, proto.attribute[0].i if proto.attribute else None)
-            values[proto.output[0]] = g.constant(quant_params.dequantize(codes), quant_params=quant_params)
+            values[proto.output[0]] = g.constant(quant_params.dequantize(quantized), quant_params=quant_params)
     for port in model.graph.output:
         g.graph.add_output(values[port.name])
     return g.graph

@@ -20,7 +20,7 @@ from modelbuild.graph.files.onnx_export import Computed, OnnxForm, OnnxInput, on
 from modelbuild.graph.folding import activation_params
 from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.shapes import batch_symbol
-from modelbuild.graph.structure import Graph, Node, Value
+from modelbuild.graph.structure import Graph, Node, Value, unique_name
 from modelbuild.graph.table import OPERATORS
 
 OPSET = 20
@@ -69,22 +69,23 @@ class _Scope:
         operands = [self._name(operand, f"{stem}:{index}") for index, operand in enumerate(node.operands)]
         results = [value.label for value in node.results]
         if node.op_type == "FakeQuantize":
-            quant_params, codes = self._grid(activation_params(**node.attrs), stem), self._unique(f"{stem}:codes")
-            self._add("QuantizeLinear", [*operands, *quant_params], [codes])
-            proto = self._add("DequantizeLinear", [codes, *quant_params], results)
+            quant_params = self._param_names(activation_params(**node.attrs), stem)
+            quantized = unique_name(f"{stem}:codes", self._taken)
+            self._add("QuantizeLinear", [*operands, *quant_params], [quantized])
+            proto = self._add("DequantizeLinear", [quantized, *quant_params], results)
         elif OPERATORS[node.op_type].body:
             proto = self._add(self._function(node), operands, results, domain=DOMAIN)
         else:
-            proto = self._spell(node.op_type, onnx_form(node, self._opset), results)
+            proto = self._export(node.op_type, onnx_form(node, self._opset), results)
         if self._notes:
             note = [node.op_type, operands, node.attrs, node.sources, [value.moved for value in node.results]]
             proto.metadata_props.add(key=DOMAIN, value=json.dumps(note))
 
-    def _spell(self, op: str, spelt: OnnxForm, outputs: list[str]) -> onnx.NodeProto:
-        names = [self._name(entry, f"{outputs[0]}:{index}") for index, entry in enumerate(spelt.inputs)]
+    def _export(self, op: str, form: OnnxForm, outputs: list[str]) -> onnx.NodeProto:
+        names = [self._name(entry, f"{outputs[0]}:{index}") for index, entry in enumerate(form.inputs)]
         while not names[-1]:
             names.pop()
-        return self._add(op, names, outputs, **spelt.attributes)
+        return self._add(op, names, outputs, **form.attributes)
 
     def _add(
         self, op: str, inputs: list[str], outputs: list[str], /, domain: str | None = None, **attributes: Any
@@ -103,42 +104,30 @@ class _Scope:
         if entry is None:
             return ""
         if isinstance(entry, Computed):
-            return self._spell(entry.op, entry.onnx_form, [self._unique(wish)]).output[0]
+            return self._export(entry.op, entry.onnx_form, [unique_name(wish, self._taken)]).output[0]
         if not isinstance(entry, Value):
             return self._stored(entry, wish)
         if entry.is_constant and entry not in self._names:
-            self._names[entry] = (
-                self._quantized(entry.array, entry.quant_params, wish)
-                if entry.quant_params
-                else self._stored(entry.array, wish)
-            )
+            array, params = entry.array, entry.quant_params
+            self._names[entry] = self._quantized(array, params, wish) if params else self._stored(array, wish)
         return self._names.get(entry, entry.label)
 
     def _quantized(self, array: Array, quant_params: QuantParams, wish: str) -> str:
-        name = self._unique(wish)
-        inputs = [self._stored(quant_params.quantize(array), f"{name}:codes"), *self._grid(quant_params, name)]
+        name = unique_name(wish, self._taken)
+        inputs = [self._stored(quant_params.quantize(array), f"{name}:codes"), *self._param_names(quant_params, name)]
         self._add("DequantizeLinear", inputs, [name], axis=quant_params.axis)
         return name
 
-    def _grid(self, quant_params: QuantParams, stem: str) -> list[str]:
-        return [
-            self._stored(quant_params.scale, f"{stem}:scale"),
-            self._stored(quant_params.zero_point, f"{stem}:zero_point"),
-        ]
+    def _param_names(self, params: QuantParams, stem: str) -> list[str]:
+        return [self._stored(params.scale, f"{stem}:scale"), self._stored(params.zero_point, f"{stem}:zero_point")]
 
     def _stored(self, array: Array, wish: str) -> str:
         small = array.dtype == np.int64 and array.size <= _SHARED_ELEMENTS
         key = (array.shape, array.tobytes()) if small else object()
         if key not in self._names:
-            self._names[key] = self._unique(wish)
+            self._names[key] = unique_name(wish, self._taken)
             self.constants[self._names[key]] = array
         return self._names[key]
-
-    def _unique(self, name: str) -> str:
-        while name in self._taken:
-            name += "'"
-        self._taken.add(name)
-        return name
 
     def _function(self, node: Node) -> str:
         """The name of a function with the node's body. Nodes whose bodies come out equal share one."""

@@ -1,4 +1,4 @@
-"""Operators on images, `[N, C, H, W]`. Convolutions and pools also take volumes; `idioms` raises 1-D forms to 2-D.
+"""Operators on images, `[N, C, H, W]`. Convolutions and pools also take volumes; 1-D forms are first made 2-D.
 
 `pads` has ONNX's order: top, left, bottom, right. No padding is automatic, and there is no ceil mode.
 """
@@ -8,11 +8,9 @@ from typing import Any
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import ModelError, require
-from modelbuild.graph.shapes import extent, integers, is_dynamic, shown
+from modelbuild.graph.shapes import Ints, extent, integers, is_dynamic, shown
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import OperatorKind, Signature, defines, gives
-
-Sizes = Sequence[int] | None
 
 RESIZE_COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric", "align_corners")
 RESIZE_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
@@ -26,12 +24,10 @@ def _image(x: Value, *ranks: int) -> None:
 def _per_channel(channels: int, *vectors: Value) -> None:
     for vector in vectors:
         if vector.dims != (channels,):
-            raise ModelError(
-                f"a parameter has shape {shown(vector.dims)}, expected [{channels}] for {channels} channels"
-            )
+            raise ModelError(f"a parameter has shape {shown(vector.dims)}, expected [{channels}], one per channel")
 
 
-def _steps(given: Sizes, count: int, name: str, least: int) -> Shape:
+def _steps(given: Ints, count: int, name: str, least: int) -> Shape:
     steps = (least,) * count if given is None else integers(given)
     require(
         len(steps) == count and min(steps) >= least,
@@ -40,7 +36,7 @@ def _steps(given: Sizes, count: int, name: str, least: int) -> Shape:
     return steps
 
 
-def _window(x: Value, kernel: Shape, strides: Sizes, pads: Sizes, dilations: Sizes) -> tuple[Shape, dict[str, Any]]:
+def _window(x: Value, kernel: Shape, strides: Ints, pads: Ints, dilations: Ints) -> tuple[Shape, dict[str, Any]]:
     """The result's spatial sizes, and the window's attributes with no more end padding than the windows reach."""
     count = x.rank - 2
     strides, dilations = _steps(strides, count, "strides", 1), _steps(dilations, count, "dilations", 1)
@@ -56,23 +52,28 @@ def _window(x: Value, kernel: Shape, strides: Sizes, pads: Sizes, dilations: Siz
     return tuple(sizes), {"strides": strides, "pads": (*pads[:count], *ends), "dilations": dilations}
 
 
+def _check_weight(x: Value, weight: Value, group: int, *, transposed: bool) -> None:
+    _image(x, 4, 5)
+    fits = weight.rank == x.rank and group > 0 and weight.dims[0] % group == 0
+    if not fits or x.dims[1] != (weight.dims[0] if transposed else weight.dims[1] * group):
+        raise ModelError(
+            f"a weight of {shown(weight.dims)} in {group} group(s) does not fit an input of {shown(x.dims)}"
+        )
+
+
 @defines("Conv", kind=OperatorKind.SPATIAL)
 def conv(
     x: Value,
     weight: Value,
     bias: Value,
     *,
-    strides: Sizes = None,
-    pads: Sizes = None,
-    dilations: Sizes = None,
+    strides: Ints = None,
+    pads: Ints = None,
+    dilations: Ints = None,
     group: int = 1,
 ) -> Signature:
     """The weight is `[out, in / group, H, W]`. There is always a bias."""
-    _image(x, 4, 5)
-    fits = weight.rank == x.rank and group > 0 and weight.dims[1] * group == x.dims[1] and weight.dims[0] % group == 0
-    require(
-        fits, lambda: f"a weight of {shown(weight.dims)} in {group} group(s) does not fit an input of {shown(x.dims)}"
-    )
+    _check_weight(x, weight, group, transposed=False)
     _per_channel(weight.dims[0], bias)
     sizes, window = _window(x, weight.dims[2:], strides, pads, dilations)
     return gives((x.dims[0], weight.dims[0], *sizes), x.element, **window, group=int(group))
@@ -84,18 +85,14 @@ def conv_transpose(
     weight: Value,
     bias: Value,
     *,
-    strides: Sizes = None,
-    pads: Sizes = None,
-    dilations: Sizes = None,
-    output_padding: Sizes = None,
+    strides: Ints = None,
+    pads: Ints = None,
+    dilations: Ints = None,
+    output_padding: Ints = None,
     group: int = 1,
 ) -> Signature:
     """The weight is `[in, out / group, H, W]`. An axis has end padding or output padding, never both."""
-    _image(x, 4, 5)
-    fits = weight.rank == x.rank and group > 0 and weight.dims[0] == x.dims[1] and x.dims[1] % group == 0
-    require(
-        fits, lambda: f"a weight of {shown(weight.dims)} in {group} group(s) does not fit an input of {shown(x.dims)}"
-    )
+    _check_weight(x, weight, group, transposed=True)
     count, channels = x.rank - 2, weight.dims[1] * group
     _per_channel(channels, bias)
     strides, dilations = _steps(strides, count, "strides", 1), _steps(dilations, count, "dilations", 1)
@@ -119,7 +116,7 @@ def conv_transpose(
 
 @defines("MaxPool", "AveragePool", kind=OperatorKind.SPATIAL)
 def pool(
-    x: Value, *, kernel_shape: Sequence[int], strides: Sizes = None, pads: Sizes = None, dilations: Sizes = None
+    x: Value, *, kernel_shape: Sequence[int], strides: Ints = None, pads: Ints = None, dilations: Ints = None
 ) -> Signature:
     """Padding never counts, neither towards a maximum nor in an average's divisor."""
     _image(x, 4, 5)

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from modelbuild.base.arrays import Shape
-from modelbuild.graph import Builder, Value, decompositions
+from modelbuild.graph import Builder, Value
+from modelbuild.graph.decompositions import broadcast_to, cut, move_axis, pad_by_gather
 from modelbuild.graph.shapes import with_size
 from modelbuild.lowering.rewrites.standard import standard
 
 
 @standard("Split")
 def split_by_slices(g: Builder, x: Value, *, axis: int, sizes: Shape) -> list[Value]:
-    return [decompositions.cut(g, x, axis, end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+    return [cut(g, x, axis, end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
 def slice_by_gather(g: Builder, x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Value:
@@ -34,12 +35,10 @@ def tile_by_concat(g: Builder, x: Value, *, repeats: Shape) -> Value:
 def pad_by_concat(g: Builder, x: Value, *, pads: Shape, mode: str, value: float) -> Value:
     """Constant padding by Concat, and the other modes by Gather."""
     if mode != "constant":
-        return decompositions.pad_by_gather(g, x, pads=pads, mode=mode)
+        return pad_by_gather(g, x, pads=pads, mode=mode)
     filler = g.constant(value, x.element)
     for axis, amounts in enumerate(zip(pads[: x.rank], pads[x.rank :], strict=True)):
-        before, after = (
-            [decompositions.broadcast_to(g, filler, with_size(x.dims, axis, n))] if n else [] for n in amounts
-        )
+        before, after = ([broadcast_to(g, filler, with_size(x.dims, axis, n))] if n else [] for n in amounts)
         x = g.Concat(*before, x, *after, axis=axis)
     return x
 
@@ -67,6 +66,6 @@ def space_to_depth_by_transpose(g: Builder, x: Value, *, blocksize: int) -> Valu
 
 def along_last_axis(g: Builder, x: Value, *, axis: int, **_: Any) -> Value:
     """An operator with one `axis`, on the rows of a matrix."""
-    moved = decompositions.move_axis(g, x, axis, -1)
+    moved = move_axis(g, x, axis, -1)
     rows = g.again(g.Reshape(moved, shape=(math.prod(moved.dims[:-1]), moved.dims[-1])), axis=1)
-    return decompositions.move_axis(g, g.Reshape(rows, shape=(*moved.dims[:-1], rows.dims[1])), -1, axis)
+    return move_axis(g, g.Reshape(rows, shape=(*moved.dims[:-1], rows.dims[1])), -1, axis)

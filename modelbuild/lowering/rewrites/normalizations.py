@@ -11,11 +11,6 @@ from modelbuild.graph.shapes import fixed_size
 from modelbuild.lowering.rewrites.standard import standard
 
 
-def _standardized(g: Builder, x: Value, axes: Shape, epsilon: float) -> Value:
-    centred = g.Sub(x, g.ReduceMean(x, axes=axes))
-    return g.Div(centred, g.Sqrt(g.Add(g.ReduceMean(g.Mul(centred, centred), axes=axes), epsilon)))
-
-
 @standard("BatchNormalization")
 def batch_norm_by_mul_add(g: Builder, x: Value, scale: Value, shift: Value) -> Value:
     spread = (1, 1, 1, scale.size) if g.graph.channels_last else (1, scale.size, 1, 1)
@@ -24,12 +19,13 @@ def batch_norm_by_mul_add(g: Builder, x: Value, scale: Value, shift: Value) -> V
 
 @standard("InstanceNormalization")
 def instance_norm_by_moments(g: Builder, x: Value, scale: Value, shift: Value, *, epsilon: float) -> Value:
-    return g.BatchNormalization(_standardized(g, x, (1, 2) if g.graph.channels_last else (2, 3), epsilon), scale, shift)
+    axes = (1, 2) if g.graph.channels_last else (2, 3)
+    return g.BatchNormalization(decompositions.standardize(g, x, axes, epsilon), scale, shift)
 
 
 @standard("LayerNormalization")
 def layer_norm_by_moments(g: Builder, x: Value, scale: Value, shift: Value, *, axis: int, epsilon: float) -> Value:
-    return g.Add(g.Mul(_standardized(g, x, tuple(range(axis, x.rank)), epsilon), scale), shift)
+    return g.Add(g.Mul(decompositions.standardize(g, x, range(axis, x.rank), epsilon), scale), shift)
 
 
 @standard("LRN")

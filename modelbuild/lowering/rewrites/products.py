@@ -1,6 +1,7 @@
 """Matrix products from elementwise operators."""
 
-from modelbuild.graph import Builder, Value, decompositions
+from modelbuild.graph import Builder, Value
+from modelbuild.graph.decompositions import move_axis, reduce, unsqueeze
 
 _MOST_PRODUCTS = 2**26
 
@@ -12,7 +13,5 @@ def fits_cell_by_cell(a: Value, b: Value) -> bool:
 
 def matmul_by_sum(g: Builder, a: Value, b: Value) -> Value:
     """Every product of two elements, then their sums."""
-    products = g.Mul(
-        decompositions.unsqueeze(g, a, [-2]), decompositions.unsqueeze(g, decompositions.move_axis(g, b, -1, -2), [-3])
-    )
-    return decompositions.reduce(g, "ReduceSum", products, [-1], keepdims=False)
+    products = g.Mul(unsqueeze(g, a, [-2]), unsqueeze(g, move_axis(g, b, -1, -2), [-3]))
+    return reduce(g, "ReduceSum", products, [-1], keepdims=False)

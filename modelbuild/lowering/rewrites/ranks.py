@@ -7,7 +7,8 @@ from typing import Any
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import ModelError
-from modelbuild.graph import Builder, Node, Value, decompositions
+from modelbuild.graph import Builder, Node, Value
+from modelbuild.graph.decompositions import broadcast_to, flatten
 from modelbuild.graph.shapes import broadcast, consecutive, permuted, simplest_transposition, with_rank, with_size
 from modelbuild.graph.table import OPERATORS, OperatorKind
 
@@ -31,9 +32,7 @@ def fewer_axes(g: Builder, *operands: Value, **attrs: Any) -> Sequence[Value]:
     elif "axis" in attrs:
         results = list(g.repeat(node, *(_around(g, value, attrs["axis"]) for value in operands), axis=1))
     else:
-        raise ModelError(
-            f"an operand has {max(value.rank for value in operands)} axes, and more than 4 axes are not supported"
-        )
+        raise ModelError(f"the operands are {list(operands)}, and more than 4 axes are not supported")
     return [g.Reshape(new, shape=old.dims) for new, old in zip(results, node.results, strict=True)]
 
 
@@ -58,9 +57,7 @@ def _elementwise(g: Builder, operands: Sequence[Value]) -> Value:
     wide = [axis for axis, size in enumerate(dims) if size != 1]
     runs = [list(run) for _, run in groupby(wide, lambda axis: [shape[axis] == 1 for shape in shapes])]
     if len(runs) > 4:
-        return g.again(
-            *(decompositions.flatten(g, decompositions.broadcast_to(g, value, dims), 0) for value in operands)
-        )
+        return g.again(*(flatten(g, broadcast_to(g, value, dims), 0) for value in operands))
     merged = [[math.prod(permuted(shape, run)) for run in runs] or [1] for shape in shapes]
     return g.again(*(g.Reshape(value, shape=shape) for value, shape in zip(operands, merged, strict=True)))
 
@@ -93,16 +90,14 @@ def _gather(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
 
 
 def _layer_norm(g: Builder, x: Value, *weights: Value, axis: int, epsilon: float) -> Value:
-    return g.again(
-        decompositions.flatten(g, x, axis), *(g.Reshape(value, shape=[value.size]) for value in weights), axis=1
-    )
+    return g.again(flatten(g, x, axis), *(g.Reshape(value, shape=[value.size]) for value in weights), axis=1)
 
 
 def _matmul(g: Builder, a: Value, b: Value) -> Value:
     batch = broadcast(a.dims[:-2], b.dims[:-2])
 
     def stacked(x: Value) -> Value:
-        whole = decompositions.broadcast_to(g, x, (*batch, *x.dims[-2:]))
+        whole = broadcast_to(g, x, (*batch, *x.dims[-2:]))
         return g.Reshape(whole, shape=(math.prod(batch), *x.dims[-2:]))
 
     return g.MatMul(stacked(a), stacked(b))

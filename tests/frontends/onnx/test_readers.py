@@ -121,7 +121,7 @@ def test_operators_on_codes_become_real_ones_between_grids(tmp_path, zero):
     [
         ("y, where = MaxPool<kernel_shape = [2, 2]>(x) z = Neg(where)", "MaxPool 'y': the output 'where' is not"),
         ("shape = Cast<to = 7>(x) z = Reshape(x, shape)", "'shape' must be known at build time"),
-        ("z = Cast<to = 8>(x)", "the type string is not supported"),
+        ("z = Cast<to = 8>(x)", "tensors of type string are not supported"),
         ("z = Mish<beta = 2.0>(x)", "Mish 'z': the attribute 'beta' is not supported"),
         ("parts = SequenceConstruct(x) z = Relu(parts)", "is a sequence, expected a tensor"),
     ],

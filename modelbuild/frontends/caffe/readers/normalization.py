@@ -20,9 +20,7 @@ def batch_norm(
 ) -> Value:
     """The blobs are running sums of the mean and the variance, and the weight of those sums."""
     if not use_global_stats:
-        axes = [0, *range(2, x.rank)]
-        centred = g.Sub(x, g.ReduceMean(x, axes=axes))
-        return g.Div(centred, g.Sqrt(g.Add(g.ReduceMean(g.Mul(centred, centred), axes=axes), float(eps))))
+        return decompositions.standardize(g, x, [0, *range(2, x.rank)], float(eps))
     means, variances, weight = (
         blob.array.astype(np.float64) for blob in learnt(g, blobs, x.dims[1:2], x.dims[1:2], ())
     )

@@ -33,12 +33,10 @@ def slice_(
     output_count: int,
 ) -> Sequence[Value]:
     axis = normal_axis(axis if slice_dim is None else slice_dim, x.rank)
-    if not several(slice_point):
+    if not (points := several(slice_point)):
         return decompositions.split_evenly(g, x, axis, output_count)
-    require(
-        len(several(slice_point)) == output_count - 1, f"slice_point={slice_point} does not give {output_count} tops"
-    )
-    bounds = (0, *several(slice_point), fixed_size(x.dims, axis))
+    require(len(points) == output_count - 1, f"slice_point has {len(points)} entries, expected {output_count - 1}")
+    bounds = (0, *points, fixed_size(x.dims, axis))
     return g.apply("Split", x, axis=axis, sizes=[end - start for start, end in pairwise(bounds)])
 
 

@@ -6,8 +6,10 @@ import numpy as np
 
 from modelbuild.base.errors import require
 from modelbuild.base.limits import MAX_ITERATIONS, MAX_NODES
-from modelbuild.frontends.onnx.readers.table import Ints, SubgraphCall, number, reads
-from modelbuild.graph import Builder, Value, decompositions
+from modelbuild.frontends.onnx.readers.table import SubgraphCall, number, reads
+from modelbuild.graph import Builder, Value
+from modelbuild.graph.decompositions import check_iterations, stack, unstack
+from modelbuild.graph.shapes import Ints
 
 
 @reads("If")
@@ -38,10 +40,10 @@ def loop(
         going, *results = body(g.constant(len(rows), np.int64), going, *carried)
         if count is not None and (condition is None or going is earlier):  # only the count can end it
             growth = min(growth, len(g.graph) - size)
-            decompositions.check_iterations(int(number(count)), growth if rows else 0)
+            check_iterations(int(number(count)), growth if rows else 0)
         rows.append(results[len(carried) :])
         carried = tuple(results[: len(carried)])
-    return [*carried, *(decompositions.stack(g, column, 0) for column in zip(*rows, strict=True))]
+    return [*carried, *(stack(g, column, 0) for column in zip(*rows, strict=True))]
 
 
 @reads("Scan")
@@ -59,9 +61,7 @@ def scan(
     require(opset > 8, "Scan of opset 8 is not supported, expected opset 9 or later")
     carried, scanned = list(operands[:-num_scan_inputs]), operands[-num_scan_inputs:]
     columns = [
-        decompositions.unstack(g, x, _entry(scan_input_axes, index))[
-            :: -1 if _entry(scan_input_directions, index) else 1
-        ]
+        unstack(g, x, _entry(scan_input_axes, index))[:: -1 if _entry(scan_input_directions, index) else 1]
         for index, x in enumerate(scanned)
     ]
     rows: list[Sequence[Value]] = []
@@ -69,13 +69,11 @@ def scan(
         size = len(g.graph)
         results = body(*carried, *frames)
         if len(rows) == 1:  # the first step may differ, since its state is often constant
-            decompositions.check_iterations(len(columns[0]), len(g.graph) - size)
+            check_iterations(len(columns[0]), len(g.graph) - size)
         rows.append(results[len(carried) :])
         carried = results[: len(carried)]
     return carried + [
-        decompositions.stack(
-            g, column[:: -1 if _entry(scan_output_directions, index) else 1], _entry(scan_output_axes, index)
-        )
+        stack(g, column[:: -1 if _entry(scan_output_directions, index) else 1], _entry(scan_output_axes, index))
         for index, column in enumerate(zip(*rows, strict=True))
     ]
 

@@ -8,8 +8,7 @@ from onnx import TensorProto
 
 from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import element_for, number, reads
-from modelbuild.graph import Builder, Value, batches, decompositions
-from modelbuild.graph.builder import check_folded_size
+from modelbuild.graph import Builder, Value, batches, check_folded_size, decompositions
 
 
 @reads("Constant")

@@ -7,8 +7,8 @@ import numpy as np
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import number, reads
-from modelbuild.graph import Builder, Value, decompositions
-from modelbuild.graph.builder import check_folded_size
+from modelbuild.graph import Builder, Value, check_folded_size
+from modelbuild.graph.decompositions import cut, move_axis, reduce
 from modelbuild.graph.shapes import fixed_size, normal_axis, shown, with_size
 
 
@@ -60,7 +60,7 @@ def one_hot(g: Builder, indices: Value, depth: Value, values: Value, *, axis: in
     whole = g.Cast(indices, to=np.int64)
     wrapped = g.Where(g.Less(whole, 0), g.Add(whole, count), whole)
     hot = g.OneHot(wrapped, depth=count, on=float(on), off=float(off))
-    return g.Cast(decompositions.move_axis(g, hot, -1, axis), to=values.element)
+    return g.Cast(move_axis(g, hot, -1, axis), to=values.element)
 
 
 @reads("Trilu")
@@ -116,7 +116,7 @@ def _row_positions(g: Builder, x: Value, indices: Value, batch_dims: int) -> Val
     require(batch_dims + indices.dims[-1] <= x.rank, f"indices {shown(indices.dims)} name more axes than {x} has")
     sizes = np.array([fixed_size(x.dims, batch_dims + axis) for axis in range(indices.dims[-1])], np.int64)
     strides = np.array([sizes[axis + 1 :].prod() for axis in range(len(sizes))], np.int64)
-    within = decompositions.reduce(g, "ReduceSum", g.Mul(_from_start(g, indices, sizes), strides), [-1], keepdims=False)
+    within = reduce(g, "ReduceSum", g.Mul(_from_start(g, indices, sizes), strides), [-1], keepdims=False)
     origins = _counted(x.dims[:batch_dims] + (1,) * (within.rank - batch_dims)) * sizes.prod()
     return g.Add(within, origins) if batch_dims else within
 
@@ -140,7 +140,5 @@ def _framed(g: Builder, x: Value, inner: Value, box: list[slice], axis: int) -> 
     if axis == x.rank:
         return inner
     start, stop = box[axis].start, box[axis].stop
-    middle = _framed(g, decompositions.cut(g, x, axis, start, stop), inner, box, axis + 1)
-    return g.Concat(
-        decompositions.cut(g, x, axis, 0, start), middle, decompositions.cut(g, x, axis, stop, x.dims[axis]), axis=axis
-    )
+    middle = _framed(g, cut(g, x, axis, start, stop), inner, box, axis + 1)
+    return g.Concat(cut(g, x, axis, 0, start), middle, cut(g, x, axis, stop, x.dims[axis]), axis=axis)

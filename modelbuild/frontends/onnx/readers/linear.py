@@ -7,11 +7,7 @@ from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value, decompositions
 
 reads("Einsum")(einsum)
-
-
-@reads("MatMul")
-def matmul(g: Builder, a: Value, b: Value) -> Value:
-    return decompositions.matmul(g, a, b)
+reads("MatMul")(decompositions.matmul)
 
 
 @reads("Gemm")
@@ -33,9 +29,8 @@ def gemm(
     bias = _scaled(g, c, beta)
     if math.prod(bias.dims[:-1]) != 1:
         return g.Add(decompositions.dense(g, x, weight), bias)
-    return decompositions.dense(
-        g, x, weight, decompositions.broadcast_to(g, g.Reshape(bias, shape=[bias.size]), weight.dims[:1])
-    )
+    row = decompositions.broadcast_to(g, g.Reshape(bias, shape=[bias.size]), weight.dims[:1])
+    return decompositions.dense(g, x, weight, row)
 
 
 def _scaled(g: Builder, x: Value, factor: float) -> Value:

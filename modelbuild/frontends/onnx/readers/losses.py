@@ -6,7 +6,8 @@ import numpy as np
 
 from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import reads
-from modelbuild.graph import Builder, Value, decompositions, near_zero
+from modelbuild.graph import Builder, Value, near_zero
+from modelbuild.graph.decompositions import reduce, unsqueeze
 from modelbuild.graph.shapes import fixed_size, with_size
 
 
@@ -25,18 +26,14 @@ def cross_entropy(
     classes = fixed_size(scores.dims, 1)
     log_shares = _log_softmax(g, scores)
     spread = with_size((1,) * scores.rank, 1, classes)
-    hits = g.Equal(decompositions.unsqueeze(g, labels, [1]), np.arange(classes, dtype=labels.element).reshape(spread))
+    hits = g.Equal(unsqueeze(g, labels, [1]), np.arange(classes, dtype=labels.element).reshape(spread))
     if ignore_index is not None:
         hits = g.And(hits, (np.arange(classes) != ignore_index).reshape(spread))
     gains = g.constant(1.0) if weights is None else g.Reshape(weights, shape=spread)
     losses = g.Where(hits, g.Mul(g.Neg(log_shares), gains), 0.0)
-    loss = decompositions.reduce(
-        g, "ReduceSum", losses, [1] if reduction == "none" else range(scores.rank), keepdims=False
-    )
+    loss = reduce(g, "ReduceSum", losses, [1] if reduction == "none" else range(scores.rank), keepdims=False)
     if reduction == "mean":
-        loss = g.Div(
-            loss, decompositions.reduce(g, "ReduceSum", g.Where(hits, gains, 0.0), range(scores.rank), keepdims=False)
-        )
+        loss = g.Div(loss, reduce(g, "ReduceSum", g.Where(hits, gains, 0.0), range(scores.rank), keepdims=False))
     return [loss, log_shares]
 
 

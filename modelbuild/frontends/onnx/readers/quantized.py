@@ -17,23 +17,23 @@ from modelbuild.graph import Builder, QuantParams, Value, decompositions
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, fixed_size, normal_axis, with_size
 
 _MADE_FROM = "made from"  # in the `meta` of codes: the real value on their grid
-_KEEP_GRID = ("Reshape", "Transpose", "Slice", "Split", "Gather", "Tile", "MaxPool", "DepthToSpace", "SpaceToDepth")
+_KEEP_PARAMS = ("Reshape", "Transpose", "Slice", "Split", "Gather", "Tile", "MaxPool", "DepthToSpace", "SpaceToDepth")
 _ORT = "com.microsoft."
 
 
-class _Steps(NamedTuple):
+class _TensorParams(NamedTuple):
     """FakeQuantize's attributes."""
 
     scale: float
     zero_point: int
 
 
-def _steps(scale: Value, zero_point: Value) -> _Steps | None:
+def _tensor_params(scale: Value, zero_point: Value) -> _TensorParams | None:
     """One 8-bit grid for a whole tensor, with int8 moved to uint8."""
     is_plain = all(part.is_constant and part.size == 1 for part in (scale, zero_point))
     if not is_plain or zero_point.element not in (np.uint8, np.int8) or not 0 < number(scale) < np.inf:
         return None
-    return _Steps(number(scale), number(zero_point) + 128 * (zero_point.element == np.int8))
+    return _TensorParams(number(scale), number(zero_point) + 128 * (zero_point.element == np.int8))
 
 
 def _spread(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
@@ -66,20 +66,20 @@ def quantize(
         zero_point = g.constant(0, element_for(output_dtype or TensorProto.UINT8))
     require(NARROW not in zero_point.notes, f"the type {zero_point.notes.get(NARROW)} is not supported")
     x, bounds = g.Cast(x, to=np.float32), np.iinfo(zero_point.element)
-    steps = None if x.is_constant else _steps(scale, zero_point)
-    real = x if steps is None else g.FakeQuantize(x, **steps._asdict())
+    params = None if x.is_constant else _tensor_params(scale, zero_point)
+    floats = x if params is None else g.FakeQuantize(x, **params._asdict())
     step, origin = (_spread(g, part, x, axis, block_size) for part in (scale, zero_point))
-    codes = g.Clip(g.Add(g.Round(g.Div(real, step)), origin), low=bounds.min, high=bounds.max)
-    codes = g.Cast(codes, to=zero_point.element)
-    if steps is not None:
-        codes.notes[_MADE_FROM] = (real, steps)
-    return codes
+    quantized = g.Clip(g.Add(g.Round(g.Div(floats, step)), origin), low=bounds.min, high=bounds.max)
+    quantized = g.Cast(quantized, to=zero_point.element)
+    if params is not None:
+        quantized.notes[_MADE_FROM] = (floats, params)
+    return quantized
 
 
 @reads("DequantizeLinear", f"{_ORT}DequantizeLinear")
 def dequantize(
     g: Builder,
-    codes: Value,
+    quantized: Value,
     scale: Value,
     zero_point: Value | None = None,
     *,
@@ -88,44 +88,44 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Value:
     """Every `output_dtype` is real, and so float32."""
-    zero_point = g.constant(0, codes.element) if zero_point is None else zero_point
-    steps = _steps(scale, zero_point)
-    if steps is not None and (real := _real(g, codes, steps)) is not None:
-        return real
-    if not block_size and (quant_params := _weight_grid(codes, scale, zero_point, axis)):
-        return g.constant(quant_params.dequantize(codes.array), quant_params=quant_params)
-    step, origin = (_spread(g, part, codes, axis, block_size) for part in (scale, zero_point))
-    real = g.Mul(g.Sub(g.Cast(codes, to=np.float32), origin), step)
-    return real if steps is None or real.is_constant else g.FakeQuantize(real, **steps._asdict())
+    zero_point = g.constant(0, quantized.element) if zero_point is None else zero_point
+    params = _tensor_params(scale, zero_point)
+    if params is not None and (floats := _float_origin(g, quantized, params)) is not None:
+        return floats
+    if not block_size and (quant_params := _weight_params(quantized, scale, zero_point, axis)):
+        return g.constant(quant_params.dequantize(quantized.array), quant_params=quant_params)
+    step, origin = (_spread(g, part, quantized, axis, block_size) for part in (scale, zero_point))
+    floats = g.Mul(g.Sub(g.Cast(quantized, to=np.float32), origin), step)
+    return floats if params is None or floats.is_constant else g.FakeQuantize(floats, **params._asdict())
 
 
-def _real(g: Builder, codes: Value, steps: _Steps) -> Value | None:
+def _float_origin(g: Builder, quantized: Value, params: _TensorParams) -> Value | None:
     """The real value that codes on this grid were made from, through any operators that only moved them."""
-    real, made_on = codes.notes.get(_MADE_FROM, (None, None))
-    if made_on == steps:
-        return real  # type: ignore[no-any-return]
-    node = codes.made_by(*_KEEP_GRID)
-    if node is None or (real := _real(g, node.operands[0], steps)) is None:
+    floats, made_with = quantized.notes.get(_MADE_FROM, (None, None))
+    if made_with == params:
+        return floats  # type: ignore[no-any-return]
+    node = quantized.made_by(*_KEEP_PARAMS)
+    if node is None or (floats := _float_origin(g, node.operands[0], params)) is None:
         return None
-    moved = g.repeat(node, real, *node.operands[1:])[list(node.results).index(codes)]
-    codes.notes[_MADE_FROM] = (g.FakeQuantize(moved, **steps._asdict()), steps)
-    return _real(g, codes, steps)
+    moved = g.repeat(node, floats, *node.operands[1:])[list(node.results).index(quantized)]
+    quantized.notes[_MADE_FROM] = (g.FakeQuantize(moved, **params._asdict()), params)
+    return _float_origin(g, quantized, params)
 
 
-def _weight_grid(codes: Value, scale: Value, zero_point: Value, axis: int) -> QuantParams | None:
-    is_known = all(part.is_constant for part in (codes, scale, zero_point))
-    if not is_known or codes.element not in (np.uint8, np.int8) or not (scale.array > 0).all():
+def _weight_params(quantized: Value, scale: Value, zero_point: Value, axis: int) -> QuantParams | None:
+    is_known = all(part.is_constant for part in (quantized, scale, zero_point))
+    if not is_known or quantized.element not in (np.uint8, np.int8) or not (scale.array > 0).all():
         return None
-    dims = () if scale.size == 1 else (codes.dims[normal_axis(axis, codes.rank)],)
-    origins = np.broadcast_to(zero_point.array.squeeze(), dims).astype(codes.element)
-    return QuantParams(scale.array.reshape(dims), origins, normal_axis(axis, codes.rank) if dims else None)
+    dims = () if scale.size == 1 else (quantized.dims[normal_axis(axis, quantized.rank)],)
+    origins = np.broadcast_to(zero_point.array.squeeze(), dims).astype(quantized.element)
+    return QuantParams(scale.array.reshape(dims), origins, normal_axis(axis, quantized.rank) if dims else None)
 
 
-def _real_bias(g: Builder, bias: Value | None, x_scale: Value, weight_scale: Value) -> Value | None:
+def _float_bias(g: Builder, bias: Value | None, x_scale: Value, weight_scale: Value) -> Value | None:
     return None if bias is None else dequantize(g, bias, g.Mul(x_scale, weight_scale), axis=-1)
 
 
-def _as_real(g: Builder, op: str, operands: Sequence[Value | None], attributes: dict[str, Any]) -> Value:
+def _in_float(g: Builder, op: str, operands: Sequence[Value | None], attributes: dict[str, Any]) -> Value:
     result: Value = reads.read(g, op, operands, {"opset": 13} | attributes)[0]
     return result
 
@@ -133,8 +133,8 @@ def _as_real(g: Builder, op: str, operands: Sequence[Value | None], attributes: 
 @reads("QLinearConv")
 def conv(g: Builder, *operands: Value, **attributes: Any) -> Value:
     x, weight, y, bias = operands[:3], operands[3:6], operands[6:8], operands[8] if operands[8:] else None
-    real = [dequantize(g, *x), dequantize(g, *weight, axis=0), _real_bias(g, bias, x[1], weight[1])]
-    return quantize(g, _as_real(g, "Conv", real, attributes), *y)
+    floats = [dequantize(g, *x), dequantize(g, *weight, axis=0), _float_bias(g, bias, x[1], weight[1])]
+    return quantize(g, _in_float(g, "Conv", floats, attributes), *y)
 
 
 @reads("QLinearMatMul")
@@ -146,15 +146,15 @@ def matmul(g: Builder, *operands: Value) -> Value:
 @reads(f"{_ORT}QGemm")
 def gemm(g: Builder, *operands: Value, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Value:
     a, b, bias, y = operands[:3], operands[3:6], operands[6] if operands[6:] else None, operands[7:]
-    real = [dequantize(g, *a), dequantize(g, *b, axis=int(not transB)), _real_bias(g, bias, a[1], b[1])]
-    product = _as_real(g, "Gemm", real, {"alpha": alpha, "beta": alpha, "transA": transA, "transB": transB})
+    floats = [dequantize(g, *a), dequantize(g, *b, axis=int(not transB)), _float_bias(g, bias, a[1], b[1])]
+    product = _in_float(g, "Gemm", floats, {"alpha": alpha, "beta": alpha, "transA": transA, "transB": transB})
     return quantize(g, product, *y) if y else product
 
 
 @reads(f"{_ORT}QLinearAdd", f"{_ORT}QLinearMul")
 def binary(g: Builder, *operands: Value, op: str) -> Value:
-    real = [dequantize(g, *operands[:3]), dequantize(g, *operands[3:6])]
-    return _like(g, _as_real(g, op.removeprefix(f"{_ORT}QLinear"), real, {}), operands[0], *operands[6:])
+    floats = [dequantize(g, *operands[:3]), dequantize(g, *operands[3:6])]
+    return _like(g, _in_float(g, op.removeprefix(f"{_ORT}QLinear"), floats, {}), operands[0], *operands[6:])
 
 
 @reads(*(f"{_ORT}QLinear{op}" for op in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")))
@@ -162,7 +162,7 @@ def unary(g: Builder, *operands: Value, channels_last: int = 0, op: str, opset: 
     """QLinearSoftmax has an attribute `opset` of its own, which takes the place of the model's."""
     x = dequantize(g, *operands[:3])
     x = g.Transpose(x, perm=TO_CHANNELS_FIRST) if channels_last else x
-    y = _as_real(g, op.removeprefix(f"{_ORT}QLinear"), [x], attributes | {"opset": opset})
+    y = _in_float(g, op.removeprefix(f"{_ORT}QLinear"), [x], attributes | {"opset": opset})
     return _like(g, g.Transpose(y, perm=TO_CHANNELS_LAST) if channels_last else y, operands[0], *operands[3:])
 
 
@@ -172,9 +172,9 @@ def concat(g: Builder, scale: Value, zero_point: Value, *operands: Value, axis: 
     return quantize(g, g.Concat(*parts, axis=axis), scale, zero_point)
 
 
-def _like(g: Builder, real: Value, codes: Value, scale: Value, zero_point: Value | None = None) -> Value:
+def _like(g: Builder, floats: Value, quantized: Value, scale: Value, zero_point: Value | None = None) -> Value:
     """Quantize to the type of other codes."""
-    return quantize(g, real, scale, g.constant(0, codes.element) if zero_point is None else zero_point)
+    return quantize(g, floats, scale, g.constant(0, quantized.element) if zero_point is None else zero_point)
 
 
 @reads("MatMulInteger")
@@ -192,10 +192,10 @@ def integer_conv(
     weight_zero: Value | None = None,
     **attributes: Any,
 ) -> Value:
-    real = [_centred(g, x, x_zero, 1), _centred(g, weight, weight_zero, 0)]
-    return g.Cast(g.Round(_as_real(g, "Conv", real, attributes)), to=np.int32)
+    floats = [_centred(g, x, x_zero, 1), _centred(g, weight, weight_zero, 0)]
+    return g.Cast(g.Round(_in_float(g, "Conv", floats, attributes)), to=np.int32)
 
 
-def _centred(g: Builder, codes: Value, zero_point: Value | None, axis: int) -> Value:
-    real = g.Cast(codes, to=np.float32)
-    return real if zero_point is None else g.Sub(real, _spread(g, zero_point, codes, axis, 0))
+def _centred(g: Builder, quantized: Value, zero_point: Value | None, axis: int) -> Value:
+    floats = g.Cast(quantized, to=np.float32)
+    return floats if zero_point is None else g.Sub(floats, _spread(g, zero_point, quantized, axis, 0))

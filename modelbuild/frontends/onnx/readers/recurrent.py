@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import reads
-from modelbuild.graph import Builder, Value, decompositions
+from modelbuild.graph import Builder, Value
+from modelbuild.graph.decompositions import broadcast_to, cut, dense, flip, split_evenly, squeeze, unsqueeze, unstack
 
 GateFunction: TypeAlias = Callable[[Value], Value]
 
@@ -37,18 +39,12 @@ class _Layer:
     def gates(self, x: Value, *, recurrent: bool = False) -> list[Value]:
         """What the input, or the state, adds to each gate."""
         g, count = self.g, self.recurrence.dims[1] // self.recurrence.dims[2]
-        weights = decompositions.split_evenly(
-            g, decompositions.squeeze(g, self.recurrence if recurrent else self.weight, [0]), 0, count
-        )
-        biases = decompositions.split_evenly(g, decompositions.squeeze(g, self.bias, [0]), 0, 2 * count)[
-            count * recurrent :
-        ]
-        return [decompositions.dense(g, x, weight, bias) for weight, bias in zip(weights, biases, strict=False)]
+        weights = split_evenly(g, squeeze(g, self.recurrence if recurrent else self.weight, [0]), 0, count)
+        biases = split_evenly(g, squeeze(g, self.bias, [0]), 0, 2 * count)[count * recurrent :]
+        return [dense(g, x, weight, bias) for weight, bias in zip(weights, biases, strict=False)]
 
     def activate(self, index: int, *terms: Value) -> Value:
-        total = terms[0]
-        for term in terms[1:]:
-            total = self.g.Add(total, term)
+        total = reduce(self.g.Add, terms)
         return self.activations[index](self.g.Clip(total, low=-self.clip, high=self.clip) if self.clip else total)
 
 
@@ -68,7 +64,7 @@ def _gru_step(layer: _Layer, x: Value, hidden: Value) -> Sequence[Value]:
 
 def _lstm_step(layer: _Layer, x: Value, hidden: Value, cell: Value) -> Sequence[Value]:
     g, terms = layer.g, list(zip(layer.gates(x), layer.gates(hidden, recurrent=True), strict=True))
-    peepholes = [] if layer.peepholes is None else decompositions.split_evenly(g, layer.peepholes, 1, 3)
+    peepholes = [] if layer.peepholes is None else split_evenly(g, layer.peepholes, 1, 3)
 
     def gate(index: int, seen: Value) -> Value:
         return layer.activate(0, *terms[index], *(g.Mul(seen, weight) for weight in peepholes[index : index + 1]))
@@ -107,9 +103,8 @@ def recurrent(
 ) -> list[Value]:
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     count, rows, size = recurrence.dims
-    require(
-        count == len(backwards) and hidden_size in (0, size), f"{recurrence} does not fit {direction=}, {hidden_size=}"
-    )
+    fits = count == len(backwards) and hidden_size in (0, size)
+    require(fits, f"the recurrence weights {recurrence} do not fit {direction=} and {hidden_size=}")
 
     def time_first(tensor: Value) -> Value:
         return g.Transpose(tensor, perm=(1, 0, 2)) if layout else tensor
@@ -118,7 +113,7 @@ def recurrent(
     steps, batch, _ = x.dims
     require(lengths is None or (lengths.array == steps).all(), "sequences that end early are not supported")
     states = [
-        decompositions.broadcast_to(g, g.constant(0.0), (count, batch, size)) if state is None else time_first(state)
+        broadcast_to(g, g.constant(0.0), (count, batch, size)) if state is None else time_first(state)
         for state in ([hidden, cell] if op == "LSTM" else [hidden])
     ]
     bias = g.constant(np.zeros((count, 2 * rows))) if bias is None else bias
@@ -129,9 +124,9 @@ def recurrent(
 
     def one_way(index: int, backward: bool) -> Sequence[Value]:
         def own(tensor: Value) -> Value:
-            return decompositions.cut(g, tensor, 0, index, index + 1)
+            return cut(g, tensor, 0, index, index + 1)
 
-        fed = decompositions.flip(g, x, 0) if backward else x
+        fed = flip(g, x, 0) if backward else x
         initial = [own(state) for state in states]
         if is_usual and peepholes is None and not clip and not input_forget:
             options = {"linear_before_reset": linear_before_reset} if op == "GRU" else {}
@@ -149,7 +144,7 @@ def recurrent(
                 linear_before_reset=bool(linear_before_reset),
             )
             y, *last = _unrolled(layer, _STEPS[op], fed, initial)
-        return [decompositions.flip(g, y, 0) if backward else y, *last]
+        return [flip(g, y, 0) if backward else y, *last]
 
     outputs, *finals = zip(*map(one_way, range(count), backwards), strict=True)
     y = g.Concat(*outputs, axis=1)
@@ -163,17 +158,17 @@ def _activations(g: Builder, names: Sequence[str], parameters: dict[str, Iterato
     for name in names:
         require(name in known, f"the activation {name!r} is unknown")
         given = {key: next(parameters[key], None) for key in _PARAMETERS[known[name]]}
-        yield _activation(g, known[name], {key: value for key, value in given.items() if value is not None})
+        yield partial(_activate, g, known[name], {key: value for key, value in given.items() if value is not None})
 
 
-def _activation(g: Builder, op: str, attributes: dict[str, Any]) -> GateFunction:
-    return lambda x: reads.read(g, op, [x], attributes)[0]
+def _activate(g: Builder, op: str, attributes: dict[str, Any], x: Value) -> Any:
+    return reads.read(g, op, [x], attributes)[0]
 
 
 def _unrolled(layer: _Layer, step: Callable[..., Sequence[Value]], x: Value, initial: Sequence[Value]) -> list[Value]:
     g, outputs = layer.g, []
-    states: Sequence[Value] = [decompositions.squeeze(g, state, [0]) for state in initial]
-    for frame in decompositions.unstack(g, x, 0):
+    states: Sequence[Value] = [squeeze(g, state, [0]) for state in initial]
+    for frame in unstack(g, x, 0):
         states = step(layer, frame, *states)
-        outputs.append(decompositions.unsqueeze(g, states[0], [0, 1]))
-    return [g.Concat(*outputs, axis=0), *(decompositions.unsqueeze(g, state, [0]) for state in states)]
+        outputs.append(unsqueeze(g, states[0], [0, 1]))
+    return [g.Concat(*outputs, axis=0), *(unsqueeze(g, state, [0]) for state in states)]

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.onnx.readers.table import Ints, ints, number, reads
+from modelbuild.frontends.onnx.readers.table import ints, number, reads
 from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.operators.reductions import REDUCTIONS
+from modelbuild.graph.shapes import Ints
 
 
 def _log_sum_exp(g: Builder, x: Value, axes: Sequence[int]) -> Value:

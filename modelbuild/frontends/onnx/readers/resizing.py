@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.onnx.readers.table import Ints, reads
+from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value, batches
-from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, fixed_size, normal_axis, shown, with_size
+from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Ints, fixed_size, normal_axis, shown, with_size
 
 
 class _Stretch(NamedTuple):

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.onnx.readers.table import Ints, ints, number, reads
+from modelbuild.frontends.onnx.readers.table import ints, number, reads
 from modelbuild.graph import Builder, Value, batches, decompositions
-from modelbuild.graph.shapes import fixed_size, is_dynamic, normal_axis, shown
+from modelbuild.graph.shapes import Ints, fixed_size, is_dynamic, normal_axis, shown
 
 
 @reads("Shape")

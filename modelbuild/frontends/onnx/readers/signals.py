@@ -4,8 +4,8 @@ import numpy as np
 
 from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import number, reads
-from modelbuild.graph import Builder, Value, decompositions
-from modelbuild.graph.builder import check_folded_size
+from modelbuild.graph import Builder, Value, check_folded_size
+from modelbuild.graph.decompositions import conv
 
 
 @reads("STFT")
@@ -27,8 +27,6 @@ def stft(
     angles = 2 * np.pi / size * (np.outer(range(bins), range(size)) % size)
     waves = np.stack([np.cos(angles), -np.sin(angles)], axis=1).round(12)  # so that a zero is zero on every CPU
     kernels = g.constant((waves if window is None else waves * window.array).reshape(2 * bins, 1, size))
-    spectra = decompositions.conv(
-        g, g.Reshape(signal, shape=(signal.dims[0], 1, signal.dims[1])), kernels, strides=[number(step)]
-    )
+    spectra = conv(g, g.Reshape(signal, shape=(signal.dims[0], 1, signal.dims[1])), kernels, strides=[number(step)])
     frames = g.Transpose(spectra, perm=(0, 2, 1))
     return g.Reshape(frames, shape=(*frames.dims[:2], bins, 2))

@@ -7,9 +7,9 @@ import numpy as np
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require
-from modelbuild.frontends.onnx.readers.table import Ints, reads
+from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value, decompositions
-from modelbuild.graph.shapes import extent, integers, same_pads, shown
+from modelbuild.graph.shapes import Ints, extent, integers, same_pads, shown
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
@@ -132,14 +132,9 @@ def norm_pool(
     return g.Pow(g.Mul(mean, int(np.prod(kernel_shape))), 1 / p)
 
 
-@reads("GlobalAveragePool")
-def global_average_pool(g: Builder, x: Value) -> Value:
-    return g.ReduceMean(x, axes=range(2, x.rank))
-
-
-@reads("GlobalMaxPool")
-def global_max_pool(g: Builder, x: Value) -> Value:
-    return g.ReduceMax(x, axes=range(2, x.rank))
+@reads("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(g: Builder, x: Value, *, op: str) -> Value:
+    return (g.ReduceMax if op == "GlobalMaxPool" else g.ReduceMean)(x, axes=range(2, x.rank))
 
 
 @reads("GlobalLpPool")

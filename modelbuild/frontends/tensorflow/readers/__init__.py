@@ -1,21 +1,7 @@
 """TensorFlow's operators in core operators. Attributes default as in TensorFlow, since SavedModels omit defaults."""
 
-from modelbuild.frontends.tensorflow.readers import (  # noqa: F401 - importing them fills the table
-    arithmetic,
-    blocks,
-    convolution,
-    fused,
-    indexing,
-    lists,
-    movement,
-    normalization,
-    products,
-    quantization,
-    randomness,
-    recurrent,
-    reductions,
-    resizing,
-    sampling,
-    sources,
-    spectra,
-)
+import pkgutil
+from importlib import import_module
+
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

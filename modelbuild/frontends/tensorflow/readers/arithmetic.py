@@ -6,10 +6,8 @@ from functools import reduce
 import numpy as np
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.operands import along_channels, core_type, filler
-from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, decompositions, near_zero
-from modelbuild.graph.builder import check_folded_size
+from modelbuild.frontends.tensorflow.readers.table import along_channels, filler, reads
+from modelbuild.graph import Builder, Value, check_folded_size, core_type, decompositions, near_zero
 from modelbuild.graph.operators.elementwise import TRIGONOMETRIC
 from modelbuild.graph.shapes import broadcast
 
@@ -115,20 +113,15 @@ def floor_modulo(g: Builder, a: Value, b: Value) -> Value:
     return g.Sub(a, g.Mul(floor_divide(g, a, b), b))
 
 
-@reads("Equal")
-def equal(g: Builder, a: Value, b: Value, *, incompatible_shape_error: bool = True) -> Value:
+@reads("Equal", "NotEqual")
+def equal(g: Builder, a: Value, b: Value, *, op: str, incompatible_shape_error: bool = True) -> Value:
     """Shapes that do not broadcast are refused either way."""
-    return g.Equal(a, b)
-
-
-@reads("NotEqual")
-def not_equal(g: Builder, a: Value, b: Value, *, incompatible_shape_error: bool = True) -> Value:
-    return g.Not(g.Equal(a, b))
+    return g.Equal(a, b) if op == "Equal" else g.Not(g.Equal(a, b))
 
 
 @reads("IsNan")
 def is_nan(g: Builder, x: Value) -> Value:
-    return not_equal(g, x, x)
+    return g.Not(g.Equal(x, x))
 
 
 @reads("IsFinite")

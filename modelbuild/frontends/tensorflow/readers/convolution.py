@@ -8,10 +8,15 @@ import numpy as np
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.operands import from_core, is_channels_last, to_core, transposed, vector
-from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, decompositions
-from modelbuild.graph.builder import check_folded_size
+from modelbuild.frontends.tensorflow.readers.table import (
+    from_core,
+    is_channels_last,
+    reads,
+    to_core,
+    transposed,
+    vector,
+)
+from modelbuild.graph import Builder, Value, check_folded_size, decompositions
 from modelbuild.graph.shapes import extent, same_pads, shown
 
 
@@ -44,19 +49,16 @@ def _window(
     return {"strides": strides, "pads": pads, "dilations": dilations}
 
 
-def _core_weight(g: Builder, weight: Value) -> Value:
-    """`[H, W, a, b]` as `[b, a, H, W]`."""
-    require(weight.rank in (4, 5) and weight.size, f"{shown(weight.dims)} is not the shape of a filter")
+def _core_weight(g: Builder, weight: Value, op: str) -> Value:
+    """Reorders `[H, W, a, b]` to `[b, a, H, W]`. A depthwise filter gets a group for each of its `a` channels."""
+    ranks = (4,) if "Depthwise" in op else (4, 5)
+    require(weight.rank in ranks and weight.size, f"{shown(weight.dims)} is not the shape of a {op} filter")
+    if "Depthwise" in op:
+        weight = g.Reshape(weight, shape=(*weight.dims[:2], 1, weight.dims[2] * weight.dims[3]))
     return transposed(g, weight, [weight.rank - 1, weight.rank - 2, *range(weight.rank - 2)])
 
 
-def _grouped(g: Builder, weight: Value) -> Value:
-    """A depthwise filter, `[H, W, channels, multiplier]`, as that of a convolution with a group for each channel."""
-    require(weight.rank == 4, f"{shown(weight.dims)} is not the shape of a filter")
-    return g.Reshape(weight, shape=(*weight.dims[:2], 1, weight.dims[2] * weight.dims[3]))
-
-
-@reads("Conv2D", "Conv3D")
+@reads("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 def conv(
     g: Builder,
     x: Value,
@@ -67,30 +69,15 @@ def conv(
     explicit_paddings: Sequence[int] = (),
     dilations: Sequence[int] = (),
     data_format: str = "",
+    op: str = "Conv2D",
 ) -> Value:
     data_format = data_format or _default_format(x)
-    x, weight = to_core(g, x, data_format), _core_weight(g, weight)
+    x, weight = to_core(g, x, data_format), _core_weight(g, weight, op)
     window = _window(x.dims[2:], weight.dims[2:], data_format, strides, padding, explicit_paddings, dilations)
     return from_core(g, decompositions.conv(g, x, weight, group=x.dims[1] // weight.dims[1], **window), data_format)
 
 
-@reads("DepthwiseConv2dNative")
-def depthwise_conv(
-    g: Builder,
-    x: Value,
-    weight: Value,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    explicit_paddings: Sequence[int] = (),
-    dilations: Sequence[int] = (),
-    data_format: str = "NHWC",
-) -> Value:
-    window: dict[str, Any] = {"padding": padding, "explicit_paddings": explicit_paddings, "dilations": dilations}
-    return conv(g, x, _grouped(g, weight), strides=strides, data_format=data_format, **window)
-
-
-@reads("Conv2DBackpropInput", "Conv3DBackpropInputV2")
+@reads("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
 def transposed_conv(
     g: Builder,
     result_shape: Value,
@@ -102,10 +89,11 @@ def transposed_conv(
     explicit_paddings: Sequence[int] = (),
     dilations: Sequence[int] = (),
     data_format: str = "",
+    op: str = "Conv2D",
 ) -> Value:
     """The attributes are those of the convolution that would take the result back to `x`."""
     data_format = data_format or _default_format(x)
-    x, weight = to_core(g, x, data_format), _core_weight(g, weight)
+    x, weight = to_core(g, x, data_format), _core_weight(g, weight, op)
     kernel, group = weight.dims[2:], 1
     if result_shape.size == x.rank:  # else it has the spatial sizes alone
         order = [data_format.index(axis) for axis in "CDHW" if axis in data_format]
@@ -123,23 +111,6 @@ def transposed_conv(
         ends.append((x.dims[2 + axis] - 1) * stride + span - befores[axis] - size)
     window["pads"] = (*befores, *ends)
     return from_core(g, decompositions.conv_transpose(g, x, weight, group=group, **window), data_format)
-
-
-@reads("DepthwiseConv2dNativeBackpropInput")
-def transposed_depthwise_conv(
-    g: Builder,
-    result_shape: Value,
-    weight: Value,
-    x: Value,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    explicit_paddings: Sequence[int] = (),
-    dilations: Sequence[int] = (),
-    data_format: str = "NHWC",
-) -> Value:
-    window: dict[str, Any] = {"padding": padding, "explicit_paddings": explicit_paddings, "dilations": dilations}
-    return transposed_conv(g, result_shape, _grouped(g, weight), x, strides=strides, data_format=data_format, **window)
 
 
 @reads("ExtractImagePatches")
@@ -176,9 +147,8 @@ def pool(
 def max_pool_by_operands(
     g: Builder, x: Value, ksize: Value, strides: Value, *, padding: str, data_format: str = "NHWC"
 ) -> Value:
-    return pool(
-        g, x, op="MaxPool", ksize=vector(ksize), strides=vector(strides), padding=padding, data_format=data_format
-    )
+    kernel, steps = vector(ksize), vector(strides)
+    return pool(g, x, op="MaxPool", ksize=kernel, strides=steps, padding=padding, data_format=data_format)
 
 
 def _default_format(x: Value) -> str:

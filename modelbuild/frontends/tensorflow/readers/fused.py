@@ -1,6 +1,7 @@
 """What TensorFlow's own optimisers leave in a graph: several operators as one."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from modelbuild.base.errors import require
@@ -13,16 +14,12 @@ def _finish(
     g: Builder, x: Value, extras: Sequence[Value], fused_ops: Sequence[str], epsilon: float, alpha: float, layout: str
 ) -> Value:
     """Apply the operators that follow a product, each with its share of the further operands."""
+    inference: dict[str, Any] = {"epsilon": epsilon, "data_format": layout, "is_training": False}
     steps: dict[str, tuple[int, Callable[..., Value]]] = {
         "Add": (1, g.Add),
         "BiasAdd": (1, lambda *operands: arithmetic.bias_add(g, *operands, data_format=layout)),
         "Elu": (0, lambda y: arithmetic.elu(g, y)),
-        "FusedBatchNorm": (
-            4,
-            lambda *operands: normalization.batch_norm(
-                g, *operands, epsilon=epsilon, data_format=layout, is_training=False
-            ),
-        ),
+        "FusedBatchNorm": (4, partial(normalization.batch_norm, g, **inference)),
         "GeluApproximate": (0, lambda y: g.Gelu(y, approximate="tanh")),
         "GeluExact": (0, g.Gelu),
         "LeakyRelu": (0, lambda y: g.LeakyRelu(y, alpha=alpha)),
@@ -57,8 +54,7 @@ def fused_conv(
 ) -> Value:
     require(filter_format == "HWIO", f"filter_format={filter_format!r} is not supported")
     window: dict[str, Any] = {"padding": padding, "explicit_paddings": explicit_paddings, "dilations": dilations}
-    conv = convolution.depthwise_conv if "Depthwise" in op else convolution.conv
-    y = conv(g, x, weight, strides=strides, data_format=data_format, **window)
+    y = convolution.conv(g, x, weight, op=op, strides=strides, data_format=data_format, **window)
     return _finish(g, y, extras, fused_ops, epsilon, leakyrelu_alpha, data_format)
 
 
@@ -98,5 +94,5 @@ def resize_pad_conv(
     padding: str,
     resize_align_corners: bool = False,
 ) -> Value:
-    resized = resizing.bilinear(g, x, size, align_corners=resize_align_corners)
+    resized = resizing.interpolate(g, x, size, op="ResizeBilinear", align_corners=resize_align_corners)
     return pad_conv(g, resized, paddings, weight, mode=mode, strides=strides, padding=padding)

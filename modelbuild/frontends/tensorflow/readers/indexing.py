@@ -6,8 +6,7 @@ import sys
 import numpy as np
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.operands import integer, vector
-from modelbuild.frontends.tensorflow.readers.table import reads
+from modelbuild.frontends.tensorflow.readers.table import integer, reads, vector
 from modelbuild.graph import Builder, Value, batches, decompositions
 from modelbuild.graph.shapes import fixed_size, normal_axis, shown
 
@@ -17,10 +16,7 @@ _END = sys.maxsize
 @reads("Slice")
 def slice_(g: Builder, x: Value, begin: Value, size: Value) -> Value:
     starts = vector(begin)
-    require(
-        len(starts) == size.size == x.rank,
-        f"begin and size have {len(starts)} and {size.size} entries, expected {x.rank}",
-    )
+    require(len(starts) == size.size == x.rank, f"{begin} and {size} must have an entry for each axis of {x}")
     rest = g.Sub(batches.shape_of(x, size.element), begin)
     sizes = batches.sizes_in(g.Where(g.Less(size, 0), rest, size))
     for axis, (start, count) in enumerate(zip(starts, sizes, strict=True)):
@@ -47,9 +43,8 @@ def strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Value:
     """Python's `x[...]`, with one entry for each item between the brackets."""
-    items = list(
-        zip(vector(begin), batches.sizes_in(end) if end.by_batch else vector(end), vector(strides), strict=True)
-    )
+    stops = batches.sizes_in(end) if end.by_batch else vector(end)
+    items = list(zip(vector(begin), stops, vector(strides), strict=True))
     named = sum(not (ellipsis_mask | new_axis_mask) >> item & 1 for item in range(len(items)))
     require(named <= x.rank, f"the slice indexes {named} axes, but {shown(x.dims)} has {x.rank}")
     axis = 0
@@ -71,9 +66,8 @@ def strided_slice(
                 require(stop == x.dims[axis], f"the slice of axis {axis} ends at the size of the dynamic batch")
                 stop = _END
             first, last = (0, _END) if step > 0 else (_END, -_END)
-            cuts.append(
-                (axis, first if begin_mask >> item & 1 else start, last if end_mask >> item & 1 else stop, step)
-            )
+            start, stop = first if begin_mask >> item & 1 else start, last if end_mask >> item & 1 else stop
+            cuts.append((axis, start, stop, step))
             layout.append(axis)
             axis += 1
     layout += range(axis, x.rank)

@@ -8,9 +8,8 @@ from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import ModelError, require
 from modelbuild.base.limits import MAX_NODES
 from modelbuild.frontends.tensorflow.attributes import PartialShape
-from modelbuild.frontends.tensorflow.readers.operands import core_type, integer, vector
-from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, batches, decompositions
+from modelbuild.frontends.tensorflow.readers.table import integer, reads, vector
+from modelbuild.graph import Builder, Value, batches, core_type, decompositions
 
 
 @dataclass(frozen=True)

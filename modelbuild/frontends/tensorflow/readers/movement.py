@@ -1,12 +1,20 @@
-"""Operators that reshape, join, repeat and pad tensors."""
+"""Operators that reshape, join, repeat and pad tensors, or trade space for channels or for batch."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.operands import filler, integer, real, starts_then_ends, vector
-from modelbuild.frontends.tensorflow.readers.table import reads
+from modelbuild.frontends.tensorflow.readers.table import (
+    filler,
+    from_core,
+    integer,
+    onnx_pads,
+    reads,
+    real,
+    to_core,
+    vector,
+)
 from modelbuild.graph import Builder, Value, batches, decompositions
 from modelbuild.graph.shapes import fixed_size, normal_axis, shown, with_size
 from modelbuild.graph.table import BOOL
@@ -107,13 +115,13 @@ def roll(g: Builder, x: Value, shifts: Value, axes: Value) -> Value:
 
 @reads("Pad", "PadV2")
 def pad(g: Builder, x: Value, paddings: Value, value: Value | None = None) -> Value:
-    return g.Pad(x, pads=starts_then_ends(paddings), value=0.0 if value is None else real(value))
+    return g.Pad(x, pads=onnx_pads(paddings), value=0.0 if value is None else real(value))
 
 
 @reads("MirrorPad")
 def mirror_pad(g: Builder, x: Value, paddings: Value, *, mode: str) -> Value:
     require(mode in ("REFLECT", "SYMMETRIC"), f"mode={mode!r} is unknown")
-    return decompositions.pad(g, x, starts_then_ends(paddings), mode.lower())
+    return decompositions.pad(g, x, onnx_pads(paddings), mode.lower())
 
 
 @reads("MatrixBandPart")
@@ -122,3 +130,35 @@ def band_part(g: Builder, x: Value, below: Value, above: Value) -> Value:
     lower, upper = integer(below), integer(above)
     kept = ((lower < 0) | (rows - columns <= lower)) & ((upper < 0) | (columns - rows <= upper))
     return g.And(x, kept) if x.element == BOOL else g.Where(kept, x, g.constant(0, x.element))
+
+
+@reads("DepthToSpace", "SpaceToDepth")
+def across_channels(g: Builder, x: Value, *, op: str, block_size: int, data_format: str = "NHWC") -> Value:
+    return from_core(g, g.apply(op, to_core(g, x, data_format), blocksize=block_size)[0], data_format)
+
+
+@reads("SpaceToBatchND", "BatchToSpaceND")
+def across_batch(g: Builder, x: Value, block_shape: Value, margins: Value, *, op: str) -> Value:
+    # For each axis after the batch: the block's size, and the margins before and after.
+    amounts = onnx_pads(margins)
+    axes = list(zip(vector(block_shape), amounts[: block_shape.size], amounts[block_shape.size :], strict=True))
+    whole = (1, 0, 0)
+    axes += [whole] * (x.rank - 1 - len(axes))
+    require(len(axes) in (2, 3) and whole in (axes[0], axes[-1]), f"the blocks do not tile an image {shown(x.dims)}")
+    is_signal, data_format = x.rank == 3, "NHWC" if axes[-1] == whole else "NCHW"
+    spatial = axes[:-1] if data_format == "NHWC" else axes[1:]
+    height = [data_format.index("H")]
+    image = decompositions.unsqueeze(g, x, height) if is_signal else x
+    block, befores, afters = zip(*[whole] * is_signal, *spatial, strict=True)
+    image = to_core(g, image, data_format)
+    if op == "SpaceToBatchND":
+        image = g.SpaceToBatch(image, block=block, pads=befores + afters)
+    else:
+        image = g.BatchToSpace(image, block=block, crops=befores + afters)
+    image = from_core(g, image, data_format)
+    return decompositions.squeeze(g, image, height) if is_signal else image
+
+
+@reads("SpaceToBatch", "BatchToSpace")
+def across_batch_by_squares(g: Builder, x: Value, margins: Value, *, op: str, block_size: int) -> Value:
+    return across_batch(g, x, g.constant([block_size] * 2), margins, op=f"{op}ND")

@@ -1,13 +1,13 @@
 """Batch and local response normalisation."""
 
-from modelbuild.frontends.tensorflow.readers.operands import (
+from modelbuild.frontends.tensorflow.readers.table import (
     along_channels,
     filler,
     from_core,
     is_channels_last,
+    reads,
     to_core,
 )
-from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, decompositions
 
 

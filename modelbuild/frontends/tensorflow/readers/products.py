@@ -3,9 +3,8 @@
 import numpy as np
 
 from modelbuild.frontends.einsum import einsum
-from modelbuild.frontends.tensorflow.readers.operands import core_type, transposed
-from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, decompositions
+from modelbuild.frontends.tensorflow.readers.table import reads, transposed
+from modelbuild.graph import Builder, Value, core_type, decompositions
 
 
 @reads("MatMul")

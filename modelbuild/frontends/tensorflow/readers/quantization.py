@@ -6,8 +6,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.operands import real
-from modelbuild.frontends.tensorflow.readers.table import reads
+from modelbuild.frontends.tensorflow.readers.table import reads, real
 from modelbuild.graph import Builder, QuantParams, Value
 
 
@@ -51,16 +50,15 @@ def fake_quantize(
     stepped = g.Add(g.Mul(g.Floor(g.Add(g.Div(above_low, span.scale), 0.5)), span.scale), span.low)
     if num_bits > 8 or not x.is_constant:
         return stepped
-    quant_params = QuantParams(
-        np.asarray(span.scale), np.asarray(span.zero_point, np.uint8), x.rank - 1 if low.rank else None
-    )
-    return g.constant(quant_params.dequantize(quant_params.quantize(stepped.array)), quant_params=quant_params)
+    axis = x.rank - 1 if low.rank else None
+    quant_params = QuantParams(np.asarray(span.scale), np.asarray(span.zero_point, np.uint8), axis)
+    return g.constant(quant_params.fake_quantize(stepped.array), quant_params=quant_params)
 
 
 @reads("Dequantize")
 def dequantize(
     g: Builder,
-    codes: Value,
+    quantized: Value,
     low: Value,
     high: Value,
     *,
@@ -69,8 +67,8 @@ def dequantize(
     axis: int = -1,
 ) -> Value:
     require(mode in ("MIN_COMBINED", "MIN_FIRST"), f"mode={mode!r} is not supported")
-    require(axis == -1 and codes.element == np.uint8, "only quint8 with one range is supported")
+    require(axis == -1 and quantized.element == np.uint8, "only quint8 with one range is supported")
     first, step = real(low), (real(high) - real(low)) / 255
     if mode == "MIN_FIRST" and step:
         first = np.trunc(first / step + np.copysign(0.5, first)) * step
-    return g.constant(first + codes.array * step)
+    return g.constant(first + quantized.array * step)

@@ -2,22 +2,17 @@
 
 import math
 
-from modelbuild.frontends.tensorflow.readers.operands import core_type, filled_like, integer
 from modelbuild.frontends.tensorflow.readers.sources import fill
-from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value
+from modelbuild.frontends.tensorflow.readers.table import filled_like, integer, reads
+from modelbuild.graph import Builder, Value, core_type
 
 _SEEDS = 2**24  # ONNX keeps a seed in a float32
 
 
-@reads("RandomStandardNormal")
-def random_normal(g: Builder, dims: Value, *, seed: int = 0, seed2: int = 0) -> Value:
-    return g.RandomNormalLike(fill(g, dims, g.constant(0.0)), seed=_one_seed(seed, seed2))
-
-
-@reads("RandomUniform")
-def random_uniform(g: Builder, dims: Value, *, seed: int = 0, seed2: int = 0) -> Value:
-    return g.RandomUniformLike(fill(g, dims, g.constant(0.0)), seed=_one_seed(seed, seed2))
+@reads("RandomStandardNormal", "RandomUniform")
+def random(g: Builder, dims: Value, *, op: str, seed: int = 0, seed2: int = 0) -> Value:
+    draw = g.RandomUniformLike if op == "RandomUniform" else g.RandomNormalLike
+    return draw(fill(g, dims, g.constant(0.0)), seed=_one_seed(seed, seed2))
 
 
 @reads("Multinomial")

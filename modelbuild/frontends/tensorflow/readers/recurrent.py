@@ -1,9 +1,8 @@
 """The LSTM and GRU kernels of `tf.contrib.rnn`, spelt as TensorFlow's basic cells are."""
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.operands import integer
 from modelbuild.frontends.tensorflow.readers.products import matmul
-from modelbuild.frontends.tensorflow.readers.table import reads
+from modelbuild.frontends.tensorflow.readers.table import integer, reads
 from modelbuild.graph import Builder, Value, decompositions
 
 

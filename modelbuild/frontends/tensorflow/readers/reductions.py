@@ -1,9 +1,8 @@
 """Operators that work along axes."""
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.operands import core_type, integer, vector
-from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, decompositions
+from modelbuild.frontends.tensorflow.readers.table import integer, reads, vector
+from modelbuild.graph import Builder, Value, core_type, decompositions
 from modelbuild.graph.table import BOOL
 
 _REDUCTIONS = {
@@ -40,11 +39,6 @@ def cumulative_sum(g: Builder, x: Value, axis: Value, *, exclusive: bool = False
     return g.CumSum(x, axis=integer(axis), exclusive=exclusive, reverse=reverse)
 
 
-@reads("Softmax")
-def softmax(g: Builder, logits: Value) -> Value:
-    return g.Softmax(logits, axis=-1)
-
-
-@reads("LogSoftmax")
-def log_softmax(g: Builder, logits: Value) -> Value:
-    return g.LogSoftmax(logits, axis=-1)
+@reads("Softmax", "LogSoftmax")
+def softmax(g: Builder, logits: Value, *, op: str) -> Value:
+    return g.apply(op, logits, axis=-1)[0]

@@ -4,10 +4,8 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.operands import from_core, to_core, vector
-from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, resampling
-from modelbuild.graph.builder import check_folded_size
+from modelbuild.frontends.tensorflow.readers.table import from_core, reads, to_core, vector
+from modelbuild.graph import Builder, Value, check_folded_size, resampling
 from modelbuild.graph.composites.bicubic import tensorflow_positions
 
 # ONNX's ways to choose a neighbour that can equal TensorFlow's, the most widely supported first.
@@ -26,20 +24,14 @@ def _size(size: Value) -> Shape:
     return sizes
 
 
-@reads("ResizeBilinear")
-def bilinear(
-    g: Builder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+@reads("ResizeBilinear", "ResizeBicubic")
+def interpolate(
+    g: Builder, x: Value, size: Value, *, op: str, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     image, coordinates = to_core(g, g.Cast(x, to="float32")), _coordinates(align_corners, half_pixel_centers)
+    if op == "ResizeBicubic":
+        return from_core(g, g.TableBicubic(image, size=_size(size), coordinates=coordinates))
     return from_core(g, g.Resize(image, size=_size(size), mode="linear", coordinates=coordinates))
-
-
-@reads("ResizeBicubic")
-def bicubic(
-    g: Builder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
-) -> Value:
-    image, coordinates = to_core(g, g.Cast(x, to="float32")), _coordinates(align_corners, half_pixel_centers)
-    return from_core(g, g.TableBicubic(image, size=_size(size), coordinates=coordinates))
 
 
 @reads("ResizeNearestNeighbor")
@@ -49,10 +41,8 @@ def nearest(
     """On a boundary, rounding may choose a neighbour that other runtimes would not. Such a resize is a Gather."""
     image, coordinates = to_core(g, x), _coordinates(align_corners, half_pixel_centers)
     axes = list(zip(image.dims[2:], _size(size), strict=True))
-    rows, columns = (_neighbours(old, new, coordinates) for old, new in axes)
-    is_exact = all(
-        np.array_equal(_neighbours(*axis, coordinates), _exact_neighbours(*axis, coordinates)) for axis in axes
-    )
+    rows, columns = neighbours = [_neighbours(*axis, coordinates) for axis in axes]
+    is_exact = all(map(np.array_equal, neighbours, (_exact_neighbours(*axis, coordinates) for axis in axes)))
     for form, rounding in _NEAREST_FORMS if is_exact else ():
         chosen = [resampling.taps(*axis, mode="nearest", coordinates=form, rounding=rounding)[0][0] for axis in axes]
         if np.array_equal(chosen[0], rows) and np.array_equal(chosen[1], columns):

@@ -8,10 +8,8 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.operands import real, to_core, vector
-from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, decompositions
-from modelbuild.graph.builder import check_folded_size
+from modelbuild.frontends.tensorflow.readers.table import reads, real, to_core, vector
+from modelbuild.graph import Builder, Value, check_folded_size, decompositions
 from modelbuild.graph.shapes import shown
 
 

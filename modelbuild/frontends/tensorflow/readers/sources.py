@@ -6,10 +6,8 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.operands import core_type, filled_like, integer, real, vector
-from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, batches, decompositions
-from modelbuild.graph.builder import check_folded_size
+from modelbuild.frontends.tensorflow.readers.table import filled_like, integer, reads, real, vector
+from modelbuild.graph import Builder, Value, batches, check_folded_size, core_type, decompositions
 from modelbuild.graph.shapes import inverse
 
 
@@ -81,14 +79,9 @@ def fill(g: Builder, dims: Value, value: Value) -> Value:
     return decompositions.broadcast_to(g, value, batches.sizes_in(dims))
 
 
-@reads("ZerosLike")
-def zeros_like(g: Builder, x: Value) -> Value:
-    return filled_like(g, 0, x)
-
-
-@reads("OnesLike")
-def ones_like(g: Builder, x: Value) -> Value:
-    return filled_like(g, 1, x)
+@reads("ZerosLike", "OnesLike")
+def fill_like(g: Builder, x: Value, *, op: str) -> Value:
+    return filled_like(g, int(op == "OnesLike"), x)
 
 
 @reads("Range")

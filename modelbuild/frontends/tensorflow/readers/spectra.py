@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modelbuild.frontends.tensorflow.readers.operands import integer
-from modelbuild.frontends.tensorflow.readers.table import reads
-from modelbuild.graph import Builder, Value, decompositions
-from modelbuild.graph.builder import check_folded_size
+from modelbuild.frontends.tensorflow.readers.table import integer, reads
+from modelbuild.graph import Builder, Value, check_folded_size, decompositions
 from modelbuild.graph.shapes import fixed_size
 
 

@@ -1,6 +1,13 @@
-"""The table of TensorFlow's readers."""
+"""The table of TensorFlow's readers, and what several of them need: parameters, and moves between layouts."""
 
-from modelbuild.frontends.table import Readers
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
+from modelbuild.frontends.table import Readers, number
+from modelbuild.graph import Builder, Value, decompositions
+from modelbuild.graph.shapes import integers, shown
 
 # What the operands already tell: their types and their number.
 _OPERAND_FACTS = (
@@ -14,3 +21,67 @@ _KERNEL_HINTS = ("grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu")
 _RESULT_TYPES = ("dtype", "element_dtype", "Tcomplex", "Tout", "Treal")
 
 reads = Readers(on_request=(*_OPERAND_FACTS, *_KERNEL_HINTS, *_RESULT_TYPES))
+
+
+_transposed_weights: WeakKeyDictionary[Value, dict[Shape, Value]] = WeakKeyDictionary()
+
+
+def integer(operand: Value) -> int:
+    return int(number(operand))
+
+
+def real(operand: Value) -> float:
+    return float(number(operand))
+
+
+def vector(operand: Value) -> Shape:
+    return integers(operand.array.ravel())
+
+
+def onnx_pads(pairs: Value) -> Shape:
+    """TensorFlow's `[[before, after], ...]` in ONNX's order."""
+    require(pairs.dims[1:] == (2,), f"paddings have shape {shown(pairs.dims)}, expected [axes, 2]")
+    return integers(pairs.array.T.ravel())
+
+
+def transposed(g: Builder, weight: Value, perm: Sequence[int]) -> Value:
+    """A weight in another order. The steps of an unrolled loop all get the same one, so it is stored once."""
+    if not weight.is_constant or list(perm) == sorted(perm):
+        return g.Transpose(weight, perm=perm)
+    known = _transposed_weights.setdefault(weight, {})
+    if tuple(perm) not in known:
+        known[tuple(perm)] = g.Transpose(weight, perm=perm)
+    return known[tuple(perm)]
+
+
+def filled_like(g: Builder, number: float, like: Value) -> Value:
+    """A tensor of one number, with another's shape and type."""
+    return decompositions.broadcast_to(g, g.constant(number, like.element), like.dims)
+
+
+def filler(x: Value) -> float | None:
+    """The one number that is known to fill a tensor, even one with a dynamic batch."""
+    repeat = x.made_by("RepeatBatch")
+    return (repeat.operands[0] if repeat else x).scalar
+
+
+def is_channels_last(data_format: str) -> bool:
+    require(data_format in ("NHWC", "NDHWC", "NCHW", "NCDHW"), f"data_format={data_format!r} is not supported")
+    return data_format.endswith("C")
+
+
+def to_core(g: Builder, x: Value, data_format: str = "NHWC") -> Value:
+    """An image or a volume with its channels first."""
+    require(x.rank == len(data_format), f"{shown(x.dims)} is not {data_format}")
+    return decompositions.move_axis(g, x, -1, 1) if is_channels_last(data_format) else x
+
+
+def from_core(g: Builder, x: Value, data_format: str = "NHWC") -> Value:
+    """The inverse of `to_core`."""
+    return decompositions.move_axis(g, x, 1, -1) if is_channels_last(data_format) else x
+
+
+def along_channels(g: Builder, entries: Value, rank: int, data_format: str) -> Value:
+    """A vector with one entry for each channel, shaped to broadcast against a tensor of the given rank."""
+    require(entries.rank == 1, f"a parameter has shape {shown(entries.dims)}, expected a vector")
+    return entries if is_channels_last(data_format) else g.Reshape(entries, shape=entries.dims + (1,) * (rank - 2))
