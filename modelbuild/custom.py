@@ -24,19 +24,19 @@ _Reader = TypeVar("_Reader", bound=Callable[..., Any])
 
 
 class Tensor(Protocol):
-    """An input of the node, or a result of `Graph`."""
+    """Represents an input of the node, or a result of `Graph`."""
 
     @property
     def shape(self) -> tuple[int | None, ...]:
-        """In the source's layout. A size that grows with a dynamic batch is None."""
+        """Gives the shape in the source's layout. A size that grows with a dynamic batch is None."""
 
     @property
     def dtype(self) -> "np.dtype[Any]":
-        """Real numbers are always float32."""
+        """Gives the element type. Floats are always float32."""
 
     @property
     def value(self) -> "NDArray[Any] | None":
-        """The content, if it is known at build time."""
+        """Gives the content, if it is known at build time."""
 
 
 class Graph(Protocol):
@@ -50,7 +50,7 @@ class Graph(Protocol):
 
 
 def reads(*operators: str) -> Callable[[_Reader], _Reader]:
-    """Make a function the reader of these operators, in place of any that modelbuild has.
+    """Makes a function the reader of these operators, in place of any that modelbuild has.
 
     It takes a `Graph`, the node's inputs and, as keyword-only parameters, its attributes; a node with an attribute that
     it does not name is refused. It returns a `Tensor`, or a sequence with one for each output.

@@ -1,6 +1,6 @@
 """The errors that reach users as a message, with no traceback."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 _MOST_NAMES_LISTED = 40
@@ -24,7 +24,7 @@ class Interrupted(ModelError):
 
 @dataclass(frozen=True)
 class Fault:
-    """What is wrong with one node, under the name and operator that its source file gave it."""
+    """Describes what is wrong with one node, under the name and operator that its source file gave it."""
 
     node: str
     operator: str
@@ -32,13 +32,19 @@ class Fault:
 
 
 def require(holds: object, otherwise: str | Callable[[], str]) -> None:
-    """Refuse, unless a condition holds. A function puts off the cost of wording why."""
+    """Raises ModelError unless a condition holds. Pass the message as a function where it is costly to format."""
     if not holds:
         raise ModelError(otherwise if isinstance(otherwise, str) else otherwise())
 
 
+def require_choice(name: str, found: object, choices: Collection[object]) -> None:
+    """Raises ModelError unless an attribute has one of the values that are supported."""
+    if found not in choices:
+        raise ModelError(f"{name}={found!r} is not supported, expected one of {list(choices)}")
+
+
 def unsupported(summary: str, faults: Iterable[Fault], hint: str) -> ModelError:
-    """One error for all the nodes at fault, with a line for each operator and reason."""
+    """Returns one error for all the nodes at fault, with a line for each operator and reason."""
     groups: dict[tuple[str, str], dict[str, None]] = {}
     for fault in faults:
         groups.setdefault((fault.operator, fault.reason), {})[fault.node] = None
@@ -47,14 +53,14 @@ def unsupported(summary: str, faults: Iterable[Fault], hint: str) -> ModelError:
 
 
 def listing(names: Iterable[str]) -> str:
-    """Quoted names for a message, cut short where they would bury it."""
+    """Quotes names for a message, and cuts a long list short."""
     quoted = [repr(name) for name in names]
     surplus = len(quoted) - _MOST_NAMES_LISTED
     return ", ".join(quoted[:_MOST_NAMES_LISTED]) + (f" and {surplus} more" if surplus > 0 else "")
 
 
 def missing_extra(extra: str, purpose: str) -> ModelError:
-    """The error for an optional dependency that is not installed."""
+    """Returns the error for an optional dependency that is not installed."""
     return ModelError(
         f"{purpose} needs modelbuild's {extra!r} extra. "
         f'Install it from your copy of modelbuild with: pip install ".[{extra}]"'
@@ -62,7 +68,7 @@ def missing_extra(extra: str, purpose: str) -> ModelError:
 
 
 def import_failure(error: ImportError, module: str, extra: str, purpose: str) -> ModelError:
-    """The error for an optional dependency that did not import, whether it is missing or broken."""
+    """Returns the error for an optional dependency that did not import, whether it is missing or broken."""
     if isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]:
         return missing_extra(extra, purpose)
     return BrokenInstallation(f"{purpose} needs {module}, which is installed but fails to import: {error}")

@@ -10,7 +10,7 @@ _SHARED_BLOB = re.compile(r"/blobs/([0-9a-f]{2})/\1[0-9a-f]{62}\Z")
 
 
 def external_file(model: Path, location: str) -> Path | None:
-    """The file that a model names for its weights, or None if its path or a link leads out of the model's folder.
+    """Returns the weight file that a model names, or None if its path or a link leads out of the model's folder.
 
     Where the model is itself a link, as in a download cache, the folder that it really lies in counts too. So does the
     store that all the models of one Hugging Face cache share.
@@ -25,7 +25,7 @@ def external_file(model: Path, location: str) -> Path | None:
 
 
 def is_visible(name: str) -> bool:
-    """Whether a file in a folder of the user's is data, and neither their file manager's nor a lock."""
+    """Returns whether a file is the user's data, and not a file manager's file or a lock."""
     return not name.startswith(".") and name.lower() not in _CLUTTER and not name.lower().endswith(".lock")
 
 

@@ -16,12 +16,12 @@ def shown(path: Path) -> str:
 
 
 def escaped(text: str) -> str:
-    """Spells out what would steer a terminal. A model's names are any text."""
+    """Escapes the characters that would steer a terminal. A model's names can be any text."""
     return re.sub(_CONTROLS, lambda control: ascii(control[0])[1:-1], text)
 
 
 def encodable(text: str, stream: TextIO) -> str:
-    """Spells out what the stream's encoding lacks, as a Windows console's often does."""
+    """Escapes the characters that the stream's encoding lacks, as a Windows console's often does."""
     encoding = stream.encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
 

@@ -9,7 +9,7 @@ Entry = TypeVar("Entry")
 
 
 class OpTable(dict[Key, Entry]):
-    """A second entry for one operator is an error, unless it is meant to override the first."""
+    """Maps operators to entries. A second entry for one operator is an error, unless it overrides the first."""
 
     def add(self, ops: Iterable[Key], entry: Entry, *, override: bool = False) -> None:
         for op in ops:

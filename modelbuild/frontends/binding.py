@@ -19,7 +19,7 @@ _LENGTH_SYMBOL = re.compile(r"t|.*(seq|time|frame|len|step).*", re.IGNORECASE)  
 
 
 class Binding:
-    """The `Feeds` of one translation. `batch` is the size of each batch that nothing fixes, or DYNAMIC."""
+    """Provides the `Feeds` of one translation. `batch` is the size of each batch that nothing fixes, or DYNAMIC."""
 
     def __init__(self, g: Builder, model: SourceModel, request: Request, batch: int) -> None:
         self.left_batch_open = False
@@ -46,14 +46,14 @@ class Binding:
         return self._values[tensor]
 
     def finish(self) -> None:
-        """Add the inputs that the user named though no output needs them, and put all in order."""
+        """Adds the inputs that the user named though no output needs them, and puts all in order."""
         for tensor in self._written:
             self[tensor]
         values = [self._values.get(tensor) for tensor in self._order]
         self._g.graph.feeds = [value for value in values if value is not None and not value.is_constant]
 
     def overrides(self) -> Iterator[str]:
-        """A sentence for each of the user's shapes that departs from the model's."""
+        """Yields a sentence for each of the user's shapes that departs from the model's."""
         for tensor, shape in self._shapes.items():
             dims = self._model.declared(tensor).dims
             if dims is not None and _departs(shape, dims):
@@ -67,7 +67,7 @@ class Binding:
         return (self._model.declared(tensor).dims or () for tensor in self._order)
 
     def _given_symbols(self) -> Iterator[tuple[str | None, int]]:
-        """The sizes that the user's shapes give to the model's symbols. The batch goes by None."""
+        """Yields the sizes that the user's shapes give to the model's symbols. The batch goes by None."""
         for tensor, shape in self._shapes.items():
             for axis, (symbol, size) in enumerate(zip(self._model.declared(tensor).dims or (), shape, strict=False)):
                 if size is not None and not isinstance(symbol, int):
@@ -130,7 +130,7 @@ def _shown(dims: Iterable[int | str | None]) -> str:
 
 
 def _bound(name: str, value: Any, declared: Declared) -> Array:
-    """A user's value in the type and shape of the tensor that it stands for."""
+    """Returns a user's value in the type and shape of the tensor that it stands for."""
     try:
         given = np.asarray(value)
         with np.errstate(all="ignore"):

@@ -27,7 +27,7 @@ from modelbuild.graph import Builder, Value
 
 @contextmanager
 def load_readers(paths: Sequence[Path]) -> Iterator[Readers]:
-    """The readers that these files define. Nothing of them stays in the process, which goes on to other models."""
+    """Yields the readers that these files define. Nothing of them stays in the process for later models."""
     with isolated(paths):
         readers, scripts = Readers(), list(filter(is_script, paths))
         marked = [(reader, path) for path in scripts for reader in _marked(path)]
@@ -93,7 +93,7 @@ class _Graph:
 
 
 def _operands(op: str, inputs: Sequence[Any]) -> list[Value | None]:
-    """A number or a list takes the type of any tensor that ONNX requires it to match."""
+    """Converts a call's inputs. A number or a list takes the type of any tensor that ONNX requires it to match."""
     formals = [formal.type_str for formal in onnx.defs.get_schema(op, OPSET).inputs]
     kinds = (formals + formals[-1:] * len(inputs))[: len(inputs)]  # the last may be variadic
     given = list(zip(kinds or [""] * len(inputs), inputs, strict=True))
@@ -133,6 +133,6 @@ def _adapted(reader: Callable[..., Any], path: Path) -> Callable[..., list[Value
 
 
 def _failure(error: BaseException, path: Path) -> str:
-    """An exception, with the last line of the user's file that it passed through."""
+    """Describes an exception, with the last line of the user's file that it passed through."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
     return f"{path.name}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"

@@ -11,7 +11,7 @@ from modelbuild.graph import Builder, Source, Value
 
 @dataclass(frozen=True, eq=False, slots=True)
 class SourceNode:
-    """A node of the source. An input or output that it leaves out has the empty name."""
+    """Represents a node of the source. An input or output that it leaves out has the empty name."""
 
     name: str
     operator: str
@@ -25,14 +25,14 @@ class SourceNode:
 
 class NodeReader(Protocol):
     def read(self, node: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value | None]:
-        """The node's results. Raises ModelError with the reason alone, or Faulty for the nodes inside it."""
+        """Returns the node's results. Raises ModelError with the reason alone, or Faulty for the nodes inside it."""
 
     def objection(self, node: SourceNode) -> str | None:
-        """What would be wrong with the node, whatever its operands."""
+        """Returns what would be wrong with the node, whatever its operands."""
 
 
 class Faulty(ModelError):
-    """The nodes of a graph that cannot be read, and the last tensors before them that can be computed."""
+    """Reports the nodes that cannot be read, and the last tensors before them that can be computed."""
 
     def __init__(self, faults: Sequence[Fault], reached: Sequence[str] = ()) -> None:
         super().__init__(faults[0].reason)
@@ -40,7 +40,7 @@ class Faulty(ModelError):
 
 
 def producers_of(nodes: Iterable[SourceNode]) -> dict[str, SourceNode]:
-    """The node that makes each tensor."""
+    """Returns the node that makes each tensor."""
     producers: dict[str, SourceNode] = {}
     for node in nodes:
         for tensor in filter(None, node.outputs):
@@ -55,7 +55,7 @@ def producers_of(nodes: Iterable[SourceNode]) -> dict[str, SourceNode]:
 def ordered(
     producers: Mapping[str, SourceNode], outputs: Iterable[str], cuts: Feeds | Container[str]
 ) -> list[SourceNode]:
-    """The nodes that `outputs` need, each after those that it reads. The order in the file has no say."""
+    """Returns the nodes that `outputs` need, each after those that it reads. The order in the file has no say."""
     done: dict[SourceNode, None] = {}
     path: dict[SourceNode, None] = {}
     pending = [iter(outputs)]
@@ -75,12 +75,12 @@ def ordered(
 
 
 class Walk:
-    """One translation of a list of nodes. After a fault it goes on, to find the others."""
+    """Translates a list of nodes once. After a fault it goes on, to find the others."""
 
     def __init__(
         self, g: Builder, reader: NodeReader, feeds: Feeds, stored: Callable[[str], Value | None] = lambda _: None
     ) -> None:
-        """`stored` gives the tensors that are neither fed nor made by a node."""
+        """Starts a walk. `stored` gives the tensors that are neither fed nor made by a node."""
         self._g, self._reader, self._feeds, self._stored = g, reader, feeds, stored
         self._values: dict[str, Value | None] = {}  # None once a fault has been recorded for it or upstream
         self._unmade: dict[str, SourceNode] = {}
@@ -88,7 +88,7 @@ class Walk:
         self._reached: list[str] = []
 
     def run(self, producers: Mapping[str, SourceNode], outputs: Sequence[str], *, naming: bool = True) -> list[Value]:
-        """The values of `outputs`. With `naming`, each result takes its tensor's name. Raises Faulty."""
+        """Returns the values of `outputs`. With `naming`, each result takes its tensor's name. Raises Faulty."""
         for node in ordered(producers, outputs, self._feeds):
             results = self._results(node)
             if results is None:

@@ -1,4 +1,4 @@
-"""Einstein summation, which ONNX and TensorFlow spell alike, as transpositions around matrix products."""
+"""Einstein summation, which ONNX and TensorFlow write alike, as transpositions around matrix products."""
 
 import math
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _UNNAMED = "0123456789"  # labels for the axes that an ellipsis stands for
 
 
 class _Labelled(NamedTuple):
-    """An operand of Einsum, with a label for each axis."""
+    """Represents an operand of Einsum, with a label for each axis."""
 
     value: Value
     labels: str
@@ -21,7 +21,7 @@ class _Labelled(NamedTuple):
         return tuple(self.value.dims[self.labels.index(label)] for label in labels)
 
     def ordered(self, g: Builder, labels: str) -> Value:
-        """With its axes in this order, and summed along the others."""
+        """Returns the operand with its axes in this order, summed along the others."""
         others = [axis for axis, label in enumerate(self.labels) if label not in labels]
         kept = [label for label in self.labels if label in labels]
         summed = decompositions.reduce(g, "ReduceSum", self.value, others, keepdims=False)
@@ -50,7 +50,7 @@ def _labelled(value: Value, term: str) -> _Labelled:
 
 
 def _contracted(g: Builder, a: _Labelled, b: _Labelled, needed: str) -> _Labelled:
-    """The product of two operands as one batched MatMul."""
+    """Computes the product of two operands as one batched MatMul."""
     shared = "".join(label for label in a.labels if label in b.labels and label in needed)
     summed = "".join(label for label in a.labels if label in b.labels and label not in needed)
     rows = "".join(label for label in a.labels if label not in b.labels and label in needed)

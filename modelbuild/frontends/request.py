@@ -12,7 +12,7 @@ from modelbuild.frontends.source import SourceModel
 
 @dataclass(frozen=True)
 class Request:
-    """Names are as the user wrote them. A profile sets the last four, which apply where the model has such tensors."""
+    """Holds names as the user wrote them. `profile` sets the last four, which apply if the model has such tensors."""
 
     inputs: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     outputs: Sequence[str] = ()
@@ -25,7 +25,7 @@ class Request:
     keep_constants: bool = False
 
     def settled(self, model: SourceModel) -> Self:
-        """The request with every output listed and nothing optional, once its names are found in the model."""
+        """Returns the request with every output listed and nothing optional, once its names are found in the model."""
         _check_names(model, "inputs", self.inputs, model.inputs())
         _check_names(model, "constants", self.constants, model.inputs())
         _check_names(model, "state", self.state, model.inputs())
@@ -56,7 +56,7 @@ class Request:
         return {fed: made for fed, made in pairs.items() if model.find(fed) not in bound}
 
     def _outputs(self, model: SourceModel, carried: Iterable[str]) -> dict[str | None, str]:
-        """Each output's name as it will come out, by the model's own."""
+        """Returns each output's name as it will come out, by the model's own."""
         chosen = [*self.outputs, *self._matching(model)] or self._default_outputs(model)
         if not chosen:
             raise ModelError("the model has no outputs of its own. Name the tensors that you want with `outputs`.")
@@ -66,7 +66,7 @@ class Request:
         return outputs
 
     def _default_outputs(self, model: SourceModel) -> list[str]:
-        """A profile's names replace outputs that are only inferred, and never drop one that the file lists."""
+        """Returns the default outputs. Those of `profile` replace inferred ones, never those that the file lists."""
         found = [name for name in self.optional_outputs if model.find(name)]
         return [*model.outputs(), *found] if model.lists_outputs or not found else found
 

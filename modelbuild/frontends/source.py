@@ -14,7 +14,7 @@ _FILLER = 3  # neither 0 nor 1, so that a sum or a product that was dropped by m
 
 
 class Declared(NamedTuple):
-    """What a model says of a tensor. A size is a number, a symbol, or None; `dims` is None if the rank is unknown."""
+    """Describes a tensor as declared. A size is a number, a symbol or None; `dims` is None for an unknown rank."""
 
     dims: tuple[int | str | None, ...] | None = None
     element: str = "float32"  # as NumPy names it
@@ -22,7 +22,7 @@ class Declared(NamedTuple):
 
 
 class Feeds(Protocol):
-    """The tensors at which translation stops, by the model's own names: its inputs, and the user's cuts."""
+    """Gives the tensors at which translation stops, by the model's own names: its inputs, and the user's cuts."""
 
     def __contains__(self, tensor: str) -> bool: ...
 
@@ -31,33 +31,33 @@ class Feeds(Protocol):
 
 
 class SourceModel(Protocol):
-    """A model as its file has it. It may be translated twice, the second time with a fixed batch."""
+    """Represents a model as its file has it. It may be translated twice, the second time with a fixed batch."""
 
     lists_outputs: bool  # whether the file states its outputs, or they are inferred from what nothing reads
 
     def tensors(self) -> Sequence[str]:
-        """The model's own name for each tensor, in file order."""
+        """Returns the model's own name for each tensor, in file order."""
 
     def find(self, name: str) -> str | None:
-        """The model's own name for a tensor as a user may write it, if there is such a tensor."""
+        """Returns the model's own name for a tensor as a user may write it, if there is such a tensor."""
 
     def declared(self, tensor: str) -> Declared: ...
 
     def inputs(self) -> Sequence[str]:
-        """The tensors that have no value unless they are fed."""
+        """Returns the tensors that have no value unless they are fed."""
 
     def outputs(self) -> Sequence[str]:
-        """The outputs that the model declares or implies."""
+        """Returns the outputs that the model declares or implies."""
 
     def loose_constants(self) -> Sequence[str]:
-        """The numeric constants that no node reads, in which ML-Agents keeps its settings."""
+        """Returns the numeric constants that no node reads, in which ML-Agents keeps its settings."""
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
-        """Build what `outputs` need, and no more. Raises Faulty or `unreadable` with all the nodes at fault."""
+        """Builds what `outputs` need, and no more. Raises Faulty or `unreadable` with all the nodes at fault."""
 
 
 class Subgraph(NamedTuple):
-    """The part of a source model between some of its tensors."""
+    """Describes the part of a source model between some of its tensors."""
 
     sources: Sequence[Path]
     inputs: Sequence[str]
@@ -67,7 +67,7 @@ class Subgraph(NamedTuple):
 
 
 class Reference(Protocol):
-    """A subgraph in its own framework. A frontend's `reference.py` has such a class, under this name.
+    """Runs a subgraph in its own framework. A frontend's `reference.py` has such a class, under this name.
 
     Making or running one raises `ModelError` where that cannot be done.
     """
@@ -80,7 +80,7 @@ class Reference(Protocol):
 
 
 def unreadable(faults: Iterable[Fault], reached: Sequence[str] = ()) -> ModelError:
-    """The error for all the nodes that cannot be read. `reached` are the last tensors that can be computed."""
+    """Returns the error for all the nodes that cannot be read. `reached` are the last tensors that can be computed."""
     faults = list(faults)
     if all(fault.operator in ("Input", "Placeholder") for fault in faults):
         hint = "Give each a shape in `inputs`, or a value in `constants`."

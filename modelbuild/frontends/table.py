@@ -22,7 +22,7 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 
 @dataclass(frozen=True)
 class _Takes:
-    """What a reader's signature allows."""
+    """Describes what a reader's signature allows."""
 
     least: int
     most: float
@@ -50,7 +50,7 @@ class _Reader:
 
 
 class Readers:
-    """Readers by operator. An instance is the decorator that fills it: `@reads("Relu")`.
+    """Maps operators to readers. An instance is the decorator that fills it: `@reads("Relu")`.
 
     `on_request` names the attributes that reach only the readers that name them: facts that the operands already tell,
     and whatever the frontend adds about the node. `op`, the operator's name, is always one of them.
@@ -71,13 +71,13 @@ class Readers:
         return sorted(self._readers)
 
     def extended(self, custom: Self) -> Self:
-        """This table with a user's readers, which take the place of its own."""
+        """Returns this table with a user's readers, which take the place of its own."""
         both = type(self)(on_request=self._on_request)
         both._readers = OpTable(self._readers | custom._readers)
         return both
 
     def objection(self, op: str, attributes: Collection[str]) -> str | None:
-        """Why a node with these attributes cannot be read, whatever its operands."""
+        """Returns why a node with these attributes cannot be read, whatever its operands."""
         if op not in self._readers:
             return "the operator is not supported"
         takes = self._readers[op].takes
@@ -88,7 +88,7 @@ class Readers:
         return f"the node lacks the attribute {listing(missing)}" if missing else None
 
     def read(self, g: Builder, op: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
-        """A node's results. An operand that the node leaves out is None. Raises ModelError with the reason alone."""
+        """Returns a node's results, or raises ModelError with the reason alone. An omitted operand is None."""
         if objection := self.objection(op, attributes):
             raise ModelError(objection)
         reader = self._readers[op]

@@ -10,9 +10,9 @@ from modelbuild.graph.shapes import shown
 
 
 def translate(model: SourceModel, request: Request) -> Graph:
-    """The graph with a dynamic batch where the model allows one, and else with a batch of 1.
+    """Returns the graph with a dynamic batch where the model allows one, and else with a batch of 1.
 
-    In the second case its metadata says why, and whether the user asked for a free one.
+    In the second case its metadata says why, and whether the user asked for a dynamic one.
     """
     request = request.settled(model)
     g = Builder()

@@ -1,4 +1,4 @@
-"""Activations that were spelt out in arithmetic."""
+"""Activations that were written out in arithmetic."""
 
 import math
 
@@ -14,13 +14,13 @@ _SLOPE_TOLERANCE = 1e-6  # two float32 halves of a slope of 1 need not add up to
 
 @fuses(op.Max(x, Scalar("low")), op.Min(x, Scalar("high")))
 def bound(g: Builder, x: Value, low: float = -math.inf, high: float = math.inf) -> Value | None:
-    """A maximum or minimum with a number is a Clip, or a Relu."""
+    """Turns a maximum or minimum with a number into a Clip or a Relu."""
     return g.Clip(x, low=low, high=high) if low < math.inf and high > -math.inf else None
 
 
 @fuses(op["Clip", "Relu"](op["Clip", "Relu"](x).named("inner")))
 def clip(g: Builder, x: Value, inner: Node) -> Value:
-    """Two bounds in a row are one, as in ReLU6."""
+    """Merges two bounds in a row, as in ReLU6."""
     outer = _bounds(g.replacing)
     low, high = np.clip(_bounds(inner), *outer)
     return g.Clip(x, low=low, high=high)
@@ -41,7 +41,7 @@ _sign_test = op["Greater", "GreaterOrEqual", "Less", "LessOrEqual"](x, 0)
 
 @fuses(op["Add", "Sub", "Max", "Min"](_ray, _ray), op.Where(_sign_test, _scaled(x), _scaled(x)))
 def leaky(g: Builder, x: Value) -> Value | None:
-    """Every spelling of PReLU and leaky ReLU is straight on each side of 0, so its values at 1 and -1 settle it."""
+    """Fuses every form of PReLU and leaky ReLU. Each is straight on both sides of 0, so two points settle it."""
     if not x.is_float or x.is_constant or x.dims != g.replacing.result.dims:
         return None
     rising, falling = (_at(g, g.replacing.result, x, point).array for point in (1.0, -1.0))
@@ -63,7 +63,7 @@ def one_slope(g: Builder, x: Value, alpha: float) -> Value:
 
 @fuses(op.Mul(x, op.Sigmoid(x)))
 def swish(g: Builder, x: Value) -> Value:
-    """x * sigmoid(x) is one activation on targets that have it."""
+    """Fuses x * sigmoid(x), which is one activation on targets that have it."""
     return g.Swish(x)
 
 
@@ -72,19 +72,19 @@ _ramp = op.Clip(op.Add(x, 3), low=0.0, high=6.0)
 
 @fuses(product(x, _ramp, 1 / 6), op.Mul(x, op.HardSigmoid(x, alpha=1 / 6, beta=0.5)))
 def hard_swish(g: Builder, x: Value) -> Value:
-    """x * relu6(x + 3) / 6."""
+    """Fuses x * relu6(x + 3) / 6."""
     return g.HardSwish(x)
 
 
 @fuses(times(_ramp, 1 / 6), op.Clip(op.Add(op.Mul(x, Scalar("alpha")), Scalar("beta")), low=0.0, high=1.0))
 def hard_sigmoid(g: Builder, x: Value, alpha: float = 1 / 6, beta: float = 0.5) -> Value:
-    """relu6(x + 3) / 6, or any line clipped to [0, 1]."""
+    """Fuses relu6(x + 3) / 6, or any line clipped to [0, 1]."""
     return g.HardSigmoid(x, alpha=alpha, beta=beta)
 
 
 @fuses(product(x, op.Add(op.Erf(times(x, math.sqrt(0.5))), 1), 0.5))
 def gelu(g: Builder, x: Value) -> Value:
-    """x * (1 + erf(x / sqrt(2))) / 2."""
+    """Fuses x * (1 + erf(x / sqrt(2))) / 2."""
     return g.Gelu(x)
 
 
@@ -95,7 +95,7 @@ _cubic = times(op.Add(x, _cubic_term), _GAIN) | product(x, op.Add(product(x, x, 
 
 @fuses(product(x, op.Add(op.Tanh(_cubic), 1), 0.5))
 def gelu_by_tanh(g: Builder, x: Value) -> Value:
-    """x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) / 2."""
+    """Fuses x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) / 2."""
     return g.Gelu(x, approximate="tanh")
 
 

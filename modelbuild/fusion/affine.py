@@ -19,7 +19,7 @@ _arithmetic = op["Add", "Sub", "Mul", "Div"]
 
 @fuses(op.MatMul(x, weight))
 def dense(g: Builder, x: Value, weight: Value) -> Value | None:
-    """A product with a constant matrix is a dense layer, whatever the rank of its input."""
+    """Turns a product with a constant matrix into a dense layer, whatever the rank of its input."""
     if not x.is_float or weight.size != weight.dims[-2] * weight.dims[-1] or weight.rank > x.rank:
         return None
     return decompositions.dense(g, x, g.Transpose(g.Reshape(weight, shape=weight.dims[-2:]), perm=(1, 0)))
@@ -29,7 +29,7 @@ def dense(g: Builder, x: Value, weight: Value) -> Value | None:
 def batch_norm_after_layer(
     g: Builder, x: Value, weight: Value, bias: Value, layer: Node, scale: Value, shift: Value
 ) -> Value | None:
-    """A batch norm becomes new weights. Weights that another layer shares are left as they are for it."""
+    """Folds a batch norm into new weights. Another layer that shares the old weights keeps them."""
     spread = (1, scale.size, 1, 1)
     return _folded(g, layer, scale.array.reshape(spread), shift.array.reshape(spread))
 
@@ -38,7 +38,7 @@ def batch_norm_after_layer(
 def arithmetic_after_layer(
     g: Builder, x: Value, weight: Value, bias: Value, layer: Node, amount: Value
 ) -> Value | None:
-    """So does arithmetic with a constant that varies only from channel to channel: a bias, above all."""
+    """Folds arithmetic with a per-channel constant, such as a bias, into the layer before it."""
     return _folded(g, layer, *_as_line(g.replacing, amount))
 
 
@@ -47,14 +47,14 @@ _two_steps = _arithmetic(_arithmetic(x, Constant("first")).named("inner"), amoun
 
 @fuses(_two_steps)
 def batch_norm(g: Builder, x: Value, first: Value, inner: Node, amount: Value) -> Value | None:
-    """Two steps of arithmetic on an image's channels, such as Mul then Add, are a batch norm."""
+    """Fuses two steps of arithmetic on an image's channels, such as Mul then Add, into a batch norm."""
     vectors = _scale_and_shift(x, 1, (inner, first), (g.replacing, amount))
     return g.BatchNormalization(x, *vectors) if vectors else None
 
 
 @fuses(_two_steps)
 def batch_norm_on_last_axis(g: Builder, x: Value, first: Value, inner: Node, amount: Value) -> Value | None:
-    """The same on NHWC. It is for graphs in which no spatial operator tells which axis holds the channels."""
+    """Does the same on NHWC, for graphs in which no spatial operator tells which axis holds the channels."""
     vectors = _scale_and_shift(x, 3, (inner, first), (g.replacing, amount))
     if not vectors:
         return None
@@ -62,7 +62,7 @@ def batch_norm_on_last_axis(g: Builder, x: Value, first: Value, inner: Node, amo
 
 
 def _scale_and_shift(x: Value, axis: int, *steps: tuple[Node, Value]) -> list[Array]:
-    """Two nodes, each with its constant, as vectors along one axis of an image; or nothing, if they are no such."""
+    """Returns two nodes with constants as a scale and a shift along one axis of an image, or else nothing."""
     if not could_be_images(x) or all(amount.size == 1 for _, amount in steps):
         return []
     (scale, shift), (later_scale, later_shift) = (_as_line(*step) for step in steps)
@@ -74,7 +74,7 @@ def _scale_and_shift(x: Value, axis: int, *steps: tuple[Node, Value]) -> list[Ar
 
 
 def _as_line(node: Node, amount: Value) -> tuple[Array, Array]:
-    """The scale and the shift of a node that has one constant operand."""
+    """Returns the scale and the shift of a node that has one constant operand."""
     number, one, zero = amount.array.astype(np.float64), np.ones(()), np.zeros(())
     with np.errstate(divide="ignore"):
         lines = {"Add": (one, number), "Sub": (one, -number), "Mul": (number, zero), "Div": (1 / number, zero)}
@@ -82,7 +82,7 @@ def _as_line(node: Node, amount: Value) -> tuple[Array, Array]:
 
 
 def _per_channel(channels: Shape, *arrays: Array) -> list[Array]:
-    """The arrays in the shape `channels`; or nothing, unless all are finite and broadcast to it."""
+    """Returns the arrays in the shape `channels`; or nothing, unless all are finite and broadcast to it."""
     for array in arrays:
         sizes = zip(with_rank(array.shape, len(channels)), channels, strict=False)
         if array.ndim > len(channels) or any(size not in (1, wanted) for size, wanted in sizes):
@@ -100,13 +100,13 @@ def _folded(g: Builder, layer: Node, scale: Array, shift: Array) -> Value | None
     scale, shift = (vector.reshape(bias.dims).astype(np.float64) for vector in vectors)
     if (scale != 1).any():
         if weight.quant_params:
-            return None  # weights that arrived quantized keep their grid
+            return None  # weights that arrived quantized keep their parameters
         weight = g.constant(scaled_outputs(layer, scale))
     return g.repeat(layer, x, weight, bias.array * scale + shift)[0]
 
 
 def scaled_outputs(layer: Node, scale: Array) -> Array:
-    """A layer's weights, with those of each output channel multiplied by its entry of `scale`."""
+    """Returns a layer's weights, with those of each output channel multiplied by its entry of `scale`."""
     weight, factors = layer.operands[1].array, scale.astype(np.float32)
     if layer.op_type == "ConvTranspose":
         group = layer.attrs["group"]

@@ -1,4 +1,4 @@
-"""Recurrent cells that were spelt out in dense layers and gates."""
+"""Recurrent cells that were written out in dense layers and gates."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def _gates_in_order(g: Builder, stacked: Value, have: str, want: str) -> Value:
 
 
 def _lstm_cell(order: str) -> Rule:
-    """The rule for a cell whose input, forget, output and candidate gates are split off in this order."""
+    """Returns the rule for a cell whose input, forget, output and candidate gates are split off in this order."""
     split = op.Split(_on_both | _on_each | op.Add(_on_each, Constant("last_bias")), axis=1).named("split")
     admit, forget, emit, candidate = (split[order.index(gate)] for gate in "ifoc")
     keep = op.Sigmoid(forget | op.Add(forget, Scalar("forget_bias")))
@@ -39,7 +39,7 @@ def _lstm_cell(order: str) -> Rule:
         forget_bias: float = 0.0,
         **other_biases: Value,
     ) -> list[Value] | None:
-        """TensorFlow's basic cell, with its forget bias moved into the dense layer's, and Keras' cell."""
+        """Fuses Keras' cell, and TensorFlow's basic cell with its forget bias moved into the dense layer's."""
         if cell.is_constant:  # a first state, the same for the whole batch
             cell = decompositions.broadcast_to(g, cell, split.result.dims)
         if any(value.dims != cell.dims for value in (*split.results, hidden)) or x.dims[0] != hidden.dims[0]:
@@ -74,7 +74,7 @@ def gru_cell(
     candidate_weight: Value,
     candidate_bias: Value,
 ) -> Value | None:
-    """TensorFlow's basic cell."""
+    """Fuses TensorFlow's basic cell."""
     if [value.dims for value in split.results] != [hidden.dims] * 2 or candidate_bias.dims != hidden.dims[1:]:
         return None
     pairs = ((weight, candidate_weight), (bias, candidate_bias))

@@ -1,4 +1,4 @@
-"""Padding, dilation and groups that were spelt out around a convolution."""
+"""Padding, dilation and groups that were written out around a convolution."""
 
 from collections.abc import Sequence
 
@@ -17,14 +17,14 @@ _zeros_around = op.Pad(x, pads=Wildcard("pads"), mode="constant", value=0.0).sha
 
 @fuses(op.Conv(_zeros_around, weight, bias))
 def padded_conv(g: Builder, x: Value, weight: Value, bias: Value, pads: Shape) -> Value | None:
-    """Zeros around the spatial axes are the convolution's own padding."""
+    """Folds zeros around the spatial axes into the convolution's own padding."""
     total = _with_own_pads(g.replacing, pads)
     return g.again(x, weight, bias, pads=total) if total else None
 
 
 @fuses(op.MaxPool(_zeros_around, dilations=(1, 1)))
 def padded_max_pool(g: Builder, x: Value, pads: Shape) -> Value | None:
-    """Zeros never win over rectified values, so they may as well not count."""
+    """Folds a Pad of zeros into a MaxPool of rectified values, over which zeros never win."""
     total, rectifier = _with_own_pads(g.replacing, pads), x.made_by("Relu", "Clip")
     if not total or rectifier is None or rectifier.attrs.get("low", 0) < 0:
         return None
@@ -32,7 +32,7 @@ def padded_max_pool(g: Builder, x: Value, pads: Shape) -> Value | None:
 
 
 def _with_own_pads(node: Node, pads: Shape) -> Shape:
-    """A window's padding plus a Pad's; nothing if the Pad touches the batch or the channels."""
+    """Returns a window's padding plus a Pad's; nothing if the Pad touches the batch or the channels."""
     befores, afters = pads[: len(pads) // 2], pads[len(pads) // 2 :]
     if any(befores[:2] + afters[:2]):
         return ()
@@ -47,7 +47,7 @@ _plain_conv = op.Conv(_in_blocks, weight, bias, strides=(1, 1), pads=(0, 0, 0, 0
 def dilated_conv(
     g: Builder, x: Value, weight: Value, bias: Value, conv: Node, block: Shape, pads: Shape, crops: Shape
 ) -> Value:
-    """SpaceToBatch, a convolution and BatchToSpace are TensorFlow's spelling of dilation."""
+    """Fuses SpaceToBatch, a convolution and BatchToSpace, which is how TensorFlow writes dilation."""
     margins = np.subtract(pads, crops)
     (dilated,) = g.repeat(conv, x, weight, bias, dilations=block, pads=np.maximum(margins, 0))
     starts, ends = np.maximum(-margins[:2], 0), dilated.dims[2:] + np.minimum(margins[2:], 0)
@@ -68,7 +68,7 @@ def grouped_conv(
     conv: Sequence[Node],
     activation: Sequence[Node] = (),
 ) -> Value | None:
-    """Like convolutions on equal, consecutive runs of one tensor's channels, joined in that order, are its groups.
+    """Fuses like convolutions on equal, consecutive runs of a tensor's channels, joined in that order, into groups.
 
     An activation that ends every branch then follows the whole.
     """

@@ -1,4 +1,4 @@
-"""Pieces of patterns, for what exporters spell in more than one way."""
+"""Pieces of patterns, for what exporters write in more than one way."""
 
 from modelbuild.graph import Value
 from modelbuild.graph.patterns import Pattern, Wildcard, op
@@ -7,7 +7,7 @@ x = Wildcard("x")
 
 
 def could_be_images(*values: Value) -> bool:
-    """Whether spatial operators could take these values, in one layout or the other."""
+    """Returns whether spatial operators could take these values, in one layout or the other."""
     return all(value.is_float and value.rank == 4 and min(value.dims[1:]) > 0 for value in values)
 
 
@@ -20,5 +20,5 @@ def times(factor: Pattern, number: float) -> Pattern:
 
 
 def product(a: Pattern, b: Pattern, number: float) -> Pattern:
-    """`a * b * number`, however it is bracketed."""
+    """Matches `a * b * number`, however it is bracketed."""
     return times(op.Mul(a, b), number) | op.Mul(times(a, number), b) | op.Mul(a, times(b, number))

@@ -1,4 +1,4 @@
-"""Normalisations that were spelt out in reductions and arithmetic."""
+"""Normalisations that were written out in reductions and arithmetic."""
 
 import math
 
@@ -42,7 +42,7 @@ def moments(
     shift: Value | None = None,
     gain: Node | None = None,
 ) -> Value | None:
-    """(x - mean) / sqrt(variance + epsilon): an instance norm over an image, or a layer norm."""
+    """Fuses (x - mean) / sqrt(variance + epsilon) into an instance norm over an image, or a layer norm."""
     if could_be_images(x) and len(axes) == 2 and 0 not in axes:
         (channel,) = {1, 2, 3} - set(axes)
         perm, ones = (0, channel, *axes), np.ones(x.dims[channel])
@@ -65,7 +65,7 @@ _energy = op.ReduceSum(op.Mul(x, x), axes=axes)
     over(x, op.Clip(op.Sqrt(_energy), low=Wildcard("least_norm"), high=math.inf)),
 )
 def l2_norm(g: Builder, x: Value, axes: Shape, epsilon: float = 0.0, least_norm: float = 0.0) -> Value | None:
-    """x / sqrt(max(sum(x * x), epsilon)), as TensorFlow has it, or with a floor under the root, as PyTorch has."""
+    """Fuses TensorFlow's x / sqrt(max(sum(x * x), epsilon)), and PyTorch's form with a floor under the root."""
     if least_norm > 0:
         epsilon = least_norm**2
         if epsilon < _SMALLEST_NORMAL:
@@ -78,7 +78,7 @@ _powers = op.Exp(op.Sub(x, op.ReduceMax(x, axes=axes))), op.Exp(x)
 
 @fuses(*(over(powers, op.ReduceSum(powers, axes=axes)) for powers in _powers))
 def softmax(g: Builder, x: Value, axes: Shape) -> Value | None:
-    """exp(x - max) / sum(exp(x - max)), all along one axis, or the same without the maximum."""
+    """Fuses exp(x - max) / sum(exp(x - max)), all along one axis, or the same without the maximum."""
     return g.Softmax(x, axis=axes[0]) if len(axes) == 1 else None
 
 

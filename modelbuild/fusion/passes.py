@@ -13,11 +13,11 @@ def fuse(graph: Graph) -> Graph:
 
 
 def fuse_as_lock_format_1(graph: Graph) -> Graph:
-    """A lock of format 1 holds digests of this function's result, and is verified by running it again."""
+    """Runs the passes whose result a lock of format 1 holds digests of. Such a lock is verified by running them."""
     # Before the layout pass, which would scatter a shuffle's Transpose.
     apply_rules(graph, (*shuffles.RULES, *repeats.RULES))
     graph = _without_transposes(graph)
-    # Patterns expect one spelling, and one node for each thing computed.
+    # Patterns expect one form, and one node for each thing computed.
     apply_rules(graph, simplify.RULES)
     simplify.merge_duplicates(graph)
     # Before any scale or shift is folded away, since these patterns hold some.
@@ -34,7 +34,7 @@ def fuse_as_lock_format_1(graph: Graph) -> Graph:
 
 
 def _with_batch_norms_on_nhwc(graph: Graph) -> Graph:
-    """Beside a spatial operator, the layout pass has already brought the channels to where `batch_norm` looks."""
+    """Fuses batch norms on NHWC. Beside a spatial operator, the layout pass has already put the channels first."""
     has_images = any(OPERATORS[node.op_type].kind is OperatorKind.SPATIAL for node in graph)
     if not has_images and apply_rules(graph, [affine.batch_norm_on_last_axis]):
         graph = _without_transposes(graph)
@@ -43,7 +43,7 @@ def _with_batch_norms_on_nhwc(graph: Graph) -> Graph:
 
 
 def _without_transposes(graph: Graph) -> Graph:
-    """The graph after the layout pass, unless that leaves more Transposes, as putting one off past a Split can."""
+    """Runs the layout pass, unless that leaves more Transposes, as putting one off past a Split can."""
     return min(channels_first(graph), graph, key=_transposes) if _transposes(graph) else graph
 
 

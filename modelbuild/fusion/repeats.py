@@ -13,7 +13,7 @@ _once = op.Reshape(op.Tile(op.Reshape(x)).named("first"))
 
 @fuses(op.Reshape(op.Tile(_once).named("second")), _once)
 def upsampling(g: Builder, x: Value, first: Node, second: Node | None = None) -> Value | None:
-    """Repeating each row and each column, as Keras 3 spells UpSampling2D, is a nearest resize."""
+    """Fuses repeats of each row and column, Keras 3's form of UpSampling2D, into a nearest resize."""
     dims = g.replacing.result.dims
     if not could_be_images(x, g.replacing.result):
         return None
@@ -31,7 +31,7 @@ def upsampling(g: Builder, x: Value, first: Node, second: Node | None = None) ->
 
 
 def _repeats(tile: Node) -> list[tuple[int, int]]:
-    """A Tile as steps, innermost first, each of which repeats every run of so many elements so many times."""
+    """Returns a Tile as steps, innermost first, each of which repeats every run of so many elements so many times."""
     old, new = tile.operands[0].dims, tile.result.dims
     steps = [(old[axis] * math.prod(new[axis + 1 :]), times) for axis, times in enumerate(tile.attrs["repeats"])]
     return [(run, times) for run, times in reversed(steps) if times > 1]
@@ -39,7 +39,7 @@ def _repeats(tile: Node) -> list[tuple[int, int]]:
 
 @fuses(op.Slice(x))
 def part_of_join(g: Builder, x: Value) -> Value | None:
-    """A slice that is one operand of a Concat is that operand, as when one unrolled loop reads another's steps."""
+    """Replaces a slice of a Concat with the operand that it equals, as when one unrolled loop reads another's steps."""
     join, cut = x.made_by("Concat"), g.replacing.attrs
     if join is None or (cut["axes"], cut["steps"]) != ((join.attrs["axis"],), (1,)):
         return None

@@ -1,4 +1,4 @@
-"""Channel and pixel shuffles that were spelt as Reshape, Transpose, Reshape."""
+"""Channel and pixel shuffles that were written as Reshape, Transpose, Reshape."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from modelbuild.graph.shapes import TO_CHANNELS_LAST, inverse, permuted, simples
 
 
 class _Shuffle(NamedTuple):
-    """An operator, as the factors of each of its input's N, C, H and W, and where each factor ends up."""
+    """Represents an operator, as the factors of each of its input's N, C, H and W, and where each factor ends up."""
 
     op: str
     attrs: dict[str, Any]
@@ -52,7 +52,7 @@ def _candidates(old: Shape, new: Shape) -> Iterator[_Shuffle]:
 
 @fuses(op.Reshape(op.Transpose(op.Reshape(x)).named("transpose")))
 def shuffle(g: Builder, x: Value, transpose: Node) -> Value | None:
-    """The operator that moves the elements alike, in either layout, however the axes were factored."""
+    """Finds the operator that moves the elements alike, in either layout, however the axes were factored."""
     dims = g.replacing.result.dims
     if not could_be_images(x, g.replacing.result):
         return None
@@ -70,7 +70,7 @@ _dealt = op.Reshape(op.Transpose(op.Reshape(x).shared()).named("transpose").shar
 
 @fuses(op.Gather(_dealt, Constant("index"), axis=0))
 def dealt_channels(g: Builder, x: Value, transpose: Node, index: Value) -> Value | None:
-    """ShuffleNetV2 deals the channels into hands and takes one: every n-th channel."""
+    """Fuses ShuffleNetV2's shuffle and split into a slice of every n-th channel."""
     dims, hands = g.replacing.result.dims, g.replacing.operands[0].dims[0]
     if index.rank or x.rank != 4 or len(dims) != 4 or x.dims != with_size(dims, 1, dims[1] * hands):
         return None

@@ -1,4 +1,4 @@
-"""Rules that remove what does nothing, and leave one spelling for the other rules to match."""
+"""Rules that remove what does nothing, and leave one form for the other rules to match."""
 
 from collections.abc import Hashable
 
@@ -18,7 +18,7 @@ _ELEMENTWISE = op[tuple(name for name, operator in OPERATORS.items() if operator
 
 
 def merge_duplicates(graph: Graph) -> None:
-    """Keep one of several nodes that compute the same from the same."""
+    """Keeps one of several nodes that compute the same from the same."""
     first: dict[Hashable, Node] = {}
     for node in graph:
         if node.op_type in RANDOM or any(value.is_graph_output() for value in node.results):
@@ -32,13 +32,13 @@ def merge_duplicates(graph: Graph) -> None:
 
 @fuses(op["Add", "Sub"](x, 0), op["Mul", "Div", "Pow"](x, 1), op.Neg(op.Neg(x).shared()))
 def neutral(g: Builder, x: Value) -> Value | None:
-    """Adding 0 and multiplying by 1 do nothing."""
+    """Removes an addition of 0, a product with 1 and the like."""
     return x if all(value.scalar in (0, 1, None) for value in g.replacing.operands) else None
 
 
 @fuses(op.Pow(x, Scalar("exponent")))
 def simple_power(g: Builder, x: Value, exponent: float) -> Value | None:
-    """Squares and square roots have operators of their own."""
+    """Replaces squares, square roots and reciprocals with their own operators."""
     forms = {
         2: lambda: g.Mul(x, x),
         0.5: lambda: g.Sqrt(x),
@@ -55,13 +55,13 @@ def reciprocal(g: Builder, x: Value) -> Value | None:
 
 @fuses(op.Reshape(op.Reshape(x).shared()), op.Transpose(op.Transpose(x).shared()))
 def two_moves(g: Builder, x: Value) -> Value:
-    """The builder merges these, but not when a rule has brought them together."""
+    """Merges two Reshapes or Transposes that a rule has brought together, which the builder cannot see."""
     return g.again(*g.replacing.operands)
 
 
 @fuses(op.FakeQuantize(op.FakeQuantize(x).shared().named("earlier")))
 def requantized(g: Builder, x: Value, earlier: Node) -> Value | None:
-    """Values on a grid stay where they are."""
+    """Removes a FakeQuantize that follows an equal one."""
     return earlier.result if earlier.attrs == g.replacing.attrs else None
 
 
@@ -70,7 +70,7 @@ _spread = op.Tile(x).shared().named("spread") | op.RepeatBatch(x, Wildcard("like
 
 @fuses(_BINARY(_spread, y), _BINARY(y, _spread))
 def explicit_broadcast(g: Builder, x: Value, y: Value, spread: Node, like: Value | None = None) -> Value | None:
-    """An operator that broadcasts needs no copies made for it."""
+    """Removes the copies made for an operator that broadcasts anyway."""
     only_ones = all(old in (1, new) for old, new in zip(x.dims, spread.result.dims, strict=True))
     if not only_ones or y is spread.result or broadcast(x.dims, y.dims) != g.replacing.result.dims:
         return None
@@ -82,7 +82,7 @@ _reshaped = op.Reshape(x).shared().named("reshape")
 
 @fuses(_BINARY(_reshaped, y), _BINARY(y, _reshaped))
 def leading_ones(g: Builder, x: Value, y: Value, reshape: Node) -> Value | None:
-    """Nor need leading axes of size 1 be dropped for it, as TensorFlow's moments drop them."""
+    """Removes a Reshape that drops leading ones before a broadcast, as in TensorFlow's moments."""
     if y is reshape.result or y.rank < x.rank or with_rank(reshape.result.dims, x.rank) != x.dims:
         return None
     return g.again(*(x if value is reshape.result else value for value in g.replacing.operands))
@@ -93,7 +93,7 @@ _also_reshaped = op.Reshape(y).shared() | Constant("y")
 
 @fuses(_ELEMENTWISE(_reshaped), _ELEMENTWISE(_reshaped, _also_reshaped), _ELEMENTWISE(Constant("y"), _reshaped))
 def reshape_last(g: Builder, x: Value, reshape: Node, y: Value | None = None) -> Value | None:
-    """Elementwise work goes before a Reshape, next to the layer that it may fuse with. Reshapes then cancel."""
+    """Moves elementwise work before a Reshape, next to the layer that it may fuse with. Reshapes then cancel."""
     dims = g.replacing.result.dims
     if x.producer is None or x.rank not in (2, 4) or x.size != g.replacing.result.size:
         return None
@@ -109,7 +109,7 @@ def reshape_last(g: Builder, x: Value, reshape: Node, y: Value | None = None) ->
 
 
 def _shape_beside(constant: Shape, after: Shape, before: Shape) -> Shape | None:
-    """The shape in which a constant broadcasts to `before` as it does to `after`, if it has one without growing."""
+    """Returns the shape in which a constant broadcasts to `before` as to `after`, if it has one without growing."""
     constant, shape = with_rank(constant, len(after)), [1] * len(before)
     for run in runs(before, after):
         if all(constant[axis] == after[axis] for axis in run.after):

@@ -19,19 +19,19 @@ _PROBES = (1, 2, 7, 4099)
 
 
 def shape_of(x: Value, element: DTypeLike = np.int64) -> Value:
-    """A value's shape, as a tensor that folds."""
+    """Returns a value's shape, as a tensor that folds."""
     return varying([np.array(at_batch(x.dims, batch), element) for batch in _PROBES])
 
 
 def sizes_in(shape: Value) -> Shape:
-    """The sizes that a tensor holds, with -k for k times the dynamic batch."""
+    """Returns the sizes that a tensor holds, with -k for k times the dynamic batch."""
     entries = _entries(shape)
     require(all(size >= 0 for size, _ in entries), "a size is negative")
     return tuple(-size if per_batch else size for size, per_batch in entries)
 
 
 def reshape_target(x: Value, shape: Value, *, zero_copies: bool) -> Shape:
-    """The shape that a source's Reshape asks for: -1 is inferred and, if `zero_copies`, 0 keeps the input's size."""
+    """Returns the shape that a source's Reshape asks for. -1 is inferred and, if `zero_copies`, 0 keeps a size."""
     entries = _entries(shape)
     inferred = [axis for axis, (size, _) in enumerate(entries) if size < 0]
     require(len(inferred) <= 1, f"more than one size is left to infer: those of axes {inferred}")
@@ -45,7 +45,7 @@ def reshape_target(x: Value, shape: Value, *, zero_copies: bool) -> Shape:
 
 
 def _entries(shape: Value) -> Sequence[tuple[int, bool]]:
-    """Each entry at batch 1, and whether it grows with the batch."""
+    """Returns each entry at batch 1, and whether it grows with the batch."""
     if not shape.by_batch:
         return [(int(size), False) for size in shape.array.ravel()]
     entries = []
@@ -63,7 +63,7 @@ def has_dynamic_batch(graph: Graph) -> bool:
 
 
 def bind_batch(graph: Graph, batch: int = 1) -> Graph:
-    """The graph with a fixed batch. A graph that has one already is returned as it is."""
+    """Returns the graph with a fixed batch. A graph that has one already is returned as it is."""
     if not has_dynamic_batch(graph):
         return graph
     g = Builder(graph.emptied())

@@ -65,29 +65,29 @@ class Builder:
         return self._insert(op, values, signature).results
 
     def repeat(self, node: Node, *operands: Operand, **changes: Any) -> Sequence[Value]:
-        """Apply a node's operator again, to other operands or with other attributes."""
+        """Applies a node's operator again, to other operands or with other attributes."""
         return self.apply(node.op_type, *operands, **{**node.attrs, **changes})
 
     @property
     def replacing(self) -> Node:
-        """The node that a rule or a rewrite is replacing."""
+        """Returns the node that a rule or a rewrite is replacing."""
         assert self._after is not None
         return self._after
 
     def again(self, *operands: Operand, **changes: Any) -> Value:
-        """`repeat` for the node being replaced, which has one result."""
+        """Calls `repeat` on the node being replaced, which has one result."""
         (result,) = self.repeat(self.replacing, *operands, **changes)
         return result
 
     def restore(self, op: str, operands: list[Value], attrs: Mapping[str, Any]) -> Node:
-        """Add a node exactly as it is given, neither folded nor shortened."""
+        """Adds a node exactly as it is given, neither folded nor canonicalized."""
         return self._insert(op, operands, self._signature(op, operands, attrs))
 
     @staticmethod
     def constant(
         content: ArrayLike, element: DTypeLike | None = None, *, quant_params: QuantParams | None = None
     ) -> Value:
-        """A constant. Real numbers become float32, and an array of the right type is not copied."""
+        """Makes a constant. Floats become float32, and an array of the right type is not copied."""
         array = np.asarray(content, element)
         if array.dtype.kind == "f" and array.dtype != FLOAT:
             with np.errstate(over="ignore"):
@@ -105,14 +105,14 @@ class Builder:
         return value
 
     def name(self, value: Value, name: str) -> Value:
-        """Record that a value is the source model's tensor `name`, unless it already stands for another."""
+        """Records that a value is the source model's tensor `name`, unless it already stands for another."""
         if value.producer is not None and value.is_anonymous and not value.is_graph_output():
             self.graph.reserve_name(name)
             value.name = name
         return value
 
     def output(self, value: Value, name: str) -> Value:
-        """Make a value the graph's next output. An input can be one as it is, under its own name."""
+        """Makes a value the graph's next output. An input can be one as it is, under its own name."""
         if value.producer is None and value.name == name and not value.is_graph_output():
             self.graph.add_output(value)
             return value
@@ -128,7 +128,7 @@ class Builder:
         return output
 
     def replace(self, old: Value, new: Value) -> None:
-        """Make all that read `old` read `new`, which inherits its name unless it has a better one."""
+        """Makes the consumers of `old` read `new`, which inherits its name unless it has a better one."""
         if old.is_graph_output():
             new = self._distinct(new)
         if new.producer is not None and not new.is_graph_output() and (new.is_anonymous or old.is_graph_output()):
@@ -136,12 +136,12 @@ class Builder:
         self.graph.replace(old, new)
 
     def finish(self) -> Graph:
-        """The graph, without the nodes that no output needs."""
+        """Returns the graph, without the nodes that no output needs."""
         self.graph.prune()
         return self.graph
 
     def _distinct(self, value: Value) -> Value:
-        """The value, or a copy where it could not take an output's name."""
+        """Returns the value, or a copy where it could not take an output's name."""
         require(not value.by_batch, "an output is the size of the dynamic batch")
         if value.producer is not None and not value.is_graph_output():
             return value
@@ -217,7 +217,7 @@ def _folded(op: str, values: list[Value], signature: Signature) -> list[Value]:
 
 
 def varying(by_batch: Sequence[Array]) -> Value:
-    """A value known at build time for each of several batch sizes. It is a constant if they all agree."""
+    """Returns a value known at build time for each of several batch sizes. It is a constant if they all agree."""
     value = Builder.constant(by_batch[0])
     if any(not np.array_equal(array, by_batch[0]) for array in by_batch):
         value.content, value.by_batch = None, tuple(by_batch)

@@ -13,7 +13,7 @@ from modelbuild.graph.table import OPERATORS, Operator, OperatorKind, Signature
 
 
 def composite(op: str, kind: OperatorKind = OperatorKind.OTHER) -> Callable[[F], F]:
-    """Define `op` as a function of a builder, the operands and, by keyword, the attributes.
+    """Defines `op` as a function of a builder, the operands and, by keyword, the attributes.
 
     The body may read its operands' shapes but not their content. Attributes are numbers, strings and sequences of
     them, and reach the body as Python scalars and tuples.
@@ -28,7 +28,7 @@ def _signature(body: Callable[..., Any], /, *operands: Value, **given: Any) -> S
 
 
 def body_graph(body: Callable[..., Any], operands: Sequence[Value], attrs: Mapping[str, Any]) -> Graph:
-    """A composite's body as a graph of its own, for operands of these types."""
+    """Returns a composite's body as a graph of its own, for operands of these types."""
     g = Builder()
     inputs = [g.input(f"input{index}", value.dims, value.element) for index, value in enumerate(operands)]
     for index, result in enumerate(as_values(body(g, *inputs, **attrs))):
@@ -37,7 +37,7 @@ def body_graph(body: Callable[..., Any], operands: Sequence[Value], attrs: Mappi
 
 
 def plain(attribute: Any) -> Any:
-    """An attribute as Python scalars and tuples, which compare and hash."""
+    """Returns an attribute as Python scalars and tuples, which compare and hash."""
     if isinstance(attribute, np.ndarray | np.generic):
         attribute = attribute.tolist()
     return tuple(map(plain, attribute)) if isinstance(attribute, list | tuple | range) else attribute

@@ -1,4 +1,4 @@
-"""What source formats have as operators and the core graph spells with others. Frontends and rewrites share these."""
+"""What source formats have as operators and the core graph builds from others. Frontends and rewrites share these."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from modelbuild.base import limits
 from modelbuild.base.arrays import Array
-from modelbuild.base.errors import require
+from modelbuild.base.errors import ModelError, require
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.shapes import (
     Ints,
@@ -27,14 +27,14 @@ from modelbuild.graph.structure import Value
 
 
 def squeeze(g: Builder, x: Value, axes: Ints = None) -> Value:
-    """Drop the given axes of size 1, or all of them."""
+    """Drops the given axes of size 1, or all of them."""
     axes = [axis for axis, size in enumerate(x.dims) if size == 1] if axes is None else normal_axes(axes, x.rank)
     require(all(x.dims[axis] == 1 for axis in axes), f"axes {list(axes)} of {shown(x.dims)} are not all of size 1")
     return g.Reshape(x, shape=[size for axis, size in enumerate(x.dims) if axis not in axes])
 
 
 def unsqueeze(g: Builder, x: Value, axes: Sequence[int]) -> Value:
-    """Add axes of size 1, at these positions of the result."""
+    """Adds axes of size 1, at these positions of the result."""
     dims = list(x.dims)
     for axis in normal_axes(axes, x.rank + len(axes)):
         dims.insert(axis, 1)
@@ -42,7 +42,7 @@ def unsqueeze(g: Builder, x: Value, axes: Sequence[int]) -> Value:
 
 
 def flatten(g: Builder, x: Value, axis: int = 1) -> Value:
-    """A matrix: the axes before `axis`, by the rest."""
+    """Returns a matrix: the axes before `axis`, by the rest."""
     return g.Reshape(x, shape=(math.prod(x.dims[:axis]), math.prod(x.dims[axis:])))
 
 
@@ -51,7 +51,7 @@ def stack(g: Builder, parts: Sequence[Value], axis: int) -> Value:
 
 
 def unstack(g: Builder, x: Value, axis: int) -> list[Value]:
-    """The steps along an axis. Every recurrence is unrolled from these, so one that is too long is refused here."""
+    """Returns the steps along an axis. Every recurrence is unrolled from these, so a long one is refused here."""
     axis = normal_axis(axis, x.rank)
     count = fixed_size(x.dims, axis)
     check_iterations(count)
@@ -59,16 +59,15 @@ def unstack(g: Builder, x: Value, axis: int) -> list[Value]:
 
 
 def check_iterations(count: int, nodes_each: int = 0) -> None:
-    """Refuse a loop that is too long, or too large once it is unrolled."""
+    """Refuses a loop that is too long, or too large once it is unrolled."""
     steps, nodes = limits.MAX_ITERATIONS, limits.MAX_NODES
     require(count <= steps, f"{count:,} steps are past the limit of {steps:,} iterations")
-    require(
-        count * nodes_each <= nodes, f"{count:,} steps of {nodes_each:,} nodes each are past the limit of {nodes:,} nodes"
-    )
+    if count * nodes_each > nodes:
+        raise ModelError(f"{count:,} steps of {nodes_each:,} nodes each are past the limit of {nodes:,} nodes")
 
 
 def cut(g: Builder, x: Value, axis: int, start: int, end: int, step: int = 1) -> Value:
-    """A slice along one axis."""
+    """Takes a slice along one axis."""
     return g.Slice(x, axes=[axis], starts=[start], ends=[end], steps=[step])
 
 
@@ -87,13 +86,13 @@ def move_axis(g: Builder, x: Value, origin: int, destination: int) -> Value:
 
 
 def reduce(g: Builder, op: str, x: Value, axes: Sequence[int], *, keepdims: bool) -> Value:
-    """One of the Reduce operators."""
+    """Applies one of the Reduce operators."""
     (reduced,) = g.apply(op, x, axes=axes)
     return reduced if keepdims else squeeze(g, reduced, axes)
 
 
 def broadcast_to(g: Builder, x: Value, dims: Sequence[int]) -> Value:
-    """ONNX's Expand. `dims` may hold the dynamic batch, so this also fills a tensor of such a shape."""
+    """Computes ONNX's Expand. `dims` may hold the dynamic batch, so this also fills a tensor of such a shape."""
     dims = broadcast(x.dims, integers(dims))
     x = g.Reshape(x, shape=with_rank(x.dims, len(dims)))
     x = g.Tile(x, repeats=[1 if have == want else abs(want) for have, want in zip(x.dims, dims, strict=True)])
@@ -106,7 +105,7 @@ def broadcast_to(g: Builder, x: Value, dims: Sequence[int]) -> Value:
 
 
 def pad(g: Builder, x: Value, pads: Sequence[int], mode: str = "constant", value: float = 0.0) -> Value:
-    """Pad, where a negative amount crops, and the mode may also be "symmetric" or "wrap"."""
+    """Pads a tensor. A negative amount crops, and the mode may also be "symmetric" or "wrap"."""
     require(len(pads) == 2 * x.rank, f"pads={list(integers(pads))} does not fit {shown(x.dims)}")
     for axis, (before, after) in enumerate(zip(pads[: x.rank], pads[x.rank :], strict=True)):
         if min(before, after) < 0:
@@ -120,7 +119,7 @@ def pad(g: Builder, x: Value, pads: Sequence[int], mode: str = "constant", value
 
 
 def pad_by_gather(g: Builder, x: Value, *, pads: Sequence[int], mode: Any, value: float = 0.0) -> Value:
-    """Any of NumPy's padding modes that repeat the input's own cells."""
+    """Applies any of NumPy's padding modes that repeat the input's own cells."""
     for axis, amounts in enumerate(zip(pads[: x.rank], pads[x.rank :], strict=True)):
         if any(amounts):
             x = g.Gather(x, np.pad(np.arange(fixed_size(x.dims, axis)), amounts, mode), axis=axis)
@@ -128,13 +127,13 @@ def pad_by_gather(g: Builder, x: Value, *, pads: Sequence[int], mode: Any, value
 
 
 def matmul(g: Builder, a: Value, b: Value) -> Value:
-    """NumPy's matmul, in which either operand may be a vector."""
+    """Computes NumPy's matmul, in which either operand may be a vector."""
     product = g.MatMul(unsqueeze(g, a, [0]) if a.rank == 1 else a, unsqueeze(g, b, [1]) if b.rank == 1 else b)
     return squeeze(g, product, [axis for axis, operand in ((-2, a), (-1, b)) if operand.rank == 1])
 
 
 def dense(g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    """`x @ weight.T + bias` on the last axis, at any rank."""
+    """Computes `x @ weight.T + bias` on the last axis, at any rank."""
     require(x.rank and weight.rank == 2, lambda: f"a weight of {shown(weight.dims)} does not fit {shown(x.dims)}")
     if not weight.is_constant or (bias is not None and not bias.is_constant):
         product = matmul(g, x, g.Transpose(weight, perm=(1, 0)))
@@ -148,7 +147,7 @@ def _check_weight(x: Value, weight: Value) -> None:
 
 
 def conv(g: Builder, x: Value, weight: Value, bias: Value | None = None, **attrs: Any) -> Value:
-    """Conv in one to three dimensions, with or without a bias."""
+    """Applies Conv in one to three dimensions, with or without a bias."""
     _check_weight(x, weight)
     return _windowed(g, g.Conv, [x, weight], np.zeros(weight.dims[0]) if bias is None else bias, **attrs)
 
@@ -156,7 +155,7 @@ def conv(g: Builder, x: Value, weight: Value, bias: Value | None = None, **attrs
 def conv_transpose(
     g: Builder, x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, **attrs: Any
 ) -> Value:
-    """ConvTranspose in one to three dimensions, with or without a bias. A negative end pad adds output."""
+    """Applies ConvTranspose in one to three dimensions, with or without a bias. A negative end pad adds output."""
     _check_weight(x, weight)
     count = x.rank - 2
     pads, extra = list(attrs.get("pads") or [0] * 2 * count), attrs.get("output_padding") or [0] * count
@@ -178,7 +177,7 @@ def pool(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Value:
-    """MaxPool or AveragePool in one to three dimensions, with ONNX's options."""
+    """Applies MaxPool or AveragePool in one to three dimensions, with ONNX's options."""
     count = x.rank - 2
     strides, dilations, pads = strides or [1] * count, dilations or [1] * count, list(pads or [0] * 2 * count)
     fits = len(kernel_shape) == len(strides) == len(dilations) == count and len(pads) == 2 * count and min(strides) > 0
@@ -196,7 +195,7 @@ def pool(
 
 
 def _windowed(g: Builder, make: Callable[..., Value], tensors: list[Value], *rest: Any, **attrs: Any) -> Value:
-    """Apply a spatial operator, with a signal raised to an image of height 1."""
+    """Applies a spatial operator, with a signal raised to an image of height 1."""
     if tensors[0].rank != 3:
         return make(*tensors, *rest, **attrs)
     for name, neutral in (("kernel_shape", 1), ("strides", 1), ("dilations", 1), ("output_padding", 0), ("pads", 0)):
@@ -216,7 +215,7 @@ def batch_norm(
     shift: ArrayLike = 0.0,
     axis: int = 1,
 ) -> Value:
-    """Batch normalisation with constant statistics, along any axis."""
+    """Applies batch normalisation with constant statistics, along any axis."""
     vectors = [np.asarray(vector, np.float64).ravel() for vector in (mean, variance, scale, shift)]
     channels = x.dims[normal_axis(axis, x.rank)]
     require(all(len(vector) in (1, channels) for vector in vectors), f"the statistics do not fit {channels} channels")
@@ -232,7 +231,7 @@ def standardize(g: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Va
 
 
 def scale_shift(g: Builder, x: Value, scale: Array, shift: Array, axis: int = 1) -> Value:
-    """`x * scale + shift`, with vectors that run along one axis."""
+    """Computes `x * scale + shift`, with vectors that run along one axis."""
     axis = normal_axis(axis, x.rank)
     scale, shift = (np.broadcast_to(vector, x.dims[axis]) for vector in (scale, shift))
     if x.rank == 4 and axis == 1:
@@ -242,7 +241,7 @@ def scale_shift(g: Builder, x: Value, scale: Array, shift: Array, axis: int = 1)
 
 
 def instance_norm(g: Builder, x: Value, scale: Value, shift: Value, *, epsilon: float) -> Value:
-    """InstanceNormalization with any number of spatial axes."""
+    """Applies InstanceNormalization with any number of spatial axes."""
     require(x.rank > 2, f"the input has shape {shown(x.dims)}, expected spatial axes after the channels")
     image = g.Reshape(x, shape=(*x.dims[:2], math.prod(x.dims[2:-1]), x.dims[-1]))
     return g.Reshape(g.InstanceNormalization(image, scale, shift, epsilon=epsilon), shape=x.dims)

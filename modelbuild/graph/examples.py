@@ -79,7 +79,7 @@ _EXAMPLES: dict[str, _Example] = {
 
 
 def example(op: str) -> Graph | None:
-    """A graph that ends in the operator. The composites that one source format has for itself have none."""
+    """Returns a graph that ends in the operator. The composites that one source format has for itself have none."""
     operator = OPERATORS[op]
     if op in _EXAMPLES:
         operands, attrs = _EXAMPLES[op]

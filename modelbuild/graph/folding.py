@@ -144,7 +144,7 @@ FOLDABLE = frozenset(_EXACT.keys() | _IN_FLOAT64.keys())
 
 
 def evaluate(op: str, arrays: list[Array], attrs: Mapping[str, Any]) -> list[Array]:
-    """The results of a foldable operator, which the caller rounds to their types."""
+    """Returns the results of a foldable operator, which the caller rounds to their types."""
     if op in _IN_FLOAT64:
         arrays = [array.astype(np.float64) if array.dtype.kind == "f" else array for array in arrays]
     with np.errstate(all="ignore"):  # infinities and NaNs are results like any other
@@ -153,12 +153,12 @@ def evaluate(op: str, arrays: list[Array], attrs: Mapping[str, Any]) -> list[Arr
 
 
 def activation_params(*, scale: float, zero_point: int) -> QuantParams:
-    """The grid of a FakeQuantize node with these attributes."""
+    """Returns the quantization parameters of a FakeQuantize node with these attributes."""
     return QuantParams(np.array(scale, np.float32), np.array(zero_point, np.uint8))
 
 
 def params_after(op: str, x: Value, attrs: Mapping[str, Any]) -> QuantParams | None:
-    """The grid that a folded result lies on, where that follows from its first operand's."""
+    """Returns a folded result's quantization parameters, where they follow from its first operand's."""
     if op == "FakeQuantize":
         return activation_params(**attrs)
     if x.quant_params is None:

@@ -20,7 +20,7 @@ _INT32_END = 2**31 - 1
 
 
 class Interval(NamedTuple):
-    """The bounds of all the elements that are not NaN. An infinite bound says that none is known."""
+    """Holds the bounds of all the elements that are not NaN. An infinite bound says that none is known."""
 
     low: float
     high: float
@@ -41,19 +41,19 @@ UNKNOWN = Interval(-math.inf, math.inf)
 
 
 def of_type(element: np.dtype[Any]) -> Interval:
-    """All that a type can hold."""
+    """Returns all that a type can hold."""
     if element.kind in "iu":
         return Interval(float(np.iinfo(element).min), float(np.iinfo(element).max))
     return UNKNOWN if element.kind == "f" else Interval(0, 1)
 
 
 def is_narrow(element: np.dtype[Any]) -> bool:
-    """Whether a type is one of the integers of 8 or 16 bits, whose overflow models rely on."""
+    """Returns whether a type is one of the integers of 8 or 16 bits, whose overflow models rely on."""
     return element.kind in "iu" and element.itemsize <= 2
 
 
 class Intervals(dict[Value, Interval]):
-    """The interval of each value of a graph. Integers of 32 and 64 bits are taken never to overflow."""
+    """Holds the interval of each value of a graph. Integers of 32 and 64 bits are taken never to overflow."""
 
     def __init__(self, graph: Graph, declared: Mapping[Value, Interval] | None = None) -> None:
         super().__init__({value: _unknown(value.element) for value in graph.feeds} | dict(declared or {}))
@@ -67,14 +67,14 @@ class Intervals(dict[Value, Interval]):
                         self[value] = found if found.within(_unknown(value.element)) else _unknown(value.element)
 
     def __missing__(self, constant: Value) -> Interval:
-        """A constant is measured when first asked for, which spares reading the weights of layers."""
+        """Measures a constant when it is first asked for, which spares reading the weights of layers."""
         array = constant.array
         ends = [float(extreme.reduce(array, axis=None)) for extreme in (np.fmin, np.fmax)] if array.size else [0, 0]
         self[constant] = UNKNOWN if math.isnan(ends[0]) else Interval(*ends)
         return self[constant]
 
     def before_overflow(self, node: Node) -> Interval:
-        """The interval of a node's results, if their type could hold any number."""
+        """Returns the interval of a node's results, if their type could hold any number."""
         op, operands = node.op_type, node.operands
         if op in SELECTING or op in ("ReduceMean", "AveragePool"):
             return self[operands[0]]
@@ -98,13 +98,13 @@ class Intervals(dict[Value, Interval]):
         if node.result.is_float:
             return found
         low, high = map(float, np.trunc(found))
-        if op in ("Min", "Max"):  # exporters spell "no bound" as the end of a type
+        if op in ("Min", "Max"):  # exporters write "no bound" as the end of a type
             return Interval(low if low > -_INT32_END else -math.inf, high if high < _INT32_END else math.inf)
         return Interval(low, high)
 
 
 def rounded_down(value: Value) -> Node | None:
-    """The integer division, where a value is `a / b * b`."""
+    """Returns the integer division, where a value is `a / b * b`."""
     product = value.made_by("Mul")
     if product is None or value.is_float:
         return None
@@ -157,7 +157,7 @@ def _power(base: Interval, exponent: Interval) -> Interval:
 
 
 def _rising(function: Callable[..., Any], least: float = -math.inf) -> Callable[[Interval], Interval]:
-    """The rule of a function that never falls, and is NaN below `least`."""
+    """Returns the rule of a function that never falls, and is NaN below `least`."""
     return lambda x: Interval(*map(float, function(np.maximum(np.array(x, float), least))))
 
 
@@ -166,7 +166,7 @@ def _clip(x: Interval, *, low: float, high: float) -> Interval:
 
 
 def _terms(x: Value, axes: Shape) -> Interval:
-    """How many elements lie along the axes. A dynamic batch is at least 1."""
+    """Returns how many elements lie along the axes. A dynamic batch is at least 1."""
     count = math.prod(x.dims[axis] for axis in axes)
     return Interval(count, count) if count >= 0 else Interval(-count, math.inf)
 

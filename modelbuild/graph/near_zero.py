@@ -22,7 +22,7 @@ def expm1(g: Builder, x: Value) -> Value:
 
 
 def with_series(g: Builder, x: Value, formula: Callable[[Value], Value], coefficients: Sequence[float]) -> Value:
-    """Compute `formula(x) - formula(0)`, whose series has these coefficients from the first power on."""
+    """Computes `formula(x) - formula(0)`, whose series has these coefficients from the first power on."""
     near = g.Clip(x, low=-_RADIUS, high=_RADIUS)
     series = g.Mul(near, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):

@@ -20,7 +20,7 @@ _NUMBER_TOLERANCE = 1e-6  # exporters print 1/6 and the like to about seven digi
 
 @dataclass(frozen=True)
 class Match:
-    """What a pattern has met so far."""
+    """Holds what a pattern has met so far."""
 
     bound: Mapping[str, Any] = field(default_factory=dict)
     nodes: tuple[Node, ...] = ()  # the matched nodes that the rule will make redundant
@@ -36,11 +36,11 @@ class Match:
 class Pattern(ABC):
     @abstractmethod
     def matches(self, value: Value, match: Match) -> Iterator[Match]:
-        """Every way in which a value extends a match."""
+        """Yields every way in which a value extends a match."""
 
     @property
     def roots(self) -> frozenset[str]:
-        """The operators that can compute a matching value."""
+        """Returns the operators that can compute a matching value."""
         return frozenset()
 
     def __or__(self, other: Pattern) -> Pattern:
@@ -49,7 +49,7 @@ class Pattern(ABC):
 
 @dataclass(frozen=True)
 class Wildcard(Pattern):
-    """Any value, or any attribute, passed to the rule under this name."""
+    """Matches any value, or any attribute, passed to the rule under this name."""
 
     name: str
 
@@ -59,7 +59,7 @@ class Wildcard(Pattern):
 
 @dataclass(frozen=True)
 class Constant(Pattern):
-    """Any constant. Without a name, the rule does not get it."""
+    """Matches any constant. Without a name, the rule does not get it."""
 
     name: str | None = None
 
@@ -70,7 +70,7 @@ class Constant(Pattern):
 
 @dataclass(frozen=True)
 class Scalar(Pattern):
-    """A real constant filled with one number, which is what the rule gets."""
+    """Matches a float constant filled with one number, which is what the rule gets."""
 
     name: str
 
@@ -104,7 +104,7 @@ class _Either(Pattern):
 
 @dataclass(frozen=True)
 class Each:
-    """All of a node's operands match `branch`. The rule gets a list for each name that was first met in a branch."""
+    """Matches `branch` to all of a node's operands. The rule gets a list for each name first met in a branch."""
 
     branch: Pattern
 
@@ -123,7 +123,7 @@ class Each:
 
 @dataclass(frozen=True)
 class OpPattern(Pattern):
-    """A result of a node. Attributes that the pattern leaves out may be anything."""
+    """Matches a result of a node. Attributes that the pattern leaves out may be anything."""
 
     ops: frozenset[str]
     operands: tuple[Pattern, ...] | Each
@@ -134,19 +134,19 @@ class OpPattern(Pattern):
     is_kept: bool = False
 
     def named(self, name: str) -> OpPattern:
-        """Pass the node to the rule."""
+        """Passs the node to the rule."""
         return replace(self, name=name)
 
     def shared(self) -> OpPattern:
-        """Let nodes outside the match read this value too. The node then stays for them."""
+        """Lets nodes outside the match read this value too. The node then stays for them."""
         return replace(self, is_shared=True)
 
     def kept(self) -> OpPattern:
-        """Let others read this value too. The rule returns a replacement for it, after the root's."""
+        """Lets others read this value too. The rule returns a replacement for it, after the root's."""
         return replace(self, is_kept=True)
 
     def __getitem__(self, position: int) -> OpPattern:
-        """One result of a node that has several."""
+        """Picks one result of a node that has several."""
         return replace(self, position=position)
 
     @property
@@ -193,7 +193,7 @@ def _equal(found: Any, wanted: Any) -> bool:
 
 
 class _Operators:
-    """`op.Relu(x)`, or `op["Min", "Max"](x, y)` for any of several."""
+    """Makes patterns: `op.Relu(x)`, or `op["Min", "Max"](x, y)` for any of several operators."""
 
     def __getattr__(self, name: str) -> Callable[..., OpPattern]:
         if name not in OPERATORS:

@@ -10,7 +10,7 @@ from modelbuild.base.arrays import Array, Shape
 
 @dataclass(frozen=True, eq=False)
 class QuantParams:
-    """`real = scale * (code - zero_point)`. The zero point's type is the codes' type."""
+    """Defines `float = scale * (quantized - zero_point)`. Quantized values have the zero point's type."""
 
     scale: Array  # float32: a scalar, or one entry for each index along `axis`
     zero_point: Array  # in the shape of `scale`
@@ -33,7 +33,7 @@ class QuantParams:
         return self if self.axis is None else replace(self, axis=perm.index(self.axis))
 
     def reshaped(self, old: Shape, new: Shape) -> Self | None:
-        """The grid of the reshaped tensor, if its axis survives."""
+        """Returns the parameters of the reshaped tensor, if their axis survives."""
         if self.axis is None:
             return self
         before = np.prod(old[: self.axis])

@@ -25,7 +25,7 @@ def taps(
     cubic_a: float = -0.75,
     exclude_outside: bool = False,
 ) -> tuple[Array, Array]:
-    """Indices and weights, both `[taps, new]`: cell i of the result is the weighted sum of column i."""
+    """Returns indices and weights, both `[taps, new]`: cell i of the result is the weighted sum of column i."""
     position = _positions(old, new, coordinates, scale)
     if mode == "nearest":
         nearest = _ROUNDINGS[rounding](position)
@@ -41,7 +41,7 @@ def taps(
 
 
 def matrix(old: int, indices: Array, weights: Array) -> Array:
-    """Taps as an `[old, new]` matrix, in which two spellings of one resampling are equal."""
+    """Returns taps as an `[old, new]` matrix, in which two forms of one resampling are equal."""
     dense = np.zeros((old, indices.shape[1]))
     np.add.at(dense, (indices, np.arange(indices.shape[1])), weights)
     return dense

@@ -23,12 +23,12 @@ class Rule:
 
 
 def fuses(*patterns: Pattern) -> Callable[[Replacement], Rule]:
-    """Make a rule of a function that takes a builder and what the patterns bind. It returns None to decline."""
+    """Makes a rule of a function that takes a builder and what the patterns bind. It returns None to decline."""
     return lambda replacement: Rule(reduce(or_, patterns), replacement)
 
 
 def apply_rules(graph: Graph, rules: Iterable[Rule]) -> bool:
-    """Sweep the graph once, and tell whether it changed. New nodes are swept too, so chains collapse in one go."""
+    """Sweeps the graph once, and returns whether it changed. New nodes are swept too, so chains collapse at once."""
     by_root: dict[str, list[Rule]] = {}
     for rule in rules:
         for root in rule.pattern.roots:
@@ -41,7 +41,7 @@ def apply_rules(graph: Graph, rules: Iterable[Rule]) -> bool:
                 changed, unsorted = True, unsorted or bool(match.kept)
                 break
     if unsorted:
-        graph.sort()  # a reader of a kept value may stand before its replacement
+        graph.sort()  # a consumer of a kept value may stand before its replacement
     return changed
 
 

@@ -18,7 +18,7 @@ TO_CHANNELS_FIRST = (0, 3, 1, 2)
 
 
 def shown(dims: Iterable[int]) -> str:
-    """A shape for a message."""
+    """Formats a shape for a message."""
     return "[" + ", ".join(str(size) if size >= 0 else batch_symbol(size) for size in dims) + "]"
 
 
@@ -48,7 +48,7 @@ def normal_axes(axes: Iterable[int], rank: int) -> Shape:
 
 
 def fixed_size(dims: Shape, axis: int) -> int:
-    """The size of an axis that an operator cannot work along if it is the dynamic batch."""
+    """Returns the size of an axis that an operator cannot work along if it is the dynamic batch."""
     require(dims[axis] >= 0, "the operator works along the dynamic batch")
     return dims[axis]
 
@@ -58,7 +58,7 @@ def with_size(dims: Shape, axis: int, size: int) -> Shape:
 
 
 def with_rank(dims: Shape, rank: int) -> Shape:
-    """The shape as broadcasting sees it: padded with leading ones."""
+    """Returns the shape as broadcasting sees it: padded with leading ones."""
     return (1,) * (rank - len(dims)) + dims
 
 
@@ -71,13 +71,13 @@ def inverse(perm: Sequence[int]) -> Shape:
 
 
 def keeps_order(dims: Shape, perm: Iterable[int]) -> bool:
-    """Whether a transposition moves only axes of size 1, and so no data."""
+    """Returns whether a transposition moves only axes of size 1, and so no data."""
     moved = [axis for axis in perm if dims[axis] != 1]
     return moved == sorted(moved)
 
 
 def simplest_transposition(dims: Shape, perm: Iterable[int]) -> tuple[Shape, Shape]:
-    """The sizes and the order of the same move, with axes of size 1 dropped and axes that stay neighbours merged."""
+    """Returns the sizes and order of the same move, with axes of size 1 dropped and lasting neighbours merged."""
     wide = [axis for axis, size in enumerate(dims) if size != 1]
     blocks = consecutive(wide.index(axis) for axis in perm if dims[axis] != 1)
     held = sorted(blocks)
@@ -85,7 +85,7 @@ def simplest_transposition(dims: Shape, perm: Iterable[int]) -> tuple[Shape, Sha
 
 
 def consecutive(numbers: Iterable[int]) -> list[list[int]]:
-    """The numbers in runs that climb by 1."""
+    """Returns the numbers in runs that climb by 1."""
     return [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
 
 
@@ -103,19 +103,19 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 def inferred_size(dims: Shape, others: Sequence[int]) -> int:
-    """The size that, beside `others`, holds as many elements as `dims`."""
+    """Returns the size that, beside `others`, holds as many elements as `dims`."""
     whole, rest = math.prod(dims), math.prod(others)
     require(rest and whole % rest == 0, f"{shown(dims)} does not divide into {shown(others)} and one more size")
     return whole // rest
 
 
 def extent(kernel: int, dilation: int) -> int:
-    """How many input cells a dilated window spans."""
+    """Returns how many input cells a dilated window spans."""
     return (kernel - 1) * dilation + 1
 
 
 def same_pads(sizes: Shape, kernel: Shape, strides: Shape, dilations: Shape, *, lower: bool = False) -> Shape:
-    """SAME padding in ONNX's order: every axis' start, then every axis' end. `lower` puts an odd cell first."""
+    """Returns SAME padding in ONNX's order: every axis' start, then every axis' end. `lower` puts an odd cell first."""
     totals = [
         max(0, (-(-size // stride) - 1) * stride + extent(k, dilation) - size)
         for size, k, stride, dilation in zip(sizes, kernel, strides, dilations, strict=True)

@@ -39,28 +39,28 @@ class GraphMetadata:
 
 
 class Source(NamedTuple):
-    """A node of the source model."""
+    """Represents a node of the source model."""
 
     name: str
     operator: str
 
 
 class Origin(NamedTuple):
-    """How a value relates to the source tensor of its name: `value == source.transpose(perm).reshape(value.dims)`."""
+    """Relates a value to the source tensor of its name: `value == source.transpose(perm).reshape(value.dims)`."""
 
     dims: Shape  # the source tensor's
     perm: Shape
 
 
 class Use(NamedTuple):
-    """A place where a value is an operand."""
+    """Represents a place where a value is an operand."""
 
     node: Node
     position: int
 
 
 class Value:
-    """A tensor. Constants belong to no graph, so they vanish with their last reader."""
+    """Represents a tensor. Constants belong to no graph, so they vanish with their last consumer."""
 
     def __init__(self, dims: Shape, element: np.dtype[Any], name: str | None = None) -> None:
         self.name = name
@@ -79,7 +79,7 @@ class Value:
 
     @property
     def label(self) -> str:
-        """The name: the source tensor's where the value stands for one, else a generated one."""
+        """Returns the name: the source tensor's where the value stands for one, else a generated one."""
         return self.name or ""
 
     @property
@@ -96,7 +96,7 @@ class Value:
 
     @property
     def size(self) -> int:
-        """The number of elements; negative if the batch is free."""
+        """Returns the number of elements, which is negative if the batch is dynamic."""
         return math.prod(self.dims)
 
     @property
@@ -109,7 +109,7 @@ class Value:
 
     @property
     def array(self) -> Array:
-        """A constant's content, which may be a read-only view of a file."""
+        """Returns a constant's content, which may be a read-only view of a file."""
         if self.content is not None:
             return self.content
         if self.by_batch:
@@ -118,7 +118,7 @@ class Value:
 
     @property
     def scalar(self) -> float | None:
-        """The one number that fills a constant, if one does."""
+        """Returns the one number that fills a constant, if one does."""
         if self.content is None or not self.content.size:
             return None
         first = self.content.flat[0]
@@ -126,7 +126,7 @@ class Value:
 
     @property
     def identity(self) -> Hashable:
-        """Equal for one and the same value, and for small constants with equal content."""
+        """Returns a key that is equal for one and the same value, and for small constants with equal content."""
         if self.content is None or self.quant_params or self.content.nbytes > _COMPARED_BYTES:
             return self
         return self.dims, self.element, self.content.tobytes()
@@ -143,17 +143,17 @@ class Value:
 
     @property
     def sole_consumer(self) -> Node | None:
-        """The one node that reads the value, unless others do too, or the application."""
+        """Returns the one node that reads the value, unless others do too, or the application."""
         consumers = self.consumers
         return consumers[0] if len(consumers) == 1 and not self.is_graph_output() else None
 
     def made_by(self, *ops: str) -> Node | None:
-        """The node that computes the value, if its operator is one of `ops`."""
+        """Returns the node that computes the value, if its operator is one of `ops`."""
         node = self.producer
         return node if node is not None and node.op_type in ops else None
 
     def stand_for(self, other: Value, perm: Shape | None = None) -> None:
-        """Take the name of `other`, which this value equals, after `perm` if one is given."""
+        """Takes the name of `other`, which this value equals, after `perm` if one is given."""
         self.name = other.name
         self.moved = other.moved
         if perm is not None and perm != tuple(range(len(perm))):
@@ -164,7 +164,7 @@ class Value:
 
 
 class Node:
-    """One use of a core operator. `attrs` holds all of its attributes and constant parameters, in canonical form."""
+    """Applies a core operator. `attrs` holds all of its attributes and constant parameters, in canonical form."""
 
     def __init__(
         self,
@@ -192,7 +192,7 @@ class Node:
         self.operands = (*self.operands[:position], value, *self.operands[position + 1 :])
 
     def faults(self, reason: str) -> list[Fault]:
-        """A fault under the name of each source node that this one came from."""
+        """Returns a fault under the name of each source node that this one came from."""
         sources = self.sources or [Source(self.result.label, self.op_type)]
         return [Fault(name, operator, reason) for name, operator in sources]
 
@@ -201,7 +201,7 @@ class Node:
 
 
 class Graph:
-    """Nodes in running order. Each output is an input or a distinct result, under the name that the user asked for."""
+    """Holds nodes in running order. Each output is an input or a distinct result, under the user's name for it."""
 
     def __init__(self, *, channels_last: bool = False) -> None:
         self.feeds: list[Value] = []  # the inputs
@@ -218,7 +218,7 @@ class Graph:
         return self._length
 
     def __iter__(self) -> Iterator[Node]:
-        """A pass may change the graph meanwhile: nodes added after the current one come too, removed ones do not."""
+        """Yields the nodes while a pass edits them: those added after the current one come too, removed ones do not."""
         node = self._first
         while node is not None:
             if node.graph is self:
@@ -247,7 +247,7 @@ class Graph:
         self.insert_after(later._previous, node)
 
     def insert_after(self, earlier: Node | None, node: Node) -> None:
-        """With None, the node comes first."""
+        """Inserts a node after another, or first if that is None."""
         later = earlier._next if earlier else self._first
         self._link(earlier, node)
         self._link(node, later)
@@ -288,7 +288,7 @@ class Graph:
             self._last = earlier
 
     def emptied(self, *, channels_last: bool | None = None) -> Graph:
-        """A graph to rebuild this one in: the same metadata, and no nodes."""
+        """Returns a graph to rebuild this one in: the same metadata, and no nodes."""
         graph = Graph(channels_last=self.channels_last if channels_last is None else channels_last)
         graph.state, graph.metadata, graph._generated = dict(self.state), copy(self.metadata), self._generated.copy()
         return graph
@@ -298,12 +298,12 @@ class Graph:
         return f"{stem}~{self._generated[stem]}"
 
     def reserve_name(self, name: str) -> None:
-        """Keep `fresh_name` from making a name that came from outside."""
+        """Keeps `fresh_name` from making a name that came from outside."""
         if match := _GENERATED_NAME.fullmatch(name):
             self._generated[match[1]] = max(self._generated[match[1]], int(match[2]))
 
     def prune(self, candidates: Iterable[Node] | None = None) -> None:
-        """Remove each of `candidates` (by default, any node) that nothing reads, then whatever only they read."""
+        """Removes each of `candidates` (by default, any node) that nothing reads, then whatever only they read."""
         pending = list(self if candidates is None else candidates)
         while pending:
             node = pending.pop()

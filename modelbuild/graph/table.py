@@ -22,7 +22,7 @@ INT64 = np.dtype(np.int64)
 
 
 class OperatorKind(Enum):
-    """How an operator relates to the order of its operands' axes."""
+    """Describes how an operator relates to the order of its operands' axes."""
 
     ELEMENTWISE = auto()  # operands broadcast, and any order will do
     SPATIAL = auto()  # the first operand and the result are images; the others are weights
@@ -35,7 +35,7 @@ class Signature(NamedTuple):
 
 
 def gives(dims: Shape, element: np.dtype[Any], /, **attrs: Any) -> Signature:
-    """The signature of a node with one result."""
+    """Returns the signature of a node with one result."""
     return Signature([(dims, element)], attrs)
 
 

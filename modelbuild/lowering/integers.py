@@ -29,7 +29,7 @@ _HINT = "If the integer inputs keep it smaller, declare their bounds with input_
 
 
 class _Need(IntEnum):
-    """How right an integer must be where it is past 2^24."""
+    """Says how exact an integer must be where it is past 2^24."""
 
     NOTHING = 0  # it only becomes an index, which is never that large
     ROUNDED = 1  # it only becomes a float, which the source rounds too
@@ -37,7 +37,7 @@ class _Need(IntEnum):
 
 
 def exact_integers(graph: Graph, *, runtime: str) -> Graph:
-    """Make integers of 8 and 16 bits wrap as the source's do, and refuse the nodes that float32 could get wrong."""
+    """Makes 8- and 16-bit integers wrap as the source's do, and refuses the nodes that float32 could get wrong."""
     if not any(_is_integer(value) for node in graph for value in (*node.operands, *node.results)):
         return graph
     known = Intervals(graph, dict(input_bounds(graph)))
@@ -49,7 +49,7 @@ def exact_integers(graph: Graph, *, runtime: str) -> Graph:
 
 
 def needing_every_digit(graph: Graph) -> list[Node]:
-    """The nodes that float32 gets wrong if an unbounded input passes 2^24. A runtime with int32 can do better."""
+    """Returns the nodes that float32 gets wrong if an unbounded input passes 2^24. Real int32 can do better."""
     fed = set(filter(_is_integer, graph.feeds))
     if not fed:
         return []
@@ -72,7 +72,7 @@ def _is_integer(value: Value) -> bool:
 
 
 def input_bounds(graph: Graph) -> Iterator[tuple[Value, Interval]]:
-    """The bounds of each wide integer input that has any: those declared, or those of the table that it indexes."""
+    """Yields the bounds of each wide integer input that has any: those declared, or of the table that it indexes."""
     declared = graph.metadata.input_ranges
     for value in graph.feeds:
         if not _is_integer(value) or is_narrow(value.element):
@@ -84,7 +84,7 @@ def input_bounds(graph: Graph) -> Iterator[tuple[Value, Interval]]:
 
 
 def _indexed_sizes(value: Value) -> Iterator[int]:
-    """The size of each axis that all of a value's elements index."""
+    """Yields the size of each axis that all of a value's elements index."""
     pending = [value]
     while pending:
         indices = pending.pop()
@@ -96,7 +96,7 @@ def _indexed_sizes(value: Value) -> Iterator[int]:
 
 
 def _needs(graph: Graph, known: Intervals) -> dict[Value, _Need]:
-    """What the readers of each value need of it."""
+    """Returns how exact the consumers of each value need it to be."""
     needs = dict.fromkeys(graph.fetches, _Need.EXACT)
     for node in reversed(list(graph)):
         for position, value in enumerate(node.operands):
@@ -133,7 +133,7 @@ def _may_round(value: Value, known: Intervals) -> bool:
 
 
 def _passes(interval: Interval) -> bool:
-    """Whether a known bound is past 2^24."""
+    """Returns whether a known bound is past 2^24."""
     return any(LARGEST_EXACT < abs(bound) < math.inf for bound in interval)
 
 
@@ -144,7 +144,7 @@ def _multiplies_unbounded(node: Node, known: Intervals) -> bool:
 
 
 def _action(node: Node, known: Intervals, needs: dict[Value, _Need]) -> Action:
-    """A rewrite that wraps, or what the node does that float32 cannot follow."""
+    """Returns a rewrite that wraps, or what the node does that float32 cannot follow."""
     op, result = node.op_type, node.result
     for value in filter(_is_integer, node.operands):
         if _is_too_large(value, node, known) and (op in _ARITHMETIC or needs[value] is _Need.EXACT):
@@ -171,7 +171,7 @@ def _action(node: Node, known: Intervals, needs: dict[Value, _Need]) -> Action:
 
 
 def _is_too_large(value: Value, consumer: Node, known: Intervals) -> bool:
-    """Whether a constant or an input is not held exactly, or shows that the model deals in such numbers."""
+    """Returns whether a constant or an input is not held exactly, or shows that the model deals in such numbers."""
     if value.producer is not None or known[value].magnitude == math.inf:
         return False
     if not value.is_constant:
@@ -186,7 +186,7 @@ def _is_too_large(value: Value, consumer: Node, known: Intervals) -> bool:
 
 
 def _may_overflow(node: Node, known: Intervals) -> bool:
-    """Whether the source's own type may wrap."""
+    """Returns whether the source's own type may wrap."""
     found, largest = known.before_overflow(node).magnitude, of_type(node.result.element).high
     if found == math.inf and node.op_type == "Mul":
         found = math.prod(min(known[value].magnitude, LARGEST_EXACT) for value in node.operands)
@@ -194,7 +194,7 @@ def _may_overflow(node: Node, known: Intervals) -> bool:
 
 
 def _mean_action(node: Node, found: Interval) -> Action:
-    """A mean of floats may fall just short of a whole number, so the exact sum is divided instead."""
+    """Divides the exact sum instead, since a mean of floats may fall just short of a whole number."""
     count = math.prod(node.operands[0].dims[axis] for axis in node.attrs["axes"])
     if LARGEST_EXACT < found.magnitude * abs(count) < math.inf:
         return f"the sum can reach {found.magnitude * abs(count):,.0f}"
@@ -223,12 +223,12 @@ def _as_float(g: Builder, x: Value) -> Value:
 
 
 def _modulo(g: Builder, x: Value, period: int) -> Value:
-    """Exact for any whole float, since the period is a power of 2."""
+    """Computes a remainder, which is exact for any whole float since the period is a power of 2."""
     return g.Sub(x, g.Mul(g.Floor(g.Mul(x, 1 / period)), period))
 
 
 def _wrapped(g: Builder, x: Value, element: np.dtype[Any]) -> Value:
-    """Whole floats as a narrow type, which keeps their low bits."""
+    """Casts whole floats to a narrow type, which keeps their low bits."""
     period = 256**element.itemsize
     low = _modulo(g, x, period)
     if element.kind == "i":
@@ -242,7 +242,7 @@ def _in_int32(g: Builder, *operands: Value, **_: Any) -> Value:
 
 
 def _product_by_bytes(g: Builder, a: Value, b: Value) -> Value:
-    """A product of 16-bit integers, from those with each byte of one of them."""
+    """Multiplies 16-bit integers, one byte of `b` at a time."""
     times = partial(g.Mul, _as_float(g, a))
     whole = _as_float(g, b)
     low = _modulo(g, whole, 256)

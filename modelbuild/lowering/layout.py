@@ -31,7 +31,7 @@ class _Held(NamedTuple):
 
 
 def channels_last(graph: Graph, *, perms: Mapping[str, Shape] | None = None) -> Graph:
-    """The graph with spatial operators on NHWC.
+    """Returns the graph with spatial operators on NHWC.
 
     An input or output that is an NCHW image becomes NHWC as well, unless `perms` gives its order. It is an image if
     spatial operators treat it as one, or if `metadata.images` has its name and shape.
@@ -44,7 +44,7 @@ def channels_last(graph: Graph, *, perms: Mapping[str, Shape] | None = None) -> 
 
 
 def channels_first(graph: Graph) -> Graph:
-    """The graph with the same inputs and outputs, and no Transpose left between spatial operators."""
+    """Returns the graph with the same inputs and outputs, and no Transpose left between spatial operators."""
     return _Layout(graph, channels_last=False).rebuilt({})
 
 
@@ -93,7 +93,7 @@ class _Layout:
         return self._g.finish()
 
     def _wished_orders(self) -> dict[Value, Shape]:
-        """For each value that is linked to a spatial operator by nodes that adapt, the order that suits it."""
+        """Returns the order that suits each value that is linked to a spatial operator by nodes that adapt."""
         wishes: dict[Value, Shape] = {}
         nodes = list(self._old)
         for node in nodes:
@@ -134,7 +134,7 @@ class _Layout:
         return self._held.get(value) or _Held(value, _plain(value.rank))
 
     def _as(self, value: Value, perm: Shape) -> Value:
-        """An old value in the new graph, in the given order; broadcast to its rank first, if that is higher."""
+        """Returns an old value in the new graph, in the given order; broadcast to its rank first, if that is higher."""
         held, order = self._holding(value)
         if order == perm:
             return held
@@ -152,7 +152,7 @@ class _Layout:
         return self._copies[held, move]
 
     def _cheapest_order(self, node: Node) -> Shape:
-        """The order that one of a node's operands is held in, such that the fewest elements of the others move."""
+        """Returns the order, among those of a node's operands, that moves the fewest elements."""
         rank = node.result.rank
         peers = [(v, self._holding(v).perm) for v in node.operands if v.rank == rank and not v.is_constant]
 
@@ -209,7 +209,7 @@ def _renumbered(attrs: Mapping[str, Any], perm: Shape) -> dict[str, Any]:
 
 
 def _column_order(x: Value, order: Shape, matrix: Value) -> Array | None:
-    """Where flattening `x` as it is held shuffles only the columns, and dense layers can absorb that: their order."""
+    """Returns the column order of `x` flattened as it is held, if only columns move and dense layers absorb that."""
     if matrix.rank != 2 or matrix.dims[1] < 0 or keeps_order(x.dims, order) or not _feeds_only_weights(matrix):
         return None
     split = next((axis for axis in range(x.rank) if math.prod(x.dims[axis:]) == matrix.dims[1]), None)
@@ -223,7 +223,7 @@ def _column_order(x: Value, order: Shape, matrix: Value) -> Array | None:
 
 
 def _feeds_only_weights(matrix: Value) -> bool:
-    """Whether dense layers that can reorder their columns are all that read a matrix, through unary functions."""
+    """Returns whether only dense layers that can reorder their columns read a matrix, through unary functions."""
     pending = [matrix]
     while pending:
         value = pending.pop()

@@ -19,7 +19,7 @@ _MOST_REWRITES_IN_A_ROW = 32
 
 
 class LegalizationRules:
-    """A verdict for each operator. One that has none is inlined, or given its standard rewrite, or refused."""
+    """Chooses an action for each node. An operator with no rule is inlined, given its standard rewrite, or refused."""
 
     def __init__(self) -> None:
         self._rules: OpTable[str, Callable[..., Action]] = OpTable()
@@ -28,22 +28,22 @@ class LegalizationRules:
 
     @property
     def operators(self) -> frozenset[str]:
-        """The operators that have a verdict of their own."""
+        """Returns the operators that have a rule of their own."""
         return frozenset({*self._taken, *self._rules})
 
     def of(self, *ops: str, override: bool = False) -> Callable[[F], F]:
-        """Register a function of a node's operands and, by keyword, its attributes, that gives the verdict."""
+        """Registers a function of a node's operands and, by keyword, its attributes, that returns the action."""
         return self._rules.register(*ops, override=override)
 
     def take(self, *ops: str) -> None:
-        """Take these operators as they are, unless a function is registered for them too."""
+        """Takes these operators as they are, unless a function is registered for them too."""
         self._taken.update(ops)
 
     def rewrite(self, op: str, rewrite: Rewrite, *, override: bool = False) -> None:
         self.of(op, override=override)(lambda *_, **__: rewrite)
 
     def guard(self, rule: F) -> F:
-        """Register a function of any node that is heard first, for limits on rank or type."""
+        """Registers a function that sees every node first, for restrictions on rank or type."""
         self._guards.append(rule)
         return rule
 
@@ -63,7 +63,7 @@ def standard_rewrite(op: str) -> Rewrite | None:
 
 
 def lower(graph: Graph, rules: LegalizationRules, *, runtime: str, hint: str = "") -> Graph:
-    """Rewrite a graph in place until every node is inside the limits, or refuse all the nodes that cannot be."""
+    """Rewrites a graph in place until the rules accept every node, or refuses all the nodes that they cannot."""
     refused: dict[Node, str] = {}
     depths: dict[Node, int] = {}
     for node in graph:  # reaches the new nodes too
@@ -87,7 +87,7 @@ def lower(graph: Graph, rules: LegalizationRules, *, runtime: str, hint: str = "
 
 
 def lower_nodes(graph: Graph, actions: Mapping[Node, Action], *, runtime: str, hint: str = "") -> Graph:
-    """Apply verdicts that an analysis of the whole graph gave. The nodes that they make are taken as they are."""
+    """Applies the actions that an analysis of the whole graph chose. The nodes that they make are taken as they are."""
     if not any(actions.values()):
         return graph
     rules = LegalizationRules()
@@ -107,7 +107,7 @@ def _rewritten(graph: Graph, node: Node, rewrite: Rewrite) -> list[Node]:
 
 
 def _where_to_cut(graph: Graph, refused: dict[Node, str]) -> str:
-    """The advice to end the model at the last source tensors before the refused nodes."""
+    """Returns the advice to end the model at the last source tensors before the refused nodes."""
     nearest: dict[Value, list[str]] = {}  # for each value that no refused node leads to, the source tensors behind it
     cut: list[str] = []
     for node in graph:

@@ -32,7 +32,7 @@ _LARGEST_EXPONENT = math.log(float(np.finfo(np.float32).max))
 
 
 class Risk(Flag):
-    """What a tensor may hold beside finite numbers."""
+    """Says what a tensor may hold beside finite numbers."""
 
     NONE = 0
     NAN = auto()  # the model may make one here, or tests for one, with no layer between
@@ -47,7 +47,7 @@ _ANY_NAN = Risk.NAN | Risk.FROM_INPUT | Risk.FROM_AFAR
 
 
 class Risks(dict[Value, Risk]):
-    """The risk of each value of a graph. Sums and products of finite numbers are taken not to overflow."""
+    """Holds the risk of each value of a graph. Sums and products of finite numbers are taken not to overflow."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__({value: Risk.FROM_INPUT if value.is_float else Risk.NONE for value in graph.feeds})
@@ -76,7 +76,7 @@ class Risks(dict[Value, Risk]):
         return risk & ~Risk.INFINITY if self.intervals[node.result].magnitude < math.inf else risk
 
     def _made_by(self, node: Node) -> Risk:
-        """What a node may make of finite operands."""
+        """Returns what a node may make of finite operands."""
         op, operands = node.op_type, node.operands
         if op == "Pad":
             return _of_numbers(node.attrs["value"])
@@ -102,7 +102,7 @@ def _of_numbers(numbers: Any) -> Risk:
 
 
 def _tested(graph: Graph) -> set[Value]:
-    """The values that the model's IsNaN and IsInf look at, back to the nearest layer."""
+    """Returns the values that the model's IsNaN and IsInf look at, back to the nearest layer."""
     tested: set[Value] = set()
     for node in reversed(list(graph)):
         operands = [value for value in node.operands if value.is_float and not value.is_constant]
@@ -117,7 +117,7 @@ def _tested(graph: Graph) -> set[Value]:
 def keep_non_finite(
     graph: Graph, *, runtime: str, lose_nan: Collection[str] = (), lose_infinity: Collection[str] = ()
 ) -> Graph:
-    """Guard the nodes that would lose a NaN or an infinity. The guards need Equal and a Where that selects.
+    """Guards the nodes that would lose a NaN or an infinity. The guards need Equal and a Where that selects.
 
     `lose_nan` may name Min, Max, Relu, Clip, HardSigmoid, Softplus, Sign, GreaterOrEqual, LessOrEqual and Cast, meaning
     to bool; and Sqrt and Log where they are built on Pow, which makes no NaN of minus infinity.

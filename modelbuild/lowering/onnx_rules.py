@@ -31,7 +31,7 @@ _FLOAT_ONLY: dict[str, Rewrite] = {
 
 
 def legalize_for_onnxruntime(graph: Graph, opset: int, *guards: Callable[[Node], Action]) -> Graph:
-    """`guards` are the further rules of another runtime that must load the same file."""
+    """Legalizes a graph. `guards` are the further rules of another runtime that must load the same file."""
     return lower(graph, _rules(opset, guards), runtime=f"ONNX at opset {opset}")
 
 
@@ -72,7 +72,7 @@ def _rules(opset: int, guards: tuple[Callable[[Node], Action], ...]) -> Legaliza
 
 
 def _pads_past(kernel: Shape, pads: Shape) -> bool:
-    """onnxruntime holds a pool's padding below its kernel's size, however far dilation spreads the kernel."""
+    """Returns whether a pad reaches the kernel's size, which onnxruntime refuses whatever the dilation."""
     return any(pad >= size for pad, size in zip(pads, kernel * 2, strict=True))
 
 
@@ -85,7 +85,7 @@ def _integer_types(node: Node) -> Action:
 
 
 def _zeros_before_pool(node: Node) -> Action:
-    """onnxruntime 1.22 merges a Pad of zeros into a pool's own padding, even where that changes or breaks the pool."""
+    """Keeps onnxruntime 1.22 from merging a Pad of zeros into a pool where that changes or breaks the pool."""
     if node.op_type != "Pad" or (node.attrs["mode"], node.attrs["value"]) != ("constant", 0):
         return None
     pads, rank = node.attrs["pads"], node.result.rank
@@ -100,7 +100,7 @@ def _zeros_before_pool(node: Node) -> Action:
 
 
 def _widened(g: Builder, *operands: Value, **_: Any) -> Sequence[Value]:
-    """The same operator on wider integers. The way back wraps round as the narrow arithmetic would."""
+    """Applies the same operator on wider integers. The way back wraps round as the narrow arithmetic would."""
     node = g.replacing
     kept = operands[:1] if node.op_type == "Where" else ()
     wide = "int32" if operands[-1].element.itemsize < 4 else "int64"

@@ -4,7 +4,7 @@ from modelbuild.graph import Builder, Graph, Source
 
 
 def copy_returned_inputs(graph: Graph) -> dict[str, str]:
-    """Make each such output a copy under a name of its own. Returns the source's name for each new name."""
+    """Copies each input that is also an output under a new name. Returns the source's name for each new name."""
     g, renamed = Builder(graph), {}
     for value in list(graph.fetches):
         if value.producer is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from modelbuild.graph import Node
 
-# Operators whose results are elements of their first operand, or averages of such, so that its grid can hold them.
+# Operators whose results are elements of their first operand, or averages of such, and so fit its quantization range.
 REARRANGING = frozenset(
     {"Identity", "Reshape", "Transpose", "Slice", "Split", "Gather", "Tile", "Pad", "SymmetricPad", "ChannelShuffle"}
     | {"DepthToSpace", "SpaceToDepth", "SpaceToBatch", "BatchToSpace"}
@@ -20,18 +20,18 @@ WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 
 @dataclass(frozen=True)
 class WeightType:
-    """The integers that stand for weights."""
+    """Describes the integers that stand for weights."""
 
     element: str = "uint8"
     low: int = 0
     high: int = 255
     zero_point: int | None = None  # None leaves it to the range
-    pair_limit: int | None = None  # on the sum of codes 0 and 1, 2 and 3, ... of a channels-last dot product
+    pair_limit: int | None = None  # on the sum of weights 0 and 1, 2 and 3, ... of a channels-last dot product
 
 
 @dataclass(frozen=True)
 class QuantizationConfig:
-    """Activations are uint8 with one scale and zero point to a tensor, and biases are int32. This says the rest."""
+    """Describes a target's kernels. Activations are always uint8 with per-tensor parameters, and biases int32."""
 
     # Whether a node has a uint8 kernel; the others run in float. It is asked before lowering too, and may say no to
     # whatever it does not know. None is for a runtime whose lowering leaves only nodes that have one.
@@ -44,6 +44,6 @@ class QuantizationConfig:
     max_multiplier: float = math.inf  # input scale * weight scale / output scale stays below it
 
     fixed_params: Mapping[str, tuple[float, int]] = field(default_factory=dict)  # by operator: scale and zero point
-    keeps_params: frozenset[str] = frozenset()  # operators whose results have their first operand's grid
+    keeps_params: frozenset[str] = frozenset()  # operators whose results have their first operand's parameters
     saturates: frozenset[str] = frozenset()  # operators that do a following Relu or Clip by the ends of their range
     quantized_constants: frozenset[str] = frozenset()  # operators, other than layers, whose constant operands are uint8

@@ -10,7 +10,7 @@ _ANY_BATCH = 1_000_003  # a prime, so that the batch is never mistaken for a fac
 
 
 class Run(NamedTuple):
-    """Consecutive axes before and after a Reshape that hold the same elements. Axes of size 1 are in no run."""
+    """Holds consecutive axes before and after a Reshape with the same elements. Axes of size 1 are in no run."""
 
     before: Shape
     after: Shape
@@ -33,7 +33,7 @@ def runs(old: Shape, new: Shape) -> Iterator[Run]:
 
 
 def reshape_orders(old: Shape, new: Shape, held: Shape, wished: Shape) -> tuple[Shape, Shape]:
-    """An order for the input and one for the result, such that the Reshape between them moves nothing.
+    """Returns an order for the input and one for the result, such that the Reshape between them moves nothing.
 
     Whole runs may stand in any order. They stay as they are held if each is intact. Otherwise the input must be
     transposed anyway, and they take the order that is wished for the result.
@@ -46,6 +46,6 @@ def reshape_orders(old: Shape, new: Shape, held: Shape, wished: Shape) -> tuple[
 
 
 def _among_ones(axes: Sequence[int], dims: Shape, like: Shape) -> Shape:
-    """`axes` in their order, with the axes of size 1 where `like` has them."""
+    """Returns `axes` in their order, with the axes of size 1 where `like` has them."""
     remaining = iter(axes)
     return tuple(axis if dims[axis] == 1 else next(remaining) for axis in like)

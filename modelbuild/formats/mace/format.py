@@ -115,7 +115,7 @@ DATA_TYPES: Mapping[np.dtype[Any], DataType] = {dtype: DataType(code) for code, 
 
 @dataclass(frozen=True)
 class Container:
-    """The nets of a file, in running order, and the tensors that an app exchanges with them."""
+    """Holds the nets of a file, in running order, and the tensors that an app exchanges with them."""
 
     nets: Sequence[Message]
     inputs: Sequence[str]
@@ -124,7 +124,7 @@ class Container:
 
 
 def read(content: memoryview | bytes) -> Container:
-    """Parse either container."""
+    """Parses either container."""
     try:
         if _is_bare(memoryview(content)):
             net = NetDef.FromString(bytes(content))
@@ -141,7 +141,7 @@ def read(content: memoryview | bytes) -> Container:
 
 
 def write(net: Message, version: str = "1.1") -> bytes:
-    """A graph file that holds one net, in the container that this version of MACE loads."""
+    """Returns a graph file that holds one net, in the container that this version of MACE loads."""
     if version == "1.0":
         return bytes(net.SerializeToString())
     multi = MultiNetDef(net_def=[net], input_tensor=_names(net.input_info), output_tensor=_names(net.output_info))
@@ -150,7 +150,7 @@ def write(net: Message, version: str = "1.1") -> bytes:
 
 
 def add_arguments(owner: Message, arguments: Mapping[str, Argument]) -> None:
-    """Give a net or an operator arguments. MACE reads each from one field only, which the Python type picks."""
+    """Gives a net or an operator arguments. MACE reads each from one field only, which the Python type picks."""
     for name, value in arguments.items():
         if isinstance(value, str):
             owner.arg.add(name=name, s=value.encode())
@@ -164,7 +164,7 @@ def add_arguments(owner: Message, arguments: Mapping[str, Argument]) -> None:
 
 
 def arguments(owner: Message) -> dict[str, Argument]:
-    """The arguments of a net or an operator, each with the Python type of the field that holds it."""
+    """Returns the arguments of a net or an operator, each with the Python type of the field that holds it."""
     return {argument.name: _value(argument) for argument in owner.arg}
 
 

@@ -15,14 +15,14 @@ _ALIGNMENT = 4  # the CPU runtime computes on the file's bytes in place
 
 
 class WeightFile:
-    """A weight file under construction. An array that is already row-major is referred to, not copied."""
+    """Builds a weight file. An array that is already row-major is referred to, not copied."""
 
     def __init__(self) -> None:
         self.chunks: Chunks = []
         self.size = 0
 
     def add(self, net: Message, name: str, array: Array) -> Message:
-        """Append a float32, float16, int32 or uint8 array, and return its new entry in `net.tensors`."""
+        """Appends a float32, float16, int32 or uint8 array, and returns its new entry in `net.tensors`."""
         if gap := -self.size % _ALIGNMENT:
             self.chunks.append(bytes(gap))
         offset = self.size + gap
@@ -35,18 +35,18 @@ class WeightFile:
 
 
 def read_beside(graph_file: Path) -> memoryview:
-    """The bytes of the weight file that belongs to a graph file."""
+    """Returns the bytes of the weight file that belongs to a graph file."""
     return wire.mapped(graph_file.with_suffix(".data"))
 
 
 def constants(net: Message, weights: memoryview) -> Arrays:
-    """A net's tensors by name, as views of the weight file in their stored types."""
+    """Returns a net's tensors by name, as views of the weight file in their stored types."""
     own = share_of(net, weights)
     return {tensor.name: view(tensor, own) for tensor in net.tensors}
 
 
 def share_of(net: Message, weights: memoryview) -> memoryview:
-    """The part of the weight file that a net's offsets count from."""
+    """Returns the part of the weight file that a net's offsets count from."""
     end = net.data_offset + net.data_size if net.data_size else len(weights)
     if not 0 <= net.data_offset <= end <= len(weights):
         raise ModelError(f"the weight file has {len(weights)} bytes and the graph needs {end}, so it is truncated")
@@ -54,7 +54,7 @@ def share_of(net: Message, weights: memoryview) -> memoryview:
 
 
 def view(tensor: Message, weights: memoryview) -> Array:
-    """One tensor, within its net's share of the weight file."""
+    """Returns one tensor, within its net's share of the weight file."""
     if tensor.data_type not in DTYPES:
         raise ModelError(f"tensor {tensor.name!r} has data type {tensor.data_type}, which ordinary MACE builds lack")
     if min(tensor.dims, default=0) < 0 or tensor.data_size != math.prod(tensor.dims):

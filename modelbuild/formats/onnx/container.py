@@ -16,7 +16,7 @@ _WORTH_MAPPING = 4096
 
 
 def split(content: memoryview) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
-    """A model whose large initializers lack `raw_data`, and that data by the initializer's position."""
+    """Returns a model whose large initializers lack `raw_data`, and that data by the initializer's position."""
     payloads: dict[int, memoryview] = {}
     pieces: Chunks = []
     position = 0
@@ -46,7 +46,7 @@ def split(content: memoryview) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
 
 
 def joined(model: onnx.ModelProto, graph: onnx.GraphProto, initializers: Mapping[str, Array]) -> Chunks:
-    """The bytes of `model` holding `graph` holding `initializers`."""
+    """Returns the bytes of `model` holding `graph` holding `initializers`."""
     members: Chunks = [graph.SerializeToString(deterministic=True)]
     for name, array in initializers.items():
         described = onnx.TensorProto(name=name, dims=array.shape, data_type=element_type(array.dtype))

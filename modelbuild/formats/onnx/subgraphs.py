@@ -6,7 +6,7 @@ import onnx
 
 
 def keep_nodes(graph: onnx.GraphProto, inputs: Collection[str], outputs: Collection[str]) -> set[str]:
-    """Remove the nodes that are not between the tensors, and return the names of all else that is read."""
+    """Removes the nodes that are not between the tensors, and returns the names of all else that is read."""
     producers = {name: position for position, node in enumerate(graph.node) for name in node.output if name}
     read: set[str] = set()
     pending = list(outputs)
@@ -31,7 +31,7 @@ def keep_initializers(graph: onnx.GraphProto, names: Collection[str]) -> None:
 
 
 def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """A node's operands, and whatever its subgraphs read or return, which may come from outside them."""
+    """Yields a node's operands, and whatever its subgraphs read or return, which may come from outside them."""
     yield from node.input
     for attribute in node.attribute:
         for body in (attribute.g, *attribute.graphs):

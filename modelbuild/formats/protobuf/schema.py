@@ -23,7 +23,7 @@ _OPTION = re.compile(r"(\w+)\s*=\s*\"?([^,\"]*)")
 
 @cache
 def messages(path: Path) -> dict[str, Any]:
-    """The class of each message that the file declares, by name."""
+    """Returns the class of each message that the file declares, by name."""
     file = FileDescriptorProto(name=path.name, package=path.stem, syntax="proto2")
     for kind, name, body in _BLOCK.findall(_COMMENT.sub("", path.read_text(encoding="utf-8"))):
         statements = [statement.strip() for statement in body.split(";") if statement.strip()]

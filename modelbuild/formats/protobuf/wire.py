@@ -22,7 +22,7 @@ class WireError(ModelError):
 
 
 class Field(NamedTuple):
-    """One field of a message. Both members are views into the message."""
+    """Holds one field of a message. `payload` and `encoded` are views into the message."""
 
     number: int
     kind: int
@@ -31,12 +31,12 @@ class Field(NamedTuple):
 
     @property
     def integer(self) -> int:
-        """The unsigned value of a varint field."""
+        """Returns the unsigned value of a varint field."""
         return _read_varint(self.payload, 0)[0]
 
 
 def mapped(path: Path) -> memoryview:
-    """A file's bytes, read-only and paged in on demand."""
+    """Returns a file's bytes, read-only and paged in on demand."""
     with path.open("rb") as file:
         if not file.seek(0, 2):
             return memoryview(b"")  # an empty file cannot be mapped
@@ -44,7 +44,7 @@ def mapped(path: Path) -> memoryview:
 
 
 def fields(message: memoryview) -> Iterator[Field]:
-    """The fields of a message, in file order."""
+    """Yields the fields of a message, in file order."""
     position = 0
     while position < len(message):
         tag, start = _read_varint(message, position)
@@ -67,7 +67,7 @@ def fields(message: memoryview) -> Iterator[Field]:
 
 
 def leading_messages(content: memoryview) -> Iterator[Field]:
-    """The length-delimited fields among a file's first few, up to any damage. They tell formats apart."""
+    """Yields the length-delimited fields among a file's first few, up to any damage. They tell formats apart."""
     with suppress(WireError):
         yield from (field for field in islice(fields(content), _LEADING_FIELDS) if field.kind == LENGTH_DELIMITED)
 
@@ -86,7 +86,7 @@ def require_text(*names: str | bytes) -> None:
 
 
 def header(number: int, size: int) -> bytes:
-    """What precedes the payload of a length-delimited field."""
+    """Returns what precedes the payload of a length-delimited field."""
     return varint(number << 3 | LENGTH_DELIMITED) + varint(size)
 
 

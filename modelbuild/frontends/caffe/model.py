@@ -59,7 +59,7 @@ class CaffeModel:
 
 @dataclass(frozen=True)
 class _Layers:
-    """The `NodeReader`. A layer's operands are its bottoms, then its blobs."""
+    """Reads layers for a `Walk`. A layer's operands are its bottoms, then its blobs."""
 
     g: Builder
     readers: Readers
@@ -91,7 +91,7 @@ def open_model(sources: Sequence[Path], custom: Readers) -> CaffeModel:
 
 
 def _attributes(node: SourceNode) -> dict[str, Any]:
-    """The fields of the layer's block of parameters, with any other field of the layer that could have a meaning."""
+    """Returns the fields of the layer's parameter block, and any other field that could have a meaning."""
     layer: TextMessage = node.definition
     block = _BLOCKS.get(node.operator, node.operator.lower())
     attributes: dict[str, Any] = {}
@@ -105,6 +105,6 @@ def _attributes(node: SourceNode) -> dict[str, Any]:
 
 
 def _plain(message: TextMessage) -> dict[str, Any]:
-    """A field that is given once is its value, and one that is repeated a tuple."""
+    """Turns a field that is given once into its value, and a repeated one into a tuple."""
     fields = {name: [_plain(v) if isinstance(v, dict) else v for v in values] for name, values in message.items()}
     return {name: values[0] if len(values) == 1 else tuple(values) for name, values in fields.items()}

@@ -44,7 +44,7 @@ class CaffeNet:
         self._tops = {node.name: node.outputs[0] for node in self.nodes if node.outputs}
 
     def find(self, name: str) -> str | None:
-        """A layer's name stands for its first top, unless a blob has that name."""
+        """Finds a tensor. A layer's name stands for its first top, unless a blob has that name."""
         return name if name in self.inputs or name in self.producers else self._tops.get(name)
 
     def _nodes(self, layers: list[TextMessage]) -> Iterator[SourceNode]:
@@ -67,7 +67,7 @@ def _names(message: TextMessage, field: str) -> list[str]:
 
 
 def _operator(layer: TextMessage) -> str:
-    """The old form has INNER_PRODUCT for "InnerProduct"."""
+    """Returns a layer's type in its modern form: "InnerProduct" for the old INNER_PRODUCT."""
     kind = last(layer, "type", "")
     return _MODERN_NAMES.get(kind.replace("_", ""), str(kind)) if isinstance(kind, Word) else str(kind)
 
@@ -105,13 +105,13 @@ def _declared_inputs(net: TextMessage) -> dict[str, Declared]:
 
 
 def _placeholders(dummies: list[TextMessage], layers: list[TextMessage]) -> list[TextMessage]:
-    """In a net with no other input, DummyData marks where the application writes, unless only its size is used."""
+    """Returns the DummyData layers that stand for inputs: those of which more than the size is used."""
     read = {name for layer in layers for name in _names(layer, "bottom")[: 1 if _operator(layer) == "Crop" else None]}
     return [layer for layer in dummies if not read.isdisjoint(_names(layer, "top"))]
 
 
 def _tops(layers: Iterable[TextMessage]) -> Iterator[tuple[str, Declared]]:
-    """The tops of layers that have no bottoms. One shape may serve all of a layer's tops."""
+    """Yields the tops of layers that have no bottoms. One shape may serve all of a layer's tops."""
     for layer in layers:
         block = last(layer, "input_param") or last(layer, "dummy_data_param", {})
         shapes = [shape.get("dim", []) for shape in block.get("shape", ())]
@@ -127,7 +127,7 @@ def _tops(layers: Iterable[TextMessage]) -> Iterator[tuple[str, Declared]]:
 
 
 def _declared(shapes: list[list[Any]]) -> Declared:
-    """From a list of one shape, or of none."""
+    """Declares a tensor from a list of one shape, or of none."""
     if not shapes:
         return Declared()
     return Declared(tuple(size if isinstance(size, int) and size > 0 else None for size in shapes[0]))

@@ -16,7 +16,7 @@ _BOOLEANS = {"true": True, "True": True, "false": False, "False": False}
 
 
 class Word(str):
-    """A member of an enum, which is written without quotes."""
+    """Marks a member of an enum, which is written without quotes."""
 
 
 def read(path: Path) -> TextMessage:
@@ -30,7 +30,7 @@ def read(path: Path) -> TextMessage:
 
 
 def last(message: TextMessage, field: str, default: Any = None) -> Any:
-    """The value of a field that is not repeated."""
+    """Returns the value of a field that is not repeated."""
     return message[field][-1] if message.get(field) else default
 
 

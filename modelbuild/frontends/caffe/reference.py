@@ -36,7 +36,7 @@ _MISREAD: dict[str, dict[str, Any]] = {
 
 
 class Reference:
-    """OpenCV is given the layers between `inputs` and `outputs`, with none of them in place."""
+    """Runs the layers between `inputs` and `outputs` in OpenCV, with none of them in place."""
 
     def __init__(self, subgraph: Subgraph) -> None:
         try:
@@ -76,7 +76,7 @@ class Reference:
 
 
 def _require_own_weights(net: CaffeNet, stored: Mapping[str, list[Array]]) -> None:
-    """OpenCV gives each layer the blobs that are stored under its name, whatever it shares."""
+    """Refuses shared weights that OpenCV would get wrong, since it gives each layer the blobs under its own name."""
     for layer, blobs in shared_weights(net.nodes, stored).items():
         own = stored.get(layer, [])
         if len(own) != len(blobs) or not all(a is b or np.array_equal(a, b) for a, b in zip(own, blobs, strict=True)):
@@ -84,7 +84,7 @@ def _require_own_weights(net: CaffeNet, stored: Mapping[str, list[Array]]) -> No
 
 
 def _layers(node: SourceNode) -> list[prototxt.TextMessage]:
-    """Spells a layer so that OpenCV computes what Caffe does, or refuses it where that cannot be done."""
+    """Rewrites a layer so that OpenCV computes what Caffe does, or refuses it where that cannot be done."""
     parameters = {field: values for field, values in node.definition.items() if field.endswith("_param")}
     given = {name: values[-1] for blocks in parameters.values() for name, values in blocks[-1].items() if values}
     if name := next(_misread(node, given), None):
@@ -114,7 +114,7 @@ def _misread(node: SourceNode, given: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _mean_variance(node: SourceNode, eps: float, *, across_channels: bool) -> list[prototxt.TextMessage]:
-    """Caffe adds MVN's epsilon to the deviation, and OpenCV to the variance, so OpenCV's MVN only subtracts means."""
+    """Builds MVN from simpler layers, since Caffe adds its epsilon to the deviation, and OpenCV to the variance."""
     layers: list[prototxt.TextMessage] = []
 
     def add(kind: str, *bottoms: str, **fields: list[Any]) -> str:
@@ -135,7 +135,7 @@ def _mean_variance(node: SourceNode, eps: float, *, across_channels: bool) -> li
 
 
 def _tap(name: str, tensor: str) -> prototxt.TextMessage:
-    """OpenCV gives out layers' results, not blobs, so each output gets a layer that copies it."""
+    """Returns a layer that copies a blob, since OpenCV gives out only the results of layers."""
     return {"name": [name], "type": ["Power"], "bottom": [tensor], "top": [name]}
 
 

@@ -17,7 +17,7 @@ def is_prototxt(content: memoryview) -> bool:
 
 
 def _is_caffemodel(content: memoryview) -> bool:
-    """A net has at most a name before its layers, where ONNX starts with a number and a GraphDef with nodes."""
+    """Recognizes a net by its layers, which follow at most a name. ONNX starts with a number, a GraphDef with nodes."""
     for field in wire.leading_messages(content) if bytes(content[:1]) != b"\x08" else ():
         if field.number == _NAME and bytes(field.payload[:1]) == b"\x0a":
             return False
@@ -27,7 +27,7 @@ def _is_caffemodel(content: memoryview) -> bool:
 
 
 def _pairs(folder: Path) -> Iterator[list[Path]]:
-    """Weights go with the prototxt of their own name, else the one for deployment, else the first."""
+    """Pairs weights with the prototxt of their own name, else the one for deployment, else the first."""
     files = sorted(folder.glob("[!.]*"))
     definitions = [file for file in files if file.suffix.lower() == ".prototxt"]
     for weights in files:

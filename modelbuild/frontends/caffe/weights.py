@@ -61,7 +61,7 @@ def _blob(blob: memoryview) -> Array:
 
 
 def shared_weights(nodes: Sequence[SourceNode], stored: Mapping[str, list[Array]]) -> dict[str, list[Array]]:
-    """Give each layer its blobs, by layer name.
+    """Gives each layer its blobs, by layer name.
 
     Parameters of one name are one array in Caffe. It loads the caffemodel's layers in the file's order, so all who
     share a parameter get the last copy of it, and a layer whose parameters are all shared need not be in the file.
@@ -88,6 +88,6 @@ def shared_weights(nodes: Sequence[SourceNode], stored: Mapping[str, list[Array]
 
 
 def _parameter_names(node: SourceNode) -> list[str]:
-    """The old form of a layer lists bare names. An empty name shares nothing."""
+    """Returns a layer's parameter names, which the old form lists bare. An empty name shares nothing."""
     specs = node.definition.get("param", ())
     return [str(last(spec, "name", "") if isinstance(spec, dict) else spec) for spec in specs]

@@ -36,7 +36,7 @@ class KaldiModel(OnnxModel):
         return super().declared(tensor)._replace(follows=follows)
 
     def inputs(self) -> Sequence[str]:
-        """The exporter lists them in no fixed order, so they are sorted, with the state last."""
+        """Sorts the inputs, with the state last, since the exporter lists them in no fixed order."""
         return sorted(super().inputs(), key=lambda name: (name.endswith(_CARRIED), name))
 
     def outputs(self) -> Sequence[str]:
@@ -50,7 +50,7 @@ class KaldiModel(OnnxModel):
         return super().translate(g, feeds, outputs)
 
     def _loses_frames(self, node: SourceNode) -> bool:
-        """Later nodes count frames as if they had been dropped, so running such a model gives wrong numbers."""
+        """Returns whether a node keeps frames that later nodes count as dropped, which gives wrong numbers."""
         picks = {"forward_indexes", "context", "offset"} - ({"offset"} if node.operator == "DimRange" else set())
         if not node.inputs or any(attribute.name in picks for attribute in node.definition.attribute):
             return False

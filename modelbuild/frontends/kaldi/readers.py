@@ -65,7 +65,7 @@ def dim_range(g: Builder, x: Value, *, offset: int, output_dim: int = 0, dim: in
 
 
 def _clamped(x: Value, offsets: Sequence[int]) -> list[int]:
-    """For each frame, the frames at these offsets from it."""
+    """Returns, for each frame, the frames at these offsets from it."""
     count = fixed_size(x.dims, -2)
     return [min(max(frame + offset, 0), count - 1) for frame in range(count) for offset in offsets]
 
@@ -125,7 +125,7 @@ def offset_by(
 def subsample(
     g: Builder, x: Value, *, forward_indexes: Sequence[int], modulus: int = 1, value: int = 0, var_name: str = "t"
 ) -> Value:
-    """The other attributes are what the exporter computed `forward_indexes` from."""
+    """Picks frames. The other attributes are what the exporter computed `forward_indexes` from."""
     return g.Subsample(x, forward_indexes=forward_indexes)
 
 
@@ -196,7 +196,7 @@ def batch_norm(
 def lstm_nonlinear(
     g: Builder, x: Value, peepholes: Value, value_avg: Value | None = None, deriv_avg: Value | None = None
 ) -> Value:
-    """The averages are statistics that only training reads."""
+    """Applies the gates. The averages are statistics that only training reads."""
     return g.LSTMNonlinear(x, peepholes)
 
 
@@ -242,7 +242,7 @@ def dynamic_lstm(
 
 @reads("LSTM")
 def lstm(g: Builder, x: Value, hidden: Value, weight: Value, bias: Value, cell: Value) -> tuple[Value, Value]:
-    """One step. The weight is `[in, gates]`, with the gates in the order i, g, f, o."""
+    """Computes one step. The weight is `[in, gates]`, with the gates in the order i, g, f, o."""
 
     def reordered(gates: Value) -> Value:
         admit, candidate, keep, emit = decompositions.split_evenly(g, gates, 0, 4)

@@ -32,7 +32,7 @@ class GraphBody:
 
     @classmethod
     def of_function(cls, function: FunctionProto, absent: Container[str]) -> Self:
-        """`absent` are the inputs that the call leaves out, which its nodes then leave out too."""
+        """Reads a function. `absent` are the inputs that the call leaves out, which its nodes then leave out too."""
         nodes = [
             replace(node, inputs=["" if name in absent else name for name in node.inputs])
             for node in map(_source_node, function.node)
@@ -45,12 +45,12 @@ def standard_opset(imports: Iterable[OperatorSetIdProto]) -> int | None:
 
 
 def qualified(proto: NodeProto) -> str:
-    """A node's operator, after its domain unless that is ONNX's own."""
+    """Returns a node's operator, after its domain unless that is ONNX's own."""
     return proto.op_type if proto.domain in STANDARD_DOMAINS else f"{proto.domain}.{proto.op_type}"
 
 
 def _source_node(proto: NodeProto) -> SourceNode:
-    """A node's inputs are the node's own, then what its subgraphs read from outside."""
+    """Wraps a node. What its subgraphs read from outside follows its own inputs."""
     attributes, outputs = proto.attribute[:], proto.output[:]
     inputs = [*proto.input[:], *_captured(attributes)]
     node = SourceNode(proto.name or next(filter(None, outputs), ""), proto.op_type, inputs, outputs, proto)

@@ -13,7 +13,7 @@ from modelbuild.graph import Value
 
 
 def standard_schema(node: NodeProto, opset: int) -> OpSchema | None:
-    """The schema of a node's operator, if ONNX defines it in terms of others."""
+    """Returns the schema of a node's operator, if ONNX defines it in terms of others."""
     if node.domain not in STANDARD_DOMAINS or not onnx.defs.has(str(node.op_type), opset):
         return None
     schema = onnx.defs.get_schema(node.op_type, opset)
@@ -23,7 +23,7 @@ def standard_schema(node: NodeProto, opset: int) -> OpSchema | None:
 def standard_function(
     schema: OpSchema, node: NodeProto, attributes: Sequence[AttributeProto], operands: Sequence[Value | None]
 ) -> FunctionProto:
-    """ONNX's definition of a node, which may depend on its attributes and on its operands' types."""
+    """Returns ONNX's definition of a node, which may depend on its attributes and on its operands' types."""
     if unknown := [attribute.name for attribute in attributes if attribute.name not in schema.attributes]:
         raise ModelError(f"the attribute {listing(unknown)} is not supported")
     if schema.has_function:  # type: ignore[attr-defined]

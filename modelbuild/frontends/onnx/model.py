@@ -54,7 +54,7 @@ class OnnxModel:
         return self._body.outputs
 
     def loose_constants(self) -> Sequence[str]:
-        """ML-Agents lists them as outputs, which may pass through an Identity."""
+        """Returns the constant outputs, which ML-Agents may pass through an Identity."""
         return [name for name in self._body.outputs if self._is_constant(name)]
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
@@ -102,7 +102,7 @@ def open_model(sources: Sequence[Path], custom: Readers) -> OnnxModel:
     _check_opset(proto)
 
     def key(node: onnx.NodeProto) -> str:
-        """A user's reader may leave out the domain."""
+        """Returns a node's name in the table. A user's reader may leave out the domain."""
         name = qualified(node)
         return node.op_type if name not in custom and node.op_type in custom else name
 

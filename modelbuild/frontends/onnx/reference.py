@@ -20,7 +20,7 @@ _IR_VERSION = 10  # later versions add only element types, and onnxruntime lags 
 
 
 class Reference:
-    """The part of a model between some of its tensors, with no declared shape to hold its inputs to."""
+    """Runs the part of a model between some of its tensors, with no declared shape to hold its inputs to."""
 
     def __init__(self, subgraph: Subgraph) -> None:
         (source,), inputs, outputs, elements, _ = subgraph
@@ -45,7 +45,7 @@ class Reference:
 
 
 def _resolve_links(model: onnx.ModelProto, source: Path) -> Path:
-    """Name each file of external data by its real path, and return the folder that those paths start from.
+    """Names each file of external data by its real path, and returns the folder that those paths start from.
 
     onnxruntime refuses a link that leaves the model's folder, as each file in a download cache does.
     """
@@ -82,7 +82,7 @@ def _declared(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def _mapped_weights(graph: onnx.GraphProto, payloads: Mapping[int, memoryview], read: set[str]) -> Arrays:
-    """The large initializers, to be fed as inputs, which spares three copies of each."""
+    """Returns the large initializers, to be fed as inputs, which spares three copies of each."""
     weights = {}
     for position, payload in payloads.items():
         tensor = graph.initializer[position]
@@ -94,7 +94,7 @@ def _mapped_weights(graph: onnx.GraphProto, payloads: Mapping[int, memoryview], 
 
 
 def _stand_ins(graph: onnx.GraphProto, read: set[str]) -> Arrays:
-    """onnxruntime wants a value for each input that a branch reads, even one that is not taken."""
+    """Returns values for the unfed inputs. onnxruntime wants one even where only an untaken branch reads it."""
     unfed = read.difference(tensor.name for tensor in graph.initializer)
     ports = [port for port in graph.input if port.name in unfed]
     return {port.name: stand_in(dim.dim_value for dim in port.type.tensor_type.shape.dim) for port in ports}

@@ -32,7 +32,7 @@ _PLAIN: dict[int, Callable[[AttributeProto], Any]] = {
 
 @dataclass(frozen=True)
 class Dialect:
-    """What the operators of a model mean."""
+    """Describes what the operators of a model mean."""
 
     readers: Readers
     key: Callable[[NodeProto], str] = qualified  # a node's name in `readers`
@@ -40,7 +40,7 @@ class Dialect:
 
 @dataclass(frozen=True)
 class Scope:
-    """The `NodeReader` of one body."""
+    """Reads the nodes of one body for a `Walk`."""
 
     g: Builder
     dialect: Dialect
@@ -97,7 +97,7 @@ class Scope:
         return self.functions.get((proto.domain, proto.op_type, proto.overload))
 
     def _attributes(self, proto: NodeProto) -> dict[str, AttributeProto]:
-        """A node's attributes, with those that refer to the call's filled in."""
+        """Returns a node's attributes, with those that refer to the call's filled in."""
         attributes = {}
         for attribute in proto.attribute[:]:
             if not attribute.ref_attr_name:
@@ -109,7 +109,7 @@ class Scope:
         return attributes
 
     def _decoded(self, node: SourceNode, attribute: AttributeProto, captured: Mapping[str, Value | None]) -> Any:
-        """A tensor becomes a constant, and a subgraph a function from its inputs to its outputs."""
+        """Decodes an attribute. A tensor becomes a constant, and a subgraph a function from inputs to outputs."""
         if attribute.type in _PLAIN:
             return _PLAIN[attribute.type](attribute)
         if attribute.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):

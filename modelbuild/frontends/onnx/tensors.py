@@ -17,7 +17,7 @@ from modelbuild.frontends.opening import LFS_POINTER
 from modelbuild.graph import Builder, Value, check_folded_size
 from modelbuild.graph.shapes import shown
 
-NARROW = "narrow"  # in a constant's `meta`: the file's type, where it has fewer bits than NumPy can hold
+NARROW = "narrow"  # in a constant's `notes`: the file's type, where it has fewer bits than NumPy can hold
 
 _NAMES = {"float": "float32", "double": "float64"}
 _UNREADABLE = ("undefined", "string", "complex64", "complex128")
@@ -25,7 +25,7 @@ _UNREADABLE = ("undefined", "string", "complex64", "complex128")
 
 @cache
 def type_name(code: int) -> str:
-    """A data type as NumPy would name it."""
+    """Returns a data type as NumPy would name it."""
     require(code in TensorProto.DataType.values(), f"the data type {code} is unknown")
     name = TensorProto.DataType.Name(code).lower()
     return _NAMES.get(name, name)
@@ -45,7 +45,7 @@ class Storage:
         self._files: dict[str, memoryview] = {}
 
     def constant(self, tensor: TensorProto | SparseTensorProto, payload: memoryview | None = None) -> Value:
-        """`payload` is the tensor's `raw_data`, if that was left in the file."""
+        """Returns a tensor as a constant. `payload` is its `raw_data`, if that was left in the file."""
         array = self._dense(tensor) if isinstance(tensor, SparseTensorProto) else self._array(tensor, payload)
         if array.dtype.isbuiltin != 2:  # 2 marks the types that ml_dtypes adds to NumPy
             return Builder.constant(array)

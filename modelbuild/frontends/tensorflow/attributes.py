@@ -36,23 +36,23 @@ _ELEMENT_FIELDS = {
 
 @cache
 def type_name(code: int) -> str:
-    """A DataType as NumPy would name it; TensorFlow's own types keep their names, such as "string"."""
+    """Returns a DataType as NumPy would name it; TensorFlow's own types keep their names, such as "string"."""
     name = _DATA_TYPE.values_by_number[code % _REFERENCE_OFFSET].name.removeprefix("DT_").lower()
     return _NUMPY_NAMES.get(name, str(name))
 
 
 def type_code(name: str) -> int:
-    """The DataType that `type_name` calls so."""
+    """Returns the DataType that `type_name` calls so."""
     return next(int(code) for code in sorted(_DATA_TYPE.values_by_number) if type_name(code) == name)
 
 
 def decode_shape(shape: Message) -> PartialShape:
-    """A TensorShapeProto's sizes."""
+    """Decodes a TensorShapeProto's sizes."""
     return None if shape.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
 
 
 def decode_tensor(tensor: Message) -> Array:
-    """A TensorProto's numbers."""
+    """Decodes a TensorProto's numbers."""
     name = type_name(tensor.dtype)
     name = "uint8" if name == "quint8" else name  # its range is in other tensors
     if name not in _ELEMENT_FIELDS:
@@ -75,7 +75,7 @@ def decode_tensor(tensor: Message) -> Array:
 
 
 def _repeat_last(listed: Array, count: int) -> Array:
-    """A list of elements may stop early: its last one fills the tensor, or zero if there is none."""
+    """Fills a tensor whose list of elements stops early with the last one, or with zero if there is none."""
     if len(listed) == count:
         return listed
     if len(listed) > count:
@@ -88,7 +88,7 @@ def _repeat_last(listed: Array, count: int) -> Array:
 
 
 def encode_tensor(array: Array, tensor: Message) -> None:
-    """Fill a TensorProto."""
+    """Fills a TensorProto."""
     tensor.dtype = type_code(array.dtype.name)
     tensor.tensor_shape.SetInParent()
     for size in array.shape:
@@ -97,7 +97,7 @@ def encode_tensor(array: Array, tensor: Message) -> None:
 
 
 def decode_attribute(attribute: Message) -> Any:
-    """An AttrValue's value. Types are given by name, functions by name, and lists as tuples."""
+    """Decodes an AttrValue's value. Types are given by name, functions by name, and lists as tuples."""
     for field, value in attribute.ListFields():
         return _DECODERS[field.name](value)
     return ()

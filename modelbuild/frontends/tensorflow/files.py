@@ -18,12 +18,12 @@ _BINARY_SAVED_MODEL = b"\x08\x01\x12"  # schema version 1, then the first graph
 
 
 def is_saved_model(content: memoryview) -> bool:
-    """Whether the bytes are a `saved_model.pb` or its text form."""
+    """Returns whether the bytes are a `saved_model.pb` or its text form."""
     return content[:3] == _BINARY_SAVED_MODEL or bool(_TEXT_SAVED_MODEL.match(content))
 
 
 def read_graph(path: Path) -> Message:
-    """The GraphDef that a file holds."""
+    """Returns the GraphDef that a file holds."""
     content = wire.mapped(path)
     if is_saved_model(content):
         raise ModelError("the file is part of a SavedModel, not a frozen graph. Give its folder as the source.")
@@ -34,7 +34,7 @@ def read_graph(path: Path) -> Message:
 
 
 def read_saved_model(path: Path) -> Message:
-    """The SavedModel message that a file holds."""
+    """Returns the SavedModel message that a file holds."""
     content = wire.mapped(path)
     return _parse("SavedModel", content, is_text=bool(_TEXT_SAVED_MODEL.match(content)))
 

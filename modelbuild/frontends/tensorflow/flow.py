@@ -31,7 +31,7 @@ class Failed:
 
 
 class Given(Protocol):
-    """The tensors at which evaluation stops: a graph's feeds, or a function's arguments."""
+    """Gives the tensors at which evaluation stops: a graph's feeds, or a function's arguments."""
 
     def __contains__(self, tensor: TensorName, /) -> bool: ...
 
@@ -39,21 +39,21 @@ class Given(Protocol):
 
 
 class Reader(Protocol):
-    """What gives meaning to the nodes that are not control flow."""
+    """Reads the nodes that are not control flow."""
 
     def read(self, node: NodeDef, operands: Sequence[Any], *, is_nested: bool) -> Sequence[Any]:
-        """The node's results. Raises ModelError with the reason if it has none."""
+        """Returns the node's results. Raises ModelError with the reason if it has none."""
 
     def objection(self, node: NodeDef) -> str | None:
-        """What would be wrong with the node, whatever its operands."""
+        """Returns what would be wrong with the node, whatever its operands."""
 
     def constant(self, operand: Any) -> Array | None:
-        """An operand's value, if it is known at build time."""
+        """Returns an operand's value, if it is known at build time."""
 
 
 @dataclass
 class _Frame:
-    """The graph, one run of a function, or one iteration of a TensorFlow 1 loop."""
+    """Represents the graph, one run of a function, or one iteration of a TensorFlow 1 loop."""
 
     nodes: Mapping[str, NodeDef]
     given: Given
@@ -74,7 +74,7 @@ class Flow:
         self._steps = 0
 
     def evaluate(self, tensor: TensorName) -> Any:
-        """What the reader made of a tensor, or a Failed."""
+        """Returns what the reader made of a tensor, or a Failed."""
         tasks, result = [self._tensor(self._top, tensor)], None
         while tasks:
             try:
@@ -98,7 +98,7 @@ class Flow:
         return results[tensor.port]
 
     def _results(self, scope: _Frame, name: str) -> Task:
-        """All of a node's results, or else one Failed or _DEAD for them all."""
+        """Returns all of a node's results, or else one Failed or _DEAD for them all."""
         if name not in scope.nodes:
             return Failed(Fault(name, "Node", "other nodes read it, but the graph does not hold it"))
         if name not in scope.results:
@@ -121,7 +121,7 @@ class Flow:
         return (yield from _CONTROL.get(operator, Flow._ordinary)(self, scope, node))
 
     def _wait(self, scope: _Frame, controls: Sequence[str]) -> Task:
-        """_DEAD or a Failed if that is what the nodes waited for mean for their follower, else None."""
+        """Evaluates control inputs. Returns _DEAD or a Failed if one of them stops the node, else None."""
         obstacles = []
         for control in controls:
             results = None if TensorName(control) in scope.given else (yield from self._results(scope, control))
@@ -162,7 +162,7 @@ class Flow:
         return (yield from self._operands(scope, node.inputs[:1]))
 
     def _assert(self, scope: _Frame, node: NodeDef) -> Task:
-        """An assertion about the data is left out, since no target can stop on one."""
+        """Checks an assertion on constants. One about the data is left out, since no target can stop on it."""
         condition = yield from self._tensor(scope, node.inputs[0])
         if condition is _DEAD:
             return _DEAD
@@ -172,7 +172,7 @@ class Flow:
         return ()
 
     def _decide(self, node: NodeDef, condition: Any, unknown: str) -> Any:
-        """A condition's number, or else _DEAD or a Failed."""
+        """Returns a condition's number, or else _DEAD or a Failed."""
         if condition is _DEAD or isinstance(condition, Failed):
             return condition
         known = self._reader.constant(condition)
@@ -234,7 +234,7 @@ class Flow:
         return (yield from self._wait(inner, body.effects)) or (yield from self._operands(inner, body.results))
 
     def _branch(self, scope: _Frame, node: NodeDef) -> Task:
-        """If and Case."""
+        """Runs the chosen branch of an If or a Case."""
         operands = yield from self._operands(scope, node.inputs)
         taken = _DEAD if operands is _DEAD else self._decide(node, operands[0], _UNKNOWN_BRANCH)
         if not isinstance(taken, int):
@@ -279,7 +279,7 @@ _TOO_DEEP = f"the node lies within more than the limit of {MAX_NESTING} loops an
 
 
 def faults(failures: Sequence[Failed]) -> list[Fault]:
-    """Every fault behind the failures, causes first."""
+    """Returns every fault behind the failures, causes first."""
     found: list[Fault] = []
     seen: set[Failed] = set()
     pending = list(failures)

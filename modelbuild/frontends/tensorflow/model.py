@@ -29,7 +29,7 @@ def open_model(sources: Sequence[Path], custom: Readers) -> "FrozenGraph":
 
 
 class FrozenGraph:
-    """A tensor's own name is its node's, with `:port` for any output but the first."""
+    """Represents a frozen graph. A tensor is named after its node, with `:port` for any output but the first."""
 
     lists_outputs = False
 
@@ -58,7 +58,7 @@ class FrozenGraph:
         return [node.name for node in self._top_level if node.operator in PLACEHOLDERS]
 
     def outputs(self) -> Sequence[str]:
-        """The tensors that nothing reads, less those that no input bears on and the loose ends of control flow."""
+        """Returns the unread tensors that depend on an input, but for the loose ends of control flow."""
         fed = nodes.reachable(self.inputs(), lambda name: self._consumers.get(name, ()))
         ends = [node for node in self._top_level if node.name not in self._consumers and not self._is_loose_end(node)]
         return [name for node in [node for node in ends if node.name in fed] or ends for name in _tensors_of(node)]

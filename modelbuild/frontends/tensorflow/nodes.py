@@ -19,7 +19,7 @@ _PREDICATES = {
     *("LogicalAnd", "LogicalNot", "LogicalOr", "All", "Any"),
 }
 
-# Inside a function, a tensor is spelt `node:argument:index`. These are the places of arguments that do not come first.
+# Inside a function, a tensor is written `node:argument:index`. These are the places of the later arguments.
 _BATCH_NORM = {"batch_mean": 1, "batch_variance": 2, "reserve_space_1": 3, "reserve_space_2": 4, "reserve_space_3": 5}
 _LSTM = {"cs": 1, "f": 2, "o": 3, "ci": 4, "co": 5, "h": 6}
 _LATER_OUTPUTS = {
@@ -38,14 +38,14 @@ _LATER_OUTPUTS = {
 
 
 class TensorName(NamedTuple):
-    """One output of a node."""
+    """Represents one output of a node."""
 
     node: str
     port: int = 0
 
     @classmethod
     def parse(cls, name: str) -> "TensorName":
-        """From `node` or `node:port`."""
+        """Parses `node` or `node:port`."""
         node, colon, port = name.rpartition(":")
         return cls(node, int(port)) if colon and port.isdecimal() else cls(name)
 
@@ -66,7 +66,7 @@ def in_model_scope(tensor: TensorName, names: Collection[str]) -> TensorName:
 
 @dataclass(frozen=True, slots=True)
 class NodeDef:
-    """One operation. Its attributes are still AttrValue messages, since most of a file's bytes are in them."""
+    """Represents one operation. Its attributes stay AttrValue messages, since they hold most of a file's bytes."""
 
     name: str
     operator: str
@@ -75,13 +75,13 @@ class NodeDef:
     attributes: Mapping[str, Message]
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        """The value of one attribute."""
+        """Returns the value of one attribute."""
         return decode_attribute(self.attributes[name]) if name in self.attributes else default
 
 
 @dataclass(frozen=True)
 class FunctionBody:
-    """A function's nodes, apart from any caller."""
+    """Holds a function's nodes, apart from any caller."""
 
     nodes: dict[str, NodeDef]
     parameters: tuple[TensorName, ...]
@@ -91,7 +91,7 @@ class FunctionBody:
 
 
 class Library:
-    """The functions of a GraphDef."""
+    """Holds the functions of a GraphDef."""
 
     def __init__(self, graph: Message) -> None:
         self._functions = {function.signature.name: function for function in graph.library.function}
@@ -99,11 +99,11 @@ class Library:
         self._open: list[str] = []
 
     def inline(self, definitions: Iterable[Message]) -> dict[str, NodeDef]:
-        """The nodes of a graph. A call becomes its function's nodes, named `call/node`, and an IdentityN."""
+        """Returns the nodes of a graph. A call becomes its function's nodes, named `call/node`, and an IdentityN."""
         return self._inline(_node(definition, TensorName.parse) for definition in definitions)
 
     def body(self, name: str) -> FunctionBody:
-        """A function, with its own calls inlined."""
+        """Returns a function, with its own calls inlined."""
         if name not in self._bodies:
             if name not in self._functions:
                 raise ModelError(f"the graph calls the function {name!r}, which the file does not hold.")
@@ -194,7 +194,7 @@ def _instantiate(body: FunctionBody, call: NodeDef) -> Iterator[NodeDef]:
 
 
 def element_type(node: NodeDef, port: int) -> str:
-    """The type of a node's output, as its attributes tell it."""
+    """Returns the type of a node's output, as its attributes tell it."""
     if node.operator in _PREDICATES:
         return "bool"
     types = next((node.attribute(name) for name in _TYPE_ATTRIBUTES if name in node.attributes), "float32")
@@ -202,7 +202,7 @@ def element_type(node: NodeDef, port: int) -> str:
 
 
 def ancestors(nodes: Mapping[str, NodeDef], roots: Iterable[str]) -> list[NodeDef]:
-    """The roots and all that must run before them, in file order."""
+    """Returns the roots and all that must run before them, in file order."""
 
     def earlier(name: str) -> list[str]:
         return [*(tensor.node for tensor in nodes[name].inputs), *nodes[name].controls] if name in nodes else []

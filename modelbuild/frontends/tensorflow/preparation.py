@@ -15,12 +15,12 @@ _KERAS_MAGIC = (b"PK\x03\x04", b"\x89HDF")
 
 
 def is_stored_model(source: Path) -> bool:
-    """Whether a source is a SavedModel or a Keras file, as against a frozen graph."""
+    """Returns whether a source is a SavedModel or a Keras file, as against a frozen graph."""
     return source.is_dir() or _is_keras_file(source) or is_saved_model(wire.mapped(source))
 
 
 def load(source: Path, signature: str | None) -> StoredModel:
-    """A SavedModel's signature, or a Keras file's model."""
+    """Loads a SavedModel's signature, or a Keras file's model."""
     if not _is_keras_file(source):
         return load_saved_model(source, signature)
     if signature:
@@ -35,5 +35,5 @@ def _is_keras_file(source: Path) -> bool:
 
 
 def prepare(source: Path, frozen: Path, signature: str | None) -> None:
-    """Write the frozen graph, whose inputs and outputs are named by the signature's keys."""
+    """Writes the frozen graph, whose inputs and outputs are named by the signature's keys."""
     frozen.write_bytes(freeze(load(source, signature)).SerializeToString())

@@ -18,7 +18,7 @@ from modelbuild.frontends.tensorflow.widening import widen
 
 
 class Reference:
-    """A session over the part of a model between some inputs and outputs, which may be any of its tensors."""
+    """Runs the part of a model between some inputs and outputs, which may be any of its tensors."""
 
     def __init__(self, subgraph: Subgraph) -> None:
         (source,), inputs, outputs, _, signature = subgraph
@@ -41,7 +41,7 @@ class Reference:
             raise ModelError(f"TensorFlow cannot load it: {_cause(error)}") from None
 
     def run(self, feeds: Arrays) -> Arrays:
-        """The outputs for one value of each input."""
+        """Returns the outputs for one value of each input."""
         fed = self._fixed | {self._feeds[name]: value for name, value in feeds.items()}
         try:
             return {name: np.asarray(value) for name, value in self._session.run(self._fetches, fed).items()}
@@ -50,7 +50,7 @@ class Reference:
 
 
 def _cut(model: StoredModel, inputs: Sequence[str], outputs: Sequence[str]) -> Message:
-    """The model's own nodes between the tensors, so that nothing beyond them need be known to this TensorFlow.
+    """Returns only the nodes between the tensors, so that TensorFlow need not know any operator beyond them.
 
     As in any frozen graph, the first nodes are the inputs and the last are Identity nodes that read the outputs.
     """
@@ -87,14 +87,14 @@ def _definitions(graph: Message) -> list[Message]:
 
 
 def _refuse_outside_effects(graph: Message) -> None:
-    """The frontend passes over what no output reads, such as an assertion's operands, but TensorFlow would run it."""
+    """Refuses nodes that reach outside the graph. TensorFlow runs even those that the frontend passes over."""
     reaching = [node for node in _definitions(graph) if REACHES_OUTSIDE.search(node.op)]
     if faults := [Fault(node.name, node.op, "the node reaches outside the graph") for node in reaching]:
         raise unsupported("the model is not safe to run in TensorFlow", faults, "Export the model without these nodes.")
 
 
 def _disarm_assertions(graph: Message) -> None:
-    """No target stops on one, and random inputs or stand-ins may well make it fail."""
+    """Turns assertions off. No target stops on one, and random inputs or stand-ins may well make it fail."""
     for node in _definitions(graph):
         if node.op == "Assert":
             node.op = "NoOp"
@@ -103,7 +103,7 @@ def _disarm_assertions(graph: Message) -> None:
 
 
 def _stand_ins(definitions: Iterable[Message], variables: Arrays) -> Arrays:
-    """TensorFlow wants a value for each placeholder that a node reads, even a node that will not run."""
+    """Returns values for the unfed placeholders. TensorFlow wants one even for a node that will not run."""
     feeds = {}
     for node in definitions:
         if node.op in PLACEHOLDERS and node.name not in variables and not _is_handle(node):
@@ -115,7 +115,7 @@ def _stand_ins(definitions: Iterable[Message], variables: Arrays) -> Arrays:
 
 
 def _open_session(tf: Any, graph: Message, variables: Arrays) -> tuple[Any, Arrays]:
-    """A session whose resource variables are set, and the values to feed for the other kinds."""
+    """Returns a session whose resource variables are set, and the values to feed for the other kinds."""
     held = {node.name: node for node in graph.node if node.name in variables}
     resources = {name for name, node in held.items() if node.op == "VarHandleOp" or _is_handle(node)}
     config = tf.compat.v1.ConfigProto()
@@ -135,7 +135,7 @@ def _is_handle(definition: Message) -> bool:
 
 
 def _cause(error: Exception) -> str:
-    """TensorFlow's message, without the Python stack that it appends."""
+    """Returns TensorFlow's message, without the Python stack that it appends."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     plain = [line for line in lines if not line.startswith(("File ", "Detected at", "Graph execution", "Node:"))]
     return plain[0][:400] if plain else type(error).__name__

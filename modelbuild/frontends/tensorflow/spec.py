@@ -30,7 +30,7 @@ def _recognizes(content: memoryview) -> bool:
 
 
 def _needs_freezing(source: Path) -> bool:
-    """Goes by content, or by name for a source that another builder has yet to generate."""
+    """Decides by content, or by name for a source that another builder has yet to generate."""
     if source.is_dir():
         return True
     if start := _start(source):

@@ -19,7 +19,7 @@ _UNFROZEN = "the node is a variable, and a GraphDef does not hold its value"
 def translate(
     g: Builder, nodes: Mapping[str, NodeDef], library: Library, readers: Readers, feeds: Feeds, outputs: Sequence[str]
 ) -> list[Value]:
-    """The values of `outputs`. Raises one error for all the nodes that they need and that cannot be read."""
+    """Returns the values of `outputs`. Raises one error for all the nodes that they need and that cannot be read."""
     flow = Flow(nodes, library, _Fed(feeds, nodes), _NodeReader(g, readers))
     results = [flow.evaluate(TensorName.parse(name)) for name in outputs]
     found = faults([result for result in results if isinstance(result, Failed)])
@@ -35,7 +35,7 @@ def translate(
 
 
 class _Fed:
-    """The feeds, as control flow asks for them."""
+    """Gives the feeds in the form that `Flow` asks for."""
 
     def __init__(self, feeds: Feeds, nodes: Mapping[str, NodeDef]) -> None:
         self._feeds, self._nodes = feeds, nodes
@@ -73,7 +73,7 @@ class _NodeReader:
         return operand.content if isinstance(operand, Value) else None
 
     def _read_once(self, node: NodeDef, operands: Sequence[Any]) -> Sequence[Any]:
-        """What a loop computes from constants is shared by its iterations, so that no weight is stored twice."""
+        """Reads a loop's node. Its iterations share what comes from constants, so that no weight is stored twice."""
         if any(self.constant(operand) is None for operand in operands):
             return self._read(node, operands)
         key = (id(node), *operands)

@@ -1,4 +1,4 @@
-"""A TensorFlow graph with its 16-bit real numbers widened to float32, in which every artifact computes.
+"""A TensorFlow graph with its 16-bit floats widened to float32, in which every artifact computes.
 
 Each bfloat16 operator rounds by up to 0.4%. Run as it is, a mixed-precision model would differ from a right artifact
 by more than many faults do.
@@ -15,7 +15,7 @@ _FLOAT, _HALF = type_code("float32"), type_code("float16")
 
 
 def widen(graph: Message, variables: Arrays) -> tuple[Arrays, bool]:
-    """Widen the graph in place. Return the widened variables, and whether the graph had any 16-bit real numbers."""
+    """Widens the graph in place. Returns the widened variables, and whether the graph had any 16-bit floats."""
     found = _widen_body(graph.node, port="")
     for function in graph.library.function:
         found |= _widen_body(function.node_def, port=":y:0")
@@ -25,7 +25,7 @@ def widen(graph: Message, variables: Arrays) -> tuple[Arrays, bool]:
 
 
 def _widen_body(nodes: Message, port: str) -> bool:
-    """A weight that is cast to float16 is still rounded, as the frontend rounds it. `port` names a Cast's result."""
+    """Widens nodes, but still rounds a weight cast to float16, as the frontend does. `port` names a Cast's result."""
     stored, found = _stored(nodes), False
     for node in list(nodes):
         attributes = {entry.key: entry.value for entry in node.attr}
@@ -41,7 +41,7 @@ def _widen_body(nodes: Message, port: str) -> bool:
 
 
 def _stored(nodes: Message) -> set[str]:
-    """The names of the constants and variables, and of their copies and casts."""
+    """Returns the names of the constants and variables, and of their copies and casts."""
     names: set[str] = set()
     for node in nodes:
         copies = node.op in ("Identity", "Cast") and node.input[0].partition(":")[0] in names

@@ -14,14 +14,14 @@ _TABLE_SIZE = 1024
 
 @composite("TableBicubic", OperatorKind.SPATIAL)
 def table_bicubic(g: Builder, x: Value, *, size: Shape, coordinates: str) -> Value:
-    """`coordinates` is "asymmetric", "align_corners" or "half_pixel"; the last also has another kernel."""
+    """Resizes an image. `coordinates` is "asymmetric", "align_corners" or "half_pixel", which has another kernel."""
     rows, columns = (_matrix(old, new, coordinates) for old, new in zip(x.dims[2:], size, strict=True))
     tall = g.MatMul(g.Transpose(g.MatMul(x, columns), perm=(0, 1, 3, 2)), rows)
     return g.Transpose(tall, perm=(0, 1, 3, 2))
 
 
 def tensorflow_positions(old: int, new: int, coordinates: str) -> Array:
-    """Where TensorFlow's resizes read each cell of an axis, to the last bit. Half-pixel ones are 0.5 too high."""
+    """Returns exactly where TensorFlow's resizes read each cell of an axis. Half-pixel positions are 0.5 too high."""
     corners = int(coordinates == "align_corners" and new > 1)
     step = np.float32(old - corners) / np.float32(new - corners)
     return np.asarray((np.arange(new, dtype=np.float32) + np.float32(coordinates == "half_pixel") / 2) * step)

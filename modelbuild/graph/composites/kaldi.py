@@ -23,7 +23,7 @@ def _frames(g: Builder, x: Value, indexes: Shape) -> Value:
 
 
 def _runs(g: Builder, x: Value, length: int) -> Value:
-    """The features in runs of this length, along a new last axis."""
+    """Returns the features in runs of this length, along a new last axis."""
     require(length > 0 and x.dims[-1] % length == 0, f"{x.dims[-1]} features do not divide into runs of {length}")
     return g.Reshape(x, shape=(*x.dims[:-1], x.dims[-1] // length, length))
 
@@ -39,7 +39,7 @@ def subsample(g: Builder, x: Value, *, forward_indexes: Shape) -> Value:
 
 @composite("PadContext")
 def pad_context(g: Builder, x: Value, *, left_context: int, right_context: int) -> Value:
-    """The first and the last frame, repeated."""
+    """Repeats the first and the last frame."""
     lead = [0] * (x.rank - 2)
     return g.Pad(x, pads=[*lead, left_context, 0, *lead, right_context, 0], mode="edge")
 
@@ -54,7 +54,7 @@ def splice(
     const_component_dim: int = 0,
     forward_const_indexes: Shape = (),
 ) -> Value:
-    """Each frame joins `len(context)` of `forward_indexes`. The last features, if constant, are taken only once."""
+    """Joins `len(context)` of `forward_indexes` into each frame. Constant last features are taken only once."""
     width, varying = len(context), x.dims[-1] - const_component_dim
     require(
         width and len(forward_indexes) % width == 0, f"{len(forward_indexes)} forward_indexes do not fit {context=}"
@@ -68,7 +68,7 @@ def splice(
 
 @composite("IfDefined")
 def if_defined(g: Builder, x: Value, *cache: Value, forward_indexes: Shape, cache_forward_indexes: Shape = ()) -> Value:
-    """Frames of `x`, with zeros for -1. With a cache, which is the chunk before, the first frames come from that."""
+    """Picks frames of `x`, with zeros for -1. The first frames come from the cache, the chunk before, if given."""
     lead = [0] * (x.rank - 2)
     padded = g.Pad(x, pads=[*lead, 1, 0, *lead, 0, 0]) if min(forward_indexes, default=0) < 0 else x
     shift = padded.dims[-2] - x.dims[-2]
@@ -79,7 +79,7 @@ def if_defined(g: Builder, x: Value, *cache: Value, forward_indexes: Shape, cach
 
 @composite("PNorm")
 def p_norm(g: Builder, x: Value, *, p: float, output_dim: int) -> Value:
-    """The norm of each of `output_dim` runs of features. The 0-norm counts what is not zero."""
+    """Computes the norm of each of `output_dim` runs of features. The 0-norm counts what is not zero."""
     require(p >= 0 and output_dim > 0 and x.dims[-1] % output_dim == 0, f"{x} has no {output_dim} norms of order {p}")
     runs = _runs(g, x, x.dims[-1] // output_dim)
     if p == 2:
@@ -91,7 +91,7 @@ def p_norm(g: Builder, x: Value, *, p: float, output_dim: int) -> Value:
 
 @composite("SumGroup")
 def sum_group(g: Builder, x: Value, *, sizes: Shape) -> Value:
-    """The sum of each run of features, by their lengths."""
+    """Computes the sum of each run of features, by their lengths."""
     require(
         sizes and min(sizes) > 0 and sum(sizes) == x.dims[-1], f"groups cover {sum(sizes)} features of {x.dims[-1]}"
     )
@@ -103,7 +103,7 @@ def sum_group(g: Builder, x: Value, *, sizes: Shape) -> Value:
 
 @composite("TargetRMSNorm")
 def target_rms_norm(g: Builder, x: Value, *, block_dim: int, target_rms: float, add_log_stddev: int) -> Value:
-    """Each run of features, scaled to a root mean square and, if asked, followed by the logarithm of its own."""
+    """Scales each run of features to a root mean square and, if asked, appends the logarithm of its own."""
     require(target_rms > 0, f"target_rms={target_rms} is not positive")
     runs = _runs(g, x, block_dim)
     rms = g.Sqrt(g.Max(g.ReduceMean(g.Mul(runs, runs), axes=[-1]), _SQUARED_NORM_FLOOR * target_rms**2))
@@ -112,7 +112,7 @@ def target_rms_norm(g: Builder, x: Value, *, block_dim: int, target_rms: float, 
 
 
 def _cell(g: Builder, gates: Value, cell: Value, peepholes: Value) -> tuple[Value, Value]:
-    """The next cell state and the output, from the gates i, f, g and o side by side."""
+    """Computes the next cell state and the output, from the gates i, f, g and o side by side."""
     size = cell.dims[-1]
     fits = peepholes.dims == (3, size) and gates.dims[-1] == 4 * size
     require(fits, f"{gates.dims[-1]} gates and peepholes of {shown(peepholes.dims)} do not fit {size} cells")
@@ -125,7 +125,7 @@ def _cell(g: Builder, gates: Value, cell: Value, peepholes: Value) -> tuple[Valu
 
 @composite("LSTMNonlinear")
 def lstm_nonlinear(g: Builder, x: Value, peepholes: Value) -> Value:
-    """From the gates and the cell state side by side, to the next cell state and the output."""
+    """Maps the gates and the cell state, side by side, to the next cell state and the output."""
     size = x.dims[-1] // 5
     gates, cell = g.apply("Split", x, axis=-1, sizes=[x.dims[-1] - size, size])
     return g.Concat(*_cell(g, gates, cell, peepholes), axis=-1)
@@ -149,7 +149,7 @@ def dynamic_lstm(
     prev_out_offset: int,
     scale: float,
 ) -> tuple[Value, Value, Value]:
-    """A projected LSTM layer over the frames `forward_indexes`, then its two states after the steps that are cached.
+    """Runs a projected LSTM over the frames `forward_indexes`. Also returns its two states after the cached steps.
 
     A step reads each state from as many steps before as that state's operand has frames.
     """

@@ -1,4 +1,4 @@
-"""How ONNX spells each core operator whose attributes are not simply ONNX's own."""
+"""How to export each core operator whose attributes are not simply ONNX's own."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from modelbuild.graph.structure import Node, Value
 
 @dataclass(frozen=True)
 class Computed:
-    """An input that a node of its own computes."""
+    """Represents an input that a node of its own computes."""
 
     op: str
     onnx_form: "OnnxForm"
@@ -34,7 +34,7 @@ _EXPORTERS: OpTable[str, Callable[..., OnnxForm]] = OpTable()
 
 
 def onnx_form(node: Node, opset: int) -> OnnxForm:
-    """A node's ONNX inputs and attributes, at opset 13 or later."""
+    """Returns a node's ONNX inputs and attributes, at opset 13 or later."""
     has_axes_attribute = node.op_type in REDUCTIONS and node.op_type != "ReduceSum" and opset < 18
     if has_axes_attribute or node.op_type not in _EXPORTERS:
         return _form(*node.operands, **node.attrs)

@@ -35,7 +35,7 @@ def write_graph(graph: Graph, path: Path) -> None:
 
 
 def serialized(graph: Graph, *, opset: int = OPSET, notes: bool = True, exposed: Sequence[Value] = ()) -> Chunks:
-    """The bytes of a channels-first graph. `exposed` values become further outputs, to be measured or compared."""
+    """Returns the bytes of a channels-first graph. `exposed` values become further outputs, for measuring."""
     functions: dict[bytes, onnx.FunctionProto] = {}
     scope = _Scope(graph, opset, functions, notes)
     outputs = list(dict.fromkeys([*graph.fetches, *exposed]))
@@ -53,7 +53,7 @@ def serialized(graph: Graph, *, opset: int = OPSET, notes: bool = True, exposed:
 
 
 class _Scope:
-    """The nodes and constants of a graph, or of a composite's body."""
+    """Holds the nodes and constants of a graph, or of a composite's body."""
 
     def __init__(self, graph: Graph, opset: int, functions: dict[bytes, onnx.FunctionProto], notes: bool) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -100,7 +100,7 @@ class _Scope:
         return node
 
     def _name(self, entry: OnnxInput, wish: str) -> str:
-        """The name that a node reads an input by. A constant is stored on first use."""
+        """Returns the name that a node reads an input by. A constant is stored on first use."""
         if entry is None:
             return ""
         if isinstance(entry, Computed):
@@ -130,7 +130,7 @@ class _Scope:
         return self._names[key]
 
     def _function(self, node: Node) -> str:
-        """The name of a function with the node's body. Nodes whose bodies come out equal share one."""
+        """Returns the name of a function with the node's body. Nodes whose bodies come out equal share one."""
         body = OPERATORS[node.op_type].body
         assert body is not None
         graph = body_graph(body, node.operands, node.attrs)

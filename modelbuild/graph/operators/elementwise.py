@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.graph.shapes import broadcast, shown
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import BOOL, FLOAT, OperatorKind, Signature, defines, gives
@@ -52,13 +52,13 @@ def hard_sigmoid(x: Value, *, alpha: float, beta: float) -> Signature:
 
 @defines("Gelu", kind=OperatorKind.ELEMENTWISE)
 def gelu(x: Value, *, approximate: str = "none") -> Signature:
-    require(approximate in ("none", "tanh"), f"approximate={approximate!r} is unknown")
+    require_choice("approximate", approximate, ("none", "tanh"))
     return _on_floats(x, approximate=approximate)
 
 
 @defines("Clip", kind=OperatorKind.ELEMENTWISE)
 def clip(x: Value, *, low: float = -math.inf, high: float = math.inf) -> Signature:
-    """Real numbers only, between constant bounds. An open side is infinite."""
+    """Takes only floats, and constant bounds. An open side is infinite."""
     largest = float(np.finfo(np.float32).max)
     low, high = float(low) if low > -largest else -math.inf, float(high) if high < largest else math.inf
     return _on_floats(x, low=min(low, high), high=high)
@@ -66,7 +66,7 @@ def clip(x: Value, *, low: float = -math.inf, high: float = math.inf) -> Signatu
 
 @defines("FakeQuantize", kind=OperatorKind.ELEMENTWISE)
 def fake_quantize(x: Value, *, scale: float, zero_point: int) -> Signature:
-    """QuantizeLinear to uint8, then DequantizeLinear."""
+    """Stands for QuantizeLinear to uint8, then DequantizeLinear."""
     require(0 < scale < math.inf and 0 <= zero_point <= 255, f"{scale=} and {zero_point=} do not quantize to uint8")
     return _on_floats(x, scale=float(np.float32(scale)), zero_point=int(zero_point))
 
@@ -80,7 +80,7 @@ def cast(x: Value, *, to: DTypeLike) -> Signature:
 
 @defines("Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "And", "Or", "Xor", kind=OperatorKind.ELEMENTWISE)
 def binary(a: Value, b: Value) -> Signature:
-    """Two operands of one type. Integer division truncates."""
+    """Takes two operands of one type. Integer division truncates."""
     _same_element(a, b)
     return gives(broadcast(a.dims, b.dims), a.element)
 
@@ -106,7 +106,7 @@ def where(condition: Value, a: Value, b: Value) -> Signature:
 
 @defines("RandomNormalLike")
 def random_normal(like: Value, *, mean: float = 0.0, scale: float = 1.0, seed: int = 0) -> Signature:
-    """A seed of 0 is none."""
+    """Draws from a normal distribution. A seed of 0 means no seed."""
     return gives(like.dims, FLOAT, mean=float(mean), scale=float(scale), seed=int(seed))
 
 

@@ -8,7 +8,7 @@ from modelbuild.graph.table import Signature, defines, gives
 
 @defines("Gemm")
 def gemm(x: Value, weight: Value, bias: Value) -> Signature:
-    """A dense layer, `x @ weight.T + bias`: `[rows, in]`, a constant `[out, in]` and a constant `[out]`."""
+    """Computes `x @ weight.T + bias` from `[rows, in]`, a constant `[out, in]` and a constant `[out]`."""
     fits = x.rank == weight.rank == 2 and x.dims[1] == weight.dims[1] and bias.dims == weight.dims[:1]
     require(
         fits, lambda: f"a weight of {shown(weight.dims)} and a bias of {shown(bias.dims)} do not fit {shown(x.dims)}"
@@ -18,7 +18,7 @@ def gemm(x: Value, weight: Value, bias: Value) -> Signature:
 
 @defines("MatMul")
 def matmul(a: Value, b: Value) -> Signature:
-    """Both operands have rank 2 or more."""
+    """Takes operands of rank 2 or more."""
     fits = min(a.rank, b.rank) >= 2 and a.dims[-1] == b.dims[-2] and a.element == b.element
     require(fits, f"{a.element}{shown(a.dims)} and {b.element}{shown(b.dims)} do not multiply")
     return gives((*broadcast(a.dims[:-2], b.dims[:-2]), a.dims[-2], b.dims[-1]), a.element)
@@ -26,7 +26,7 @@ def matmul(a: Value, b: Value) -> Signature:
 
 @defines("LSTM")
 def lstm(x: Value, weight: Value, recurrence: Value, bias: Value, hidden: Value, cell: Value) -> Signature:
-    """Forward only, time first, with ONNX's shapes, gate order and default activations. Gives Y, Y_h and Y_c."""
+    """Runs forward, time first, with ONNX's shapes, gate order and default activations. Gives Y, Y_h and Y_c."""
     return _recurrent(4, x, weight, recurrence, bias, hidden, cell)
 
 
@@ -34,7 +34,7 @@ def lstm(x: Value, weight: Value, recurrence: Value, bias: Value, hidden: Value,
 def gru(
     x: Value, weight: Value, recurrence: Value, bias: Value, hidden: Value, *, linear_before_reset: bool
 ) -> Signature:
-    """As LSTM. Gives Y and Y_h."""
+    """Follows LSTM's conventions, and gives Y and Y_h."""
     results = _recurrent(3, x, weight, recurrence, bias, hidden).results
     return Signature(results, {"linear_before_reset": bool(linear_before_reset)})
 

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Sequence
 
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.graph.shapes import fixed_size, integers, normal_axis, permuted, shown, with_size
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import Signature, defines, gives
 
-_OPEN_END = 2**31 - 1  # exporters spell "to the end" as this or more
+_OPEN_END = 2**31 - 1  # exporters write "to the end" as this or more
 
 
 @defines("Reshape")
 def reshape(x: Value, *, shape: Sequence[int]) -> Signature:
-    """`shape` is the result's own, with nothing left to infer. It also stands for Squeeze, Unsqueeze and Flatten."""
+    """Takes the result's own shape, with nothing left to infer. It also stands for Squeeze, Unsqueeze and Flatten."""
     dims = integers(shape)
     fits = math.prod(dims) == x.size and sum(size < 0 for size in dims) <= 1
     require(fits, lambda: f"{shown(x.dims)} cannot be reshaped to {shown(dims)}")
@@ -53,7 +53,7 @@ def split(x: Value, *, axis: int, sizes: Sequence[int]) -> Signature:
 def slice_(
     x: Value, *, axes: Sequence[int], starts: Sequence[int], ends: Sequence[int], steps: Sequence[int] | None = None
 ) -> Signature:
-    """Bounds are read as Python's. In canonical form only the axes that are cut remain, in order, each start is an
+    """Reads bounds as Python does. In canonical form only the axes that are cut remain, in order, each start is an
     index, and each end is one past the last index taken, which is `-size - 1` for a backward slice that takes index 0.
     """
     steps = [1] * len(axes) if steps is None else steps
@@ -82,7 +82,7 @@ def slice_(
 
 @defines("Gather")
 def gather(x: Value, indices: Value, *, axis: int) -> Signature:
-    """Constant indices are never negative."""
+    """Picks entries along an axis. In canonical form, constant indices are never negative."""
     axis = normal_axis(axis, x.rank)
     size = fixed_size(x.dims, axis)
     require(indices.element.kind == "i", lambda: f"indices have type {indices.element}, expected signed integers")
@@ -93,10 +93,10 @@ def gather(x: Value, indices: Value, *, axis: int) -> Signature:
 
 @defines("Pad")
 def pad(x: Value, *, pads: Sequence[int], mode: str = "constant", value: float = 0.0) -> Signature:
-    """`pads` has every axis' start, then every axis' end. None is negative."""
+    """Pads by every axis' start, then every axis' end. No amount is negative."""
     pads = integers(pads)
     require(len(pads) == 2 * x.rank and min(pads, default=0) >= 0, f"pads={list(pads)} does not fit {shown(x.dims)}")
-    require(mode in ("constant", "reflect", "edge"), f"the mode {mode!r} is unknown")
+    require_choice("mode", mode, ("constant", "reflect", "edge"))
     dims = x.dims
     for axis, (before, after) in enumerate(zip(pads[: x.rank], pads[x.rank :], strict=True)):
         if before or after:
@@ -110,7 +110,7 @@ def pad(x: Value, *, pads: Sequence[int], mode: str = "constant", value: float =
 
 @defines("Tile")
 def tile(x: Value, *, repeats: Sequence[int]) -> Signature:
-    """It also stands for Expand."""
+    """Repeats a tensor, and also stands for Expand."""
     repeats = integers(repeats)
     require(len(repeats) == x.rank and min(repeats, default=0) >= 0, f"{list(repeats)} cannot tile {shown(x.dims)}")
     return gives(tuple(size * times for size, times in zip(x.dims, repeats, strict=True)), x.element, repeats=repeats)

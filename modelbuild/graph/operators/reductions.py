@@ -34,7 +34,7 @@ def cumulative_sum(x: Value, *, axis: int, exclusive: bool = False, reverse: boo
 
 @defines("LayerNormalization")
 def layer_normalization(x: Value, scale: Value, shift: Value, *, axis: int, epsilon: float) -> Signature:
-    """`scale` and `shift` have the shape of the axes from `axis` on."""
+    """Normalises the axes from `axis` on, whose shape `scale` and `shift` have."""
     axis = normal_axis(axis, x.rank)
     require(
         scale.dims == shift.dims == x.dims[axis:], f"{scale} and {shift} must have the shape {shown(x.dims[axis:])}"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from modelbuild.base.arrays import Shape
-from modelbuild.base.errors import ModelError, require
+from modelbuild.base.errors import ModelError, require, require_choice
 from modelbuild.graph.shapes import Ints, extent, integers, is_dynamic, shown
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import OperatorKind, Signature, defines, gives
@@ -37,7 +37,7 @@ def _steps(given: Ints, count: int, name: str, least: int) -> Shape:
 
 
 def _window(x: Value, kernel: Shape, strides: Ints, pads: Ints, dilations: Ints) -> tuple[Shape, dict[str, Any]]:
-    """The result's spatial sizes, and the window's attributes with no more end padding than the windows reach."""
+    """Returns the result's spatial sizes, and the attributes without the end padding that no window reaches."""
     count = x.rank - 2
     strides, dilations = _steps(strides, count, "strides", 1), _steps(dilations, count, "dilations", 1)
     pads = _steps(pads, 2 * count, "pads", 0)
@@ -72,7 +72,7 @@ def conv(
     dilations: Ints = None,
     group: int = 1,
 ) -> Signature:
-    """The weight is `[out, in / group, H, W]`. There is always a bias."""
+    """Takes a weight of `[out, in / group, H, W]`, and always a bias."""
     _check_weight(x, weight, group, transposed=False)
     _per_channel(weight.dims[0], bias)
     sizes, window = _window(x, weight.dims[2:], strides, pads, dilations)
@@ -91,7 +91,7 @@ def conv_transpose(
     output_padding: Ints = None,
     group: int = 1,
 ) -> Signature:
-    """The weight is `[in, out / group, H, W]`. An axis has end padding or output padding, never both."""
+    """Takes a weight of `[in, out / group, H, W]`. An axis has end padding or output padding, never both."""
     _check_weight(x, weight, group, transposed=True)
     count, channels = x.rank - 2, weight.dims[1] * group
     _per_channel(channels, bias)
@@ -118,7 +118,7 @@ def conv_transpose(
 def pool(
     x: Value, *, kernel_shape: Sequence[int], strides: Ints = None, pads: Ints = None, dilations: Ints = None
 ) -> Signature:
-    """Padding never counts, neither towards a maximum nor in an average's divisor."""
+    """Pools without counting the padding, either towards a maximum or in an average's divisor."""
     _image(x, 4, 5)
     kernel = _steps(kernel_shape, x.rank - 2, "kernel_shape", 1)
     sizes, window = _window(x, kernel, strides, pads, dilations)
@@ -129,7 +129,7 @@ def pool(
 
 @defines("BatchNormalization", kind=OperatorKind.SPATIAL)
 def batch_normalization(x: Value, scale: Value, shift: Value) -> Signature:
-    """`x * scale + shift` for each channel: the statistics are folded in."""
+    """Computes `x * scale + shift` for each channel. The statistics are folded in."""
     _image(x)
     _per_channel(x.dims[1], scale, shift)
     return gives(x.dims, x.element)
@@ -161,12 +161,12 @@ def resize(
     cubic_a: float = -0.75,
     exclude_outside: bool = False,
 ) -> Signature:
-    """Height and width only. `scales` is empty unless the source's differ from the ratio of the sizes."""
+    """Resizes the height and width. `scales` is empty unless the source's differ from the ratio of the sizes."""
     _image(x)
     size = _steps(size, 2, "size", 1)
-    require(mode in ("nearest", "linear", "cubic"), f"the mode {mode!r} is unknown")
-    require(coordinates in RESIZE_COORDINATES, f"the coordinate transformation {coordinates!r} is not supported")
-    require(rounding in RESIZE_ROUNDINGS, f"the rounding {rounding!r} is unknown")
+    require_choice("mode", mode, ("nearest", "linear", "cubic"))
+    require_choice("coordinates", coordinates, RESIZE_COORDINATES)
+    require_choice("rounding", rounding, RESIZE_ROUNDINGS)
     implied = all(scale * old == new for scale, old, new in zip(scales, x.dims[2:], size, strict=False))
     return gives(
         (*x.dims[:2], *size),
@@ -186,7 +186,7 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Signature:
     _image(x)
     batch, channels, height, width = x.dims
     require(blocksize > 0 and channels % blocksize**2 == 0, f"{channels} channels do not divide by {blocksize}^2")
-    require(mode in ("DCR", "CRD"), f"the mode {mode!r} is unknown")
+    require_choice("mode", mode, ("DCR", "CRD"))
     dims = integers((batch, channels // blocksize**2, height * blocksize, width * blocksize))
     return gives(dims, x.element, blocksize=int(blocksize), mode=mode if dims[1] > 1 else "DCR")
 

@@ -1,6 +1,6 @@
 """Exact rewrites: each builds a node's numbers from other core operators.
 
-A target picks among them in its limits. Rewrites of spatial operators expect a channels-first graph.
+A target picks among them in its rules. Rewrites of spatial operators expect a channels-first graph.
 """
 
 from modelbuild.lowering.rewrites import activations, movement, normalizations, recurrent, resizing

@@ -38,7 +38,7 @@ def ceil_by_floor(g: Builder, x: Value) -> Value:
 
 @standard("Round")
 def round_by_floor(g: Builder, x: Value) -> Value:
-    """Half to even: the nearest even number, moved by 1 where x is more than a half away from it."""
+    """Rounds half to even: the nearest even number, moved by 1 where x is more than a half away from it."""
     even = g.Mul(g.Floor(g.Add(g.Mul(x, 0.5), 0.5)), 2.0)
     away = g.Sub(x, even)
     return g.Add(even, g.Mul(g.Sign(away), g.Ceil(g.Sub(g.Abs(away), 0.5))))
@@ -92,7 +92,7 @@ def selu_by_elu(g: Builder, x: Value, *, alpha: float, gamma: float) -> Value:
 
 @standard("Softplus")
 def softplus_by_log(g: Builder, x: Value) -> Value:
-    """In the form that cannot overflow."""
+    """Uses the form that cannot overflow."""
     return g.Add(g.Relu(x), g.Log(g.Add(g.Exp(g.Neg(g.Abs(x))), 1.0)))
 
 
@@ -111,7 +111,7 @@ def gelu_by_definition(g: Builder, x: Value, *, approximate: str) -> Value:
 
 @standard("Sinh")
 def sinh_by_tanh(g: Builder, x: Value) -> Value:
-    """A difference of exponentials would lose the digits of a small result."""
+    """Avoids a difference of exponentials, which would lose the digits of a small result."""
     return g.Mul(g.Tanh(x), g.Cosh(x))
 
 

@@ -10,13 +10,13 @@ from modelbuild.graph.shapes import extent
 
 
 def groups_to_slices(g: Builder, x: Value, weight: Value, bias: Value, *, group: int, **_: Any) -> Value:
-    """A Conv or ConvTranspose for each group."""
+    """Builds a Conv or ConvTranspose for each group."""
     parts = [decompositions.split_evenly(g, whole, axis, group) for whole, axis in ((x, 1), (weight, 0), (bias, 0))]
     return g.Concat(*(g.again(*operands, group=1) for operands in zip(*parts, strict=True)), axis=1)
 
 
 def groups_to_block_diagonal(g: Builder, x: Value, weight: Value, bias: Value, *, group: int, **_: Any) -> Value:
-    """One Conv or ConvTranspose, with zeros between the groups. It costs `group` times the work."""
+    """Builds one Conv or ConvTranspose, with zeros between the groups. It costs `group` times the work."""
     rows, columns, *kernel = weight.dims
     blocks = np.zeros((group, rows // group, group, columns, *kernel), np.float32)
     blocks[range(group), :, range(group)] = weight.array.reshape(group, -1, columns, *kernel)
@@ -24,13 +24,13 @@ def groups_to_block_diagonal(g: Builder, x: Value, weight: Value, bias: Value, *
 
 
 def multiplier_to_gather(g: Builder, x: Value, weight: Value, bias: Value, *, group: int, **_: Any) -> Value:
-    """A depthwise Conv with several filters to a channel, on channels repeated as often."""
+    """Rewrites a depthwise Conv with several filters to a channel as one on channels repeated as often."""
     outputs = weight.dims[0]
     return g.again(g.Gather(x, np.arange(outputs) // (outputs // group), axis=1), weight, bias, group=outputs)
 
 
 def multiplier_to_shuffle(g: Builder, x: Value, weight: Value, bias: Value, *, group: int, **_: Any) -> Value:
-    """The same as a depthwise Conv for each filter of a channel, joined and interleaved."""
+    """Builds a depthwise Conv for each filter of a channel, then joins and interleaves their results."""
     multiplier, outputs = weight.dims[0] // group, weight.dims[0]
     parts = [
         g.again(x, *(decompositions.cut(g, whole, 0, first, outputs, multiplier) for whole in (weight, bias)))
@@ -40,7 +40,7 @@ def multiplier_to_shuffle(g: Builder, x: Value, weight: Value, bias: Value, *, g
 
 
 def dilation_to_zeros(g: Builder, x: Value, weight: Value, bias: Value, *, dilations: Shape, **_: Any) -> Value:
-    """A Conv or ConvTranspose with zeros between the kernel's cells."""
+    """Builds a Conv or ConvTranspose with zeros between the kernel's cells."""
     spread = np.zeros((*weight.dims[:2], *map(extent, weight.dims[2:], dilations)), np.float32)
     spread[:, :, *(slice(None, None, dilation) for dilation in dilations)] = weight.array
     return g.again(x, spread, bias, dilations=None)
@@ -49,7 +49,7 @@ def dilation_to_zeros(g: Builder, x: Value, weight: Value, bias: Value, *, dilat
 def dilation_to_batches(
     g: Builder, x: Value, weight: Value, bias: Value, *, dilations: Shape, pads: Shape, **_: Any
 ) -> Value:
-    """A dilated Conv of stride 1 as a plain one between SpaceToBatch and BatchToSpace."""
+    """Rewrites a dilated Conv of stride 1 as a plain one between SpaceToBatch and BatchToSpace."""
     surplus = [-(x.dims[2 + axis] + pads[axis] + pads[2 + axis]) % dilations[axis] for axis in (0, 1)]
     blocks = g.SpaceToBatch(x, block=dilations, pads=(*pads[:2], pads[2] + surplus[0], pads[3] + surplus[1]))
     return g.BatchToSpace(
@@ -58,12 +58,12 @@ def dilation_to_batches(
 
 
 def pads_to_pad(g: Builder, x: Value, weight: Value, bias: Value, *, pads: Shape, **_: Any) -> Value:
-    """A Conv without padding, after a Pad."""
+    """Builds a Conv without padding, after a Pad."""
     return g.again(g.Pad(x, pads=(0, 0, *pads[:2], 0, 0, *pads[2:])), weight, bias, pads=None)
 
 
 def crops_to_slice(g: Builder, x: Value, weight: Value, bias: Value, *, pads: Shape, **_: Any) -> Value:
-    """A ConvTranspose without padding, then a Slice."""
+    """Builds a ConvTranspose without padding, then a Slice."""
     whole = g.again(x, weight, bias, pads=None)
     return decompositions.pad(g, whole, [-amount for amount in (0, 0, *pads[:2], 0, 0, *pads[2:])])
 
@@ -71,7 +71,7 @@ def crops_to_slice(g: Builder, x: Value, weight: Value, bias: Value, *, pads: Sh
 def output_padding_to_zeros(
     g: Builder, x: Value, weight: Value, bias: Value, *, output_padding: Shape, dilations: Shape, **_: Any
 ) -> Value:
-    """A ConvTranspose whose kernel ends in zeros, which reach the extra output."""
+    """Builds a ConvTranspose whose kernel ends in zeros, which reach the extra output."""
     if max(dilations) > 1:
         return dilation_to_zeros(g, x, weight, bias, dilations=dilations)
     return g.again(x, g.Pad(weight, pads=(0, 0, 0, 0, 0, 0, *output_padding)), bias, output_padding=None)
@@ -89,7 +89,7 @@ def transposed_to_conv(
     output_padding: Shape,
     group: int,
 ) -> Value:
-    """A ConvTranspose as a Conv with the flipped kernel, on the input with zeros between its cells."""
+    """Rewrites a ConvTranspose as a Conv with the flipped kernel, on the input with zeros between its cells."""
     for axis, stride in enumerate(strides, start=2):
         if stride > 1:
             spaced = np.full((x.dims[axis] - 1) * stride + 1, x.dims[axis])

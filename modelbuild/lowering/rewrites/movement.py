@@ -33,7 +33,7 @@ def tile_by_concat(g: Builder, x: Value, *, repeats: Shape) -> Value:
 
 @standard("Pad")
 def pad_by_concat(g: Builder, x: Value, *, pads: Shape, mode: str, value: float) -> Value:
-    """Constant padding by Concat, and the other modes by Gather."""
+    """Pads with a constant by Concat, and in the other modes by Gather."""
     if mode != "constant":
         return pad_by_gather(g, x, pads=pads, mode=mode)
     filler = g.constant(value, x.element)
@@ -53,7 +53,7 @@ def depth_to_space_by_transpose(g: Builder, x: Value, *, blocksize: int, mode: s
 
 
 def crd_by_shuffle(g: Builder, x: Value, *, blocksize: int, mode: str) -> Value:
-    """DepthToSpace in PyTorch's order is TensorFlow's, after a channel shuffle."""
+    """Rewrites DepthToSpace in PyTorch's order as a channel shuffle and DepthToSpace in TensorFlow's."""
     return g.DepthToSpace(g.ChannelShuffle(x, group=x.dims[1] // blocksize**2), blocksize=blocksize)
 
 
@@ -65,7 +65,7 @@ def space_to_depth_by_transpose(g: Builder, x: Value, *, blocksize: int) -> Valu
 
 
 def along_last_axis(g: Builder, x: Value, *, axis: int, **_: Any) -> Value:
-    """An operator with one `axis`, on the rows of a matrix."""
+    """Applies an operator that has one `axis` to the rows of a matrix."""
     moved = move_axis(g, x, axis, -1)
     rows = g.again(g.Reshape(moved, shape=(math.prod(moved.dims[:-1]), moved.dims[-1])), axis=1)
     return move_axis(g, g.Reshape(rows, shape=(*moved.dims[:-1], rows.dims[1])), -1, axis)

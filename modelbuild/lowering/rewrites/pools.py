@@ -19,7 +19,7 @@ def _padded(g: Builder, x: Value, pads: Shape, value: float) -> Value:
 
 
 def _real_cells(x: Value, y: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Array:
-    """How many cells of each window lie inside the input, as `[1, 1, H, W]`."""
+    """Returns how many cells of each window lie inside the input, as `[1, 1, H, W]`."""
     counts = []
     for axis in (0, 1):
         starts = np.arange(y.dims[2 + axis]) * strides[axis] - pads[axis]
@@ -34,17 +34,17 @@ def _without_padding_counted(g: Builder, x: Value, average: Value, **window: Sha
 
 
 def max_pads_to_pad(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
-    """A MaxPool without padding, after a Pad with a value that never wins."""
+    """Builds a MaxPool without padding, after a Pad with a value that never wins."""
     return g.again(_padded(g, x, pads, _LOWEST), pads=None)
 
 
 def average_pads_to_pad(g: Builder, x: Value, **window: Shape) -> Value:
-    """An AveragePool without padding, after a Pad with zeros, and scaled up where a window held some."""
+    """Builds an AveragePool without padding, after a Pad with zeros, and scaled up where a window held some."""
     return _without_padding_counted(g, x, g.again(_padded(g, x, window["pads"], 0), pads=None), **window)
 
 
 def average_by_conv(g: Builder, x: Value, *, kernel_shape: Shape, **attrs: Shape) -> Value:
-    """An AveragePool as a depthwise Conv."""
+    """Rewrites an AveragePool as a depthwise Conv."""
     channels = x.dims[1]
     kernel = np.full((channels, 1, *kernel_shape), 1 / math.prod(kernel_shape))
     average = g.Conv(x, kernel, np.zeros(channels), group=channels, **attrs)
@@ -54,7 +54,7 @@ def average_by_conv(g: Builder, x: Value, *, kernel_shape: Shape, **attrs: Shape
 def max_by_slices(
     g: Builder, x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape, lowest: float = _LOWEST
 ) -> Value:
-    """A MaxPool as the maximum of a strided slice for each cell of its window."""
+    """Rewrites a MaxPool as the maximum of a strided slice for each cell of its window."""
     padded = _padded(g, x, pads, max(lowest, of_type(x.element).low))
     spans = (np.array(g.replacing.result.dims[2:]) - 1) * strides + 1
     firsts = [np.multiply(cell, dilations) for cell in product(*map(range, kernel_shape))]
@@ -62,5 +62,5 @@ def max_by_slices(
 
 
 def max_of_floats_by_slices(g: Builder, x: Value, **window: Any) -> Value:
-    """The same where nothing is quantized, so that the padding can be too low to win even over minus infinity."""
+    """Does the same where nothing is quantized, so that the padding can be minus infinity."""
     return max_by_slices(g, x, lowest=-math.inf, **window)

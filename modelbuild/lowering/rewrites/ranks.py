@@ -14,14 +14,14 @@ from modelbuild.graph.table import OPERATORS, OperatorKind
 
 
 def beyond_rank_4(node: Node) -> Callable[..., Any] | None:
-    """A guard for a target's limits. Only Reshapes and copies keep a higher rank, at the model's boundary."""
+    """Rewrites a node of higher rank, as a guard. Only Reshapes and copies keep one, at the model's boundary."""
     if node.op_type in ("Reshape", "Identity") or all(value.rank <= 4 for value in (*node.operands, *node.results)):
         return None
     return OPERATORS[node.op_type].body or fewer_axes
 
 
 def fewer_axes(g: Builder, *operands: Value, **attrs: Any) -> Sequence[Value]:
-    """The node being replaced, on as few axes as it needs."""
+    """Rebuilds the node being replaced on as few axes as it needs."""
     node = g.replacing
     if OPERATORS[node.op_type].kind is OperatorKind.ELEMENTWISE or node.op_type.startswith("Random"):
         results = [_elementwise(g, operands)]
@@ -37,13 +37,13 @@ def fewer_axes(g: Builder, *operands: Value, **attrs: Any) -> Sequence[Value]:
 
 
 def _around(g: Builder, x: Value, first: int, last: int | None = None) -> Value:
-    """Three axes: those before `first`, those up to `last`, and the rest."""
+    """Reshapes to three axes: those before `first`, those up to `last`, and the rest."""
     end = (first if last is None else last) + 1
     return g.Reshape(x, shape=[math.prod(part) for part in (x.dims[:first], x.dims[first:end], x.dims[end:])])
 
 
 def _axis_by_axis(g: Builder, x: Value, changes: dict[int, dict[str, Any]]) -> Value:
-    """Apply the operator once for each axis, which is the middle one of three."""
+    """Applies the operator once for each axis, which is the middle one of three."""
     for axis, attrs in changes.items():
         done = g.again(_around(g, x, axis), **attrs)
         x = g.Reshape(done, shape=with_size(x.dims, axis, done.dims[1]))
@@ -51,7 +51,7 @@ def _axis_by_axis(g: Builder, x: Value, changes: dict[int, dict[str, Any]]) -> V
 
 
 def _elementwise(g: Builder, operands: Sequence[Value]) -> Value:
-    """Neighbouring axes merge where the same operands broadcast along them."""
+    """Merges neighbouring axes where the same operands broadcast along them."""
     dims = g.replacing.result.dims
     shapes = [with_rank(value.dims, len(dims)) for value in operands]
     wide = [axis for axis, size in enumerate(dims) if size != 1]
@@ -104,7 +104,7 @@ def _matmul(g: Builder, a: Value, b: Value) -> Value:
 
 
 def _transpose(g: Builder, x: Value, *, perm: Shape) -> Value:
-    """While more than four blocks of axes are out of order, one Transpose brings the next to its place."""
+    """Brings one block of axes to its place with each Transpose, while more than four are out of order."""
     sizes, perm = simplest_transposition(x.dims, perm)
     while len(perm) > 4:
         placed = int(perm[0] == 0)

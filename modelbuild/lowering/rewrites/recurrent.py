@@ -40,7 +40,7 @@ def unrolled_gru(
 
 
 def _results(g: Builder, history: list[Value], *states: Value) -> list[Value]:
-    """Y and the last states in ONNX's shapes. The steps are joined batch first, where every runtime can join."""
+    """Returns Y and the last states in ONNX's shapes. Steps are joined batch first, where every runtime can join."""
     batch, size = history[0].dims
     steps = g.Reshape(g.Concat(*history, axis=1), shape=(batch, len(history), 1, size))
     return [g.Transpose(steps, perm=(1, 2, 0, 3)), *(unsqueeze(g, state, [0]) for state in states)]

@@ -10,13 +10,13 @@ from modelbuild.graph import Builder, Value, resampling
 from modelbuild.graph.shapes import with_size
 from modelbuild.lowering.rewrites.standard import standard
 
-_SAME_WEIGHT = 2e-5  # positions are computed in float32, so spellings differ by a few of its steps
+_SAME_WEIGHT = 2e-5  # positions are computed in float32, so equal forms differ by a few of its steps
 
 
 def resize_taps(
     sizes: Shape, *, size: Shape, scales: tuple[float, ...] = (), **attrs: Any
 ) -> list[tuple[Array, Array]]:
-    """The taps of a Resize along the height and the width, for an input of these two sizes."""
+    """Returns the taps of a Resize along the height and the width, for an input of these two sizes."""
     return [
         resampling.taps(old, new, scale=scale, **attrs)
         for old, new, scale in zip(sizes, size, scales or (None, None), strict=True)
@@ -24,7 +24,7 @@ def resize_taps(
 
 
 def resizes_alike(sizes: Shape, attrs: Mapping[str, Any], **other: Any) -> bool:
-    """Whether a Resize of an input of this height and width gives the same numbers with `other` attributes."""
+    """Returns whether a Resize of an input of this height and width gives the same numbers with `other` attributes."""
     pairs = zip(sizes, resize_taps(sizes, **attrs), resize_taps(sizes, size=attrs["size"], **other), strict=True)
     return all(
         np.allclose(resampling.matrix(old, *ours), resampling.matrix(old, *theirs), rtol=0, atol=_SAME_WEIGHT)

@@ -9,7 +9,7 @@ _ERF_POLYNOMIAL = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.25482
 
 
 def erf_by_formula(g: Builder, x: Value) -> Value:
-    """Within 1.5e-7 of the function, which is float32's rounding near 1."""
+    """Approximates Erf within 1.5e-7, which is float32's rounding near 1."""
     t = g.Reciprocal(g.Add(g.Mul(g.Abs(x), _ERF_SCALE), 1.0))
     tail = g.Mul(t, _ERF_POLYNOMIAL[0])
     for coefficient in _ERF_POLYNOMIAL[1:]:
@@ -18,7 +18,7 @@ def erf_by_formula(g: Builder, x: Value) -> Value:
 
 
 def asinh_by_log(g: Builder, x: Value) -> Value:
-    """On the magnitude, since the plain formula loses every digit for a large negative x."""
+    """Works on the magnitude, since the plain formula loses every digit for a large negative x."""
 
     def formula(t: Value) -> Value:
         return g.Mul(g.Sign(t), g.Log(g.Add(g.Abs(t), g.Sqrt(g.Add(g.Mul(t, t), 1.0)))))

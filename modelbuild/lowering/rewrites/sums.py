@@ -20,7 +20,7 @@ _BLOCK = 1024
 
 
 def long_sums(node: Node) -> Callable[..., Value] | None:
-    """A guard for the limits of a channels-first graph. No sum is left that is long enough to drift."""
+    """Splits every sum that is long enough to drift. It is a guard for a channels-first graph."""
     op, x, attrs = node.op_type, node.operands[0], node.attrs
     if not x.is_float and op != "ReduceSum":  # integers may be held as floats
         return None
@@ -40,7 +40,7 @@ def _terms(dims: Shape, axes: Shape) -> int:
 
 
 def _in_stages(g: Builder, x: Value, *, axes: Shape) -> Value:
-    """One axis at a time, the last first, and a long axis in blocks."""
+    """Sums one axis at a time, the last first, and a long axis in blocks."""
     *others, axis = [axis for axis in axes if x.dims[axis] != 1]
     if others:
         return g.again(g.again(x, axes=[axis]), axes=others)

@@ -10,14 +10,14 @@ from modelbuild.graph import Builder, Value, decompositions
 
 
 def conv_by_planes(g: Builder, x: Value, weight: Value, bias: Value, **attrs: Any) -> Value:
-    """A 2-D Conv for each plane of the result, with the planes that it reads as further channels."""
+    """Builds a 2-D Conv for each plane of the result, with the planes that it reads as further channels."""
     outputs, inputs, taps, *kernel = weight.dims
     planes = np.arange(g.replacing.result.dims[2]) * attrs["strides"][0] + _tap_offsets(taps, attrs)
     return _by_planes(g, x, planes, g.Reshape(weight, shape=(outputs, inputs * taps, *kernel)), bias, attrs)
 
 
 def transposed_by_planes(g: Builder, x: Value, weight: Value, bias: Value, **attrs: Any) -> Value:
-    """The same for a ConvTranspose, in which a tap that falls between two planes reads none."""
+    """Does the same for a ConvTranspose, in which a tap that falls between two planes reads none."""
     inputs, outputs, taps, *kernel = weight.dims
     planes, between = divmod(np.arange(g.replacing.result.dims[2]) - _tap_offsets(taps, attrs), attrs["strides"][0])
     weight = g.Reshape(decompositions.move_axis(g, weight, 2, 1), shape=(inputs * taps, outputs, *kernel))
@@ -25,7 +25,7 @@ def transposed_by_planes(g: Builder, x: Value, weight: Value, bias: Value, **att
 
 
 def pool_by_planes(g: Builder, x: Value, **attrs: Shape) -> Value:
-    """A pool within each plane, then one across the planes."""
+    """Builds a pool within each plane, then one across the planes."""
     batch, channels, depth = x.dims[:3]
     within = g.again(g.Reshape(x, shape=(batch, channels * depth, *x.dims[3:])), **_without_depth(attrs))
     columns = g.Reshape(within, shape=(batch, channels, depth, within.dims[2] * within.dims[3]))
@@ -40,7 +40,7 @@ def _tap_offsets(taps: int, attrs: Mapping[str, Any]) -> Array:
 
 
 def _by_planes(g: Builder, x: Value, planes: Array, weight: Value, bias: Value, attrs: Mapping[str, Any]) -> Value:
-    """`planes` is `[taps, result's depth]`, and an entry outside the input stands for zeros."""
+    """Convolves plane by plane. `planes` is `[taps, result's depth]`, and an entry outside the input means zeros."""
     (batch, channels, depth, *sizes), (taps, count) = x.dims, planes.shape
     outside = (planes < 0) | (planes >= depth)
     padded = g.Pad(x, pads=(0, 0, 0, 0, 0, 0, 0, int(outside.any()), 0, 0))
@@ -51,5 +51,5 @@ def _by_planes(g: Builder, x: Value, planes: Array, weight: Value, bias: Value, 
 
 
 def _without_depth(attrs: Mapping[str, Any]) -> dict[str, Shape]:
-    """Lists have three entries, and pads six."""
+    """Drops the depth from attributes, of which pads have six entries and the others three."""
     return {name: (*values[1:3], *values[4:]) for name, values in attrs.items() if isinstance(values, tuple)}

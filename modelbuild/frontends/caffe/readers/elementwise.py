@@ -3,7 +3,7 @@
 import math
 from functools import reduce
 
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.caffe.readers.table import Repeated, learnt, reads, several
 from modelbuild.graph import Builder, Value
 
@@ -64,7 +64,7 @@ def power(g: Builder, x: Value, *, power: float = 1.0, scale: float = 1.0, shift
 
 @reads("Exp")
 def exp(g: Builder, x: Value, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0) -> Value:
-    """A base of -1 is e."""
+    """Computes `base ** (scale * x + shift)`. A base of -1 means e."""
     factor = 1.0 if base == -1 else math.log(base)
     return g.Exp(_linear(g, x, scale * factor, shift * factor))
 
@@ -76,7 +76,7 @@ def log(g: Builder, x: Value, *, base: float = -1.0, scale: float = 1.0, shift: 
 
 @reads("Dropout")
 def dropout(g: Builder, x: Value, *, dropout_ratio: float = 0.5, scale_train: bool = True) -> Value:
-    """Faster R-CNN's fork can put the scaling off until the TEST phase."""
+    """Passes its input on, but scales it where Faster R-CNN's fork puts that off until the TEST phase."""
     return x if scale_train else _linear(g, x, 1 - dropout_ratio)
 
 
@@ -88,7 +88,7 @@ def eltwise(
     coeff: Repeated[float] = (),
     stable_prod_grad: bool = True,
 ) -> Value:
-    require(operation in _OPERATIONS, f"the operation {operation} is not supported")
+    require_choice("operation", operation, _OPERATIONS)
     require(len({bottom.dims for bottom in bottoms}) == 1, f"the bottoms differ in shape: {list(bottoms)}")
     factors = several(coeff) if coeff != () and _OPERATIONS[operation] == "Add" else (1,) * len(bottoms)
     require(len(factors) == len(bottoms), f"coeff has {len(factors)} entries, expected {len(bottoms)}, one per bottom")
@@ -100,7 +100,7 @@ def eltwise(
 
 @reads("Axpy")
 def axpy(g: Builder, scale: Value, x: Value, y: Value) -> Value:
-    """SENet's layer, with a scale for each image and channel."""
+    """Reads SENet's layer, with a scale for each image and channel."""
     return g.Add(g.Mul(x, g.Reshape(scale, shape=scale.dims + (1,) * (x.rank - scale.rank))), y)
 
 

@@ -31,7 +31,7 @@ def prior_box(
     step_w: float = 0.0,
     offset: float = 0.5,
 ) -> Value:
-    """`[1, 2, 4 * boxes]`: each box's corners as fractions of the image, then their variances."""
+    """Returns `[1, 2, 4 * boxes]`: each box's corners as fractions of the image, then their variances."""
     require(len(several(variance)) in (1, 4), f"variance={variance} has the wrong length, expected 1 or 4 entries")
     (rows, columns), (height, width) = features.dims[2:], image.dims[2:]
     extent = np.array([img_w or img_size or width, img_h or img_size or height], np.float64)
@@ -45,7 +45,7 @@ def prior_box(
 
 
 def _ratios(given: tuple[float, ...], flip: bool) -> list[float]:
-    """The aspect ratios other than 1, each once."""
+    """Returns the aspect ratios other than 1, each once."""
     ratios = [1.0]
     for ratio in given:
         if all(abs(ratio - other) >= 1e-6 for other in ratios):
@@ -54,7 +54,7 @@ def _ratios(given: tuple[float, ...], flip: bool) -> list[float]:
 
 
 def _sizes(smallest: tuple[float, ...], largest: tuple[float, ...], ratios: list[float]) -> list[tuple[float, float]]:
-    """The width and height of each box of a cell."""
+    """Returns the width and height of each box of a cell."""
     require(len(largest) in (0, len(smallest)), f"max_size has {len(largest)} entries, expected {len(smallest)}")
     sizes = []
     for index, side in enumerate(smallest):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from modelbuild.base.arrays import Shape
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.caffe.readers.table import learnt, reads
 from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import normal_axis, shown
@@ -18,7 +18,7 @@ def batch_norm(
     moving_average_fraction: float = 0.999,
     use_global_stats: bool = True,
 ) -> Value:
-    """The blobs are running sums of the mean and the variance, and the weight of those sums."""
+    """Normalises by the blobs, which are running sums of the mean and the variance, and the weight of those sums."""
     if not use_global_stats:
         return decompositions.standardize(g, x, [0, *range(2, x.rank)], float(eps))
     means, variances, weight = (
@@ -29,13 +29,13 @@ def batch_norm(
 
 
 def _covered(x: Value, axis: int, num_axes: int) -> Shape:
-    """The sizes of the axes that a learnt scale or bias runs along."""
+    """Returns the sizes of the axes that a learnt scale or bias runs along."""
     start = normal_axis(axis, x.rank)
     return x.dims[start : None if num_axes < 0 else start + num_axes]
 
 
 def _aligned(g: Builder, x: Value, parameter: Value, axis: int) -> Value:
-    """A parameter whose axes are those of `x` from `axis` on, shaped to broadcast."""
+    """Returns a parameter whose axes are those of `x` from `axis` on, shaped to broadcast."""
     start = normal_axis(axis, x.rank) if parameter.rank else 0
     fits = x.dims[start : start + parameter.rank] == parameter.dims
     require(fits, f"{shown(parameter.dims)} does not match {shown(x.dims)} from axis {start} on")
@@ -46,7 +46,7 @@ def _aligned(g: Builder, x: Value, parameter: Value, axis: int) -> Value:
 def scale(
     g: Builder, x: Value, *others: Value, axis: int = 1, num_axes: int = 1, bias_term: bool = False, blob_count: int
 ) -> Value:
-    """The scale is a second bottom, or else learnt."""
+    """Multiplies by a second bottom, or else by a learnt scale."""
     if len(others) > blob_count:
         factor, *bias = [others[0], *learnt(g, others[1:], *[others[0].dims] * bias_term)]
     else:
@@ -74,11 +74,11 @@ def lrn(
     k: float = 1.0,
     norm_region: str | int = "ACROSS_CHANNELS",
 ) -> Value:
-    """Within a channel, Caffe adds 1 whatever `k` is."""
+    """Normalises across channels or within one. Within a channel, Caffe adds 1 whatever `k` is."""
     require(local_size % 2, f"local_size={local_size} is not odd")
     if norm_region in ("ACROSS_CHANNELS", 0):
         return g.LRN(x, size=local_size, alpha=alpha, beta=beta, bias=k)
-    require(norm_region in ("WITHIN_CHANNEL", 1), f"the norm_region {norm_region} is unknown")
+    require_choice("norm_region", norm_region, ("WITHIN_CHANNEL", 1))
     kernel, pads = [local_size] * 2, [local_size // 2] * 4
     mean = decompositions.pool(g, "AveragePool", g.Mul(x, x), kernel_shape=kernel, pads=pads, count_include_pad=True)
     return g.Mul(x, g.Pow(g.Add(g.Mul(mean, float(alpha)), 1.0), -float(beta)))
@@ -99,7 +99,7 @@ def mean_variance(
 def normalize(
     g: Builder, x: Value, *blobs: Value, across_spatial: bool = True, channel_shared: bool = True, eps: float = 1e-10
 ) -> Value:
-    """SSD's L2 normalisation, with a learnt scale."""
+    """Reads SSD's L2 normalisation, with a learnt scale."""
     (factor,) = learnt(g, blobs, () if channel_shared else x.dims[1:2])
     squares = g.ReduceSum(g.Mul(x, x), axes=range(1, x.rank) if across_spatial else [1])
     return g.Mul(g.Div(x, g.Sqrt(g.Add(squares, float(eps)))), _aligned(g, x, factor, 1))

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.caffe.readers.table import Repeated, reads, several
 from modelbuild.graph import Builder, Value, batches, decompositions
 from modelbuild.graph.shapes import fixed_size, normal_axis, shown, with_size
@@ -59,7 +59,7 @@ def flatten(g: Builder, x: Value, *, axis: int = 1, end_axis: int = -1) -> Value
 
 @reads("Reshape")
 def reshape(g: Builder, x: Value, *, shape: Mapping[str, Repeated[int]], axis: int = 0, num_axes: int = -1) -> Value:
-    """`shape` replaces `num_axes` axes from `axis` on. In it, 0 keeps a size and -1 is inferred."""
+    """Replaces `num_axes` axes from `axis` on with `shape`, in which 0 keeps a size and -1 is inferred."""
     start = axis if axis >= 0 else x.rank + axis + 1
     kept = () if num_axes < 0 else x.dims[start + num_axes :]
     head = g.constant([*[0] * start, *several(shape.get("dim", ())), *kept], np.int64)
@@ -69,7 +69,7 @@ def reshape(g: Builder, x: Value, *, shape: Mapping[str, Repeated[int]], axis: i
 
 @reads("Permute")
 def permute(g: Builder, x: Value, *, order: Repeated[int] = ()) -> Value:
-    """The axes that are not named follow those that are."""
+    """Transposes, with the axes that `order` does not name after those that it does."""
     return g.Transpose(x, perm=[*several(order), *(axis for axis in range(x.rank) if axis not in several(order))])
 
 
@@ -85,7 +85,7 @@ def tile(g: Builder, x: Value, *, tiles: int, axis: int = 1) -> Value:
 
 @reads("Reduction")
 def reduction(g: Builder, x: Value, *, operation: str = "SUM", axis: int = 0, coeff: float = 1.0) -> Value:
-    require(operation in ("SUM", "ASUM", "SUMSQ", "MEAN"), f"the operation {operation} is unknown")
+    require_choice("operation", operation, ("SUM", "ASUM", "SUMSQ", "MEAN"))
     terms = g.Abs(x) if operation == "ASUM" else g.Mul(x, x) if operation == "SUMSQ" else x
     op, axes = "ReduceMean" if operation == "MEAN" else "ReduceSum", range(normal_axis(axis, x.rank), x.rank)
     total = decompositions.reduce(g, op, terms, axes, keepdims=False)
@@ -94,7 +94,7 @@ def reduction(g: Builder, x: Value, *, operation: str = "SUM", axis: int = 0, co
 
 @reads("ArgMax")
 def arg_max(g: Builder, x: Value, *, axis: int | None = None, out_max_val: bool = False, top_k: int = 1) -> Value:
-    """Indices are real numbers, and the last of equal maxima wins. With no axis, each image is taken whole."""
+    """Returns indices as floats, and the last of equal maxima wins. With no axis, each image is taken whole."""
     require(top_k == 1, f"top_k={top_k}, but only top_k=1 is supported")
     rows, along = (decompositions.flatten(g, x), 1) if axis is None else (x, axis)
     index = g.Cast(g.ArgMax(rows, axis=along, select_last_index=True), to=x.element)

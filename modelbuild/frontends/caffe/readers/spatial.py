@@ -3,7 +3,7 @@
 import math
 
 from modelbuild.base.arrays import Shape
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.caffe.readers.table import Repeated, learnt, reads, several
 from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import normal_axis, shown
@@ -12,7 +12,7 @@ _POOLS = {"MAX": "MaxPool", 0: "MaxPool", "AVE": "AveragePool", 1: "AveragePool"
 
 
 def _per_axis(x: Value, name: str, given: Repeated[int], height: int | None = None, width: int | None = None) -> Shape:
-    """A size for each spatial axis: one for all, one for each, or a height and a width."""
+    """Returns a size for each spatial axis: one for all, one for each, or a height and a width."""
     sizes = several(given) if height is None and width is None else (height or 0, width or 0)
     sizes *= x.rank - 2 if len(sizes) == 1 else 1
     require(len(sizes) == x.rank - 2, f"{name} is {list(sizes)}, expected 1 or {x.rank - 2} sizes for {shown(x.dims)}")
@@ -93,9 +93,9 @@ def pooling(
     stride_h: int | None = None,
     stride_w: int | None = None,
 ) -> Value:
-    """Caffe rounds the output's size up, and an average counts the padding but not what overhangs it."""
-    require(pool in _POOLS, f"pool={pool} is not supported")
-    require(round_mode in ("CEIL", 0, "FLOOR", 1), f"the round_mode {round_mode} is unknown")
+    """Pools as Caffe does: the size rounds up, and an average counts the padding but not what overhangs it."""
+    require_choice("pool", pool, _POOLS)
+    require_choice("round_mode", round_mode, ("CEIL", 0, "FLOOR", 1))
     averages = _POOLS[pool] == "AveragePool"
     if global_pooling:
         return g.apply("ReduceMean" if averages else "ReduceMax", x, axes=range(2, x.rank))[0]
@@ -132,7 +132,7 @@ def interp(
     pad_beg: int = 0,
     pad_end: int = 0,
 ) -> Value:
-    """DeepLab's bilinear resizing, with the corners aligned. Its padding can only crop."""
+    """Reads DeepLab's bilinear resizing, with the corners aligned. Its padding can only crop."""
     require(max(pad_beg, pad_end) <= 0, f"pad_beg={pad_beg} and pad_end={pad_end}, expected neither to be positive")
     x = decompositions.pad(g, x, [0, 0, pad_beg, pad_beg, 0, 0, pad_end, pad_end])
     size = [(old - 1) // shrink_factor * zoom_factor + 1 for old in x.dims[2:]]
@@ -145,6 +145,6 @@ def interp(
 
 @reads("Upsample")
 def upsample(g: Builder, x: Value, *, scale: int) -> Value:
-    """The layer of YOLO's ports. SegNet's layer of this name, which also reads a mask, is refused."""
+    """Reads the layer of YOLO's ports. SegNet's layer of this name, which also reads a mask, is refused."""
     require(scale == int(scale), f"scale={scale} is not whole")
     return g.Resize(x, size=[size * scale for size in x.dims[2:]], mode="nearest", coordinates="asymmetric")

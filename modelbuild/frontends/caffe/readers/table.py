@@ -19,12 +19,12 @@ reads = Readers(on_request=["blob_count", "output_count", *_NO_EFFECT])
 
 
 def several(field: Repeated[T]) -> tuple[T, ...]:
-    """A repeated field, which arrives as a bare value if it was given once."""
+    """Returns a repeated field, which arrives as a bare value if it was given once."""
     return field if isinstance(field, tuple) else (field,)
 
 
 def learnt(g: Builder, blobs: Sequence[Value], *shapes: Sequence[int]) -> list[Value]:
-    """A layer's blobs in the shapes that the prototxt implies. Old files pad shapes with ones."""
+    """Returns a layer's blobs in the shapes that the prototxt implies. Old files pad shapes with ones."""
     require(blobs or not shapes, "the caffemodel has no weights for it. Give the one that belongs to this prototxt")
     wanted = [integers(dims) for dims in shapes]
     fits = [_wide(blob.dims) for blob in blobs] == list(map(_wide, wanted))

@@ -72,7 +72,7 @@ def biased_gelu(g: Builder, x: Value, bias: Value | None = None, *, op: str) -> 
 
 @reads("Softmax", "LogSoftmax", "Hardmax")
 def softmax(g: Builder, x: Value, *, axis: int | None = None, op: str, opset: int) -> Value:
-    """Before opset 13, all the axes from `axis` on count as one."""
+    """Works along one axis. Before opset 13, all the axes from `axis` on count as one."""
     axis = normal_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
     wide = [axis] if opset >= 13 else [index for index in range(axis, x.rank) if x.dims[index] != 1] or [axis]
     joined = x if len(wide) == 1 else g.Reshape(x, shape=(*x.dims[: wide[0]], math.prod(x.dims[wide[0] :])))
@@ -96,7 +96,7 @@ def dropout(
     seed: int = 0,
     output_count: int,
 ) -> list[Value]:
-    """Outside training nothing is dropped, whatever the rate."""
+    """Passes its input on, since outside training nothing is dropped, whatever the rate."""
     drops = training is not None and number(training) and (rate is None or number(rate))
     require(not drops, "the node is in training mode. Export in evaluation mode")
     return [x, decompositions.broadcast_to(g, g.constant(True), x.dims)] if output_count > 1 else [x]

@@ -14,7 +14,7 @@ from modelbuild.graph.shapes import Ints
 
 @reads("If")
 def if_(g: Builder, condition: Value, *, then_branch: SubgraphCall, else_branch: SubgraphCall) -> Sequence[Value]:
-    """Where the condition depends on the inputs, both branches are computed and one is kept."""
+    """Chooses a branch. Where the condition depends on the inputs, both are computed and one is kept."""
     if condition.is_constant or condition.by_batch:
         return then_branch() if number(condition) else else_branch()
     pairs = list(zip(then_branch(), else_branch(), strict=True))

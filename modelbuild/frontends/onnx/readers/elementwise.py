@@ -44,7 +44,7 @@ def mean(g: Builder, first: Value, *others: Value) -> Value:
 
 @reads("Pow")
 def power(g: Builder, base: Value, exponent: Value) -> Value:
-    """The exponent's type may differ from the base's."""
+    """Raises to a power, whose type may differ from the base's."""
     common = exponent.element if exponent.is_float else base.element
     return g.Cast(g.Pow(g.Cast(base, to=common), g.Cast(exponent, to=common)), to=base.element)
 
@@ -103,7 +103,7 @@ def clip(
 
 @reads("Cast")
 def cast(g: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """`saturate` and `round_mode` concern 8-bit reals alone, which are refused."""
+    """Casts a tensor. `saturate` and `round_mode` concern only 8-bit floats, which are refused."""
     if x.is_constant and to in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
         with np.errstate(over="ignore"):
             return g.constant(x.array.astype(helper.tensor_dtype_to_np_dtype(to)).astype(np.float32))

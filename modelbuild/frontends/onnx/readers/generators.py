@@ -23,8 +23,8 @@ def constant(
     value_ints: Sequence[int] | None = None,
 ) -> Value:
     given = [tensor for tensor in (value, sparse_value) if tensor is not None]
-    given += [g.constant(reals, np.float32) for reals in (value_float, value_floats) if reals is not None]
-    given += [g.constant(wholes, np.int64) for wholes in (value_int, value_ints) if wholes is not None]
+    given += [g.constant(floats, np.float32) for floats in (value_float, value_floats) if floats is not None]
+    given += [g.constant(integers, np.int64) for integers in (value_int, value_ints) if integers is not None]
     require(len(given) == 1, f"the node has {len(given)} values, expected exactly one value")
     return given[0]
 

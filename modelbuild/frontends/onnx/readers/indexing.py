@@ -1,11 +1,11 @@
-"""Operators that pick or place elements by index, all spelt with Gather or with slices."""
+"""Operators that pick or place elements by index, all built from Gather or with slices."""
 
 import math
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.onnx.readers.table import number, reads
 from modelbuild.graph import Builder, Value, check_folded_size
 from modelbuild.graph.decompositions import cut, move_axis, reduce
@@ -89,13 +89,13 @@ def _flat(g: Builder, x: Value) -> Value:
 
 
 def _counted(dims: Shape) -> Array:
-    """Each element's position in row-major order."""
+    """Returns each element's position in row-major order."""
     check_folded_size(dims, np.dtype(np.int64))
     return np.arange(fixed_size((math.prod(dims),), 0)).reshape(dims)
 
 
 def _from_start(g: Builder, indices: Value, sizes: Array) -> Value:
-    """Indices of which none is negative."""
+    """Turns negative indices into positive ones."""
     indices = g.Cast(indices, to=np.int64)
     if indices.is_constant:
         require(((-sizes <= indices.array) & (indices.array < sizes)).all(), f"an index is out of range for {sizes}")
@@ -103,7 +103,7 @@ def _from_start(g: Builder, indices: Value, sizes: Array) -> Value:
 
 
 def _element_positions(g: Builder, x: Value, indices: Value, axis: int) -> Value:
-    """The row-major positions of the elements that `indices` name along an axis."""
+    """Returns the row-major positions of the elements that `indices` name along an axis."""
     axis = normal_axis(axis, x.rank)
     require(indices.rank == x.rank, f"indices have rank {indices.rank}, expected the data's rank {x.rank}")
     origins = _counted(x.dims)[tuple(slice(size) for size in with_size(indices.dims, axis, 1))]
@@ -112,7 +112,7 @@ def _element_positions(g: Builder, x: Value, indices: Value, axis: int) -> Value
 
 
 def _row_positions(g: Builder, x: Value, indices: Value, batch_dims: int) -> Value:
-    """The row-major positions of the slices that the tuples in `indices` name."""
+    """Returns the row-major positions of the slices that the tuples in `indices` name."""
     require(batch_dims + indices.dims[-1] <= x.rank, f"indices {shown(indices.dims)} name more axes than {x} has")
     sizes = np.array([fixed_size(x.dims, batch_dims + axis) for axis in range(indices.dims[-1])], np.int64)
     strides = np.array([sizes[axis + 1 :].prod() for axis in range(len(sizes))], np.int64)
@@ -122,7 +122,7 @@ def _row_positions(g: Builder, x: Value, indices: Value, batch_dims: int) -> Val
 
 
 def _scattered(g: Builder, x: Value, positions: Array, updates: Value, reduction: str) -> Value:
-    require(reduction == "none", f"reduction={reduction!r} is not supported")
+    require_choice("reduction", reduction, ["none"])
     require(positions.size == updates.size, f"indices name {positions.size} elements, but updates hold {updates.size}")
     picks = _counted(x.dims)
     if not positions.size:
@@ -136,7 +136,7 @@ def _scattered(g: Builder, x: Value, positions: Array, updates: Value, reduction
 
 
 def _framed(g: Builder, x: Value, inner: Value, box: list[slice], axis: int) -> Value:
-    """`x` with `inner` in place of a box."""
+    """Returns `x` with `inner` in place of a box."""
     if axis == x.rank:
         return inner
     start, stop = box[axis].start, box[axis].stop

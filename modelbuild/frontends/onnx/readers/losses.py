@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value, near_zero
 from modelbuild.graph.decompositions import reduce, unsqueeze
@@ -21,7 +21,7 @@ def cross_entropy(
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> list[Value]:
-    require(reduction in ("none", "sum", "mean"), f"reduction={reduction!r} is unknown")
+    require_choice("reduction", reduction, ("none", "sum", "mean"))
     require(scores.rank > 1, "the scores have rank 1 or 0, expected a batch axis and a class axis")
     classes = fixed_size(scores.dims, 1)
     log_shares = _log_softmax(g, scores)
@@ -38,7 +38,7 @@ def cross_entropy(
 
 
 def _log_softmax(g: Builder, x: Value) -> Value:
-    """The largest class adds exactly 1 to the sum of powers, so the others are summed without it, for Log1p."""
+    """Computes LogSoftmax by Log1p. The largest class adds exactly 1, so the others are summed without it."""
     shifted = g.Sub(x, g.ReduceMax(x, axes=[1]))
     peaks = g.Equal(shifted, 0.0)
     ties = g.Sub(g.ReduceSum(g.Cast(peaks, to=x.element), axes=[1]), 1.0)

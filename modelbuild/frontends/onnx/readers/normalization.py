@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import normal_axis
@@ -14,7 +14,7 @@ _TINY = float(np.finfo(np.float32).tiny)  # under a norm of zero, so that zeros 
 
 
 def _from_channels(g: Builder, parameter: Value, x: Value) -> Value:
-    """A parameter whose first axis is the channels, shaped to broadcast against `x`."""
+    """Returns a parameter whose first axis is the channels, shaped to broadcast against `x`."""
     return g.Reshape(parameter, shape=parameter.dims + (1,) * (x.rank - 1 - parameter.rank))
 
 
@@ -33,7 +33,7 @@ def batch_normalization(
     training_mode: int = 0,
     output_count: int,
 ) -> Value:
-    """`momentum` concerns training alone, and the parameters' shapes tell what `spatial` does."""
+    """Normalises for inference. `momentum` concerns only training, and the shapes tell what `spatial` does."""
     require(not training_mode and output_count == 1, "the node is in training mode. Export in evaluation mode")
     if x.rank > 1 and all(vector.is_constant and vector.rank == 1 for vector in (scale, shift, mean, variance)):
         statistics = {"mean": mean.array, "variance": variance.array, "scale": scale.array, "shift": shift.array}
@@ -56,7 +56,7 @@ def instance_normalization(g: Builder, x: Value, scale: Value, shift: Value, *, 
 def group_normalization(
     g: Builder, x: Value, scale: Value, shift: Value, *, num_groups: int, epsilon: float = 1e-5, opset: int
 ) -> Value:
-    """Before opset 21 the scale and the shift are per group, and since then per channel."""
+    """Normalises each group. The scale and the shift are per group before opset 21, and per channel since."""
     require(x.dims[1] % num_groups == 0, f"{x.dims[1]} channels do not divide into {num_groups} groups")
     groups = g.Reshape(x, shape=(x.dims[0], num_groups, x.dims[1] // num_groups, math.prod(x.dims[2:])))
     if opset < 21:
@@ -101,7 +101,7 @@ def _root_mean_square(g: Builder, x: Value, axis: int, epsilon: float) -> Value:
 
 @reads("LpNormalization")
 def norm_normalization(g: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
-    require(p in (1, 2), f"p={p} is neither 1 nor 2")
+    require_choice("p", p, (1, 2))
     if p == 2:
         return g.L2Normalize(x, axes=[normal_axis(axis, x.rank)], epsilon=_TINY)
     return g.Div(x, g.Max(g.ReduceSum(g.Abs(x), axes=[axis]), _TINY))

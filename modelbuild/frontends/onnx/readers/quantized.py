@@ -1,7 +1,7 @@
 """Quantized operators.
 
-8-bit codes that are dequantized on the grid they were made on never appear: a FakeQuantize stands for the pair. An
-operator on codes becomes its real form between such pairs, which is how QDQ models are written.
+A QuantizeLinear and a DequantizeLinear with the same 8-bit parameters become one FakeQuantize. An operator on
+quantized values becomes its float form between such pairs, which is how QDQ models are written.
 """
 
 from collections.abc import Sequence
@@ -10,26 +10,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.onnx.readers.table import element_for, number, reads
 from modelbuild.frontends.onnx.tensors import NARROW
 from modelbuild.graph import Builder, QuantParams, Value, decompositions
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, fixed_size, normal_axis, with_size
 
-_MADE_FROM = "made from"  # in the `meta` of codes: the real value on their grid
+_MADE_FROM = "made from"  # in the `notes` of a quantized value: its floats, and the parameters used
 _KEEP_PARAMS = ("Reshape", "Transpose", "Slice", "Split", "Gather", "Tile", "MaxPool", "DepthToSpace", "SpaceToDepth")
 _ORT = "com.microsoft."
 
 
 class _TensorParams(NamedTuple):
-    """FakeQuantize's attributes."""
+    """Holds FakeQuantize's attributes."""
 
     scale: float
     zero_point: int
 
 
 def _tensor_params(scale: Value, zero_point: Value) -> _TensorParams | None:
-    """One 8-bit grid for a whole tensor, with int8 moved to uint8."""
+    """Returns one scale and zero point for a whole 8-bit tensor, with int8 moved to uint8."""
     is_plain = all(part.is_constant and part.size == 1 for part in (scale, zero_point))
     if not is_plain or zero_point.element not in (np.uint8, np.int8) or not 0 < number(scale) < np.inf:
         return None
@@ -37,7 +37,7 @@ def _tensor_params(scale: Value, zero_point: Value) -> _TensorParams | None:
 
 
 def _spread(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
-    """A scale or a zero point as real numbers that broadcast against `x`."""
+    """Returns a scale or a zero point as floats that broadcast against `x`."""
     parameter = g.Cast(parameter, to=np.float32)
     if parameter.size == 1:
         return g.Reshape(parameter, shape=())
@@ -60,8 +60,8 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value:
-    """`saturate` concerns 8-bit reals alone, which are refused."""
-    require(precision in (0, TensorProto.FLOAT), f"precision={precision} is not supported")
+    """Quantizes floats. `saturate` concerns only 8-bit floats, which are refused."""
+    require_choice("precision", precision, (0, TensorProto.FLOAT))
     if zero_point is None:
         zero_point = g.constant(0, element_for(output_dtype or TensorProto.UINT8))
     require(NARROW not in zero_point.notes, f"the type {zero_point.notes.get(NARROW)} is not supported")
@@ -87,7 +87,7 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    """Every `output_dtype` is real, and so float32."""
+    """Dequantizes to float32, which stands for every `output_dtype`."""
     zero_point = g.constant(0, quantized.element) if zero_point is None else zero_point
     params = _tensor_params(scale, zero_point)
     if params is not None and (floats := _float_origin(g, quantized, params)) is not None:
@@ -100,7 +100,7 @@ def dequantize(
 
 
 def _float_origin(g: Builder, quantized: Value, params: _TensorParams) -> Value | None:
-    """The real value that codes on this grid were made from, through any operators that only moved them."""
+    """Returns the floats that were quantized with these parameters, through any operators that only moved them."""
     floats, made_with = quantized.notes.get(_MADE_FROM, (None, None))
     if made_with == params:
         return floats  # type: ignore[no-any-return]
@@ -159,7 +159,7 @@ def binary(g: Builder, *operands: Value, op: str) -> Value:
 
 @reads(*(f"{_ORT}QLinear{op}" for op in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")))
 def unary(g: Builder, *operands: Value, channels_last: int = 0, op: str, opset: int, **attributes: Any) -> Value:
-    """QLinearSoftmax has an attribute `opset` of its own, which takes the place of the model's."""
+    """Applies the operator to floats. QLinearSoftmax's own attribute `opset` takes the place of the model's."""
     x = dequantize(g, *operands[:3])
     x = g.Transpose(x, perm=TO_CHANNELS_FIRST) if channels_last else x
     y = _in_float(g, op.removeprefix(f"{_ORT}QLinear"), [x], attributes | {"opset": opset})
@@ -173,7 +173,7 @@ def concat(g: Builder, scale: Value, zero_point: Value, *operands: Value, axis: 
 
 
 def _like(g: Builder, floats: Value, quantized: Value, scale: Value, zero_point: Value | None = None) -> Value:
-    """Quantize to the type of other codes."""
+    """Quantizes floats to the type of another quantized tensor."""
     return quantize(g, floats, scale, g.constant(0, quantized.element) if zero_point is None else zero_point)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.decompositions import broadcast_to, cut, dense, flip, split_evenly, squeeze, unsqueeze, unstack
@@ -24,7 +24,7 @@ _PARAMETERS = {
 
 @dataclass(frozen=True)
 class _Layer:
-    """One direction of a layer. The tensors keep ONNX's leading axis, of size 1."""
+    """Represents one direction of a layer. The tensors keep ONNX's leading axis, of size 1."""
 
     g: Builder
     weight: Value
@@ -37,7 +37,7 @@ class _Layer:
     linear_before_reset: bool
 
     def gates(self, x: Value, *, recurrent: bool = False) -> list[Value]:
-        """What the input, or the state, adds to each gate."""
+        """Computes what the input, or the state, adds to each gate."""
         g, count = self.g, self.recurrence.dims[1] // self.recurrence.dims[2]
         weights = split_evenly(g, squeeze(g, self.recurrence if recurrent else self.weight, [0]), 0, count)
         biases = split_evenly(g, squeeze(g, self.bias, [0]), 0, 2 * count)[count * recurrent :]
@@ -153,10 +153,10 @@ def recurrent(
 
 
 def _activations(g: Builder, names: Sequence[str], parameters: dict[str, Iterator[float]]) -> Iterator[GateFunction]:
-    """Each activation takes the next alpha and beta, if it has any."""
+    """Yields the activations. Each takes the next alpha and beta, if it has any."""
     known = {op.lower(): op for op in _PARAMETERS}
     for name in names:
-        require(name in known, f"the activation {name!r} is unknown")
+        require_choice("activation", name, known)
         given = {key: next(parameters[key], None) for key in _PARAMETERS[known[name]]}
         yield partial(_activate, g, known[name], {key: value for key, value in given.items() if value is not None})
 

@@ -13,7 +13,7 @@ from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Ints, f
 
 
 class _Stretch(NamedTuple):
-    """What becomes of one axis."""
+    """Describes what becomes of one axis."""
 
     size: int
     scale: float | None = None  # where the source gives one, it places the cells instead of the ratio of the sizes
@@ -50,7 +50,7 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
     opset: int,
 ) -> Value:
-    """`roi` and `extrapolation_value` concern only tf_crop_and_resize, which is refused."""
+    """Resizes a tensor. `roi` and `extrapolation_value` concern only tf_crop_and_resize, which is refused."""
     if opset < 11:
         return upsample(g, x, roi, mode=mode)  # its second input was the scales
     axes = [normal_axis(axis, x.rank) for axis in axes or range(x.rank)]
@@ -90,7 +90,7 @@ def _by_sizes(x: Value, axes: Sequence[int], sizes: Sequence[int], policy: str) 
 
 
 def _resized(g: Builder, x: Value, stretches: Mapping[int, _Stretch], **form: Any) -> Value:
-    """The core graph resizes an image's height and width, so other axes take their place for a while."""
+    """Resizes any axes, by moving them for a while to the height and width, which the core graph resizes."""
     if x.rank == 4 and stretches and stretches.keys() <= {2, 3}:
         both = [stretches.get(axis, _Stretch(x.dims[axis], 1.0)) for axis in (2, 3)]
         scales = [stretch.scale for stretch in both]

@@ -13,7 +13,7 @@ _CARRIERS = ("Identity", "Loop")
 
 
 class Listed(Value):
-    """A sequence, which passes between nodes as an empty tensor would."""
+    """Represents a sequence, which passes between nodes as an empty tensor would."""
 
     def __init__(self, members: Iterable[Value]) -> None:
         super().__init__((0,), np.dtype(object))

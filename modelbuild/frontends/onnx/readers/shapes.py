@@ -94,7 +94,7 @@ def slice_(
 
 @reads("Crop")
 def crop(g: Builder, x: Value, *, border: Sequence[int], scale: Ints = None) -> Value:
-    """`border` is left, top, right, bottom; `scale` is the height and width that are kept."""
+    """Crops an image. `border` is left, top, right, bottom; `scale` is the height and width that are kept."""
     left, top, right, bottom = border
     ends = (top + scale[0], left + scale[1]) if scale else (x.dims[2] - bottom, x.dims[3] - right)
     return g.Slice(x, axes=(2, 3), starts=(top, left), ends=ends)
@@ -131,7 +131,7 @@ def expand(g: Builder, x: Value, shape: Value) -> Value:
 
 @reads("Tile")
 def tile(g: Builder, x: Value, repeats: Value) -> Value:
-    """An axis of size 1 may be repeated once for each entry of the dynamic batch."""
+    """Repeats a tensor. An axis of size 1 may be repeated once for each entry of the dynamic batch."""
     times = batches.sizes_in(repeats)
     tiled = g.Tile(x, repeats=[max(count, 1) if count else 0 for count in times])
     return decompositions.broadcast_to(g, tiled, [count * size for count, size in zip(times, x.dims, strict=True)])

@@ -18,7 +18,7 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Value:
-    """A convolution with a windowed cosine and sine for each frequency."""
+    """Computes a convolution with a windowed cosine and sine for each frequency."""
     require(signal.dims[2:] in ((), (1,)), "complex signals are not supported")
     size = window.size if window is not None else signal.dims[1] if length is None else number(length)
     require(length is None or number(length) == size, f"the window has {size} entries, expected frame_length")

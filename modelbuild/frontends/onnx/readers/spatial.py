@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from modelbuild.base.arrays import Shape
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import Ints, extent, integers, same_pads, shown
@@ -19,7 +19,7 @@ def _steps(x: Value, given: Ints) -> Shape:
 
 
 def _pads(x: Value, kernel: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> Ints:
-    require(auto_pad in ("", "NOTSET", "VALID", *_SAME), f"auto_pad={auto_pad!r} is unknown")
+    require_choice("auto_pad", auto_pad, ("", "NOTSET", "VALID", *_SAME))
     if auto_pad not in _SAME:
         return None if auto_pad == "VALID" else pads or None
     steps = _steps(x, strides), _steps(x, dilations)
@@ -97,7 +97,7 @@ def pool(
     strides: Ints = None,
     op: str,
 ) -> Value:
-    """`storage_order` concerns only MaxPool's indices, which are refused."""
+    """Pools a tensor. `storage_order` concerns only MaxPool's indices, which are refused."""
     counts_pads = bool(count_include_pad) and op == "AveragePool"
     pads = _pads(x, kernel_shape, auto_pad, pads, strides, dilations)
     window: dict[str, Any] = {"kernel_shape": kernel_shape, "strides": strides, "pads": pads, "dilations": dilations}
@@ -149,6 +149,6 @@ def depth_to_space(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -
 
 @reads("SpaceToDepth")
 def space_to_depth(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    require(mode in ("DCR", "CRD"), f"the mode {mode!r} is unknown")
+    require_choice("mode", mode, ("DCR", "CRD"))
     blocks = g.SpaceToDepth(x, blocksize=blocksize)
     return blocks if mode == "DCR" else g.ChannelShuffle(blocks, group=blocksize**2)

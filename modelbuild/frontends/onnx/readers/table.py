@@ -14,17 +14,17 @@ from modelbuild.graph.shapes import Ints, integers
 
 SubgraphCall: TypeAlias = Callable[..., list[Value]]
 
-# stash_type asks for at least float32 in a computation, and every real number here is float32.
+# stash_type asks for at least float32 in a computation, and every float here is float32.
 reads = Readers(on_request=["opset", "output_count", "stash_type"])
 
 
 def ints(operand: Value | None, attribute: Ints = None) -> Shape | None:
-    """A list that newer opsets give as an input, and older ones as an attribute."""
+    """Returns a list that newer opsets give as an input, and older ones as an attribute."""
     if operand is not None:
         return integers(operand.array.ravel())
     return None if attribute is None else integers(attribute)
 
 
 def element_for(code: int) -> np.dtype[Any]:
-    """The core graph's type for one of ONNX's."""
+    """Returns the core graph's type for one of ONNX's."""
     return core_type(type_name(code))

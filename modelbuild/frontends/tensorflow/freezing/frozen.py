@@ -13,7 +13,7 @@ from modelbuild.frontends.tensorflow.nodes import TensorName
 
 
 def freeze(model: StoredModel) -> Message:
-    """The frozen GraphDef. Its placeholders are the signature's inputs, and its last nodes the outputs."""
+    """Returns the frozen GraphDef. Its placeholders are the signature's inputs, and its last nodes the outputs."""
     kept = _needed_definitions(model)
     keys = {*model.inputs, *model.named_outputs()}
     taken = keys | {definition.name for definition in kept}
@@ -66,7 +66,7 @@ def _add_constant(graph: Message, name: str, array: Array) -> None:
 
 
 def _add_functions(graph: Message, library: Message) -> None:
-    """Copy the functions that are called. TensorFlow numbers them by a counter of its process, so number them anew."""
+    """Copies the called functions and numbers them anew, since TensorFlow's numbers depend on its process."""
     functions = {function.signature.name: function for function in library.function}
     names: dict[str, str] = {}
     bodies = [graph.node]
@@ -94,7 +94,7 @@ def _add_functions(graph: Message, library: Message) -> None:
 
 
 def _canonicalize(definition: Message) -> None:
-    """Drop what tells of the process that made the node, and order what TensorFlow leaves to chance."""
+    """Drops what tells of the process that made the node, and orders what TensorFlow leaves to chance."""
     definition.ClearField("device")
     for index in reversed(range(len(definition.attr))):
         if definition.attr[index].key.startswith("_") or definition.attr[index].key == "config_proto":

@@ -36,14 +36,14 @@ _PURE_FUNCTION = re.compile(
 
 @dataclass(frozen=True)
 class KerasFile:
-    """What must be known of a file to choose its loader."""
+    """Holds what must be known of a file to choose its loader."""
 
     suffix: str  # by which Keras knows its form: .keras, .h5, or none for a folder
     major_version: int
 
 
 def vet(source: Path) -> KerasFile:
-    """Refuse a file that holds code, with every layer that does."""
+    """Refuses a file that holds code, with every layer that does."""
     suffix = "" if source.is_dir() else ".keras" if zipfile.is_zipfile(source) else ".h5"
     try:
         version, text = {"": _read_members, ".keras": _read_archive, ".h5": _read_hdf5}[suffix](source)
@@ -96,7 +96,7 @@ def _faults(item: Any, layer: str) -> Iterator[Fault]:
 
 
 def _objection(item: dict[str, Any], settings: dict[str, Any]) -> str | None:
-    """Why one serialized object must not be loaded. Keras looks it up under either of two names."""
+    """Returns why one serialized object must not be loaded. Keras looks it up under either of two names."""
     kinds, module = {str(item.get("class_name")), str(item.get("registered_name"))}, item.get("module")
     if kinds & _HOLDS_CODE:
         return "the layer holds Python code"
@@ -114,6 +114,6 @@ def _objection(item: dict[str, Any], settings: dict[str, Any]) -> str | None:
 
 
 def _is_keras_function(module: str | None, names: set[str]) -> bool:
-    """Keras files its own activations under "builtins", and falls back on Python's."""
+    """Returns whether a function is an activation. Keras files those under "builtins", and falls back on Python's."""
     is_python = any(hasattr(builtins, name) for name in names)
     return not is_python and (module in (None, "builtins") or "activations" in str(module))

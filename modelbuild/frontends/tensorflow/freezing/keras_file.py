@@ -19,7 +19,7 @@ _PURPOSE = "Reading a Keras file"
 
 
 def load_keras_file(source: Path) -> StoredModel:
-    """The model of a `.keras` or `.h5` file, or of a folder that Keras 3 saved unzipped."""
+    """Loads the model of a `.keras` or `.h5` file, or of a folder that Keras 3 saved unzipped."""
     file = vet(source)
     tf = import_extra("tensorflow", _PURPOSE)
     # Keras 3 refuses many older files, and computes others differently: its hard_sigmoid has another slope.
@@ -68,7 +68,7 @@ def _trace(tf: Any, keras: Any, model: Any) -> StoredModel:
 
 
 def _keys(structure: Any, tensors: list[Any]) -> list[str]:
-    """A dictionary's keys, else the layers' names, numbered where one layer gives several tensors."""
+    """Returns a dictionary's keys, else the layers' names, numbered where one layer gives several tensors."""
     if isinstance(structure, Mapping) and len(structure) == len(tensors):
         return sorted(structure)
     keys: list[str] = []

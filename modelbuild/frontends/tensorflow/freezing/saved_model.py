@@ -17,14 +17,14 @@ _DEFAULT_SIGNATURE = "serving_default"
 
 
 class _Entry(NamedTuple):
-    """Where a checkpoint keeps a variable."""
+    """Describes where a checkpoint keeps a variable."""
 
     key: str
     part: str  # for one part of a partitioned variable: the whole's sizes, then `start,length` or `-` for each axis
 
 
 def load_saved_model(source: Path, signature: str | None) -> StoredModel:
-    """One signature of a SavedModel, given as its folder or as the `saved_model.pb` in it."""
+    """Loads one signature of a SavedModel, given as its folder or as the `saved_model.pb` in it."""
     file = _graph_file(source) if source.is_dir() else source
     meta_graph = _serving_graph(read_saved_model(file))
     called = _signature(meta_graph, signature)
@@ -66,12 +66,12 @@ def _signature(meta_graph: Message, wanted: str | None) -> Message:
 
 
 def _by_key(entries: Message) -> dict[str, Message]:
-    """A protobuf map, sorted, since its order in the file is a matter of chance."""
+    """Returns a protobuf map, sorted, since its order in the file is a matter of chance."""
     return {entry.key: entry.value for entry in sorted(entries, key=lambda entry: entry.key)}
 
 
 def _ports(entries: Message) -> dict[str, Message]:
-    """A signature's tensors. Their keys will name nodes, where a colon would mean an output's number."""
+    """Returns a signature's tensors. Their keys will name nodes, where a colon would mean an output's number."""
     return {key.removesuffix(":0").replace(":", "_"): info for key, info in _by_key(entries).items()}
 
 

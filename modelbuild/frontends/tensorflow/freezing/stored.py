@@ -19,7 +19,7 @@ REACHES_OUTSIDE = re.compile(r"File|PyFunc|Dataset|Checkpoint|Summary|Reader|Rpc
 
 @dataclass(frozen=True)
 class StoredModel:
-    """A graph that still has variables, their values, and the signature to call it by."""
+    """Holds a graph that still has variables, their values, and the signature to call it by."""
 
     graph: Message
     variables: Arrays  # by the name of the node that is the variable or its handle
@@ -27,18 +27,18 @@ class StoredModel:
     outputs: dict[str, Message]
 
     def named_outputs(self) -> dict[str, Message]:
-        """The outputs under the names that users see: a key that an input has too is numbered."""
+        """Returns the outputs under the names that users see: a key that an input has too is numbered."""
         return {unused_name(key, self.inputs): info for key, info in self.outputs.items()}
 
     def tensor(self, name: str) -> TensorName:
-        """The tensor that a key, or else a name in the graph, stands for."""
+        """Returns the tensor that a key, or else a name in the graph, stands for."""
         ports = self.named_outputs() | self.inputs
         info = ports.get(name) or ports.get(name.removesuffix(":0"))
         return in_model_scope(TensorName.parse(info.name if info else name), {node.name for node in self.graph.node})
 
 
 def import_extra(module: str, purpose: str) -> Any:
-    """TensorFlow or a Keras on top of it, whatever back end the user's own Keras is set to, and on the CPU."""
+    """Imports TensorFlow or Keras for the CPU, whatever back end the user's own Keras is set to."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # given a GPU, Keras traces other operators and kernels round more
     os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -49,6 +49,6 @@ def import_extra(module: str, purpose: str) -> Any:
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
-    """The name, or the first of `name_1`, `name_2`... that is free."""
+    """Returns the name, or the first of `name_1`, `name_2`... that is free."""
     candidates = chain([name], (f"{name}_{number}" for number in count(1)))
     return next(candidate for candidate in candidates if candidate not in taken)

@@ -88,7 +88,7 @@ reads("Expm1")(near_zero.expm1)
 
 @reads("DivNoNan")
 def divide_or_zero(g: Builder, a: Value, b: Value) -> Value:
-    """Nothing is ever divided by zero, since targets that select by arithmetic would pass the NaN on."""
+    """Divides without ever dividing by zero, since targets that select by arithmetic would pass the NaN on."""
     is_other = g.Cast(g.Greater(g.Abs(b), 0.0), to=b.element)
     return g.Mul(a, g.Div(is_other, g.Add(b, g.Sub(1.0, is_other))))
 
@@ -115,7 +115,7 @@ def floor_modulo(g: Builder, a: Value, b: Value) -> Value:
 
 @reads("Equal", "NotEqual")
 def equal(g: Builder, a: Value, b: Value, *, op: str, incompatible_shape_error: bool = True) -> Value:
-    """Shapes that do not broadcast are refused either way."""
+    """Compares two tensors. Shapes that do not broadcast are refused either way."""
     return g.Equal(a, b) if op == "Equal" else g.Not(g.Equal(a, b))
 
 
@@ -138,7 +138,7 @@ def select(g: Builder, condition: Value, a: Value, b: Value) -> Value:
 
 @reads("Select")
 def select_rows(g: Builder, condition: Value, a: Value, b: Value) -> Value:
-    """In this older form a vector of conditions runs along the first axis."""
+    """Selects in the older form, where a vector of conditions runs along the first axis."""
     return select(g, g.Reshape(condition, shape=condition.dims + (1,) * (a.rank - condition.rank)), a, b)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from modelbuild.base.arrays import Shape
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.tensorflow.readers.table import (
     from_core,
     is_channels_last,
@@ -21,7 +21,7 @@ from modelbuild.graph.shapes import extent, same_pads, shown
 
 
 def _spatial(entries: Sequence[int], data_format: str, name: str, neutral: int = 1) -> Shape:
-    """The spatial entries of an attribute that has one for every axis."""
+    """Returns the spatial entries of an attribute that has one for every axis."""
     entries = entries or [neutral] * len(data_format)
     require(len(entries) == len(data_format), f"{name}={list(entries)} does not fit {data_format}")
     channels = entries[-1] if is_channels_last(data_format) else entries[1]
@@ -40,8 +40,8 @@ def _window(
     explicit_paddings: Sequence[int],
     dilations: Sequence[int] = (),
 ) -> dict[str, Any]:
-    """The core attributes of a window that moves over an input of these spatial sizes."""
-    require(padding in ("SAME", "VALID", "EXPLICIT"), f"padding={padding!r} is unknown")
+    """Returns the core attributes of a window that moves over an input of these spatial sizes."""
+    require_choice("padding", padding, ("SAME", "VALID", "EXPLICIT"))
     require(len(kernel) == len(sizes), f"a window of {shown(kernel)} does not fit {data_format}")
     strides, dilations = _spatial(strides, data_format, "strides"), _spatial(dilations, data_format, "dilations")
     befores, afters = (_spatial(explicit_paddings[side::2], data_format, "explicit_paddings", 0) for side in (0, 1))
@@ -91,7 +91,7 @@ def transposed_conv(
     data_format: str = "",
     op: str = "Conv2D",
 ) -> Value:
-    """The attributes are those of the convolution that would take the result back to `x`."""
+    """Computes a transposed convolution, given the attributes of the one that would take the result back to `x`."""
     data_format = data_format or _default_format(x)
     x, weight = to_core(g, x, data_format), _core_weight(g, weight, op)
     kernel, group = weight.dims[2:], 1
@@ -117,7 +117,7 @@ def transposed_conv(
 def patches(
     g: Builder, x: Value, *, ksizes: Sequence[int], strides: Sequence[int], rates: Sequence[int], padding: str
 ) -> Value:
-    """A convolution that copies each cell of the window to a channel of its own. Darknet's reorg is spelt so."""
+    """Copies each cell of the window to its own channel, by a convolution. Darknet's reorg is exported so."""
     window = (*_spatial(ksizes, "NHWC", "ksizes"), x.dims[3])
     check_folded_size(window * 2, x.element)
     copier = np.eye(math.prod(window), dtype=np.float32).reshape(*window, -1)

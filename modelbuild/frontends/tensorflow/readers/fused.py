@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.tensorflow.readers import arithmetic, convolution, movement, normalization, products, resizing
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value
@@ -13,7 +13,7 @@ from modelbuild.graph import Builder, Value
 def _finish(
     g: Builder, x: Value, extras: Sequence[Value], fused_ops: Sequence[str], epsilon: float, alpha: float, layout: str
 ) -> Value:
-    """Apply the operators that follow a product, each with its share of the further operands."""
+    """Applies the operators that follow a product, each with its share of the further operands."""
     inference: dict[str, Any] = {"epsilon": epsilon, "data_format": layout, "is_training": False}
     steps: dict[str, tuple[int, Callable[..., Value]]] = {
         "Add": (1, g.Add),
@@ -52,7 +52,7 @@ def fused_conv(
     epsilon: float = 1e-4,
     leakyrelu_alpha: float = 0.2,
 ) -> Value:
-    require(filter_format == "HWIO", f"filter_format={filter_format!r} is not supported")
+    require_choice("filter_format", filter_format, ["HWIO"])
     window: dict[str, Any] = {"padding": padding, "explicit_paddings": explicit_paddings, "dilations": dilations}
     y = convolution.conv(g, x, weight, op=op, strides=strides, data_format=data_format, **window)
     return _finish(g, y, extras, fused_ops, epsilon, leakyrelu_alpha, data_format)

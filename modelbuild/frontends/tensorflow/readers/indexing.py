@@ -42,7 +42,7 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Value:
-    """Python's `x[...]`, with one entry for each item between the brackets."""
+    """Reads Python's `x[...]`, with one entry for each item between the brackets."""
     stops = batches.sizes_in(end) if end.by_batch else vector(end)
     items = list(zip(vector(begin), stops, vector(strides), strict=True))
     named = sum(not (ellipsis_mask | new_axis_mask) >> item & 1 for item in range(len(items)))
@@ -105,5 +105,5 @@ def gather_nd(g: Builder, table: Value, indices: Value, *, bad_indices_policy: s
 
 
 def _gather_merged(g: Builder, table: Value, indices: Value, count: int) -> Value:
-    """Gather along the first `count` axes, taken as one."""
+    """Gathers along the first `count` axes, taken as one."""
     return g.Gather(g.Reshape(table, shape=(math.prod(table.dims[:count]), *table.dims[count:])), indices, axis=0)

@@ -14,7 +14,7 @@ from modelbuild.graph import Builder, Value, batches, core_type, decompositions
 
 @dataclass(frozen=True)
 class TensorList:
-    """A list at one moment. For a TensorArray it stands for the `flow` tensor, which orders reads after writes."""
+    """Holds a list at one moment. For a TensorArray it is the `flow` tensor, which orders reads after writes."""
 
     items: tuple[Value | None, ...]  # None for one that was never written, which reads as zeros
     dtype: str
@@ -50,7 +50,7 @@ def _stacked(g: Builder, items: TensorList, indices: Shape | range, item_shape: 
 
 
 def _rows(g: Builder, x: Value) -> list[Value]:
-    """A sequence is usually transposed to time first just to be taken apart, and the steps can be cut without that."""
+    """Unstacks a sequence. A Transpose that only brings time to the front is skipped."""
     moved = x.made_by("Transpose")
     if moved and list(others := moved.attrs["perm"][1:]) == sorted(others):
         return decompositions.unstack(g, moved.operands[0], moved.attrs["perm"][0])
@@ -142,7 +142,7 @@ def push_back(g: Builder, items: TensorList, item: Value) -> TensorList:
 
 @reads("TensorListStack")
 def stack(g: Builder, items: TensorList, item_shape: Value, *, num_elements: int = -1) -> Value:
-    """`num_elements` repeats the length that the model was traced with, which `inputs` may override."""
+    """Stacks a list. `num_elements` repeats the length that the model was traced with, which `inputs` may override."""
     return _stacked(g, items, range(len(items.items)), item_shape)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.tensorflow.readers.table import (
     filler,
     from_core,
@@ -120,7 +120,7 @@ def pad(g: Builder, x: Value, paddings: Value, value: Value | None = None) -> Va
 
 @reads("MirrorPad")
 def mirror_pad(g: Builder, x: Value, paddings: Value, *, mode: str) -> Value:
-    require(mode in ("REFLECT", "SYMMETRIC"), f"mode={mode!r} is unknown")
+    require_choice("mode", mode, ("REFLECT", "SYMMETRIC"))
     return decompositions.pad(g, x, onnx_pads(paddings), mode.lower())
 
 

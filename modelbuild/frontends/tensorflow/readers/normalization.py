@@ -25,7 +25,7 @@ def batch_norm(
     is_training: bool = True,
     exponential_avg_factor: float = 1.0,  # bears only on the running statistics, which are not given
 ) -> Value:
-    """In training mode it uses its input's own statistics: Keras spells layer normalisation so."""
+    """Normalises a batch. Training mode uses the input's own statistics, which is Keras' layer normalisation."""
     if not is_training and all(vector.is_constant for vector in (scale, shift, mean, variance)):
         vectors = {"scale": scale.array, "shift": shift.array, "mean": mean.array, "variance": variance.array}
         image = decompositions.move_axis(g, x, -1, 1) if is_channels_last(data_format) else x

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from modelbuild.base.arrays import Array
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.tensorflow.readers.table import reads, real
 from modelbuild.graph import Builder, QuantParams, Value
 
 
 class _Range(NamedTuple):
-    """A range, moved so that zero is one of its steps. It has one entry, or one for each channel."""
+    """Holds a range, moved so that zero is one of its steps. It has one entry, or one for each channel."""
 
     low: Array
     high: Array
@@ -20,7 +20,7 @@ class _Range(NamedTuple):
 
 
 def _nudged(low: Array, high: Array, num_bits: int, narrow_range: bool) -> _Range:
-    """In float32 throughout, as TensorFlow computes it: the zero point often lies on a tie."""
+    """Nudges a range in float32 throughout, as TensorFlow does, since the zero point often lies on a tie."""
     require(2 <= num_bits <= 16, f"num_bits={num_bits} is not between 2 and 16")
     require((low < high).all(), lambda: f"the minimum {low} is not below the maximum {high}")
     first, last = np.float32(narrow_range), np.float32(2**num_bits - 1)
@@ -66,7 +66,7 @@ def dequantize(
     narrow_range: bool = False,  # bears only on the mode SCALED
     axis: int = -1,
 ) -> Value:
-    require(mode in ("MIN_COMBINED", "MIN_FIRST"), f"mode={mode!r} is not supported")
+    require_choice("mode", mode, ("MIN_COMBINED", "MIN_FIRST"))
     require(axis == -1 and quantized.element == np.uint8, "only quint8 with one range is supported")
     first, step = real(low), (real(high) - real(low)) / 255
     if mode == "MIN_FIRST" and step:

@@ -24,27 +24,27 @@ def multinomial(
 
 
 def _one_seed(graph_seed: int, node_seed: int) -> int:
-    """No other runtime draws TensorFlow's numbers, so all that carries over is whether they repeat."""
+    """Merges the two seeds. No other runtime draws TensorFlow's numbers, so only whether they repeat carries over."""
     return (31 * graph_seed + node_seed) % (_SEEDS - 1) + 1 if graph_seed or node_seed else 0
 
 
 @reads("Floor")
 def floor(g: Builder, x: Value) -> Value:
-    """TensorFlow 1's mask is `floor(keep_prob + uniform)`."""
+    """Rounds down, and folds TensorFlow 1's dropout mask, `floor(keep_prob + uniform)`."""
     low, high = _uniform_bounds(x)
     return filled_like(g, math.floor(low), x) if high <= low // 1 + 1 else g.Floor(x)
 
 
 @reads("GreaterEqual")
 def at_least(g: Builder, x: Value, bound: Value) -> Value:
-    """Later masks are `uniform >= rate`."""
+    """Compares two tensors, and folds TensorFlow 2's dropout mask, `uniform >= rate`."""
     mask = g.GreaterOrEqual(x, bound)
     is_certain = bound.scalar is not None and math.isfinite(low := _uniform_bounds(x)[0]) and bound.scalar <= low
     return filled_like(g, True, mask) if is_certain else mask
 
 
 def _uniform_bounds(x: Value) -> tuple[float, float]:
-    """`[low, high)` for a uniform draw that was only scaled and shifted; for anything else, infinite bounds."""
+    """Returns `[low, high)` for a uniform draw that was only scaled and shifted; for anything else, infinite bounds."""
     scale, shift = 1.0, 0.0
     while step := x.made_by("Add", "Mul"):
         x, other = sorted(step.operands, key=lambda operand: operand.is_constant)

@@ -1,4 +1,4 @@
-"""The LSTM and GRU kernels of `tf.contrib.rnn`, spelt as TensorFlow's basic cells are."""
+"""The LSTM and GRU kernels of `tf.contrib.rnn`, built as TensorFlow's basic cells are."""
 
 from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.products import matmul

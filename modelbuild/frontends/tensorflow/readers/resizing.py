@@ -38,7 +38,7 @@ def interpolate(
 def nearest(
     g: Builder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
-    """On a boundary, rounding may choose a neighbour that other runtimes would not. Such a resize is a Gather."""
+    """Resizes to the nearest neighbour, by Gather where rounding picks one that other runtimes would not."""
     image, coordinates = to_core(g, x), _coordinates(align_corners, half_pixel_centers)
     axes = list(zip(image.dims[2:], _size(size), strict=True))
     rows, columns = neighbours = [_neighbours(*axis, coordinates) for axis in axes]

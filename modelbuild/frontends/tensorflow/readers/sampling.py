@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from modelbuild.base.arrays import Array
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.tensorflow.readers.table import reads, real, to_core, vector
 from modelbuild.graph import Builder, Value, check_folded_size, decompositions
 from modelbuild.graph.shapes import shown
@@ -24,8 +24,8 @@ def crop_and_resize(
     method: str = "bilinear",
     extrapolation_value: float = 0.0,
 ) -> Value:
-    """The boxes may be computed, so each becomes two matrices of weights, for the rows and for the columns."""
-    require(method in ("bilinear", "nearest"), f"method={method!r} is unknown")
+    """Crops by two matrices of weights for each box, for its rows and columns, since the boxes may be computed."""
+    require_choice("method", method, ("bilinear", "nearest"))
     require(boxes.dims[1:] == (4,) and crop_size.size == 2, f"{boxes} and {crop_size} are not [n, 4] and [2]")
     planes = to_core(g, g.Cast(images, to="float32"))
     planes = planes if planes.dims[0] == 1 else g.Gather(planes, box_images, axis=0)
@@ -41,7 +41,7 @@ def crop_and_resize(
 
 
 def _box_weights(g: Builder, start: Value, end: Value, old: int, new: int, method: str) -> Value:
-    """`[boxes, 1, new, old]`, with zeros for a cell that lies outside the image."""
+    """Returns `[boxes, 1, new, old]`, with zeros for a cell that lies outside the image."""
     require(new > 0, f"a crop has size {new}, expected at least 1")
     last = float(old - 1)
     if new > 1:
@@ -122,9 +122,9 @@ def projective_transform(
     interpolation: str,
     fill_mode: str = "CONSTANT",
 ) -> Value:
-    """The transforms are constant, so each pixel of the result is a fixed mix of up to four of the input."""
-    require(interpolation in ("NEAREST", "BILINEAR"), f"interpolation={interpolation!r} is unknown")
-    require(fill_mode in _FILL_MODES, f"fill_mode={fill_mode!r} is unknown")
+    """Warps by constant transforms, so each pixel of the result is a fixed mix of up to four of the input."""
+    require_choice("interpolation", interpolation, ("NEAREST", "BILINEAR"))
+    require_choice("fill_mode", fill_mode, _FILL_MODES)
     require(images.rank == 4 and images.is_float, f"the input is {images}, expected float images of rank 4")
     batch, height, width, channels = images.dims
     count, sizes = len(transforms.array), (height, width) if size is None else vector(size)
@@ -147,7 +147,7 @@ def projective_transform(
 
 
 def _projected(transforms: Array, height: int, width: int) -> tuple[Array, Array, Array]:
-    """The row and column that each pixel reads, as `[transforms, pixels]`, and whether it reads any."""
+    """Returns the row and column that each pixel reads, as `[transforms, pixels]`, and whether it reads any."""
     y, x = np.indices((height, width), np.float32).reshape(2, -1)
     a0, a1, a2, b0, b1, b2, c0, c1 = transforms.T[..., None]
     divisor = c0 * x + c1 * y + 1
@@ -156,7 +156,7 @@ def _projected(transforms: Array, height: int, width: int) -> tuple[Array, Array
 
 
 def _taps(position: Array, size: int, interpolation: str) -> list[tuple[Array, Array]]:
-    """Indices and weights along one axis. A cell outside the image has no weight."""
+    """Returns indices and weights along one axis. A cell outside the image has no weight."""
     position = position.astype(np.float64)
     if interpolation == "NEAREST":
         taps = [(np.trunc(position + np.copysign(0.5, position)), np.ones_like(position))]

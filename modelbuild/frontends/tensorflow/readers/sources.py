@@ -23,7 +23,7 @@ def identity(g: Builder, x: Value, *, message: str = "") -> Value:
 
 @reads("PlaceholderWithDefault", "EnsureShape", "ReadVariableOp")
 def declared_identity(g: Builder, x: Value, *, shape: object = None) -> Value:
-    """`inputs` overrides the sizes that a model declares. A variable, once frozen, is a constant."""
+    """Passes a tensor on. `inputs` overrides the sizes that a model declares, and a frozen variable is a constant."""
     return x
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from modelbuild.base.arrays import Shape
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.table import Readers, number
 from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import integers, shown
@@ -39,13 +39,13 @@ def vector(operand: Value) -> Shape:
 
 
 def onnx_pads(pairs: Value) -> Shape:
-    """TensorFlow's `[[before, after], ...]` in ONNX's order."""
+    """Returns TensorFlow's `[[before, after], ...]` in ONNX's order."""
     require(pairs.dims[1:] == (2,), f"paddings have shape {shown(pairs.dims)}, expected [axes, 2]")
     return integers(pairs.array.T.ravel())
 
 
 def transposed(g: Builder, weight: Value, perm: Sequence[int]) -> Value:
-    """A weight in another order. The steps of an unrolled loop all get the same one, so it is stored once."""
+    """Returns a weight in another order. The steps of an unrolled loop all get the same one, so it is stored once."""
     if not weight.is_constant or list(perm) == sorted(perm):
         return g.Transpose(weight, perm=perm)
     known = _transposed_weights.setdefault(weight, {})
@@ -55,33 +55,33 @@ def transposed(g: Builder, weight: Value, perm: Sequence[int]) -> Value:
 
 
 def filled_like(g: Builder, number: float, like: Value) -> Value:
-    """A tensor of one number, with another's shape and type."""
+    """Returns a tensor of one number, with another's shape and type."""
     return decompositions.broadcast_to(g, g.constant(number, like.element), like.dims)
 
 
 def filler(x: Value) -> float | None:
-    """The one number that is known to fill a tensor, even one with a dynamic batch."""
+    """Returns the one number that is known to fill a tensor, even one with a dynamic batch."""
     repeat = x.made_by("RepeatBatch")
     return (repeat.operands[0] if repeat else x).scalar
 
 
 def is_channels_last(data_format: str) -> bool:
-    require(data_format in ("NHWC", "NDHWC", "NCHW", "NCDHW"), f"data_format={data_format!r} is not supported")
+    require_choice("data_format", data_format, ("NHWC", "NDHWC", "NCHW", "NCDHW"))
     return data_format.endswith("C")
 
 
 def to_core(g: Builder, x: Value, data_format: str = "NHWC") -> Value:
-    """An image or a volume with its channels first."""
+    """Returns an image or a volume with its channels first."""
     require(x.rank == len(data_format), f"{shown(x.dims)} is not {data_format}")
     return decompositions.move_axis(g, x, -1, 1) if is_channels_last(data_format) else x
 
 
 def from_core(g: Builder, x: Value, data_format: str = "NHWC") -> Value:
-    """The inverse of `to_core`."""
+    """Undoes `to_core`."""
     return decompositions.move_axis(g, x, 1, -1) if is_channels_last(data_format) else x
 
 
 def along_channels(g: Builder, entries: Value, rank: int, data_format: str) -> Value:
-    """A vector with one entry for each channel, shaped to broadcast against a tensor of the given rank."""
+    """Returns a vector with one entry for each channel, shaped to broadcast against a tensor of the given rank."""
     require(entries.rank == 1, f"a parameter has shape {shown(entries.dims)}, expected a vector")
     return entries if is_channels_last(data_format) else g.Reshape(entries, shape=entries.dims + (1,) * (rank - 2))
