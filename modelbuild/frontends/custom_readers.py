@@ -83,9 +83,8 @@ class _Graph:
         node = onnx.helper.make_node(op, names, [f"output{index}" for index in range(outputs or 1)], **attributes)
         try:
             results = self._scope.read(SourceNode(op, op, node.input, node.output, node), operands)
-            require(
-                len(results) >= len(node.output), f"there are {len(results)} result(s), expected {len(node.output)}"
-            )
+            wanted = len(node.output)
+            require(len(results) >= wanted, f"there are {len(results)} result(s), expected {wanted}")
         except ModelError as error:
             raise ModelError(f"in the reader's {op}, {error}") from error
         tensors = tuple(_Tensor(result) for result in results[: len(node.output)] if result is not None)

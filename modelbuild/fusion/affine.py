@@ -67,9 +67,8 @@ def _scale_and_shift(x: Value, axis: int, *steps: tuple[Node, Value]) -> list[Ar
         return []
     (scale, shift), (later_scale, later_shift) = (_as_line(*step) for step in steps)
     with np.errstate(all="ignore"):
-        vectors = _per_channel(
-            with_size((1, 1, 1, 1), axis, x.dims[axis]), scale * later_scale, shift * later_scale + later_shift
-        )
+        channels = with_size((1, 1, 1, 1), axis, x.dims[axis])
+        vectors = _per_channel(channels, scale * later_scale, shift * later_scale + later_shift)
     return [vector.ravel() for vector in vectors]
 
 

@@ -51,9 +51,8 @@ def _lstm_cell(order: str) -> Rule:
         bias = g.Add(bias, np.repeat([forget_bias * (gate == "f") for gate in order], cell.dims[1]))
         for other in other_biases.values():
             bias = g.Add(bias, g.Reshape(other, shape=bias.dims))
-        return list(
-            g.apply("LSTMCell", x, hidden, cell, *(_gates_in_order(g, v, order, "iofc") for v in (weight, bias)))
-        )
+        weight, bias = (_gates_in_order(g, stacked, order, "iofc") for stacked in (weight, bias))
+        return list(g.apply("LSTMCell", x, hidden, cell, weight, bias))
 
     return lstm_cell
 
@@ -78,9 +77,8 @@ def gru_cell(
     if [value.dims for value in split.results] != [hidden.dims] * 2 or candidate_bias.dims != hidden.dims[1:]:
         return None
     pairs = ((weight, candidate_weight), (bias, candidate_bias))
-    return g.GRUCell(
-        x, hidden, *(g.Concat(_gates_in_order(g, gates, "rz", "zr"), last, axis=0) for gates, last in pairs)
-    )
+    weight, bias = (g.Concat(_gates_in_order(g, gates, "rz", "zr"), last, axis=0) for gates, last in pairs)
+    return g.GRUCell(x, hidden, weight, bias)
 
 
 RULES = (_lstm_cell("icfo"), _lstm_cell("ifco"), gru_cell)

@@ -39,9 +39,8 @@ def _candidates(old: Shape, new: Shape) -> Iterator[_Shuffle]:
         for group in range(2, channels):
             if channels % group == 0:
                 factors = sizes | {"g": group, "c": channels // group}
-                yield _Shuffle(
-                    "ChannelShuffle", {"group": group}, factors, ("n", "gc", "h", "w"), ("n", "cg", "h", "w")
-                )
+                before, after = ("n", "gc", "h", "w"), ("n", "cg", "h", "w")
+                yield _Shuffle("ChannelShuffle", {"group": group}, factors, before, after)
     elif old == (new[0], new[1] * block**2, height, width) and new[2:] == (height * block, width * block):
         for mode, depth in (("DCR", "ijc"), ("CRD", "cij")):
             attrs = {"blocksize": block, "mode": mode}

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from modelbuild.base.arrays import Shape
-from modelbuild.base.errors import require
+from modelbuild.base.errors import ModelError, require
 from modelbuild.graph.builder import Builder, varying
 from modelbuild.graph.shapes import at_batch, inferred_size, is_dynamic, shown, with_size
 from modelbuild.graph.structure import Graph, Origin, Value
@@ -26,7 +26,7 @@ def shape_of(x: Value, element: DTypeLike = np.int64) -> Value:
 def sizes_in(shape: Value) -> Shape:
     """Returns the sizes that a tensor holds, with -k for k times the dynamic batch."""
     entries = _entries(shape)
-    require(all(size >= 0 for size, _ in entries), "a size is negative")
+    require(all(size >= 0 for size, _ in entries), lambda: f"a size is negative in {[size for size, _ in entries]}")
     return tuple(-size if per_batch else size for size, per_batch in entries)
 
 
@@ -51,9 +51,8 @@ def _entries(shape: Value) -> Sequence[tuple[int, bool]]:
     entries = []
     for sizes in np.reshape(shape.by_batch, (len(_PROBES), -1)).T:
         grows = bool((sizes != sizes[0]).any())
-        require(
-            not grows or (sizes == sizes[0] * np.array(_PROBES)).all(), "a size is no multiple of the dynamic batch"
-        )
+        if grows and (sizes != sizes[0] * np.array(_PROBES)).any():
+            raise ModelError(f"a size is {sizes.tolist()} for batches of {_PROBES}, no multiple of the dynamic batch")
         entries.append((int(sizes[0]), grows))
     return entries
 

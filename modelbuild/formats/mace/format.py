@@ -131,7 +131,7 @@ def read(content: memoryview | bytes) -> Container:
             return Container([net], _names(net.input_info), _names(net.output_info), "1.0")
         multi = MultiNetDef.FromString(bytes(content))
     except (DecodeError, wire.WireError) as error:
-        raise ModelError("the file is not a whole NetDef: it is truncated or in another format") from error
+        raise ModelError("the file is not a whole NetDef, so it is truncated or in another format") from error
     nets = sorted(multi.net_def, key=lambda net: net.infer_order)
     if not nets:
         raise ModelError("the file holds no net, expected at least one")

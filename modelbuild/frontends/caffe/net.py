@@ -80,9 +80,8 @@ def _running_layers(net: TextMessage) -> Iterator[TextMessage]:
         raise ModelError("the layers are in Caffe's form of 2013. Convert the net with Caffe's upgrade_net_proto_text.")
     state = last(net, "state", {})
     for layer in layers:
-        wanted, unwanted = (
-            [_applies(rule, state) for rule in layer.get(rules, ())] for rules in ("include", "exclude")
-        )
+        wanted = [_applies(rule, state) for rule in layer.get("include", ())]
+        unwanted = [_applies(rule, state) for rule in layer.get("exclude", ())]
         if (any(wanted) or not wanted) and not any(unwanted):
             yield layer
 

@@ -54,9 +54,8 @@ class Reference:
         tensors = [net.find(name) or name for name in outputs]
         self._taps = {name: f"output {index}" for index, name in enumerate(outputs)}
 
-        layers = [
-            layer for node in ordered(net.producers, tensors, set(self._inputs.values())) for layer in _layers(node)
-        ]
+        nodes = ordered(net.producers, tensors, set(self._inputs.values()))
+        layers = [layer for node in nodes for layer in _layers(node)]
         layers += map(_tap, self._taps.values(), tensors)
         text = prototxt.written({"input": list(self._inputs.values()), "layer": layers})
         weights = np.fromfile(caffemodel, np.uint8) if caffemodel else np.empty(0, np.uint8)

@@ -110,14 +110,11 @@ def offset_by(
         forward_indexes = _clamped(x, [offset])
     elif forward_indexes is None and start_index is not None:
         first, last = input_time_range
-        require(
-            last - first + 1 == x.dims[-2], f"input_time_range spans {last - first + 1} frames, expected {x.dims[-2]}"
-        )
-        require(
-            first <= start_index + offset and end_index + offset <= last,
-            f"offset={offset} leaves times {first} to {last}",
-        )
-        forward_indexes = range(start_index + offset - first, end_index + offset - first + 1)
+        frames = last - first + 1
+        require(frames == x.dims[-2], f"input_time_range spans {frames} frames, expected the input's {x.dims[-2]}")
+        start, end = start_index + offset, end_index + offset
+        require(first <= start and end <= last, f"times {start} to {end} are read, but the input has {first} to {last}")
+        forward_indexes = range(start - first, end - first + 1)
     return g.Subsample(x, forward_indexes=forward_indexes)
 
 

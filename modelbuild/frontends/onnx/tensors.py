@@ -83,9 +83,8 @@ class Storage:
     def _external(self, tensor: TensorProto, size: int) -> memoryview:
         entries = {entry.key: str(entry.value) for entry in tensor.external_data}
         location, offset, length = entries.get("location", ""), entries.get("offset", "0"), entries.get("length", size)
-        require(
-            offset.isdecimal() and str(length).isdecimal(), f"offset {offset!r} or length {length!r} is not a number"
-        )
+        are_numbers = offset.isdecimal() and str(length).isdecimal()
+        require(are_numbers, f"the data in {location!r} has {offset=} and {length=}, one of which is not a number")
         if location not in self._files:
             self._files[location] = self._mapped(location)
         data = self._files[location][int(offset) : int(offset) + int(length)]

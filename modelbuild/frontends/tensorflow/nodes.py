@@ -188,9 +188,8 @@ def _instantiate(body: FunctionBody, call: NodeDef) -> Iterator[NodeDef]:
         attributes = {name: call.attributes.get(value.placeholder, value) for name, value in node.attributes.items()}
         inputs = tuple(map(outer, node.inputs))
         yield NodeDef(f"{call.name}/{node.name}", node.operator, inputs, after(node.controls), attributes)
-    yield NodeDef(
-        call.name, "IdentityN", tuple(map(outer, body.results)), after(body.effects), {"T": body.result_types}
-    )
+    results = tuple(map(outer, body.results))
+    yield NodeDef(call.name, "IdentityN", results, after(body.effects), {"T": body.result_types})
 
 
 def element_type(node: NodeDef, port: int) -> str:

@@ -31,9 +31,8 @@ def _matrix(old: int, new: int, coordinates: str) -> Array:
     is_centred = coordinates == "half_pixel"
     exact = tensorflow_positions(old, new, coordinates) - np.float32(is_centred) / 2
     cells, entries = np.divmod(np.rint(exact * _TABLE_SIZE).astype(np.int64), _TABLE_SIZE)
-    _, table = resampling.taps(
-        1, _TABLE_SIZE, mode="cubic", coordinates="asymmetric", cubic_a=-0.5 if is_centred else -0.75
-    )
+    cubic_a = -0.5 if is_centred else -0.75
+    _, table = resampling.taps(1, _TABLE_SIZE, mode="cubic", coordinates="asymmetric", cubic_a=cubic_a)
     indices, weights = cells + np.arange(-1, 3)[:, None], table[:, entries]
     if is_centred:
         weights *= (indices >= 0) & (indices < old)

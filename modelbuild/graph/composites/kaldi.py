@@ -16,7 +16,8 @@ _SQUARED_NORM_FLOOR = 2.0**-66  # Kaldi's own
 def _frames(g: Builder, x: Value, indexes: Shape) -> Value:
     require(x.rank >= 2 and indexes, f"{len(indexes)} frames of {shown(x.dims)} are picked, expected at least one")
     count = fixed_size(x.dims, -2)
-    require(all(0 <= index < count for index in indexes), f"a frame is outside the input's {count} frames")
+    first, last = min(indexes), max(indexes)
+    require(first >= 0 and last < count, f"frames {first} to {last} reach outside the input's {count} frames")
     if indexes == tuple(range(indexes[0], indexes[-1] + 1)):
         return decompositions.cut(g, x, -2, indexes[0], indexes[-1] + 1)
     return g.Gather(x, np.array(indexes), axis=-2)
@@ -56,9 +57,8 @@ def splice(
 ) -> Value:
     """Joins `len(context)` of `forward_indexes` into each frame. Constant last features are taken only once."""
     width, varying = len(context), x.dims[-1] - const_component_dim
-    require(
-        width and len(forward_indexes) % width == 0, f"{len(forward_indexes)} forward_indexes do not fit {context=}"
-    )
+    count = len(forward_indexes)
+    require(width and count % width == 0, f"there are {count} forward_indexes, expected a multiple of {width}")
     require(0 < varying <= x.dims[-1], f"const_component_dim does not fit {x.dims[-1]} features")
     parts = [_frames(g, decompositions.cut(g, x, -1, 0, varying), forward_indexes[at::width]) for at in range(width)]
     if const_component_dim:
@@ -92,9 +92,8 @@ def p_norm(g: Builder, x: Value, *, p: float, output_dim: int) -> Value:
 @composite("SumGroup")
 def sum_group(g: Builder, x: Value, *, sizes: Shape) -> Value:
     """Computes the sum of each run of features, by their lengths."""
-    require(
-        sizes and min(sizes) > 0 and sum(sizes) == x.dims[-1], f"groups cover {sum(sizes)} features of {x.dims[-1]}"
-    )
+    covers = sizes and min(sizes) > 0 and sum(sizes) == x.dims[-1]
+    require(covers, f"the groups have {sizes=}, expected positive sizes that add up to {x.dims[-1]} features")
     steps, lengths = np.arange(max(sizes)), np.array(sizes)[:, None]
     members = np.where(steps < lengths, np.cumsum(lengths, axis=0) - lengths + steps, x.dims[-1])
     with_zero = g.Pad(x, pads=[0] * (2 * x.rank - 1) + [1])
@@ -163,9 +162,7 @@ def dynamic_lstm(
         outs.append(recurrent if scale == 1 else g.Mul(recurrent, scale))
         cells.append(cell if scale == 1 else g.Mul(cell, scale))
     cached = (*out_cache_indexes, *cell_cache_indexes)
-    require(
-        all(0 <= step < len(results) for step in cached), f"the cached steps {cached} are not all below {len(results)}"
-    )
+    require(set(cached) <= set(range(len(results))), f"steps {cached} are cached, but only {len(results)} are run")
     return (
         decompositions.stack(g, results, -2),
         decompositions.stack(g, [outs[out_delay + step] for step in out_cache_indexes], -2),

@@ -10,9 +10,7 @@ from modelbuild.graph.table import Signature, defines, gives
 def gemm(x: Value, weight: Value, bias: Value) -> Signature:
     """Computes `x @ weight.T + bias` from `[rows, in]`, a constant `[out, in]` and a constant `[out]`."""
     fits = x.rank == weight.rank == 2 and x.dims[1] == weight.dims[1] and bias.dims == weight.dims[:1]
-    require(
-        fits, lambda: f"a weight of {shown(weight.dims)} and a bias of {shown(bias.dims)} do not fit {shown(x.dims)}"
-    )
+    require(fits, lambda: f"a weight of {shown(weight.dims)} and a bias of {shown(bias.dims)} do not fit {x}")
     return gives((x.dims[0], weight.dims[0]), x.element)
 
 
@@ -42,9 +40,12 @@ def gru(
 def _recurrent(gates: int, x: Value, weight: Value, recurrence: Value, bias: Value, *states: Value) -> Signature:
     require(x.rank == recurrence.rank == 3, f"the input has shape {shown(x.dims)}, expected [steps, batch, features]")
     steps, batch, features, size = fixed_size(x.dims, 0), x.dims[1], x.dims[2], recurrence.dims[2]
-    wanted = [(1, gates * size, features), (1, gates * size, size), (1, 2 * gates * size)]
-    for operand, dims in zip(
-        [weight, recurrence, bias, *states], wanted + [(1, batch, size)] * len(states), strict=True
-    ):
+    wanted = [
+        (1, gates * size, features),
+        (1, gates * size, size),
+        (1, 2 * gates * size),
+        *[(1, batch, size)] * len(states),
+    ]
+    for operand, dims in zip([weight, recurrence, bias, *states], wanted, strict=True):
         require(operand.dims == dims, f"an operand has shape {shown(operand.dims)}, expected {shown(dims)}")
     return Signature([((steps, 1, batch, size), x.element), *((state.dims, x.element) for state in states)], {})

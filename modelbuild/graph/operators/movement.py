@@ -33,9 +33,7 @@ def concat(*parts: Value, axis: int) -> Signature:
     first = parts[0]
     axis = normal_axis(axis, first.rank)
     alike = {(part.element, part.rank, with_size(part.dims, axis, 0)) for part in parts}
-    require(
-        len(alike) == 1, lambda: f"{', '.join(f'{p.element}{shown(p.dims)}' for p in parts)} do not join on axis {axis}"
-    )
+    require(len(alike) == 1, lambda: f"{list(parts)} do not join on axis {axis}")
     sizes = [part.dims[axis] for part in parts]
     require(min(sizes) >= 0 or max(sizes) <= 0, lambda: f"sizes {shown(sizes)} join the dynamic batch to a fixed size")
     return gives(with_size(first.dims, axis, sum(sizes)), first.element, axis=axis)
@@ -57,10 +55,8 @@ def slice_(
     index, and each end is one past the last index taken, which is `-size - 1` for a backward slice that takes index 0.
     """
     steps = [1] * len(axes) if steps is None else steps
-    require(
-        len(axes) == len(starts) == len(ends) == len(steps) and all(steps),
-        lambda: f"{axes=}, {starts=}, {ends=} and {steps=} are malformed: expected equal lengths and no step of 0",
-    )
+    fits = len(axes) == len(starts) == len(ends) == len(steps) and all(steps)
+    require(fits, lambda: f"the bounds are {axes=}, {starts=}, {ends=}, {steps=}, expected equal lengths and no step 0")
     normal = [normal_axis(axis, x.rank) for axis in axes]
     require(len(set(normal)) == len(normal), lambda: f"axes={normal} names an axis twice")
     dims, cuts = x.dims, []
@@ -101,9 +97,8 @@ def pad(x: Value, *, pads: Sequence[int], mode: str = "constant", value: float =
     for axis, (before, after) in enumerate(zip(pads[: x.rank], pads[x.rank :], strict=True)):
         if before or after:
             size = fixed_size(x.dims, axis)
-            require(
-                mode != "reflect" or max(before, after) < size, f"{pads=} reflects more than an axis of {size} holds"
-            )
+            fits = mode != "reflect" or max(before, after) < size
+            require(fits, f"pads={list(pads)} reflects more than an axis of {size} holds")
             dims = with_size(dims, axis, before + size + after)
     return gives(dims, x.element, pads=pads, mode=mode, value=float(value) if mode == "constant" else 0.0)
 

@@ -36,9 +36,8 @@ def cumulative_sum(x: Value, *, axis: int, exclusive: bool = False, reverse: boo
 def layer_normalization(x: Value, scale: Value, shift: Value, *, axis: int, epsilon: float) -> Signature:
     """Normalises the axes from `axis` on, whose shape `scale` and `shift` have."""
     axis = normal_axis(axis, x.rank)
-    require(
-        scale.dims == shift.dims == x.dims[axis:], f"{scale} and {shift} must have the shape {shown(x.dims[axis:])}"
-    )
+    dims = x.dims[axis:]
+    require(scale.dims == shift.dims == dims, lambda: f"{scale} and {shift} must both have the shape {shown(dims)}")
     return gives(x.dims, x.element, axis=axis, epsilon=float(epsilon))
 
 

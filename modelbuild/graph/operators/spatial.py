@@ -29,10 +29,8 @@ def _per_channel(channels: int, *vectors: Value) -> None:
 
 def _steps(given: Ints, count: int, name: str, least: int) -> Shape:
     steps = (least,) * count if given is None else integers(given)
-    require(
-        len(steps) == count and min(steps) >= least,
-        lambda: f"{name}={list(steps)} needs {count} entries of at least {least}",
-    )
+    if len(steps) != count or min(steps) < least:
+        raise ModelError(f"{name} is {list(steps)}, expected {count} entries of at least {least}")
     return steps
 
 
@@ -56,9 +54,7 @@ def _check_weight(x: Value, weight: Value, group: int, *, transposed: bool) -> N
     _image(x, 4, 5)
     fits = weight.rank == x.rank and group > 0 and weight.dims[0] % group == 0
     if not fits or x.dims[1] != (weight.dims[0] if transposed else weight.dims[1] * group):
-        raise ModelError(
-            f"a weight of {shown(weight.dims)} in {group} group(s) does not fit an input of {shown(x.dims)}"
-        )
+        raise ModelError(f"a weight of {shown(weight.dims)} in {group} group(s) does not fit the input {shown(x.dims)}")
 
 
 @defines("Conv", kind=OperatorKind.SPATIAL)
@@ -165,8 +161,8 @@ def resize(
     _image(x)
     size = _steps(size, 2, "size", 1)
     require_choice("mode", mode, ("nearest", "linear", "cubic"))
-    require_choice("coordinates", coordinates, RESIZE_COORDINATES)
-    require_choice("rounding", rounding, RESIZE_ROUNDINGS)
+    require_choice("coordinate_transformation_mode", coordinates, RESIZE_COORDINATES)
+    require_choice("nearest_mode", rounding, RESIZE_ROUNDINGS)
     implied = all(scale * old == new for scale, old, new in zip(scales, x.dims[2:], size, strict=False))
     return gives(
         (*x.dims[:2], *size),
@@ -185,7 +181,8 @@ def resize(
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Signature:
     _image(x)
     batch, channels, height, width = x.dims
-    require(blocksize > 0 and channels % blocksize**2 == 0, f"{channels} channels do not divide by {blocksize}^2")
+    fits = blocksize > 0 and channels % blocksize**2 == 0
+    require(fits, f"the input has {channels} channels, expected a multiple of the square of {blocksize=}")
     require_choice("mode", mode, ("DCR", "CRD"))
     dims = integers((batch, channels // blocksize**2, height * blocksize, width * blocksize))
     return gives(dims, x.element, blocksize=int(blocksize), mode=mode if dims[1] > 1 else "DCR")
@@ -195,8 +192,7 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Signature:
 def space_to_depth(x: Value, *, blocksize: int) -> Signature:
     _image(x)
     batch, channels, height, width = x.dims
-    require(
-        blocksize > 0 and height % blocksize == width % blocksize == 0, f"{shown(x.dims)} has no blocks of {blocksize}"
-    )
+    fits = blocksize > 0 and height % blocksize == width % blocksize == 0
+    require(fits, f"the image is {height} x {width}, expected multiples of {blocksize=}")
     dims = integers((batch, channels * blocksize**2, height // blocksize, width // blocksize))
     return gives(dims, x.element, blocksize=int(blocksize))

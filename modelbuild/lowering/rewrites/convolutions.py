@@ -52,9 +52,8 @@ def dilation_to_batches(
     """Rewrites a dilated Conv of stride 1 as a plain one between SpaceToBatch and BatchToSpace."""
     surplus = [-(x.dims[2 + axis] + pads[axis] + pads[2 + axis]) % dilations[axis] for axis in (0, 1)]
     blocks = g.SpaceToBatch(x, block=dilations, pads=(*pads[:2], pads[2] + surplus[0], pads[3] + surplus[1]))
-    return g.BatchToSpace(
-        g.again(blocks, weight, bias, dilations=None, pads=None), block=dilations, crops=(0, 0, *surplus)
-    )
+    plain = g.again(blocks, weight, bias, dilations=None, pads=None)
+    return g.BatchToSpace(plain, block=dilations, crops=(0, 0, *surplus))
 
 
 def pads_to_pad(g: Builder, x: Value, weight: Value, bias: Value, *, pads: Shape, **_: Any) -> Value:

@@ -71,9 +71,8 @@ def _reduction(g: Builder, x: Value, *, axes: Shape) -> Value:
 
 def _slice(g: Builder, x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Value:
     cuts = zip(axes, starts, ends, steps, strict=True)
-    return _axis_by_axis(
-        g, x, {a: {"axes": [1], "starts": [s], "ends": [e], "steps": [step]} for a, s, e, step in cuts}
-    )
+    parts = {axis: {"axes": [1], "starts": [start], "ends": [end], "steps": [step]} for axis, start, end, step in cuts}
+    return _axis_by_axis(g, x, parts)
 
 
 def _pad(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:

@@ -21,9 +21,8 @@ def batch_norm(
     """Normalises by the blobs, which are running sums of the mean and the variance, and the weight of those sums."""
     if not use_global_stats:
         return decompositions.standardize(g, x, [0, *range(2, x.rank)], float(eps))
-    means, variances, weight = (
-        blob.array.astype(np.float64) for blob in learnt(g, blobs, x.dims[1:2], x.dims[1:2], ())
-    )
+    sums = learnt(g, blobs, x.dims[1:2], x.dims[1:2], ())
+    means, variances, weight = (blob.array.astype(np.float64) for blob in sums)
     factor = 1 / weight if weight else 0
     return decompositions.batch_norm(g, x, mean=means * factor, variance=variances * factor, epsilon=eps)
 

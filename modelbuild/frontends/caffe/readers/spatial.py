@@ -103,9 +103,8 @@ def pooling(
     strides, pads = _per_axis(x, "stride", stride, stride_h, stride_w), _per_axis(x, "pad", pad, pad_h, pad_w)
     rounds_up = ceil_mode and round_mode in ("CEIL", 0)
     if rounds_up and not any(pads):  # only with padding does Caffe drop a window that starts past the input
-        inside = all(
-            size - k + (k - size) % step < size for size, k, step in zip(x.dims[2:], kernel, strides, strict=True)
-        )
+        axes = zip(x.dims[2:], kernel, strides, strict=True)
+        inside = all(size - k + (k - size) % step < size for size, k, step in axes)
         require(inside, f"the last window lies wholly outside the input {shown(x.dims)}, where Caffe gives no number")
     return decompositions.pool(
         g,

@@ -67,7 +67,7 @@ def uniform_like(
 
 @reads("RandomNormal", "RandomUniform")
 def random(g: Builder, *, shape: Sequence[int], op: str, **attributes: float) -> Sequence[Value]:
-    require(min(shape, default=0) >= 0, "a size is negative")
+    require(min(shape, default=0) >= 0, f"a size is negative in {shape=}")
     return reads.read(g, f"{op}Like", [decompositions.broadcast_to(g, g.constant(0.0), shape)], attributes)
 
 

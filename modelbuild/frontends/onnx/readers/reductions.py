@@ -51,7 +51,8 @@ def extreme_index(
 def top_k(
     g: Builder, x: Value, count: Value | None = None, *, k: int = 1, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Value, Value]:
-    require((k if count is None else number(count)) == 1, "only k=1 is supported")
+    k = k if count is None else number(count)
+    require(k == 1, f"only k=1 is supported, not {k}")
     if largest:
         return g.ReduceMax(x, axes=[axis]), g.ArgMax(x, axis=axis)
     return g.ReduceMin(x, axes=[axis]), g.ArgMin(x, axis=axis)

@@ -21,7 +21,8 @@ def stft(
     """Computes a convolution with a windowed cosine and sine for each frequency."""
     require(signal.dims[2:] in ((), (1,)), "complex signals are not supported")
     size = window.size if window is not None else signal.dims[1] if length is None else number(length)
-    require(length is None or number(length) == size, f"the window has {size} entries, expected frame_length")
+    if length is not None:
+        require(number(length) == size, f"the window has {size} entries, expected frame_length={number(length)}")
     bins = size // 2 + 1 if onesided else size
     check_folded_size((bins, 2, size), np.dtype(np.float64))
     angles = 2 * np.pi / size * (np.outer(range(bins), range(size)) % size)

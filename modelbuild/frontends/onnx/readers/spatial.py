@@ -47,9 +47,8 @@ def conv(
 ) -> Value:
     _check_kernel(weight, kernel_shape)
     pads = _pads(x, weight.dims[2:], auto_pad, pads, strides, dilations)
-    return decompositions.conv(
-        g, x, weight, bias, strides=strides or None, pads=pads, dilations=dilations or None, group=group
-    )
+    window = {"strides": strides or None, "pads": pads, "dilations": dilations or None}
+    return decompositions.conv(g, x, weight, bias, group=group, **window)
 
 
 @reads("ConvTranspose")

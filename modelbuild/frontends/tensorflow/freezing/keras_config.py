@@ -75,9 +75,7 @@ def _read_hdf5(source: Path) -> tuple[str, str | bytes]:
     h5py = import_extra("h5py", "Reading a Keras file")
     with h5py.File(source, "r") as file:
         if "model_config" not in file.attrs:
-            raise ModelError(
-                "the file holds weights but no model. Save it with `model.save`, not `model.save_weights`."
-            )
+            raise ModelError("the file holds weights but no model. Save it with `model.save`, not `save_weights`.")
         version = file.attrs.get("keras_version", "2")
         return version.decode() if isinstance(version, bytes) else version, file.attrs["model_config"]
 

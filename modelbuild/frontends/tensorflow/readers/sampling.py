@@ -26,7 +26,8 @@ def crop_and_resize(
 ) -> Value:
     """Crops by two matrices of weights for each box, for its rows and columns, since the boxes may be computed."""
     require_choice("method", method, ("bilinear", "nearest"))
-    require(boxes.dims[1:] == (4,) and crop_size.size == 2, f"{boxes} and {crop_size} are not [n, 4] and [2]")
+    require(boxes.dims[1:] == (4,), f"boxes have shape {shown(boxes.dims)}, expected [boxes, 4]")
+    require(crop_size.size == 2, f"crop_size has {crop_size.size} entries, expected 2")
     planes = to_core(g, g.Cast(images, to="float32"))
     planes = planes if planes.dims[0] == 1 else g.Gather(planes, box_images, axis=0)
     top, left, bottom, right = decompositions.split_evenly(g, g.Reshape(boxes, shape=(boxes.dims[0], 1, 1, 4)), 3, 4)
@@ -67,9 +68,8 @@ def extract_glimpse(
     uniform_noise: bool = True,
     noise: str = "uniform",
 ) -> Value:
-    require(
-        images.rank == 4 and offsets.dims == (images.dims[0], 2), f"{offsets} is not one offset for each of {images}"
-    )
+    require(images.rank == 4, f"images have shape {shown(images.dims)}, expected rank 4")
+    require(offsets.dims == (images.dims[0], 2), f"offsets have shape {shown(offsets.dims)}, expected [images, 2]")
     whole, window = np.array(images.dims[1:3], np.float32), np.array(vector(size), np.float32)
     corners = offsets.array * whole if normalized else offsets.array
     is_legacy = op == "ExtractGlimpse"  # the second version differs in what an offset means
