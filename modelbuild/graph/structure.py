@@ -243,7 +243,10 @@ class Graph:
     def append(self, node: Node) -> None:
         self.insert_after(self._last, node)
 
-    def insert_before(self, later: Node, node: Node) -> None:
+    def move_before(self, later: Node, node: Node) -> None:
+        """Moves a node that is already in this graph."""
+        self._link(node._previous, node._next)
+        self._length -= 1
         self.insert_after(later._previous, node)
 
     def insert_after(self, earlier: Node | None, node: Node) -> None:

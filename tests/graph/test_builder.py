@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -106,3 +108,10 @@ def test_a_generated_name_never_meets_a_source_name():
     g = Builder()
     g.sources = (Source("a", "Relu"),)
     assert g.Relu(g.input("a~1", [1])).label == "a~2"
+
+
+def test_a_moved_node_is_in_the_graph_once():
+    graph = graph_of(lambda g, x: [g.Relu(x), g.Tanh(x), g.Neg(x)], x=(2,))
+    relu, _, neg = graph
+    graph.move_before(relu, neg)
+    assert ([node.op_type for node in islice(graph, 5)], len(graph)) == (["Neg", "Relu", "Tanh"], 3)

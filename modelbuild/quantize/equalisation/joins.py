@@ -28,7 +28,7 @@ def add_products(graph: Graph, stats: dict[Value, TensorStatistics], uint8: Set[
         if (ties[part] == PINNED).all():
             ones = Builder.constant(np.ones(along(1, part.dims)))
             product = Builder(graph, after=node).restore("Mul", [part, ones], {})
-            graph.insert_before(node, product)
+            graph.move_before(node, product)
             node.replace_input_with(index, product.result)
             stats[product.result] = stats[part].pooled(ones.dims)
             products.append(product)

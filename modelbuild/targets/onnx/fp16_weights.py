@@ -22,7 +22,7 @@ def store_weights_as_fp16(graph: Graph) -> None:
                 stored.content = operand.array.astype(_HALF.dtype)
                 g.sources = node.sources
                 cast = g.restore("Cast", [stored], {"to": "float32"})
-                graph.insert_before(node, cast)
+                graph.move_before(node, cast)
                 widened[operand] = cast.result
             node.replace_input_with(index, widened.get(operand, operand))
 

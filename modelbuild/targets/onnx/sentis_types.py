@@ -61,6 +61,6 @@ def _store_constants_readably(graph: Graph) -> None:
             elif operand.is_constant and operand.element.name in _UNREADABLE and operand not in stored:
                 g.sources = node.sources
                 cast = g.restore("Cast", [g.constant(operand.array, np.int64)], {"to": operand.element})
-                graph.insert_before(node, cast)
+                graph.move_before(node, cast)
                 stored[operand] = cast.result
             node.replace_input_with(index, stored.get(operand, operand))
