@@ -8,6 +8,7 @@ from modelbuild.fusion.forms import product, times, x
 from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.patterns import Constant, Pattern, Scalar, op
 from modelbuild.graph.rules import fuses
+from modelbuild.lowering.per_tensor import clamp_of
 
 _SLOPE_TOLERANCE = 1e-6  # two float32 halves of a slope of 1 need not add up to it
 
@@ -21,13 +22,9 @@ def bound(g: Builder, x: Value, low: float = -math.inf, high: float = math.inf) 
 @fuses(op["Clip", "Relu"](op["Clip", "Relu"](x).named("inner")))
 def clip(g: Builder, x: Value, inner: Node) -> Value:
     """Merges two bounds in a row, as in ReLU6."""
-    outer = _bounds(g.replacing)
-    low, high = np.clip(_bounds(inner), *outer)
+    outer = clamp_of(g.replacing)
+    low, high = np.clip(clamp_of(inner), *outer)
     return g.Clip(x, low=low, high=high)
-
-
-def _bounds(node: Node) -> tuple[float, float]:
-    return node.attrs.get("low", 0.0), node.attrs.get("high", math.inf)
 
 
 def _scaled(term: Pattern) -> Pattern:

@@ -13,7 +13,7 @@ _SLACK = 0.501  # steps
 
 
 class PerTensorParams(NamedTuple):
-    """A uint8 value `q` stands for `scale * (q - zero_point)`. These are a FakeQuantize node's attributes."""
+    """Holds a FakeQuantize node's attributes. A uint8 value `q` stands for `scale * (q - zero_point)`."""
 
     scale: float
     zero_point: int

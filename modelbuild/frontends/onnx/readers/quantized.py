@@ -5,7 +5,7 @@ quantized values becomes its float form between such pairs, which is how QDQ mod
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -15,25 +15,19 @@ from modelbuild.frontends.onnx.readers.table import element_for, number, reads
 from modelbuild.frontends.onnx.tensors import NARROW
 from modelbuild.graph import Builder, QuantParams, Value, decompositions
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, fixed_size, normal_axis, with_size
+from modelbuild.lowering.per_tensor import PerTensorParams
 
 _MADE_FROM = "made from"  # in the `notes` of a quantized value: its floats, and the parameters used
 _KEEP_PARAMS = ("Reshape", "Transpose", "Slice", "Split", "Gather", "Tile", "MaxPool", "DepthToSpace", "SpaceToDepth")
 _ORT = "com.microsoft."
 
 
-class _TensorParams(NamedTuple):
-    """Holds FakeQuantize's attributes."""
-
-    scale: float
-    zero_point: int
-
-
-def _tensor_params(scale: Value, zero_point: Value) -> _TensorParams | None:
+def _tensor_params(scale: Value, zero_point: Value) -> PerTensorParams | None:
     """Returns one scale and zero point for a whole 8-bit tensor, with int8 moved to uint8."""
     is_plain = all(part.is_constant and part.size == 1 for part in (scale, zero_point))
     if not is_plain or zero_point.element not in (np.uint8, np.int8) or not 0 < number(scale) < np.inf:
         return None
-    return _TensorParams(number(scale), number(zero_point) + 128 * (zero_point.element == np.int8))
+    return PerTensorParams(number(scale), number(zero_point) + 128 * (zero_point.element == np.int8))
 
 
 def _spread(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
@@ -99,7 +93,7 @@ def dequantize(
     return floats if params is None or floats.is_constant else g.FakeQuantize(floats, **params._asdict())
 
 
-def _float_origin(g: Builder, quantized: Value, params: _TensorParams) -> Value | None:
+def _float_origin(g: Builder, quantized: Value, params: PerTensorParams) -> Value | None:
     """Returns the floats that were quantized with these parameters, through any operators that only moved them."""
     floats, made_with = quantized.notes.get(_MADE_FROM, (None, None))
     if made_with == params:
