@@ -27,7 +27,7 @@ _UNFIT = 3  # times the loss that real samples may show, since random inputs pas
 def compare(
     path: Path, manifest: Manifest, model: Baseline, given: OutputLimits, runner: Runner | None = None
 ) -> Verdict:
-    """The verdict on the artifact at `path`."""
+    """Returns the verdict on the artifact at `path`."""
     expected = model.expected
     tolerances = tolerances_of(manifest, model, given, on_device=runner is not None)
     has_dynamic_batch = any(-1 in port.shape for port in manifest.inputs)
@@ -60,7 +60,7 @@ def compare(
 
 
 def tolerances_of(manifest: Manifest, model: Baseline, given: OutputLimits, *, on_device: bool = False) -> Tolerances:
-    """The user's limits, over the defaults for the artifact's precision or the source's, whichever is coarser."""
+    """Lays the user's limits over the defaults for the artifact's precision or the source's, if that is coarser."""
     spec, options = target_spec(manifest.target), manifest.target_options
     precision = max(model.expected.precision, options.precision, key=lambda each: each.resolution)
     known = not (on_device and spec.rounds_unpredictably(options)) and not _lacks_qdq(manifest, model)
@@ -101,7 +101,7 @@ def _ran_on(target: str, runner: Runner | None) -> RanOn:
 
 
 def _format_of(path: Path, manifest: Manifest) -> str:
-    """A runner's word stands even where the simulator refuses the file."""
+    # A runner's word stands even where the simulator refuses the file.
     with suppress(ModelError):
         return running.load(path, manifest.target).description
     return manifest.target
@@ -114,7 +114,7 @@ def _require_same_outputs(manifest: Manifest, wanted: Arrays) -> None:
 
 
 def _replayed(run: Callable[[Arrays], Arrays], manifest: Manifest, calls: Iterable[ReferenceCall]) -> Iterator[Arrays]:
-    """The artifact's outputs at each call. It carries its own state, so that errors add up as they would in use."""
+    """Yields the artifact's outputs at each call. It carries its own state, so that errors add up as in use."""
     state: Arrays = {}
     for call in calls:
         raw = run(running.artifact_feeds(manifest, call.feeds | state))
@@ -124,7 +124,7 @@ def _replayed(run: Callable[[Arrays], Arrays], manifest: Manifest, calls: Iterab
 
 
 def _as_source(port: Port, raw: Arrays) -> Array:
-    """An output in the source's layout. A bare reshape would hide a manifest that misleads an application."""
+    """Returns an output in the source's layout. A bare reshape would hide a manifest that misleads an application."""
     if port.artifact_name not in raw:
         raise ModelError(f"the run gave {listing(raw) or 'no output'}, but the manifest lists {port.artifact_name!r}")
     tensor = raw[port.artifact_name]

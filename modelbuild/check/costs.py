@@ -1,4 +1,4 @@
-"""What an artifact costs to ship and to run, with a free batch counted as 1."""
+"""What an artifact costs to ship and to run, with a dynamic batch counted as 1."""
 
 import math
 from collections import Counter
@@ -29,7 +29,7 @@ def costs_of(
 
 
 def _most_alive(operations: Sequence[Operation], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> int:
-    """A tensor lives from the operator that writes it to the last that reads it, and an output to the end."""
+    """Measures peak memory. A tensor lives from its producer to its last consumer, and an output to the end."""
     consumers = Counter(name for operation in operations for name in operation.inputs)
     consumers.update(tensor.name for tensor in outputs)
     sizes = {tensor.name: _bytes(tensor) for tensor in inputs}

@@ -21,7 +21,7 @@ _LEAST_ROOM = 1 << 18  # bytes
 
 
 def write_cuts(artifact: Path, target: str, folder: Path, also_read: Iterable[Path] = ()) -> int:
-    """Write the cuts and count them. They share any weight file."""
+    """Writes the cuts and counts them. They share any weight file."""
     main, *weights = files_of(artifact)
     running.load(main, target)  # a damaged file is refused here, with its name
     cut = target_named(target).cuts
@@ -42,7 +42,7 @@ def write_cuts(artifact: Path, target: str, folder: Path, also_read: Iterable[Pa
 
 
 def _write(files: Mapping[Path, bytes | memoryview], listing: Path, inputs: Sequence[Path]) -> None:
-    """A cut has no manifest, so a listing of digests tells a later run which files it may replace."""
+    # A cut has no manifest, so a listing of digests tells a later run which files it may replace.
     known = set(listing.read_bytes().split()) if listing.is_file() else set()
     guard.protect(dict.fromkeys(files, UNMARKED), inputs, was_built=lambda path: sha256(path).encode() in known)
     digests = known | {hashlib.sha256(content).hexdigest().encode() for content in files.values()}
@@ -54,13 +54,13 @@ def _write(files: Mapping[Path, bytes | memoryview], listing: Path, inputs: Sequ
 
 
 def _most_cuts(main: Path, weights: Sequence[Path]) -> int:
-    """Each cut repeats all that comes before it, so their number is bounded and their size stays linear."""
+    # Each cut repeats all that comes before it, so their number is bounded and their size stays linear.
     room = max(_LEAST_ROOM, 2 * sum(path.stat().st_size for path in (main, *weights)))
     return max(_FEWEST_CUTS, room // main.stat().st_size)
 
 
 def _file_stem(name: str, taken: set[str]) -> str:
-    """A name that stays in the folder, and is distinct even where letter case is ignored."""
+    """Returns a name that stays in the folder, and is distinct even where letter case is ignored."""
     stem = re.sub(r"[^A-Za-z0-9_-]", "_", name)[-_LONGEST_STEM:]
     while stem.lower() in taken:
         stem += "_"

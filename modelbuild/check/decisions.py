@@ -15,7 +15,7 @@ class Decisions:
     """Counts the rows in which the artifact chooses a class whose true score does not tie with the best."""
 
     def __init__(self, margin: float, *, are_probabilities: bool) -> None:
-        """`margin` is the width of a tie, relative to the spread of a row's scores."""
+        """Takes `margin`, the width of a tie relative to the spread of a row's scores."""
         self._margin, self._are_probabilities = margin, are_probabilities
         self._rows = self._misses = 0
         self._total_spread = 0.0
@@ -36,7 +36,7 @@ class Decisions:
             yield f"the top class differs from the source's in {self._misses} of {self._rows} rows that are no tie"
 
     def _class_axis(self, scores: Array) -> int | None:
-        """Classes lie along a softmax's axis, or along the last axis of a batch of vectors."""
+        # Classes lie along a softmax's axis, or along the last axis of a batch of vectors.
         axes = [axis for axis, size in enumerate(scores.shape) if size > 1]
         if self._are_probabilities:
             return next((axis for axis in reversed(axes) if np.allclose(scores.sum(axis), 1, atol=0.05)), None)

@@ -61,7 +61,7 @@ def _changes(old: dict[str, T], new: dict[str, T], absent: T) -> dict[str, Chang
 
 
 def _ports(side: ArtifactInterface) -> dict[str, str | None]:
-    """All that an application must know of the artifact, in words."""
+    """Returns all that an application must know of the artifact, in words."""
     facts: dict[str, str | None] = {f"state {fed}": f"from {made}" for fed, made in side.state.items()}
     if not side.manifest:
         roles = {"input": side.inputs, "output": side.outputs}

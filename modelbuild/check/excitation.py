@@ -142,7 +142,7 @@ def _candidates(graph: Graph, declared: Distributions) -> Iterator[Distributions
 
 
 def _sample_count(graph: Graph) -> int:
-    """A large model gets few samples, so that its check stays short."""
+    # A large model gets few samples, so that its check stays short.
     cost = sum(_ELEMENTS_PER_NODE + abs(node.result.size) + sum(abs(v.size) for v in node.operands) for node in graph)
     fewest = _FEWEST_STEPS if graph.state else _FEWEST_SAMPLES
     return min(max(_AFFORDABLE_ELEMENTS // max(cost, 1), fewest), _MOST_SAMPLES)

@@ -39,7 +39,7 @@ class ReferenceCall(NamedTuple):
 class Trial(NamedTuple):
     """Calls in order. Each takes its state, if the model has any, from the one before."""
 
-    batch: int  # the size given to a free batch
+    batch: int  # the size given to a dynamic batch
     calls: Iterable[ReferenceCall]
 
 
@@ -69,10 +69,9 @@ class Expected:
             return Parts(*read_tensors(member))
 
     def seal(self, parts: Parts) -> None:
-        """Add this description and the outputs' parts to the file that `write_trials` wrote."""
-        about = {name: value for name, value in asdict(self).items() if name != "path"} | {
-            "precision": self.precision.name
-        }
+        """Adds this description and the outputs' parts to the file that `write_trials` wrote."""
+        about = asdict(self) | {"precision": self.precision.name}
+        del about["path"]
         with ZipFile(self.path, "a") as archive:
             archive.writestr(ZipInfo(_ABOUT), json.dumps(about))
             with archive.open(ZipInfo(_PARTS), "w", force_zip64=True) as member:
@@ -89,7 +88,7 @@ class Expected:
 
 
 def write_trials(path: Path, trials: Iterable[Trial]) -> dict[int, int]:
-    """Write each call as it comes, and return the number of calls for each batch size."""
+    """Writes each call as it comes, and returns the number of calls for each batch size."""
     counts = {}
     with ZipFile(path, "w") as archive:
         for batch, calls in trials:

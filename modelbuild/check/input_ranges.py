@@ -20,7 +20,7 @@ _UNIT = 4  # a scale within this factor of 1 needs no inputs of its own
 
 
 def certain(value: Value) -> Distribution | None:
-    """Returns the distribution of an input whose type or readers leave no doubt of its range."""
+    """Returns the distribution of an input whose type or consumers leave no doubt of its range."""
     consumers = list(_final_consumers(value))
     if counts := [count for node in consumers if (count := _index_count(node))]:
         return _with_landmarks(min(counts) - 1, consumers)
@@ -35,7 +35,7 @@ def certain(value: Value) -> Distribution | None:
 
 
 def holds_integers(value: Value) -> bool:
-    """A float input that is only ever tested for equality holds labels or flags."""
+    # A float input that is only ever tested for equality holds labels or flags.
     return not value.is_float or {node.op_type for node in _final_consumers(value)} == {"Equal"}
 
 
@@ -84,7 +84,7 @@ def _is_affine(node: Node) -> bool:
 
 
 def _reads_a_mask(node: Node) -> bool:
-    """A mask is subtracted from 1, multiplies another tensor, or is counted."""
+    # A mask is subtracted from 1, multiplies another tensor, or is counted.
     if node.op_type == "Sub":
         return 1 in (operand.scalar for operand in node.operands)
     multiplies = node.op_type == "Mul" and not any(operand.is_constant for operand in node.operands)
@@ -101,14 +101,14 @@ def _with_landmarks(high: int, consumers: list[Node]) -> Integers:
 
 
 def _index_count(node: Node) -> int | None:
-    """How many indices a node tells apart, if it reads indices."""
+    """Returns how many indices a node tells apart, if it reads indices."""
     if node.op_type == "Gather":
         return int(node.operands[0].dims[node.attrs["axis"]])
     return node.attrs["depth"] if node.op_type == "OneHot" else None
 
 
 def _final_consumers(start: Value) -> Iterator[Node]:
-    """The nodes that compute with a value's elements, after any that only move them."""
+    """Yields the nodes that compute with a value's elements, after any that only move them."""
     pending, seen = [start], {start}
     while pending:
         value = pending.pop()

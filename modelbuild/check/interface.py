@@ -31,7 +31,7 @@ class ArtifactInterface:
             self.state = {fed.name: made.name for fed, made in program.memories}
 
     def samples(self, paths: Sequence[Path], *, random_count: int) -> Iterable[Arrays]:
-        """The inputs that the files hold, or with no files some seeded random ones."""
+        """Returns the inputs that the files hold, or with no files some seeded random ones."""
         graph, preprocess = self._inputs_alone(), self.manifest.preprocess if self.manifest else None
         if paths:
             return Samples(paths, graph, preprocess)
@@ -40,7 +40,7 @@ class ArtifactInterface:
         return list(islice(random_samples(graph, {**safe, **declared}), random_count))
 
     def step(self, sample: Arrays) -> Arrays:
-        """Return the outputs for one sample. State that the sample lacks comes from the step before."""
+        """Returns the outputs for one sample. State that the sample lacks comes from the step before."""
         if self.manifest:
             feeds = self._carried | self.manifest.with_parts(sample)
             results = running.run_as_source(self.program, self.manifest, feeds)
@@ -50,7 +50,7 @@ class ArtifactInterface:
         return results
 
     def _inputs_alone(self) -> Graph:
-        """The readers of samples ask a graph what it takes."""
+        """Makes a graph of the inputs alone, since `Samples` asks a graph what it takes."""
         g = Builder()
         for tensor in self.inputs:
             g.input(tensor.name, tensor.shape, tensor.dtype)
@@ -60,7 +60,7 @@ class ArtifactInterface:
 
 
 def whole_tensors(ports: Sequence[Port], splits: Mapping[str, Sequence[str]]) -> list[TensorInfo]:
-    """The source's tensors behind some ports, with the parts of a split one joined."""
+    """Returns the source's tensors behind some ports, with the parts of a split one joined."""
     wholes = {part: whole for whole, parts in splits.items() for part in parts}
     tensors = {}
     for port in ports:

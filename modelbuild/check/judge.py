@@ -44,7 +44,7 @@ class Baseline:
         return NearTies(self._graph, [value.label for value in self._graph.fetches], feeds, margin)
 
     def noise(self, precision: Precision) -> Iterator[Arrays]:
-        """A quantized source equals its QDQ graph, which therefore shows no noise."""
+        # A quantized source equals its QDQ graph, which therefore shows no noise.
         qdq = read_graph(self.qdq) if self.qdq and not self.expected.precision.needs_calibration else None
         return noise_passes(self.expected, self._graph, qdq, precision)
 
@@ -169,7 +169,7 @@ class Judge:
         return Finding(metrics, problems, output.near_ties)
 
     def _may_be_noise(self, finding: Finding) -> bool:
-        """Random inputs may leave a detector's scores so near zero that rounding alone passes the default limit."""
+        # Random inputs may leave a detector's scores so near zero that rounding alone passes the default limit.
         if self._expected.samples != "random" or not (finding.figures and finding.figures.compared):
             return False
         return not any(violations(finding.figures, self._tolerances.limits_in_noise))

@@ -16,8 +16,7 @@ from modelbuild.check.near_ties import Doubt, NearTies
 from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.check.trials import random_values
 from modelbuild.runtime import running
-from modelbuild.runtime.layer_table import LayerTable
-from modelbuild.runtime.manifest import Manifest, Port
+from modelbuild.runtime.manifest import LayerTable, Manifest, Port
 from modelbuild.runtime.program import Operation
 
 _MOST_CALLS = 4  # every tensor of each is held, twice
@@ -65,7 +64,7 @@ def trace_layers(
     expected: Expected,
     tolerances: Tolerances,
 ) -> Layers:
-    """Compare each layer of the artifact at `path` with the original's tensor of its name."""
+    """Compares each layer of the artifact at `path` with the source model's tensor of the same name."""
     program = running.load(path, manifest.target)
     feeds = [call.feeds for call in islice(expected.calls(), _MOST_CALLS)]
     traces = [program.trace(running.artifact_feeds(manifest, feed)) for feed in feeds]
@@ -97,12 +96,12 @@ def trace_layers(
 
 
 def only_converts(operation: Operation) -> bool:
-    """Whether it quantizes, dequantizes or requantizes, on any target. Hexagon's QuantizedAdd and its like do more."""
+    """Tells whether an operator only (de)quantizes or requantizes. Hexagon's QuantizedAdd and its like do more."""
     return re.search("quantize(?!d)", operation.type, re.IGNORECASE) is not None
 
 
 def _comparable(ports: Sequence[Port], source_model: ReferenceModel, trace: Arrays) -> list[Port]:
-    """The last tensor to stand for each of the source's."""
+    """Returns the last tensor to stand for each of the source's."""
     random = random_values(source_model.graph)
     known = {v.label for node in source_model.graph for v in node.results if not v.is_anonymous and v not in random}
     by_source = {port.name: port for port in ports if port.name in known and port.artifact_name in trace}

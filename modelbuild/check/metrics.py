@@ -32,7 +32,7 @@ class Tolerances:
 
     @classmethod
     def of(cls, precision: Precision, given: OutputLimits, *, noise_is_known: bool = True) -> Self:
-        """A limit that is looser than its default accepts a difference, and so loosens all else in step."""
+        # A limit that is looser than its default accepts a difference, and so loosens all else in step.
         limits = {**precision.limits, **given}
         allowed, usual = (_relative_error(precision, each) for each in (limits, precision.limits))
         return cls(
@@ -79,7 +79,7 @@ class Tally:
         self._finite = self._equal = self._not_finite = self._compared = self._hits = self._rows = 0
 
     def add(self, got: Array, wanted: Array) -> None:
-        """Count one sample. The shapes agree."""
+        """Counts one sample. The shapes agree."""
         self._are_labels = wanted.dtype.kind != "f"
         self.size += wanted.size
         self._first = wanted if self._first is None else self._first
@@ -121,7 +121,7 @@ class Tally:
 
 
 def measure(got: Sequence[Array], wanted: Sequence[Array], *, channels_last: bool = False) -> Metrics:
-    """The metrics for one tensor over several samples, whose shapes agree."""
+    """Returns the metrics for one tensor over several samples, whose shapes agree."""
     tally = Tally(channels_last=channels_last)
     for ours, theirs in zip(got, wanted, strict=True):
         tally.add(ours, theirs)
@@ -129,7 +129,7 @@ def measure(got: Sequence[Array], wanted: Sequence[Array], *, channels_last: boo
 
 
 def violations(metrics: Metrics, limits: OutputLimits) -> Iterator[str]:
-    """Each way in which a tensor is wrong, in words."""
+    """Yields each way in which a tensor is wrong, in words."""
     if metrics.not_finite:
         yield f"{metrics.not_finite} of its values are NaN or infinite on one side only"
     if metrics.max_error > limits.get("max_error", math.inf):
@@ -146,6 +146,6 @@ def violations(metrics: Metrics, limits: OutputLimits) -> Iterator[str]:
 
 
 def class_axis(shape: Shape, *, channels_last: bool) -> int | None:
-    """Classes are an image's channels, and otherwise the last axis that has several entries."""
+    """Returns classes are an image's channels, and otherwise the last axis that has several entries."""
     axes = [axis for axis, size in enumerate(shape) if size > 1]
     return 1 if len(shape) == 4 and not channels_last and 1 in axes else max(axes, default=None)

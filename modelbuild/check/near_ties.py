@@ -34,7 +34,7 @@ class Doubt(NamedTuple):
     label_margin: float | None  # for labels, the relative distance from a variant that still counts as that variant
 
     def excuse(self, got: Array, wanted: Array) -> tuple[Array, int]:
-        """Return `got` with each element put right that a near-tie explains, and how many those are."""
+        """Returns `got` with each element put right that a near-tie explains, and how many those are."""
         variants = np.nan_to_num(self.variants.astype(np.float32)).astype(np.float64)
         with np.errstate(invalid="ignore"):
             gap = np.abs(got.astype(np.float64) - wanted)
@@ -52,9 +52,9 @@ class NearTies:
         self._margin = margin
         values = values_by_name(graph)
         decisions = set(filter(_decides, ancestors([values[name] for name in names])))
-        doubtful = _downstream(graph, decisions, lambda _: True)
+        doubtful = downstream(graph, decisions)
         choices = [node for node in graph if node in decisions and node.op_type in _CHOICES]
-        self._labels = {value.label for value in _downstream(graph, set(choices), _keeps_labels)}
+        self._labels = {value.label for value in downstream(graph, set(choices), _keeps_labels)}
         self.names = [name for name in names if values[name] in doubtful]
         spreads = _spreads(graph, choices, feeds)
         self._variants = [
@@ -63,7 +63,7 @@ class NearTies:
         ]
 
     def doubts(self, feeds: Arrays) -> dict[str, Doubt]:
-        """Return the doubt about each value that depends on a decision."""
+        """Returns the doubt about each value that depends on a decision."""
         runs = [variant.run(feeds) for variant in self._variants]
         return {
             name: Doubt(np.array([run[name] for run in runs]), self._margin if name in self._labels else None)
@@ -80,7 +80,7 @@ def _keeps_labels(node: Node) -> bool:
     return node.op_type in (*MOVERS, "OneHot") or OPERATORS[node.op_type].kind is OperatorKind.ELEMENTWISE
 
 
-def _downstream(graph: Graph, starts: set[Node], passes: Callable[[Node], bool]) -> set[Value]:
+def downstream(graph: Graph, starts: set[Node], passes: Callable[[Node], bool] = lambda _: True) -> set[Value]:
     found: set[Value] = set()
     for node in graph:
         if node in starts or (passes(node) and not found.isdisjoint(node.operands)):
@@ -89,7 +89,7 @@ def _downstream(graph: Graph, starts: set[Node], passes: Callable[[Node], bool])
 
 
 def _spreads(graph: Graph, choices: Sequence[Node], feeds: Sequence[Arrays]) -> dict[Node, float]:
-    """Measure how far the scores of each choice typically spread."""
+    """Measures how far the scores of each choice typically spread."""
     inputs = {value.label for value in graph.feeds}
     computed = list(dict.fromkeys(node.operands[0].label for node in choices if node.operands[0].label not in inputs))
     scores = GraphReference(graph, computed) if computed else None
@@ -114,7 +114,7 @@ def _shifted(g: Builder, x: Value, push: float, *, tie: Value | float) -> Value:
 
 @_PUSHES.register(*_CHOICES)
 def _runner_up(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
-    """Choose the entry next to the best, or when pushed up the one after that, if its score is within the push."""
+    """Chooses the entry next to the best, or when pushed up the one after that, if its score is within the push."""
     (x,), axes = operands, [node.attrs["axis"]]
     best = g.ReduceMax(x, axes=axes) if node.op_type == "ArgMax" else g.ReduceMin(x, axes=axes)
     gaps, width = g.Abs(g.Sub(x, best)), g.Add(g.Mul(g.Abs(best), _ROUNDING_ERROR), abs(push))
@@ -143,13 +143,13 @@ def _sign(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
 
 @_PUSHES.register("Sigmoid", "Softplus")
 def _saturating(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
-    """Near 0 these are computed to an absolute error, which is all there is to a detector's scores on noise."""
+    # Near 0 these are computed to an absolute error, which is all there is to a detector's scores on noise.
     return g.Add(*g.repeat(node, *operands), math.copysign(_ROUNDING_ERROR, push))
 
 
 @_PUSHES.register("ReduceSum", "ReduceMean")
 def _cancelling(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
-    """Terms that cancel leave only their rounding, which depends on the order that they are added in."""
+    # Terms that cancel leave only their rounding, which depends on the order that they are added in.
     (total,), (magnitude,) = g.repeat(node, *operands), g.repeat(node, g.Abs(*operands))
     rounding = g.Mul(magnitude, math.copysign(_ROUNDING_ERROR, push))
     # Other sums stay: a pushed mean, once subtracted, would undo the push of a sum after it.

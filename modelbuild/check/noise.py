@@ -85,12 +85,12 @@ def finite_difference(one: Array, other: Array) -> Array:
 
 
 def rows_for(count: int, size: int) -> int:
-    """A small output's few samples are kept apart, since a classifier's noise differs widely between them."""
+    # A small output's few samples are kept apart, since a classifier's noise differs widely between them.
     return count if count <= _MOST_ROWS and size <= _LARGEST_ROW else 1
 
 
 def _mean_squares(errors: Iterator[Arrays], count: int) -> Arrays:
-    """An element with no error, such as a ReLU's zero, may just have been lucky, so it counts as a typical one."""
+    # An element with no error, such as a ReLU's zero, may just have been lucky, so it counts as a typical one.
     totals: Arrays = {}
     for index, each in enumerate(errors):
         for name, error in each.items():

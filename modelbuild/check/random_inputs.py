@@ -26,7 +26,7 @@ Distributions: TypeAlias = Mapping[str, Distribution]  # for each input but the 
 
 @dataclass(frozen=True)
 class Around:
-    """Real numbers with no bounds."""
+    """Floats with no bounds."""
 
     mean: float = 0
     deviation: float = 1
@@ -37,7 +37,7 @@ class Around:
 
 @dataclass(frozen=True)
 class Between:
-    """Real numbers in a range. What would pass an end is reflected, since clipping would make ties."""
+    """Floats in a range. What would pass an end is reflected, since clipping would make ties."""
 
     low: float
     high: float

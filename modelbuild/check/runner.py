@@ -53,7 +53,7 @@ class Runner:
 
 
 def save_npz(path: Path, tensors: Mapping[str, Array], comment: bytes = b"") -> None:
-    """Write what `np.savez` would, which takes a tensor called "file" for its own parameter. The order is C's."""
+    """Writes what `np.savez` would, which takes a tensor called "file" for its own parameter. The order is C's."""
     with zipfile.ZipFile(path, "w") as archive:
         archive.comment = comment
         for name, tensor in tensors.items():

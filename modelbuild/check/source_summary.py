@@ -12,7 +12,7 @@ from modelbuild.runtime.program import Operation, TensorInfo
 
 
 def summarize_source(graph: Graph, sources: Sequence[Path]) -> Summary:
-    """Each operation is a node of the source, under its own operator's name, that is left once constants are folded."""
+    """Summarizes the source's nodes that are left once constants are folded, under their own operators' names."""
     groups: dict[Source, list[Node]] = {}
     for node in graph:
         source = node.sources[-1] if node.sources else Source(node.result.label, node.op_type)

@@ -11,14 +11,14 @@ from modelbuild.base.arrays import Arrays
 
 
 def write_tensors(stream: IO[bytes], tensors: Arrays) -> None:
-    """Append one record: a line of names, then each tensor as an .npy file holds it."""
+    """Appends one record: a line of names, then each tensor as an .npy file holds it."""
     stream.write(json.dumps(list(tensors)).encode() + b"\n")
     for tensor in tensors.values():
         npy.write_array(stream, tensor, allow_pickle=False)
 
 
 def read_tensors(stream: IO[bytes]) -> Iterator[Arrays]:
-    """Yield each record that `write_tensors` appended."""
+    """Yields each record that `write_tensors` appended."""
     while names := stream.readline():
         yield {name: npy.read_array(stream) for name in json.loads(names)}
 

@@ -1,4 +1,4 @@
-"""Running a reference on samples: step by step where there is state, and in a batch where the batch is free."""
+"""Running a reference on samples: step by step where there is state, and in a batch where the batch is dynamic."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,6 +12,7 @@ from modelbuild.base.errors import ModelError
 from modelbuild.base.limits import MAX_CHECKED_ELEMENTS
 from modelbuild.check.excitation import declared_distributions, exciting_trials
 from modelbuild.check.expected import Expected, ReferenceCall, Trial, write_trials
+from modelbuild.check.near_ties import downstream
 from modelbuild.check.parts import parts_of
 from modelbuild.check.random_inputs import Distributions, sampled_inputs
 from modelbuild.check.references.choice import Compute, ReferenceModel
@@ -38,7 +39,7 @@ def expect(
     declared: Distributions | None = None,
     qdq: Graph | None = None,
 ) -> Expected:
-    """Write the right outputs for some samples, which came from the option `origin`, and are read more than once.
+    """Writes the right outputs for some samples, which came from the option `origin`, and are read more than once.
 
     With no samples the inputs are random, and `declared` is what is known of them. `qdq` is then the graph that a
     uint8 artifact was written from.
@@ -66,7 +67,7 @@ def expect(
         )
 
     counts, basis = source_model.run([v.label for v in graph.fetches], lambda run: write_trials(path, trials(run)))
-    variable = _downstream_of_inputs(graph)
+    variable = {*graph.feeds, *downstream(graph, {node for value in graph.feeds for node in value.consumers})}
     expected = Expected(
         path=path,
         basis=basis,
@@ -88,15 +89,8 @@ def expect(
     return expected
 
 
-def _downstream_of_inputs(graph: Graph) -> set[Value]:
-    found = set(graph.feeds)
-    for node in graph:
-        found.update(() if found.isdisjoint(node.operands) else node.results)
-    return found
-
-
 def _differ(tensors: Sequence[Array]) -> bool:
-    """Frames of one video may not, and their outputs then differ by no more than rounding does."""
+    # Frames of one video may not, and their outputs then differ by no more than rounding does.
     values = np.array(tensors, np.float32)
     return bool(values.var(axis=0).mean() > _LEAST_DIFFERENCE**2 * values.var())
 
@@ -111,7 +105,7 @@ def _require_checkable(graph: Graph) -> None:
 
 
 def random_values(graph: Graph) -> set[Value]:
-    """The values that depend on a random number, drawn in this step or an earlier one."""
+    """Returns the values that depend on a random number, drawn in this step or an earlier one."""
     ports = {value.label: value for value in (*graph.feeds, *graph.fetches)}
     found: set[Value] = set()
     while True:
@@ -130,7 +124,7 @@ def _float_precision(source_model: ReferenceModel, results: Arrays) -> Precision
 
 
 def _trials(graph: Graph, compute: Compute, samples: Iterable[Arrays]) -> Iterator[Trial]:
-    """The calls are made as they are asked for."""
+    """Yields a trial for each batch size. The calls are made as they are asked for."""
     first = list(islice(samples, _LEAST_STEPS + _BATCH))
     if graph.state and len(first) < _LEAST_STEPS:
         samples = first = list(islice(cycle(first), _LEAST_STEPS))
@@ -141,7 +135,7 @@ def _trials(graph: Graph, compute: Compute, samples: Iterable[Arrays]) -> Iterat
 
 
 def _calls(graph: Graph, compute: Compute, samples: Iterable[Arrays], batch: int) -> Iterator[ReferenceCall]:
-    """State starts from the first sample's, or from zero."""
+    """Runs the samples in order. State starts from the first sample's, or from zero."""
     zeros = {v.label: np.zeros(at_batch(v.dims, batch), v.element) for v in graph.feeds if v.label in graph.state}
     state: Arrays = {}
     for sample in samples:

@@ -1,6 +1,6 @@
 """Judging what varies: each channel and each joined part of an output, on its own scale, less what all samples share.
 
-A figure for a whole tensor is blind to scores that lie beside boxes, and to all that an offset dwarfs.
+A metric for a whole tensor is blind to scores that lie beside boxes, and to all that an offset dwarfs.
 """
 
 import math
@@ -28,7 +28,7 @@ class Variation:
     """Gathers sums for each element of one float output, a sample at a time."""
 
     def __init__(self, parts: Array, probabilities: Array, rows: int) -> None:
-        """`rows` is the number of samples, if each is to be a slice too, and else 1."""
+        """Takes `rows`, the number of samples if each is to be a slice too, and else 1."""
         self._shape, self._probabilities = parts.shape, probabilities
         self._parts = np.unique(parts, return_inverse=True)[1].ravel()
         self._sizes = np.bincount(self._parts)
@@ -73,7 +73,7 @@ class Variation:
         return np.asarray(power * np.square(_NOISE_RATIO + _CHANCE / np.sqrt(noisy_elements)))
 
     def is_all_noise(self, noise: Array) -> bool:
-        """Whether rounding explains the error of the whole, and of its worst element too."""
+        """Tells whether rounding explains the error of the whole, and of its worst element too."""
         errors, allowed = self._mean_squares, (_NOISE_RATIO + _CHANCE) ** 2 * noise
         return bool(errors.mean() <= allowed.mean() and errors.max() <= allowed.max())
 

@@ -33,8 +33,7 @@ from modelbuild.plan.catalog import TARGETS
 from modelbuild.plan.pipeline import MODEL_OPTIONS, graph_steps_of, plan_artifact, steps_of, target_options
 from modelbuild.plan.step import PUBLISH
 from modelbuild.runtime.detection import files_of, same_bytes
-from modelbuild.runtime.layer_table import LayerTable
-from modelbuild.runtime.manifest import Manifest, manifest_path
+from modelbuild.runtime.manifest import LayerTable, Manifest, manifest_path
 from modelbuild.spec.options import Option, Table, Values, resolve
 
 _HOW: Table = {

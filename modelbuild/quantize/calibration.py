@@ -20,7 +20,7 @@ from modelbuild.runtime.session import Session
 
 
 def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value, TensorStatistics]:
-    """A profile for each measured tensor. `method` is "mse", "minmax" or a percentile."""
+    """Returns the statistics of each measured tensor. `method` is "mse", "minmax" or a percentile."""
     observers = {value: Observer(value) for value in measured_values(graph)}
     runner = _Runner(graph, list(observers))
     for index, tensors in enumerate(runner.run(samples, "ranges")):
@@ -42,7 +42,7 @@ def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value
 
 
 def _require_numbers(graph: Graph, tensors: Mapping[Value, Array], index: int) -> None:
-    """A NaN is no fault where the model drops it again, as a Where that guards a division does."""
+    # A NaN is no fault where the model drops it again, as a Where that guards a division does.
     spoilt = [value for value in graph.fetches if np.isnan(tensors[value]).any()]
     if spoilt:
         first = next(value for value in (*measured_values(graph), *spoilt) if np.isnan(tensors[value]).any())
@@ -53,7 +53,7 @@ def _require_numbers(graph: Graph, tensors: Mapping[Value, Array], index: int) -
 
 
 def _peaks(graph: Graph) -> set[Value]:
-    """The tensors in which an ArgMax or ArgMin looks for the rarest value, whose position clipping would lose."""
+    """Finds the tensors in which an ArgMax or ArgMin looks for the rarest value, which clipping would lose."""
     searched: set[Value] = set()
     for node in reversed(list(iter(graph))):
         if node.op_type in ("ArgMax", "ArgMin") or not searched.isdisjoint(node.results):
@@ -62,7 +62,7 @@ def _peaks(graph: Graph) -> set[Value]:
 
 
 def _least_expected_error(graph: Graph, observers: dict[Value, Observer]) -> dict[Value, TensorStatistics]:
-    """Ranges with room for inputs beyond the samples, but none for values that a tensor cannot take."""
+    """Returns ranges with room for inputs beyond the samples, but none for values that a tensor cannot take."""
     known = RangePropagation()
     for value in graph.feeds:
         known[value] = observers[value].as_input() if value in observers else unmeasured(value)
@@ -75,7 +75,7 @@ def _least_expected_error(graph: Graph, observers: dict[Value, Observer]) -> dic
 
 
 def _of_result(node: Node, observer: Observer, possible: TensorStatistics, *, is_tight: bool) -> TensorStatistics:
-    """`possible` is what follows from the operands, which have their headroom already."""
+    """Chooses a result's range. `possible` is what follows from the operands, which have their headroom already."""
     seen = observer.least_error()
     if not observer.is_finite:
         return seen

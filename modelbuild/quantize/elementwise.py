@@ -35,20 +35,20 @@ def variables(node: Node) -> list[Value]:
 
 
 def is_small(node: Node, points: Sequence[Array]) -> bool:
-    """Whether evaluating the node at these points takes little memory."""
+    """Tells whether evaluating the node at these points takes little memory."""
     shapes = [array.shape[1:] for array in points] + [array.shape for array in _constants(node).values()]
     return math.prod(np.broadcast_shapes(*shapes)) <= _MOST_ENTRIES
 
 
 def across(entry: TensorStatistics, count: int = POINTS) -> Array:
-    """Evenly spaced points from each entry's low to its high."""
+    """Returns evenly spaced points from each entry's low to its high."""
     low, high = np.clip(entry.low, -_FAR, _FAR), np.clip(entry.high, -_FAR, _FAR)
     share = (np.arange(count) / (count - 1)).reshape(-1, *[1] * low.ndim)
     return np.asarray(low * (1 - share) + high * share)
 
 
 def evaluated(node: Node, points: Mapping[Value, Array]) -> Array | None:
-    """The node's result at the points given for its variables, if it can be computed here."""
+    """Returns the node's result at the points given for its variables, if it can be computed here."""
     g, rank = Builder(), node.result.rank
     arrays = _constants(node)
     for value, array in points.items():
@@ -64,7 +64,7 @@ def evaluated(node: Node, points: Mapping[Value, Array]) -> Array | None:
 
 
 def bounds(points: Array) -> tuple[Array, Array]:
-    """The lowest and highest of the points. Those outside a function's domain do not count."""
+    """Returns the lowest and highest of the points. Those outside a function's domain do not count."""
     low, high = np.fmin.reduce(points), np.fmax.reduce(points)
     far = _FAR / 2**30  # what is left of infinity after a small factor or a square root
     return np.where(low > -far, np.minimum(low, far), -np.inf), np.where(high < far, np.maximum(high, -far), np.inf)

@@ -12,7 +12,7 @@ from modelbuild.base.arrays import Array, Shape
 
 
 def total(x: Array, axes: Iterable[int] | None = None) -> Array:
-    """The float64 sum along `axes`, which stay with size 1."""
+    """Returns the float64 sum along `axes`, which stay with size 1."""
     x = np.asarray(x, np.float64)
     for axis in range(x.ndim) if axes is None else axes:
         if x.shape[axis] > 1:
@@ -26,27 +26,27 @@ def average(x: Array, axes: Iterable[int] | None = None) -> Array:
 
 
 def totals_by(labels: Array, x: Array, count: int) -> Array:
-    """The sum of `x` for each label below `count`. It too adds in the order given."""
+    """Returns the sum of `x` for each label below `count`. It too adds in the order given."""
     labels, x = np.broadcast_arrays(labels, x)
     return np.bincount(labels.ravel(), x.ravel(), count)
 
 
 def steadied(x: Array) -> Array:
-    """Cut to 12 bits, which hides the last bit of a maths library's `exp`."""
+    """Cuts to 12 bits, which hides the last bit of a maths library's `exp`."""
     fraction, exponent = np.frexp(x)
     return np.asarray(np.ldexp(np.rint(fraction * 4096) / 4096, exponent))
 
 
 def surplus_axes(dims: Shape, wanted: Shape) -> Shape:
-    """The axes to reduce so that an array of `dims` broadcasts to `wanted`, of the same rank."""
+    """Returns the axes to reduce so that an array of `dims` broadcasts to `wanted`, of the same rank."""
     return tuple(axis for axis, (size, kept) in enumerate(zip(dims, wanted, strict=True)) if size != kept and size > 1)
 
 
 def along(axis: int | None, dims: Shape) -> Shape:
-    """The shape of an array with one entry for each index along `axis`, or with a single entry."""
+    """Returns the shape of an array with one entry for each index along `axis`, or with a single entry."""
     return tuple(size if index == axis else 1 for index, size in enumerate(dims))
 
 
 def ratio(a: Array, b: Array, otherwise: float = 0.0) -> Array:
-    """`a / b`, or `otherwise` where `b` is 0."""
+    """Returns `a / b`, or `otherwise` where `b` is 0."""
     return np.asarray(np.divide(a, b, out=np.full(np.broadcast(a, b).shape, otherwise), where=b != 0))

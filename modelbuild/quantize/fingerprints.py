@@ -11,7 +11,7 @@ _DIGITS = 16
 
 
 def fingerprints(graph: Graph) -> dict[Value, str]:
-    """For each tensor, a digest of the inputs, operators and weights that lead to it.
+    """Digests, for each tensor, the inputs, operators and weights that lead to it.
 
     Inner names, the order of the nodes and the bytes of the graph's file have no part in it. Locks hold these digests,
     so the recipe may never change.

@@ -22,7 +22,7 @@ class WeightedLayer:
 
     @classmethod
     def of(cls, node: Node) -> Self | None:
-        """A convolution or a dense layer."""
+        """Returns the view of a convolution or a dense layer, and None for any other node."""
         if node.op_type not in WEIGHTED or node.operands[0].is_constant or not node.result.is_float:
             return None
         fixed = all(operand.is_constant for operand in node.operands[1:])
@@ -30,7 +30,7 @@ class WeightedLayer:
 
     @classmethod
     def or_scaling(cls, node: Node) -> Self | None:
-        """Or a product with a constant for each channel, which is a depthwise layer of one tap."""
+        """Also takes a product with a constant for each channel, which is a depthwise layer of one tap."""
         if node.op_type not in ("Mul", "BatchNormalization"):
             return cls.of(node)
         x, *parameters = node.operands
@@ -77,22 +77,22 @@ class WeightedLayer:
         return self.weight.array.reshape(self.groups, outputs, inputs, -1)
 
     def stored(self, matrix: Array) -> Array:
-        """A matrix in the layout of the node's weight."""
+        """Returns a matrix in the layout of the node's weight."""
         return (matrix.swapaxes(1, 2) if self._inputs_first else matrix).reshape(self.weight.dims)
 
     def by_input(self, arrays: Array) -> Array:
-        """Figures for the input's channels, laid out to broadcast against the matrix."""
+        """Lays out an array over the input's channels to broadcast against the matrix."""
         return np.broadcast_to(arrays, self.input_channels).reshape(self.groups, 1, -1, 1)
 
     def by_output(self, arrays: Array) -> Array:
         return np.broadcast_to(arrays, self.output_channels).reshape(self.groups, -1, 1, 1)
 
     def seen(self, entry: TensorStatistics) -> TensorStatistics:
-        """The input's profile, laid out to broadcast against the matrix."""
+        """Lays out the input's statistics to broadcast against the matrix."""
         return TensorStatistics(*map(self.by_input, entry.pooled(self.input_channels)))
 
     def coverage(self) -> Array:
-        """For each tap, the share of the results in which it meets the input, and not padding."""
+        """Returns, for each tap, the share of the results in which it meets the input, and not padding."""
         attrs, shares = self.node.attrs, np.ones(1)
         for axis, stride in enumerate(attrs.get("strides", ())):
             size, results = self.input.dims[2 + axis], self.node.result.dims[2 + axis]

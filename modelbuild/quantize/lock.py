@@ -63,7 +63,7 @@ class SourceGraph:
         return Statistics({**statistics.settings, "source": self._digest, "outputs": self._outputs}, tensors)
 
     def is_locked_by(self, lock: Statistics) -> bool:
-        """Whether the lock was written for these very files, or for a model that computes the same."""
+        """Tells whether the lock was written for these very files, or for a model that computes the same."""
         return self._has_same_files(lock) or set(self._outputs) <= {*lock.settings.get("outputs", ()), *lock.tensors}
 
     def measurements(self, lock: Statistics, fused: Graph) -> dict[Value, Measurement]:
@@ -86,7 +86,7 @@ class SourceGraph:
         return lock.settings.get("source") == self._digest
 
     def _views(self, fused: Graph) -> dict[Value, _View]:
-        """Fusion leaves a tensor its name and notes how it has transposed it. A Transpose may follow a nameless one."""
+        # Fusion leaves a tensor its name and notes how it has transposed it. A Transpose may follow a nameless one.
         views: dict[Value, _View] = {}
         for value in (*fused.feeds, *(result for node in fused for result in node.results)):
             base, (dims, perm) = self._named.get(value.label), value.origin
@@ -123,12 +123,12 @@ def _agree(stored: Measurement, fresh: Measurement) -> bool:
 
 
 def _rounding(written: Array, digits: int) -> Array:
-    """Half a unit in the last digit."""
+    """Returns half a unit in the last digit."""
     return np.asarray(0.5 * 10 ** (np.floor(np.log10(np.maximum(np.abs(written), 1e-30))) + 1 - digits))
 
 
 def _untransposed(view: _View) -> _View:
-    """The same tensor as a view of the earliest one that it only transposes or copies."""
+    """Returns the same tensor as a view of the earliest one that it only transposes or copies."""
     while node := view.base.made_by("Transpose", "Identity"):
         view = _View(node.operands[0], permuted(node.attrs.get("perm", range(view.base.rank)), view.perm))
     return view

@@ -1,7 +1,7 @@
-"""Cutting each tensor's range to the part that its readers can tell apart.
+"""Cutting each tensor's range to the part that its consumers can tell apart.
 
 A logit beyond 7 gives the same sigmoid as 7, a crop does not care for what it drops, and a Concat's parts cannot leave
-its range. Codes are better spent elsewhere. This also bounds the tensors that lowering invents by what comes after.
+its range. Levels are better spent elsewhere. This also bounds the tensors that lowering invents by what comes after.
 """
 
 import math
@@ -11,6 +11,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Node, Value
+from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.lowering.quantization_config import REARRANGING, SELECTING
 from modelbuild.quantize import elementwise
 from modelbuild.quantize.exact import surplus_axes
@@ -23,7 +24,7 @@ _SIGN_SHARE = 1 / 64  # of its operand's range that a Sign keeps. Only what is t
 
 
 def narrow(stats: dict[Value, TensorStatistics], exact: Set[Node] = frozenset()) -> dict[Value, TensorStatistics]:
-    """`stats` are those of a whole graph, in running order. The `exact` nodes can tell all values apart."""
+    """Narrows the statistics of a whole graph, given in running order. The `exact` nodes tell all values apart."""
     narrowed = dict(stats)
     for value in reversed(stats):
         if value.is_float and value.consumers and exact.isdisjoint(value.consumers) and not value.is_graph_output():
@@ -37,11 +38,11 @@ def narrow(stats: dict[Value, TensorStatistics], exact: Set[Node] = frozenset())
 
 
 def _needed(consumer: Node, value: Value, stats: dict[Value, TensorStatistics]) -> TensorStatistics:
-    """The value's profile, cut to what one reader needs."""
+    """Cuts the value's range to what one consumer needs."""
     x = stats[value]
     if consumer.op_type == "FakeQuantize":
-        scale, zero_point = consumer.attrs["scale"], consumer.attrs["zero_point"]
-        return x.within(-zero_point * scale, (255 - zero_point) * scale)
+        params = PerTensorParams(**consumer.attrs)
+        return x.within(params.low, params.high)
     if consumer.op_type in REARRANGING | SELECTING | {"Concat"}:
         lows, highs = zip(*(stats[result].span for result in consumer.results), strict=True)
         return x.within(min(lows), max(highs))
@@ -72,7 +73,7 @@ def _without_flat_ends(node: Node, x: TensorStatistics, result: TensorStatistics
     axes = surplus_axes(curve.shape, points.shape)
 
     def flat_steps(curve: Array) -> Array:
-        """How many steps the curve stays at its first value."""
+        """Returns how many steps the curve stays at its first value."""
         flat = (np.abs(curve - curve[0]) <= tolerance).all(axes, keepdims=True)
         return np.asarray(np.maximum(np.count_nonzero(np.logical_and.accumulate(flat), 0, keepdims=True) - 1, 0))
 

@@ -1,4 +1,4 @@
-"""Gathering one tensor's figures, sample by sample, and choosing each channel's range from them."""
+"""Gathering one tensor's statistics, sample by sample, and choosing each channel's range from them."""
 
 import math
 
@@ -14,7 +14,7 @@ _MOST_CHANNELS = 4096
 _SMALLEST_PICTURE = 24 * 24
 # Widening a range by d adds 2 * d * width / _ROUNDING to the mean squared error of rounding.
 _ROUNDING = 12 * 255**2
-_SHARERS = 4  # channels that bear that cost, since the widest sets the grid for the others
+_SHARERS = 4  # channels that bear that cost, since the widest sets the scale for the others
 _ENOUGH_INPUTS = 16
 _PLENTY = 2000  # independent values, past which a channel's extremes are not expected to grow
 _HEADROOM = 0.2
@@ -51,7 +51,7 @@ class Observer:
         return not (self._infinite_below or self._infinite_above)
 
     def add(self, tensor: Array) -> None:
-        """Take a sample in. An infinity, as in a mask, or a NaN leaves the range open, and counts as 0 in the rest."""
+        """Takes a sample in. An infinity, as in a mask, or a NaN leaves the range open, and counts as 0 in the rest."""
         rows = self._rows(tensor)
         low, high = rows.min(1), rows.max(1)
         if not np.isfinite([low, high]).all():
@@ -79,20 +79,20 @@ class Observer:
         return self._stats_of(low, np.full_like(self._high, NO_RANGE) if self._infinite_above else self._high)
 
     def percentile(self, percent: float) -> TensorStatistics:
-        """Each end leaves out at most `100 - percent` of the values."""
+        """Returns the range whose ends each leave out at most `100 - percent` of the values."""
         assert self._histogram is not None
         allowed = self.count * (1 - percent / 100)
         return self._stats_of(*self._trimmed(*(counts.cumsum(1) <= allowed for counts in self._from_each_end())))
 
     def least_error(self) -> TensorStatistics:
-        """Each end lies where moving it would save as much error in rounding as it adds in clipping."""
+        """Puts each end where moving it would save as much error in rounding as it adds in clipping."""
         if self._histogram is None:
             return self.extremes()
         beyond = (counts.cumsum(1).cumsum(1) / self.count for counts in self._from_each_end())  # mean excess, in bins
         return self._stats_of(*self._trimmed(*(excess <= self._allowance for excess in beyond)))
 
     def with_headroom(self, seen: TensorStatistics, possible: TensorStatistics) -> TensorStatistics:
-        """Widened to what other inputs are likely to bring. The fewer values were seen, the more that is."""
+        """Widens the range to what other inputs are likely to bring. The fewer values were seen, the more that is."""
         independent = self._samples * math.sqrt(self._cells)  # the cells of one sample have much in common
         share = _HEADROOM * max(0, math.log(_PLENTY) / math.log(independent + math.e) - 1)
         # A channel says little about itself at first, so the others speak for it, in proportion to its possible range.
@@ -105,7 +105,7 @@ class Observer:
         return TensorStatistics(seen.low - below, seen.high + above, seen.mean, seen.deviation)
 
     def as_input(self) -> TensorStatistics:
-        """Inputs often have 256 levels of their own, which any other range would blur. So they keep their extremes,
+        """Keeps an input's extremes, since any other range would blur the 256 levels that inputs often have,
         unless there are very few samples and they are not pixels, which have nowhere else to go.
         """
         is_picture = len(self._low) <= 4 and self._cells >= _SMALLEST_PICTURE
@@ -121,7 +121,7 @@ class Observer:
         return self._histogram, self._histogram[:, ::-1]
 
     def _trimmed(self, below: Array, above: Array) -> tuple[Array, Array]:
-        """The extremes, without the bins that are marked at each end."""
+        """Returns the extremes, without the bins that are marked at each end."""
         width = (self._high - self._low) / _BINS
         low = self._low + width * np.count_nonzero(below, 1)
         return low, np.maximum(low, self._high - width * np.count_nonzero(above, 1))
@@ -132,7 +132,7 @@ class Observer:
 
 
 def _channel_axis(value: Value) -> int | None:
-    """The axis to keep figures along: that of an image's channels, or the last of anything else."""
+    """Returns the axis to keep statistics along: that of an image's channels, or the last of anything else."""
     axis = 1 if value.rank > 3 else value.rank - 1
     if value.producer is None:  # an input, which may be channels last
         axis = next((n.attrs["perm"][1] for n in value.consumers if n.op_type == "Transpose" and value.rank > 3), axis)

@@ -22,7 +22,7 @@ class Quantizer:
     float_layers: Sequence[str] = ()
 
     def equalise(self, graph: Graph, known: StatisticsByName) -> StatisticsByName:
-        """It comes before lowering, which hides layers' channels in slices and blocks. Gives the new profiles."""
+        """Equalises, and returns new statistics. It precedes lowering, which hides channels in slices and blocks."""
         stats = propagate_ranges(graph, known)
         fallback.split_off_scales(graph, stats)
         coarse, _ = fallback.float_nodes(graph, stats, self.config)
@@ -32,7 +32,7 @@ class Quantizer:
         return {value.label: entry for value, entry in stats.items()}
 
     def quantize(self, graph: Graph, known: StatisticsByName, *, strict: bool) -> tuple[Graph, list[Node]]:
-        """The QDQ graph, and the nodes left in float for want of a range.
+        """Returns the QDQ graph, and the nodes left in float for want of a range.
 
         Such a node raises `Unbounded` instead if the call is `strict`, or the target has no float kernel for it. One
         that uint8 would get wrong, and that has no float kernel, raises `Unresolvable`.

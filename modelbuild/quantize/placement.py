@@ -1,40 +1,42 @@
 """Which nodes run in uint8, and which stay in float."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from fnmatch import fnmatchcase
 
 from modelbuild.base.errors import ModelError, listing
-from modelbuild.graph import Graph, Node, Value
+from modelbuild.graph import Graph, Node
 from modelbuild.lowering.quantization_config import WEIGHTED, QuantizationConfig
-from modelbuild.quantize.tensor_statistics import TensorStatistics
+from modelbuild.quantize.tensor_statistics import StatisticsByValue
 
 
 def named_nodes(graph: Graph, patterns: Sequence[str]) -> set[Node]:
-    """The nodes that came from a source node, or that make a source tensor, of one of these names."""
+    """Returns the nodes that came from a source node, or that make a source tensor, of one of these names."""
     return {node for node in graph if any(_is_named(node, pattern) for pattern in patterns)}
 
 
 def check_names(graph: Graph, patterns: Sequence[str]) -> None:
     if unknown := [pattern for pattern in patterns if not any(_is_named(node, pattern) for node in graph)]:
-        layers = [node.sources[0].name if node.sources else node.result.label for node in graph if _is_layer(node)]
+        layers = [
+            node.sources[0].name if node.sources else node.result.label for node in graph if node.op_type in WEIGHTED
+        ]
         raise ModelError(f"float_layers names the unknown {listing(unknown)}. The layers are {listing(layers)}.")
 
 
-def unbounded(stats: Mapping[Value, TensorStatistics]) -> set[Node]:
-    """The nodes that read or write a real tensor of unknown range."""
+def unbounded(stats: StatisticsByValue) -> set[Node]:
+    """Returns the nodes that read or write a float tensor of unknown range."""
     values = [value for value, entry in stats.items() if value.is_float and not entry.is_bounded]
     return {node for value in values for node in (value.producer, *value.consumers) if node is not None}
 
 
 def uint8_nodes(graph: Graph, config: QuantizationConfig, in_float: Container[Node]) -> set[Node]:
-    """The nodes that have a kernel, but for stretches between float nodes that hold no layer, and so gain nothing."""
+    """Returns the nodes with a kernel, except stretches between float nodes that hold no layer and so gain nothing."""
     nodes = [node for node in graph if any(value.is_float for value in (*node.operands, *node.results))]
     if config.has_kernel is None:
         return {node for node in nodes if node not in in_float or not config.has_float_kernel(node)}
     able = {n for n in nodes if n.op_type == "FakeQuantize" or (n not in in_float and config.has_kernel(n))}
     if len(able) == len(nodes):
         return able
-    pending = [node for node in able if _is_layer(node)]
+    pending = [node for node in able if node.op_type in WEIGHTED]
     reached = set(pending)
     while pending:
         node = pending.pop()
@@ -45,10 +47,6 @@ def uint8_nodes(graph: Graph, config: QuantizationConfig, in_float: Container[No
         pending += [neighbour for neighbour in found if neighbour not in reached]
         reached.update(found)
     return reached
-
-
-def _is_layer(node: Node) -> bool:
-    return node.op_type in WEIGHTED
 
 
 def _is_named(node: Node, pattern: str) -> bool:

@@ -1,36 +1,32 @@
-"""Rebuilding a lowered graph with a grid on every tensor that a uint8 node reads or writes."""
+"""Rebuilding a lowered graph with quantization parameters on every tensor that a uint8 node reads or writes."""
 
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.lowering.per_tensor import FEWEST_STEPS, PerTensorParams, clamp_of
 from modelbuild.lowering.quantization_config import REARRANGING, WEIGHTED, QuantizationConfig, WeightType
 from modelbuild.quantize.layers import WeightedLayer
-from modelbuild.quantize.tensor_statistics import TensorStatistics
+from modelbuild.quantize.tensor_statistics import StatisticsByValue
 from modelbuild.quantize.weights import quantized_constant, quantized_layer
 
 _BELOW_THE_LIMIT = 1 + 2**-10
 
 
 class Unbounded(Exception):
-    """Tensors need a grid, but have no known range."""
+    """Tensors must be quantized, but have no known range."""
 
     def __init__(self, values: Sequence[Value]) -> None:
         self.values = values
 
 
-def with_quant_params(
-    graph: Graph, config: QuantizationConfig, uint8: Set[Node], stats: Mapping[Value, TensorStatistics]
-) -> Graph:
-    """The QDQ graph. `uint8` are the nodes to quantize."""
+def with_quant_params(graph: Graph, config: QuantizationConfig, uint8: Set[Node], stats: StatisticsByValue) -> Graph:
+    """Returns the QDQ graph. `uint8` are the nodes to quantize."""
     return _Rebuilder(graph, config, uint8, stats).rebuilt()
 
 
 class _Rebuilder:
-    def __init__(
-        self, graph: Graph, config: QuantizationConfig, uint8: Set[Node], stats: Mapping[Value, TensorStatistics]
-    ) -> None:
+    def __init__(self, graph: Graph, config: QuantizationConfig, uint8: Set[Node], stats: StatisticsByValue) -> None:
         self._graph, self._config, self._uint8, self._stats = graph, config, uint8, stats
         self._g = Builder(graph.emptied())
         self._floats: dict[Value, Value] = {}  # what float nodes read
@@ -92,7 +88,7 @@ class _Rebuilder:
             self._quantized[old] = new
 
     def _operand(self, node: Node, value: Value) -> Value:
-        """What a uint8 node reads for a value."""
+        """Returns what a uint8 node reads for a value."""
         if not value.is_float:
             return self._floats.get(value, value)
         if value.is_constant:
@@ -108,7 +104,7 @@ class _Rebuilder:
         return self._quantized[value]
 
     def _saturated(self, node: Node, constant: Value) -> Value:
-        """A constant that the node only selects from, without the entries that lie beyond the result's range."""
+        """Clips a constant that the node only selects from to the result's range."""
         if node.op_type not in ("Min", "Max", "Concat"):
             return constant
         low, high = self._stats[node.result].span
@@ -121,14 +117,14 @@ class _Rebuilder:
         return self._g.restore("FakeQuantize", [value], params._asdict()).result
 
     def _activation_after(self, node: Node) -> Node | None:
-        """The Relu or Clip that the node might do by saturating."""
+        """Returns the Relu or Clip that the node might do by saturating."""
         consumer = node.result.sole_consumer
         if consumer is None or consumer.op_type not in ("Relu", "Clip") or consumer not in self._uint8:
             return None
         return consumer if node.op_type in self._config.saturates else None
 
     def _result_params(self, node: Node, first: Value, result: Value, activation: Node | None) -> PerTensorParams:
-        """The grid of a uint8 node's result."""
+        """Chooses the quantization parameters of a uint8 node's result."""
         if fixed := self._config.fixed_params.get(node.op_type):
             return PerTensorParams.of(*fixed)
         has_params = first.quant_params.axis is None if first.quant_params else first.made_by("FakeQuantize")
@@ -157,7 +153,7 @@ class _Rebuilder:
         )
 
     def _shared_params(self, value: Value) -> PerTensorParams | None:
-        """The grid that a value ends on anyway, in a Concat or by the source's own choice. It saves one rounding."""
+        """Returns the parameters that a value gets anyway, in a Concat or from the source. They save one rounding."""
         consumer = value.sole_consumer
         if consumer is not None and consumer.op_type == "FakeQuantize":
             return PerTensorParams(**consumer.attrs)
@@ -176,14 +172,14 @@ class _Rebuilder:
 
 
 def _forced_value(node: Node) -> float:
-    """A number that a Pad or a Clip puts out whatever its operand's grid, or else 0, which every grid holds."""
+    """Returns a number that a Pad or a Clip puts out whatever its operand's range, or else 0, which all hold."""
     if node.op_type == "Clip":
         return sorted([0, *clamp_of(node)])[1]
     return node.attrs["value"] if node.op_type == "Pad" and node.result.is_float else 0
 
 
 def _params_of(value: Value) -> PerTensorParams:
-    """The grid of a FakeQuantize node's result, or of a constant."""
+    """Returns the quantization parameters of a FakeQuantize node's result, or of a constant."""
     if value.quant_params is not None:
         return PerTensorParams.of(float(value.quant_params.scale), int(value.quant_params.zero_point))
     assert value.producer is not None

@@ -2,19 +2,17 @@
 
 import math
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 from modelbuild.base.errors import ModelError
-from modelbuild.graph import Value
-from modelbuild.quantize.tensor_statistics import TensorStatistics
+from modelbuild.quantize.tensor_statistics import StatisticsByValue
 
 # MACE's own log puts a time stamp and "Tensor range @@" before the name.
 _LINE = re.compile(r"(?:.*Tensor range @@)?(?P<name>.+?)\s*@@(?P<low>[^,]+),(?P<high>[^,]+)")
 
 
 def read_ranges(path: Path) -> dict[str, tuple[float, float]]:
-    """By `bare_name`. A tensor that is listed several times gets the union."""
+    """Reads the ranges, keyed by `bare_name`. A tensor that is listed several times gets the union."""
     try:
         text = path.read_bytes().decode("utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
@@ -34,13 +32,13 @@ def read_ranges(path: Path) -> dict[str, tuple[float, float]]:
     return ranges
 
 
-def ranges_text(stats: Mapping[Value, TensorStatistics]) -> str:
+def ranges_text(stats: StatisticsByValue) -> str:
     spans = {value.label: entry.span for value, entry in stats.items() if value.is_float and entry.is_bounded}
     return "".join(f"{name}@@{low + 0:.6g},{high + 0:.6g}\n" for name, (low, high) in spans.items())
 
 
 def bare_name(name: str) -> str:
-    """Without TensorFlow's `:0`, which MACE writes on some names and not on others."""
+    """Removes TensorFlow's `:0`, which MACE writes on some names and not on others."""
     return name.removesuffix(":0")
 
 

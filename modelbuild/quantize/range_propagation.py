@@ -1,8 +1,9 @@
-"""Profiles for the tensors that nobody measured, from the profiles of their operands."""
+"""Derives statistics for the tensors that nobody measured, from those of their operands."""
 
 import itertools
 import math
 from collections.abc import Callable, Container
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,14 +20,15 @@ from modelbuild.quantize.tensor_statistics import StatisticsByName, TensorStatis
 
 _MOST_ENTRIES = 2**16
 _CUBIC_OVERSHOOT = 0.25  # of the range
-_LAYER_DEVIATIONS = 12  # a layer's worst case never comes, and would waste most of the codes
+_LAYER_DEVIATIONS = 12  # a layer's worst case never comes, and would waste most of the levels
 
-_TIGHT: OpTable[str, Callable[..., TensorStatistics | None]] = OpTable()
-_LOOSE: OpTable[str, Callable[..., TensorStatistics | None]] = OpTable()
+_Rule: TypeAlias = Callable[..., TensorStatistics | None]
+_TIGHT: OpTable[str, _Rule] = OpTable()
+_LOOSE: OpTable[str, _Rule] = OpTable()
 
 
 class RangePropagation:
-    """Profiles by value, filled in from the inputs on."""
+    """Holds statistics by value, filled in from the inputs on."""
 
     def __init__(self) -> None:
         self._stats: dict[Value, TensorStatistics] = {}
@@ -42,20 +44,18 @@ class RangePropagation:
         self._stats[value] = entry
 
     def tight(self, node: Node) -> list[TensorStatistics] | None:
-        """Profiles of the results that are about as good as a measurement, if there are such."""
+        """Returns statistics of the results that are about as good as a measurement, if there are such."""
         if tracing.is_traceable(node):
             return self._traced(node)
         entry = self._along_curve(node) if elementwise.is_elementwise(node) else self._by_rule(_TIGHT, node)
         return None if entry is None else [entry]
 
     def loose(self, node: Node) -> list[TensorStatistics]:
-        """Profiles that hold the results, however wide they have to be."""
+        """Returns statistics that hold the results, however wide they have to be."""
         entry = self._at_corners(node) if elementwise.is_elementwise(node) else self._by_rule(_LOOSE, node)
         return [TensorStatistics.unknown(value.rank) for value in node.results] if entry is None else [entry]
 
-    def _by_rule(
-        self, rules: OpTable[str, Callable[..., TensorStatistics | None]], node: Node
-    ) -> TensorStatistics | None:
+    def _by_rule(self, rules: OpTable[str, _Rule], node: Node) -> TensorStatistics | None:
         if node.op_type not in rules:
             return None
         with np.errstate(invalid="ignore", over="ignore"):
@@ -75,7 +75,7 @@ class RangePropagation:
         return stats
 
     def _along_curve(self, node: Node) -> TensorStatistics | None:
-        """For a function of one tensor, such as `x * clip(x + 3) / 6`, whose operands move together."""
+        """Bounds a function of one tensor, such as `x * clip(x + 3) / 6`, whose operands move together."""
         curves = {value: self._curve(value) for value in elementwise.variables(node)}
         points = {value: curve.points for value, curve in curves.items()}
         roots = {curve.root for curve in curves.values()}
@@ -97,7 +97,7 @@ class RangePropagation:
         return Curve(value, np.concatenate([elementwise.across(x), further]))
 
     def _at_corners(self, node: Node) -> TensorStatistics | None:
-        """Interval arithmetic: arithmetic has its extremes where each operand is at an end of its range, or at 0."""
+        """Uses interval arithmetic: the extremes lie where each operand is at an end of its range, or at 0."""
         corners: dict[Value, list[Array]] = {}
         for value in elementwise.variables(node):
             x = self[value]
@@ -113,7 +113,7 @@ class RangePropagation:
 def propagate_ranges(
     graph: Graph, known: StatisticsByName, measurable: Container[str] = ()
 ) -> dict[Value, TensorStatistics]:
-    """A profile for every tensor. One that is `measurable`, but not known, stays unbounded rather than loose."""
+    """Returns every tensor's statistics. One that is `measurable`, but not known, stays unbounded, not loose."""
     ranges = RangePropagation()
     for value in graph.feeds:
         ranges[value] = _laid_out(known, value) or unmeasured(value)
@@ -129,7 +129,7 @@ def propagate_ranges(
 
 
 def unmeasured(value: Value) -> TensorStatistics:
-    """The profile of an input that only its type bounds. Pixels and flags then keep all of their levels."""
+    """Bounds an input by its type alone. Pixels and flags then keep all of their levels."""
     if value.element.itemsize > 1:
         return TensorStatistics.unknown(value.rank)
     low, high = {"b": (0, 1), "u": (0, 255), "i": (-128, 127)}[value.element.kind]
@@ -137,7 +137,7 @@ def unmeasured(value: Value) -> TensorStatistics:
 
 
 def _laid_out(known: StatisticsByName, value: Value) -> TensorStatistics | None:
-    """The profile under a value's name, merged if lowering has changed the value's layout."""
+    """Returns the statistics under a value's name, merged if lowering has changed the value's layout."""
     entry = known.get(value.label)
     if entry is None:
         return None
@@ -169,7 +169,7 @@ def _lookup(node: Node, known: RangePropagation) -> TensorStatistics:
 
 @_TIGHT.register("Softmax")
 def _softmax(node: Node, known: RangePropagation) -> TensorStatistics:
-    """The most that a class can get is with its own logit at the top of the range, and the rest at the bottom."""
+    # The most that a class can get is with its own logit at the top of the range, and the rest at the bottom.
     low, high = known[node.operands[0]].span
     classes = node.result.dims[node.attrs["axis"]]
     most = steadied(1 / (1 + (classes - 1) * np.exp(np.float64(low - high))))

@@ -14,7 +14,7 @@ from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph, Value
 from modelbuild.quantize.exact import along
 from modelbuild.quantize.fingerprints import fingerprints
-from modelbuild.quantize.tensor_statistics import StatisticsByName, TensorStatistics
+from modelbuild.quantize.tensor_statistics import StatisticsByName, StatisticsByValue, TensorStatistics
 from modelbuild.quantize.tracing import is_traceable
 
 FORMAT = 2
@@ -41,7 +41,7 @@ class Measurement(NamedTuple):
         return cls(value.label, axis, np.stack([array.ravel() for array in entry], 1).tolist())
 
     def fits(self, value: Value) -> bool:
-        """Whether it has a row for each of the tensor's channels."""
+        """Tells whether it has a row for each of the tensor's channels."""
         return (self.axis is None or self.axis < value.rank) and len(self.rows) == math.prod(
             along(self.axis, value.dims)
         )
@@ -56,7 +56,7 @@ class Statistics:
     tensors: Mapping[str, Measurement]  # by fingerprint
 
     @classmethod
-    def of(cls, graph: Graph, stats: Mapping[Value, TensorStatistics], settings: Mapping[str, Any]) -> Self:
+    def of(cls, graph: Graph, stats: StatisticsByValue, settings: Mapping[str, Any]) -> Self:
         return cls.keyed(graph, {value: Measurement.of(value, seen) for value, seen in stats.items()}, settings)
 
     @classmethod
@@ -70,7 +70,7 @@ class Statistics:
         return FORMAT if "source" in self.settings else 1
 
     def by_name(self, graph: Graph) -> StatisticsByName:
-        """The profiles of those of a graph's tensors that were measured."""
+        """Returns the statistics of those of a graph's tensors that were measured."""
         digests = fingerprints(graph).items()
         return {
             value.label: self.tensors[digest].for_value(value) for value, digest in digests if digest in self.tensors
@@ -124,7 +124,7 @@ class Statistics:
 
 
 def measured_values(graph: Graph) -> list[Value]:
-    """The tensors that calibration measures: all real ones, but for those that only rearrange others."""
+    """Returns the tensors that calibration measures: all floats, but for those that only rearrange others."""
     results = (value for node in graph if not is_traceable(node) for value in node.results)
     return [value for value in (*graph.feeds, *results) if value.is_float]
 

@@ -1,7 +1,7 @@
 """What is known about the numbers in a tensor."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from modelbuild.base.arrays import Array, Shape
+from modelbuild.graph import Value
 from modelbuild.quantize.exact import average, surplus_axes
 
 _LEAST_DEVIATION = 1 / 32  # of the range, so that a channel that the samples never stirred still counts
@@ -30,7 +31,7 @@ class TensorStatistics:
 
     @classmethod
     def between(cls, low: float, high: float, rank: int) -> Self:
-        """A range alone. Its mean is 0, which asks for no bias correction."""
+        """Returns a range alone. Its mean is 0, which asks for no bias correction."""
         return cls.of(np.full((1,) * rank, low), high)
 
     @classmethod
@@ -73,7 +74,7 @@ class TensorStatistics:
         return np.asarray(self.variance + np.square(self.mean))
 
     def pooled(self, dims: Shape | None = None) -> Self:
-        """With exactly the shape `dims`, or with one entry: entries are merged or repeated."""
+        """Merges or repeats entries, to give exactly the shape `dims`, or a single entry."""
         dims = (1,) * len(self.dims) if dims is None else dims
         axes = surplus_axes(self.dims, dims)
         mean = average(self.mean, axes)
@@ -82,12 +83,13 @@ class TensorStatistics:
         return type(self)(*(np.broadcast_to(array, dims) for array in merged))
 
     def within(self, low: ArrayLike, high: ArrayLike) -> Self:
-        """Its range cut to these bounds, which have no more entries than it has."""
+        """Cuts the range to these bounds, which have no more entries than it has."""
         return replace(self, low=np.clip(self.low, low, high), high=np.clip(self.high, low, high))
 
     def scaled(self, gains: Array | int) -> Self:
-        """After a product with positive numbers."""
+        """Returns the statistics after a product with positive numbers."""
         return self.of(*(array * gains for array in self))
 
 
+StatisticsByValue: TypeAlias = Mapping[Value, TensorStatistics]
 StatisticsByName: TypeAlias = dict[str, TensorStatistics]  # by tensor name

@@ -1,4 +1,4 @@
-"""Following per-channel figures through operators that only move elements."""
+"""Following per-channel statistics through operators that only move elements."""
 
 import math
 from collections.abc import Sequence
@@ -26,9 +26,9 @@ def moved_operands(node: Node) -> Sequence[Value]:
 
 
 def trace(node: Node, shapes: Sequence[Shape]) -> list[Array]:
-    """Where each result's elements come from, as labels in the smallest array that broadcasts to that result.
+    """Returns where each result's elements come from, as labels in the smallest array that broadcasts to that result.
 
-    Each moved operand has figures in one of `shapes`. Labels count all their entries, in order, from 1.
+    Each moved operand has statistics in one of `shapes`. Labels count all their entries, in order, from 1.
     """
     g = Builder(after=node)  # everything folds, so no node is made
     labelled, first = [], PADDING + 1
@@ -44,12 +44,12 @@ def trace(node: Node, shapes: Sequence[Shape]) -> list[Array]:
 
 
 def looked_up(labels: Array, arrays: Sequence[Array], padding: float) -> Array:
-    """The figure that each label stands for."""
+    """Returns the number that each label stands for."""
     return np.asarray(np.concatenate([[padding], *(array.ravel() for array in arrays)])[labels])
 
 
 def compacted(array: Array, rank: int) -> Array:
-    """A constant in the smallest shape of this rank that broadcasts to it."""
+    """Returns a constant in the smallest shape of this rank that broadcasts to it."""
     array = array.reshape((1,) * (rank - array.ndim) + array.shape)
     for axis in range(rank):
         if (array == (first := array.take([0], axis))).all():
@@ -58,7 +58,7 @@ def compacted(array: Array, rank: int) -> Array:
 
 
 def _collapsed(labels: Array) -> Array:
-    """Without the axes along which labels are equal, padding aside."""
+    """Drops the axes along which labels are equal, padding aside."""
     for axis in reversed(range(labels.ndim)):
         largest = labels.max(axis, keepdims=True)
         if ((labels == largest) | (labels == PADDING)).all():

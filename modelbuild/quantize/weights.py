@@ -1,4 +1,4 @@
-"""Rounding a layer's weights to codes, and mending its bias for the rounding."""
+"""Quantizes a layer's weights, and corrects its bias for the rounding."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _CORRELATION = 0.6  # taken for the cells of a feature map that one kernel cover
 
 
 def quantized_constant(value: Value, storage: WeightType) -> Value:
-    """A constant with one scale."""
+    """Quantizes a constant with one scale."""
     if (
         value.quant_params is not None
         and value.quant_params.axis is None
@@ -30,10 +30,7 @@ def quantized_constant(value: Value, storage: WeightType) -> Value:
     finite = value.array[np.isfinite(value.array)]
     scale, zero_point = _fitted(np.array(finite.min(initial=0)), np.array(finite.max(initial=0)), storage)
     params = QuantParams(np.array(scale or 1, np.float32), np.array(zero_point, storage.element))
-    return Builder.constant(
-        params.dequantize(np.clip(params.quantize(value.array), storage.low, storage.high)),
-        quant_params=params,
-    )
+    return _constant(np.clip(params.quantize(value.array), storage.low, storage.high), params)
 
 
 def quantized_layer(
@@ -43,7 +40,7 @@ def quantized_layer(
     x_params: PerTensorParams,
     y_params: PerTensorParams,
 ) -> list[Value]:
-    """The layer's weight, and its bias if it has one, on their grids."""
+    """Quantizes the layer's weight, and its bias if it has one."""
     if not all(np.isfinite(value.array).all() for value in layer.node.operands[1:]):
         raise ModelError(f"the weights of {layer.node.result.label!r} hold NaN or infinity")
     per_channel = layer.node.op_type in config.per_channel and layer.output_axis is not None
@@ -77,8 +74,12 @@ def quantized_layer(
     ]
 
 
+def _constant(quantized: Array, params: QuantParams) -> Value:
+    return Builder.constant(params.dequantize(quantized), quant_params=params)
+
+
 def _own_scale(layer: WeightedLayer, per_channel: bool) -> Array | None:
-    """The scale that a quantized source gave the weights, if it is of a kind that the target has."""
+    """Returns the scale that a quantized source gave the weights, if it is of a kind that the target has."""
     params = layer.weight.quant_params
     if params is None or (params.axis is not None and not (per_channel and params.axis == layer.output_axis)):
         return None
@@ -88,7 +89,7 @@ def _own_scale(layer: WeightedLayer, per_channel: bool) -> Array | None:
 
 
 def _chosen(layer: WeightedLayer, storage: WeightType, per_channel: bool, own_scale: Array | None) -> tuple[Array, int]:
-    """A scale for each output channel or for all, and the zero point."""
+    """Returns a scale for each output channel or for all, and the zero point."""
     axes = (2, 3) if per_channel else None
     low, high = layer.matrix.min(axes, keepdims=True, initial=0), layer.matrix.max(axes, keepdims=True, initial=0)
     scale, zero_point = _fitted(low, high, storage)
@@ -106,7 +107,7 @@ def _chosen(layer: WeightedLayer, storage: WeightType, per_channel: bool, own_sc
 
 
 def _fitted(low: Array, high: Array, storage: WeightType) -> tuple[Array, int]:
-    """The finest scales at which the codes reach from `low` to `high`, which hold 0 between them."""
+    """Returns the finest scales at which the type reaches from `low` to `high`, which hold 0 between them."""
     low, high = low.astype(np.float64), high.astype(np.float64)
     if storage.zero_point is not None:
         reach = min(storage.high - storage.zero_point, storage.zero_point - storage.low)
@@ -116,7 +117,7 @@ def _fitted(low: Array, high: Array, storage: WeightType) -> tuple[Array, int]:
 
 
 def _rounded(exact: Array) -> Array:
-    """Whole numbers whose errors cancel within each kernel, where that costs less than it saves.
+    """Returns whole numbers whose errors cancel within each kernel, where that costs less than it saves.
 
     The cells under a kernel are alike, so the sum of its errors does more harm than their sizes. Each round sends the
     weight that was nearest to a tie the other way.

@@ -58,7 +58,7 @@ class Manifest:
     extras: Mapping[str, Any] = field(default_factory=dict)
 
     def with_parts(self, arrays: Arrays) -> Arrays:
-        """Source tensors by the names of the ports: each split tensor in its parts, unless a part is given itself."""
+        """Keys source tensors by port name: each split tensor in its parts, unless a part is given itself."""
         ports = {port.name for port in (*self.inputs, *self.outputs)}
         parts = {
             name: part
@@ -103,3 +103,19 @@ class Manifest:
 
 def manifest_path(artifact: Path) -> Path:
     return artifact.with_name(f"{artifact.name}.json")
+
+
+@dataclass(frozen=True)
+class LayerTable:
+    """Maps an artifact's inner tensors to the source's. The table stays among the intermediate files."""
+
+    ports: Sequence[Port]
+    gains: Mapping[str, Any]  # the factors by which equalisation rescaled some tensors, in the source's layout
+
+    def write(self, path: Path) -> None:
+        path.write_bytes(json.dumps({"ports": list(map(vars, self.ports)), "gains": self.gains}).encode())
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        entries = json.loads(path.read_bytes())
+        return cls([Port.from_json(entry) for entry in entries["ports"]], entries["gains"])

@@ -11,10 +11,6 @@ from modelbuild.base.arrays import Shape
 from modelbuild.runtime.program import Operation, TensorInfo
 
 
-def _gemm_macs(result: Shape, a: Shape, *_: Shape) -> int:
-    return math.prod(a) * result[-1]
-
-
 def _recurrent_macs(_: Shape, x: Shape, weight: Shape, recurrence: Shape, *__: Shape) -> int:
     return math.prod(x[:-1]) * (math.prod(weight) + math.prod(recurrence))
 
@@ -24,14 +20,14 @@ _MACS: dict[str, Callable[..., int]] = {
     "Conv": lambda result, x, weight, *_: math.prod(result) * math.prod(weight[1:]),
     "ConvTranspose": lambda result, x, weight, *_: math.prod(x) * math.prod(weight[1:]),
     "MatMul": lambda result, a, b: math.prod(result) * a[-1],
-    "Gemm": _gemm_macs,
+    "Gemm": lambda result, a, *_: math.prod(a) * result[-1],
     **dict.fromkeys(("LSTM", "GRU", "RNN"), _recurrent_macs),
 }
 _DECODERS = ("Cast", "DequantizeLinear")  # applied to a constant, they are a way to store it
 
 
 def multiply_adds(op: str, result: Shape, operands: Sequence[Shape]) -> int:
-    """The cost of an ONNX operator, with a free batch counted as 1. Only products of matrices count."""
+    """Returns the cost of an ONNX operator, with a dynamic batch counted as 1. Only products of matrices count."""
     if op not in _MACS or not all(operands[:2]) or not result:
         return 0
     return _MACS[op](*(tuple(map(abs, shape)) for shape in (result, *operands)))
@@ -81,7 +77,7 @@ class Contents:
         return operations
 
     def with_every_output(self) -> bytes:
-        """The model with each computed tensor as an output."""
+        """Returns the model with each computed tensor as an output."""
         listed = {port.name for port in self._model.graph.output}
         inner = [{"name": name} for node in self._nodes for name in node.output if name and name not in listed]
         # Protobuf merges the messages of a concatenation.

@@ -1,17 +1,17 @@
 """What a simulator makes of an artifact's bytes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from modelbuild.base.arrays import Array, Arrays, Shape
-from modelbuild.base.errors import Fault
+from modelbuild.base.errors import Fault, ModelError, listing
 
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """A tensor as the artifact declares it. A free batch is -1."""
+    """A tensor as the artifact declares it. A dynamic batch is -1."""
 
     name: str
     shape: Shape
@@ -20,7 +20,7 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class Operation:
-    """One operator of an artifact and its cost, with a free batch counted as 1."""
+    """One operator of an artifact and its cost, with a dynamic batch counted as 1."""
 
     name: str
     type: str
@@ -51,13 +51,13 @@ class Program(Protocol):
         """Input and output pairs that the file itself marks as state. An input left out is zeros."""
 
     def operations(self) -> Sequence[Operation]:
-        """The operators in the order that they run."""
+        """Returns the operators in the order that they run."""
 
     def run(self, feeds: Mapping[str, Array]) -> Arrays:
-        """The outputs in order, then the memory outputs, in the artifact's own names and layouts."""
+        """Returns the outputs in order, then the memory outputs, in the artifact's own names and layouts."""
 
     def trace(self, feeds: Mapping[str, Array]) -> Arrays:
-        """Every tensor that a run computes, as real numbers, in the shapes that `operations` gives."""
+        """Returns every tensor that a run computes, as floats, in the shapes that `operations` gives."""
 
 
 class Loader(NamedTuple):
@@ -68,3 +68,10 @@ class Loader(NamedTuple):
     runtime: Callable[[], str | None] = lambda: None  # its name and version, if `load` uses it and not a simulator
     # What no one run can show: the forms in a file that another back end or release gets wrong, under its options.
     hazards: Callable[[Path, Any], Sequence[Fault]] = lambda path, options: ()
+
+
+def require_inputs(given: Collection[str], inputs: Collection[str], *, optional: Collection[str]) -> None:
+    if unknown := [name for name in given if name not in inputs]:
+        raise ModelError(f"no input is called {listing(unknown)}; the inputs are {listing(inputs)}")
+    if missing := [name for name in inputs if name not in given and name not in optional]:
+        raise ModelError(f"no value was given for the input {listing(missing)}")

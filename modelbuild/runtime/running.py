@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from modelbuild.base.arrays import Arrays
-from modelbuild.base.errors import ModelError, listing
+from modelbuild.base.errors import ModelError
 from modelbuild.formats.protobuf import wire
 from modelbuild.runtime.manifest import Manifest
-from modelbuild.runtime.program import Loader, Program
+from modelbuild.runtime.program import Loader, Program, require_inputs
 from modelbuild.spec.target import target_spec
 
 
@@ -31,7 +31,7 @@ def load(path: Path, target: str) -> Program:
 
 
 def run_as_source(program: Program, manifest: Manifest, feeds: Arrays) -> Arrays:
-    """Run with the source model's names and layouts."""
+    """Runs with the source model's names and layouts."""
     results = program.run(artifact_feeds(manifest, feeds))
     outputs = {port.name: port.to_source(results[port.artifact_name]) for port in manifest.outputs}
     mapped = {port.artifact_name for port in manifest.outputs}
@@ -39,13 +39,10 @@ def run_as_source(program: Program, manifest: Manifest, feeds: Arrays) -> Arrays
 
 
 def artifact_feeds(manifest: Manifest, feeds: Arrays) -> Arrays:
-    """The source model's inputs as the artifact takes them. State that is left out starts at zero."""
+    """Returns the source model's inputs as the artifact takes them. State that is left out starts at zero."""
     feeds = manifest.with_parts(feeds)
     ports = {port.name: port for port in manifest.inputs}
-    if unknown := [name for name in feeds if name not in ports]:
-        raise ModelError(f"no input is called {listing(unknown)}; the inputs are {listing(ports)}")
-    if missing := [name for name in ports if name not in feeds and name not in manifest.state]:
-        raise ModelError(f"no value was given for the input {listing(missing)}")
+    require_inputs(feeds, ports, optional=manifest.state)
     batch = next((len(value) for name, value in feeds.items() if value.ndim and ports[name].shape[:1] == (-1,)), 1)
     zeros = {
         name: np.zeros([batch if size < 0 else size for size in port.shape], port.dtype)

@@ -62,7 +62,7 @@ class Session:
         self.outputs = [_tensor(port) for port in self._session.get_outputs()]
 
     def run(self, feeds: Mapping[str, Array]) -> Arrays:
-        """Every output, for inputs that are cast to the types that the model declares."""
+        """Returns every output, for inputs that are cast to the types that the model declares."""
         elements = {port.name: port.dtype for port in self.inputs}
         if set(feeds) != set(elements):
             raise ModelError(f"the inputs are {listing(elements)}, but {listing(feeds) or 'none'} were given")

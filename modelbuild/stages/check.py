@@ -14,8 +14,7 @@ from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.check.runner import Runner
 from modelbuild.graph.files import read_graph
 from modelbuild.plan.command import join_files
-from modelbuild.runtime.layer_table import LayerTable
-from modelbuild.runtime.manifest import Manifest
+from modelbuild.runtime.manifest import LayerTable, Manifest
 
 _LAYERS = "To see every layer, build it with check=False and run: modelbuild check --layers ARTIFACT SOURCE"
 _CUTS = "To find the first wrong layer, build it with check=False and run: modelbuild check ARTIFACT --cuts FOLDER"

@@ -7,8 +7,7 @@ from typing import Any
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph
 from modelbuild.graph.files import read_graph
-from modelbuild.runtime.layer_table import LayerTable
-from modelbuild.runtime.manifest import Manifest
+from modelbuild.runtime.manifest import LayerTable, Manifest
 from modelbuild.targets.protocol import target_named
 
 

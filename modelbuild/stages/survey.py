@@ -14,8 +14,7 @@ from modelbuild.check.summary import Summary
 from modelbuild.check.verdict import Verdict
 from modelbuild.graph.files import read_graph
 from modelbuild.runtime import running
-from modelbuild.runtime.layer_table import LayerTable
-from modelbuild.runtime.manifest import Manifest
+from modelbuild.runtime.manifest import LayerTable, Manifest
 
 
 def run(

@@ -1,1 +1,1 @@
-"""The runtimes: for each, its limits, its emitter and its simulator."""
+"""The runtimes: for each, its legalization rules, its emitter and its simulator."""

@@ -1,26 +1,22 @@
 """What every target provides, and what it hands back."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from modelbuild.base.arrays import Chunks, Shape
 from modelbuild.base.errors import ModelError
+from modelbuild.graph import Graph, Value
 from modelbuild.graph.examples import example
 from modelbuild.graph.table import OPERATORS
 from modelbuild.lowering.passthrough import copy_returned_inputs
+from modelbuild.lowering.quantization_config import QuantizationConfig
 from modelbuild.runtime.manifest import Port
 from modelbuild.spec.target import OptionsT, TargetSpec
-
-if TYPE_CHECKING:
-    from modelbuild.base.arrays import Chunks, Shape
-    from modelbuild.graph import Graph, Value
-    from modelbuild.lowering.quantization_config import QuantizationConfig
 
 T = TypeVar("T")
 
@@ -54,7 +50,7 @@ class Target(Generic[OptionsT]):
     returns_inputs: bool = False  # whether an output may be an input, under the same name
 
     def artifact(self, graph: Graph, options: OptionsT) -> EmittedModel:
-        """Emit a graph whose outputs may include inputs. The ports keep the source's names."""
+        """Emits a graph whose outputs may include inputs. The ports keep the source's names."""
         renamed = {} if self.returns_inputs else copy_returned_inputs(graph)
         made = self.emit(graph, options)
         return replace(
@@ -77,13 +73,13 @@ class Target(Generic[OptionsT]):
 
 
 def runs_of(items: Sequence[T], most: int | None) -> list[Sequence[T]]:
-    """Divide items into at most `most` runs of neighbours. With None, each is alone."""
+    """Divides items into at most `most` runs of neighbours. With None, each is alone."""
     length = max(math.ceil(len(items) / most), 1) if most else 1
     return [items[start : start + length] for start in range(0, len(items), length)]
 
 
 def target_named(name: str) -> Target[Any]:
-    """Only the target that is asked for is imported."""
+    """Imports the one target that is asked for."""
     target: Target[Any] = import_module(f"modelbuild.targets.{name}.target").TARGET
     return target
 
@@ -93,14 +89,12 @@ def port_for(
     artifact_name: str | None = None,
     artifact_shape: Shape | None = None,
     artifact_dtype: str | None = None,
-    *,
-    dtype: str | None = None,
 ) -> Port:
-    """The port of a lowered value. What is left out is the value's own; `dtype` is the source tensor's."""
+    """Returns the port of a lowered value. What is left out is the value's own."""
     return Port(
         name=value.label,
         shape=_declared(value.origin.dims),
-        dtype=dtype or value.element.name,
+        dtype=value.element.name,
         artifact_name=artifact_name or value.label,
         artifact_shape=_declared(value.dims if artifact_shape is None else artifact_shape),
         artifact_dtype=artifact_dtype or value.element.name,

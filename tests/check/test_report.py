@@ -2,7 +2,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from modelbuild.check.report.plot import plot
+from modelbuild.check.report.page import plot
 from tests.support.checking import cnn, source
 from tests.support.project import Project
 

@@ -8,10 +8,9 @@ import pytest
 
 from modelbuild.runtime.manifest import Manifest
 from modelbuild.runtime.running import run_as_source
-from modelbuild.targets.barracuda.model import BarracudaModel, Dataset
+from modelbuild.targets.barracuda.model import BarracudaModel, Dataset, Release
 from modelbuild.targets.barracuda.portability import find_hazards
 from modelbuild.targets.barracuda.reader import read
-from modelbuild.targets.barracuda.releases import Release
 from modelbuild.targets.barracuda.simulator.worker import Worker
 from modelbuild.targets.barracuda.target import TARGET
 from modelbuild.targets.barracuda.writer import write

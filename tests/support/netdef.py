@@ -7,7 +7,7 @@ from modelbuild.formats.mace import format
 from modelbuild.fusion.passes import fuse
 from modelbuild.runtime.manifest import Manifest
 from modelbuild.runtime.running import run_as_source
-from modelbuild.targets.netdef import simulator
+from modelbuild.targets.netdef import loader
 from modelbuild.targets.netdef.target import TARGET
 
 
@@ -27,7 +27,7 @@ class Emitted:
 
     @property
     def program(self):
-        return simulator.load(self.path)
+        return loader.load(self.path)
 
     def run(self, feeds):
         return run_as_source(self.program, self.manifest, feeds)

@@ -33,10 +33,9 @@ class ReferenceModel:
     signature: str | None = None
 
     def run(self, outputs: Sequence[str], work: Callable[[Compute], T]) -> tuple[T, Basis]:
-        """The result of `work` with the best reference that can do all of it, and which one that was."""
+        """Returns the result of `work` with the best reference that can do all of it, and which one that was."""
         if not self.sources:
-            ours = GraphReference(self.graph, outputs)
-            return work(ours.run), _frontend(ours, "No source was given.")
+            return self._run_graph(outputs, work, "No source was given.")
         constants = {name: np.asarray(value) for name, value in self.graph.metadata.constants.items()}
         try:
             framework = self._framework([*(value.label for value in self.graph.feeds), *constants], outputs)
@@ -48,8 +47,11 @@ class ReferenceModel:
             obstacle = " ".join(str(error).split())
             if _OUT_OF_MEMORY.search(obstacle):  # it may not be next time, and a fallback would be cached
                 raise MemoryError from error
+        return self._run_graph(outputs, work, obstacle)
+
+    def _run_graph(self, outputs: Sequence[str], work: Callable[[Compute], T], obstacle: str) -> tuple[T, Basis]:
         ours = GraphReference(self.graph, outputs)
-        return work(ours.run), _frontend(ours, obstacle)
+        return work(ours.run), Basis("frontend", f"modelbuild's own frontend graph in {ours.description}", obstacle)
 
     def _framework(self, inputs: Sequence[str], outputs: Sequence[str]) -> Reference:
         spec = source_spec(self.graph.metadata.frontend)
@@ -60,7 +62,3 @@ class ReferenceModel:
         )
         reference: Reference = import_module(f"modelbuild.frontends.{spec.name}.reference").Reference(subgraph)
         return reference
-
-
-def _frontend(ours: GraphReference, obstacle: str) -> Basis:
-    return Basis("frontend", f"modelbuild's own frontend graph in {ours.description}", obstacle)

@@ -8,7 +8,7 @@ from modelbuild.graph.files import OPSET, serialized
 from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
 from modelbuild.runtime.session import Session
 
-# (builder, a node of the original graph, the copies of its operands): what stands for its results
+# (builder, a node of the given graph, the copies of its operands): what stands for its results
 Rewrite = Callable[[Builder, Node, list[Value]], Sequence[Value]]
 
 
@@ -29,7 +29,7 @@ class GraphReference:
 
 
 def ending_at(graph: Graph, outputs: Sequence[str], rewrite: Rewrite = unchanged) -> Graph:
-    """Return a copy of the graph whose outputs are the values of these names."""
+    """Returns a copy of the graph whose outputs are the values of these names."""
     by_name = values_by_name(graph)
     needed = ancestors([by_name[name] for name in outputs])
     g = Builder()
@@ -50,7 +50,7 @@ def values_by_name(graph: Graph) -> dict[str, Value]:
 
 
 def ancestors(values: Sequence[Value]) -> set[Node]:
-    """Return the nodes that are needed to compute some values."""
+    """Returns the nodes that are needed to compute some values."""
     found: set[Node] = set()
     pending = list(values)
     while pending:

@@ -9,7 +9,7 @@ from modelbuild.runtime.program import Operation
 
 
 def fusions(fused: Graph, operations: Sequence[Operation], layers: Mapping[str, str]) -> Counter[tuple[str, str]]:
-    """How often several source operators became fewer, with the names of both, by the Fuse step or by the target.
+    """Counts how often several source operators became fewer, by the Fuse step or the target, keyed by both names.
 
     `layers` gives the source's name for some of the artifact's tensors. They divide both graphs into equal stretches.
     """
@@ -30,7 +30,7 @@ def fusions(fused: Graph, operations: Sequence[Operation], layers: Mapping[str, 
 
 
 def _stretches(steps: Sequence[tuple[Sequence[str], Sequence[str]]], ends: set[str]) -> dict[str, list[int]]:
-    """For each end, the positions of the steps since the ends before it. A step is what it reads and what it writes."""
+    """Returns, for each end, the positions of the steps since the ends before it. A step is (reads, writes)."""
     makers = {name: position for position, (_, written) in enumerate(steps) for name in written}
     claimed: set[int] = set()
     stretches = {}

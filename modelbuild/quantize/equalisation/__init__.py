@@ -1,6 +1,6 @@
 """Cross-layer equalisation: a gain for each channel, put into the layer before it and taken out by the layers after.
 
-One grid serves all of a tensor's channels, so a quiet channel beside a loud one gets few codes; the same goes for the
+One scale serves all of a tensor's channels, so a quiet channel beside a loud one gets few levels; the same goes for the
 rows and columns of a weight. Gains change neither the model's outputs nor its operators. `ties` finds which channels
 must share a gain, `sensitivity` how much each channel matters, and `noise` the gains with the least rounding error.
 """

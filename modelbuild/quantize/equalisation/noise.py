@@ -1,12 +1,12 @@
 """The rounding noise at a model's outputs as a function of the gains, and the gains that make it least.
 
-Each grid, of a tensor or of weights, adds `step ** 2 * exposure`:
+Each quantizer, of a tensor or of weights, adds `scale ** 2 * exposure`:
 
-    step      in proportion to the largest of its peaks, each `size * gain[over] / gain[under]`
+    scale     in proportion to the largest of its peaks, each `size * gain[over] / gain[under]`
     exposure  the sum over its rows of `harm / gain[label] ** 2 * energy[pool]`
     energy    of a layer's inputs: the sum over a pool's columns of `variance * gain[label] ** 2`
 
-The sum over all grids is convex in the logarithms of the gains, so plain descent finds its minimum.
+The sum over all quantizers is convex in the logarithms of the gains, so plain descent finds its minimum.
 """
 
 import math
@@ -18,20 +18,20 @@ from numpy.typing import ArrayLike
 from modelbuild.base.arrays import Array
 from modelbuild.quantize.exact import ratio, total, totals_by
 
-_SQUARINGS = 4  # peaks share the blame for a step by their 16th powers, a smooth stand-in for the largest alone
+_SQUARINGS = 4  # peaks share the blame for a scale by their 16th powers, a smooth stand-in for the largest alone
 _RESTRAINT = 1e-4  # a weak pull towards 1, for the channels that the samples never stirred
 
 
 class _Terms(NamedTuple):
     heights: Array  # of the peaks
-    tops: Array  # of the grids
+    tops: Array  # of the quantizers
     inputs: Array  # the columns' variances
     energy: Array  # of the pools
     noise: Array  # of the rows
 
 
 class Noise:
-    """Tables of peaks, rows and columns, for all the grids of a model."""
+    """Tables of peaks, rows and columns, for all the quantizers of a model."""
 
     def __init__(self) -> None:
         self._peaks = _Table(quantizer=int, size=float, over=int, under=int)
@@ -41,7 +41,7 @@ class Noise:
         self._count = 0
 
     def numbered(self, count: int) -> Array:
-        """Unused numbers, for grids or for pools."""
+        """Returns unused numbers, for quantizers or for pools."""
         self._count += count
         return np.arange(self._count - count, self._count)
 
@@ -49,7 +49,7 @@ class Noise:
         return math.fsum(self._terms(gains).noise)
 
     def descended(self, gains: Array, least: Array, most: Array, steps: int) -> Array:
-        """Better gains, within their bounds."""
+        """Returns better gains, within their bounds."""
         for _ in range(steps if self._count else 0):
             rising, falling = self._pulls(gains)
             change = np.clip(ratio(falling, rising, 1.0), 2.0**-16, 2.0**16)
@@ -69,7 +69,7 @@ class Noise:
         return _Terms(heights, tops, inputs, energy, noise)
 
     def _pulls(self, gains: Array) -> tuple[Array, Array]:
-        """For each label, the noise that rises with its gain and the noise that falls. They are equal at the best."""
+        """Returns each label's noise that rises with its gain, and that which falls. At best they are equal."""
         peaks, rows, columns, terms = self._peaks, self._rows, self._columns, self._terms(gains)
         blame = ratio(terms.heights, terms.tops[peaks["quantizer"]])
         for _ in range(_SQUARINGS):

@@ -1,26 +1,24 @@
 """Choosing the gains for a graph, and putting them into its weights."""
 
 from collections.abc import Mapping, Set
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, QuantizationConfig
-from modelbuild.quantize.equalisation import borders, joins
 from modelbuild.quantize.equalisation.noise import Noise
+from modelbuild.quantize.equalisation.products import add_at_borders, add_before_joins, remove_product
 from modelbuild.quantize.equalisation.sensitivity import sensitivities, shared_out
 from modelbuild.quantize.equalisation.ties import PINNED, Ties
 from modelbuild.quantize.exact import steadied
 from modelbuild.quantize.layers import WeightedLayer
-from modelbuild.quantize.tensor_statistics import TensorStatistics
+from modelbuild.quantize.tensor_statistics import StatisticsByValue, TensorStatistics
 
 _ROUNDS = 5
 _STEPS = 40  # to a round
 _ALL_MUST_SAVE, _EACH_MUST_SAVE = 1.4, 1.03  # factors of noise
-
-_StatisticsByValue: TypeAlias = Mapping[Value, TensorStatistics]
 
 
 class _Solution(NamedTuple):
@@ -36,10 +34,10 @@ class _Solution(NamedTuple):
 def equalise(
     graph: Graph, stats: dict[Value, TensorStatistics], config: QuantizationConfig, uint8: Set[Node]
 ) -> dict[Value, Array]:
-    """Rescale the graph's weights and the profiles in place, and return the gains of the tensors that have any."""
+    """Rescales the graph's weights and the statistics in place, and returns the gains of the tensors that have any."""
     if not all(entry.is_bounded for value, entry in stats.items() if value.is_float):
         return {}
-    products = joins.add_products(graph, stats, uint8)
+    products = add_before_joins(graph, stats, uint8)
     uint8 = {*uint8, *(node for node in products if config.has_kernel is None or config.has_kernel(node))}
     plain = _solved(graph, stats, config, uint8)
     ties, _, gains = _with_products(graph, stats, config, uint8, plain.amount) or plain
@@ -56,8 +54,8 @@ def _with_products(
     uint8: Set[Node],
     amount_without: float,
 ) -> _Solution | None:
-    """The gains with products at the borders of float, if those are worth their time. Else the graph stays as it is."""
-    products = borders.add_products(graph, stats, config, uint8)
+    """Solves with products at the borders of float, if those are worth their time. Else the graph is unchanged."""
+    products = add_at_borders(graph, stats, config, uint8)
     while products:
         solution = _solved(graph, stats, config, uint8)
         worthwhile = solution.amount * _ALL_MUST_SAVE < amount_without
@@ -65,12 +63,12 @@ def _with_products(
         if not idle:
             return solution
         for product in idle:
-            borders.remove_product(graph, stats, product)
+            remove_product(graph, stats, product)
             products.remove(product)
     return None
 
 
-def _solved(graph: Graph, stats: _StatisticsByValue, config: QuantizationConfig, uint8: Set[Node]) -> _Solution:
+def _solved(graph: Graph, stats: StatisticsByValue, config: QuantizationConfig, uint8: Set[Node]) -> _Solution:
     ties, harm, noise = Ties(graph, stats), sensitivities(graph, stats), Noise()
     for node in graph:
         for value in node.results:
@@ -89,7 +87,7 @@ def _solved(graph: Graph, stats: _StatisticsByValue, config: QuantizationConfig,
 
 
 def _pays(product: Node, solution: _Solution, uint8: Set[Node]) -> bool:
-    """Whether the noise would be markedly more if the uint8 side of a product had the gains of its float side."""
+    """Tells whether the noise would be markedly more if the uint8 side of a product had the gains of its float side."""
     (ties, noise, gains), x, y = solution, product.operands[0], product.result
     inner, outer = (ties.of_channels(v, product.operands[1].dims) for v in ((x, y) if x.producer in uint8 else (y, x)))
     without = gains.copy()
@@ -128,7 +126,7 @@ class _Weights:
         self._counted = np.zeros(self._sizes.shape, bool)
         self._over, self._under = _labels(layer, ties)
         self._per_channel = layer.node.op_type in config.per_channel
-        # Each set of grids, and its step for a peak of 1. The whole layer's peak sets a floor under every channel's.
+        # Each set of quantizers, and its scale for a peak of 1. The layer's peak is a floor under every channel's.
         self._quantizers = [(noise.numbered(1), 2 / config.scale_spread if self._per_channel else 2)]
         if self._per_channel:
             self._quantizers.append((noise.numbered(self._over.size).reshape(self._over.shape), 2))
@@ -157,7 +155,7 @@ class _Weights:
 
 
 def _labels(layer: WeightedLayer, ties: Ties) -> tuple[Array, Array]:
-    """Of the layer's outputs and of its inputs, laid out to broadcast against its matrix."""
+    """Returns the labels of the layer's outputs and of its inputs, laid out to broadcast against its matrix."""
     outputs = layer.by_output(ties.of_channels(layer.node.result, layer.output_channels))
     return outputs, layer.by_input(ties.of_channels(layer.input, layer.input_channels))
 

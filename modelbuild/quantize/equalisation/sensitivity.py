@@ -6,7 +6,6 @@ elements would cause. Channels are taken to be independent, so it passes through
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
 
 import numpy as np
 
@@ -19,16 +18,15 @@ from modelbuild.quantize import tracing
 from modelbuild.quantize.elementwise import is_elementwise, variables
 from modelbuild.quantize.exact import average, ratio, surplus_axes, total, totals_by
 from modelbuild.quantize.layers import WeightedLayer
-from modelbuild.quantize.tensor_statistics import TensorStatistics
+from modelbuild.quantize.tensor_statistics import StatisticsByValue
 
 _LEAST_ACTIVITY = 0.02  # a unit that was off on all the samples may be on for other inputs
 
-_StatisticsByValue: TypeAlias = Mapping[Value, TensorStatistics]
-_RULES: OpTable[str, Callable[[Node, Value, Array, _StatisticsByValue], Array]] = OpTable()
+_RULES: OpTable[str, Callable[[Node, Value, Array, StatisticsByValue], Array]] = OpTable()
 
 
-def sensitivities(graph: Graph, stats: _StatisticsByValue) -> dict[Value, Array]:
-    """For each tensor, an array in the shape of its profile."""
+def sensitivities(graph: Graph, stats: StatisticsByValue) -> dict[Value, Array]:
+    """Returns each tensor's sensitivity, as an array in the shape of its statistics."""
     harm = {value: np.zeros(entry.dims) for value, entry in stats.items()}
     for value in graph.fetches:
         if value.is_float:
@@ -40,14 +38,14 @@ def sensitivities(graph: Graph, stats: _StatisticsByValue) -> dict[Value, Array]
 
 
 def shared_out(amounts: Array, dims: Shape) -> Array:
-    """The same total in another shape: entries are added up, or split evenly."""
+    """Returns the same total in another shape: entries are added up, or split evenly."""
     rank = max(amounts.ndim, len(dims))
     amounts, raised = amounts.reshape(with_rank(amounts.shape, rank)), with_rank(dims, rank)
     summed = total(amounts, surplus_axes(amounts.shape, raised))
     return np.broadcast_to(summed / (math.prod(dims) // summed.size), raised).reshape(dims)
 
 
-def _backward(node: Node, harm: Mapping[Value, Array], stats: _StatisticsByValue) -> list[tuple[Value, Array]]:
+def _backward(node: Node, harm: Mapping[Value, Array], stats: StatisticsByValue) -> list[tuple[Value, Array]]:
     operands = [value for value in variables(node) if value.is_float]
     if not all(value.is_float for value in node.results):  # a decision, such as ArgMax, counts as an output
         return [(value, ratio(np.ones(1), average(stats[value].power))) for value in operands]
@@ -64,7 +62,7 @@ def _backward(node: Node, harm: Mapping[Value, Array], stats: _StatisticsByValue
     return [(value, ratio(np.full(1, after), average(stats[value].variance))) for value in operands]
 
 
-def _moved_back(node: Node, harm: Mapping[Value, Array], stats: _StatisticsByValue) -> list[tuple[Value, Array]]:
+def _moved_back(node: Node, harm: Mapping[Value, Array], stats: StatisticsByValue) -> list[tuple[Value, Array]]:
     parts = tracing.moved_operands(node)
     shapes = [(1,) * part.rank if part.is_constant else stats[part].dims for part in parts]
     ends = np.cumsum([tracing.PADDING + 1, *map(math.prod, shapes)])
@@ -76,12 +74,12 @@ def _moved_back(node: Node, harm: Mapping[Value, Array], stats: _StatisticsByVal
 
 
 @_RULES.register("Add", "Sub", "Min", "Max", *SELECTING, *AVERAGING)
-def _unchanged(node: Node, operand: Value, harm: Array, stats: _StatisticsByValue) -> Array:
+def _unchanged(node: Node, operand: Value, harm: Array, stats: StatisticsByValue) -> Array:
     return harm
 
 
 @_RULES.register("Mul")
-def _by_other_factor(node: Node, operand: Value, harm: Array, stats: _StatisticsByValue) -> Array:
+def _by_other_factor(node: Node, operand: Value, harm: Array, stats: StatisticsByValue) -> Array:
     other = node.operands[node.operands[0] is operand]
     if other.is_constant:
         return _times(harm, np.square(tracing.compacted(other.array, other.rank), dtype=np.float64))
@@ -89,7 +87,7 @@ def _by_other_factor(node: Node, operand: Value, harm: Array, stats: _Statistics
 
 
 @_RULES.register("InstanceNormalization")
-def _by_slope(node: Node, operand: Value, harm: Array, stats: _StatisticsByValue) -> Array:
+def _by_slope(node: Node, operand: Value, harm: Array, stats: StatisticsByValue) -> Array:
     slopes = ratio(stats[node.result].variance, stats[operand].variance)
     return _times(harm, np.maximum(slopes, _LEAST_ACTIVITY) if node.op_type in ("Relu", "Clip") else slopes)
 

@@ -1,6 +1,6 @@
 """Which channels can take a gain, and which must take the same one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from modelbuild.quantize import tracing
 from modelbuild.quantize.elementwise import variables
 from modelbuild.quantize.exact import along, ratio, surplus_axes
 from modelbuild.quantize.layers import WeightedLayer
-from modelbuild.quantize.tensor_statistics import TensorStatistics
+from modelbuild.quantize.tensor_statistics import StatisticsByValue
 
 PINNED = 0  # the label of every channel whose gain is 1
 _MOST_GAIN = 2.0**16
@@ -26,7 +26,7 @@ _RULES: OpTable[str, Callable[["Ties", Node], Array | None]] = OpTable()
 class Ties:
     """A label for each channel of each tensor. Channels of one label share a gain, between `least` and `most`."""
 
-    def __init__(self, graph: Graph, stats: Mapping[Value, TensorStatistics]) -> None:
+    def __init__(self, graph: Graph, stats: StatisticsByValue) -> None:
         self.stats = stats
         self.layers: list[WeightedLayer] = []  # their weights take the gains
         self.shifts: list[Node] = []  # their constant operand takes the result's gain
@@ -52,11 +52,11 @@ class Ties:
             np.minimum.at(self.most, final[labels], np.maximum(ceiling, 1))
 
     def __getitem__(self, value: Value) -> Array:
-        """Labels in a shape that broadcasts to the value's."""
+        """Returns labels in a shape that broadcasts to the value's."""
         return self._labels[value]
 
     def of_channels(self, value: Value, dims: Shape) -> Array:
-        """Labels in exactly the shape `dims`, for a value whose labels vary along no other axis."""
+        """Returns labels in exactly the shape `dims`, for a value whose labels vary along no other axis."""
         labels = self[value]
         return np.broadcast_to(labels.min(surplus_axes(labels.shape, dims), keepdims=True), dims)
 
@@ -71,7 +71,7 @@ class Ties:
             self._parents[second] = first
 
     def confined(self, value: Value, dims: Shape) -> Array:
-        """The value's labels, after joining those that differ along an axis where `dims` has size 1."""
+        """Returns the value's labels, after joining those that differ along an axis where `dims` has size 1."""
         labels = self[value]
         kept: Array = labels.min(surplus_axes(labels.shape, dims), keepdims=True)
         if kept.size < labels.size:
@@ -85,7 +85,7 @@ class Ties:
         return label
 
     def _through(self, node: Node) -> list[Array] | None:
-        """The results' labels, unless the node lets no gain pass."""
+        """Returns the results' labels, unless the node lets no gain pass."""
         if not variables(node) or not all(value.is_float for value in (*variables(node), *node.results)):
             return None
         if (layer := WeightedLayer.or_scaling(node)) and layer.weight.quant_params is None:
@@ -130,7 +130,7 @@ def _homogeneous(ties: Ties, node: Node) -> Array | None:
 
 @_RULES.register("Clip")
 def _relu6(ties: Ties, node: Node) -> Array | None:
-    """A channel that never reaches the limit can grow until it does. The limit then clips only as the grid would."""
+    # A channel that never reaches the limit can grow until it does. The limit then clips only as uint8 would.
     if node.attrs["low"] != 0:
         return None
     labels, highs = np.broadcast_arrays(ties[node.operands[0]], ties.stats[node.result].high)
@@ -140,7 +140,7 @@ def _relu6(ties: Ties, node: Node) -> Array | None:
 
 @_RULES.register("InstanceNormalization")
 def _normalized(ties: Ties, node: Node) -> Array | None:
-    """The input's gain divides out, but for epsilon. So a channel may grow, if it is too loud for epsilon to count."""
+    # The input's gain divides out, but for epsilon. So a channel may grow, if it is too loud for epsilon to count.
     x, *parameters = node.operands
     if not all(value.is_constant and value.quant_params is None for value in parameters):
         return None
@@ -161,7 +161,7 @@ def _window(ties: Ties, node: Node) -> Array:
 
 @_RULES.register("Add", "Sub", "Min", "Max")
 def _alike(ties: Ties, node: Node) -> Array | None:
-    """Both operands need the result's gain."""
+    # Both operands need the result's gain.
     a, b = sorted(node.operands, key=lambda value: value.is_constant)
     labels = _raised(ties[a], node)
     if not b.is_constant:
@@ -175,7 +175,7 @@ def _alike(ties: Ties, node: Node) -> Array | None:
 
 @_RULES.register("Mul")
 def _gated(ties: Ties, node: Node) -> Array:
-    """The product has the gain of one factor, and the other, the gate, has none."""
+    # The product has the gain of one factor, and the other, the gate, has none.
     *gates, signal = sorted(node.operands, key=lambda v: (not v.is_constant, v.size, _can_vary(ties, v)))
     for gate in gates:
         if not gate.is_constant:

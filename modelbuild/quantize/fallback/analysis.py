@@ -1,11 +1,11 @@
 """What every search for a float fallback knows of the graph, and what it reports."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.lowering.quantization_config import WEIGHTED
-from modelbuild.quantize.tensor_statistics import TensorStatistics
+from modelbuild.quantize.tensor_statistics import StatisticsByValue, TensorStatistics
 
 
 class Fallback(NamedTuple):
@@ -20,7 +20,7 @@ class Fallback(NamedTuple):
 class Analysis:
     """The ranges of a graph's tensors, and where each tensor lies among the layers."""
 
-    def __init__(self, graph: Graph, stats: Mapping[Value, TensorStatistics]) -> None:
+    def __init__(self, graph: Graph, stats: StatisticsByValue) -> None:
         self.nodes = [node for node in graph if node.op_type != "FakeQuantize"]
         self._graph, self._stats = graph, stats
         self.learned: set[Value] = set()  # floats that a layer has a part in, so that they are inexact already

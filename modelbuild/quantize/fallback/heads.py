@@ -49,7 +49,7 @@ def _scales(layer: WeightedLayer, x: TensorStatistics) -> Array:
 
 
 def _unshifted(y: TensorStatistics, bias: Array) -> TensorStatistics:
-    """Returns the profile without the bias. A channel that its bias drowns is taken to be like the others."""
+    """Returns the statistics without the bias. A channel that its bias drowns is taken to be like the others."""
     entry = TensorStatistics.of(y.low - bias, y.high - bias, y.mean - bias, y.deviation)
     is_clear = np.abs(bias) < LEAST_MASK
     if not is_clear.any():

@@ -1,14 +1,14 @@
 """Settling which of the fallbacks a target carries out, and refusing the model where it cannot."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 
 from modelbuild.base.errors import Fault
-from modelbuild.graph import Graph, Node, Value
+from modelbuild.graph import Graph, Node
 from modelbuild.lowering.quantization_config import QuantizationConfig
 from modelbuild.quantize.fallback import divisions, integers, joins, masks
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback
 from modelbuild.quantize.layers import WeightedLayer
-from modelbuild.quantize.tensor_statistics import TensorStatistics
+from modelbuild.quantize.tensor_statistics import StatisticsByValue
 
 
 class Unresolvable(Exception):
@@ -18,9 +18,7 @@ class Unresolvable(Exception):
         self.faults = faults
 
 
-def float_nodes(
-    graph: Graph, stats: Mapping[Value, TensorStatistics], config: QuantizationConfig
-) -> tuple[set[Node], list[Fault]]:
+def float_nodes(graph: Graph, stats: StatisticsByValue, config: QuantizationConfig) -> tuple[set[Node], list[Fault]]:
     """Returns the nodes that fall back to float, and a fault for each that must but cannot."""
     analysis = Analysis(graph, stats)
     found = [each for kind in (joins, masks, divisions, integers) for each in kind.find(analysis)]
@@ -36,7 +34,7 @@ def float_nodes(
 
 
 def _is_taken(fallback: Fallback, config: QuantizationConfig) -> bool:
-    """A layer is where uint8 saves the time, so it falls back only if it must."""
+    # A layer is where uint8 saves the time, so it falls back only if it must.
     return config.has_float_kernel(fallback.node) and (fallback.is_required or not WeightedLayer.of(fallback.node))
 
 
@@ -47,7 +45,7 @@ def _is_quantized_by_the_source(node: Node) -> bool:
 
 
 def _follows(node: Node, analysis: Analysis, chosen: Set[Node], spreading: Set[Node]) -> bool:
-    """Whether a node follows its consumers into float: if its result is still exact, or only float nodes read it."""
+    """Tells whether a node follows its consumers into float: its result is exact, or only float nodes read it."""
     consumers = {consumer for value in node.results for consumer in value.consumers}
     producer = node.operands[0].producer
     is_activation = node.op_type in ("Relu", "Clip") and producer is not None and WeightedLayer.of(producer)

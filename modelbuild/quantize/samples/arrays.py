@@ -29,7 +29,7 @@ class SampleInput(NamedTuple):
 
 
 def sole_input(path: Path, inputs: Sequence[SampleInput]) -> SampleInput:
-    """The input that a file with no names in it is for."""
+    """Returns the input that a file with no names in it is for."""
     needed = [wanted for wanted in inputs if not wanted.optional] or inputs
     if len(needed) != 1:
         names = listing(wanted.name for wanted in needed)
@@ -98,7 +98,7 @@ class ArrayFile:
             ) from error
 
     def _members(self, names: list[str]) -> dict[SampleInput, str]:
-        """The archive's member for each input. TensorFlow's `:0` is optional, and other members are left alone."""
+        """Finds the archive's member for each input. TensorFlow's `:0` is optional; other members are ignored."""
         keys = {name.removesuffix(".npy").removesuffix(":0"): name for name in names}
         if list(keys) == ["arr_0"]:  # as np.savez names an array that was given no key
             return {sole_input(self._path, self._inputs): names[0]}

@@ -23,7 +23,7 @@ _FORMS = "Samples are .npz or .npy files, or images, or a folder of those."
 class Samples:
     """Feeds for a graph, read anew on each pass so that memory does not grow with their number.
 
-    A free batch is 1. An input that the graph carries as state is left out of a sample whose file lacks it.
+    A dynamic batch is 1. An input that the graph carries as state is left out of a sample whose file lacks it.
     """
 
     def __init__(self, paths: Sequence[Path], graph: Graph, preprocess: Mapping[str, Any] | None = None) -> None:
@@ -50,7 +50,7 @@ class Samples:
                 yield preprocessor.feeds(list(islice(images, preprocessor.batch)))
 
     def digest(self) -> str:
-        """Of the samples alone: not of their names, their order, or how arrays are spread over files and compressed.
+        """Digests the samples alone: not their names, their order, or how arrays are spread over files and compressed.
 
         An image counts by its bytes, since decoders differ in the last bit.
         """

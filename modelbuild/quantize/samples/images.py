@@ -27,11 +27,8 @@ class Preprocessor:
         self._input = sole_input(first, inputs)
         dims = self._input.dims
         self.batch = dims[0] if len(dims) == 4 else 1
-        fits = {
-            "NCHW": len(dims) in (3, 4) and dims[-3] in _CHANNELS,
-            "NHWC": len(dims) in (3, 4) and dims[-1] in _CHANNELS,
-        }
-        layouts = [layout for layout in fits if fits[layout] and options.get("layout", layout) == layout]
+        channels = {"NCHW": dims[-3], "NHWC": dims[-1]} if len(dims) in (3, 4) else {}
+        layouts = [name for name in channels if channels[name] in _CHANNELS and options.get("layout", name) == name]
         if len(layouts) != 1:
             hint = 'Add layout="NCHW" or "NHWC" to preprocess.' if layouts else "Give the samples as an .npz."
             image = f"{options['layout']} image" if "layout" in options else "image"
@@ -50,7 +47,7 @@ class Preprocessor:
         self._mean, self._scale = self._per_channel(options, "mean", 0), self._per_channel(options, "scale", 1)
 
     def feeds(self, paths: Sequence[Path]) -> Arrays:
-        """One sample, from a batch of images."""
+        """Returns one sample, from a batch of images."""
         pixels = np.stack([self._pictures.read(path) for path in paths])
         if self._reversed:
             pixels = pixels[..., [2, 1, 0, 3][: self._channels]]

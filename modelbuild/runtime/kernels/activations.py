@@ -9,8 +9,7 @@ from modelbuild.base.arrays import Array
 
 def sigmoid(x: Array) -> Array:
     small = np.exp(-np.abs(x))
-    result: Array = np.where(x < 0, small, 1) / (1 + small)
-    return result
+    return np.asarray(np.where(x < 0, small, 1) / (1 + small))
 
 
 def leaky_relu(x: Array, slope: Array | float) -> Array:
@@ -23,25 +22,22 @@ def elu(x: Array, alpha: float) -> Array:
 
 def softmax(x: Array, axis: int) -> Array:
     powers = np.exp(x - x.max(axis, keepdims=True))
-    result: Array = powers / powers.sum(axis, keepdims=True)
-    return result
+    return np.asarray(powers / powers.sum(axis, keepdims=True))
 
 
 def log_softmax(x: Array, axis: int) -> Array:
     shifted = x - x.max(axis, keepdims=True)
-    result: Array = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
-    return result
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
 
 
 def standardize(x: Array, axes: Sequence[int], epsilon: float) -> Array:
-    """`(x - mean) / sqrt(variance + epsilon)` over `axes`."""
+    """Computes `(x - mean) / sqrt(variance + epsilon)` over `axes`."""
     centred = x - x.mean(tuple(axes), np.float64, keepdims=True).astype(x.dtype)
     variance = np.square(centred).mean(tuple(axes), np.float64, keepdims=True)
-    result: Array = centred / np.sqrt(variance + epsilon).astype(x.dtype)
-    return result
+    return np.asarray(centred / np.sqrt(variance + epsilon).astype(x.dtype))
 
 
 def neighbour_sums(x: Array, before: int, after: int) -> Array:
-    """Each cell of the last axis plus its neighbours, as local response normalisation needs."""
+    """Computes each cell of the last axis plus its neighbours, as local response normalisation needs."""
     padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)])
     return sum((padded[..., shift : shift + x.shape[-1]] for shift in range(before + after + 1)), np.zeros_like(x))

@@ -10,13 +10,13 @@ _PATCH_ELEMENTS = 1 << 21  # unfolded at a time, which bounds memory and stays n
 
 
 def matmul(a: Array, b: Array) -> Array:
-    """`a @ b`. Integers go through BLAS as float64, which is exact below 2**53 and far quicker than NumPy's loops."""
+    """Computes `a @ b`. Integers go through BLAS as float64, which is exact below 2**53 and far quicker."""
     product: Array = _for_blas(a) @ _for_blas(b)
     return product.astype(_sum_type(a, b), copy=False)
 
 
 def conv2d(x: Array, weights: Array, strides: Pair = ONES, dilations: Pair = ONES, pads: Pads = NO_PADS) -> Array:
-    """Convolve with weights of shape [H, W, in, out]."""
+    """Convolves with weights of shape [H, W, in, out]."""
     _match_channels(x, weights)
     view = windows(_for_blas(x), weights.shape[:2], strides, dilations, pads)
     matrix = _for_blas(weights).reshape(-1, weights.shape[3])
@@ -31,7 +31,7 @@ def conv2d(x: Array, weights: Array, strides: Pair = ONES, dilations: Pair = ONE
 def depthwise_conv2d(
     x: Array, weights: Array, strides: Pair = ONES, dilations: Pair = ONES, pads: Pads = NO_PADS
 ) -> Array:
-    """Convolve each channel with weights of shape [H, W, C, M]. Output channel `c * M + m` comes from channel `c`."""
+    """Convolves each channel with weights of shape [H, W, C, M]. Output channel `c * M + m` comes from channel `c`."""
     _match_channels(x, weights)
     multiplier = weights.shape[3]
     view = windows(np.repeat(x, multiplier, 3) if multiplier > 1 else x, weights.shape[:2], strides, dilations, pads)
@@ -45,7 +45,7 @@ def depthwise_conv2d(
 def conv_transpose2d(
     x: Array, weights: Array, strides: Pair = ONES, dilations: Pair = ONES, crops: Pads = NO_PADS
 ) -> Array:
-    """Spread each pixel through unflipped weights of shape [H, W, in, out]. A negative crop adds zeros."""
+    """Spreads each pixel through unflipped weights of shape [H, W, in, out]. A negative crop adds zeros."""
     _match_channels(x, weights)
     batch, height, width, channels = x.shape
     reach = tuple(map(extent, (height, width), strides))

@@ -17,12 +17,12 @@ NO_PADS = (0, 0, 0, 0)
 
 
 def extent(kernel: int, dilation: int) -> int:
-    """How many cells a dilated kernel spans."""
+    """Returns how many cells a dilated kernel spans."""
     return (kernel - 1) * dilation + 1
 
 
 def pad(x: Array, pads: Pads, fill: float = 0) -> Array:
-    """Add a border of `fill`. A negative amount crops."""
+    """Adds a border of `fill`. A negative amount crops."""
     top, left, bottom, right = (max(amount, 0) for amount in pads)
     if top or left or bottom or right:
         x = np.pad(x, [(0, 0), (top, bottom), (left, right), (0, 0)], constant_values=fill)
@@ -31,7 +31,7 @@ def pad(x: Array, pads: Pads, fill: float = 0) -> Array:
 
 
 def windows(x: Array, kernel: Pair, strides: Pair, dilations: Pair, pads: Pads, fill: float = 0) -> Array:
-    """Every whole window, as a view of shape [N, out H, out W, kernel H, kernel W, C]."""
+    """Returns every whole window, as a view of shape [N, out H, out W, kernel H, kernel W, C]."""
     x = pad(x, pads, fill)
     span = tuple(map(extent, kernel, dilations))
     if min(*kernel, *strides, *dilations) < 1 or span[0] > x.shape[1] or span[1] > x.shape[2]:
@@ -42,5 +42,5 @@ def windows(x: Array, kernel: Pair, strides: Pair, dilations: Pair, pads: Pads, 
 
 
 def taps(view: Array) -> Iterator[Array]:
-    """The NHWC image that each cell of the kernel sees, row by row, from the result of `windows`."""
+    """Yields the NHWC image that each cell of the kernel sees, row by row, from the result of `windows`."""
     return (view[:, :, :, row, column] for row, column in np.ndindex(view.shape[3:5]))

@@ -15,7 +15,7 @@ from modelbuild.lowering.integers import exact_integers
 from modelbuild.lowering.legalization import Action, LegalizationRules, lower_nodes
 from modelbuild.lowering.non_finite import Risk, Risks, keep_non_finite
 from modelbuild.lowering.rewrites import activations, sums
-from modelbuild.targets.barracuda.releases import Release
+from modelbuild.targets.barracuda.model import Release
 
 _LOSE_NAN = frozenset({"Min", "Max", "Clip", "HardSigmoid", "Softplus", "Sign"})
 _LOSE_INFINITY = frozenset({"MaxPool", "ReduceMin", "ReduceMax"})
@@ -29,14 +29,14 @@ _SMALLEST_SLOPE = 1e-3  # LeakyRelu holds (1 + slope) / 2, which rounds a smalle
 
 
 def long_sums(node: Node) -> Action:
-    """Split the sums that would drift. The Normalization layer adds in float64, and so needs no stages."""
+    """Splits the sums that would drift. The Normalization layer adds in float64, and so needs no stages."""
     if node.op_type in ("Gemm", "MatMul"):
         return _product_in_parts if node.operands[0].dims[-1] > _DEEPEST_PRODUCT else None
     return None if node.op_type == "InstanceNormalization" else sums.long_sums(node)
 
 
 def guarded(graph: Graph, release: Release, rules: LegalizationRules, *, runtime: str) -> Graph:
-    """Keep integers exact, and guard each node that an unusual value can reach.
+    """Keeps integers exact, and guards each node that an unusual value can reach.
 
     It comes before `rules` lower the graph, since the analysis would take the inner steps of many rewrites for risks.
     """
@@ -65,18 +65,18 @@ def _is_extreme(x: Value, risks: Risks) -> bool:
 
 
 def _selecting_nan(g: Builder, condition: Value, *branches: Value) -> Value:
-    """Barracuda 1.0 selects by Min and Max, which turn a NaN into infinity. A factor of 0 / 0 brings it back."""
+    # Barracuda 1.0 selects by Min and Max, which turn a NaN into infinity. A factor of 0 / 0 brings it back.
     is_number = g.Where(condition, *(g.Cast(g.Equal(x, x), to=np.float32) for x in branches))
     return g.Mul(g.again(condition, *branches), g.Div(is_number, is_number))
 
 
 def _relu_by_selu(g: Builder, x: Value) -> Value:
-    """Selu compares, so this one layer is exact for infinities, and unlike Max or Clip it passes NaN on."""
+    # Selu compares, so this one layer is exact for infinities, and unlike Max or Clip it passes NaN on.
     return g.Selu(x, alpha=0, gamma=1)
 
 
 def _cumulative_sum_by_shifts(g: Builder, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value:
-    """Add copies shifted by 1, 2, 4 and so on. The zeros of the usual triangular matrix would make NaN of infinity."""
+    """Adds copies shifted by 1, 2, 4 and so on. The zeros of the usual triangular matrix would make NaN of infinity."""
     size = fixed_size(x.dims, axis)
 
     def shifted(value: Value, count: int) -> Value:
@@ -93,7 +93,7 @@ def _cumulative_sum_by_shifts(g: Builder, x: Value, *, axis: int, exclusive: boo
 
 
 def _product_in_parts(g: Builder, x: Value, weight: Value, *bias: Value) -> Value:
-    """A Gemm, whose weight has a row for each output, or a MatMul, as the sum of shallower ones."""
+    """Computes a Gemm, whose weight has a row for each output, or a MatMul, as the sum of shallower ones."""
     parts = []
     for start in range(0, x.dims[-1], _PART_DEPTH):
         span = start, start + _PART_DEPTH

@@ -9,8 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from modelbuild.targets.barracuda.model import Layer, Type
-from modelbuild.targets.barracuda.releases import Release
+from modelbuild.targets.barracuda.model import Layer, Release, Type
 
 # What the unsafe and Burst back ends of every release compute themselves.
 _FAST = frozenset(
@@ -21,7 +20,7 @@ _FAST = frozenset(
 
 
 def unsettled(layers: Sequence[Layer], results: Collection[str], oldest: Release) -> list[Layer]:
-    """The layers whose result must pass through a fast layer before anything else reads it."""
+    """Returns the layers whose result must pass through a fast layer before anything else reads it."""
     consumers: dict[str, list[Layer]] = defaultdict(list)
     for layer in layers:
         for name in layer.inputs:
@@ -31,7 +30,7 @@ def unsettled(layers: Sequence[Layer], results: Collection[str], oldest: Release
         if layer.kind in _FAST or layer.type in (Type.Load, Type.Reshape):
             return False
         types = {consumer.type for consumer in consumers[layer.name]}
-        if oldest is Release.V3:  # which drops the original at once, unless it is needed again
+        if oldest is Release.V3:  # which drops the first buffer at once, unless it is needed again
             lasting = len(consumers[layer.name]) > 1 or layer.name in results
             return lasting and not types.isdisjoint((Type.Reshape, Type.Transpose))
         # 1.0 also fails an assertion when it reuses, for a smaller tensor, a Concat's buffer that was never wrapped.
@@ -44,7 +43,7 @@ def unsettled(layers: Sequence[Layer], results: Collection[str], oldest: Release
 def settle(
     layers: Sequence[Layer], results: Collection[str], oldest: Release, fresh_name: Callable[[str], str]
 ) -> list[Layer]:
-    """Follow each layer at risk with a copy, which takes its name. Barracuda drops a Nop, so the copy is a Max."""
+    """Follows each layer at risk with a copy, which takes its name. Barracuda drops a Nop, so the copy is a Max."""
     at_risk = {layer.name for layer in unsettled(layers, results, oldest)}
     settled = []
     for layer in layers:

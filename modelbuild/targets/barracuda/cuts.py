@@ -12,7 +12,7 @@ from modelbuild.targets.protocol import runs_of
 
 
 def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
-    """Each cut takes the whole model's inputs, memories among them."""
+    """Yields the cuts. Each takes the whole model's inputs, memories among them."""
     model = read(wire.mapped(path))
     inputs = {**model.inputs, **{memory.input: memory.shape for memory in model.memories}}
     computing = [index for index, layer in enumerate(model.layers) if layer.type is not Type.Load]

@@ -8,7 +8,7 @@ _SAME_UPPER, _SAME_LOWER = -1, -2
 
 
 def explicit_pads(pad: Sequence[int], kernel: Sequence[int], stride: Sequence[int], size: Sequence[int]) -> list[int]:
-    """A layer's pads, with automatic padding worked out for an image of `size`."""
+    """Returns a layer's pads, with automatic padding worked out for an image of `size`."""
     if len(kernel) != 2 or len(stride) != 2 or min(*kernel, *stride) < 1:
         raise ModelError(f"the window is {kernel} and the stride {stride}, expected two positive sizes each")
     if pad and pad[0] in (_SAME_UPPER, _SAME_LOWER):
@@ -21,7 +21,7 @@ def explicit_pads(pad: Sequence[int], kernel: Sequence[int], stride: Sequence[in
 
 
 def columns_reach_image(width: int, kernel: int, stride: int, left: int, right: int) -> bool:
-    """Whether each column of a kernel meets the image somewhere. The fast Conv2D of each release relies on it."""
+    """Tells whether each column of a kernel meets the image somewhere. The fast Conv2D of each release relies on it."""
     last = (width + left + right - kernel) // stride * stride
     starts = range(-left, kernel - left)
     return all(start + last >= 0 and max(start, start % stride) < width for start in starts)

@@ -23,8 +23,7 @@ from modelbuild.lowering.rewrites import (
 from modelbuild.targets.barracuda import accuracy, rewrites
 from modelbuild.targets.barracuda.emitter import EMITTERS
 from modelbuild.targets.barracuda.geometry import columns_reach_image
-from modelbuild.targets.barracuda.model import Activation, Type
-from modelbuild.targets.barracuda.releases import Release, first_release
+from modelbuild.targets.barracuda.model import Activation, Release, Type, first_release
 
 _LARGEST_INDEX = 2**24  # indices are float32
 _MOST_ZERO_FILL = 4  # times the kernel's own cells
@@ -42,7 +41,7 @@ _OWN_SAMPLING = {"nearest": "asymmetric", "linear": "half_pixel"}
 
 
 def lowered(graph: Graph, release: Release, input_perms: Mapping[str, Shape]) -> Graph:
-    """The graph in channels-last layout, with a layer for every node."""
+    """Returns the graph in channels-last layout, with a layer for every node."""
     runtime = f"Barracuda {release.version}"
     rules = _before_layout(release)
     graph = lower(accuracy.guarded(graph, release, rules, runtime=runtime), rules, runtime=runtime)
@@ -59,8 +58,8 @@ def _before_layout(release: Release) -> LegalizationRules:
         rules.of(op)(_always(rewrite or _later(op)))
     rules.of("Conv")(_conv)
     rules.of("ConvTranspose")(_conv_transpose)
-    rules.of("MaxPool")(_max_pool)
-    rules.of("AveragePool")(_average_pool)
+    rules.of("MaxPool")(partial(_pool, pools.max_of_floats_by_slices, rewrites.max_pads_to_edge))
+    rules.of("AveragePool")(partial(_pool, pools.average_by_conv, pools.average_pads_to_pad))
     rules.of("BatchNormalization")(partial(_normalization, normalizations.batch_norm_by_mul_add))
     rules.of("InstanceNormalization")(partial(_normalization, normalizations.instance_norm_by_moments))
     rules.of("Resize")(_resize)
@@ -78,7 +77,7 @@ def _before_layout(release: Release) -> LegalizationRules:
 
 @cache
 def _after_layout(release: Release) -> LegalizationRules:
-    """The limits that depend on where axes lie."""
+    """Returns the rules that depend on where axes lie."""
     rules = LegalizationRules()
     rules.take(*EMITTERS.keys() - _lacking(release))
     rules.guard(ranks.beyond_rank_4)
@@ -94,7 +93,7 @@ def _after_layout(release: Release) -> LegalizationRules:
 
 
 def _lacking(release: Release) -> set[str]:
-    """The operators whose layer the release lacks or gets wrong. The emitter itself does without Where."""
+    """Returns the operators whose layer the release lacks or gets wrong. The emitter itself does without Where."""
     absent = {op for op in EMITTERS if _first_release(op) > release}
     return (absent | _FAULTY.get(release, set())) - {"Where"}
 
@@ -109,16 +108,12 @@ def _later(op: str) -> str:
     return f'{op} came with Barracuda {version}, so version="{version}" takes it'
 
 
-def _always(action: Action) -> Callable[..., Action]:
-    return lambda *_, **__: action
+def _extreme_index(x: Value, *, axis: int, select_last_index: bool) -> Action:
+    return rewrites.index_by_comparing if select_last_index else None
 
 
 def _normalization(rewrite: Rewrite, x: Value, scale: Value, shift: Value, **_: float) -> Action:
     return None if _constant(scale, shift) else rewrite
-
-
-def _extreme_index(x: Value, *, axis: int, select_last_index: bool) -> Action:
-    return rewrites.index_by_comparing if select_last_index else None
 
 
 def _constant(*values: Value) -> bool:
@@ -155,29 +150,25 @@ def _conv_transpose(
     return convolutions.dilation_to_zeros if max(dilations) > 1 else None
 
 
-def _max_pool(x: Value, *, pads: Shape, dilations: Shape, **_: Shape) -> Action:
+def _pool(if_dilated: Rewrite, if_uneven: Rewrite, x: Value, *, pads: Shape, dilations: Shape, **_: Shape) -> Action:
     if x.rank == 5:
         return volumes.pool_by_planes
     if max(dilations) > 1:
-        return pools.max_of_floats_by_slices
-    return None if _starts_evenly(pads) else rewrites.max_pads_to_edge
+        return if_dilated
+    return None if _starts_evenly(pads) else if_uneven
 
 
-def _average_pool(x: Value, *, pads: Shape, dilations: Shape, **_: Shape) -> Action:
-    if x.rank == 5:
-        return volumes.pool_by_planes
-    if max(dilations) > 1:
-        return pools.average_by_conv
-    return None if _starts_evenly(pads) else pools.average_pads_to_pad
+def _always(action: Action) -> Callable[..., Action]:
+    return lambda *_, **__: action
 
 
 def _starts_evenly(pads: Shape) -> bool:
-    """The Burst back end takes the top pad for the left one in depthwise convolutions and pools."""
+    # The Burst back end takes the top pad for the left one in depthwise convolutions and pools.
     return pads[0] == pads[1]
 
 
 def _resize(x: Value, **attrs: Any) -> Action:
-    """A nearest neighbour at a fractional scale would hang on each back end's rounding."""
+    # A nearest neighbour at a fractional scale would hang on each back end's rounding.
     mode, sizes = attrs["mode"], x.dims[2:]
     whole = all(new % old == 0 for new, old in zip(attrs["size"], sizes, strict=True))
     native = mode == "linear" or (mode == "nearest" and whole)
@@ -190,7 +181,7 @@ def _gather(x: Value, indices: Value, *, axis: int) -> Action:
 
 
 def _slice(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Action:
-    """Releases round a slice's length differently, so it must have room for whole steps forwards."""
+    # Releases round a slice's length differently, so it must have room for whole steps forwards.
     cuts = zip(axes, starts, ends, steps, strict=True)
     whole = all(step > 0 and end - 1 + step <= x.dims[axis] for axis, _, end, step in cuts)
     return None if whole else movement.slice_by_gather

@@ -5,9 +5,9 @@ from pathlib import Path
 from modelbuild.base.errors import Fault
 from modelbuild.formats.protobuf import wire
 from modelbuild.runtime.program import Loader
+from modelbuild.targets.barracuda.model import Release
 from modelbuild.targets.barracuda.portability import find_hazards
 from modelbuild.targets.barracuda.reader import read, recognizes
-from modelbuild.targets.barracuda.releases import Release
 from modelbuild.targets.barracuda.simulator.worker import Worker
 from modelbuild.targets.barracuda.spec import Options
 

@@ -24,7 +24,7 @@ class AgentInterface:
 
 
 def adapt(graph: Graph) -> AgentInterface:
-    """Change the graph to suit the generation of ML-Agents that trained it."""
+    """Changes the graph to suit the generation of ML-Agents that trained it."""
     if _version_number(graph) >= _FIRST_PYTORCH_INTERFACE:  # the package carries its state itself
         return AgentInterface({}, {x.label: _IMPORTER_PERMS[x.rank] for x in graph.feeds if x.rank in _IMPORTER_PERMS})
     splits = _split_state(graph) if _STATE_INPUT in graph.state else {}
@@ -38,7 +38,7 @@ def _version_number(graph: Graph) -> float:
 
 
 def _split_state(graph: Graph) -> dict[str, list[str]]:
-    """Make two memories of the state: the LSTM's cell, then its hidden state."""
+    """Makes two memories of the state: the LSTM's cell, then its hidden state."""
     written = graph.state.pop(_STATE_INPUT)
     before = next(value for value in graph.feeds if value.label == _STATE_INPUT)
     after = next(value for value in graph.fetches if value.label == written)

@@ -10,8 +10,16 @@ from modelbuild.base.errors import Fault
 from modelbuild.base.op_table import OpTable
 from modelbuild.targets.barracuda.buffers import unsettled
 from modelbuild.targets.barracuda.geometry import columns_reach_image, explicit_pads
-from modelbuild.targets.barracuda.model import CLASSIC_VERSION, PADS, REDUCTIONS, Activation, Layer, Type
-from modelbuild.targets.barracuda.releases import Release, first_release
+from modelbuild.targets.barracuda.model import (
+    CLASSIC_VERSION,
+    PADS,
+    REDUCTIONS,
+    Activation,
+    Layer,
+    Release,
+    Type,
+    first_release,
+)
 from modelbuild.targets.barracuda.simulator.loading import misjudged
 from modelbuild.targets.barracuda.simulator.movement import wrapped
 from modelbuild.targets.barracuda.simulator.worker import Worker
@@ -91,7 +99,7 @@ def _between_layers(worker: Worker, oldest: Release) -> Iterator[tuple[Layer, st
 
 
 def _hazard(reason: str, *types: Type, until: Release = Release.V3) -> Callable[[Test], Test]:
-    """A test for layers of `types` (or all) that releases up to `until` get wrong."""
+    """Makes a test for layers of `types` (or all) that releases up to `until` get wrong."""
     return _RULES.register(reason, entry=lambda test: (types or tuple(Type), until, test))
 
 

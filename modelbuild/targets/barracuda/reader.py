@@ -82,7 +82,7 @@ class _Cursor:
         return shape
 
     def text(self) -> str:
-        """The bytes are UTF-8, but the count is of UTF-16 code units."""
+        # The bytes are UTF-8, but the count is of UTF-16 code units.
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         pieces, missing = [], self.integer()
         if missing < 0:
@@ -98,7 +98,7 @@ class _Cursor:
 
 
 def recognizes(content: memoryview) -> bool:
-    """The format has no magic but a small 64-bit version, whose zeros no protobuf message starts with."""
+    # The format has no magic but a small 64-bit version, whose zeros no protobuf message starts with.
     return len(content) >= 8 and not any(content[2:8]) and _version(content) in _PLAUSIBLE
 
 
@@ -160,7 +160,7 @@ def _dataset(slot: _Slot, weights: Array) -> Dataset:
 
 
 def _with_trailer(model: BarracudaModel, cursor: _Cursor) -> BarracudaModel:
-    """The trailer may be absent, or stop anywhere."""
+    # The trailer may be absent, or stop anywhere.
     with suppress(_TruncatedError):
         model = replace(model, provenance=(cursor.text(), cursor.text(), cursor.text()))
         model = replace(model, warnings=cursor.each(cursor.text_pair))

@@ -12,7 +12,7 @@ from modelbuild.graph.shapes import fixed_size, with_size
 
 
 def index_by_comparing(g: Builder, x: Value, *, axis: int, select_last_index: bool) -> Value:
-    """ArgMax or ArgMin: of the cells that equal the extreme, the one that scores highest."""
+    """Computes ArgMax or ArgMin: of the cells that equal the extreme, it takes the one that scores highest."""
     size = fixed_size(x.dims, axis)
     (extreme,) = g.apply(g.replacing.op_type.replace("Arg", "Reduce"), x, axes=[axis])
     scores = np.arange(size)[:: 1 if select_last_index else -1].reshape(with_size((1,) * x.rank, axis, size))
@@ -21,7 +21,7 @@ def index_by_comparing(g: Builder, x: Value, *, axis: int, select_last_index: bo
 
 
 def matmul_by_dense(g: Builder, a: Value, b: Value) -> Value:
-    """A product in which either operand is one constant matrix."""
+    """Computes a product in which either operand is one constant matrix."""
 
     def transposed(x: Value) -> Value:
         return decompositions.move_axis(g, x, -1, -2)
@@ -38,25 +38,25 @@ def is_one_constant_matrix(x: Value) -> bool:
 
 
 def bias_to_add(g: Builder, x: Value, weight: Value, bias: Value, **_: Any) -> Value:
-    """A convolution whose bias is computed."""
+    """Computes a convolution whose bias is computed."""
     unbiased = g.again(x, weight, np.zeros(bias.dims))
     return g.Add(unbiased, g.Reshape(bias, shape=with_size((1,) * x.rank, 1, bias.size)))
 
 
 def max_pads_to_edge(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
-    """A MaxPool with equal top and left pads. A repeated edge never changes a maximum."""
+    """Builds a MaxPool with equal top and left pads. A repeated edge never changes a maximum."""
     shared = min(pads[:2])
     widened = g.Pad(x, pads=(0, 0, pads[0] - shared, pads[1] - shared, 0, 0, 0, 0), mode="edge")
     return g.again(widened, pads=(shared, shared, *pads[2:]))
 
 
 def sinh_with_series(g: Builder, x: Value) -> Value:
-    """The layer subtracts two exponentials, which loses the digits of a small result."""
+    # The layer subtracts two exponentials, which loses the digits of a small result.
     return with_series(g, x, lambda t: g.Mul(g.Sub(g.Exp(t), g.Exp(g.Neg(t))), 0.5), [1, 0, 1 / 6])
 
 
 def round_by_comparing(g: Builder, x: Value) -> Value:
-    """The nearest even number, moved by 1 where x is more than a half away. An infinity compares as neither."""
+    """Rounds to the nearest even number, then moves by 1 if x is over a half away. An infinity is not moved."""
     even = g.Mul(g.Floor(g.Add(g.Mul(x, 0.5), 0.5)), 2.0)
     away = g.Sub(x, even)
     return g.Sub(g.Add(even, g.Cast(g.Greater(away, 0.5), to=x.element)), g.Cast(g.Less(away, -0.5), to=x.element))

@@ -7,7 +7,7 @@ from modelbuild.targets.barracuda import ml_agents
 from modelbuild.targets.barracuda.cuts import cuts
 from modelbuild.targets.barracuda.emitter.assembly import assemble
 from modelbuild.targets.barracuda.legalize import lowered
-from modelbuild.targets.barracuda.releases import Release
+from modelbuild.targets.barracuda.model import Release
 from modelbuild.targets.barracuda.spec import SPEC, Options
 from modelbuild.targets.barracuda.writer import write
 from modelbuild.targets.protocol import EmittedModel, Target

@@ -14,7 +14,7 @@ _ONE_QUANTIZED_TENSOR = [DataType.UINT8, DataType.FLOAT, DataType.FLOAT]
 
 
 def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
-    """Each operator with a uint8 result, and a graph file that ends there. All of them load the same weight file."""
+    """Yields each operator with a uint8 result, and a graph file that ends there. All load the same weight file."""
     container = netdef.read(wire.mapped(path))
     (whole,) = container.nets
     ends = [index for index, op in enumerate(whole.op) if index and list(op.output_type) == _ONE_QUANTIZED_TENSOR]

@@ -1,6 +1,7 @@
 """What nnlib's kernels compute rightly, and the exact rewrite for each thing that they do not."""
 
 import math
+from functools import partial
 from typing import Any
 
 from modelbuild.base.arrays import Shape
@@ -12,13 +13,13 @@ from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, Quan
 from modelbuild.lowering.rewrites import convolutions, movement, pools, ranks
 from modelbuild.lowering.rewrites.resizing import resize_by_gather, resizes_alike
 from modelbuild.targets.hexagon import rewrites
+from modelbuild.targets.hexagon.nnlib import padding_mode
 from modelbuild.targets.hexagon.rewrites import BLOCK, DEEPEST_INPUT, WIDEST_FILTER, varying_axes
-from modelbuild.targets.hexagon.windows import padding_mode
 
 RUNTIME = "The Hexagon DSP"
 SCALE_SPREAD = 1024  # nnlib goes wrong, with no error, somewhere past 2048
 MOST_AVERAGED = 1 << 21  # elements; a larger Mean writes to scratch memory that it has just freed
-TABULATED = (*FLOAT_FUNCTIONS, "Elu", "Gelu", "Selu", "Sign", "Softplus", "Softsign")  # looked up, code by code
+TABULATED = (*FLOAT_FUNCTIONS, "Elu", "Gelu", "Selu", "Sign", "Softplus", "Softsign")  # looked up, value by value
 BILINEAR_COORDINATES = ("asymmetric", "align_corners", "half_pixel")
 
 _BORDER = 4  # the rows and columns around a tensor that depthwise and max-pool kernels can use as padding
@@ -80,7 +81,7 @@ def float_images(node: Node) -> Action:
 
 
 def _keeps_integers_as_floats(node: Node) -> bool:
-    """Whether a node only casts or moves integers, which the app then exchanges as floats."""
+    """Tells whether a node only casts or moves integers, which the app then exchanges as floats."""
     x, y = node.operands[0], node.result
     if node.op_type == "Cast":
         return y.is_float or (x.is_float and y.element.kind != "b")
@@ -135,7 +136,7 @@ def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, d
 
 
 def _window_sums_size(x: Value, kernel: Shape, strides: Shape, pads: Shape) -> int:
-    """A convolution keeps an int32 for each column of its input, in each row of its result."""
+    """Measures a convolution's scratch memory: an int32 for each input column, in each row of its result."""
     rows = (x.dims[2] + pads[0] + pads[2] - kernel[0]) // strides[0] + 1
     return x.dims[0] * rows * 4 * BLOCK * math.ceil((x.dims[3] + pads[1] + pads[3] + 11) / BLOCK)
 
@@ -155,8 +156,8 @@ def _depthwise(weight: Value, strides: Shape, channels: int) -> Action:
     # Two of the six kernels apply the first block's channel scales to every block.
     right = [w for w in widths if channels <= BLOCK or (w, stride) not in ((5, 2), (7, 1))]
     if not right:
-        return rewrites.in_slices(BLOCK)
-    return None if (rows, right[0]) == (height, width) else rewrites.enlarged_to(rows, right[0])
+        return partial(rewrites.in_slices, BLOCK)
+    return None if (rows, right[0]) == (height, width) else partial(rewrites.enlarged_to, (rows, right[0]))
 
 
 @BEFORE_LAYOUT.of("ConvTranspose")
@@ -231,7 +232,7 @@ def resize(x: Value, **attrs: Any) -> Action:
 
 
 def bilinear_coordinates(sizes: Shape, attrs: dict[str, Any]) -> str | None:
-    """The mode in which nnlib's bilinear kernel does what a Resize with these attributes does."""
+    """Returns the mode in which nnlib's bilinear kernel does what a Resize with these attributes does."""
     modes = [mode for mode in BILINEAR_COORDINATES if mode != "align_corners" or min(attrs["size"]) > 1]
     return next((mode for mode in modes if resizes_alike(sizes, attrs, mode="linear", coordinates=mode)), None)
 
@@ -273,9 +274,7 @@ def lrn(x: Value, *, size: int, bias: float, alpha: float, beta: float) -> Actio
 
 @BEFORE_LAYOUT.of("Gather")
 def gather(x: Value, indices: Value, **_: int) -> Action:
-    return (
-        None if indices.is_constant else f"the indices must be known at build time, but {indices.label!r} is computed"
-    )
+    return None if indices.is_constant else f"the indices {indices.label!r} must be known at build time"
 
 
 @BEFORE_LAYOUT.of("Pad")
@@ -296,11 +295,11 @@ def depth_to_space(x: Value, *, mode: str, **_: int) -> Action:
 
 @BEFORE_LAYOUT.of("SpaceToBatch")
 def space_to_batch(x: Value, *, block: Shape, pads: Shape) -> Action:
-    """Where the image is narrower than the block, nnlib leaves some of the padding unwritten."""
+    # Where the image is narrower than the block, nnlib leaves some of the padding unwritten.
     return None if x.dims[3] >= block[1] else rewrites.pads_before_blocks
 
 
-# These hold after the layout pass, which settles what the last axis is. Their rewrites only move codes.
+# These hold after the layout pass, which settles what the last axis is. Their rewrites only move quantized values.
 AFTER_LAYOUT = LegalizationRules()
 AFTER_LAYOUT.take(*BEFORE_LAYOUT.operators)
 

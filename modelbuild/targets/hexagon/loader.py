@@ -11,7 +11,7 @@ from modelbuild.targets.hexagon.simulator.program import HexagonProgram
 
 
 def recognizes(content: memoryview) -> bool:
-    """Only the DSP's operators are joined by node ids."""
+    # Only the DSP's operators are joined by node ids.
     try:
         return any(op.node_input for net in netdef.read(content).nets for op in net.op)
     except ModelError:

@@ -96,7 +96,7 @@ class HexagonNet:
         return Plain(self._constant(values.astype(np.float32), name), four_dimensional(values.shape))
 
     def quantized(self, values: Array, ends: Range, name: str = "constant") -> QuantizedTensor:
-        """A constant of uint8 or int32 codes."""
+        """Adds a constant of quantized uint8 or int32 values."""
         low, high = map(self.number, ends)
         return QuantizedTensor(self._constant(values, name), low, high, four_dimensional(values.shape), ends)
 
@@ -111,7 +111,7 @@ class HexagonNet:
         ends: Range | None = None,
         data_type: DataType = DataType.UINT8,
     ) -> QuantizedTensor:
-        """Append an operator with one quantized result. `ends` records the range that it is known to give."""
+        """Appends an operator with one quantized result. `ends` records the range that it is known to give."""
         shape = four_dimensional(shape)
         ports = _quantized_ports(shape, data_type)
         data, low, high = self._node(operator, name, self._wire(operator, operands), ports, padding)
@@ -120,12 +120,12 @@ class HexagonNet:
     def add_plain(
         self, operator: str, name: str, shape: Sequence[int], operands: Mapping[str, NnlibOperand], data_type: DataType
     ) -> Plain:
-        """Append an operator whose one result has no range."""
+        """Appends an operator whose one result has no range."""
         shape = four_dimensional(shape)
         return Plain(self._node(operator, name, self._wire(operator, operands), [(shape, data_type)])[0], shape)
 
     def finish(self, outputs: Mapping[str, QuantizedTensor | Plain], dsp_mode: int = 0) -> tuple[Chunks, Chunks]:
-        """The graph file and the weight file. The outputs are all quantized, or all plain."""
+        """Returns the graph file and the weight file. The outputs are all quantized, or all plain."""
         edges: list[Edge] = []
         for x in outputs.values():
             edges += [x.data, x.min, x.max] if isinstance(x, QuantizedTensor) else [x.data, *[self.number(0)] * 3]
@@ -212,7 +212,7 @@ class HexagonNet:
 
 
 def connect(op: Message, inputs: Sequence[Edge]) -> None:
-    """Give an operator its inputs. nnlib follows the ids; the names are for people and for viewers."""
+    """Gives an operator its inputs. nnlib follows the ids; the names are for people and for viewers."""
     for edge in inputs:
         op.input.append(edge.name)
         op.node_input.add(node_id=edge.node, output_port=edge.port)

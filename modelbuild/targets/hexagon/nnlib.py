@@ -21,7 +21,7 @@ _UNARY = "x x.range"
 _POOL = "x x.range window stride"
 _RESIZE = "x size x.range | align_corners | half_pixel"
 
-# Each operator's inputs in order. A tensor's codes and the two ends of its range travel on separate edges, for which
+# Each operator's inputs in order. A tensor's values and the two ends of its range travel on separate edges, for which
 # `x.range` is short. Inputs after a bar may be left out, and a starred input is repeated for each tensor of a list.
 _SIGNATURES = {
     "Supernode_8x8p32to8": _SUPERNODE,
@@ -101,7 +101,7 @@ _SIGNATURES = {
 
 
 class InputSlot(NamedTuple):
-    """One input of an operator: the codes or plain value of an operand, or one end of its range."""
+    """One input of an operator: the quantized or plain value of an operand, or one end of its range."""
 
     operand: str
     part: str  # "", "min" or "max"
@@ -110,7 +110,7 @@ class InputSlot(NamedTuple):
 
 @cache
 def forms(operator: str, items: int) -> Sequence[Sequence[InputSlot]]:
-    """The lists of inputs that an operator takes, shortest first. `items` is the length of its list, if it has one."""
+    """Returns an operator's possible input lists, shortest first. `items` is the length of any list operand."""
     found: list[list[InputSlot]] = [[]]
     for word in _SIGNATURES[operator].split():
         operand, _, part = word.lstrip("*").partition(".")
@@ -124,7 +124,7 @@ def forms(operator: str, items: int) -> Sequence[Sequence[InputSlot]]:
 
 
 class Range(NamedTuple):
-    """The real numbers that the lowest and the highest code stand for."""
+    """The floats that the lowest and the highest quantized value stand for."""
 
     min: float
     max: float
@@ -135,7 +135,7 @@ class Range(NamedTuple):
 
     @property
     def zero_point(self) -> int:
-        """The code that stands for zero."""
+        """The quantized value that stands for zero."""
         return min(max(int(0.5 - self.min / self.scale), 0), 255) if self.scale else 0
 
 
@@ -150,7 +150,7 @@ class NnlibPadding(IntEnum):
     SAME_CAFFE = 5
 
     def pads(self, sizes: Sequence[int], kernel: Sequence[int], strides: Sequence[int]) -> Shape:
-        """What the mode adds to an image: top, left, bottom, right."""
+        """Returns what the mode adds to an image: top, left, bottom, right."""
         if self is NnlibPadding.VALID:
             return (0, 0, 0, 0)
         before, after = [], []
@@ -163,5 +163,20 @@ class NnlibPadding(IntEnum):
 
 
 def four_dimensional(shape: Sequence[int]) -> Shape:
-    """A shape as nnlib holds it: batch, height, width, depth."""
+    """Returns a shape as nnlib holds it: batch, height, width, depth."""
     return (*[1] * (4 - len(shape)), *shape)
+
+
+def padding_mode(
+    sizes: Sequence[int], kernel: Sequence[int], strides: Sequence[int], pads: Sequence[int]
+) -> NnlibPadding | None:
+    """Returns a mode that gives both the same start and the same number of windows, on both axes."""
+
+    def placement(amounts: Sequence[int]) -> list[tuple[int, int]]:
+        return [
+            (amounts[axis], (sizes[axis] + amounts[axis] + amounts[2 + axis] - kernel[axis]) // strides[axis])
+            for axis in (0, 1)
+        ]
+
+    modes = (NnlibPadding.VALID, NnlibPadding.SAME, NnlibPadding.SAME_CAFFE)
+    return next((mode for mode in modes if placement(mode.pads(sizes, kernel, strides)) == placement(pads)), None)

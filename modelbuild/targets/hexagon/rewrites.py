@@ -12,7 +12,7 @@ from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import with_rank
 from modelbuild.lowering.legalization import Rewrite
 from modelbuild.lowering.rewrites.convolutions import groups_to_block_diagonal
-from modelbuild.targets.hexagon.windows import padding_mode
+from modelbuild.targets.hexagon.nnlib import padding_mode
 
 BLOCK = 32  # the kernels work on this many channels at once
 WIDEST_FILTER = 31  # a wider one gives wrong numbers, with no error
@@ -21,16 +21,12 @@ _SWAP_HEIGHT_AND_WIDTH = (0, 1, 3, 2)
 
 
 def without_groups(channels: int, group: int) -> Rewrite:
-    """Groups that fit in one block of channels cost nothing more as one dense filter. Others are cut apart first."""
-    return groups_to_block_diagonal if channels <= BLOCK else in_slices(max(BLOCK * group // channels, 1))
+    # Groups that fit in one block of channels cost nothing more as one dense filter. Others are cut apart first.
+    return groups_to_block_diagonal if channels <= BLOCK else partial(in_slices, max(BLOCK * group // channels, 1))
 
 
-def in_slices(most_groups: int) -> Rewrite:
-    return partial(_in_slices, most_groups)
-
-
-def _in_slices(most_groups: int, g: Builder, *operands: Value, group: int, **_: Any) -> Value:
-    """A grouped Conv or ConvTranspose as several, each with a run of its groups."""
+def in_slices(most_groups: int, g: Builder, *operands: Value, group: int, **_: Any) -> Value:
+    """Rewrites a grouped Conv or ConvTranspose as several, each with a run of its groups."""
     parts = []
     for first in range(0, group, most_groups):
         last = min(first + most_groups, group)
@@ -42,12 +38,8 @@ def _in_slices(most_groups: int, g: Builder, *operands: Value, group: int, **_: 
     return g.Concat(*parts, axis=1)
 
 
-def enlarged_to(height: int, width: int) -> Rewrite:
-    return partial(_enlarged, (height, width))
-
-
-def _enlarged(kernel: Shape, g: Builder, x: Value, weight: Value, bias: Value, *, pads: Shape, **attrs: Any) -> Value:
-    """A Conv with zeros around its kernel, placed so that a padding mode fits if any placing does."""
+def enlarged_to(kernel: Shape, g: Builder, x: Value, weight: Value, bias: Value, *, pads: Shape, **attrs: Any) -> Value:
+    """Builds a Conv with zeros around its kernel, placed so that a padding mode fits if any placing does."""
     rows, columns = kernel[0] - weight.dims[2], kernel[1] - weight.dims[3]
     margins = [(top, left, rows - top, columns - left) for top, left in product(range(rows + 1), range(columns + 1))]
     padded = {margin: np.add(pads, margin).tolist() for margin in margins}
@@ -56,7 +48,7 @@ def _enlarged(kernel: Shape, g: Builder, x: Value, weight: Value, bias: Value, *
 
 
 def turned(g: Builder, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, **_: Any) -> Value:
-    """A Conv on the image with its height and width swapped."""
+    """Builds a Conv on the image with its height and width swapped."""
     x, weight = (g.Transpose(value, perm=_SWAP_HEIGHT_AND_WIDTH) for value in (x, weight))
     top, left, bottom, right = pads
     result = g.again(x, weight, bias, strides=strides[::-1], pads=(left, top, right, bottom))
@@ -64,7 +56,7 @@ def turned(g: Builder, x: Value, weight: Value, bias: Value, *, strides: Shape, 
 
 
 def columns_to_channels(g: Builder, x: Value, weight: Value, bias: Value, **_: Any) -> Value:
-    """An unpadded Conv with its kernel cut into strips, each of which reads a shifted copy of the image."""
+    """Rewrites an unpadded Conv with its kernel cut into strips, each of which reads a shifted copy of the image."""
     strips = -(-weight.dims[3] // WIDEST_FILTER)
     width = -(-weight.dims[3] // strips)
     x, weight = (g.Pad(value, pads=(*[0] * 7, strips * width - weight.dims[3])) for value in (x, weight))
@@ -79,7 +71,7 @@ def columns_to_channels(g: Builder, x: Value, weight: Value, bias: Value, **_: A
 
 
 def gemm_to_conv(g: Builder, x: Value, weight: Value, bias: Value) -> Value:
-    """A Gemm as a Conv on images of one pixel."""
+    """Rewrites a Gemm as a Conv on images of one pixel."""
     images, filters = (decompositions.unsqueeze(g, value, (2, 3)) for value in (x, weight))
     return decompositions.flatten(g, g.Conv(images, filters, bias))
 
@@ -87,7 +79,7 @@ def gemm_to_conv(g: Builder, x: Value, weight: Value, bias: Value) -> Value:
 def channels_to_rows(
     g: Builder, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, **_: Any
 ) -> Value:
-    """A Conv with each row of its image and its kernel cut into several that have a share of the channels."""
+    """Rewrites a Conv with each row of its image and its kernel cut into several that have a share of the channels."""
     rows = -(-x.dims[1] // DEEPEST_INPUT)
     depth = -(-x.dims[1] // rows)
 
@@ -103,7 +95,7 @@ def channels_to_rows(
 
 
 def in_halves(g: Builder, x: Value, weight: Value, bias: Value, *, strides: Shape, **_: Any) -> Value:
-    """An unpadded Conv as two, each on half of the batch, or else of the result's rows or columns."""
+    """Rewrites an unpadded Conv as two, each on half of the batch, or else of the result's rows or columns."""
     dims = g.replacing.result.dims
     axis = next(axis for axis in (0, 2, 3) if dims[axis] > 1)
     stride, span = (strides[axis - 2], weight.dims[axis]) if axis else (1, 1)
@@ -116,25 +108,25 @@ def in_halves(g: Builder, x: Value, weight: Value, bias: Value, *, strides: Shap
 
 
 def width_stride_to_slice(g: Builder, *operands: Value, strides: Shape, **_: Any) -> Value:
-    """A Conv that computes more columns than are wanted, then a Slice."""
+    """Builds a Conv that computes more columns than are wanted, then a Slice."""
     stride = math.gcd(strides[1], 2)
     dense = g.again(*operands, strides=(strides[0], stride))
     return decompositions.cut(g, dense, 3, 0, dense.dims[3], strides[1] // stride)
 
 
 def pads_before_blocks(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
-    """A SpaceToBatch without padding, after a Pad."""
+    """Builds a SpaceToBatch without padding, after a Pad."""
     return g.again(g.Pad(x, pads=(0, 0, *pads[:2], 0, 0, *pads[2:])), pads=(0, 0, 0, 0))
 
 
 def one_window_to_mean(g: Builder, x: Value, *, kernel_shape: Shape, pads: Shape, **_: Any) -> Value:
-    """An AveragePool with a single window, as the mean of the cells in it."""
+    """Rewrites an AveragePool with a single window, as the mean of the cells in it."""
     ends = [span - before for span, before in zip(kernel_shape, pads, strict=False)]
     return g.ReduceMean(g.Slice(x, axes=(2, 3), starts=(0, 0), ends=ends), axes=(2, 3))
 
 
 def average_by_matrices(g: Builder, x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, **_: Any) -> Value:
-    """An AveragePool as a dense layer along each row, and then one along each column."""
+    """Rewrites an AveragePool as a dense layer along each row, and then one along each column."""
     for axis in (1, 0):
         starts = np.arange(g.replacing.result.dims[2 + axis]) * strides[axis] - pads[axis]
         offsets = np.arange(x.dims[3]) - starts[:, None]
@@ -145,7 +137,7 @@ def average_by_matrices(g: Builder, x: Value, *, kernel_shape: Shape, strides: S
 
 
 def reduced_axes_last(g: Builder, x: Value, *, axes: Shape) -> Value:
-    """A reduction with its axes brought together."""
+    """Builds a reduction with its axes brought together."""
     moved = g.Transpose(x, perm=_ending_with(axes, x.rank))
     return g.Reshape(g.again(moved, axes=range(x.rank - len(axes), x.rank)), shape=g.replacing.result.dims)
 
@@ -155,12 +147,12 @@ def _ending_with(axes: Shape, rank: int) -> list[int]:
 
 
 def first_operand_in_full(g: Builder, a: Value, b: Value) -> Value:
-    """An elementwise operator that broadcasts only its second operand."""
+    """Builds an elementwise operator that broadcasts only its second operand."""
     return g.again(decompositions.broadcast_to(g, a, g.replacing.result.dims), b)
 
 
 def stacks_in_full(g: Builder, a: Value, b: Value) -> Value:
-    """A MatMul that broadcasts neither operand."""
+    """Builds a MatMul that broadcasts neither operand."""
     stack = g.replacing.result.dims[:-2]
     return g.again(*(decompositions.broadcast_to(g, value, (*stack, *value.dims[-2:])) for value in (a, b)))
 
@@ -170,7 +162,7 @@ def div_by_reciprocal(g: Builder, a: Value, b: Value) -> Value:
 
 
 def where_by_masks(g: Builder, condition: Value, a: Value, b: Value) -> Value:
-    """A Where with a constant condition, as the sum of its branches with zeros where they are not taken."""
+    """Rewrites a Where with a constant condition, as the sum of its branches with zeros where they are not taken."""
     terms = [
         g.Where(taken, branch, 0) if branch.is_constant else g.Mul(branch, g.Cast(taken, to=branch.element))
         for taken, branch in ((condition, a), (g.Not(condition), b))
@@ -180,7 +172,7 @@ def where_by_masks(g: Builder, condition: Value, a: Value, b: Value) -> Value:
 
 
 def l2_by_layer_norm(g: Builder, x: Value, *, axes: Shape, epsilon: float) -> Value:
-    """A vector beside its negation has no mean, so normalising the pair divides by the root mean square.
+    """Normalises a vector beside its negation. The pair has no mean, so this divides by the root mean square.
 
     `epsilon` is then added and no longer a floor, which shows only for vectors about as short as its root.
     """
@@ -193,11 +185,11 @@ def l2_by_layer_norm(g: Builder, x: Value, *, axes: Shape, epsilon: float) -> Va
 
 
 def varying_axes(constant: Value, rank: int) -> list[int]:
-    """The axes, of a tensor of this rank, along which a constant that broadcasts to it has several entries."""
+    """Returns the axes, of a tensor of this rank, along which a constant that broadcasts to it has several entries."""
     return [] if constant.scalar is not None else [a for a, n in enumerate(with_rank(constant.dims, rank)) if n > 1]
 
 
 def slopes_last(g: Builder, x: Value, slope: Value) -> Value:
-    """A PRelu with the axis of its slopes moved to the end."""
+    """Builds a PRelu with the axis of its slopes moved to the end."""
     (axis,) = varying_axes(slope, x.rank)
     return decompositions.move_axis(g, g.again(decompositions.move_axis(g, x, axis, -1), slope.array.ravel()), -1, axis)

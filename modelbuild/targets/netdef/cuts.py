@@ -14,7 +14,7 @@ _TIMES_ONE = {"type": Eltwise.PROD, "scalar_input": 1.0, "scalar_input_index": 1
 
 
 def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
-    """Each operator's name, and a graph file that ends in it. All of them go with the model's own weight file."""
+    """Yields each operator's name, and a graph file that ends in it. All go with the model's own weight file."""
     container = format.read(wire.mapped(path))
     if len(container.nets) > 1:
         raise ModelError(f"{path}: the file chains {len(container.nets)} nets, and only a single net can be cut")
@@ -36,7 +36,7 @@ def _can_end(operator: Message) -> bool:
 
 
 def _export_results(net: Message, operator: Message, *, copied: bool) -> Iterator[tuple[str, str]]:
-    """Make an operator's results outputs. One that gives its name to a copy is yielded with its new name.
+    """Makes an operator's results outputs. One that gives its name to a copy is yielded with its new name.
 
     MACE overwrites an output that another operator reads, so all but a lone output must be `copied`.
     """

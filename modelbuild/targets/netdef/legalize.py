@@ -33,7 +33,7 @@ _SPECIAL_FUNCTIONS = {
 
 
 def before_layout(options: Options) -> LegalizationRules:
-    """The limits of a channels-first graph."""
+    """Returns the legalization rules for a channels-first graph."""
     rules = LegalizationRules()
     lacking = set() if options.quantized else {"FakeQuantize"}
     if options.version == "1.0":
@@ -61,7 +61,7 @@ def before_layout(options: Options) -> LegalizationRules:
 
 
 def after_layout() -> LegalizationRules:
-    """The limit on rank, which comes last so that the layout pass can first absorb Transposes of any rank."""
+    """Returns the rule on rank, which comes last so that the layout pass can first absorb Transposes of any rank."""
     rules = LegalizationRules()
     rules.take(*EMITTERS)
     rules.guard(ranks.beyond_rank_4)
@@ -81,7 +81,7 @@ def _through_floats(g: Builder, *operands: Value, **_: Any) -> Value:
 
 
 def _cast(x: Value, *, to: str) -> Action:
-    """A float that passes through int64 to lose its fraction may be too large for MACE's int32."""
+    # A float that passes through int64 to lose its fraction may be too large for MACE's int32.
     earlier = x.made_by("Cast")
     rounds = earlier and earlier.operands[0].is_float and x.element.itemsize == 8 and to == "float32"
     return _towards_zero if rounds else None
@@ -114,7 +114,7 @@ def _conv(
 
 
 def _strides_to_pool(g: Builder, *operands: Value, strides: Shape, **_: Any) -> Value:
-    """The GPU's depthwise kernel has one stride for both axes. A pool of single cells skips the rest."""
+    # The GPU's depthwise kernel has one stride for both axes. A pool of single cells skips the rest.
     common = math.gcd(*strides)
     fine = g.again(*operands, strides=(common, common))
     return g.MaxPool(fine, kernel_shape=(1, 1), strides=[stride // common for stride in strides])

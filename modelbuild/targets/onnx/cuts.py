@@ -11,7 +11,7 @@ from modelbuild.targets.protocol import runs_of
 
 
 def cuts(path: Path, most: int | None = None) -> Iterator[tuple[str, bytes]]:
-    """Each operator's name, and the model that ends with it. A quantizer's codes end none."""
+    """Yields each operator's name, and the model that ends with it. No cut ends at a QuantizeLinear."""
     whole = onnx.load(path, format="protobuf")
     described = {info.name: info for info in (*whole.graph.value_info, *whole.graph.output)}
     operations = [op for op in Contents(path).operations() if any(tensor.name in described for tensor in op.outputs)]

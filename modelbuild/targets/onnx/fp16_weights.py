@@ -28,7 +28,7 @@ def store_weights_as_fp16(graph: Graph) -> None:
 
 
 def _fits_fp16(value: Value) -> bool:
-    """Biases stay exact at little cost, and so does a weight that 16 bits would overflow or flush."""
+    # Biases stay exact at little cost, and so does a weight that 16 bits would overflow or flush.
     if not (value.is_constant and value.is_float) or value.rank < 2 or value.quant_params:
         return False
     return bool(_HALF.smallest_normal <= max(value.array.max(), -value.array.min()) <= _HALF.max)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import Fault
 from modelbuild.formats.protobuf import wire
-from modelbuild.runtime.program import Loader, Operation, Program, TensorInfo
+from modelbuild.runtime.program import Loader, Operation, TensorInfo
 from modelbuild.runtime.session import Session, description
 from modelbuild.targets.onnx.spec import Options
 
@@ -27,10 +27,6 @@ def recognizes(content: memoryview) -> bool:
         return content[:1] == _IR_VERSION_TAG and any(field.number == _GRAPH for field in wire.fields(content))
     except wire.WireError:
         return False
-
-
-def load(path: Path) -> Program:
-    return _OnnxProgram(path)
 
 
 def hazards(path: Path, options: Options) -> list[Fault]:
@@ -75,4 +71,4 @@ class _OnnxProgram:
         return Session(self._contents.with_every_output(), folder=self._path.parent)
 
 
-LOADER = Loader(recognizes, load, description, hazards)
+LOADER = Loader(recognizes, _OnnxProgram, description, hazards)

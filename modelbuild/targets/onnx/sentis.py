@@ -17,19 +17,15 @@ _MOST_SEPARATE_GROUPS = 4  # with more, one Conv over the spread input costs les
 
 
 def action_for(node: Node) -> Action:
-    """Judge a node before the opset's own rules do."""
+    """Judges a node before the opset's own rules do."""
     if (rank := max(value.rank for value in (*node.operands, *node.results))) > SENTIS_MAX_RANK:
         return f"a tensor has rank {rank}, and Sentis takes at most {SENTIS_MAX_RANK}. Other runtimes take opset=17"
     rule = _RULES.get(node.op_type)
     return rule(*node.operands, **node.attrs) if rule else None
 
 
-def _cast(x: Value, *, to: str) -> Action:
-    """Sentis has no booleans, and casts to an integer instead: 0.5 becomes false, and 2.5 becomes 2."""
-    return _unequal_to_zero if to == "bool" else None
-
-
 def _unequal_to_zero(g: Builder, x: Value, **_: Any) -> Value:
+    """Casts to bool. Sentis has no booleans, and casts to an integer instead: 0.5 becomes false, and 2.5 becomes 2."""
     return g.Not(g.Equal(x, 0))
 
 
@@ -58,22 +54,18 @@ def _matmul(a: Value, b: Value) -> Action:
     return products.matmul_by_sum
 
 
-def _mean(x: Value, **_: Any) -> Action:
-    return None if x.is_float else _mean_by_sum
-
-
 def _mean_by_sum(g: Builder, x: Value, *, axes: Shape) -> Value:
-    ones = g.Cast(g.Equal(x, x), to=x.element)  # counted, since an axis may be the free batch
+    ones = g.Cast(g.Equal(x, x), to=x.element)  # counted, since an axis may be the dynamic batch
     return g.Div(g.ReduceSum(x, axes=axes), g.ReduceSum(ones, axes=axes))
 
 
 _RULES: dict[str, Callable[..., Action]] = {
-    "Cast": _cast,
+    "Cast": lambda x, *, to: _unequal_to_zero if to == "bool" else None,
     "ConvTranspose": _conv_transpose,
     "FakeQuantize": lambda *_, **__: standard_rewrite("FakeQuantize"),
     "GRU": lambda *_, **__: standard_rewrite("GRU"),
     "MatMul": _matmul,
     "MaxPool": _max_pool,
-    "ReduceMean": _mean,
+    "ReduceMean": lambda x, **_: None if x.is_float else _mean_by_sum,
     "Resize": lambda x, *, mode, **_: resizing.resize_by_gather if mode == "cubic" else None,
 }

@@ -15,7 +15,7 @@ _UNREADABLE = ("int16", "uint16", "uint32", "uint64")  # as constants
 
 
 def in_sentis_types(graph: Graph, *, runtime: str) -> Graph:
-    """Make a lowered graph mean the same in those two types. Its narrow arithmetic is already between Casts."""
+    """Makes a lowered graph mean the same in those two types. Its narrow arithmetic is already between Casts."""
     integral = [node for node in graph if node.result.element.kind in "iu"]
     if integral:
         known = Intervals(graph, dict(input_bounds(graph)))
@@ -38,7 +38,7 @@ def _action(node: Node, known: Intervals) -> Action:
 
 
 def _wrapped(g: Builder, x: Value, **_: Any) -> Value:
-    """Keep the low bits by arithmetic, since to Sentis a Cast between integer types does nothing."""
+    """Keeps the low bits by arithmetic, since to Sentis a Cast between integer types does nothing."""
     element = g.replacing.result.element
     period, lowest = 256**element.itemsize, int(np.iinfo(element).min)
 
@@ -51,7 +51,7 @@ def _wrapped(g: Builder, x: Value, **_: Any) -> Value:
 
 
 def _store_constants_readably(graph: Graph) -> None:
-    """Store quantized weights as the floats that they stand for, and the rarer integer types as int64."""
+    """Stores quantized weights as the floats that they stand for, and the rarer integer types as int64."""
     g = Builder(graph)
     stored: dict[Value, Value] = {}
     for node in list(iter(graph)):

@@ -58,7 +58,7 @@ TRAPS = {
     "too narrow beside": lambda n, x: op(n, "QuantizedMul_8x8to8", x, a=x, b=x, out=narrowed(32)),
     "is too narrow": lambda n, x: op(n, "QuantizedAdd_8p8to8", x, a=x, b=x, out=narrowed(512)),
     "nnlib fails or is wrong": lambda n, x: op(n, "QuantizedMaximum_8", x, a=x, b=x, out=narrowed(16)),
-    "does not fall on a code": lambda n, x: op(n, "Requantize_8to8", x, x=x, out=Range(-1.0, 2.3)),
+    "zero point is not an integer": lambda n, x: op(n, "Requantize_8to8", x, x=x, out=Range(-1.0, 2.3)),
     "times narrower": lambda n, x: op(n, "Requantize_8to8", x, x=x, out=narrowed(2**16)),
     "caps that gain": lambda n, x: op(n, "QuantizedMean_8", x, x=x, axes=(0,), out=narrowed(2)),
     "wrong on a second axis": lambda n, x: op(n, "QuantizedMean_8", x, x=x, axes=(0, 2)),

@@ -1,12 +1,6 @@
 """From a lowered, channels-last core graph to Barracuda's layers."""
 
-from modelbuild.targets.barracuda.emitter import (  # noqa: F401 (they fill the table)
-    elementwise,
-    linear,
-    movement,
-    reductions,
-    spatial,
-)
-from modelbuild.targets.barracuda.emitter.table import EMITTERS
+from modelbuild.targets.barracuda.emitter import elementwise, movement, reductions, spatial  # noqa: F401
+from modelbuild.targets.barracuda.emitter.network import EMITTERS
 
-__all__ = ["EMITTERS"]
+__all__ = ["EMITTERS"]  # which the imports above fill

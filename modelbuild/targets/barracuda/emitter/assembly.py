@@ -1,6 +1,7 @@
 """Emitting a graph's nodes in order, and naming the layers after the source model's tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from modelbuild.base.arrays import Shape
@@ -8,21 +9,19 @@ from modelbuild.base.errors import Fault, ModelError, listing, unsupported
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.runtime.manifest import Port
 from modelbuild.targets.barracuda.buffers import settle
-from modelbuild.targets.barracuda.emitter.broadcasting import combine
-from modelbuild.targets.barracuda.emitter.fusing import fuse_activations
-from modelbuild.targets.barracuda.emitter.network import Network
-from modelbuild.targets.barracuda.emitter.table import EMITTERS
+from modelbuild.targets.barracuda.emitter.network import EMITTERS, Network, combine
 from modelbuild.targets.barracuda.emitter.tensor import LayerOutput, folded
 from modelbuild.targets.barracuda.model import (
     CLASSIC_VERSION,
     TYPED_VERSION,
+    Activation,
     BarracudaModel,
     Dataset,
     Layer,
     Memory,
+    Release,
     Type,
 )
-from modelbuild.targets.barracuda.releases import Release
 from modelbuild.targets.protocol import port_for
 
 
@@ -35,7 +34,7 @@ class Assembly:
 
 
 def assemble(graph: Graph, release: Release, *, half: bool, memories: Mapping[str, str]) -> Assembly:
-    """`memories` pairs the inputs and outputs that the file marks as state."""
+    """Emits the whole graph. `memories` pairs the inputs and outputs that the file marks as state."""
     if empty := [value.label for value in (*graph.feeds, *graph.fetches) if not value.size]:
         raise ModelError(f"Barracuda has no empty tensors, and {listing(empty)} would be one. Leave it out.")
     assembler = _Assembler(graph, release, half)
@@ -96,7 +95,7 @@ class _Assembler:
         return []
 
     def publish(self, value: Value) -> None:
-        """Give an output a layer of its own, in the shape that the manifest states."""
+        """Gives an output a layer of its own, in the shape that the manifest states."""
         self._stem, tensor = value.label, self._tensors[value]
         if tensor.content is not None:
             tensor = self._net.named_constant(tensor.content.reshape(folded(value.dims)))
@@ -106,7 +105,7 @@ class _Assembler:
         self._ports[tensor.layer] = _port(value, tensor.held)
 
     def finish(self) -> tuple[list[Layer], list[Port]]:
-        """The layers under their final names, and the ports of those that stand for a source tensor."""
+        """Returns the layers under their final names, and the ports of those that stand for a source tensor."""
         fused = fuse_activations(self._net.layers, self._published)
         layers = settle(fused, self._published, self._net.release, self._graph.fresh_name)
         ports = [self._ports[layer.name] for layer in layers if layer.name in self._ports]
@@ -125,3 +124,23 @@ class _Assembler:
 
 def _port(value: Value, held: Shape) -> Port:
     return port_for(value, artifact_shape=held, artifact_dtype="float32")
+
+
+_HOSTS = (Type.Dense, Type.Conv2D, Type.DepthwiseConv2D, Type.Conv2DTrans, Type.Normalization)
+_GUESTS = (Activation.Relu, Activation.Relu6, Activation.Tanh, Activation.Sigmoid, Activation.Swish)
+
+
+def fuse_activations(layers: Sequence[Layer], kept: Collection[str]) -> list[Layer]:
+    """Fuses activations into the layers before them, which take their names. Tensors in `kept` stay."""
+    consumers = Counter(name for layer in layers for name in layer.inputs)
+    fused: list[Layer] = []
+    hosts: dict[str, int] = {}
+    for layer in layers:
+        if layer.type is Type.Activation and layer.activation in _GUESTS and layer.inputs[0] in hosts:
+            place = hosts[layer.inputs[0]]
+            fused[place] = replace(fused[place], name=layer.name, activation=layer.activation)
+            continue
+        if layer.type in _HOSTS and consumers[layer.name] == 1 and layer.name not in kept:
+            hosts[layer.name] = len(fused)
+        fused.append(layer)
+    return fused

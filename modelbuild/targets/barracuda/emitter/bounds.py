@@ -11,7 +11,7 @@ _WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "BatchNormalization", "I
 
 
 def intervals_through_layers(graph: Graph) -> Intervals:
-    """Bound the values of a lowered graph, whose weights are all constants. Only `input_ranges` bounds an input."""
+    """Bounds the values of a lowered graph, whose weights are all constants. Only `input_ranges` bounds an input."""
     declared = graph.metadata.input_ranges
     return _LayerIntervals(graph, {x: Interval(*declared[x.label]) for x in graph.feeds if x.label in declared})
 

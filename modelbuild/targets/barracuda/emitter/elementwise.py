@@ -5,12 +5,9 @@ from functools import partial
 
 from modelbuild.graph import Value
 from modelbuild.graph.operators.elementwise import FLOAT_FUNCTIONS
-from modelbuild.targets.barracuda.emitter.broadcasting import combine, expand
-from modelbuild.targets.barracuda.emitter.network import Network
-from modelbuild.targets.barracuda.emitter.table import emits
+from modelbuild.targets.barracuda.emitter.network import Network, combine, emits, expand
 from modelbuild.targets.barracuda.emitter.tensor import LayerOutput, folded
-from modelbuild.targets.barracuda.model import Activation, Type
-from modelbuild.targets.barracuda.releases import Release
+from modelbuild.targets.barracuda.model import Activation, Release, Type
 
 FUNCTIONS = {op: Activation[op] for op in (*FLOAT_FUNCTIONS, "Abs", "Neg", "Relu", "Sigmoid", "Tanh", "Swish")}
 PARAMETRIC = {op: Activation[op] for op in ("Elu", "LeakyRelu", "HardSigmoid")}
@@ -55,7 +52,7 @@ def clip(net: Network, result: Value, x: LayerOutput, *, low: float, high: float
 
 @emits("Softplus")
 def softplus(net: Network, result: Value, x: LayerOutput) -> LayerOutput:
-    """Barracuda's own is `log(exp(x) + 1)`, which overflows."""
+    # Barracuda's own is `log(exp(x) + 1)`, which overflows.
     capped = net.activate(Activation.Clip, x, alpha=-math.inf, beta=_SOFTPLUS_IS_LINEAR)
     return combine(net, Type.Max, x, net.activate(Activation.Softplus, capped))
 
@@ -85,7 +82,7 @@ def cast(net: Network, result: Value, x: LayerOutput, *, to: str) -> LayerOutput
 
 
 def truncate(net: Network, x: LayerOutput) -> LayerOutput:
-    """Towards zero: the middle one of 0, the floor and the ceiling."""
+    """Rounds towards zero, by taking the middle one of 0, the floor and the ceiling."""
     below, above = (net.activate(function, x) for function in (Activation.Floor, Activation.Ceil))
     return combine(net, Type.Max, below, net.activate(Activation.Clip, above, alpha=-math.inf, beta=0.0))
 

@@ -10,19 +10,19 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError, require
+from modelbuild.base.op_table import OpTable
 from modelbuild.graph import Graph
 from modelbuild.graph.intervals import Intervals
-from modelbuild.graph.shapes import is_dynamic
+from modelbuild.graph.shapes import broadcast, is_dynamic, with_rank
 from modelbuild.targets.barracuda.emitter.bounds import intervals_through_layers
 from modelbuild.targets.barracuda.emitter.tensor import LayerOutput, folded
-from modelbuild.targets.barracuda.model import FOUR_AXIS_TYPES, IMAGE_AXES, Activation, Dataset, Layer, Type
-from modelbuild.targets.barracuda.releases import Release
+from modelbuild.targets.barracuda.model import FOUR_AXIS_TYPES, IMAGE_AXES, Activation, Dataset, Layer, Release, Type
 
 _ONE = (1, 1, 1, 1)
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 _HALF_EXPONENT = 15  # every magnitude below 2**15 is a finite half
 _SAMPLED_WEIGHTS = 256
-_MOST_EXACT_ELEMENTS = 4096  # a larger real constant counts as a weight
+_MOST_EXACT_ELEMENTS = 4096  # a larger float constant counts as a weight
 
 
 class Network:
@@ -48,7 +48,7 @@ class Network:
     def add(
         self, kind: Type, shape: Shape, *inputs: LayerOutput, weights: Sequence[Array] = (), **fields: Any
     ) -> LayerOutput:
-        """A layer whose result has the four sizes `shape`. It reads `inputs` as they are held: see `view`."""
+        """Adds a layer whose result has the four sizes `shape`. It reads `inputs` as they are held: see `view`."""
         name = self._fresh_name()
         datasets = [Dataset(name, self._storable(values)) for values in weights]
         self.layers.append(Layer(name, kind, [tensor.layer for tensor in inputs], datasets, **fields))
@@ -59,31 +59,31 @@ class Network:
         return self.add(Type.Activation, held.held, held, activation=function, **fields).reshaped(*x.dims)
 
     def axis(self, kind: Type, place: int) -> int:
-        """The `axis` field for one of N, H, W and C. Only half-precision files leave version 16."""
+        """Returns the `axis` field for one of N, H, W and C. Only half-precision files leave version 16."""
         return place if kind in FOUR_AXIS_TYPES and not self.half else IMAGE_AXES[place]
 
     def view(self, x: LayerOutput, shape: Shape | None = None) -> LayerOutput:
-        """`x`, held in four given sizes, or else in its usual ones."""
+        """Returns `x`, held in four given sizes, or else in its usual ones."""
         shape = shape or folded(x.dims)
         if x.content is not None:
             return self._constant(x.content.reshape(shape))
         if x.held == shape:
             return x.reshaped(*shape)
-        sizes = [max(size, -1) for size in shape]  # Barracuda infers the free one
+        sizes = [max(size, -1) for size in shape]  # Barracuda infers the dynamic one
         return self._once((x.layer, shape), lambda: self.add(Type.Reshape, shape, x, pool=sizes))
 
     def load(self, values: Array) -> LayerOutput:
-        """A constant of four axes in the file's own precision. In half precision only MatMul can read it."""
+        """Returns a constant of four axes in the file's own precision. In half precision only MatMul can read it."""
         return self._once(("load", *_identity(values)), lambda: self.add(Type.Load, values.shape, weights=[values]))
 
     def repeats(self, weights: Array) -> bool:
-        """Whether weights that start alike were asked about before. Mistaking two for one does no harm."""
+        """Tells whether weights that start alike were asked about before. Mistaking two for one does no harm."""
         key, count = (weights.shape, weights.flat[:_SAMPLED_WEIGHTS].tobytes()), len(self._seen)
         self._seen.add(key)
         return len(self._seen) == count
 
     def named_constant(self, values: Array) -> LayerOutput:
-        """A constant in a layer that nothing else reads: a Load, unless that would round it."""
+        """Adds a constant in a layer that nothing else reads: a Load, unless that would round it."""
         with np.errstate(over="ignore"):
             rounded = self.half and bool(self.inputs) and (values.astype(np.float16) != values).any()
         if rounded:
@@ -91,7 +91,7 @@ class Network:
         return self.add(Type.Load, values.shape, weights=[values])
 
     def filled(self, dims: Shape, value: float) -> LayerOutput:
-        """A tensor of one value, which takes no room in the file and may follow the free batch."""
+        """Adds a tensor of one value, which takes no room in the file and may follow the dynamic batch."""
         shape = (1, 1, 1, -math.prod(dims)) if is_dynamic(dims) else folded(dims)
         result = self.view(LayerOutput.constant(value))
         if shape != _ONE:
@@ -106,7 +106,7 @@ class Network:
         return self._made[key]
 
     def _zeros(self, count: int) -> LayerOutput:
-        """One zero, or with -1 one for each item of the batch, computed from an input."""
+        """Adds one zero, or with -1 one for each item of the batch, computed from an input."""
 
         def compute() -> LayerOutput:
             source = next((x for x in self.inputs if count > 0 or x.held[0] == count), None)
@@ -124,7 +124,7 @@ class Network:
         return self.load(values)
 
     def _widened(self, values: Array) -> LayerOutput:
-        """A float tensor from half-precision storage, since the Burst back end mixes the two only in products.
+        """Builds a float tensor from half-precision storage, since the Burst back end mixes the two only in products.
 
         The constant is a float power of two times a half. Indices and small constants add a second half for
         what the first rounds away, which gives 22 bits.
@@ -145,7 +145,7 @@ class Network:
         return self.view(row, values.shape)
 
     def _number(self, value: float) -> LayerOutput:
-        """A layer's own fields stay float32, whatever the weights are."""
+        # A layer's own fields stay float32, whatever the weights are.
         clip = Activation.Clip
         return self._once(("number", value), lambda: self.activate(clip, self._zeros(1), alpha=value, beta=value))
 
@@ -158,3 +158,25 @@ class Network:
 
 def _identity(values: Array) -> tuple[object, ...]:
     return values.shape, values.dtype, hashlib.sha256(np.ascontiguousarray(values).data).digest()
+
+
+def combine(net: Network, kind: Type, *given: LayerOutput | float) -> LayerOutput:
+    operands = [operand if isinstance(operand, LayerOutput) else LayerOutput.constant(operand) for operand in given]
+    dims = broadcast(*(operand.dims for operand in operands))
+    shape, shapes = folded(dims), [folded(with_rank(operand.dims, len(dims))) for operand in operands]
+    if all(own == shape or math.prod(own) == 1 for own in shapes):  # then any four sizes will do, so spare a Reshape
+        held = next((x.held for x, own in zip(operands, shapes, strict=True) if x.held and own == shape), shape)
+        shape, shapes = held, [held if own == shape else own for own in shapes]
+    return net.add(kind, shape, *map(net.view, operands, shapes)).reshaped(*dims)
+
+
+def expand(net: Network, x: LayerOutput, dims: Shape) -> LayerOutput:
+    """Broadcasts `x` to `dims`."""
+    if with_rank(x.dims, len(dims)) == dims:
+        return x.reshaped(*dims)
+    return combine(net, Type.Add, net.filled(dims, 0.0), x)
+
+
+# An emitter takes the network, the node's result, its operands as tensors, and its attributes.
+EMITTERS: OpTable[str, Callable[..., LayerOutput]] = OpTable()
+emits = EMITTERS.register

@@ -1,4 +1,4 @@
-"""Operators that work along axes."""
+"""Operators that work along axes, and matrix products."""
 
 import math
 from functools import partial
@@ -7,12 +7,10 @@ from modelbuild.base.arrays import Shape
 from modelbuild.graph import Value
 from modelbuild.graph.shapes import with_size
 from modelbuild.targets.barracuda.emitter.elementwise import truncate
-from modelbuild.targets.barracuda.emitter.network import Network
-from modelbuild.targets.barracuda.emitter.table import emits
+from modelbuild.targets.barracuda.emitter.movement import permute
+from modelbuild.targets.barracuda.emitter.network import Network, combine, emits, expand
 from modelbuild.targets.barracuda.emitter.tensor import PLACES, LayerOutput, folded
-from modelbuild.targets.barracuda.emitter.transposing import permute
-from modelbuild.targets.barracuda.model import REDUCTIONS, Activation, Type
-from modelbuild.targets.barracuda.releases import Release
+from modelbuild.targets.barracuda.model import REDUCTIONS, Activation, Release, Type
 
 _GLOBAL_POOLS = {Type.ReduceMean: Type.GlobalAvgPool2D, Type.ReduceMax: Type.GlobalMaxPool2D}
 _WIDTH, _CHANNELS = 2, 3
@@ -57,3 +55,27 @@ for _type in (Type.ArgMax, Type.ArgMin):
     emits(_type.name)(partial(_search, _type))
 for _activation in (Activation.Softmax, Activation.LogSoftmax):
     emits(_activation.name)(partial(_softmax, _activation))
+
+
+@emits("Gemm")
+def dense(net: Network, result: Value, x: LayerOutput, weight: LayerOutput, bias: LayerOutput) -> LayerOutput:
+    if net.release > Release.V1 and net.repeats(weight.array):
+        # Dense layers cannot share datasets, and an unrolled loop would store its weights once for each step.
+        return combine(net, Type.Add, matmul(net, result, x, LayerOutput.constant(weight.array.T)), bias)
+    rows = x if x.held[:1] == x.dims[:1] else net.view(x)  # Dense flattens H, W and C itself
+    weights = [weight.array.T[:, None, None, :], bias.array.reshape(1, 1, 1, -1)]
+    return net.add(Type.Dense, folded(result.dims), rows, weights=weights)
+
+
+@emits("MatMul")
+def matmul(net: Network, result: Value, a: LayerOutput, b: LayerOutput) -> LayerOutput:
+    *stack, rows, columns = result.dims
+    depth = a.dims[-1]
+    if math.prod(b.dims[:-2]) == 1:
+        left, shape = net.view(a, (math.prod(a.dims[:-1]), 1, 1, depth)), (depth, 1, 1, columns)
+        right = net.view(b, shape) if b.content is None else net.load(b.content.reshape(shape))
+        return net.add(Type.MatMul, (left.held[0], 1, 1, columns), left, right, pool=(2, 2))
+    # At rank 4 the matrices are H by W, so with one channel they lie as the core graph has them.
+    count = math.prod(stack)
+    operands = [net.view(expand(net, x, (*stack, *x.dims[-2:])), (count, *x.dims[-2:], 1)) for x in (a, b)]
+    return net.add(Type.MatMul, (count, rows, columns, 1), *operands, pool=(4, 4))

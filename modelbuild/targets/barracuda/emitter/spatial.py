@@ -6,8 +6,7 @@ from typing import Any
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Value
 from modelbuild.targets.barracuda.emitter.movement import cut
-from modelbuild.targets.barracuda.emitter.network import Network
-from modelbuild.targets.barracuda.emitter.table import emits
+from modelbuild.targets.barracuda.emitter.network import Network, emits
 from modelbuild.targets.barracuda.emitter.tensor import LayerOutput
 from modelbuild.targets.barracuda.model import Type
 
@@ -56,7 +55,7 @@ def conv_transpose(
     output_padding: Shape,
     group: int,
 ) -> LayerOutput:
-    """Barracuda crops opposite sides alike and can add to the ends, so a larger crop at an end is a slice."""
+    # Barracuda crops opposite sides alike and can add to the ends, so a larger crop at an end is a slice.
     starts, ends = pads[:2], pads[2:]
     extras = [start - end + extra for start, end, extra in zip(starts, ends, output_padding, strict=True)]
     batch, height, width, channels = result.dims
@@ -113,7 +112,7 @@ def lrn(
 
 @emits("Resize")
 def resize(net: Network, result: Value, x: LayerOutput, *, size: Shape, mode: str, **sampling: object) -> LayerOutput:
-    """The limits admit only what samples as Barracuda does."""
+    # The rules admit only what samples as Barracuda does.
     kind = _NEAREST if mode == "nearest" else _BILINEAR
     (rows, spare_rows), (columns, spare_columns) = map(divmod, size, x.dims[1:3])
     if spare_rows or spare_columns:

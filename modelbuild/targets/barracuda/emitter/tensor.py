@@ -33,7 +33,7 @@ class LayerOutput:
 
     @property
     def array(self) -> Array:
-        assert self.content is not None, "the limits admit only constants here"
+        assert self.content is not None, "the rules admit only constants here"
         return self.content.reshape(self.dims)
 
     def reshaped(self, *dims: int) -> Self:
@@ -41,7 +41,7 @@ class LayerOutput:
 
 
 def folded(dims: Shape) -> Shape:
-    """`[N, H, W, C]` for a shape of any rank. Above rank 4, the axes between the first and the last two share H."""
+    """Folds any shape to `[N, H, W, C]`. Above rank 4, the axes between the first and the last two share H."""
     if len(dims) > 4:
         return (dims[0], math.prod(dims[1:-2]), *dims[-2:])
     sizes = dict(zip(PLACES[len(dims)], dims, strict=True))

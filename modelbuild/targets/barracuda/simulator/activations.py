@@ -9,35 +9,27 @@ from modelbuild.base.errors import ModelError
 from modelbuild.runtime.kernels.activations import sigmoid
 from modelbuild.targets.barracuda.model import Activation, Layer, Type
 from modelbuild.targets.barracuda.simulator.axes import chosen_axis
-from modelbuild.targets.barracuda.simulator.extremes import clamp
-from modelbuild.targets.barracuda.simulator.sums import log_softmax, softmax
+from modelbuild.targets.barracuda.simulator.lossy import clamp, log_softmax, softmax
 from modelbuild.targets.barracuda.simulator.table import simulates
 
 
 def _erf(x: Array) -> Array:
-    """Abramowitz and Stegun's formula 7.1.26."""
+    """Follows Abramowitz and Stegun's formula 7.1.26."""
     t = 1 / (1 + 0.3275911 * np.abs(x))
     tail = t * np.polyval([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592], t)
-    result: Array = np.sign(x) * (1 - tail * np.exp(-x * x))
-    return result
+    return np.asarray(np.sign(x) * (1 - tail * np.exp(-x * x)))
 
 
 def _sloped(x: Array, slope: Array | float) -> Array:
-    """The fast back ends avoid a branch, so minus infinity gives NaN."""
+    # The fast back ends avoid a branch, so minus infinity gives NaN.
     one = np.float32(1)
-    result: Array = (one + slope) / 2 * x + (one - slope) / 2 * np.abs(x)
-    return result
+    return np.asarray((one + slope) / 2 * x + (one - slope) / 2 * np.abs(x))
 
 
 def _leaky_relu(layer: Layer, x: Array) -> Array:
     if layer.alpha > 1:
         raise ModelError(f"the slope is {layer.alpha}, expected at most 1")
     return _sloped(x, layer.alpha)
-
-
-def _prelu(layer: Layer, x: Array, slope: Array) -> Array:
-    """The slope is repeated along the flattened input, whatever its shape."""
-    return _sloped(x, np.resize(slope, x.shape))
 
 
 PLAIN: dict[Activation, Callable[[Array], Array]] = {
@@ -80,7 +72,7 @@ _PARAMETRIC: dict[Activation, Callable[..., Array]] = {
     Activation.Clip: lambda layer, x: clamp(x, layer.alpha, layer.beta),
     Activation.Pow: lambda layer, x: np.power(x, layer.alpha),
     Activation.LeakyRelu: _leaky_relu,
-    Activation.PRelu: _prelu,
+    Activation.PRelu: lambda layer, x, slope: _sloped(x, np.resize(slope, x.shape)),  # repeats along the flat input
 }
 
 

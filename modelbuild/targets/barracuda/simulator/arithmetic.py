@@ -6,10 +6,10 @@ from functools import reduce
 import numpy as np
 
 from modelbuild.base.arrays import Array
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import require
 from modelbuild.runtime.kernels.activations import neighbour_sums, standardize
 from modelbuild.targets.barracuda.model import Layer, Type
-from modelbuild.targets.barracuda.simulator import extremes, sums
+from modelbuild.targets.barracuda.simulator import lossy
 from modelbuild.targets.barracuda.simulator.axes import bounded, chosen_axis, image, vector
 from modelbuild.targets.barracuda.simulator.table import simulates
 
@@ -36,11 +36,11 @@ _FIXED_ARITY: dict[Type, tuple[Callable[..., Array], int]] = {
     Type.Where: (np.where, 3),
 }
 _REDUCTIONS: dict[Type, Callable[[Array, int], Array]] = {
-    Type.ReduceMax: extremes.reduce_max,
-    Type.ReduceMean: sums.running_mean,
-    Type.ReduceMin: extremes.reduce_min,
+    Type.ReduceMax: lossy.reduce_max,
+    Type.ReduceMean: lossy.running_mean,
+    Type.ReduceMin: lossy.reduce_min,
     Type.ReduceProd: lambda x, axis: x.prod(axis, keepdims=True),
-    Type.ReduceSum: sums.running_sum,
+    Type.ReduceSum: lossy.running_sum,
 }
 _SMALLEST_FLOAT = 1e-45
 
@@ -54,45 +54,40 @@ def _broadcast(operands: tuple[Array, ...]) -> tuple[Array, ...]:
 
 @simulates(*_FOLDS)
 def fold(layer: Layer, *operands: Array) -> Array:
-    result: Array = reduce(_FOLDS[layer.type], _broadcast(operands))
-    return result
+    return np.asarray(reduce(_FOLDS[layer.type], _broadcast(operands)))
 
 
 @simulates(Type.Mean)
 def mean(layer: Layer, *operands: Array) -> Array:
-    result: Array = reduce(np.add, _broadcast(operands)) / len(operands)
-    return result
+    return np.asarray(reduce(np.add, _broadcast(operands)) / len(operands))
 
 
 @simulates(*_FIXED_ARITY)
 def elementwise(layer: Layer, *operands: Array) -> Array:
     function, arity = _FIXED_ARITY[layer.type]
-    if len(operands) != arity:
-        raise ModelError(f"there are {len(operands)} operands, expected {arity}")
+    require(len(operands) == arity, f"there are {len(operands)} operands, expected {arity}")
     return function(*_broadcast(operands))
 
 
 @simulates(*_REDUCTIONS)
 def reduction(layer: Layer, x: Array, *unused: Array) -> Array:
-    """ML-Agents' converter leaves the axis as a second input, which Barracuda ignores."""
+    # ML-Agents' converter leaves the axis as a second input, which Barracuda ignores.
     return _REDUCTIONS[layer.type](x, chosen_axis(layer))
 
 
 @simulates(Type.ArgMax, Type.ArgMin)
 def search(layer: Layer, x: Array) -> Array:
-    return extremes.first_max(x if layer.type is Type.ArgMax else -x, chosen_axis(layer, last_by_default=False))
+    return lossy.first_max(x if layer.type is Type.ArgMax else -x, chosen_axis(layer, last_by_default=False))
 
 
 @simulates(Type.ScaleBias)
 def scale_bias(layer: Layer, x: Array, scale: Array, bias: Array) -> Array:
-    result: Array = x * vector(scale, x.shape[-1]) + vector(bias, x.shape[-1])
-    return result
+    return np.asarray(x * vector(scale, x.shape[-1]) + vector(bias, x.shape[-1]))
 
 
 @simulates(Type.Normalization)
 def instance_normalization(layer: Layer, x: Array, scale: Array, bias: Array) -> Array:
-    if chosen_axis(layer) != 7:
-        raise ModelError(f"the axis is {layer.axis}, expected the channels (-1 or 7)")
+    require(chosen_axis(layer) == 7, f"the axis is {layer.axis}, expected the channels (-1 or 7)")
     return scale_bias(layer, standardize(image(x), (1, 2), layer.beta or _SMALLEST_FLOAT), scale, bias)
 
 
@@ -101,5 +96,4 @@ def local_response_normalization(layer: Layer, x: Array, bias: Array) -> Array:
     (size,) = bounded(layer.pool)
     channels = x.shape[-1]
     squares = neighbour_sums(x * x, min((size - 1) // 2, channels), min(size // 2, channels))
-    result: Array = x / (bias.flat[0] + layer.alpha / size * squares) ** layer.beta
-    return result
+    return np.asarray(x / (bias.flat[0] + layer.alpha / size * squares) ** layer.beta)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, require
 from modelbuild.runtime.kernels.activations import sigmoid
 from modelbuild.targets.barracuda.model import Layer, Type
 from modelbuild.targets.barracuda.simulator.axes import bounded, image, matrix, vector
@@ -15,17 +15,15 @@ _DEEPEST_WITHOUT_DRIFT = 2**15  # up to here, equal terms drift by less than 4e-
 
 
 def product_shape(a: Array, b: Array) -> Shape:
-    if a.shape[-1] != b.shape[-2]:
-        raise ModelError(f"rows of {a.shape[-1]} meet columns of {b.shape[-2]}, expected equal lengths")
+    require(a.shape[-1] == b.shape[-2], f"rows of {a.shape[-1]} meet columns of {b.shape[-2]}, expected equal lengths")
     return bounded((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
 
 
 def _product(a: Array, b: Array) -> Array:
-    """Barracuda adds one term after another. That is slow to follow, and shows only in a very deep product."""
+    # Barracuda adds one term after another. That is slow to follow, and shows only in a very deep product.
     shape = product_shape(a, b)
     if a.shape[-1] <= _DEEPEST_WITHOUT_DRIFT:
-        result: Array = a @ b
-        return result
+        return np.asarray(a @ b)
     result = np.zeros(shape, np.float32)
     for column, row in zip(np.moveaxis(a[..., None], -2, 0), np.moveaxis(b[..., None, :], -3, 0), strict=True):
         result += column * row
@@ -51,15 +49,14 @@ def _guessed_rank(x: Array) -> int:
 
 
 def stacks_of(layer: Layer, a: Array, b: Array) -> tuple[Array, Array, int]:
-    """A MatMul's operands as stacks of matrices, and the rank of its result."""
+    """Returns a MatMul's operands as stacks of matrices, and the rank of its result."""
     rank_a, rank_b = layer.pool or (_guessed_rank(a), _guessed_rank(b))
     return _stack(a, rank_a), _stack(b, rank_b), max(rank_a, rank_b)
 
 
 @simulates(Type.Dense)
 def dense(layer: Layer, x: Array, weights: Array, bias: Array) -> Array:
-    result: Array = _product(matrix(x), matrix(weights)) + vector(bias, matrix(weights).shape[1])
-    return result
+    return np.asarray(_product(matrix(x), matrix(weights)) + vector(bias, matrix(weights).shape[1]))
 
 
 @simulates(Type.Dense3)
@@ -75,9 +72,8 @@ def matmul(layer: Layer, a: Array, b: Array) -> Array:
 
 @simulates(Type.LSTM)
 def lstm(layer: Layer, x: Array, hidden: Array, cell: Array, *datasets: Array) -> Array:
-    """The datasets are input weights, recurrent weights, input biases and recurrent biases, four gates of each."""
-    if len(datasets) != 16:
-        raise ModelError(f"the weights are in {len(datasets)} datasets, expected 16")
+    # The datasets are input weights, recurrent weights, input biases and recurrent biases, four gates of each.
+    require(len(datasets) == 16, f"the weights are in {len(datasets)} datasets, expected 16")
     weights, recurrent, *biases = (np.hstack(list(map(matrix, datasets[at : at + 4]))) for at in range(0, 16, 4))
     hidden, cell = matrix(hidden), matrix(cell)
     steps = []

@@ -20,7 +20,7 @@ _SOURCES = (Type.Load, Type.Nop, Type.RandomNormal, Type.RandomUniform)
 
 
 def prepare(model: BarracudaModel) -> list[Layer]:
-    """The layers to run, each with one result and with `axis` counted among eight."""
+    """Returns the layers to run, each with one result and with `axis` counted among eight."""
     layers = [_with_wide_axis(part, model.version) for layer in model.layers for part in _parts(layer)]
     known = {*model.inputs, *(memory.input for memory in model.memories)}
     faults = [
@@ -65,7 +65,7 @@ def _defects(layer: Layer, known: set[str]) -> Iterator[str]:
 
 
 def misjudged(layers: Sequence[Layer], mistaken: Callable[[Layer], bool]) -> Iterator[Layer]:
-    """The layers at which the pass that sizes buffers may throw, once it has `mistaken` the shapes of some others."""
+    """Yields the layers where the pass that sizes buffers may throw, having `mistaken` the shapes of others."""
     doubtful: set[str] = set()
     for layer in layers:
         follows = not doubtful.isdisjoint(layer.inputs)

@@ -58,7 +58,7 @@ def strided_slice(layer: Layer, x: Array) -> Array:
 
 
 def _selection(size: int, start: int, end: int, step: int) -> slice:
-    """Barracuda rounds the number of steps to the nearest, and reads 0 to 0 as the whole axis."""
+    # Barracuda rounds the number of steps to the nearest, and reads 0 to 0 as the whole axis.
     first, last = wrapped(start, size), wrapped(end, size)
     if first == last == 0:
         last = size

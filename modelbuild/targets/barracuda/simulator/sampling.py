@@ -14,7 +14,7 @@ def _generator(layer: Layer) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(layer.name.encode()))
 
 
-def noise_shape(layer: Layer, like: Array | None) -> Shape:
+def noise_shape(layer: Layer, like: Array | None = None) -> Shape:
     return bounded(max(size, 1) for size in layer.pool or (() if like is None else like.shape))
 
 
@@ -26,8 +26,7 @@ def noise(layer: Layer, like: Array | None = None) -> Array:
 
 @simulates(Type.Multinomial)
 def multinomial(layer: Layer, logits: Array) -> Array:
-    """The largest logit after Gumbel noise is a draw from the logits' softmax."""
+    # The largest logit after Gumbel noise is a draw from the logits' softmax.
     (count,), (batch, classes) = layer.pool, matrix(logits).shape
     noisy = matrix(logits)[:, None] + _generator(layer).gumbel(size=bounded((batch, count, classes)))
-    choices: Array = noisy.argmax(2)
-    return choices
+    return np.asarray(noisy.argmax(2))

@@ -29,7 +29,7 @@ def blank(shape: Sequence[int]) -> Array:
 
 
 def blank_result(layer: Layer, operands: Sequence[Array]) -> Array | None:
-    """None if the layer is to be run."""
+    """Returns a blank in the result's shape, or None if the layer is to be run."""
     if layer.type not in _RULES:
         return None
     shape = spread(_RULES[layer.type](layer, *operands))
@@ -37,7 +37,7 @@ def blank_result(layer: Layer, operands: Sequence[Array]) -> Array | None:
 
 
 def stand_ins(layer: Layer, inputs: list[Array]) -> list[Array]:
-    """Inputs of the same shapes, for the layers that could refuse what a run on zeros gives them."""
+    """Returns inputs of the same shapes, for the layers that could refuse what a run on zeros gives them."""
     if layer.type is Type.Gather:
         return inputs[:1] + [blank(indices.shape) for indices in inputs[1:]]
     if layer.type is Type.TopKIndices:
@@ -132,9 +132,7 @@ def _gather(layer: Layer, x: Array, indices: Array) -> Shape:
     return _along(x, chosen_axis(layer, last_by_default=False), indices.size)
 
 
-@_RULES.register(Type.RandomNormal, Type.RandomUniform)
-def _noise(layer: Layer, like: Array | None = None) -> Shape:
-    return sampling.noise_shape(layer, like)
+_RULES.add((Type.RandomNormal, Type.RandomUniform), sampling.noise_shape)
 
 
 @_RULES.register(Type.Multinomial)

@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, require
 from modelbuild.runtime.kernels import convolution, pooling, resampling, windows
 from modelbuild.targets.barracuda.geometry import explicit_pads
 from modelbuild.targets.barracuda.model import PADS, Layer, Type
-from modelbuild.targets.barracuda.simulator import extremes, sums
+from modelbuild.targets.barracuda.simulator import lossy
 from modelbuild.targets.barracuda.simulator.axes import bounded, image, vector, widen
 from modelbuild.targets.barracuda.simulator.table import simulates
 
@@ -25,7 +25,7 @@ _DCR, _CRD = 0, 1
 
 
 def window_of(layer: Layer, x: Array, kernel: Sequence[int], channels: int) -> dict[str, Sequence[int]]:
-    """The strides and pads, height first. Barracuda works out automatic padding from the width, on both axes."""
+    """Returns the strides and pads, height first. Automatic padding is worked out from the width, on both axes."""
     batch, height, width, _ = image(x).shape
     left, top, right, bottom = explicit_pads(layer.pad, kernel[::-1], layer.stride, (width, width))
     bounded((batch, top + height + bottom, left + width + right, channels))
@@ -36,13 +36,12 @@ def window_of(layer: Layer, x: Array, kernel: Sequence[int], channels: int) -> d
 def conv(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
     kernel = image(kernel)
     window = window_of(layer, x, kernel.shape[:2], max(kernel.shape[2:]))
-    result: Array = convolution.conv2d(image(x), kernel, **window) + vector(bias, kernel.shape[3])
-    return result
+    return np.asarray(convolution.conv2d(image(x), kernel, **window) + vector(bias, kernel.shape[3]))
 
 
 @simulates(Type.Conv3D)
 def conv_volume(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
-    """A sum of 2-D convolutions, one for each depth of the kernel."""
+    """Computes a sum of 2-D convolutions, one for each depth of the kernel."""
     (*stride, step), (left, top, front, right, bottom, back) = layer.stride, layer.pad
     planar = replace(layer, stride=stride, pad=(left, top, right, bottom))
     x, planes = x.squeeze((0, 1, 3)), kernel.squeeze((0, 3, 4))
@@ -66,7 +65,7 @@ def depthwise_conv(layer: Layer, x: Array, kernel: Array, bias: Array) -> Array:
 
 
 def crops_of(layer: Layer, x: Array, kernel: Array) -> Shape:
-    """What a transposed convolution cuts from the top, left, bottom and right of its whole result."""
+    """Returns what a transposed convolution cuts from the top, left, bottom and right of its whole result."""
     top, left, bottom, right = window_of(layer, x, kernel.shape[:2], kernel.shape[3])["pads"]
     if (top, left) != (bottom, right) or layer.stride[0] != layer.stride[1]:
         raise ModelError(
@@ -94,13 +93,13 @@ def pool(layer: Layer, x: Array) -> Array:
 
 @simulates(Type.GlobalMaxPool2D, Type.GlobalAvgPool2D)
 def global_pool(layer: Layer, x: Array) -> Array:
-    function = extremes.running_max if layer.type is Type.GlobalMaxPool2D else sums.running_mean
+    function = lossy.running_max if layer.type is Type.GlobalMaxPool2D else lossy.running_mean
     return function(image(x).reshape(len(image(x)), 1, -1, x.shape[-1]), 2)
 
 
 def _max_pool(x: Array, kernel: Sequence[int], *, strides: Sequence[int], pads: Sequence[int]) -> Array:
-    """The reference and unsafe back ends start from the lowest finite float. A later cell replaces a NaN."""
-    x = np.maximum(x, -extremes.LARGEST)
+    # The reference and unsafe back ends start from the lowest finite float. A later cell replaces a NaN.
+    x = np.maximum(x, -lossy.LARGEST)
     if not np.isnan(x).any():
         return pooling.max_pool(x, kernel, strides, pads=pads)
     cells = windows.taps(windows.windows(x, kernel, strides, windows.ONES, pads, -np.inf))
@@ -108,7 +107,7 @@ def _max_pool(x: Array, kernel: Sequence[int], *, strides: Sequence[int], pads: 
 
 
 def sides_of(layer: Layer) -> Array:
-    """What a pad layer adds before and after each of N, H, W and C."""
+    """Returns what a pad layer adds before and after each of N, H, W and C."""
     amounts = layer.pad if len(layer.pad) != 4 else (*layer.pad[:2], 0, *layer.pad[2:], 0)
     left, top, front, right, bottom, back = amounts
     return np.array([(0, 0), (top, bottom), (left, right), (front, back)])
@@ -149,19 +148,13 @@ def resize(layer: Layer, x: Array) -> Array:
 
 @simulates(Type.DepthToSpace)
 def depth_to_space(layer: Layer, x: Array) -> Array:
-    """Unlike other runtimes' blocks, these need not be square."""
-    (batch, height, width, _), (columns, rows) = image(x).shape, bounded(layer.pool)
-    if layer.axis == _DCR:
-        blocks = x.reshape(batch, height, width, rows, columns, -1).transpose(0, 1, 3, 2, 4, 5)
-    elif layer.axis == _CRD:
-        blocks = x.reshape(batch, height, width, -1, rows, columns).transpose(0, 1, 4, 2, 5, 3)
-    else:
-        raise ModelError(f"Barracuda gives zeros for mode {layer.axis}")
-    return blocks.reshape(batch, height * rows, width * columns, -1)
+    # Unlike other runtimes' blocks, these need not be square.
+    columns, rows = bounded(layer.pool)
+    require(layer.axis in (_DCR, _CRD), f"Barracuda gives zeros for mode {layer.axis}, expected 0 or 1")
+    return resampling.depth_to_space(image(x), rows, columns, channels_outermost=layer.axis == _CRD)
 
 
 @simulates(Type.SpaceToDepth)
 def space_to_depth(layer: Layer, x: Array) -> Array:
-    (batch, height, width, channels), (columns, rows) = image(x).shape, bounded(layer.pool)
-    blocks = x.reshape(batch, height // rows, rows, width // columns, columns, channels).transpose(0, 1, 3, 2, 4, 5)
-    return blocks.reshape(batch, height // rows, width // columns, -1)
+    columns, rows = bounded(layer.pool)
+    return resampling.space_to_depth(image(x), rows, columns)

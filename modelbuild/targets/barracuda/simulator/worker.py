@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays, Shape
-from modelbuild.base.errors import ModelError, listing
-from modelbuild.runtime.program import Operation, TensorInfo
+from modelbuild.base.errors import ModelError
+from modelbuild.runtime.program import Operation, TensorInfo, require_inputs
 from modelbuild.targets.barracuda.model import Activation, BarracudaModel, Layer, Type
 from modelbuild.targets.barracuda.simulator import (  # noqa: F401 (they fill the table)
     activations,
@@ -53,7 +53,7 @@ class Worker:
 
     @cached_property
     def shapes(self) -> Mapping[str, Shape]:
-        """The shape of every tensor, with a free batch of 1."""
+        """The shape of every tensor, with a dynamic batch of 1."""
         try:
             return self._shapes(batch=1)
         except ModelError:
@@ -100,11 +100,11 @@ class Worker:
         for memory in self.model.memories:
             if memory.input in joined and self._has_dynamic_batch:  # it is declared for one item, and cannot broadcast
                 shapes[memory.input] = (-1, *_declared_shape(memory.shape, dynamic=1)[1:])
-        feeds = {name: _zeros(shape, batch) for name, shape in shapes.items()}
+        feeds = {name: blank(_declared_shape(shape, dynamic=batch)) for name, shape in shapes.items()}
         return {name: tensor.shape for name, tensor in self._execute(feeds, sizing=True)}
 
     def _execute(self, feeds: Mapping[str, Array], *, sizing: bool = False) -> Iterator[tuple[str, Array]]:
-        """Each input and each layer's result. A tensor is let go after its last use."""
+        """Yields each input and each layer's result. A tensor is let go after its last use."""
         tensors = self._fed(feeds)
         yield from ((name, tensor.reshape(compact(tensor.shape))) for name, tensor in tensors.items())
         last_consumer = {name: layer for layer in self.layers for name in layer.inputs}
@@ -117,24 +117,18 @@ class Worker:
                     tensors.pop(name, None)
 
     def _fed(self, feeds: Mapping[str, Array]) -> Arrays:
-        if unknown := [name for name in feeds if name not in self._declared]:
-            raise ModelError(f"no input is called {listing(unknown)}; the inputs are {listing(self._declared)}")
         read = {*self.model.results, *(name for layer in self.layers for name in layer.inputs)}
-        if missing := [name for name in self.model.inputs if name in read and name not in feeds]:
-            raise ModelError(f"no value was given for the input {listing(missing)}")
+        require_inputs(feeds, self._declared, optional=self._declared.keys() - (self.model.inputs.keys() & read))
         tensors = {name: widen(np.asarray(value, np.float32)) for name, value in feeds.items()}
-        return {memory.input: widen(_zeros(memory.shape)) for memory in self.model.memories} | tensors
+        zeros = {each.input: widen(blank(_declared_shape(each.shape, dynamic=1))) for each in self.model.memories}
+        return zeros | tensors
 
 
 def _declared_shape(shape: Shape, *, dynamic: int) -> Shape:
-    """The first size below 1 is the batch, and becomes `dynamic`. Any other is 1, as Barracuda reads it."""
+    """Replaces the first size below 1, the batch, with `dynamic`. Any other is 1, as Barracuda reads it."""
     sizes = spread(shape)
     batch = next((axis for axis, size in enumerate(sizes) if size < 1), None)
     return compact(tuple(dynamic if axis == batch else max(size, 1) for axis, size in enumerate(sizes)))
-
-
-def _zeros(declared: Shape, batch: int = 1) -> Array:
-    return blank(_declared_shape(declared, dynamic=batch))
 
 
 def _evaluate(layer: Layer, inputs: list[Array], *, sizing: bool) -> Array:

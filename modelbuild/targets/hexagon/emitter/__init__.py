@@ -38,7 +38,7 @@ def emit(graph: Graph, options: Options) -> EmittedModel:
 
 
 def _is_only_quantized(value: Value) -> bool:
-    """Whether an input is rounded to uint8 before anything computes with it or returns it."""
+    """Tells whether an input is rounded to uint8 before anything computes with it or returns it."""
     pending = [value]
     while pending:
         value = pending.pop()

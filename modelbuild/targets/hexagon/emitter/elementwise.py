@@ -21,7 +21,7 @@ from modelbuild.targets.hexagon.rewrites import varying_axes
 
 @emits("FakeQuantize")
 def fake_quantize(e: Emission, x: Value, **_: float) -> QuantizedTensor:
-    """Most operators give the wanted range themselves.
+    """Quantizes or requantizes, though most operators give the wanted range themselves.
 
     An input never does: its range is measured on each run, and a black frame's is so fine that a bias would overflow.
     """
@@ -35,7 +35,7 @@ def fake_quantize(e: Emission, x: Value, **_: float) -> QuantizedTensor:
 
 @emits("Relu", "Clip")
 def clip(e: Emission, x: Value, *, low: float = 0.0, high: float = math.inf) -> QuantizedTensor:
-    """Never nnlib's Relu, which prepare folds into a range that a Concat may then widen."""
+    # Never nnlib's Relu, which prepare folds into a range that a Concat may then widen.
     return _clamped(e, e.tensor(x), low, high)
 
 
@@ -47,7 +47,7 @@ def _clamped(e: Emission, x: QuantizedTensor, low: float, high: float) -> Quanti
 
 
 def _by_depth(e: Emission, constant: Value, other: Value) -> bool:
-    """Whether an operand is one constant number, or one for each entry of the other's last axis."""
+    """Tells whether an operand is one constant number, or one for each entry of the other's last axis."""
     rank = len(e.dims)
     return constant.is_constant and other.dims == e.dims and varying_axes(constant, rank) in ([], [rank - 1])
 
@@ -78,7 +78,7 @@ def mul(e: Emission, a: Value, b: Value) -> QuantizedTensor:
 def _times(e: Emission, x: Value, factors: Array | float) -> QuantizedTensor:
     if not (isinstance(factors, float) and factors > 0):
         return affine(e, x, factors, 0)
-    # Copied even if the range is right: prepare traces a Concat's parts by their codes, and would reset that range.
+    # Copied even if the range is right: prepare traces a Concat's parts by their data, and would reset that range.
     product = e.scaled(e.tensor(x), factors)
     return e.op(
         "Requantize_8to8", product.shape, x=product, out=ranges.no_finer_than(product.scale / LARGEST_GAIN, e.out)
@@ -86,9 +86,7 @@ def _times(e: Emission, x: Value, factors: Array | float) -> QuantizedTensor:
 
 
 def _product(e: Emission, dims: Shape, a: QuantizedTensor, b: QuantizedTensor) -> QuantizedTensor:
-    out = ranges.no_finer_than(
-        a.scale * b.scale * 1.01, e.out
-    )  # a gain of 1 or more gives wrong numbers, with no error
+    out = ranges.no_finer_than(a.scale * b.scale * 1.01, e.out)  # a gain of 1 or more silently gives wrong numbers
     return e.op("QuantizedMul_8x8to8", dims, a=a, b=b, out=out)
 
 
@@ -99,7 +97,7 @@ def neg(e: Emission, x: Value) -> QuantizedTensor:
 
 @emits("Min", "Max")
 def extreme(e: Emission, a: Value, b: Value) -> QuantizedTensor:
-    """These kernels overflow on an input that is much coarser than the result, so they get both on its range."""
+    # These kernels overflow on an input that is much coarser than the result, so they get both on its range.
     operator = "QuantizedMinimum_8" if e.node.op_type == "Min" else "QuantizedMaximum_8"
     return e.op(operator, e.dims, a=e.on(e.out, a), b=e.on(e.out, b), out=e.out)
 
@@ -147,7 +145,7 @@ def hard_swish(e: Emission, x: Value) -> QuantizedTensor:
 
 @emits(*TABULATED, "Pow", "Div")
 def tabulated(e: Emission, *operands: Value, **attrs: Any) -> QuantizedTensor:
-    """Any function of one tensor, as a table of its 256 results."""
+    """Computes any function of one tensor, as a table of its 256 results."""
     (x,) = (e.tensor(value) for value in operands if not value.is_constant)
     g, op = Builder(), e.node.op_type
     arguments = [value if value.is_constant else g.constant(ranges.levels(x.known_range)) for value in operands]

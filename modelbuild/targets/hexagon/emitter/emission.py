@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.op_table import F, OpTable
@@ -17,24 +18,22 @@ LARGEST_GAIN = 2**14  # of one Requantize
 
 _SATURATING = frozenset({"Relu", "Clip"})
 _AXIS_BY_AXIS = frozenset({"Pad", "ReduceMax", "ReduceMin"})  # beyond four axes, one of these becomes several
-_MOST_SUM_GAIN = 128  # of an operand's step over the result's; beyond it, the uint8 kernel loses the other operand
+_MOST_SUM_GAIN = 128  # of an operand's scale over the result's; beyond it, the uint8 kernel loses the other operand
 
-EMITTERS: OpTable[tuple[str, bool], Callable[..., QuantizedTensor | Plain]] = (
-    OpTable()
-)  # by operator, and whether in float
+# The key is the operator, and whether it runs in float.
+EMITTERS: OpTable[tuple[str, bool], Callable[..., QuantizedTensor | Plain]] = OpTable()
 
 
 def emits(*ops: str, in_float: bool = False) -> Callable[[F], F]:
-    """Register a function of the emission, a node's operands and, by keyword, its attributes."""
+    """Registers a function of the emission, a node's operands and, by keyword, its attributes."""
     return EMITTERS.register(*((op, in_float) for op in ops))
 
 
-def emits_in_float(*ops: str) -> Callable[[F], F]:
-    return emits(*ops, in_float=True)
+emits_in_float = partial(emits, in_float=True)
 
 
 class Emission:
-    """A value's tensor holds its elements in order, in any 4-D shape. It is reshaped only for a reader that cares."""
+    """A value's tensor holds its elements in order, in any 4-D shape. It is reshaped only for a consumer that cares."""
 
     node: Node  # the one being emitted
 
@@ -49,7 +48,7 @@ class Emission:
         self.held[node.result] = EMITTERS[node.op_type, self._runs_in_float()](self, *node.operands, **node.attrs)
 
     def _runs_in_float(self) -> bool:
-        """Whether the node falls back, which shows as a FakeQuantize missing before or after it.
+        """Tells whether the node falls back, which shows as a FakeQuantize missing before or after it.
 
         Between two of them either kernel gives the graph's numbers, except where the uint8 one cannot give the range.
         """
@@ -68,7 +67,7 @@ class Emission:
         return node.op_type in ("Add", "Sub") and max(map(self._scale, node.operands)) > _MOST_SUM_GAIN * self.out.scale
 
     def _scale(self, value: Value) -> float:
-        """The step that an operand has, or would have, in uint8. An infinite mask's is infinite."""
+        """Returns the scale that an operand has, or would have, in uint8. An infinite mask's is infinite."""
         if value.is_constant:
             return Range(float(value.array.min(initial=0)), float(value.array.max(initial=0))).scale
         return self.tensor(value).scale
@@ -96,7 +95,7 @@ class Emission:
         return ranges.range_of(self.rounding.attrs["scale"], self.rounding.attrs["zero_point"])
 
     def tensor(self, value: Value) -> QuantizedTensor:
-        """A quantized value, in whatever shape it is held."""
+        """Returns a quantized value, in whatever shape it is held."""
         if value not in self.held:
             self.held[value] = self.constant(value.array.reshape(folded(value.dims)))
         held = self.held[value]
@@ -104,7 +103,7 @@ class Emission:
         return held
 
     def floats(self, value: Value) -> Plain:
-        """A value as floats, in whatever shape it is held."""
+        """Returns a value as floats, in whatever shape it is held."""
         if (value, None) not in self._floats:
             if value.is_constant:
                 plain = self.net.floats(value.array.reshape(folded(value.dims)), f"{self.name}/constant")
@@ -115,7 +114,7 @@ class Emission:
         return self._floats[value, None]
 
     def shaped_floats(self, value: Value) -> Plain:
-        """A value as floats, in its own shape."""
+        """Returns a value as floats, in its own shape."""
         x, shape = self.floats(value), four_dimensional(value.dims)
         if x.shape != shape and (value, shape) not in self._floats:
             self._floats[value, shape] = self.plain_op("Reshape", shape, x=x, shape=shape)
@@ -125,11 +124,11 @@ class Emission:
         return self.plain_op("Dequantize", x.shape, x=x)
 
     def shaped(self, value: Value, dims: Sequence[int] | None = None) -> QuantizedTensor:
-        """A value in its own shape, or in the given one."""
+        """Returns a value in its own shape, or in the given one."""
         return self.reshaped(self.tensor(value), value.dims if dims is None else dims)
 
     def on(self, ends: Range, value: Value) -> QuantizedTensor:
-        """A value in its own shape, with the given range."""
+        """Returns a value in its own shape, with the given range."""
         if value.is_constant:
             return self.constant(value.array.reshape(folded(value.dims)), ends)
         return self.requantized(self.shaped(value), ends)
@@ -147,7 +146,7 @@ class Emission:
         gives: Range | None = None,
         **operands: NnlibOperand,
     ) -> QuantizedTensor:
-        """Add an operator. Its range is `gives`, or else the one that it is given, or else its input's."""
+        """Adds an operator. Its range is `gives`, or else the one that it is given, or else its input's."""
         given = operands.get("out") or operands.get("x")
         ends = gives or (given.range if isinstance(given, QuantizedTensor) else given)
         assert ends is None or isinstance(ends, Range)
@@ -164,7 +163,7 @@ class Emission:
     def plain_op(
         self, operator: str, dims: Sequence[int], data_type: DataType = DataType.FLOAT, **operands: NnlibOperand
     ) -> Plain:
-        """Add an operator whose result is not quantized."""
+        """Adds an operator whose result is not quantized."""
         return self.net.add_plain(operator, f"{self.name}/{operator}", dims, operands, data_type)
 
     def reshaped(self, x: QuantizedTensor, dims: Sequence[int]) -> QuantizedTensor:
@@ -186,7 +185,7 @@ class Emission:
         return self._derived[x, ends]
 
     def with_margin(self, x: QuantizedTensor) -> QuantizedTensor:
-        """A pool of one cell is the cheapest copy that restores the margin."""
+        # A pool of one cell is the cheapest copy that restores the margin.
         if not x.has_full_margin and (x, None) not in self._derived:
             operands: dict[str, NnlibOperand] = {"x": x, "window": Extent(1, 1), "stride": Extent(1, 1)}
             name = f"{x.data.name}/margin"
@@ -195,7 +194,7 @@ class Emission:
         return self._derived.get((x, None), x)
 
     def scaled(self, x: QuantizedTensor, factor: float) -> QuantizedTensor:
-        """A tensor times a positive number, at no cost: the same codes, read with another range."""
+        """Multiplies by a positive number at no cost: the same quantized values are read with another range."""
         ends = ranges.range_of(x.scale * factor, x.known_range.zero_point)
         return replace(x, min=self.net.number(ends.min), max=self.net.number(ends.max), range=ends)
 
@@ -205,5 +204,5 @@ class Emission:
 
 
 def folded(dims: Shape) -> Shape:
-    """Four axes for a tensor of any rank."""
+    """Returns four axes for a tensor of any rank."""
     return (math.prod(dims[:-3]), *four_dimensional(dims)[-3:])

@@ -58,12 +58,12 @@ def batch_normalization(e: Emission, x: Value, scale: Value, shift: Value) -> Pl
 
 @emits_in_float("Sign")
 def sign(e: Emission, x: Value) -> Plain:
-    """The least normal float32 times 2^126 is 1."""
+    # The least normal float32 times 2^126 is 1.
     return _clamped(e, _times(e, e.floats(x), 2.0**126), -1.0, 1.0)
 
 
 def _truncated(e: Emission, x: Value) -> Plain:
-    """The integers of a Cast, which are held as floats."""
+    """Returns the integers of a Cast, which are held as floats."""
     floats = e.floats(x)
     return _unary(e, "CastInt32ToFloat32", e.plain_op("CastFloat32ToInt32", floats.shape, DataType.INT32, x=floats))
 
@@ -96,7 +96,7 @@ def _power(e: Emission, x: Plain, exponent: float) -> Plain:
 
 @emits_in_float("Log")
 def log(e: Emission, x: Value) -> Plain:
-    """The slope of `x ** p` in `p` at 0, which is within 0.1% from 1e-8 to 1e8."""
+    """Computes the slope of `x ** p` in `p` at 0, which is within 0.1% from 1e-8 to 1e8."""
     positive = _clamped(e, e.floats(x), _LEAST_LOGGED, math.inf)
     above, below = (_power(e, positive, exponent) for exponent in (_LOG_EXPONENT, -_LOG_EXPONENT))
     return _times(e, e.plain_op("Sub_f", above.shape, a=above, b=below), 0.5 / _LOG_EXPONENT)
@@ -104,7 +104,7 @@ def log(e: Emission, x: Value) -> Plain:
 
 @emits_in_float("Exp")
 def exp(e: Emission, x: Value) -> Plain:
-    """The odds of a sigmoid."""
+    """Computes the odds of a sigmoid."""
     logits = e.floats(x)
     against = _unary(e, "Sigmoid_f", _unary(e, "Neg_f", logits))
     return _times(e, _unary(e, "Sigmoid_f", logits), _power(e, against, -1.0))
@@ -124,7 +124,7 @@ def reduction(e: Emission, x: Value, *, axes: Shape) -> Plain:
 
 @emits_in_float("MatMul")
 def matmul(e: Emission, a: Value, b: Value) -> Plain:
-    """The kernel takes one matrix on the right, so a stack is multiplied matrix by matrix."""
+    # The kernel takes one matrix on the right, so a stack is multiplied matrix by matrix.
     left, right, dims = e.shaped_floats(a), e.shaped_floats(b), four_dimensional(e.dims)
     products = []
     for batch, row in product(*map(range, dims[:2])):

@@ -9,8 +9,7 @@ from modelbuild.graph import QuantParams, Value
 from modelbuild.targets.hexagon.emitter import ranges
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.net import Extent, NnlibOperand, QuantizedTensor
-from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range
-from modelbuild.targets.hexagon.windows import padding_mode
+from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range, padding_mode
 
 _HEADROOM = 3 << 29  # of the 32-bit sum, for the bias and the output's zero point
 
@@ -47,7 +46,7 @@ def conv_transpose(
 
 @emits("Gemm")
 def gemm(e: Emission, x: Value, weight: Value, bias: Value) -> QuantizedTensor:
-    """A 1x1 convolution. nnlib's own dense layer has no channel scales, and takes only some sizes."""
+    """Adds a 1x1 convolution. nnlib's own dense layer has no channel scales, and takes only some sizes."""
     rows = with_depth(e, x)
     operands = _operands(e, rows, weight.array[..., None, None], weight.quant_params, bias.array, _DENSE)
     dims = (*rows.shape[:3], e.dims[1])
@@ -66,7 +65,7 @@ def batch_normalization(e: Emission, x: Value, scale: Value, shift: Value) -> Qu
 
 
 def affine(e: Emission, x: Value, scale: Array | float, shift: Array | float) -> QuantizedTensor:
-    """`x * scale + shift` along the last axis.
+    """Computes `x * scale + shift` along the last axis.
 
     nnlib's batch norm rounds all the factors to one 8-bit grid. The smallest depthwise filter has a scale for each.
     """
@@ -79,7 +78,7 @@ def affine(e: Emission, x: Value, scale: Array | float, shift: Array | float) ->
 
 
 def with_depth(e: Emission, x: Value) -> QuantizedTensor:
-    """A value with its last axis as the depth."""
+    """Returns a value with its last axis as the depth."""
     held, depth = e.tensor(x), x.dims[-1] if x.rank else 1
     return held if held.shape[3] == depth else e.shaped(x, (x.size // depth, depth))
 
@@ -94,11 +93,13 @@ def _operands(
     *,
     per_channel: bool = True,
 ) -> dict[str, Any]:
-    """What every convolution takes."""
+    """Returns what every convolution takes."""
     offsets = np.abs(bias.astype(np.float64)) + (e.out.max - e.out.min)
     weights = ranges.quantized_filter(filters, params, offsets / (_HEADROOM * x.scale), per_channel=per_channel)
     product_scale = x.scale * weights.range.scale
-    out = ranges.no_finer_than(product_scale, e.out)  # nnlib rounds the output's zero point to a whole product step
+    out = ranges.no_finer_than(
+        product_scale, e.out
+    )  # nnlib rounds the output's zero point to a multiple of the product's scale
     unit = ranges.range_of(offsets.max() / _HEADROOM, 0).scale  # nnlib rescales the bias for each channel
     bias_values = np.rint(bias.astype(np.float64) / unit).astype(np.int32)
     operands: dict[str, NnlibOperand] = {

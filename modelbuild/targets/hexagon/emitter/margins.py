@@ -23,7 +23,7 @@ _WITHOUT_BLOCKS = frozenset(
 
 
 def needs_full_margin(operator: str, padding: NnlibPadding) -> bool:
-    """True of every operator that is not known to do without."""
+    """Tells whether an operator needs the margin, as all do that are not known to do without."""
     is_unpadded_convolution = operator == "Supernode_8x8p32to8" and padding == NnlibPadding.VALID
     return not (is_unpadded_convolution or operator in _PASS_IT_ON | _WITHOUT_BLOCKS | {nnlib.CONCAT})
 

@@ -1,4 +1,4 @@
-"""Operators that move codes. Their axes count in nnlib's four, which start with ones for a lower rank."""
+"""Operators that move quantized values. Their axes count in nnlib's four, which start with ones for a lower rank."""
 
 import math
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ def four_axes(perm: Shape) -> Shape:
 
 @emits("Concat")
 def concat(e: Emission, *parts: Value, axis: int) -> QuantizedTensor:
-    """All parts get one range first, so prepare has no range to widen, and no Relu that lies in one is lost."""
+    # All parts get one range first, so prepare has no range to widen, and no Relu that lies in one is lost.
     xs = [e.on(e.out, part) for part in parts]
     # prepare has convolutions write straight into the result, and fails if one would have to do that twice.
     xs = [e.op("Requantize_8to8", x.shape, x=x, out=e.out) if x in xs[:index] else x for index, x in enumerate(xs)]
@@ -58,7 +58,7 @@ def sliced(e: Emission, x: QuantizedTensor, kept: Mapping[int, range]) -> Quanti
 
 
 def slice_operands(shape: Shape, kept: Mapping[int, range]) -> dict[str, Any]:
-    """The result's `dims`, and the bounds that nnlib's strided slices take."""
+    """Returns the result's `dims`, and the bounds that nnlib's strided slices take."""
     spans = [kept.get(axis, range(size)) for axis, size in enumerate(shape)]
     return {
         "dims": [len(span) for span in spans],
@@ -72,7 +72,7 @@ def slice_operands(shape: Shape, kept: Mapping[int, range]) -> dict[str, Any]:
 
 
 def kept_indices(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> dict[int, range]:
-    """What a Slice keeps of each of nnlib's axes that it cuts."""
+    """Returns what a Slice keeps of each of nnlib's axes that it cuts."""
     cuts = zip(axes, map(slice, starts, ends, steps), strict=True)
     return {axis + 4 - x.rank: range(x.dims[axis])[cut] for axis, cut in cuts}
 
@@ -125,6 +125,6 @@ def batch_to_space(e: Emission, x: Value, *, block: Shape, crops: Shape) -> Quan
 
 
 def _by_axis(pads: Shape, axes: int) -> Array:
-    """A row of before and after for each axis, from all the befores followed by all the afters."""
+    """Returns a row of before and after for each axis, from all the befores followed by all the afters."""
     rows = np.array(pads, np.int32).reshape(2, -1).T
     return np.pad(rows, [(axes - len(rows), 0), (0, 0)])[None, None]

@@ -18,12 +18,12 @@ IN_FLOAT = ("InstanceNormalization", "LayerNormalization", "LogSoftmax", "LRN")
 
 _UNIT = Range(0.0, 1.0)
 _MANY_CLASSES = 256  # an even share is then less than one step of 1/255
-_COARSEST_LOGITS = 128  # nnlib's uint8 Softmax fails from a step of 177
+_COARSEST_LOGITS = 128  # nnlib's uint8 Softmax fails from a scale of 177
 _MOST_SCORES = 1 << 14  # that are worth the scalar unit's time
 
 
 def _only_leaves(value: Value) -> bool:
-    """Whether probabilities go to the app and nowhere else, with no rounding but to their usual steps."""
+    """Tells whether probabilities go to the app and nowhere else, with no rounding but to their usual steps."""
     return all(_passes_on(node) and _only_leaves(node.result) for node in value.consumers)
 
 
@@ -34,9 +34,9 @@ def _passes_on(node: Node) -> bool:
 
 
 def _scores(e: Emission, operator: str, x: QuantizedTensor) -> QuantizedTensor:
-    """Probabilities whose 255 steps reach only to the largest, since steps of 1/255 would round small ones to 0."""
+    """Quantizes probabilities up to the largest one, since a scale of 1/255 would round small ones to 0."""
     shares = e.plain_op(operator, x.shape, x=e.dequantized(x))
-    return e.op("AutoQuantize", x.shape, x=shares, gives=_UNIT)  # at most; no reader depends on the exact range
+    return e.op("AutoQuantize", x.shape, x=shares, gives=_UNIT)  # at most; no consumer depends on the exact range
 
 
 @emits("Sigmoid")
@@ -79,13 +79,13 @@ def instance_normalization(e: Emission, x: Value, scale: Value, shift: Value, *,
 def layer_normalization(
     e: Emission, x: Value, scale: Value, shift: Value, *, epsilon: float, **_: int
 ) -> QuantizedTensor:
-    """An instance norm of images that have one row and one channel."""
+    """Computes an instance norm of images that have one row and one channel."""
     images = e.shaped(x, (x.size // scale.size, 1, scale.size, 1))
     return _normalized(e, images, scale.array.reshape(-1, 1), shift.array.reshape(-1, 1), epsilon)
 
 
 def _normalized(e: Emission, x: QuantizedTensor, scale: Array, shift: Array, epsilon: float) -> QuantizedTensor:
-    """The kernel's epsilon is fixed, so the input is scaled until that stands for the model's.
+    """Normalizes in float. The kernel's epsilon is fixed, so the input is scaled until that stands for the model's.
 
     Its variance is a difference of float32 sums, which for a flat image can be negative. Centring first prevents that.
     """

@@ -10,8 +10,7 @@ from modelbuild.targets.hexagon.emitter.emission import Emission, emits
 from modelbuild.targets.hexagon.emitter.movement import joined, sliced
 from modelbuild.targets.hexagon.legalize import MOST_AVERAGED, bilinear_coordinates
 from modelbuild.targets.hexagon.net import Extent, QuantizedTensor
-from modelbuild.targets.hexagon.nnlib import Range
-from modelbuild.targets.hexagon.windows import padding_mode
+from modelbuild.targets.hexagon.nnlib import Range, padding_mode
 
 
 @emits("MaxPool", "AveragePool")
@@ -33,7 +32,7 @@ def mean(e: Emission, x: Value, *, axes: Shape) -> QuantizedTensor:
 
 
 def mean_over(e: Emission, x: QuantizedTensor, first: int, last: int, out: Range) -> QuantizedTensor:
-    """The mean over a run of axes. Reducing a second axis is wrong for all but the first of several stacked inputs."""
+    """Averages a run of axes. Reducing a second axis is wrong for all but the first of several stacked inputs."""
     stacked, inner = math.prod(x.shape[:first]), x.shape[last + 1 :]
     if stacked > 1 and first < last:
         merged = e.reshaped(x, (stacked, math.prod(x.shape[first : last + 1]), *inner))

@@ -1,4 +1,4 @@
-"""Real numbers as codes and ranges that nnlib takes as they are."""
+"""Quantizes floats to values and ranges that nnlib takes as they are."""
 
 import math
 from typing import NamedTuple
@@ -10,18 +10,18 @@ from modelbuild.graph import QuantParams
 from modelbuild.targets.hexagon.legalize import SCALE_SPREAD
 from modelbuild.targets.hexagon.nnlib import Range
 
-_SCALE_BITS = 16  # leaves room for a code's 8 in a float32
+_SCALE_BITS = 16  # leaves room for a uint8's 8 in a float32
 
 
 def range_of(scale: float, zero: int) -> Range:
-    """A range whose ends are exact in float32. nnlib moves, or refuses, one in which zero is not on a code."""
+    """Returns a range that is exact in float32. nnlib moves, or refuses, one whose zero point is no integer."""
     fraction, exponent = math.frexp(scale)
     scale = math.ldexp(round(fraction * 2**_SCALE_BITS), exponent - _SCALE_BITS)
     return Range(-zero * scale, (255 - zero) * scale)
 
 
 def no_finer_than(scale: float, ends: Range) -> Range:
-    """The range, widened about zero if its own step is smaller."""
+    """Widens the range about zero, if its own scale is smaller."""
     return ends if ends.scale >= scale else range_of(scale, ends.zero_point)
 
 
@@ -30,7 +30,7 @@ def alike(one: Range, other: Range) -> bool:
 
 
 def holding(values: Array) -> Range:
-    """The tightest range for a constant."""
+    """Returns the tightest range for a constant."""
     low, high = min(float(values.min()), 0), max(float(values.max()), 0)
     if low == high:
         return range_of(1, 0)
@@ -39,24 +39,24 @@ def holding(values: Array) -> Range:
 
 
 def quantize(values: Array, ends: Range) -> Array:
-    """The nearest codes. What is no number, such as the root of a negative level, becomes zero."""
+    """Rounds to the nearest uint8 values. What is no number, such as the root of a negative level, becomes zero."""
     rounded = np.rint(np.nan_to_num(values).astype(np.float64) / ends.scale)
     return np.asarray(np.clip(rounded + ends.zero_point, 0, 255), np.uint8)
 
 
 def levels(ends: Range) -> Array:
-    """What each of the 256 codes stands for."""
+    """Returns the float that each of the 256 quantized values stands for."""
     return (np.arange(256) - ends.zero_point) * ends.scale
 
 
 class Filter(NamedTuple):
     values: Array
     range: Range
-    scales: Array | None  # for each output channel, its step over the range's
+    scales: Array | None  # for each output channel, its scale over the range's
 
 
 def quantized_filter(weights: Array, params: QuantParams | None, least_scales: Array, *, per_channel: bool) -> Filter:
-    """Weights with their outputs on axis 0, on their own grid where nnlib can hold it, or else on a symmetric one."""
+    """Quantizes weights (outputs on axis 0) with their own parameters if nnlib can, or else symmetrically."""
     if params is None or not _fits(params, least_scales, per_channel):
         scales = np.maximum(np.abs(weights).reshape(len(weights), -1).max(axis=1) / 127, least_scales)
         scales = np.maximum(scales, scales.max() / (SCALE_SPREAD if per_channel else 1))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, require
 from modelbuild.runtime.kernels.convolution import conv2d, conv_transpose2d, depthwise_conv2d
 from modelbuild.runtime.kernels.windows import extent
 from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range
@@ -26,7 +26,7 @@ _STACK_VECTORS = 15  # in which some depthwise kernels keep the rows under the f
 
 
 def takes_image_kernel(filter_depth: int, stride_width: int, has_scales: bool) -> bool:
-    """Whether prepare gives a Supernode the kernel for shallow inputs, and not the one for blocks of 32 channels."""
+    """Tells whether prepare gives a Supernode the kernel for shallow inputs, not that for blocks of 32 channels."""
     return filter_depth <= 4 and stride_width <= 4 and not has_scales
 
 
@@ -47,8 +47,7 @@ def supernode(
     shallow = takes_image_kernel(w.shape[2], strides[1], scales is not None)
     if shallow and strides[1] == 3 and node.padding != NnlibPadding.VALID:
         raise ModelError("with at most 4 input channels and a width stride of 3, nnlib misplaces the padding")
-    if w.shape[1] > 31:
-        raise ModelError(f"the filter is {w.shape[1]} wide, and nnlib is wrong from 32 on")
+    require(w.shape[1] <= 31, f"the filter is {w.shape[1]} wide, and nnlib is wrong from 32 on")
     if not shallow:
         _check_depth(w.shape[2])
         _check_top_padding(node, w.shape, strides, pads)
@@ -79,8 +78,7 @@ def depthwise(
             "of 2 or more, a width of 3, 5 or 7, a multiplier of 1 and a width stride of 1 or 2"
         )
     pads = window_pads(node, x.shape, w.shape[:2], strides)
-    if max(pads) > 4:
-        raise ModelError(f"the padding is {max(pads)} rows, and nnlib has room for 4")
+    require(max(pads) <= 4, f"the padding is {max(pads)} rows, and nnlib has room for 4")
     _check_top_padding(node, w.shape, strides, pads)
     vectors_per_row = 2 if width == 7 else int((width, strides[1]) == (3, 2))
     if height * vectors_per_row >= _STACK_VECTORS:
@@ -109,8 +107,7 @@ def dilated(
     node: NnlibNode, *, x: Quantized, w: Quantized, bias: Quantized, stride: Array, dilation: Array, out: Range
 ) -> Quantized:
     strides, dilations = height_and_width(stride), integers(dilation)
-    if strides != (1, 1):
-        raise ModelError(f"the strides are {list(strides)}, but a dilated convolution takes no stride")
+    require(strides == (1, 1), f"the strides are {list(strides)}, but a dilated convolution takes no stride")
     pads = window_pads(node, x.shape, tuple(map(extent, w.shape[:2], dilations)), strides)
     return _finish(conv2d(x.centred, w.centred, strides, dilations, pads), x.scale * w.scale, bias, out)
 
@@ -119,7 +116,7 @@ def dilated(
 def transposed(
     node: NnlibNode, *, x: Quantized, w: Quantized, crops: Array, stride: Array, bias: Quantized, out: Range
 ) -> Quantized:
-    """The declared shape, not the bottom and right crops, decides where the result ends."""
+    # The declared shape, not the bottom and right crops, decides where the result ends.
     _check_depth(w.shape[3])
     strides = height_and_width(stride)
     before = integers(crops)[::2]
@@ -146,19 +143,16 @@ def fully_connected(node: NnlibNode, *, x: Quantized, w: Quantized, bias: Quanti
 @simulates("QuantizedBatchNorm_8x8p32to8", int32=_BIAS)
 def batch_norm(node: NnlibNode, *, x: Quantized, w: Quantized, bias: Quantized, out: Range) -> Quantized:
     if {w.shape, bias.shape} - {(1, 1, 1, 1), (1, 1, 1, x.shape[3])}:
-        raise ModelError(
-            f"the factor is {list(w.shape)} and the bias {list(bias.shape)}, expected 1 or {x.shape[3]} each"
-        )
+        raise ModelError(f"the factor is {w.shape} and the bias {bias.shape}, expected 1 or {x.shape[3]} values each")
     return quantize(x.dequantized * w.dequantized + bias.dequantized, fixed(out))
 
 
 def _check_depth(depth: int) -> None:
-    if depth > _MOST_DEPTH:
-        raise ModelError(f"the input has {depth} channels, and nnlib crashes or is wrong beyond {_MOST_DEPTH}")
+    require(depth <= _MOST_DEPTH, f"the input has {depth} channels, and nnlib crashes or is wrong beyond {_MOST_DEPTH}")
 
 
 def _check_scratch(node: NnlibNode, image: Shape, kernel: Shape, strides: Shape) -> None:
-    """The sums of the windows must fit in scratch memory, which prepare enlarges by an estimate for another buffer."""
+    # The sums of the windows must fit in scratch memory, which prepare enlarges by an estimate for another buffer.
     rows = node.shapes[0][1]
     needed = image[0] * rows * 128 * -(-image[2] // 32)
     available = max(_SCRATCH, 4 * (kernel[0] + strides[0]) * kernel[2] * (rows * strides[1] + 8))
@@ -167,7 +161,7 @@ def _check_scratch(node: NnlibNode, image: Shape, kernel: Shape, strides: Shape)
 
 
 def _check_top_padding(node: NnlibNode, kernel: Shape, strides: Shape, pads: Shape) -> None:
-    """The kernel fills the rows of padding and one more. prepare makes a Pad of them only for larger filters."""
+    # The kernel fills the rows of padding and one more. prepare makes a Pad of them only for larger filters.
     rows, columns = kernel[0] - 1, kernel[1] - 1  # the most padding that the filter can need
     if node.padding == NnlibPadding.NA:
         rows, columns = kernel[0] - strides[0], kernel[1] - strides[1]
@@ -178,7 +172,7 @@ def _check_top_padding(node: NnlibNode, kernel: Shape, strides: Shape, pads: Sha
 
 
 def _finish(sums: Array, unit: float, bias: Quantized, out: Range, scales: Array | None = None) -> Quantized:
-    """Add the bias and the output's zero point to sums that count in `unit` times each channel's scale, and round."""
+    """Adds the bias and the output's zero point to sums that count in `unit` times each channel's scale, and rounds."""
     out = fixed(out)
     if bias.shape != (1, 1, 1, sums.shape[3]):
         raise ModelError(f"the bias has shape {list(bias.shape)}, expected [1, 1, 1, {sums.shape[3]}]")

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from modelbuild.base.arrays import Array
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, require
 from modelbuild.runtime.kernels import activations
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.simulator.nodes import NnlibNode
@@ -17,25 +16,21 @@ from modelbuild.targets.hexagon.simulator.table import floats, number, simulates
 _UNIT = Range(0.0, 1.0)
 
 
-class _Arithmetic(NamedTuple):
-    function: Callable[[Array, Array], Array]
-    finest_scale: Callable[[float, float], float]  # of the result, from the operands' steps
-
-
-_ARITHMETIC = {
+# Each operator's function, and the finest scale that its result can have, from the operands' scales.
+_ARITHMETIC: dict[str, tuple[Callable[[Array, Array], Array], Callable[[float, float], float]]] = {
     # A sum's factors have 14 bits, so with a finer result the smaller operand is off by several steps, or lost.
-    "QuantizedAdd_8p8to8": _Arithmetic(np.add, lambda a, b: max(a, b) / 256),
-    "QuantizedSub_8p8to8": _Arithmetic(np.subtract, lambda a, b: max(a, b) / 256),
-    "QuantizedMul_8x8to8": _Arithmetic(np.multiply, lambda a, b: a * b),
-    "QuantizedDiv_8": _Arithmetic(np.divide, lambda a, b: 0),
-    "QuantizedMinimum_8": _Arithmetic(np.minimum, lambda a, b: max(a, b) / 8),
-    "QuantizedMaximum_8": _Arithmetic(np.maximum, lambda a, b: max(a, b) / 8),
+    "QuantizedAdd_8p8to8": (np.add, lambda a, b: max(a, b) / 256),
+    "QuantizedSub_8p8to8": (np.subtract, lambda a, b: max(a, b) / 256),
+    "QuantizedMul_8x8to8": (np.multiply, lambda a, b: a * b),
+    "QuantizedDiv_8": (np.divide, lambda a, b: 0),
+    "QuantizedMinimum_8": (np.minimum, lambda a, b: max(a, b) / 8),
+    "QuantizedMaximum_8": (np.maximum, lambda a, b: max(a, b) / 8),
 }
 
 
 @simulates(*_ARITHMETIC)
 def arithmetic(node: NnlibNode, *, a: Quantized, b: Quantized, out: Range | None = None) -> Quantized:
-    """Without a range nnlib searches for one that holds the results. The tightest stands in for it here."""
+    # Without a range nnlib searches for one that holds the results. The tightest stands in for it here.
     if np.broadcast_shapes(a.shape, b.shape) not in (a.shape, b.shape):
         raise ModelError(f"nnlib cannot broadcast both {list(a.shape)} and {list(b.shape)}")
     if node.type == "QuantizedDiv_8" and (b.shape[:3] != (1, 1, 1) or not b.centred.all()):
@@ -88,8 +83,7 @@ def tanh(node: NnlibNode, *, x: Quantized) -> Quantized:
 
 @simulates("Requantize_8to8")
 def requantize(node: NnlibNode, *, x: Quantized, out: Range) -> Quantized:
-    if nudged(out) != out:
-        raise ModelError(f"zero does not fall on a code of its range {list(out)}")
+    require(nudged(out) == out, f"the zero point is not an integer in the range {list(out)}")
     if x.scale >= out.scale * 2**15:
         raise ModelError(f"the range {list(out)} is over 32768 times narrower than its input's, {list(x.range)}")
     return _through_table(x, np.positive, out)
@@ -112,13 +106,12 @@ def power(node: NnlibNode, *, x: Quantized) -> Quantized:
 def softmax(node: NnlibNode, *, x: Quantized, beta: Array | None = None) -> Quantized:
     scale = x.scale * (1 if beta is None else number(beta))
     if scale >= 256 * math.log(2) or x.shape[3] > 1 << 16:
-        raise ModelError(f"nnlib takes at most 65536 classes and a step below 177, not {x.shape[3]} and {scale:.3g}")
+        raise ModelError(f"nnlib takes at most 65536 classes and a scale below 177, not {x.shape[3]} and {scale:.3g}")
     return quantize(activations.softmax(x.centred * scale, 3), _UNIT)
 
 
 @simulates("QuantizedInstanceNorm_8")
 def instance_norm(node: NnlibNode, *, x: Quantized) -> Quantized:
     """nnlib adds no epsilon to the variance: it only sets a constant channel to zero."""
-    if min(x.shape[1:3]) < 2:
-        raise ModelError("nnlib returns zeros for some images of one row or one column")
+    require(min(x.shape[1:3]) >= 2, "nnlib returns zeros for some images of one row or one column")
     return quantize_to_fit(activations.standardize(x.centred, (1, 2), 1e-20))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from modelbuild.base.arrays import Array
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, require
 from modelbuild.runtime.kernels import activations
 from modelbuild.targets.hexagon.nnlib import INSTANCE_NORM_EPSILON, Range
 from modelbuild.targets.hexagon.simulator.nodes import NnlibNode
@@ -79,8 +79,7 @@ def reduction(node: NnlibNode, *, x: Array, axes: Array) -> Array:
 
 @simulates("MatMul_f")
 def matmul(node: NnlibNode, *, a: Array, b: Array) -> Array:
-    if b.shape[:2] != (1, 1):
-        raise ModelError(f"the second operand has shape {list(b.shape)}, expected one matrix")
+    require(b.shape[:2] == (1, 1), f"the second operand has shape {list(b.shape)}, expected one matrix")
     return np.asarray(a @ b)
 
 
@@ -96,9 +95,8 @@ def softmax(node: NnlibNode, *, x: Array) -> Array:
 
 @simulates("LRN_f")
 def local_response(node: NnlibNode, *, x: Array, window: Array, bias: Array, alpha: Array, beta: Array) -> Array:
-    """The window's shape gives its reach, and its first value the divisor of alpha."""
-    if window.shape[:3] != (1, 1, 1):
-        raise ModelError(f"the window has shape {list(window.shape)}, expected [1, 1, 1, channels]")
+    # The window's shape gives its reach, and its first value the divisor of alpha.
+    require(window.shape[:3] == (1, 1, 1), f"the window has shape {list(window.shape)}, expected [1, 1, 1, channels]")
     if min(map(number, (bias, alpha, beta))) < 0:
         raise ModelError("nnlib refuses a negative bias, alpha or beta")
     reach = (window.shape[3] - 1) // 2

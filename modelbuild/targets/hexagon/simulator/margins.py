@@ -18,7 +18,7 @@ _INHERITING = (
 
 
 def check_margins(nodes: Sequence[NnlibNode], constants: Mapping[NodeInput, Array]) -> None:
-    """Follow the margins through the nodes between the input and the output."""
+    """Follows the margins through the nodes between the input and the output."""
     margins: dict[NodeInput, int] = {}
     shapes = {NodeInput(node.id, port): shape for node in nodes for port, shape in enumerate(node.shapes)}
     for node in nodes[1:-1]:

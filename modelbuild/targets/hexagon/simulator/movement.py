@@ -1,4 +1,4 @@
-"""Operators that move floats, or codes that keep their range, and Concat."""
+"""Operators that move floats, or quantized values that keep their range, and Concat."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, require
 from modelbuild.runtime.kernels import resampling, windows
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range, four_dimensional
@@ -27,8 +27,7 @@ def concat_floats(node: NnlibNode, *, axis: Array, xs: Sequence[Array]) -> Array
 
 
 def _concat_axis(axis: Array) -> int:
-    if not 0 <= integer(axis) <= 3:
-        raise ModelError(f"the axis is {integer(axis)}, expected 0 to 3")
+    require(0 <= integer(axis) <= 3, f"the axis is {integer(axis)}, expected 0 to 3")
     return integer(axis)
 
 
@@ -127,20 +126,14 @@ def _unmasked(indices: Array, mask: Array) -> list[int | None]:
 @simulates("SpaceToBatchND_8")
 def space_to_batch(node: NnlibNode, *, x: Quantized, block: Array, pads: Array) -> Quantized:
     rows, columns = integers(block)
-    if x.shape[2] < columns:
-        raise ModelError("nnlib pads wrongly where the image is narrower than the block")
+    require(x.shape[2] >= columns, "nnlib pads wrongly where the image is narrower than the block")
     padded = windows.pad(x.values, _borders(pads), x.range.zero_point)
-    batch, height, width, depth = padded.shape
-    blocks = padded.reshape(batch, height // rows, rows, width // columns, columns, depth).transpose(2, 4, 0, 1, 3, 5)
-    return x.with_values(blocks.reshape(-1, *blocks.shape[3:]))
+    return x.with_values(resampling.space_to_batch(padded, rows, columns))
 
 
 @simulates("BatchToSpaceND_8")
 def batch_to_space(node: NnlibNode, *, x: Quantized, block: Array, crops: Array) -> Quantized:
-    rows, columns = integers(block)
-    _, height, width, depth = x.shape
-    blocks = x.values.reshape(rows, columns, -1, height, width, depth).transpose(2, 3, 0, 4, 1, 5)
-    whole = blocks.reshape(-1, height * rows, width * columns, depth)
+    whole = resampling.batch_to_space(x.values, *integers(block))
     return x.with_values(windows.pad(whole, [-amount for amount in _borders(crops)]))
 
 
@@ -151,9 +144,9 @@ def _borders(amounts: Array) -> Shape:
 
 @simulates("SpaceToDepth_8")
 def space_to_depth(node: NnlibNode, *, x: Quantized, block: Array) -> Quantized:
-    return x.with_values(resampling.space_to_depth(x.values, integer(block)))
+    return x.with_values(resampling.space_to_depth(x.values, integer(block), integer(block)))
 
 
 @simulates("DepthToSpace_8")
 def depth_to_space(node: NnlibNode, *, x: Quantized, block: Array) -> Quantized:
-    return x.with_values(resampling.depth_to_space(x.values, integer(block)))
+    return x.with_values(resampling.depth_to_space(x.values, integer(block), integer(block)))

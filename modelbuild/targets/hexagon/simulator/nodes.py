@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, require
 from modelbuild.formats.mace import weights
 from modelbuild.formats.mace.format import DTYPES, DataType, Message
 from modelbuild.targets.hexagon.nnlib import four_dimensional
@@ -32,7 +32,7 @@ class NnlibNode:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Put the node's name on an error. NumPy's own errors mean operands that do not fit the operator."""
+        """Puts the node's name on an error. NumPy's own errors mean operands that do not fit the operator."""
         try:
             yield
         except ModelError as error:
@@ -42,7 +42,7 @@ class NnlibNode:
 
 
 def read_constants(net: Message, data: memoryview) -> dict[NodeInput, Array]:
-    """Constants as 4-D arrays. One that is only a shape, such as a stride, has elements of no size."""
+    """Returns constants as 4-D arrays. One that is only a shape, such as a stride, has elements of no size."""
     own = weights.share_of(net, data)
     constants = {}
     for tensor in net.tensors:
@@ -58,16 +58,14 @@ def read_constants(net: Message, data: memoryview) -> dict[NodeInput, Array]:
 
 
 def read_nodes(net: Message, constants: Mapping[NodeInput, Array]) -> list[NnlibNode]:
-    """The nodes in running order, each reading only what comes before it."""
+    """Returns the nodes in running order, each reading only what comes before it."""
     nodes = []
     available = set(constants)
     for op in net.op:
         node = _node(op)
         with node.blamed():
-            if len(node.dtypes) != len(node.shapes):
-                raise ModelError("each output needs a shape and a type that nnlib has")
-            if NodeInput(node.id) in available:
-                raise ModelError(f"the id {node.id} is already taken")
+            require(len(node.dtypes) == len(node.shapes), "each output needs a shape and a type that nnlib has")
+            require(NodeInput(node.id) not in available, f"the id {node.id} is already taken")
             if missing := [edge for edge in node.inputs if edge not in available]:
                 raise ModelError(f"no earlier node has port {missing[0].port} and the id {missing[0].node}")
         available.update(NodeInput(node.id, port) for port in range(len(node.shapes)))

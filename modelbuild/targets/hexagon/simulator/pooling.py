@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, require
 from modelbuild.runtime.kernels import pooling, resampling
 from modelbuild.targets.hexagon.nnlib import Range
 from modelbuild.targets.hexagon.simulator.nodes import NnlibNode
@@ -18,8 +18,7 @@ from modelbuild.targets.hexagon.simulator.table import height_and_width, integer
 def max_pool(node: NnlibNode, *, x: Quantized, window: Array, stride: Array) -> Quantized:
     kernel, strides = height_and_width(window), height_and_width(stride)
     pads = window_pads(node, x.shape, kernel, strides)
-    if pads[1] > 4:
-        raise ModelError(f"the left padding is {pads[1]} columns, and nnlib has room for 4")
+    require(pads[1] <= 4, f"the left padding is {pads[1]} columns, and nnlib has room for 4")
     return x.with_values(pooling.max_pool(x.values, kernel, strides, pads=pads))
 
 
@@ -27,12 +26,11 @@ def max_pool(node: NnlibNode, *, x: Quantized, window: Array, stride: Array) -> 
 def average_pool(node: NnlibNode, *, x: Quantized, window: Array, stride: Array) -> Quantized:
     kernel, strides = height_and_width(window), height_and_width(stride)
     pads = window_pads(node, x.shape, kernel, strides)
-    if max(pads) > 64:
-        raise ModelError(f"the padding is {max(pads)} cells, and nnlib is known to be right only up to 64")
+    require(max(pads) <= 64, f"the padding is {max(pads)} cells, and nnlib is known to be right only up to 64")
     means = pooling.average_pool(x.centred, kernel, strides, pads=pads)
     if means.shape[1:3] != (1, 1):
         return quantize(means, x.range, x.scale)
-    # A single pixel takes the range of its values, but no finer a step than its sum has.
+    # A single pixel takes the range of its values, but no finer a scale than its sum has.
     fitted = measured(means * x.scale)
     widening = max(x.scale / math.prod(kernel) / fitted.scale, 1)
     return quantize(means, nudged(Range(fitted.min * widening, fitted.max * widening)), x.scale)
@@ -42,11 +40,8 @@ def average_pool(node: NnlibNode, *, x: Quantized, window: Array, stride: Array)
 def mean(node: NnlibNode, *, x: Quantized, axes: Array, out: Range | None = None) -> Quantized:
     means, out = x.centred.mean(integers(axes), keepdims=True), out or x.range
     if x.scale * means.size / x.values.size > out.scale * 1.001:
-        raise ModelError(
-            f"the output scale {out.scale:.3g} is below the input's over the count, and nnlib caps that gain"
-        )
-    if x.values.size > 1 << 21:
-        raise ModelError("with over 2**21 elements nnlib writes to scratch memory that it has freed")
+        raise ModelError(f"the output scale {out.scale:.3g} is below the mean's own, and nnlib caps that gain")
+    require(x.values.size <= 1 << 21, "with over 2**21 elements nnlib writes to scratch memory that it has freed")
     reduced = [axis % 4 for axis in integers(axes)]
     if means.size > 1 and any(_misaligned(x.shape, reduced[:done], reduced[done]) for done in range(1, len(reduced))):
         raise ModelError("nnlib is wrong on a second axis, where several results do not start on a multiple of 32")
@@ -87,7 +82,7 @@ def _is_set(flag: Array | None) -> bool:
 
 
 def _positions(x: Quantized, size: Array, aligned: bool, centred: bool) -> list[Array]:
-    """Where in the input each output row and column lies."""
+    """Returns where in the input each output row and column lies."""
     if aligned and (centred or min(integers(size)) < 2):
         raise ModelError("aligned corners need at least two rows and columns, and exclude half-pixel centres")
     shift = 0.5 if centred else 0

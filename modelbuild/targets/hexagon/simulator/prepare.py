@@ -17,7 +17,7 @@ _ZERO = NodeInput(-1)  # no file can hold this id
 
 
 def prepare(nodes: Sequence[NnlibNode], constants: dict[NodeInput, Array]) -> None:
-    """Point Supernodes at the ranges that nnlib gives them. A folded Relu stays, as it then changes nothing."""
+    """Points Supernodes at the ranges that nnlib gives them. A folded Relu stays, as it then changes nothing."""
     constants[_ZERO] = np.zeros((1, 1, 1, 1), np.float32)
     graph = _PreparedGraph(nodes, constants)
     for node in nodes:
@@ -40,7 +40,7 @@ class _PreparedGraph:
         self._folded: set[int] = set()
 
     def fold_relu(self, relu: NnlibNode) -> None:
-        """A Relu that alone reads Supernodes becomes a minimum of 0 in their ranges."""
+        """Turns a Relu that alone reads Supernodes into a minimum of 0 in their ranges."""
         for source in self._range_sources(relu):
             if source is None or source.type not in _SUPERNODES:
                 return
@@ -48,7 +48,7 @@ class _PreparedGraph:
         self._folded.add(relu.id)
 
     def unite_ranges(self, concat: NnlibNode) -> None:
-        """Supernodes that feed only a Concat all get the union of their ranges, and lose any Relu that lay in them."""
+        """Gives Supernodes that feed only a Concat the union of their ranges, which loses any Relu that lay in them."""
         if concat.shapes[0][1:3] == (1, 1) or any(len(self._consumers[edge.node]) > 1 for edge in _data(concat)):
             return
         sources = [self._blocked_supernode_behind(edge) for edge in _data(concat)]
@@ -63,7 +63,7 @@ class _PreparedGraph:
                     node.inputs[end] = widest
 
     def _range_sources(self, consumer: NnlibNode) -> Iterator[NnlibNode | None]:
-        """The nodes that choose the ranges of what `consumer` reads, or None for one that others read too."""
+        """Yields the nodes that choose the ranges of what `consumer` reads, or None for one that others read too."""
         for edge in _data(consumer):
             source = self._nodes.get(edge.node) if len(self._consumers[edge.node]) == 1 else None
             if source and source.type in ("QuantizedMaxPool_8", nnlib.CONCAT):
@@ -72,7 +72,7 @@ class _PreparedGraph:
                 yield source
 
     def _blocked_supernode_behind(self, edge: NodeInput) -> NnlibNode | None:
-        """The Supernode whose range an edge carries, if it works in blocks of 32 channels."""
+        """Returns the Supernode whose range an edge carries, if it works in blocks of 32 channels."""
         node = self._nodes.get(edge.node)
         while node and (node.type == "QuantizedMaxPool_8" or node.id in self._folded):
             node = self._nodes.get(node.inputs[0].node)
@@ -83,5 +83,5 @@ class _PreparedGraph:
 
 
 def _data(node: NnlibNode) -> Sequence[NodeInput]:
-    """The edges that bring a node its codes."""
+    """Returns the edges that bring a node its quantized values."""
     return node.inputs[1 : 1 + len(node.inputs) // 3] if node.type == nnlib.CONCAT else node.inputs[:1]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays, Shape
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, require
 from modelbuild.formats.mace import format as netdef
 from modelbuild.runtime.program import Operation, TensorInfo
 from modelbuild.targets.hexagon import nnlib
@@ -100,8 +100,7 @@ class HexagonProgram:
         for node in nodes[1:-1]:
             with node.blamed():
                 table.slots(node)
-                if not node.shapes:
-                    raise ModelError("the node declares no output, expected at least one")
+                require(node.shapes, "the node declares no output, expected at least one")
 
     def _execute(self, feeds: Mapping[str, Array]) -> dict[NodeInput, Array]:
         values = dict(self._constants)
@@ -114,8 +113,7 @@ class HexagonProgram:
 
     def _fed(self, feeds: Mapping[str, Array]) -> Iterator[Array]:
         for tensor in self.inputs:
-            if tensor.name not in feeds:
-                raise ModelError(f"no value was given for the input {tensor.name!r}")
+            require(tensor.name in feeds, f"no value was given for the input {tensor.name!r}")
             value = np.asarray(feeds[tensor.name], np.float32)
             if value.ndim != 4 or value.shape != four_dimensional(tensor.shape):
                 wanted = list(four_dimensional(tensor.shape))
@@ -142,7 +140,7 @@ class HexagonProgram:
 
 
 def _data_ports(node: NnlibNode) -> range:
-    """The ports that carry tensors, and not the ends of ranges."""
+    """Returns the ports that carry tensors, and not the ends of ranges."""
     count = len(node.shapes)
     if node.type in _INPUTS:
         return range(0, count, nnlib.EDGES_PER_TENSOR[node.type])
@@ -150,8 +148,7 @@ def _data_ports(node: NnlibNode) -> range:
 
 
 def _check_capacity(node: NnlibNode, ports: Sequence[Array]) -> None:
-    if len(ports) != len(node.shapes):
-        raise ModelError(f"the node declares {len(node.shapes)} outputs, expected {len(ports)}")
+    require(len(ports) == len(node.shapes), f"the node declares {len(node.shapes)} outputs, expected {len(ports)}")
     for value, shape, dtype in zip(ports, node.shapes, node.dtypes, strict=True):
         if value.ndim != 4 or not 0 < value.nbytes <= math.prod(shape) * dtype.itemsize:
             raise ModelError(f"the result of shape {list(value.shape)} does not fit the declared {list(shape)}")

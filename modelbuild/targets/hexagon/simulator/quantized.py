@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, require
 from modelbuild.targets.hexagon.nnlib import Range
 
 _NEARLY_WHOLE = 2.0**-14  # a zero point this near to an integer is left alone
@@ -15,7 +15,7 @@ _NARROWEST = 1e-18
 
 @dataclass(frozen=True)
 class Quantized:
-    """uint8 codes with a zero point, or int32 codes without one."""
+    """Holds uint8 values with a zero point, or int32 values without one."""
 
     values: Array
     range: Range
@@ -30,7 +30,7 @@ class Quantized:
 
     @property
     def centred(self) -> Array:
-        """The values in steps, as float64, in which their products add up exactly."""
+        """The values less the zero point, as float64, in which their products add up exactly."""
         return np.subtract(self.values, self.range.zero_point if self.values.dtype == np.uint8 else 0, dtype=np.float64)
 
     @property
@@ -42,9 +42,8 @@ class Quantized:
 
 
 def quantize(values: Array, onto: Range, unit: Array | float = 1.0) -> Quantized:
-    """Round `values * unit` half up, and saturate."""
-    if not onto.scale > 0:
-        raise ModelError(f"the output range {list(onto)} is empty")
+    """Rounds `values * unit` half up, and saturates."""
+    require(onto.scale > 0, f"the output range {list(onto)} is empty")
     steps = values * (unit / onto.scale)
     steps += onto.zero_point + 0.5
     return Quantized(np.clip(steps, 0, 255, out=steps).astype(np.uint8), onto)
@@ -59,7 +58,7 @@ def measured(values: Array) -> Range:
 
 
 def nudged(given: Range) -> Range:
-    """Widen a range to hold zero, then move the one end that puts zero on a code at least cost."""
+    """Widens a range to hold zero, then moves the one end that makes the zero point an integer at least cost."""
     low = np.float32(min(given.min, 0))
     high = np.maximum(np.float32(max(given.max, 0)), low + np.float32(_NARROWEST))
     zero = -low * (255 / (high - low))
@@ -74,7 +73,7 @@ def nudged(given: Range) -> Range:
 
 
 def fixed(given: Range) -> Range:
-    """Put zero on the nearest code of a range that the file gives, keeping the end that is further from zero."""
+    """Rounds the zero point of a range that the file gives, keeping the end that is further from zero."""
     if not (math.isfinite(given.scale) and given.min <= 0 <= given.max and given.scale > 0):
         raise ModelError(f"the output range {list(given)} must be finite, hold 0 and not be empty")
     zero = -given.min / given.scale
@@ -89,7 +88,7 @@ def fixed(given: Range) -> Range:
 
 
 def quantize_input(x: Array) -> Quantized:
-    """The input node's fixed-point quantizer, to the bit. It measures its range anew on every run."""
+    """Follows the input node's fixed-point quantizer, to the bit. It measures its range anew on every run."""
     onto = measured(x)
     span = float((np.float32(onto.max) - np.float32(onto.min)) * np.float32(256 / 255))
     unit = 2.0 ** (math.frexp(span)[1] - 20)

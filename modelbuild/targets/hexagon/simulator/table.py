@@ -1,13 +1,12 @@
 """The table of simulated operators, and how values on edges become a function's keyword arguments and back."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, require
 from modelbuild.base.op_table import OpTable
 from modelbuild.targets.hexagon import nnlib
 from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range
@@ -18,23 +17,17 @@ KernelResult: TypeAlias = Quantized | Range | Array | list[Quantized]  # the ten
 _Function = TypeVar("_Function", bound=Callable[..., KernelResult])
 
 
-@dataclass(frozen=True)
-class _Kernel:
-    function: Callable[..., KernelResult]
-    int32: Sequence[str]  # the quantized operands that are not uint8
-
-
-_KERNELS: OpTable[str, _Kernel] = OpTable()
+# Each function comes with the names of its quantized operands that are int32, and not uint8.
+_KERNELS: OpTable[str, tuple[Callable[..., KernelResult], Sequence[str]]] = OpTable()
 
 
 def simulates(*operators: str, int32: Sequence[str] = ()) -> Callable[[_Function], _Function]:
-    """Register a function of the node and, by keyword, the operands that `nnlib.forms` names."""
-    return _KERNELS.register(*operators, entry=lambda function: _Kernel(function, int32))
+    """Registers a function of the node and, by keyword, the operands that `nnlib.forms` names."""
+    return _KERNELS.register(*operators, entry=lambda function: (function, int32))
 
 
 def slots(node: NnlibNode) -> Sequence[nnlib.InputSlot]:
-    if node.type not in _KERNELS:
-        raise ModelError("nnlib has no such operator, or modelbuild does not simulate it")
+    require(node.type in _KERNELS, "nnlib has no such operator, or modelbuild does not simulate it")
     items = len(node.inputs) - 1 if node.type == "Concat_f" else len(node.inputs) // 3
     for form in (forms := nnlib.forms(node.type, items=items)):
         if len(form) == len(node.inputs):
@@ -46,16 +39,16 @@ def evaluate(node: NnlibNode, values: Mapping[NodeInput, Array]) -> KernelResult
     parts: dict[tuple[str, int | None], dict[str, Array]] = {}
     for slot, edge in zip(slots(node), node.inputs, strict=True):
         parts.setdefault((slot.operand, slot.item), {})[slot.part] = values[edge]
-    kernel = _KERNELS[node.type]
+    kernel, int32 = _KERNELS[node.type]
     operands: dict[str, Any] = {}
     for (name, item), found in parts.items():
-        operand = _operand(name, found, np.dtype(np.int32 if name in kernel.int32 else np.uint8))
+        operand = _operand(name, found, np.dtype(np.int32 if name in int32 else np.uint8))
         operands[name] = operand if item is None else [*operands.get(name, ()), operand]
-    return kernel.function(node, **operands)
+    return kernel(node, **operands)
 
 
 def ports(result: KernelResult) -> list[Array]:
-    """What each output port carries."""
+    """Returns what each output port carries."""
     if isinstance(result, Quantized):
         return [result.values, *ports(result.range)]
     if isinstance(result, Range):
@@ -77,8 +70,7 @@ def _operand(name: str, parts: Mapping[str, Array], dtype: np.dtype[np.generic])
 
 
 def floats(array: Array) -> Array:
-    if array.dtype != np.float32:
-        raise ModelError(f"an input that must be float32 is {array.dtype}")
+    require(array.dtype == np.float32, lambda: f"an input that must be float32 is {array.dtype}")
     return array.ravel().astype(np.float64)
 
 
@@ -87,8 +79,7 @@ def number(array: Array) -> float:
 
 
 def integers(array: Array) -> Shape:
-    if array.dtype != np.int32:
-        raise ModelError(f"an input that must hold int32 values is {array.dtype}")
+    require(array.dtype == np.int32, lambda: f"an input that must hold int32 values is {array.dtype}")
     return tuple(array.ravel().tolist())
 
 
@@ -98,7 +89,7 @@ def integer(array: Array) -> int:
 
 
 def height_and_width(shape_only: Array) -> Shape:
-    """A stride or a window, which is the shape of its constant and not its content."""
+    """Returns a stride or a window, which is the shape of its constant and not its content."""
     batch, height, width, depth = shape_only.shape
     if (batch, depth) != (1, 1):
         raise ModelError(f"a stride or window is a constant of shape [1, h, w, 1], not {list(shape_only.shape)}")

@@ -1,5 +1,5 @@
 """From a core graph to a NetDef.
 
-`limits` brings the graph inside what the operator functions take. Those add MACE operators to a `Net`, which settles
-types, layouts and placement. `writing` then names everything and makes the bytes.
+`legalize` brings the graph inside what the operator functions take. Those add MACE operators to a `NetBuilder`, which
+settles types, layouts and placement. `writing` then names everything and makes the bytes.
 """

@@ -31,7 +31,7 @@ _FOLLOW_TO_GPU = frozenset(
 
 
 def guarded(graph: Graph, options: Options) -> Graph:
-    """The graph with exact integers, and with guards round the kernels that lose NaN or infinities."""
+    """Returns the graph with exact integers, and with guards round the kernels that lose NaN or infinities."""
     finite_starts = {"MaxPool", "ReduceMin", "ReduceMax"} if options.gpu else {"MaxPool"}
     graph = exact_integers(graph if options.gpu else int32.with_low_bits_first(graph), runtime="MACE")
     graph = keep_non_finite(graph, runtime="MACE", lose_nan=_LOSE_NAN, lose_infinity=finite_starts)
@@ -39,7 +39,7 @@ def guarded(graph: Graph, options: Options) -> Graph:
 
 
 def _with_gpu_wheres(graph: Graph) -> Graph:
-    """Select runs only on the CPU, so a Where between finite images is spared the copies."""
+    # Select runs only on the CPU, so a Where between finite images is spared the copies.
     wheres = [node for node in graph if node.op_type == "Where" and node.result.is_float and node.result.rank == 4]
     if not wheres:
         return graph
@@ -49,14 +49,14 @@ def _with_gpu_wheres(graph: Graph) -> Graph:
 
 
 def divisions_by_zero(graph: Graph) -> set[Node]:
-    """The divisions whose divisor may be 0. They run on the CPU, since a GPU's relaxed math may give NaN."""
+    """Returns the divisions whose divisor may be 0. They run on the CPU, since a GPU's relaxed math may give NaN."""
     known = Intervals(graph)
     divisors = {node: node.operands[1] for node in graph if node.op_type == "Div"}
     return {node for node, b in divisors.items() if (not b.array.all() if b.is_constant else known[b].holds_zero)}
 
 
 def long_sums(options: Options, node: Node) -> Action:
-    """The GPU adds up an image in tiles, and so needs no stages."""
+    # The GPU adds up an image in tiles, and so needs no stages.
     over_image = node.op_type == "InstanceNormalization" or node.attrs.get("axes") == (2, 3)
     rewrite = sums.long_sums(node)
     return None if rewrite and options.gpu and over_image and _is_gpu_image(node.operands[0]) else rewrite

@@ -3,13 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 from modelbuild.formats.mace.format import DataType, Eltwise
 from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.targets.netdef.emitter import arithmetic
-from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder
-from modelbuild.targets.netdef.emitter.table import emits
+from modelbuild.targets.netdef.emitter.net import EMITTERS, KernelLayout, NetBuilder, emits
 from modelbuild.targets.netdef.emitter.tensors import Buffer, BufferView, OperatorDef
 
 _ACTIVATING = frozenset(
@@ -24,24 +24,12 @@ def _activation(
     return net.add("Activation", [held], held.dims, KernelLayout.EITHER, params=params, activation=name, **arguments)
 
 
-@emits("Sigmoid")
-def sigmoid(net: NetBuilder, x: BufferView) -> BufferView:
-    return _activation(net, x, "SIGMOID")
+def _sloped(name: str, net: NetBuilder, x: BufferView, *, alpha: float) -> BufferView:
+    return _activation(net, x, name, activation_coefficient=alpha)
 
 
-@emits("Tanh")
-def tanh(net: NetBuilder, x: BufferView) -> BufferView:
-    return _activation(net, x, "TANH")
-
-
-@emits("LeakyRelu")
-def leaky_relu(net: NetBuilder, x: BufferView, *, alpha: float) -> BufferView:
-    return _activation(net, x, "LEAKYRELU", activation_coefficient=alpha)
-
-
-@emits("Elu")
-def elu(net: NetBuilder, x: BufferView, *, alpha: float) -> BufferView:
-    return _activation(net, x, "ELU", activation_coefficient=alpha)
+EMITTERS.update(Sigmoid=partial(_activation, name="SIGMOID"), Tanh=partial(_activation, name="TANH"))
+EMITTERS.update(LeakyRelu=partial(_sloped, "LEAKYRELU"), Elu=partial(_sloped, "ELU"))
 
 
 @emits("HardSigmoid")
@@ -72,7 +60,7 @@ def clip(net: NetBuilder, x: BufferView, *, low: float = 0.0, high: float = math
 @emits("PRelu")
 def prelu(net: NetBuilder, x: BufferView, slope: BufferView) -> BufferView:
     if slope.is_constant and (slope.array == slope.array.flat[0]).all():
-        return leaky_relu(net, x, alpha=float(slope.array.flat[0]))
+        return _sloped("LEAKYRELU", net, x, alpha=float(slope.array.flat[0]))
     held = x.as_held
     if slope.is_constant and held.rank == 4 and slope.array.size == slope.dims[-1] == held.dims[3]:
         return net.add(
@@ -88,7 +76,7 @@ def prelu(net: NetBuilder, x: BufferView, slope: BufferView) -> BufferView:
 
 
 def joined(operators: Sequence[OperatorDef], outputs: Collection[Buffer]) -> list[OperatorDef]:
-    """The operators, without the activations that the one before can apply. Those operators are changed to do so."""
+    """Drops each activation that the operator before it can apply, and changes that operator to do so."""
     consumers = Counter([*outputs, *(buffer for operator in operators for buffer in operator.inputs)])
     kept = []
     for operator in operators:

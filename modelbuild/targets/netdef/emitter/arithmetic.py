@@ -7,13 +7,12 @@ from typing import Any
 from modelbuild.base.arrays import Shape
 from modelbuild.formats.mace.format import DataType, Eltwise
 from modelbuild.graph.shapes import broadcast, with_rank
-from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder
-from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
+from modelbuild.targets.netdef.emitter.net import EMITTERS, KernelLayout, NetBuilder, emits
 from modelbuild.targets.netdef.emitter.tensors import BufferView
 
 
 def unary(type: Eltwise, net: NetBuilder, x: BufferView, *, on_cpu: bool = False, **arguments: Any) -> BufferView:
-    """An Eltwise with one input. The GPU kernel takes rank 4 only."""
+    """Adds an Eltwise with one input. The GPU kernel takes rank 4 only."""
     held = x.as_held
     compares = type == Eltwise.EQUAL
     gives = DataType.INT32 if compares else DataType.FLOAT
@@ -26,7 +25,7 @@ def unary(type: Eltwise, net: NetBuilder, x: BufferView, *, on_cpu: bool = False
 def binary(
     type: Eltwise, net: NetBuilder, a: BufferView | float, b: BufferView | float, *, on_cpu: bool = False
 ) -> BufferView:
-    """An Eltwise that broadcasts as NumPy does."""
+    """Adds an Eltwise that broadcasts as NumPy does."""
     a, b = (x if isinstance(x, BufferView) else BufferView.constant([x]) for x in (a, b))
     dims = broadcast(a.dims, b.dims)
     for position, (number, other) in enumerate([(a, b), (b, a)]):
@@ -52,7 +51,7 @@ def binary(
 
 
 def _in_held_shape(a: BufferView, b: BufferView) -> tuple[BufferView, BufferView]:
-    """The operands in the shape that one is held in, where that changes nothing and so saves a Reshape."""
+    """Returns the operands in the shape that one is held in, where that changes nothing and so saves a Reshape."""
     if a.is_constant and not b.is_constant:
         b, a = _in_held_shape(b, a)
         return a, b
@@ -65,7 +64,7 @@ def _in_held_shape(a: BufferView, b: BufferView) -> tuple[BufferView, BufferView
 
 
 def _as_vector(x: BufferView) -> BufferView:
-    """A constant with a number for each channel, as the `[C]` that the fast kernels take."""
+    """Returns a constant with a number for each channel, as the `[C]` that the fast kernels take."""
     return x.reshaped(x.dims[-1]) if x.is_constant and x.array.size == x.dims[-1] else x
 
 
@@ -133,7 +132,7 @@ def cast(net: NetBuilder, x: BufferView, *, to: str) -> BufferView:
 
 @emits("Log")
 def logarithm(net: NetBuilder, x: BufferView) -> BufferView:
-    """Kaldi's normalisation can append log(rms), which for one number is its logarithm.
+    """Takes the logarithm with Kaldi's normalisation, which can append log(rms): for one number, that is log(x).
 
     It floors small numbers, so it gets the square root or its reciprocal, whichever is at least 1.
     """

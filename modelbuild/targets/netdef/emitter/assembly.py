@@ -7,8 +7,7 @@ from modelbuild.formats.mace.format import DTYPES, DataType
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.runtime.manifest import Port
 from modelbuild.targets.netdef.emitter import accuracy, activations, int32, kaldi, quantized  # noqa: F401 (kaldi adds to EMITTERS)
-from modelbuild.targets.netdef.emitter.net import NetBuilder
-from modelbuild.targets.netdef.emitter.table import EMITTERS
+from modelbuild.targets.netdef.emitter.net import EMITTERS, NetBuilder
 from modelbuild.targets.netdef.emitter.tensors import Buffer, BufferView, OperatorDef
 from modelbuild.targets.netdef.emitter.writing import Writer
 from modelbuild.targets.netdef.spec import Options
@@ -47,7 +46,7 @@ def assemble(graph: Graph, options: Options) -> EmittedModel:
 
 
 def _outer_kind(value: Value, options: Options) -> DataType:
-    """A GPU net aborts on an int32 input."""
+    # A GPU net aborts on an int32 input.
     return DataType.FLOAT if value.is_float or options.gpu else DataType.INT32
 
 
@@ -72,7 +71,7 @@ def _emit(net: NetBuilder, node: Node, tensors: dict[Value, BufferView], *, in_i
 
 
 def _outputs(net: NetBuilder, graph: Graph, tensors: dict[Value, BufferView]) -> dict[Value, Buffer]:
-    """A buffer for each output that keeps its content until the app reads it."""
+    """Returns a buffer for each output that keeps its content until the app reads it."""
     outputs = {}
     for value in graph.fetches:
         net.source, x = value.label, tensors[value]
@@ -80,7 +79,7 @@ def _outputs(net: NetBuilder, graph: Graph, tensors: dict[Value, BufferView]) ->
         if not is_state and x.rank == 2 and x.buffer.dims == (x.dims[0], 1, 1, x.dims[1]):
             x = x.as_held  # a dense layer's result, which is the same bytes in every layout
         outputs[value] = net.exported(x, DataType.FLOAT if value.is_float else DataType.INT32)
-    # MACE reuses a buffer after its last reader, even an output's, and a Reshape is only a view of one.
+    # MACE reuses a buffer after its last consumer, even an output's, and a Reshape is only a view of one.
     operators = _needed(net.operators, outputs.values())
     uses = Counter([*outputs.values(), *(buffer for operator in operators for buffer in operator.inputs)])
     fleeting = [value for value, buffer in outputs.items() if uses[buffer] > 1 or buffer.producer is None]

@@ -19,7 +19,7 @@ SAMPLINGS: Mapping[str, dict[str, Any]] = {
 
 
 def slid(sizes: Sequence[int], kernel: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Shape:
-    """The height and width of a window's result."""
+    """Returns the height and width of a window's result."""
     return tuple(
         (size + pads[axis] + pads[axis + 2] - extent(kernel[axis], dilations[axis])) // strides[axis] + 1
         for axis, size in enumerate(sizes)
@@ -29,7 +29,7 @@ def slid(sizes: Sequence[int], kernel: Shape, strides: Shape, pads: Shape, dilat
 def padding_totals(
     sizes: Sequence[int], kernel: Shape, strides: Shape, pads: Shape, dilations: Shape, *, ceil: bool = False
 ) -> Shape | None:
-    """MACE pads an axis by a total, of which half, rounded down, comes first."""
+    """Returns each axis's total padding, if MACE can say it. MACE puts half of the total, rounded down, first."""
     wanted, totals = slid(sizes, kernel, strides, pads, dilations), []
     for axis, size in enumerate(sizes):
         room = size - extent(kernel[axis], dilations[axis])
@@ -39,17 +39,17 @@ def padding_totals(
     return tuple(totals) if len(totals) == 2 else None
 
 
-def pool_padding(sizes: Sequence[int], *, kernel_shape: Shape, **window: Shape) -> dict[str, Any] | None:
+def pool_padding(
+    sizes: Sequence[int], kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape
+) -> dict[str, Any] | None:
     for ceil in (False, True):
-        if totals := padding_totals(
-            sizes, kernel_shape, window["strides"], window["pads"], window["dilations"], ceil=ceil
-        ):
+        if totals := padding_totals(sizes, kernel_shape, strides, pads, dilations, ceil=ceil):
             return {"padding_values": totals, "round_mode": int(ceil)}
     return None
 
 
 def sampling(sizes: Shape, attrs: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The arguments with which MACE's nearest or bilinear resize reads the same cells as a Resize."""
+    """Returns the arguments with which MACE's nearest or bilinear resize reads the same cells as a Resize."""
     for coordinates, arguments in SAMPLINGS.items():
         if attrs["mode"] == "linear" and resizes_alike(sizes, attrs, mode="linear", coordinates=coordinates):
             return arguments

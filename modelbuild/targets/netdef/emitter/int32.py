@@ -16,8 +16,7 @@ from modelbuild.graph.shapes import broadcast, with_rank
 from modelbuild.lowering.integers import LARGEST_EXACT, needing_every_digit
 from modelbuild.lowering.legalization import lower_nodes
 from modelbuild.targets.netdef.emitter import arithmetic
-from modelbuild.targets.netdef.emitter.net import NetBuilder
-from modelbuild.targets.netdef.emitter.table import EMITTERS
+from modelbuild.targets.netdef.emitter.net import EMITTERS, NetBuilder
 from modelbuild.targets.netdef.emitter.tensors import BufferView, integers
 
 _BASE = 4096  # float32 holds a running sum of 4,096 low halves, and of any high halves whose total fits int32
@@ -44,7 +43,7 @@ _ORDERED = {
 
 
 def with_low_bits_first(graph: Graph) -> Graph:
-    """Reduce an unbounded integer in int32 before a Cast wraps it in floats."""
+    """Reduces an unbounded integer in int32 before a Cast wraps it in floats."""
     casts = [node for node in needing_every_digit(graph) if node.op_type == "Cast" and is_narrow(node.result.element)]
     return lower_nodes(graph, dict.fromkeys(casts, _cast_of_low_bits), runtime="MACE")
 
@@ -54,7 +53,7 @@ def _cast_of_low_bits(g: Builder, x: Value, **_: Any) -> Value:
 
 
 def chosen_nodes(graph: Graph) -> set[Node]:
-    """The nodes of a CPU net that work on int32. The others are as right in floats."""
+    """Returns the nodes of a CPU net that work on int32. The others are as right in floats."""
     known = {*_ELTWISE, *_REDUCTIONS, *_ORDERED, *_LINEAR}
     divisions = {node for node in graph if node.op_type == "Div" and not node.result.is_float}
     return divisions | {node for node in needing_every_digit(graph) if node.op_type in known}

@@ -1,15 +1,14 @@
 """Kaldi's operators, which MACE has under the same names. Tensors are `[..., frames, features]`."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from modelbuild.base.arrays import Shape
-from modelbuild.formats.mace.format import Argument
 from modelbuild.graph.shapes import with_size
 from modelbuild.targets.netdef.emitter import arithmetic
-from modelbuild.targets.netdef.emitter.net import NetBuilder
-from modelbuild.targets.netdef.emitter.table import emits
+from modelbuild.targets.netdef.emitter.net import NetBuilder, emits
 from modelbuild.targets.netdef.emitter.tensors import BufferView, integers
 
 # MACE floors a mean square at 1e-6, and Kaldi at 2**-66. This gain on the input puts MACE's floor where Kaldi's is.
@@ -108,9 +107,9 @@ def dynamic_lstm(
     *weights: BufferView,
     forward_indexes: Shape,
     scale: float,
-    **attrs: Argument,
+    **attrs: Any,
 ) -> list[BufferView]:
-    """MACE gives the result as many frames as the input has, so the frames are picked first."""
+    # MACE gives the result as many frames as the input has, so the frames are picked first.
     frames = subsample(net, x, forward_indexes=forward_indexes)
     return net.add_many(
         "DynamicLSTM",

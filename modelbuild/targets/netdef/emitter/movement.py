@@ -13,8 +13,7 @@ from modelbuild.formats.mace.format import PadType
 from modelbuild.graph.shapes import broadcast, keeps_order, permuted, with_rank, with_size
 from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.targets.netdef.emitter import arithmetic
-from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder
-from modelbuild.targets.netdef.emitter.table import emits
+from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder, emits
 from modelbuild.targets.netdef.emitter.tensors import BufferView, integers
 
 _PAD_TYPES = {"constant": PadType.CONSTANT, "reflect": PadType.REFLECT, "symmetric": PadType.SYMMETRIC}
@@ -117,7 +116,7 @@ def tile(net: NetBuilder, x: BufferView, *, repeats: Shape) -> BufferView:
 
 @emits("Where")
 def where(net: NetBuilder, condition: BufferView, a: BufferView, b: BufferView) -> BufferView:
-    """MACE's Select copies elements, so it is right for infinities and NaN. It takes operands of one shape."""
+    # MACE's Select copies elements, so it is right for infinities and NaN. It takes operands of one shape.
     dims = broadcast(condition.dims, a.dims, b.dims)
     operands = [x.reshaped(*with_rank(x.dims, len(dims))) for x in (condition, a, b)]
     flags, *branches = (

@@ -7,8 +7,10 @@ images as NCHW instead, which the runtime arranges by itself between operators t
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import Any
 
 from modelbuild.base.arrays import Shape
+from modelbuild.base.op_table import OpTable
 from modelbuild.formats.mace.format import Argument, DataFormat, DataType, Eltwise
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, permuted
 from modelbuild.lowering.per_tensor import PerTensorParams
@@ -50,17 +52,10 @@ class NetBuilder:
         dims: Shape,
         layout: KernelLayout = KernelLayout.PLAIN,
         /,
-        *,
-        on_cpu: bool = False,
-        params: PerTensorParams | None = None,
-        gives: DataType = DataType.FLOAT,
-        **arguments: Argument,
+        **options: Any,
     ) -> BufferView:
-        """Add an operator with one result. With `params`, it runs in uint8 and its result has that scale.
-
-        `on_cpu` is for a form that MACE would place on the GPU and then abort on.
-        """
-        return self.add_many(type, inputs, [dims], layout, on_cpu, params, gives, **arguments)[0]
+        """Adds an operator with one result. `options` are the keywords of `add_many`."""
+        return self.add_many(type, inputs, [dims], layout, **options)[0]
 
     def add_many(
         self,
@@ -68,12 +63,17 @@ class NetBuilder:
         inputs: Sequence[BufferView],
         shapes: Sequence[Shape],
         layout: KernelLayout = KernelLayout.PLAIN,
+        /,
+        *,
         on_cpu: bool = False,
         params: PerTensorParams | None = None,
         gives: DataType = DataType.FLOAT,
-        /,
         **arguments: Argument,
     ) -> list[BufferView]:
+        """Adds an operator. With `params`, it runs in uint8 and its results have those quantization parameters.
+
+        `on_cpu` is for a form that MACE would place on the GPU and then abort on.
+        """
         if params:
             ready = [self._shaped(x) for x in inputs]
             return self._append(type, DataType.UINT8, ready, shapes, DataFormat.AUTO, arguments, params=params)
@@ -92,12 +92,12 @@ class NetBuilder:
         return self._append(type, DataType.FLOAT, ready, shapes, tag, arguments, gives)
 
     def add_int32(self, type: str, inputs: Sequence[BufferView], dims: Shape, /, **arguments: Argument) -> BufferView:
-        """Add an operator that runs on int32. MACE aborts on such a constant, so each is stored as floats and cast."""
+        """Adds an operator that runs on int32. MACE aborts on such a constant, so each is stored as floats and cast."""
         ready = [self._shaped(self.truncated(self.floats(x) if x.is_constant else x)) for x in inputs]
         return self._append(type, DataType.INT32, self._apart(ready), [dims], DataFormat.NHWC, arguments)[0]
 
     def floats(self, x: BufferView) -> BufferView:
-        """The tensor as real numbers."""
+        """Returns the tensor as floats."""
         if x.buffer.kind == DataType.FLOAT:
             return x
         if x.is_constant:
@@ -105,37 +105,37 @@ class NetBuilder:
         return self._converted("Dequantize" if x.is_uint8 else "Cast", x, x.buffer.kind, DataType.FLOAT)
 
     def truncated(self, x: BufferView) -> BufferView:
-        """The tensor as int32."""
+        """Returns the tensor as int32."""
         if x.buffer.kind == DataType.INT32:
             return x
         return self._converted("Cast", self.floats(x), DataType.FLOAT, DataType.INT32)
 
     def as_bytes(self, x: BufferView) -> BufferView:
-        """A condition as one byte for each element, in its own shape, since bytes have no Reshape."""
+        """Returns a condition as one byte for each element, in its own shape, since bytes have no Reshape."""
         held = self._shaped(self.floats(x) if x.is_constant else x)
         return self._converted("Cast", held, held.buffer.kind, DataType.UINT8)
 
     def quantized(self, x: BufferView, params: PerTensorParams) -> BufferView:
-        """The tensor as uint8 codes."""
+        """Returns the tensor quantized to uint8."""
         if x.buffer.params == params:
             return x
         return self._converted("Quantize", self.floats(x), DataType.UINT8, DataType.UINT8, params)
 
     def exported(self, x: BufferView, kind: DataType) -> Buffer:
-        """A buffer of exactly this shape and type."""
+        """Returns a buffer of exactly this shape and type."""
         tensor = self._shaped(self.floats(x) if kind == DataType.FLOAT else x)
         if tensor.is_constant:
             tensor = self.copied(self.floats(tensor))
         return (self.truncated(tensor) if kind == DataType.INT32 else tensor).buffer
 
     def copied(self, x: BufferView) -> BufferView:
-        """A buffer of its own. Identity will not do, since it aborts on the GPU."""
+        """Makes a buffer of its own. Identity will not do, since it aborts on the GPU."""
         if x.buffer.kind == DataType.INT32:
             return self._append("Cast", DataType.INT32, [x], [x.dims], DataFormat.NHWC, {})[0]
         return self._times_one(x, self._tag(KernelLayout.EITHER, [x]))
 
     def _apart(self, inputs: list[BufferView]) -> list[BufferView]:
-        """MACE 1.0 aborts on an operator that reads one buffer twice."""
+        # MACE 1.0 aborts on an operator that reads one buffer twice.
         if self.options.version != "1.0":
             return inputs
         owners = [_owner(x) for x in inputs]
@@ -181,7 +181,7 @@ class NetBuilder:
         return self._once((x, tag), lambda: self._times_one(x, tag)) if x.buffer.maybe_on_gpu else x
 
     def _times_one(self, x: BufferView, tag: DataFormat) -> BufferView:
-        """A copy, on the CPU: the GPU takes no constant of rank 0."""
+        """Makes a copy, on the CPU: the GPU takes no constant of rank 0."""
         tag = tag if x.rank == 4 else DataFormat.NHWC
         inputs = [x, BufferView.constant(1)] if self.options.gpu else [x]
         (copy,) = self._append("Eltwise", DataType.FLOAT, inputs, [x.dims], tag, {"type": Eltwise.PROD})
@@ -191,7 +191,7 @@ class NetBuilder:
     def _channels_first_island(
         self, type: str, inputs: list[BufferView], dims: Shape, arguments: dict[str, Argument]
     ) -> BufferView:
-        """In a uint8 net AUTO means NHWC, though the float kernels still read NCHW."""
+        # In a uint8 net AUTO means NHWC, though the float kernels still read NCHW.
         x, *rest = inputs
         earlier = x.made_by("Transpose")
         if earlier and earlier.arguments["dims"] == TO_CHANNELS_LAST:
@@ -233,20 +233,25 @@ class NetBuilder:
 
 
 def fits_gpu_image(*shapes: Shape) -> bool:
-    """Whether each shape of rank 2 or 4 makes a small enough image, at four channels to a pixel."""
+    """Tells whether each shape of rank 2 or 4 makes a small enough image, at four channels to a pixel."""
     images = [(dims[0], 1, 1, dims[1]) if len(dims) == 2 else dims for dims in shapes if len(dims) in (2, 4)]
     return all(max(n * h, w * -(-c // 4)) <= _IMAGE_SIDE for n, h, w, c in images)
 
 
 def _owner(x: BufferView) -> object:
-    """The buffer whose memory a computed tensor is a view of."""
+    """Returns the buffer whose memory a computed tensor is a view of."""
     if reshape := x.made_by("Reshape"):
         return _owner(BufferView.of(reshape.inputs[0]))
     return object() if x.is_constant else x.buffer
 
 
 def _kind_of(type: str, position: int) -> DataType:
-    """The type that a float operator reads one of its inputs as."""
+    """Returns the type that a float operator reads one of its inputs as."""
     if position > 0 and type in ("Gather", "Split", "StridedSlice", "SumGroup", "Tile"):
         return DataType.INT32
     return DataType.UINT8 if (type, position) == ("Select", 0) else DataType.FLOAT
+
+
+# Each takes the net, the operands and, by keyword, the attributes. A result may have any shape of the right size.
+EMITTERS: OpTable[str, Callable[..., BufferView | Sequence[BufferView]]] = OpTable()
+emits = EMITTERS.register

@@ -13,8 +13,7 @@ from modelbuild.graph import Node, Value
 from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.lowering.quantization_config import AVERAGING, REARRANGING, SELECTING, QuantizationConfig, WeightType
 from modelbuild.targets.netdef.emitter import movement, reductions, spatial
-from modelbuild.targets.netdef.emitter.net import NetBuilder
-from modelbuild.targets.netdef.emitter.table import emits
+from modelbuild.targets.netdef.emitter.net import NetBuilder, emits
 from modelbuild.targets.netdef.emitter.tensors import BufferView
 
 _LAYERS = {"Conv": spatial.conv, "Gemm": reductions.dense}
@@ -30,14 +29,14 @@ def _has_kernel(node: Node) -> bool:
         a, b = node.operands
         return a.dims == b.dims and not a.is_constant and not b.is_constant
     if node.op_type in AVERAGING and node.result.dims[2:] == (1, 1):
-        return False  # the kernel keeps its input's grid, which is far too coarse for a global average
+        return False  # the kernel keeps its input's scale, which is far too coarse for a global average
     return node.op_type in OPERATORS
 
 
 # Softmax and Sigmoid have uint8 kernels too, but those truncate to steps of 1/255, and float is nearly as quick.
 QUANTIZATION = QuantizationConfig(
     has_kernel=_has_kernel,
-    per_tensor=WeightType(low=1),  # the fast integer product is wrong for code 0
+    per_tensor=WeightType(low=1),  # the fast integer product is wrong for the value 0
     max_multiplier=1,
     keeps_params=_KEEPS_PARAMS,
     saturates=frozenset({*_LAYERS, *_SUMS}),
@@ -50,7 +49,7 @@ def fake_quantize(net: NetBuilder, x: BufferView, *, scale: float, zero_point: i
 
 
 def with_own_params(net: NetBuilder, node: Node, operands: Sequence[BufferView]) -> BufferView | None:
-    """The node as a uint8 operator that rescales its result, if it can be one."""
+    """Returns the node as a uint8 operator that rescales its result, if it can be one."""
     params = _next_params(node.result)
     if not params or not all(x.is_uint8 or x.is_constant for x in operands):
         return None
@@ -69,13 +68,13 @@ def with_own_params(net: NetBuilder, node: Node, operands: Sequence[BufferView])
 
 
 def takes_uint8(node: Node, x: BufferView) -> bool:
-    """Whether the node may take `x` as it is. Emitters run in uint8 when they are given it and have such a kernel."""
+    """Tells whether the node may take `x` as it is. Emitters that are given uint8 use it, if they have a kernel."""
     exact = node.op_type in REARRANGING | SELECTING | {"FakeQuantize", "Relu"} and not node.attrs.get("value")
     return exact or (node.op_type in _KEEPS_PARAMS and _next_params(node.result) == x.buffer.params)
 
 
 def _next_params(value: Value) -> PerTensorParams | None:
-    """The grid that a result is put on next, if nothing but a clamp comes first."""
+    """Returns the parameters that a result is quantized with next, if nothing but a clamp comes first."""
     consumer = value.sole_consumer
     if consumer and consumer.op_type in _CLAMPS:
         return _next_params(consumer.result)
@@ -92,7 +91,7 @@ def _quantized(constant: BufferView, params: PerTensorParams) -> BufferView:
 def _quantized_weights(
     x: BufferView, result: PerTensorParams, weight: Value, bias: Value
 ) -> tuple[BufferView, BufferView] | None:
-    """A layer's weight and bias as integers, if MACE's kernels compute rightly with them."""
+    """Returns a layer's weight and bias as integers, if MACE's kernels compute rightly with them."""
     if weight.quant_params is None or x.buffer.params is None:
         return None
     scales, zero_points = np.unique(weight.quant_params.scale), np.unique(weight.quant_params.zero_point)
@@ -100,7 +99,7 @@ def _quantized_weights(
         return None
     scale, centred = float(scales[0]), weight.quant_params.quantize(weight.array).astype(np.int32) - int(zero_points[0])
     low, high = min(int(centred.min()), 0), max(int(centred.max()), 0)
-    if high - low == 255:  # a source model's own grid may use all 256 codes; one must go
+    if high - low == 255:  # a source model's own weights may use all 256 values; one must go
         scale = float(np.float32(scale * 255 / 253))
         centred = np.rint(weight.array.astype(np.float64) / scale).astype(np.int32)
         low = min(int(centred.min()), 0)

@@ -8,8 +8,7 @@ from modelbuild.formats.mace.format import DataType, Reduce
 from modelbuild.graph.shapes import broadcast, inverse, with_rank, with_size
 from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.targets.netdef.emitter import arithmetic, movement, spatial
-from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder, fits_gpu_image
-from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
+from modelbuild.targets.netdef.emitter.net import EMITTERS, KernelLayout, NetBuilder, emits, fits_gpu_image
 from modelbuild.targets.netdef.emitter.tensors import BufferView
 
 
@@ -17,7 +16,7 @@ from modelbuild.targets.netdef.emitter.tensors import BufferView
 def dense(
     net: NetBuilder, x: BufferView, weight: BufferView, bias: BufferView, params: PerTensorParams | None = None
 ) -> BufferView:
-    """By whichever operator takes the input as it is held. In uint8, only those for images add a bias."""
+    """Uses whichever operator takes the input as it is held. In uint8, only those for images add a bias."""
     rows, (outputs, depth) = x.dims[0], weight.dims
     held = x.as_held
     if params and not (held.rank == 4 and (held.dims[0] == rows or held.dims[3] == depth)):
@@ -38,7 +37,7 @@ def dense(
 
 @emits("MatMul")
 def matmul(net: NetBuilder, a: BufferView, b: BufferView) -> BufferView:
-    """MACE multiplies equal batches, or a batch and a matrix."""
+    # MACE multiplies equal batches, or a batch and a matrix.
     batch = broadcast(a.dims[:-2], b.dims[:-2])
 
     def fitted(x: BufferView, other: BufferView) -> BufferView:
@@ -67,7 +66,7 @@ EMITTERS.update({f"Reduce{kind.name.title()}": partial(reduction, kind) for kind
 
 
 def extreme_index(greatest: bool, net: NetBuilder, x: BufferView, *, axis: int, select_last_index: bool) -> BufferView:
-    """Of equals, MACE's maximum is the last and its minimum the first, so the other two are found on `-x`."""
+    # Of equals, MACE's maximum is the last and its minimum the first, so the other two are found on `-x`.
     if greatest != select_last_index:
         x = arithmetic.negate(net, x)
     rows = _axis_last(net, x, axis)
@@ -88,7 +87,7 @@ def cumulative_sum(net: NetBuilder, x: BufferView, *, axis: int, exclusive: bool
 
 @emits("Softmax")
 def softmax(net: NetBuilder, x: BufferView, *, axis: int, use_log: int = 0) -> BufferView:
-    """MACE's works on the last axis, whatever it is told."""
+    # MACE's works on the last axis, whatever it is told.
     moved = _axis_last(net, x, axis)
     rows = moved.as_held if moved.buffer.dims[-1] == moved.dims[-1] else moved
     rows = rows if rows.rank > 1 else rows.reshaped(1, *rows.dims)
@@ -98,7 +97,7 @@ def softmax(net: NetBuilder, x: BufferView, *, axis: int, use_log: int = 0) -> B
 
 @emits("LogSoftmax")
 def log_softmax(net: NetBuilder, x: BufferView, *, axis: int) -> BufferView:
-    """MACE's underflows to -inf for an unlikely class. Its largest result never does, and fixes all the others."""
+    # MACE's underflows to -inf for an unlikely class. Its largest result never does, and fixes all the others.
     peaks = [reduction(Reduce.MAX, net, each, axes=(axis,)) for each in (x, softmax(net, x, axis=axis, use_log=1))]
     return arithmetic.add(net, arithmetic.subtract(net, x, peaks[0]), peaks[1])
 

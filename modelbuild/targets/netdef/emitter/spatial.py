@@ -11,8 +11,7 @@ from modelbuild.graph.shapes import extent
 from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.lowering.rewrites.resizing import resize_taps
 from modelbuild.targets.netdef.emitter import geometry, movement
-from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder
-from modelbuild.targets.netdef.emitter.table import EMITTERS, emits
+from modelbuild.targets.netdef.emitter.net import EMITTERS, KernelLayout, NetBuilder, emits
 from modelbuild.targets.netdef.emitter.tensors import BufferView
 
 
@@ -33,7 +32,7 @@ def conv(
     dilations: Shape = (1, 1),
     group: int = 1,
 ) -> BufferView:
-    """With `params`, in uint8, whose kernels take their filters in other orders."""
+    """Adds a convolution. With `params` it runs in uint8, whose kernels take their filters in other orders."""
     outputs, kernel = weight.dims[0], weight.dims[2:]
     window = (x.dims[1:3], kernel, strides, pads, dilations)
     totals = geometry.padding_totals(*window)
@@ -63,7 +62,7 @@ def conv_transpose(
     group: int,
     dilations: Shape,
 ) -> BufferView:
-    """MACE crops both ends alike, or the far end by one more. Zeros around the kernel make any crop such a one."""
+    # MACE crops both ends alike, or the far end by one more. Zeros around the kernel make any crop such a one.
     margins, totals, sizes = [], [], []
     for axis in (0, 1):
         before, after = pads[axis], pads[axis + 2] - output_padding[axis]
@@ -79,27 +78,21 @@ def conv_transpose(
     return net.add(type, with_bias(bias, x, filters), (x.dims[0], *sizes, *bias.dims), KernelLayout.IMAGE, **arguments)
 
 
+def _keeping_params(net: NetBuilder, type: str, x: BufferView, dims: Shape, **options: Any) -> BufferView:
+    """Adds an operator on one image. It runs in uint8 if the image is uint8, and keeps its quantization parameters."""
+    return net.add(type, [x], dims, KernelLayout.IMAGE, params=x.buffer.params, **options)
+
+
 def pool(
     kind: Pooling, net: NetBuilder, x: BufferView, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape
 ) -> BufferView:
-    padding = geometry.pool_padding(
-        x.dims[1:3], kernel_shape=kernel_shape, strides=strides, pads=pads, dilations=dilations
-    )
+    window = (x.dims[1:3], kernel_shape, strides, pads, dilations)
+    padding = geometry.pool_padding(*window)
     assert padding is not None
-    dilated = max(dilations) > 1
-    return net.add(
-        "Pooling",
-        [x],
-        (x.dims[0], *geometry.slid(x.dims[1:3], kernel_shape, strides, pads, dilations), x.dims[3]),
-        KernelLayout.IMAGE,
-        on_cpu=dilated,
-        params=None if dilated else x.buffer.params,
-        pooling_type=kind,
-        kernels=kernel_shape,
-        strides=strides,
-        dilations=dilations,
-        **padding,
-    )
+    dims, dilated = (x.dims[0], *geometry.slid(*window), x.dims[3]), max(dilations) > 1
+    arguments = {"pooling_type": kind, "kernels": kernel_shape, "strides": strides, "dilations": dilations, **padding}
+    params = None if dilated else x.buffer.params
+    return net.add("Pooling", [x], dims, KernelLayout.IMAGE, on_cpu=dilated, params=params, **arguments)
 
 
 EMITTERS.update(MaxPool=partial(pool, Pooling.MAX), AveragePool=partial(pool, Pooling.AVERAGE))
@@ -141,9 +134,7 @@ def resize(net: NetBuilder, x: BufferView, **attrs: Any) -> BufferView:
     sampling = geometry.sampling(x.dims[1:3], attrs)
     assert sampling is not None
     type = "ResizeNearestNeighbor" if nearest else "ResizeBilinear"
-    return net.add(
-        type, [x], (x.dims[0], *size, x.dims[3]), KernelLayout.IMAGE, params=x.buffer.params, size=size, **sampling
-    )
+    return _keeping_params(net, type, x, (x.dims[0], *size, x.dims[3]), size=size, **sampling)
 
 
 @emits("TableBicubic")
@@ -161,10 +152,7 @@ def depth_to_space(net: NetBuilder, x: BufferView, *, blocksize: int, mode: str)
     batch, height, width, channels = x.dims
     dims = (batch, height * blocksize, width * blocksize, channels // blocksize**2)
     on_cpu = not _fills_gpu_pixels(dims[3]) or mode == "CRD"
-    params = x.buffer.params
-    return net.add(
-        "DepthToSpace", [x], dims, KernelLayout.IMAGE, on_cpu=on_cpu, params=params, block_size=blocksize, mode=mode
-    )
+    return _keeping_params(net, "DepthToSpace", x, dims, on_cpu=on_cpu, block_size=blocksize, mode=mode)
 
 
 @emits("SpaceToDepth")
@@ -172,27 +160,21 @@ def space_to_depth(net: NetBuilder, x: BufferView, *, blocksize: int) -> BufferV
     batch, height, width, channels = x.dims
     dims = (batch, height // blocksize, width // blocksize, channels * blocksize**2)
     on_cpu = not _fills_gpu_pixels(channels)
-    return net.add(
-        "SpaceToDepth", [x], dims, KernelLayout.IMAGE, on_cpu=on_cpu, params=x.buffer.params, block_size=blocksize
-    )
+    return _keeping_params(net, "SpaceToDepth", x, dims, on_cpu=on_cpu, block_size=blocksize)
 
 
 @emits("SpaceToBatch")
 def space_to_batch(net: NetBuilder, x: BufferView, *, block: Shape, pads: Shape) -> BufferView:
     sizes = [(x.dims[1 + axis] + pads[axis] + pads[2 + axis]) // block[axis] for axis in (0, 1)]
     dims, paddings = (x.dims[0] * block[0] * block[1], *sizes, x.dims[3]), pads[::2] + pads[1::2]
-    return net.add(
-        "SpaceToBatchND", [x], dims, KernelLayout.IMAGE, params=x.buffer.params, block_shape=block, paddings=paddings
-    )
+    return _keeping_params(net, "SpaceToBatchND", x, dims, block_shape=block, paddings=paddings)
 
 
 @emits("BatchToSpace")
 def batch_to_space(net: NetBuilder, x: BufferView, *, block: Shape, crops: Shape) -> BufferView:
     sizes = [x.dims[1 + axis] * block[axis] - crops[axis] - crops[2 + axis] for axis in (0, 1)]
     dims, amounts = (x.dims[0] // (block[0] * block[1]), *sizes, x.dims[3]), crops[::2] + crops[1::2]
-    return net.add(
-        "BatchToSpaceND", [x], dims, KernelLayout.IMAGE, params=x.buffer.params, block_shape=block, crops=amounts
-    )
+    return _keeping_params(net, "BatchToSpaceND", x, dims, block_shape=block, crops=amounts)
 
 
 @emits("ChannelShuffle")

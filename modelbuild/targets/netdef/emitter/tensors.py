@@ -84,11 +84,11 @@ class BufferView:
         return BufferView.of(self.buffer)
 
     def reshaped(self, *dims: int) -> BufferView:
-        """A scalar has the shape [1], since MACE cannot reshape to rank 0."""
+        # A scalar has the shape [1], since MACE cannot reshape to rank 0.
         return replace(self, dims=dims or (1,))
 
     def rearranged(self, perm: Shape) -> BufferView:
-        """A constant with its axes in another order."""
+        """Returns a constant with its axes in another order."""
         return BufferView.constant(self.array.transpose(perm), self.buffer.kind, self.buffer.params)
 
     def made_by(self, type: str) -> OperatorDef | None:
@@ -97,5 +97,5 @@ class BufferView:
 
 
 def integers(content: ArrayLike) -> BufferView:
-    """A constant that an operator reads as int32: a shape, bounds or indices."""
+    """Returns a constant that an operator reads as int32: a shape, bounds or indices."""
     return BufferView.constant(content, DataType.INT32)

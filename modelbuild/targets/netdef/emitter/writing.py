@@ -69,7 +69,7 @@ class Writer:
                 _describe_quantization(message.quantize_info.add(), buffer)
 
     def _constant(self, operator: OperatorDef, position: int) -> str:
-        """Equal constants are stored once. MACE repacks each for its reader, so those must be of one sort."""
+        """Stores equal constants once. MACE repacks each for its consumer, so those must be of one sort."""
         buffer = operator.inputs[position]
         content = buffer.content
         assert content is not None
@@ -89,7 +89,7 @@ class Writer:
         return name
 
     def _at_precision(self, array: Array) -> Array:
-        """A tensor that fp16 would overflow or flush to zero stays fp32, as do whole numbers that it would round."""
+        # A tensor that fp16 would overflow or flush to zero stays fp32, as do whole numbers that it would round.
         if self._floats != DataType.HALF or array.dtype.kind != "f":
             return array
         largest = max(array.max(initial=0), -array.min(initial=0))

@@ -24,7 +24,7 @@ KERNELS: OpTable[tuple[str, int], Kernel] = OpTable()  # by operator type and `T
 
 
 def kernel(*types: str, takes: Sequence[int] = (DataType.FLOAT,)) -> Callable[[_Function], _Function]:
-    """Register a function of the step, then the inputs, then the arguments as keywords with MACE's defaults."""
+    """Registers a function of the context, then the inputs, then the arguments as keywords with MACE's defaults."""
     return KERNELS.register(*((name, data_type) for name in types for data_type in takes))
 
 
@@ -78,29 +78,29 @@ class KernelContext:
         return value
 
     def remaps(self, rank: int) -> bool:
-        """Whether the kernel translates arguments from NHWC terms to its NCHW buffer."""
+        """Tells whether the kernel translates arguments from NHWC terms to its NCHW buffer."""
         return rank == 4 and self.channels_first and bool(self.integer("has_data_format"))
 
     def axis(self, axis: int, rank: int) -> int:
-        """The axis of the buffer that an argument names."""
+        """Returns the axis of the buffer that an argument names."""
         require(-rank <= axis < rank, f"axis {axis} is outside a tensor of rank {rank}")
         return TO_NHWC[axis] if self.remaps(rank) else axis % rank
 
     def per_axis(self, items: Sequence[_Item]) -> tuple[_Item, ...]:
-        """An argument that has an item for each axis, in the buffer's order."""
+        """Puts an argument that has an item for each axis into the buffer's order."""
         return permuted(items, TO_NCHW) if self.remaps(len(items)) else tuple(items)
 
     def image(self, x: Array) -> Array:
-        """A spatial kernel's input, channels last."""
+        """Returns a spatial kernel's input, channels last."""
         require(x.ndim == 4, f"the input has rank {x.ndim}, expected 4")
         return x.transpose(TO_NHWC) if self.channels_first else x
 
     def held(self, image: Array) -> Array:
-        """A channels-last result, as the spatial kernel leaves it."""
+        """Returns a channels-last result, as the spatial kernel leaves it."""
         return image.transpose(TO_NCHW) if self.channels_first else image
 
     def call(self, function: Kernel, *operands: object) -> Any:
-        """Call a function with the arguments that it names. Like MACE, ignore the others."""
+        """Calls a function with the arguments that it names. Like MACE, it ignores the others."""
         keywords = {}
         for name, parameter in _keywords(function).items():
             if name in self.arguments:

@@ -64,7 +64,6 @@ def detection_output(
 
 
 def _overlaps(box: Array, others: Array) -> Array:
-    """Intersection over union."""
+    """Computes intersection over union."""
     shared = np.maximum(np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]), 0).prod(1)
-    ratios: Array = shared / ((box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1) - shared)
-    return ratios
+    return np.asarray(shared / ((box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1) - shared))

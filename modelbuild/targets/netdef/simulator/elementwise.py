@@ -49,7 +49,7 @@ def activate(
     hardsigmoid_alpha: float = 0.0,
     hardsigmoid_beta: float = 0.0,
 ) -> Array:
-    """The activation that the step's arguments ask for."""
+    """Applies the activation that the operator's arguments ask for."""
     functions: dict[str, Callable[[], Array]] = {
         "NOOP": lambda: x,
         "RELU": lambda: extremes.clamped(op, x, np.inf),
@@ -66,7 +66,7 @@ def activate(
 
 
 def finish(op: KernelContext, image: Array, bias: Array | None = None) -> Array:
-    """Add the bias to a channels-last result, and apply the fused activation."""
+    """Adds the bias to a channels-last result, and applies the fused activation."""
     if bias is not None:
         image = image + per_channel(bias, image)
     result: Array = op.call(activate, op.held(image))
@@ -94,8 +94,7 @@ def standalone_activation(
 def bias_add(op: KernelContext, x: Array, bias: Array) -> Array:
     if op.remaps(x.ndim) or (x.ndim == 4 and op.tag == DataFormat.NCHW):
         return op.held(op.image(x) + per_channel(bias, op.image(x)))
-    total: Array = x + per_channel(bias, x)
-    return total
+    return np.asarray(x + per_channel(bias, x))
 
 
 @kernel("AddN")
@@ -137,7 +136,7 @@ def eltwise(
 
 
 def _second_leads(op: KernelContext, a: Array, b: Array) -> bool:
-    """Whether the CPU's MIN and MAX get `b` first. The larger operand leads, but in the kernel for any broadcast."""
+    """Tells whether the CPU's MIN and MAX get `b` first. The larger leads, except in the kernel for any broadcast."""
     if (a.ndim, a.size) < (b.ndim, b.size):
         return not _second_leads(op, b, a)
     if op.remaps(a.ndim):
@@ -146,14 +145,11 @@ def _second_leads(op: KernelContext, a: Array, b: Array) -> bool:
 
 
 def _aligned(op: KernelContext, a: Array, b: Array) -> tuple[Array, Array]:
-    """The operands, shaped so that NumPy broadcasts them as MACE does."""
+    """Returns the operands, shaped so that NumPy broadcasts them as MACE does."""
     if (a.ndim, a.size) < (b.ndim, b.size):
         b, a = _aligned(op, b, a)
     elif op.remaps(a.ndim):
-        require(
-            b.ndim in (0, 4) or b.shape == a.shape[1:2],
-            f"with has_data_format, {b.shape} must be [C] or of rank 0 or 4",
-        )
+        require(b.ndim in (0, 4) or b.shape == a.shape[1:2], f"an operand is {b.shape}, expected [C] or rank 0 or 4")
         b = b.reshape(-1, 1, 1) if b.ndim == 1 else b
         require(np.broadcast_shapes(a.shape, b.shape) == a.shape, "with has_data_format, only one operand broadcasts")
     elif a.ndim == 4:
@@ -170,12 +166,8 @@ def cast(op: KernelContext, x: Array) -> Array:
 
 @kernel("Select")
 def select(op: KernelContext, condition: Array, a: Array, b: Array) -> Array:
-    require(
-        condition.dtype == np.uint8 and condition.max() <= 1,
-        f"the condition is {condition.dtype}, expected bytes of 0 or 1",
-    )
-    require(
-        a.shape == b.shape and a.shape[: condition.ndim] == condition.shape,
-        f"the branches have shapes {a.shape} and {b.shape}, expected both to start with {condition.shape}",
-    )
+    require(condition.dtype == np.uint8, f"the condition is {condition.dtype}, expected bytes of 0 or 1")
+    require(condition.max() <= 1, f"the condition holds {condition.max()}, expected bytes of 0 or 1")
+    require(a.shape == b.shape, f"the branches have shapes {a.shape} and {b.shape}, expected the same")
+    require(a.shape[: condition.ndim] == condition.shape, f"the condition's {condition.shape} must start {a.shape}")
     return np.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)

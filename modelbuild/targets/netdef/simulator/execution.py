@@ -17,7 +17,7 @@ Held: TypeAlias = Array | QuantizedArray
 
 
 def run(net: LoadedNet, feeds: Mapping[str, Array]) -> Arrays:
-    """The net's outputs, in their declared layouts."""
+    """Returns the net's outputs, in their declared layouts."""
     wanted = {info.name for info in net.definition.output_info}
     held = {name: value for _, name, value in _results(net, feeds) if name in wanted}
     outputs = {}
@@ -35,7 +35,7 @@ def run(net: LoadedNet, feeds: Mapping[str, Array]) -> Arrays:
 
 
 def trace(net: LoadedNet, feeds: Mapping[str, Array]) -> Arrays:
-    """Every computed tensor as real numbers, in the layout of its declared shape."""
+    """Returns every computed tensor as floats, in the layout of its declared shape."""
     return {name: _as_declared(op, _floats(value)) for op, name, value in _results(net, feeds)}
 
 
@@ -71,10 +71,7 @@ def _compute(op: KernelContext, operands: list[Held]) -> list[Held]:
     _require_types(op, operands)
     computed = op.call(KERNELS[op.type, op.data_type], *operands)
     results = computed if isinstance(computed, list) else [computed]
-    require(
-        len(results) == len(op.output_types),
-        f"{len(op.output_types)} outputs are declared, expected {len(results)}",
-    )
+    require(len(results) == len(op.output_types), f"there are {len(op.output_types)} outputs, expected {len(results)}")
     results = [_stored(op, result, kind) for result, kind in zip(results, op.output_types, strict=True)]
     for result, declared in zip(results, op.declared_shapes, strict=False):
         shape = _as_declared(op, result.values if isinstance(result, QuantizedArray) else result).shape
@@ -83,7 +80,7 @@ def _compute(op: KernelContext, operands: list[Held]) -> list[Held]:
 
 
 def _require_types(op: KernelContext, operands: list[Held]) -> None:
-    """A kernel reads its inputs' bytes as its own type, whatever they are."""
+    # A kernel reads its inputs' bytes as its own type, whatever they are.
     is_uint8 = op.type == "Dequantize" or (op.data_type == DataType.UINT8 and op.type != "Quantize")
     data = operands[:1] if op.type == "Gather" else operands
     require(

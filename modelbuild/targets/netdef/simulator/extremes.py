@@ -14,13 +14,12 @@ _LANES = 4
 
 
 def pairwise(op: KernelContext, extreme: np.ufunc, a: Array, b: Array) -> Array:
-    """`np.fmin` or `np.fmax`, of operands in the order that the kernel passes them."""
-    result: Array = extreme(a, b) if op.on_gpu else np.where(b < a if extreme is np.fmin else b > a, b, a)
-    return result
+    """Computes `np.fmin` or `np.fmax`, of operands in the order that the kernel passes them."""
+    return np.asarray(extreme(a, b) if op.on_gpu else np.where(b < a if extreme is np.fmin else b > a, b, a))
 
 
 def along(op: KernelContext, extreme: np.ufunc, x: Array, axes: tuple[int, ...]) -> Array:
-    """Reduce's MIN or MAX. The CPU starts from the first element, and the GPU from a finite number."""
+    """Computes reduce's MIN or MAX. The CPU starts from the first element, and the GPU from a finite number."""
     result: Array = extreme.reduce(x, axes, keepdims=True)
     if op.on_gpu:
         result = extreme(result, LARGEST if extreme is np.fmin else -LARGEST)
@@ -28,7 +27,7 @@ def along(op: KernelContext, extreme: np.ufunc, x: Array, axes: tuple[int, ...])
 
 
 def clamped(op: KernelContext, x: Array, high: float) -> Array:
-    """An activation that clamps to `[0, high]`. The last elements, which fill no NEON vector, lose a NaN."""
+    """Clamps to `[0, high]`. The last elements, which fill no NEON vector, lose a NaN."""
     result: Array = np.clip(x, 0, high) + 0.0  # which leaves no negative zero
     if op.on_gpu:
         result = np.fmax(result, 0)

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require
+from modelbuild.base.op_table import OpTable
 from modelbuild.formats.mace.format import DataFormat, DataType, Eltwise, Framework, Reduce
 from modelbuild.targets.netdef.simulator.context import Ints, KernelContext
 
@@ -19,6 +20,7 @@ class PlacedInput(NamedTuple):
 
 Operands: TypeAlias = Sequence[PlacedInput]
 
+_CHECKS: OpTable[str, Callable[..., None]] = OpTable()
 _HEAVY = frozenset({"Conv2D", "DepthwiseConv2d", "Deconv2D", "DepthwiseDeconv2d", "FullyConnected"})
 _ALWAYS_ELIGIBLE = _HEAVY | {
     *("BatchNorm", "InstanceNorm", "LpNorm", "MVNorm", "SqrDiffMean", "Pooling", "Pad", "Identity"),
@@ -28,7 +30,7 @@ _ALWAYS_ELIGIBLE = _HEAVY | {
 
 
 def placed_on_gpu(op: KernelContext, inputs: Operands) -> bool:
-    """A light operator goes to the GPU only to join one of its producers."""
+    # A light operator goes to the GPU only to join one of its producers.
     if op.type in _ELIGIBLE_IF:
         eligible = not op.declared_shapes or _ELIGIBLE_IF[op.type](op, inputs, op.declared_shapes[0])
     else:
@@ -79,7 +81,7 @@ _ELIGIBLE_IF: Mapping[str, Callable[[KernelContext, Operands, Shape], bool]] = {
 
 
 def require_runnable(op: KernelContext, inputs: Operands) -> None:
-    """Refuse a step that is on the GPU, where MACE aborts rather than fall back."""
+    """Refuses an operator that is placed on the GPU and cannot run there, since MACE aborts rather than fall back."""
     require(op.data_type == DataType.FLOAT, "the GPU has float kernels only")
     require(op.type not in ("Identity", "LpNorm", "MVNorm"), "the GPU kernel aborts or is unverified")
     shapes = [operand.shape for operand in inputs if not operand.constant] + op.declared_shapes
@@ -89,6 +91,7 @@ def require_runnable(op: KernelContext, inputs: Operands) -> None:
         op.call(_CHECKS[op.type], inputs)
 
 
+@_CHECKS.register("Eltwise")
 def _check_eltwise(op: KernelContext, inputs: Operands, *, type: int) -> None:
     require(type not in (Eltwise.EQUAL, Eltwise.NOT_EQUAL), "the GPU cannot compare")
     small, large = sorted([inputs[0].shape, inputs[-1].shape], key=lambda shape: (len(shape), sum(shape)))
@@ -100,42 +103,49 @@ def _check_eltwise(op: KernelContext, inputs: Operands, *, type: int) -> None:
     )
 
 
+@_CHECKS.register("Conv2D")
 def _check_conv(op: KernelContext, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
     require(dilations[0] == 1 or inputs[1].shape[2] > 1, "the GPU cannot dilate a filter that has one row")
 
 
+@_CHECKS.register("DepthwiseConv2d")
 def _check_depthwise(op: KernelContext, inputs: Operands, *, strides: Ints) -> None:
     require(inputs[1].shape[0] == 1, f"the depthwise multiplier is {inputs[1].shape[0]}, but the GPU takes only 1")
     require(len(set(strides)) == 1, f"the strides are {strides}, but the GPU has one stride for both axes")
 
 
+@_CHECKS.register("DepthwiseDeconv2d")
 def _check_grouped_deconv(op: KernelContext, inputs: Operands, *, group: int = 1) -> None:
     require(inputs[1].shape[:2] == (1, group), "the GPU's groups must be single channels")
 
 
+@_CHECKS.register("Deconv2D")
 def _check_deconv(op: KernelContext, inputs: Operands, *, framework_type: int = 0, dim: Ints = ()) -> None:
     require(dim or framework_type != Framework.TENSORFLOW, "the GPU reads the output's shape from the argument 'dim'")
 
 
+@_CHECKS.register("Pooling")
 def _check_pool(op: KernelContext, inputs: Operands, *, dilations: Ints = (1, 1)) -> None:
     require(dilations == (1, 1), f"the dilations are {dilations}, but the GPU cannot dilate a pool")
 
 
+@_CHECKS.register("Pad")
 def _check_pad(op: KernelContext, inputs: Operands, *, paddings: Ints) -> None:
-    require(
-        not any(paddings[:2] + paddings[6:]), f"the paddings are {paddings}, but the GPU pads height and width only"
-    )
+    require(not any(paddings[:2] + paddings[6:]), f"the GPU pads height and width only, not {paddings}")
 
 
+@_CHECKS.register("Reduce")
 def _check_reduce(op: KernelContext, inputs: Operands, *, axis: Ints, reduce_type: int = Reduce.MEAN) -> None:
     adds_channels = axis == (3,) and reduce_type in (Reduce.MEAN, Reduce.SUM)
     require(not adds_channels or inputs[0].shape[3] % 4 == 0, "the GPU adds in whatever pads the channels to 4")
 
 
+@_CHECKS.register("Concat")
 def _check_concat(op: KernelContext, inputs: Operands) -> None:
     require(not any(operand.constant for operand in inputs), "the GPU cannot join a constant")
 
 
+@_CHECKS.register("ResizeNearestNeighbor")
 def _check_nearest(
     op: KernelContext,
     inputs: Operands,
@@ -148,32 +158,8 @@ def _check_nearest(
     require(coordinate_transformation_mode < 2, f"the GPU lacks coordinate mode {coordinate_transformation_mode}")
 
 
+@_CHECKS.register("DepthToSpace", "SpaceToDepth")
 def _check_depth_to_space(op: KernelContext, inputs: Operands, *, block_size: int = 1, mode: str = "DCR") -> None:
-    channels = inputs[0].shape[3] // block_size**2
-    require(
-        channels < 4 or channels % 4 == 0, f"the GPU needs under 4 output channels or a multiple of 4, not {channels}"
-    )
+    channels = inputs[0].shape[3] // (block_size**2 if op.type == "DepthToSpace" else 1)
+    require(channels < 4 or channels % 4 == 0, f"the GPU needs under 4 channels or a multiple of 4, not {channels}")
     require(mode == "DCR" or block_size == 2, f"the GPU has the CRD order for blocks of 2 only, not {block_size}")
-
-
-def _check_space_to_depth(op: KernelContext, inputs: Operands) -> None:
-    channels = inputs[0].shape[3]
-    require(
-        channels < 4 or channels % 4 == 0, f"the GPU needs under 4 input channels or a multiple of 4, not {channels}"
-    )
-
-
-_CHECKS: Mapping[str, Callable[..., None]] = {
-    "Eltwise": _check_eltwise,
-    "Conv2D": _check_conv,
-    "DepthwiseConv2d": _check_depthwise,
-    "DepthwiseDeconv2d": _check_grouped_deconv,
-    "Deconv2D": _check_deconv,
-    "Pooling": _check_pool,
-    "Pad": _check_pad,
-    "Concat": _check_concat,
-    "Reduce": _check_reduce,
-    "ResizeNearestNeighbor": _check_nearest,
-    "DepthToSpace": _check_depth_to_space,
-    "SpaceToDepth": _check_space_to_depth,
-}

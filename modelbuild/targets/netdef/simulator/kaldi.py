@@ -44,12 +44,7 @@ def splice(
 
 @kernel("IfDefined")
 def if_defined(
-    op: KernelContext,
-    x: Array,
-    cache: Array | None = None,
-    *,
-    forward_indexes: Ints,
-    cache_forward_indexes: Ints = (),
+    op: KernelContext, x: Array, cache: Array | None = None, *, forward_indexes: Ints, cache_forward_indexes: Ints = ()
 ) -> Array:
     result = np.zeros_like(x)
     defined = [frame for frame, index in enumerate(forward_indexes) if index >= 0]
@@ -70,8 +65,7 @@ def pad_context(op: KernelContext, x: Array, *, left_context: int = 0, right_con
 @kernel("PNorm")
 def p_norm(op: KernelContext, x: Array, *, output_dim: int, p: int = 2) -> Array:
     require(p in (0, 1, 2) and 0 < output_dim < x.shape[-1], "p is 0, 1 or 2, and the output narrower than the input")
-    norms: Array = np.linalg.norm(x.reshape(*x.shape[:-1], output_dim, -1), p, -1)
-    return norms
+    return np.asarray(np.linalg.norm(x.reshape(*x.shape[:-1], output_dim, -1), p, -1))
 
 
 @kernel("SumGroup")
@@ -159,12 +153,8 @@ def dynamic_lstm(
     bias_b: int = 1,
     scale: float = 1.0,
 ) -> list[Array]:
-    require(
-        len(biases) >= bool(bias_a) + bool(bias_b), f"there are {len(biases)} biases, too few for bias_a and bias_b"
-    )
-    require(
-        len(forward_indexes) == x.shape[-2], f"there are {len(forward_indexes)} frame indexes, expected {x.shape[-2]}"
-    )
+    require(len(biases) >= bool(bias_a) + bool(bias_b), f"{len(biases)} biases are too few for bias_a and bias_b")
+    require(len(forward_indexes) == x.shape[-2], f"{len(forward_indexes)} frames are picked, expected {x.shape[-2]}")
     recurrent = list(np.moveaxis(first_recurrent.reshape(*x.shape[:-2], -1, prev_out_dim), -2, 0))
     cells = list(np.moveaxis(first_cells.reshape(*x.shape[:-2], -1, peepholes.shape[1]), -2, 0))
     depths = [len(recurrent), len(cells)]

@@ -29,7 +29,7 @@ class TensorSlot:
 
 
 def relayout(source: int, destination: int) -> Shape | None:
-    """The transposition that MACE applies to a rank-4 tensor between two tags."""
+    """Returns the transposition that MACE applies to a rank-4 tensor between two tags."""
     if DataFormat.NONE in (source, destination) or source == destination:
         return None
     return TO_NCHW if destination == DataFormat.NCHW else TO_NHWC
@@ -37,7 +37,7 @@ def relayout(source: int, destination: int) -> Shape | None:
 
 @contextmanager
 def blaming(operator: Message) -> Iterator[None]:
-    """Name the operator in an error. NumPy's complaints about shapes stand for MACE's own failed checks."""
+    """Names the operator in an error. NumPy's complaints about shapes stand for MACE's own failed checks."""
     try:
         yield
     except (ModelError, ValueError, TypeError, LookupError, ArithmeticError, MemoryError) as error:
@@ -58,7 +58,7 @@ class LoadedNet:
         return DataFormat.NHWC if on_gpu or self.quantized else DataFormat.NCHW
 
     def input_order(self, op: KernelContext, position: int) -> Shape | None:
-        """How the runtime transposes one input of a step before the kernel sees it."""
+        """Returns how the runtime transposes one input of an operator before the kernel sees it."""
         name = op.definition.input[position]
         if name in self.slots:
             slot = self.slots[name]
@@ -67,7 +67,7 @@ class LoadedNet:
         return TO_NCHW if moved else None
 
     def is_data(self, op: KernelContext, position: int) -> bool:
-        """Whether MACE 1.1 converts a constant in this place as it would an activation."""
+        """Tells whether MACE 1.1 converts a constant in this place as it would an activation."""
         applies = self.version != "1.0" and not self.quantized and not op.on_gpu
         return applies and (position == 0 or op.type in ("Eltwise", "Concat"))
 
@@ -160,7 +160,7 @@ def _require_convertible(op: KernelContext, constant: Array) -> None:
 
 
 def _require_lasting_outputs(net: LoadedNet) -> None:
-    """MACE frees a buffer after its last reader, even one that holds a net output, and reuses it for later results."""
+    # MACE frees a buffer after its last consumer, even one that holds a net output, and reuses it for later results.
     owner: dict[str, str] = {}
     last_read: dict[str, int] = {}
     last_write = -1
@@ -187,7 +187,7 @@ def _require_lasting_outputs(net: LoadedNet) -> None:
 
 
 def _require_own_gpu_constants(net: LoadedNet) -> None:
-    """MACE drops a constant once it has made a GPU image of it."""
+    # MACE drops a constant once it has made a GPU image of it.
     on_gpu = {name for op in net.ops if op.on_gpu and op.type != "Reshape" for name in op.definition.input}
     on_cpu = {name for op in net.ops if not op.on_gpu for name in op.definition.input}
     for name, constant in net.constants.items():

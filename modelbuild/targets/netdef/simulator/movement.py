@@ -94,9 +94,8 @@ def unstack(op: KernelContext, x: Array, *, axis: int = 0) -> list[Array]:
 def pad(
     op: KernelContext, x: Array, *, paddings: Ints, pad_type: int = PadType.CONSTANT, constant_value: float = 0.0
 ) -> Array:
-    require(
-        x.ndim == 4 and len(paddings) == 8, f"the rank is {x.ndim} with {len(paddings)} paddings, expected 4 with 8"
-    )
+    require(x.ndim == 4, f"the input has rank {x.ndim}, expected 4")
+    require(len(paddings) == 8, f"there are {len(paddings)} paddings, expected 8")
     amounts = op.per_axis(list(zip(paddings[::2], paddings[1::2], strict=True)))
     if pad_type == PadType.CONSTANT:
         return np.pad(x, amounts, constant_values=constant_value)
@@ -144,10 +143,8 @@ def slice_one_axis(
     require(len(given) >= 3 and all(len(entry) == 1 for entry in given), f"the bounds are {given}, expected one axis")
     start, end, axis, stride, *_ = [entry[0] for entry in given] + [1]
     start, end = (bound + x.shape[axis] if bound < 0 else bound for bound in (start, end))
-    require(
-        0 <= start < end <= x.shape[axis] and stride > 0,
-        f"{start}:{end}:{stride} must go forwards within 0:{x.shape[axis]}",
-    )
+    require(0 <= start < end <= x.shape[axis], f"the bounds are {start} to {end}, expected within 0 to {x.shape[axis]}")
+    require(stride > 0, f"the step is {stride}, expected a positive one")
     require(stride == 1 or op.version != "1.0", "MACE 1.0 has no step")
     return x.take(range(start, end, stride), axis)
 

@@ -65,7 +65,7 @@ def _tensors(names: Sequence[str], infos: Sequence[Message]) -> Sequence[TensorI
 
 
 def _feeds(net: LoadedNet, known: Arrays) -> Arrays:
-    """A net's inputs, from the app or from the nets before it."""
+    """Returns a net's inputs, from the app or from the nets before it."""
     names = [info.name for info in net.definition.input_info]
     require(set(names) <= set(known), f"nothing feeds all of {listing(names)}")
     return {name: known[name] for name in names}
@@ -77,7 +77,7 @@ def _run(net: LoadedNet, known: Arrays) -> Arrays:
 
 
 def _operations(net: LoadedNet) -> Iterator[Operation]:
-    uncounted = dict(net.constants)  # a shared weight counts for its first reader
+    uncounted = dict(net.constants)  # a shared weight counts for its first consumer
     for op in net.ops:
         operator = op.definition
         shapes = op.declared_shapes or [()] * len(operator.output)

@@ -35,7 +35,7 @@ class QuantizedArray:
         return self.centred.astype(np.float32) * np.float32(self.scale)
 
     def holding(self, values: Array) -> "QuantizedArray":
-        """Other codes on this grid, rounded half up and saturated."""
+        """Returns other values with these quantization parameters, rounded half up and saturated."""
         whole = np.floor(values + 0.5) if values.dtype.kind == "f" else values
         return replace(self, values=np.clip(whole, 0, _TOP).astype(np.uint8))
 
@@ -52,7 +52,7 @@ def _output_params(op: KernelContext) -> QuantizedArray:
 def _requantized(
     op: KernelContext, sums: Array, x: QuantizedArray, weights: QuantizedArray, *, in_float: bool = False
 ) -> QuantizedArray:
-    """Scale int32 sums by a Q31 multiplier and a shift, each of which rounds, or else by one float product."""
+    """Scales int32 sums by a Q31 multiplier and a shift, each of which rounds, or else by one float product."""
     params = _output_params(op)
     multiplier = float(np.float32(x.scale) * np.float32(weights.scale) / np.float32(params.scale))
     require(0 < multiplier < 1, f"input scale x weight scale / output scale is {multiplier:.3g}, and must be below 1")
@@ -66,7 +66,7 @@ def _requantized(
 
 
 def _bias(bias: QuantizedArray | None, x: QuantizedArray, weights: QuantizedArray) -> Array | int:
-    """A convolution brings its bias to the scale of its sums, unless the two are within 1e-6."""
+    # A convolution brings its bias to the scale of its sums, unless the two are within 1e-6.
     if bias is None:
         return 0
     scale = x.scale * weights.scale
@@ -217,7 +217,7 @@ def with_same_params(op: KernelContext, x: QuantizedArray, *indices: QuantizedAr
 
 @kernel("Squeeze", "DepthToSpace", "SpaceToDepth", "SpaceToBatchND", "BatchToSpaceND", takes=UINT8)
 def relabelled(op: KernelContext, x: QuantizedArray) -> QuantizedArray:
-    """These move codes, and the result has whatever grid the file declares."""
+    """Moves the quantized values, and gives the result whatever quantization parameters the file declares."""
     require(op.arguments.get("mode", "DCR") == "DCR", "the uint8 kernel has the DCR order only")
     return _output_params(op).holding(op.call(KERNELS[op.type, DataType.FLOAT], x.centred) + x.zero_point)
 

@@ -15,10 +15,9 @@ from modelbuild.targets.netdef.simulator.elementwise import NUMBERS, finish, per
 
 
 def _total(op: KernelContext, x: Array, axes: Ints, lanes: int = 1) -> Array:
-    """The CPU adds one element after another in each lane, so a long sum drifts. The GPU adds in tiles."""
+    # The CPU adds one element after another in each lane, so a long sum drifts. The GPU adds in tiles.
     if op.on_gpu:
-        total: Array = x.sum(axes, keepdims=True)
-        return total
+        return np.asarray(x.sum(axes, keepdims=True))
     dims = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     terms = np.moveaxis(x, sorted(axes), range(-len(axes), 0)).reshape(math.prod(dims), -1)
     rows = np.pad(terms, [(0, 0), (0, -terms.shape[1] % lanes)]).reshape(len(terms), -1, lanes)
@@ -49,8 +48,7 @@ def matmul(
         return product
     rows, columns = product.shape[-2:]
     require(columns > 1 or rows == 1 or transpose_a, "with one output column, it indexes the bias by row")
-    total: Array = product + per_channel(bias, product)
-    return total
+    return np.asarray(product + per_channel(bias, product))
 
 
 @kernel("Reduce", takes=NUMBERS)
@@ -123,9 +121,7 @@ def batch_norm(
 def instance_norm(op: KernelContext, x: Array, *parameters: Array, epsilon: float = 1e-4, affine: int = 0) -> Array:
     centred = op.image(x) - _mean(op, op.image(x), (1, 2))
     image = centred / np.sqrt(_mean(op, np.square(centred), (1, 2)) + epsilon)
-    require(
-        bool(affine) == bool(parameters), f"affine is {affine} with {len(parameters)} parameters, expected 2 or none"
-    )
+    require(bool(affine) == bool(parameters), f"{affine=} does not match {len(parameters)} scale and offset inputs")
     scale, offset = parameters or (None, None)
     return finish(op, image if scale is None else image * per_channel(scale, image), offset)
 
@@ -150,8 +146,7 @@ def mean_variance_norm(
 def lp_norm(op: KernelContext, x: Array, *, p: int = 2, axis: int = -1) -> Array:
     require(p in (1, 2), f"p is {p}, expected 1 or 2")
     norms = (np.abs(x) ** p).sum(tuple(range(x.ndim)[axis:]), keepdims=True) ** (1 / p)
-    result: Array = x / (norms + 1e-6)
-    return result
+    return np.asarray(x / (norms + 1e-6))
 
 
 @kernel("LocalResponseNorm")

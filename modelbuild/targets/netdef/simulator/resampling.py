@@ -42,7 +42,7 @@ def _positions(
     align_corners: int = 0,
     coordinate_transformation_mode: int = 0,
 ) -> list[Array]:
-    """Where each output row and column lies in the input, for the interpolating operators."""
+    """Returns where each output row and column lies in the input, for the interpolating operators."""
     positions = []
     for source, result in zip(image.shape[1:3], op.call(_output_size, image, given), strict=True):
         index, ratio = np.arange(result, dtype=np.float32), _ratio(source, result, align_corners)
@@ -109,31 +109,25 @@ def resize_nearest(
 
 @kernel("DepthToSpace")
 def depth_to_space(op: KernelContext, x: Array, *, block_size: int = 1, mode: str = "DCR") -> Array:
-    return op.held(resampling.depth_to_space(op.image(x), block_size, channels_outermost=mode == "CRD"))
+    return op.held(resampling.depth_to_space(op.image(x), block_size, block_size, channels_outermost=mode == "CRD"))
 
 
 @kernel("SpaceToDepth")
 def space_to_depth(op: KernelContext, x: Array, *, block_size: int = 1) -> Array:
-    return op.held(resampling.space_to_depth(op.image(x), block_size))
+    return op.held(resampling.space_to_depth(op.image(x), block_size, block_size))
 
 
 @kernel("SpaceToBatchND")
 def space_to_batch(op: KernelContext, x: Array, *, block_shape: Ints, paddings: Ints = (0, 0, 0, 0)) -> Array:
     require(min(block_shape) > 1, f"the block sizes are {list(block_shape)}, and both must exceed 1")
     image = windows.pad(op.image(x), paddings[::2] + paddings[1::2])
-    batch, height, width, channels = image.shape
-    rows, columns = block_shape
-    blocks = image.reshape(batch, height // rows, rows, width // columns, columns, channels)
-    return op.held(blocks.transpose(2, 4, 0, 1, 3, 5).reshape(-1, height // rows, width // columns, channels))
+    return op.held(resampling.space_to_batch(image, *block_shape))
 
 
 @kernel("BatchToSpaceND")
 def batch_to_space(op: KernelContext, x: Array, *, block_shape: Ints, crops: Ints = (0, 0, 0, 0)) -> Array:
     require(min(block_shape) > 1, f"the block sizes are {list(block_shape)}, and both must exceed 1")
-    _, height, width, channels = op.image(x).shape
-    rows, columns = block_shape
-    blocks = op.image(x).reshape(rows, columns, -1, height, width, channels).transpose(2, 3, 0, 4, 1, 5)
-    image = blocks.reshape(-1, height * rows, width * columns, channels)
+    image = resampling.batch_to_space(op.image(x), *block_shape)
     return op.held(windows.pad(image, [-amount for amount in crops[::2] + crops[1::2]]))
 
 

@@ -31,7 +31,7 @@ def window(
     padding: int = Padding.SAME,
     padding_values: Ints = (),
 ) -> Window:
-    """How a kernel of this size slides over the image."""
+    """Returns how a kernel of this size slides over the image."""
     require(
         len(strides) == len(dilations) == len(size) == 2, f"{strides=}, {dilations=} and {size=} need two entries each"
     )
@@ -118,10 +118,7 @@ def _cropped(op: KernelContext, image: Array, weights: Array, totals: Ints) -> A
 @kernel("FullyConnected")
 def fully_connected(op: KernelContext, x: Array, weights: Array, bias: Array | None = None) -> Array:
     rows = op.image(x).transpose(0, 3, 1, 2)
-    require(
-        rows.shape[1:] == weights.shape[1:],
-        f"the weights have shape {weights.shape}, expected rows of {rows.shape[1:]}",
-    )
+    require(rows.shape[1:] == weights.shape[1:], f"weight rows are {weights.shape[1:]}, expected {rows.shape[1:]}")
     product = rows.reshape(len(rows), -1) @ weights.reshape(len(weights), -1).T
     return finish(op, product[:, None, None], bias)
 

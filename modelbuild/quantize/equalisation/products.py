@@ -1,4 +1,4 @@
-"""Products with 1 where uint8 meets float, so that a gain can end there.
+"""Products with 1, where uint8 meets float and before a Concat, so that a gain can begin or end there.
 
 No gain passes a HardSwish or leaves by an output. But in float it can be taken out again at no cost in accuracy, and
 a per-tensor MobileNetV3 is usable only so. Each product costs time, so only those that lower the noise are kept.
@@ -9,15 +9,17 @@ from collections.abc import Set
 import numpy as np
 
 from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.lowering.per_tensor import FEWEST_STEPS
 from modelbuild.lowering.quantization_config import QuantizationConfig
+from modelbuild.quantize.equalisation.ties import PINNED, Ties
 from modelbuild.quantize.exact import along
 from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 
-def add_products(
+def add_at_borders(
     graph: Graph, stats: dict[Value, TensorStatistics], config: QuantizationConfig, uint8: Set[Node]
 ) -> list[Node]:
-    """Put a product between each tensor and its readers on the other side, and give its result a profile."""
+    """Puts a product between each tensor and its consumers on the other side, and gives its result statistics."""
     products = []
     for value in [value for node in graph for value in node.results]:
         assert value.producer is not None
@@ -49,3 +51,27 @@ def remove_product(graph: Graph, stats: dict[Value, TensorStatistics], product: 
     graph.replace(result, value)
     del stats[result]
     graph.prune([product])
+
+
+def add_before_joins(graph: Graph, stats: dict[Value, TensorStatistics], uint8: Set[Node]) -> list[Node]:
+    """Lets the quiet part of a Concat take a gain although nothing before it can, as with inputs in unlike units."""
+    quiet = [
+        (node, index)
+        for node in graph
+        if node.op_type == "Concat" and node.attrs["axis"] == 1 and node in uint8
+        for index, part in enumerate(node.operands)
+        if not part.is_constant and 0 < stats[part].width * FEWEST_STEPS < stats[node.result].width
+    ]
+    if not quiet:
+        return []
+    ties, products = Ties(graph, stats), []
+    for node, index in quiet:
+        part = node.operands[index]
+        if (ties[part] == PINNED).all():
+            ones = Builder.constant(np.ones(along(1, part.dims)))
+            product = Builder(graph, after=node).restore("Mul", [part, ones], {})
+            graph.move_before(node, product)
+            node.replace_input_with(index, product.result)
+            stats[product.result] = stats[part].pooled(ones.dims)
+            products.append(product)
+    return products
