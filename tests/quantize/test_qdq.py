@@ -203,7 +203,7 @@ def test_a_quantized_source_keeps_its_grids_and_needs_no_samples(tmp_path, targe
 def test_a_source_that_is_quantized_in_part(tmp_path):
     bench = Bench(tmp_path, graph_of(lambda g, x: conv(g, trained_quantized(g, x)), x=(1, 3, 6, 6)))
     assert [node.operands[1].quant_params is None for node in nodes(bench.quantize(), "Conv")] == [False, True]
-    with pytest.raises(ModelError, match="quantized only in part: it has no range for 'y'"):
+    with pytest.raises(ModelError, match="quantized only in part, and has no range for 'y'"):
         bench.quantize("hexagon")
     assert bench.sqnr(bench.calibrate().quantize("hexagon")) > 30
 

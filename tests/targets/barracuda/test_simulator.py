@@ -15,7 +15,7 @@ from tests.support.barracuda import ACCEPTED, VECTORS, datasets, file_of, worker
 SHIPPED = Path(__file__).parents[4] / "shared" / "vectors" / "barracuda" / "third_party"
 REASONS = {
     "broadcast_mismatch": "do not fit inputs",
-    "deconv_asymmetric_pad": "equal pads",
+    "deconv_asymmetric_pad": "equal opposite pads",
     "dense_weights_as_inputs": "has no datasets",
     "dense_without_bias": "1 datasets",
     "depthwise_multiplier": "kernel has shape",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from modelbuild.graph import QuantParams, decompositions
-from modelbuild.targets.netdef import simulator
+from modelbuild.targets.netdef import loader
 from modelbuild.targets.netdef.target import TARGET
 from tests.support.graphs import feeds_for, graph_of, run_graph, weights
 from tests.support.netdef import emit
@@ -87,6 +87,6 @@ def test_each_cut_ends_in_what_the_whole_model_computes_there(tmp_path, precisio
     for index, (name, content) in enumerate(TARGET.cuts(emitted.path)):
         (tmp_path / f"{index}.pb").write_bytes(content)
         (tmp_path / f"{index}.data").write_bytes(emitted.path.with_suffix(".data").read_bytes())
-        np.testing.assert_array_equal(simulator.load(tmp_path / f"{index}.pb").run(feeds)[name], traced[name])
+        np.testing.assert_array_equal(loader.load(tmp_path / f"{index}.pb").run(feeds)[name], traced[name])
         names.append(name)
     assert names == [operator.name for operator in emitted.net.op if "uantize" not in operator.type]

@@ -9,7 +9,7 @@ import pytest
 
 import modelbuild
 from modelbuild.formats.mace import format
-from modelbuild.targets.netdef import simulator
+from modelbuild.targets.netdef import loader
 from tests.support.graphs import feeds_for, graph_of
 from tests.support.netdef import emit
 from tests.support.netdef_graphs import IMAGE, conv, dense
@@ -109,7 +109,7 @@ def test_a_bare_net_is_held_to_the_limits_of_1_0(tmp_path):
 
     emitted = emit(graph_of(lambda g, x: g.DepthToSpace(x, blocksize=2, mode="CRD"), x=(1, 8, 2, 2)), tmp_path)
     with pytest.raises(modelbuild.ModelError, match=r"MACE 1\.0 lacks"):
-        simulator.load(rewritten(emitted.path, tmp_path, bare, "1.0"))
+        loader.load(rewritten(emitted.path, tmp_path, bare, "1.0"))
 
 
 def test_operations_count_work_and_tell_what_leaves_the_gpu(tmp_path):
