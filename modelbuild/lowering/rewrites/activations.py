@@ -41,7 +41,8 @@ def round_by_floor(g: Builder, x: Value) -> Value:
     """Rounds half to even: the nearest even number, moved by 1 where x is more than a half away from it."""
     even = g.Mul(g.Floor(g.Add(g.Mul(x, 0.5), 0.5)), 2.0)
     away = g.Sub(x, even)
-    return g.Add(even, g.Mul(g.Sign(away), g.Ceil(g.Sub(g.Abs(away), 0.5))))
+    rounded = g.Add(even, g.Mul(g.Sign(away), g.Ceil(g.Sub(g.Abs(away), 0.5))))
+    return g.Where(g.Less(g.Abs(x), 2.0**23), rounded, x)  # larger floats are whole, and an infinity would give NaN
 
 
 @standard("Sign")

@@ -353,3 +353,10 @@ def test_small_values_keep_their_digits_through_fusion(tmp_path, name):
     (got,) = run_graph(fuse(read(path, outputs=outputs)), {"x0": x}).values()
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(got, getattr(np, name)(x.astype(np.float64)), rtol=5e-6)
+
+
+def test_div_no_nan_gives_zero_even_for_an_infinity(tmp_path):
+    a, b = np.float32([np.inf, 6, 0, np.inf]), np.float32([0, 3, 0, 2])
+    _, path, outputs = exported(tmp_path, tf.math.divide_no_nan, a.shape, b.shape)
+    (got,) = run_graph(fuse(read(path, outputs=outputs)), {"x0": a, "x1": b}).values()
+    assert got.tolist() == [0, 2, 0, np.inf]

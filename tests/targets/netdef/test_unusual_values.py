@@ -106,3 +106,10 @@ def test_the_gpu_keeps_its_own_sums_over_an_image(tmp_path):
 
     emitted = emit(graph_of(body, x=(1, 3, 256, 256)), tmp_path, runtime="gpu")
     assert emitted.types == ["Conv2D", "InstanceNorm", "Reduce"]
+
+
+@pytest.mark.parametrize("options", RUNTIMES)
+def test_round_keeps_infinities_and_huge_values(options, tmp_path):
+    x = np.float32([[np.inf, -np.inf, 2**24 + 2, 2**23 - 0.5, 2.5, -1.5, 0.49, 3]])
+    got = emit(graph_of(lambda g, x: g.Round(x), x=x.shape), tmp_path, **options).run({"x": x})
+    assert got["y"].tolist() == np.round(x).tolist()

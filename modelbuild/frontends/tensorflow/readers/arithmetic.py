@@ -88,9 +88,8 @@ reads("Expm1")(near_zero.expm1)
 
 @reads("DivNoNan")
 def divide_or_zero(g: Builder, a: Value, b: Value) -> Value:
-    """Divides without ever dividing by zero, since targets that select by arithmetic would pass the NaN on."""
-    is_other = g.Cast(g.Greater(g.Abs(b), 0.0), to=b.element)
-    return g.Mul(a, g.Div(is_other, g.Add(b, g.Sub(1.0, is_other))))
+    is_zero = g.Equal(b, 0.0)
+    return g.Where(is_zero, g.constant(0.0), g.Div(a, g.Add(b, g.Cast(is_zero, to=b.element))))
 
 
 @reads("MulNoNan")
