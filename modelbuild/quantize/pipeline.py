@@ -8,7 +8,7 @@ from modelbuild.lowering.quantization_config import QuantizationConfig
 from modelbuild.quantize import fallback, placement
 from modelbuild.quantize.equalisation import equalise
 from modelbuild.quantize.narrowing import narrow
-from modelbuild.quantize.qdq import with_quant_params
+from modelbuild.quantize.qdq import QdqBuilder
 from modelbuild.quantize.range_propagation import propagate_ranges
 from modelbuild.quantize.tensor_statistics import StatisticsByName
 
@@ -49,4 +49,5 @@ class Quantizer:
         chosen = placement.named_nodes(graph, self.float_layers) | coarse
         wanted = placement.uint8_nodes(graph, self.config, chosen)
         uint8 = wanted if strict else placement.uint8_nodes(graph, self.config, chosen | placement.unbounded(stats))
-        return with_quant_params(graph, self.config, uint8, stats), [n for n in graph if n in wanted and n not in uint8]
+        left_in_float = [node for node in graph if node in wanted and node not in uint8]
+        return QdqBuilder(graph, self.config, uint8, stats).build(), left_in_float

@@ -20,12 +20,9 @@ class Unbounded(Exception):
         self.values = values
 
 
-def with_quant_params(graph: Graph, config: QuantizationConfig, uint8: Set[Node], stats: StatisticsByValue) -> Graph:
-    """Returns the QDQ graph. `uint8` are the nodes to quantize."""
-    return _Rebuilder(graph, config, uint8, stats).rebuilt()
+class QdqBuilder:
+    """Builds the QDQ graph. `uint8` are the nodes to quantize."""
 
-
-class _Rebuilder:
     def __init__(self, graph: Graph, config: QuantizationConfig, uint8: Set[Node], stats: StatisticsByValue) -> None:
         self._graph, self._config, self._uint8, self._stats = graph, config, uint8, stats
         self._g = Builder(graph.emptied())
@@ -33,7 +30,7 @@ class _Rebuilder:
         self._quantized: dict[Value, Value] = {}  # what uint8 nodes read
         self._unbounded: dict[Value, None] = {}
 
-    def rebuilt(self) -> Graph:
+    def build(self) -> Graph:
         g = self._g
         self._floats = {value: g.input(value.label, value.dims, value.element) for value in self._graph.feeds}
         for node in self._graph:

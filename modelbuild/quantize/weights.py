@@ -66,12 +66,7 @@ def quantized_layer(
     shift = total((rounded - exact) * layer.seen(x).mean * layer.coverage(), (3, 2)) * scale
     bias_scale = np.asarray(np.float32(x_params.scale) * params.scale)
     bias_params = QuantParams(bias_scale, np.zeros(bias_scale.shape, np.int32), 0 if per_channel else None)
-    return [
-        weight,
-        Builder.constant(
-            bias_params.dequantize(bias_params.quantize((bias - shift).ravel())), quant_params=bias_params
-        ),
-    ]
+    return [weight, _constant(bias_params.quantize((bias - shift).ravel()), bias_params)]
 
 
 def _constant(quantized: Array, params: QuantParams) -> Value:

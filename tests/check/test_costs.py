@@ -1,6 +1,6 @@
 import pytest
 
-from modelbuild.check.costs import costs_of
+from modelbuild.check.summary import costs_of
 from modelbuild.runtime.program import Operation, TensorInfo
 from tests.support.checking import cnn, command
 from tests.support.project import Project

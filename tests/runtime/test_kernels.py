@@ -66,5 +66,4 @@ def test_activations_do_not_overflow():
     wide = np.array([-500, 0, 500], np.float32)
     with np.errstate(over="raise"):
         assert activations.sigmoid(wide).tolist() == [0, 0.5, 1]
-        assert activations.elu(wide, 2).tolist() == [-2, 0, 500]
         assert activations.log_softmax(wide, 0).tolist() == [-1000, -500, 0]

@@ -16,10 +16,6 @@ def leaky_relu(x: Array, slope: Array | float) -> Array:
     return np.where(x < 0, x * slope, x)
 
 
-def elu(x: Array, alpha: float) -> Array:
-    return np.where(x < 0, alpha * np.expm1(np.minimum(x, 0)), x)
-
-
 def softmax(x: Array, axis: int) -> Array:
     powers = np.exp(x - x.max(axis, keepdims=True))
     return np.asarray(powers / powers.sum(axis, keepdims=True))

@@ -1,5 +1,7 @@
 """The Barracuda target."""
 
+from dataclasses import replace
+
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph
 from modelbuild.spec.precision import FP16
@@ -9,7 +11,6 @@ from modelbuild.targets.barracuda.emitter.assembly import assemble
 from modelbuild.targets.barracuda.legalize import lowered
 from modelbuild.targets.barracuda.model import Release
 from modelbuild.targets.barracuda.spec import SPEC, Options
-from modelbuild.targets.barracuda.writer import write
 from modelbuild.targets.protocol import EmittedModel, Target
 
 
@@ -22,15 +23,8 @@ def emit(graph: Graph, options: Options) -> EmittedModel:
     release = Release.named(options.version)
     interface = ml_agents.adapt(graph) if options.profile else ml_agents.AgentInterface(graph.state)
     graph = lowered(graph, release, interface.input_perms)
-    assembly = assemble(graph, release, half=options.precision == FP16, memories=interface.memories)
-    return EmittedModel(
-        files=[write(assembly.model)],
-        inputs=assembly.inputs,
-        outputs=assembly.outputs,
-        layers=assembly.layers,
-        state=graph.state,
-        splits=interface.splits,
-    )
+    emitted = assemble(graph, release, half=options.precision == FP16, memories=interface.memories)
+    return replace(emitted, splits=interface.splits)
 
 
 def legalize(graph: Graph, options: Options) -> Graph:

@@ -1,14 +1,30 @@
-"""What an Onnx artifact may hold: what onnxruntime computes rightly and, at an old opset, what Sentis does too."""
+"""What an Onnx artifact may hold: what onnxruntime computes rightly and, at an old opset, what Sentis does too.
+
+The QDQ form is the one that onnxruntime and Qualcomm's processors share.
+"""
 
 import math
 
 from modelbuild.graph import Graph, Node
+from modelbuild.graph.operators.elementwise import COMPARISONS
+from modelbuild.graph.table import RANDOM
 from modelbuild.lowering.legalization import lower_nodes
 from modelbuild.lowering.non_finite import Risk, Risks
 from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
+from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, WEIGHTED, QuantizationConfig, WeightType
 from modelbuild.lowering.rewrites.activations import clip_by_min_max
 from modelbuild.targets.onnx import sentis, sentis_types
 from modelbuild.targets.onnx.spec import Options
+
+# Per-channel weights must be int8 for Qualcomm. An x86 CPU without VNNI adds each two products of uint8 and int8 in
+# 16 bits, with saturation, which cannot happen while those two weights add up to no more than 128.
+_SIGNED = WeightType("int8", -127, 127, zero_point=0, pair_limit=128)
+
+# Recurrent layers have no QDQ form. The others jump at thresholds, or span more than 256 levels can hold.
+IN_FLOAT = frozenset(
+    {"LSTM", "GRU", "Cast", "Where", "Floor", "Ceil", "Round", "Sign", "Log", "Exp", "Reciprocal", "Div", "Pow", "Sqrt"}
+    | {*COMPARISONS, *RANDOM}
+)
 
 
 def legalize(graph: Graph, options: Options) -> Graph:
@@ -32,3 +48,17 @@ def keep_infinities(graph: Graph) -> Graph:
 def _is_fused_open_clip(node: Node) -> bool:
     is_open = node.op_type == "Clip" and math.inf in (-node.attrs["low"], node.attrs["high"])
     return is_open and all(source.operator != "Clip" for source in node.sources)
+
+
+def quantization_config(options: Options) -> QuantizationConfig:
+    return QuantizationConfig(
+        has_kernel=_has_kernel,
+        per_channel=dict.fromkeys(WEIGHTED, _SIGNED) if options.per_channel else {},
+        keeps_params=REARRANGING | SELECTING | {"Resize"},
+        saturates=WEIGHTED | {"Add", "Sub", "Mul", "BatchNormalization", "InstanceNormalization"},
+        quantized_constants=frozenset({"Add", "Sub", "Mul", "Div", "Min", "Max", "Concat", "Gather", "PRelu"}),
+    )
+
+
+def _has_kernel(node: Node) -> bool:
+    return node.op_type not in IN_FLOAT or (node.op_type == "Div" and node.operands[1].is_constant)

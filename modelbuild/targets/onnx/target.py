@@ -4,8 +4,7 @@ from modelbuild.graph import Graph
 from modelbuild.graph.files import serialized
 from modelbuild.targets.onnx.cuts import cuts
 from modelbuild.targets.onnx.fp16_weights import store_weights_as_fp16
-from modelbuild.targets.onnx.legalize import keep_infinities, legalize
-from modelbuild.targets.onnx.quantization import IN_FLOAT, quantization_config
+from modelbuild.targets.onnx.legalize import IN_FLOAT, keep_infinities, legalize, quantization_config
 from modelbuild.targets.onnx.spec import SPEC, Options
 from modelbuild.targets.protocol import EmittedModel, Target, port_for
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import Fault, ModelError, listing, unsupported
@@ -22,18 +22,11 @@ from modelbuild.targets.barracuda.model import (
     Release,
     Type,
 )
-from modelbuild.targets.protocol import port_for
+from modelbuild.targets.barracuda.writer import write
+from modelbuild.targets.protocol import EmittedModel, port_for
 
 
-@dataclass(frozen=True)
-class Assembly:
-    model: BarracudaModel
-    inputs: Sequence[Port]
-    outputs: Sequence[Port]
-    layers: Sequence[Port]
-
-
-def assemble(graph: Graph, release: Release, *, half: bool, memories: Mapping[str, str]) -> Assembly:
+def assemble(graph: Graph, release: Release, *, half: bool, memories: Mapping[str, str]) -> EmittedModel:
     """Emits the whole graph. `memories` pairs the inputs and outputs that the file marks as state."""
     if empty := [value.label for value in (*graph.feeds, *graph.fetches) if not value.size]:
         raise ModelError(f"Barracuda has no empty tensors, and {listing(empty)} would be one. Leave it out.")
@@ -56,7 +49,7 @@ def assemble(graph: Graph, release: Release, *, half: bool, memories: Mapping[st
         half=half,
         provenance=("", "", "modelbuild"),
     )
-    return Assembly(model, inputs, outputs, inner)
+    return EmittedModel([write(model)], inputs, outputs, inner, graph.state)
 
 
 class _Assembler:

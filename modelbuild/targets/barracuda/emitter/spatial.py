@@ -14,7 +14,8 @@ _BLOCK_ORDERS = {"DCR": 0, "CRD": 1}
 _NEAREST, _BILINEAR = -1, 1
 
 
-def _window(strides: Shape, pads: Shape) -> dict[str, Any]:
+def _window(strides: Shape, pads: Shape, dilations: Shape = (1, 1)) -> dict[str, Any]:
+    assert max(dilations) == 1, "the rules rewrite every dilation"
     top, left, bottom, right = pads
     return {"stride": strides[::-1], "pad": (left, top, right, bottom)}
 
@@ -25,20 +26,11 @@ def _channels(vector: LayerOutput) -> Array:
 
 @emits("Conv")
 def conv(
-    net: Network,
-    result: Value,
-    x: LayerOutput,
-    weight: LayerOutput,
-    bias: LayerOutput,
-    *,
-    strides: Shape,
-    pads: Shape,
-    dilations: Shape,
-    group: int,
+    net: Network, result: Value, x: LayerOutput, weight: LayerOutput, bias: LayerOutput, *, group: int, **window: Shape
 ) -> LayerOutput:
     kind = Type.Conv2D if group == 1 else Type.DepthwiseConv2D
     weights = [weight.array.transpose(2, 3, 1, 0), _channels(bias)]
-    return net.add(kind, result.dims, net.view(x), weights=weights, **_window(strides, pads))
+    return net.add(kind, result.dims, net.view(x), weights=weights, **_window(**window))
 
 
 @emits("ConvTranspose")
@@ -72,17 +64,9 @@ def conv_transpose(
 
 
 def _pool(
-    kind: Type,
-    net: Network,
-    result: Value,
-    x: LayerOutput,
-    *,
-    kernel_shape: Shape,
-    strides: Shape,
-    pads: Shape,
-    dilations: Shape,
+    kind: Type, net: Network, result: Value, x: LayerOutput, *, kernel_shape: Shape, **window: Shape
 ) -> LayerOutput:
-    return net.add(kind, result.dims, net.view(x), pool=kernel_shape[::-1], **_window(strides, pads))
+    return net.add(kind, result.dims, net.view(x), pool=kernel_shape[::-1], **_window(**window))
 
 
 emits("MaxPool")(partial(_pool, Type.MaxPool2D))

@@ -1,16 +1,17 @@
-"""Elementwise layers, reductions and normalisations."""
+"""Elementwise layers, reductions, normalisations and random layers."""
 
+import zlib
 from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
 
-from modelbuild.base.arrays import Array
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import require
 from modelbuild.runtime.kernels.activations import neighbour_sums, standardize
 from modelbuild.targets.barracuda.model import Layer, Type
 from modelbuild.targets.barracuda.simulator import lossy
-from modelbuild.targets.barracuda.simulator.axes import bounded, chosen_axis, image, vector
+from modelbuild.targets.barracuda.simulator.axes import bounded, chosen_axis, image, matrix, vector
 from modelbuild.targets.barracuda.simulator.table import simulates
 
 _FOLDS: dict[Type, Callable[[Array, Array], Array]] = {
@@ -97,3 +98,26 @@ def local_response_normalization(layer: Layer, x: Array, bias: Array) -> Array:
     channels = x.shape[-1]
     squares = neighbour_sums(x * x, min((size - 1) // 2, channels), min(size // 2, channels))
     return np.asarray(x / (bias.flat[0] + layer.alpha / size * squares) ** layer.beta)
+
+
+# The random layers draw from the right distributions, but not Unity's numbers.
+def _generator(layer: Layer) -> np.random.Generator:
+    return np.random.default_rng(zlib.crc32(layer.name.encode()))
+
+
+def noise_shape(layer: Layer, like: Array | None = None) -> Shape:
+    return bounded(max(size, 1) for size in layer.pool or (() if like is None else like.shape))
+
+
+@simulates(Type.RandomNormal, Type.RandomUniform)
+def noise(layer: Layer, like: Array | None = None) -> Array:
+    draw = _generator(layer).standard_normal if layer.type is Type.RandomNormal else _generator(layer).random
+    return layer.beta + layer.alpha * draw(noise_shape(layer, like), dtype=np.float32)
+
+
+@simulates(Type.Multinomial)
+def multinomial(layer: Layer, logits: Array) -> Array:
+    # The largest logit after Gumbel noise is a draw from the logits' softmax.
+    (count,), (batch, classes) = layer.pool, matrix(logits).shape
+    noisy = matrix(logits)[:, None] + _generator(layer).gumbel(size=bounded((batch, count, classes)))
+    return np.asarray(noisy.argmax(2))

@@ -14,8 +14,8 @@ import numpy as np
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.op_table import OpTable
 from modelbuild.targets.barracuda.model import PADS, REDUCTIONS, Layer, Type
-from modelbuild.targets.barracuda.simulator import linear, sampling, spatial
-from modelbuild.targets.barracuda.simulator.arithmetic import BROADCASTING
+from modelbuild.targets.barracuda.simulator import linear, spatial
+from modelbuild.targets.barracuda.simulator.arithmetic import BROADCASTING, noise_shape
 from modelbuild.targets.barracuda.simulator.axes import bounded, chosen_axis, image, matrix, per_axis, spread
 
 SizeRule: TypeAlias = Callable[..., Sequence[int]]  # takes what the layer's kernel takes
@@ -132,7 +132,7 @@ def _gather(layer: Layer, x: Array, indices: Array) -> Shape:
     return _along(x, chosen_axis(layer, last_by_default=False), indices.size)
 
 
-_RULES.add((Type.RandomNormal, Type.RandomUniform), sampling.noise_shape)
+_RULES.add((Type.RandomNormal, Type.RandomUniform), noise_shape)
 
 
 @_RULES.register(Type.Multinomial)

@@ -1,4 +1,4 @@
-"""Running a model's layers in file order."""
+"""Running a model's layers in file order. Importing the kernels' modules fills their table."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,14 +10,7 @@ from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import ModelError
 from modelbuild.runtime.program import Operation, TensorInfo, require_inputs
 from modelbuild.targets.barracuda.model import Activation, BarracudaModel, Layer, Type
-from modelbuild.targets.barracuda.simulator import (  # noqa: F401 (they fill the table)
-    activations,
-    arithmetic,
-    linear,
-    movement,
-    sampling,
-    spatial,
-)
+from modelbuild.targets.barracuda.simulator import activations, arithmetic, linear, movement, spatial  # noqa: F401
 from modelbuild.targets.barracuda.simulator.axes import bounded, compact, spread, widen
 from modelbuild.targets.barracuda.simulator.loading import prepare
 from modelbuild.targets.barracuda.simulator.sizing import blank, blank_result, stand_ins

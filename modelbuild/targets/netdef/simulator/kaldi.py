@@ -15,10 +15,6 @@ def _frames(x: Array, indexes: Ints) -> Array:
     return x.take(indexes, -2)
 
 
-def _runs(x: Array, length: int) -> Array:
-    return x.reshape(*x.shape[:-1], -1, length)
-
-
 @kernel("Subsample", "ReplaceIndex")
 def pick_frames(op: KernelContext, x: Array, *, forward_indexes: Ints) -> Array:
     return _frames(x, forward_indexes)
@@ -78,7 +74,7 @@ def sum_group(op: KernelContext, x: Array, sizes: Array) -> Array:
 def target_rms_norm(
     op: KernelContext, x: Array, *, target_rms: float = 1.0, block_dim: int = 0, add_log_stddev: int = 0
 ) -> Array:
-    blocks = _runs(x, block_dim or x.shape[-1])
+    blocks = x.reshape(*x.shape[:-1], -1, block_dim or x.shape[-1])
     ratio = np.sqrt(np.maximum(np.square(blocks).mean(-1, keepdims=True) / target_rms**2, _LEAST_MEAN_SQUARE))
     parts = [blocks / ratio, np.log(ratio * target_rms)] if add_log_stddev else [blocks / ratio]
     return np.concatenate(parts, -1).reshape(*x.shape[:-1], -1)
