@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 from modelbuild.base.arrays import Chunks, Shape
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph, Value
+from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.examples import example
 from modelbuild.graph.table import OPERATORS
 from modelbuild.lowering.passthrough import copy_returned_inputs
@@ -65,10 +66,10 @@ class Target(Generic[OptionsT]):
         table = {}
         for op in sorted(OPERATORS):
             with suppress(ModelError):
-                if (graph := example(op)) is not None:
-                    is_native = any(node.op_type == op for node in self.legalize(graph, options))
-                    is_float = options.precision.needs_calibration and self.in_float(op)
-                    table[op] = "float" if is_float else "native" if is_native else "rewritten"
+                graph = example(op) if self.spec.dynamic_batch(options) else bind_batch(example(op))
+                is_native = any(node.op_type == op for node in self.legalize(graph, options))
+                is_float = options.precision.needs_calibration and self.in_float(op)
+                table[op] = "float" if is_float else "native" if is_native else "rewritten"
         return table
 
 

@@ -6,6 +6,7 @@ from modelbuild import ModelError
 from modelbuild.graph import QuantParams, Source, decompositions
 from modelbuild.graph.examples import example
 from modelbuild.graph.files import read_graph, serialized, write_graph
+from modelbuild.graph.shapes import at_batch
 from modelbuild.graph.table import OPERATORS
 from tests.support.graphs import feeds_for, graph_of, run_graph, weights
 
@@ -15,16 +16,13 @@ def reread(graph, folder):
     return read_graph(folder / "graph.onnx")
 
 
-@pytest.mark.parametrize("op", [op for op in sorted(OPERATORS) if example(op) is not None])
+@pytest.mark.parametrize("op", sorted(OPERATORS))
 def test_each_operator_is_valid_onnx_and_comes_back_the_same(op, tmp_path):
     graph = example(op)
-    outputs = run_graph(graph, feeds_for(graph))
-    assert [(array.shape, array.dtype) for array in outputs.values()] == [(v.dims, v.element) for v in graph.fetches]
+    outputs = run_graph(graph, feeds_for(graph, batch=2))
+    declared = [(at_batch(value.dims, 2), value.element) for value in graph.fetches]
+    assert [(array.shape, array.dtype) for array in outputs.values()] == declared
     assert b"".join(serialized(reread(graph, tmp_path))) == b"".join(serialized(graph))
-
-
-def test_every_operator_that_onnx_defines_has_an_example():
-    assert not [op for op, operator in OPERATORS.items() if not operator.body and example(op) is None]
 
 
 def test_sources_state_facts_and_the_free_batch_survive(tmp_path):
