@@ -6,9 +6,9 @@ import pytest
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Builder, decompositions
 from modelbuild.graph.files import read_graph
-from modelbuild.plan.catalog import TARGETS
 from modelbuild.stages import frontend, fuse
 from modelbuild.targets.barracuda.model import Memory, Type
+from modelbuild.targets.barracuda.spec import SPEC, Options
 from tests.support.barracuda import Converted, assert_converts, every_setting
 from tests.support.graphs import assert_close, feeds_for, graph_of, run_graph, weights
 from tests.support.sources import onnx_file, read

@@ -47,7 +47,7 @@ def test_refuses_what_the_library_refuses_or_gets_wrong(name, tmp_path):
 @pytest.mark.parametrize("name", ["io_two_inputs_three_outputs", "split_depth_3", "legacy_autoquantize"])
 def test_traces_each_tensor_that_it_lists(name, tmp_path):
     case = recordings("accepted")[name]
-    program = running.load(written(case, tmp_path))
+    program = running.load(written(case, tmp_path), "hexagon")
     listed = {tensor.name: tensor.shape for operation in program.operations() for tensor in operation.outputs}
     assert {name: array.shape for name, array in program.trace(case["input"]).items()} == listed
 
