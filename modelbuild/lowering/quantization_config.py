@@ -45,5 +45,6 @@ class QuantizationConfig:
 
     fixed_params: Mapping[str, tuple[float, int]] = field(default_factory=dict)  # by operator: scale and zero point
     keeps_params: frozenset[str] = frozenset()  # operators whose results have their first operand's parameters
+    own_range: frozenset[str] = frozenset()  # operators whose results never take a consumer's parameters
     saturates: frozenset[str] = frozenset()  # operators that do a following Relu or Clip by the ends of their range
     quantized_constants: frozenset[str] = frozenset()  # operators, other than layers, whose constant operands are uint8

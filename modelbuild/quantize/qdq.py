@@ -124,6 +124,8 @@ class QdqBuilder:
         """Chooses the quantization parameters of a uint8 node's result."""
         if fixed := self._config.fixed_params.get(node.op_type):
             return PerTensorParams.of(*fixed)
+        if node.op_type in self._config.own_range:
+            return self._own_params(result)
         has_params = first.quant_params.axis is None if first.quant_params else first.made_by("FakeQuantize")
         if node.op_type in self._config.keeps_params and has_params and not self._clips_to_few_steps(node, first):
             return _params_of(first)

@@ -227,3 +227,9 @@ def test_a_mean_between_layers(tmp_path, target):
     bench, feeds = Bench(tmp_path, graph).calibrate(), feeds_for(graph, 1, seed=1)
     bench.quantize(target)
     assert sqnr(bench.run(target, feeds)["y"], run_graph(graph, feeds)["y"]) > 28
+
+
+def test_a_softmax_for_onnxruntime_does_not_take_the_coarse_scale_of_a_concat(tmp_path):
+    graph = graph_of(lambda g, x: g.Concat(g.Softmax(x, axis=1), x, axis=1), x=(1, 2))
+    (softmax,) = nodes(Bench(tmp_path, graph).calibrate().quantize("onnx"), "Softmax")
+    assert span(softmax.result.sole_consumer.result)[1] <= 1.001

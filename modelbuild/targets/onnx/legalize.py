@@ -55,6 +55,7 @@ def quantization_config(options: Options) -> QuantizationConfig:
         has_kernel=_has_kernel,
         per_channel=dict.fromkeys(WEIGHTED, _SIGNED) if options.per_channel else {},
         keeps_params=REARRANGING | SELECTING | {"Resize"},
+        own_range=frozenset({"Softmax"}),  # onnxruntime rounds 1 / scale down, which biases it at a coarse scale
         saturates=WEIGHTED | {"Add", "Sub", "Mul", "BatchNormalization", "InstanceNormalization"},
         quantized_constants=frozenset({"Add", "Sub", "Mul", "Div", "Min", "Max", "Concat", "Gather", "PRelu"}),
     )
