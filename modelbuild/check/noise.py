@@ -55,6 +55,7 @@ def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision:
     ranges = {value.label: certain(value) for value in (graph if qdq is None else qdq).feeds}
     steps = {name: (ends.high - ends.low) / _STEPS for name, ends in ranges.items() if isinstance(ends, Between)}
     dithered = partial(_dithered, random, steps)
+    errors = partial(_rounding_errors, bits) if (bits := precision.significand_bits) else _differences
     try:
         # Where the reference allows for the twin's error on its own inputs, only what changes in that is noise.
         allowed = list(runs(dict)) if expected.quantizing_errors is not None else None
@@ -62,13 +63,20 @@ def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision:
             if allowed:
                 yield _mean_squares(map(_change, allowed, runs(dithered)), count)
             else:
-                yield _mean_squares(starmap(_differences, runs(dithered if index else dict)), count)
+                yield _mean_squares(starmap(errors, runs(dithered if index else dict)), count)
     except ModelError:  # an index that is computed in floats has left its table
         return
 
 
 def _differences(one: Arrays, other: Arrays) -> Arrays:
     return {name: finite_difference(one[name], other[name]) for name in one}
+
+
+def _rounding_errors(bits: int, exact: Arrays, rounded: Arrays) -> Arrays:
+    """Counts an error as at least that of one typical rounding. In a steady element, two may cancel on every pass."""
+    typical = {name: finite_difference(exact[name], np.zeros(())) * 2.0**-bits / np.sqrt(12) for name in exact}
+    errors = _differences(exact, rounded)
+    return {name: np.where(error, np.maximum(abs(error), abs(typical[name])), 0) for name, error in errors.items()}
 
 
 def _change(before: tuple[Arrays, Arrays], after: tuple[Arrays, Arrays]) -> Arrays:
