@@ -3,15 +3,9 @@ import pytest
 
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Builder, Source, decompositions
-from modelbuild.graph.examples import example
-from modelbuild.graph.table import OPERATORS, RANDOM
 from modelbuild.targets.barracuda.model import Activation
-from modelbuild.targets.barracuda.target import TARGET
 from tests.support.barracuda import VERSIONS, Converted, assert_converts, every_setting
-from tests.support.barracuda_graphs import random_graph
 from tests.support.graphs import feeds_for, graph_of, run_graph, weights
-
-CIRCULAR = {"Sin", "Cos", "Tan", "Asin", "Acos", "Atan"}
 
 
 def conv(g, x, outputs, *kernel, group=1, **attrs):
@@ -20,27 +14,6 @@ def conv(g, x, outputs, *kernel, group=1, **attrs):
 
 def deconv(g, x, *kernel, **attrs):
     return g.ConvTranspose(x, weights(x.dims[1], 2, *kernel), weights(2 * attrs.get("group", 1)), **attrs)
-
-
-def typical(op):
-    graph = example(op)
-    positive = {name: np.abs(value) % 0.9 + 0.05 + (op == "Acosh") for name, value in feeds_for(graph).items()}
-    return graph, positive if op in ("Acos", "Acosh", "Asin", "Atanh", "Log", "Pow", "Sqrt") else None
-
-
-@every_setting
-def test_every_operator_that_is_listed_converts(options):
-    listed = TARGET.operators(TARGET.spec.configure(options))
-    for op in sorted(listed.keys() - RANDOM):
-        assert_converts(*typical(op), **options)
-    unlisted = {op for op in OPERATORS if example(op) is not None} - listed.keys()
-    assert unlisted == (CIRCULAR if options.get("version") == "1.0" else set())
-
-
-@every_setting
-def test_random_graphs(options):
-    for seed in range(100):
-        assert_converts(random_graph(seed, steps=4), **options)
 
 
 AWKWARD = {

@@ -13,7 +13,6 @@ from modelbuild.targets.hexagon.target import TARGET
 from tests.support.graphs import graph_of, weights
 from tests.support.hexagon import build, sqnr
 from tests.support.hexagon_graphs import GRAPHS, IMAGE, conv, depthwise
-from tests.support.random_graphs import random_graph
 
 REQUANTIZE, CONV, DEPTHWISE = "Requantize_8to8", "Supernode_8x8p32to8", "DepthwiseSupernode_8x8p32to8"
 
@@ -33,11 +32,6 @@ def built(tmp_path_factory):
 def test_only_rounding_separates_it_from_the_float_graph(name, tmp_path):
     shape, body = GRAPHS[name]
     assert build(graph_of(body, x=shape), tmp_path).sqnr() > 27
-
-
-@pytest.mark.parametrize("seed", range(25))
-def test_random_graphs(seed, tmp_path):
-    assert build(random_graph(seed, length=5), tmp_path).sqnr() > 17
 
 
 def test_a_mobile_block_is_one_operator_for_each_layer(built):

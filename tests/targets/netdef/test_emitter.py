@@ -12,7 +12,6 @@ from modelbuild.targets.netdef.target import TARGET
 from tests.support.graphs import assert_close, feeds_for, graph_of, run_graph, weights
 from tests.support.netdef import emit
 from tests.support.netdef_graphs import EXAMPLES, IMAGE, conv, dense
-from tests.support.random_graphs import random_graph
 
 RUNTIMES = [{}, {"runtime": "gpu"}, {"version": "1.0"}, {"runtime": "gpu", "version": "1.0"}]
 
@@ -39,11 +38,6 @@ def classifier():
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_each_trap_is_avoided(name, tmp_path):
     assert_right_everywhere(EXAMPLES[name], tmp_path)
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_random_graphs(seed, tmp_path):
-    assert_right_everywhere(lambda: random_graph(seed), tmp_path)
 
 
 @pytest.mark.parametrize("options", RUNTIMES)

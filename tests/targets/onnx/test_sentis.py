@@ -6,9 +6,7 @@ import pytest
 
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Builder
-from modelbuild.graph.examples import example
 from modelbuild.graph.quant_params import QuantParams
-from modelbuild.graph.table import OPERATORS
 from modelbuild.targets.onnx.portability import find_hazards
 from tests.support.checking import command, convert, source
 from tests.support.graphs import graph_of, weights
@@ -65,12 +63,6 @@ def test_a_hazard_is_found_and_is_rewritten(name):
     body, dims = HAZARDS[name]
     assert find_hazards(emitted(graph_of(body, x=dims), 17))
     assert find_hazards(assert_right(graph_of(body, x=dims), 15)) == []
-
-
-def test_no_operator_leaves_a_hazard():
-    for op in sorted(OPERATORS):
-        if (graph := example(op)) is not None:
-            assert find_hazards(emitted(graph, 15)) == [], op
 
 
 def test_what_has_no_form_is_refused_by_name():

@@ -13,14 +13,14 @@ from modelbuild.graph.operators.elementwise import COMPARISONS
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.table import OPERATORS, RANDOM
 from modelbuild.runtime.session import Session
+from modelbuild.targets.onnx.spec import SPEC
 from modelbuild.targets.onnx.target import emit
 from tests.support.checking import cnn, command, convert, samples, source
 from tests.support.graphs import assert_close, feeds_for, graph_of, run_graph, weights
-from tests.support.random_graphs import random_graph
 
 
 def emitted(graph, opset=17, precision="fp32"):
-    content = b"".join(emit(graph, precision=precision, opset=opset).files[0])
+    content = b"".join(emit(graph, SPEC.configure({"precision": precision, "opset": opset})).files[0])
     onnx.checker.check_model(content, full_check=True)
     model = onnx.load_from_string(content)
     assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", opset)]
@@ -45,16 +45,10 @@ def assert_right(graph, opset, precision="fp32", tolerance=1e-5):
     return model
 
 
-@pytest.mark.parametrize("opset", [13, 15, 22])
-def test_every_operator(opset):
+@pytest.mark.parametrize("opset", [13, 22])
+def test_every_operator_at_opsets_that_no_variant_has(opset):
     for op in sorted(OPERATORS.keys() - RANDOM):
-        if (graph := example(op)) is not None:
-            assert_right(graph, opset)
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_random_graphs_keep_their_free_batch(seed):
-    assert_right(random_graph(seed, free_batch=True), 15, tolerance=1e-4)
+        assert_right(example(op), opset)
 
 
 @pytest.mark.parametrize(("op", "since"), [("HardSwish", 14), ("GRU", 16), ("LayerNormalization", 17), ("Gelu", 20)])

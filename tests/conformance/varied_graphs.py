@@ -195,7 +195,7 @@ class Grower:
         )()
 
 
-def random_graph(seed, steps=6):
+def varied_graph(seed, steps=6):
     grower = Grower(seed)
     rank = grower.pick([1, 2, 3, 4, 4, 4, 4, 5, 6])
     values = grower.values
