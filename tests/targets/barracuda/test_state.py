@@ -110,7 +110,7 @@ def test_a_state_without_halves_is_refused():
 
 @pytest.mark.skipif(not HALLWAY.exists(), reason="ML-Agents' Hallway policy is not at hand")
 def test_the_hallway_policy_matches_tensorflow_over_three_steps(tmp_path):
-    asked = TARGETS["barracuda"].asks_frontend({"profile": "ml-agents"})
+    asked = SPEC.frontend_options(Options(profile="ml-agents"))
     frontend.run(sources=[HALLWAY / "model.pb"], graph=tmp_path / "graph.onnx", frontend="tensorflow", **asked)
     fuse.run(graph=tmp_path / "graph.onnx", fused=tmp_path / "fused.onnx")
     converted = Converted(read_graph(tmp_path / "fused.onnx"), profile="ml-agents", version="1.0")
@@ -135,6 +135,6 @@ def test_the_profile_keeps_every_output_of_a_recurrent_onnx_policy(tmp_path, act
         {actions} = Tanh(recurrent_out)
         value = Neg(recurrent_out)
     }}"""
-    graph = read(onnx_file(tmp_path, text), **TARGETS["barracuda"].asks_frontend({"profile": "ml-agents"}))
+    graph = read(onnx_file(tmp_path, text), **SPEC.frontend_options(Options(profile="ml-agents")))
     assert [value.label for value in graph.fetches] == [actions, "recurrent_out", "value"]
     assert graph.state == {"recurrent_in": "recurrent_out"}
