@@ -10,9 +10,9 @@ from tests.conformance.building import Workspace
 from tests.conformance.variants import every_variant
 from tests.support.graphs import feeds_for
 
-# Calibration refuses samples that give NaN, so these operators' inputs are brought into their domains.
+# Calibration refuses samples that give NaN, and no 8-bit input can resolve Tan near a pole.
 INTO_DOMAIN = {
-    **dict.fromkeys(("Acos", "Asin", "Atanh"), lambda x: 0.9 * np.tanh(x)),
+    **dict.fromkeys(("Acos", "Asin", "Atanh", "Tan"), lambda x: 0.9 * np.tanh(x)),
     **dict.fromkeys(("Acosh", "Log", "Sqrt"), lambda x: 1 + np.abs(x)),
 }
 
