@@ -145,11 +145,8 @@ class QdqBuilder:
             self._unbounded[value] = None
             return PerTensorParams.over(0, 0)
         low, high = entry.span
-        return (
-            PerTensorParams.over(max(low, floor), min(high, ceiling))
-            if low or high
-            else PerTensorParams.over(0, min(1, ceiling))
-        )
+        low, high = (max(low, floor), high) if low or high else (0, 1)
+        return PerTensorParams.over(low, min(high, ceiling))
 
     def _shared_params(self, value: Value) -> PerTensorParams | None:
         """Returns the parameters that a value gets anyway, in a Concat or from the source. They save one rounding."""

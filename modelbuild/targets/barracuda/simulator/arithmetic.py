@@ -22,6 +22,7 @@ _FOLDS: dict[Type, Callable[[Array, Array], Array]] = {
     Type.Pow: np.power,
     Type.Min: np.fmin,
     Type.Max: np.fmax,
+    Type.Mean: np.add,
 }
 _FIXED_ARITY: dict[Type, tuple[Callable[..., Array], int]] = {
     Type.Greater: (np.greater, 2),
@@ -45,7 +46,7 @@ _REDUCTIONS: dict[Type, Callable[[Array, int], Array]] = {
 }
 _SMALLEST_FLOAT = 1e-45
 
-BROADCASTING = (*_FOLDS, Type.Mean, *_FIXED_ARITY)
+BROADCASTING = (*_FOLDS, *_FIXED_ARITY)
 
 
 def _broadcast(operands: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -55,12 +56,8 @@ def _broadcast(operands: tuple[Array, ...]) -> tuple[Array, ...]:
 
 @simulates(*_FOLDS)
 def fold(layer: Layer, *operands: Array) -> Array:
-    return np.asarray(reduce(_FOLDS[layer.type], _broadcast(operands)))
-
-
-@simulates(Type.Mean)
-def mean(layer: Layer, *operands: Array) -> Array:
-    return np.asarray(reduce(np.add, _broadcast(operands)) / len(operands))
+    result = np.asarray(reduce(_FOLDS[layer.type], _broadcast(operands)))
+    return result / len(operands) if layer.type is Type.Mean else result
 
 
 @simulates(*_FIXED_ARITY)

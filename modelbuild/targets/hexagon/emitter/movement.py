@@ -90,18 +90,13 @@ def tile(e: Emission, x: Value, *, repeats: Shape) -> QuantizedTensor:
     return e.op("QuantizedTile_8", e.dims, x=e.shaped(x), repeats=four_dimensional(repeats))
 
 
-@emits("Pad")
-def pad(e: Emission, x: Value, *, pads: Shape, mode: str, value: float) -> QuantizedTensor:
-    if mode == "reflect":
-        return e.op("MirrorPad_8", e.dims, padding=NnlibPadding.MIRROR_REFLECT, x=e.shaped(x), pads=_by_axis(pads, 4))
+@emits("Pad", "SymmetricPad")
+def pad(e: Emission, x: Value, *, pads: Shape, mode: str = "symmetric", value: float = 0.0) -> QuantizedTensor:
+    if mirror := {"reflect": NnlibPadding.MIRROR_REFLECT, "symmetric": NnlibPadding.MIRROR_SYMMETRIC}.get(mode):
+        return e.op("MirrorPad_8", e.dims, padding=mirror, x=e.shaped(x), pads=_by_axis(pads, 4))
     image = e.on(e.out, x)
     low, high = image.known_range
     return e.op("QuantizedPad_8", e.dims, x=image, pads=_by_axis(pads, 4), value=min(max(value, low), high))
-
-
-@emits("SymmetricPad")
-def symmetric_pad(e: Emission, x: Value, *, pads: Shape) -> QuantizedTensor:
-    return e.op("MirrorPad_8", e.dims, padding=NnlibPadding.MIRROR_SYMMETRIC, x=e.shaped(x), pads=_by_axis(pads, 4))
 
 
 @emits("ChannelShuffle")

@@ -57,14 +57,8 @@ def extreme(e: Emission, x: Value, *, axes: Shape) -> QuantizedTensor:
 def resize(e: Emission, x: Value, **attrs: Any) -> QuantizedTensor:
     if attrs["mode"] == "nearest":
         # Centred positions are never on the boundary between two cells, where rounding would decide.
-        return e.op("ResizeNearestNeighbor_8", e.dims, x=e.shaped(x), size=attrs["size"], align_corners=0, half_pixel=1)
-    coordinates = bilinear_coordinates(x.dims[1:3], attrs)
+        operator, coordinates = "ResizeNearestNeighbor_8", "half_pixel"
+    else:
+        operator, coordinates = "QuantizedResizeBilinear_8", bilinear_coordinates(x.dims[1:3], attrs) or "asymmetric"
     aligned, centred = (int(coordinates == mode) for mode in ("align_corners", "half_pixel"))
-    return e.op(
-        "QuantizedResizeBilinear_8",
-        e.dims,
-        x=e.shaped(x),
-        size=attrs["size"],
-        align_corners=aligned,
-        half_pixel=centred,
-    )
+    return e.op(operator, e.dims, x=e.shaped(x), size=attrs["size"], align_corners=aligned, half_pixel=centred)

@@ -85,8 +85,8 @@ def _gathered(net: NetBuilder, x: BufferView, indices: BufferView, axis: int) ->
     return net.add("Gather", [x, indices], dims, params=x.buffer.params, axis=axis)
 
 
-@emits("Pad")
-def pad(net: NetBuilder, x: BufferView, *, pads: Shape, mode: str, value: float = 0.0) -> BufferView:
+@emits("Pad", "SymmetricPad")
+def pad(net: NetBuilder, x: BufferView, *, pads: Shape, mode: str = "symmetric", value: float = 0.0) -> BufferView:
     befores, afters = ((0,) * (4 - x.rank) + side for side in (pads[: x.rank], pads[x.rank :]))
     image = x.reshaped(*with_rank(x.dims, 4))
     paddings = [amount for pair in zip(befores, afters, strict=True) for amount in pair]
@@ -101,11 +101,6 @@ def pad(net: NetBuilder, x: BufferView, *, pads: Shape, mode: str, value: float 
         pad_type=_PAD_TYPES[mode],
         constant_value=value,
     )
-
-
-@emits("SymmetricPad")
-def symmetric_pad(net: NetBuilder, x: BufferView, *, pads: Shape) -> BufferView:
-    return pad(net, x, pads=pads, mode="symmetric")
 
 
 @emits("Tile")

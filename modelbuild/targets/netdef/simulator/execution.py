@@ -1,7 +1,6 @@
 """Running a loaded net, operator by operator."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -51,7 +50,8 @@ def _results(net: LoadedNet, feeds: Mapping[str, Array]) -> Iterator[tuple[Kerne
             operands = []
             for position, name in enumerate(op.definition.input):
                 value = live[name] if name in live else _constant(op, net.constants[name], *params[name])
-                operands.append(_reordered(value, net.input_order(op, position)))
+                order = net.input_order(op, position)
+                operands.append(value.transpose(order) if order else value)
             results = _compute(op, operands)
         for name in op.definition.input:
             if last_consumer[name] is op:
@@ -106,12 +106,6 @@ def _floats(value: Held) -> Array:
 
 def _transposed(array: Array, order: Shape | None) -> Array:
     return array.transpose(order) if order else array
-
-
-def _reordered(value: Held, order: Shape | None) -> Held:
-    if isinstance(value, QuantizedArray):
-        return replace(value, values=_transposed(value.values, order))
-    return _transposed(value, order)
 
 
 def _as_declared(op: KernelContext, array: Array) -> Array:

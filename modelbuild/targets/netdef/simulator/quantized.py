@@ -34,6 +34,9 @@ class QuantizedArray:
     def floats(self) -> Array:
         return self.centred.astype(np.float32) * np.float32(self.scale)
 
+    def transpose(self, order: Ints) -> "QuantizedArray":
+        return replace(self, values=self.values.transpose(order))
+
     def holding(self, values: Array) -> "QuantizedArray":
         """Returns other values with these quantization parameters, rounded half up and saturated."""
         whole = np.floor(values + 0.5) if values.dtype.kind == "f" else values
