@@ -109,7 +109,7 @@ def test_wide_angles_are_exact_or_refused_by_name(tmp_path):
 
     for target, got, wanted in outcomes(tmp_path, graph_of(body, x=TOKENS), ["onnx"]):
         assert sqnr(got, wanted) > 25, target
-    with pytest.raises(ModelError, match=r"Sin 'embedding': its angles span"):
+    with pytest.raises(ModelError, match=r"Sin 'embedding': the angles span"):
         Bench(tmp_path, graph_of(body, x=TOKENS)).calibrate(2).quantize("hexagon")
 
 
