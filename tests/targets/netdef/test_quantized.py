@@ -89,4 +89,4 @@ def test_each_cut_ends_in_what_the_whole_model_computes_there(tmp_path, precisio
         (tmp_path / f"{index}.data").write_bytes(emitted.path.with_suffix(".data").read_bytes())
         np.testing.assert_array_equal(loader.load(tmp_path / f"{index}.pb").run(feeds)[name], traced[name])
         names.append(name)
-    assert names == [operator.name for operator in emitted.net.op if "uantize" not in operator.type]
+    assert names == [op.name for op in emitted.net.op if op.type not in ("Quantize", "Dequantize", "Cast")]
