@@ -51,12 +51,20 @@ def declared_distributions(
         own = input_ranges.certain(value) or known.get(value.label)
         is_real = value.is_float and not isinstance(own, Integers)
         if ends := given.get(bare_name(value.label)):
-            own = Between(ends[0], ends[1]) if is_real else Integers(math.ceil(ends[0]), math.floor(ends[1]))
+            own = Between(ends[0], ends[1]) if is_real else _integers_within(ends, own, value)
         elif pixels and is_real and pixels.low < pixels.high:
             own = Between(pixels.low, pixels.high)
         if own:
             found[value.label] = own
     return found
+
+
+def _integers_within(ends: Sequence[float], own: Distribution | None, value: Value) -> Integers:
+    """A declared range may be wider than the table that the input indexes, or than its type."""
+    kind = np.iinfo(value.element if value.element.kind in "iu" else np.int32)
+    least, most = (own.low, own.high) if isinstance(own, Integers) else (int(kind.min), min(int(kind.max), 2**62))
+    low = min(max(math.ceil(ends[0]), least), most)
+    return Integers(low, min(max(math.floor(ends[1]), low), most))
 
 
 def exciting_trials(

@@ -14,6 +14,7 @@ _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _AFFINE = (MOVERS - {"Gather"}) | {"Add", "Sub", "Mul", "Div", "Pad", "AveragePool", "Resize", "SpaceToDepth"}
 _AFFINE |= {"Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization"}
 _BYTE = 255
+_MOST_PROBED_WEIGHTS = 2**22  # of one layer, which the probe would copy
 _MOST_LANDMARKS = 16
 _LARGEST_DEVIATION = 1024  # float16 holds every number that is drawn with it
 _UNIT = 4  # a scale within this factor of 1 needs no inputs of its own
@@ -55,7 +56,7 @@ def from_first_layers(graph: Graph, value: Value) -> Around | None:
     Returns None if ordinary numbers will do, or if the layers show nothing.
     """
     end = value
-    while (node := end.sole_reader) is not None and _is_affine(node):
+    while (node := end.sole_reader) is not None and _can_be_probed(node):
         end = node.result
     if end is value or end.is_graph_output():
         return None
@@ -77,10 +78,11 @@ def from_first_layers(graph: Graph, value: Value) -> Around | None:
     return Around(*(float(f"{number:.2g}") for number in (mean, deviation)))  # rounded, since CPUs differ
 
 
-def _is_affine(node: Node) -> bool:
+def _can_be_probed(node: Node) -> bool:
     is_reciprocal = node.op_type == "Div" and not node.operands[1].is_constant
     has_one_variable = sum(not operand.is_constant for operand in node.operands) == len(node.results) == 1
-    return node.op_type in _AFFINE and node.result.is_float and has_one_variable and not is_reciprocal
+    is_small = sum(operand.size for operand in node.operands if operand.is_constant) <= _MOST_PROBED_WEIGHTS
+    return node.op_type in _AFFINE and is_small and node.result.is_float and has_one_variable and not is_reciprocal
 
 
 def _reads_a_mask(node: Node) -> bool:

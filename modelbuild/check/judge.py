@@ -13,7 +13,7 @@ from modelbuild.check.decisions import Decisions
 from modelbuild.check.expected import Call, Expected
 from modelbuild.check.metrics import Tally, Tolerances, breaches
 from modelbuild.check.near_ties import Doubt, NearTies
-from modelbuild.check.noise import noise_passes, rows_for
+from modelbuild.check.noise import noise_passes, rows_for, unmasked
 from modelbuild.check.variation import Variation
 from modelbuild.check.verdict import Finding
 from modelbuild.errors import listing
@@ -72,7 +72,7 @@ class _Output:
         self.tally.add(got, wanted)
         if wanted.dtype.kind == "f" and wanted.size and wanted.shape == self._parts.shape:
             self.is_float = True
-            self.variation.add(got, wanted)
+            self.variation.add(got, unmasked(wanted))
             if self._parts.min() == self._parts.max():
                 self.decisions.add(got, wanted)
 
@@ -95,7 +95,7 @@ class Judge:
         self._rows = {
             port: rows_for(count, v.size) for name, v in parts.numbers.items() for port in self._ports([name])
         }
-        self._drowned: list[str] = []
+        self._caveats: list[str] = []
         self._outputs = self._gathered(list(self._parts), None)
         self.findings = self._findings(self._outputs)
         if suspects := [name for name, finding in self.findings.items() if finding.problems and finding.figures]:
@@ -113,9 +113,7 @@ class Judge:
             yield "one sample cannot show that the outputs follow the inputs. Give several in `samples`."
         elif still := [n for n, o in outputs.items() if not (o.variation.moved if o.is_float else o.tally.varied)]:
             yield f"{listing(still)} hardly changed from one input to the next. Give varied, real inputs in `samples`."
-        if self._drowned:
-            names = listing(self._drowned)
-            yield f"rounding alone takes {names} past the limits on random inputs. Give real ones in `samples`."
+        yield from dict.fromkeys(self._caveats)
         figures = {name: output.tally.figures() for name, output in outputs.items()}
         if undefined := [name for name, output in outputs.items() if 2 * figures[name].compared < output.tally.size]:
             yield f"the source gives NaN for most of {listing(undefined)}, and those elements are not compared."
@@ -152,7 +150,8 @@ class Judge:
         variations = {name: outputs[name].variation for name in (*passing, *excusable)}
         for name, problems in self._beyond_noise(variations, excusable).items():
             found[name] = replace(found[name], problems=problems)
-            self._drowned += [name] * (name in excusable and not problems)
+            if name in excusable and not problems:
+                self._caveats.append(f"rounding alone takes {name!r} past its limits on random inputs. Give `samples`.")
         return found
 
     def _finding(self, output: _Output) -> Finding:
@@ -193,4 +192,6 @@ class Judge:
             unexcused = {name for name in unexcused if not variations[name].is_all_noise(noise[name])}
             if not (unexcused or exceeds(1)) or (count >= _FEW_PASSES and exceeds(_HOPELESS)):
                 break
+        if exceeds(1) and not problems:
+            self._caveats.append("the noise of rounding could not be measured, so outputs are judged only as a whole.")
         return {name: found for name, found in problems.items() if name not in unexcused}

@@ -24,6 +24,7 @@ from modelbuild.graph.table import OPERATORS, RANDOM
 # Of the significand. For fp32, the 6 that are left out stand for long sums that runtimes add up in different orders.
 _BITS = {"fp32": 18, "fp16": 11}
 _STEPS = 255
+_MASK = -9000.0  # models add -10,000 or less
 _LARGEST_ROUNDED = 1e30
 _DITHER = 0.01  # enough to change how every tensor rounds, and too little to change what the model sees
 _MOST_PASSES, _FEWEST_PASSES, _MOST_CALLS = 16, 2, 128
@@ -40,8 +41,6 @@ def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision:
     """
     names = [value.label for value in graph.fetches if value.is_float]
     names += [name for name in graph.state.values() if name not in names]
-    exact = GraphReference(graph, names)
-    twin = GraphReference(qdq, names) if qdq is not None else GraphReference(graph, names, _rounding(precision))
     random, count = np.random.default_rng(0), expected.counts[1]
 
     def runs(alter: Callable[[Arrays], Arrays]) -> Iterator[tuple[Arrays, Arrays]]:
@@ -51,12 +50,14 @@ def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision:
             pair = exact.run(feeds | states[0]), twin.run(feeds | states[1])
             for state, results in zip(states, pair, strict=True):
                 state.update({fed: results[made] for fed, made in graph.state.items()})
-            yield pair
+            yield {name: unmasked(result) for name, result in pair[0].items()}, pair[1]
 
     ranges = {value.label: certain(value) for value in (graph if qdq is None else qdq).feeds}
     steps = {name: (ends.high - ends.low) / _STEPS for name, ends in ranges.items() if isinstance(ends, Between)}
     dithered = partial(_dithered, random, steps)
     try:
+        exact = GraphReference(graph, names)
+        twin = GraphReference(qdq, names) if qdq is not None else GraphReference(graph, names, _rounding(precision))
         # Where the reference allows for the twin's error on its own inputs, only what changes in that is noise.
         allowed = list(runs(dict)) if expected.quantizing_errors is not None else None
         for index in range(min(max(_MOST_CALLS // count, _FEWEST_PASSES), _MOST_PASSES)):
@@ -64,7 +65,7 @@ def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision:
                 yield _mean_squares(map(_change, allowed, runs(dithered)), count)
             else:
                 yield _mean_squares(starmap(_differences, runs(dithered if index else dict)), count)
-    except ModelError:  # an index that is computed in floats has left its table
+    except ModelError:  # the twin is too large, or an index that is computed in floats has left its table
         return
 
 
@@ -76,6 +77,12 @@ def _change(before: tuple[Arrays, Arrays], after: tuple[Arrays, Arrays]) -> Arra
     """Measures how the twin's error changed. Where the twin clips, the error follows the signal, which is no noise."""
     exact, rounded = map(_differences, before, after)
     return {name: np.minimum(np.abs(rounded[name] - exact[name]), np.abs(rounded[name])) for name in exact}
+
+
+def unmasked(tensor: Array) -> Array:
+    """Puts NaN in place of a mask's huge negative numbers, beside which the other scores would not count."""
+    is_masked = tensor <= _MASK
+    return np.where(is_masked, np.nan, tensor) if is_masked.any() and abs(tensor.max()) < -_MASK / 10 else tensor
 
 
 def finite_difference(one: Array, other: Array) -> Array:

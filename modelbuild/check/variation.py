@@ -30,7 +30,7 @@ class Variation:
     def __init__(self, parts: Array, probabilities: Array, rows: int) -> None:
         """`rows` is the number of samples, if each is to be a slice too, and else 1."""
         self._shape, self._probabilities = parts.shape, probabilities
-        self._parts = np.unique(parts, return_inverse=True)[1].ravel()
+        self._parts = (np.cumsum(np.bincount(parts.ravel()) > 0) - 1)[parts.ravel()]  # numbered with no gaps
         self._sizes = np.bincount(self._parts)
         self._count = 0
         self._means, self._deviations, self._errors, self._peaks = np.zeros((4, parts.size))

@@ -72,6 +72,31 @@ def test_a_joined_part_is_judged_on_its_own_scale(tmp_path):
     assert not verdict(tmp_path, right, wrong, gain=1e6)["passed"]
 
 
+@pytest.mark.parametrize("mask", [-1e4, -1e9])
+def test_masked_scores_do_not_hide_the_others(tmp_path, mask):
+    masked = "t = {}(x) off = Less(x, zero) y = Where(off, mask, t)".format
+    right, wrong = unary(masked("Tanh")), unary(masked("Softsign"))
+    assert verdict(tmp_path, right, right, zero=0.0, mask=mask, to="netdef")["passed"]
+    assert not verdict(tmp_path, right, wrong, zero=0.0, mask=mask)["passed"]
+
+
+def test_a_check_that_cannot_measure_the_noise_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("modelbuild.check.judge.noise_passes", lambda *_: iter(()))
+    found = verdict(
+        tmp_path, unary("y = Identity(x)"), unary("y = Mul(x, k)"), built_with=["--precision", "fp16"], k=1.01
+    )
+    assert "could not be measured" in found["weak"][0]
+
+
+def test_outputs_that_random_inputs_leave_in_the_noise_are_weak_and_not_wrong(tmp_path):
+    """The output is the small difference of two large products, so rounding the weights is much of it."""
+    text = unary("a = MatMul(x, w) b = MatMul(x, v) y = Sub(a, b)", "1,16", "float[1,10]")
+    model = source(tmp_path / "m.onnx", text, w=W, v=W * 1.004)
+    assert "rounding alone" in check_file(convert(model, "--precision", "fp16"))["weak"][0]
+    for flags in (("--samples", samples(tmp_path / "x.npz", x=X)), ("--check", "max_error=0.03")):
+        assert command("convert", model, "--to", "onnx", "--precision", "fp16", "-o", tmp_path / "o", *flags).status
+
+
 def test_a_fault_in_reading_the_source_shows_in_uint8_without_samples(tmp_path, monkeypatch):
     model, flags = cnn(tmp_path / "m.onnx"), ("--precision", "uint8", "--lock", tmp_path / "m.lock")
     calibration = samples(tmp_path / "c.npz", image=RANDOM.normal(size=(8, 4, 8, 8)))

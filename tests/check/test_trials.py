@@ -7,7 +7,7 @@ import pytest
 
 from modelbuild.check.excitation import declared_distributions
 from modelbuild.check.expected import Expected
-from modelbuild.check.random_inputs import random_samples
+from modelbuild.check.random_inputs import Integers, random_samples
 from modelbuild.check.references.choice import Original
 from modelbuild.check.trials import expect, random_values
 from modelbuild.graph import Builder
@@ -122,3 +122,8 @@ def test_declared_ranges_are_filled_and_kept_to(options, ends):
 def test_a_classifier_gets_the_inputs_on_which_it_is_least_sure():
     graph = graph_of(lambda g, x: g.Softmax(g.Mul(g.Abs(x), 30.0), axis=1), x=(1, 4))
     assert np.median([call.results["y"].max() for call in calls(graph)]) < 0.95
+
+
+def test_a_declared_range_of_indices_keeps_to_their_table():
+    graph = with_integers(lambda g, x: g.Gather(weights(40, 2), x, axis=0))
+    assert declared_distributions(graph, ranges={"x": [2.5, 1e30]}) == {"x": Integers(3, 39)}

@@ -62,7 +62,8 @@ def run(
     manifest.write_bytes(whole.text().encode())
     verdicts = [Verdict.read(path) for path in reports]
     findings = {name: finding for verdict in verdicts for name, finding in verdict.outputs.items()}
-    replace(verdicts[0], outputs=findings).write(report)
+    weak = list(dict.fromkeys(reason for verdict in verdicts for reason in verdict.weak))
+    replace(verdicts[0], outputs=findings, weak=weak).write(report)
 
 
 def _links(nets: Sequence[Mapping[str, Any]], parts: Sequence[Manifest]) -> dict[str, str]:
