@@ -91,7 +91,10 @@ def _texture(random: Generator, dims: Shape) -> Array:
     for octave, weight in enumerate(weights):
         cells = [size if size <= _MOST_CHANNELS else min(size, 2 << octave) for size in dims]
         layer = weight * random.standard_normal(cells, np.float32)
-        for axis, size in enumerate(dims):
-            layer = layer.take((np.arange(size) + random.integers(size)) * cells[axis] // size, axis, mode="wrap")
+        spread = [
+            (np.arange(n) + random.integers(n)) * count // n % count for n, count in zip(dims, cells, strict=True)
+        ]
+        for axis in sorted(range(len(dims)), key=lambda axis: (dims[axis] > _MOST_CHANNELS, -axis)):
+            layer = layer.take(spread[axis], axis)  # the largest copy comes last, and is of whole rows
         total += layer
     return np.asarray(total)
