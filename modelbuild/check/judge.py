@@ -179,7 +179,7 @@ class Judge:
         """
         excess = {name: variation.excess(self._tolerances) for name, variation in variations.items()}
         explained = {name: np.zeros_like(errors) for name, errors in excess.items()}
-        unexcused, problems = set(excusable), {}
+        unexcused, misscaled, problems = set(excusable), dict[str, list[str]](), {}
 
         def exceeds(ratio: float) -> bool:
             return any((excess[name] > ratio**2 * explained[name]).any() for name in excess)
@@ -188,9 +188,11 @@ class Judge:
         for count, noise in enumerate(map(self._manifest.with_parts, passes), start=1):
             for name, variation in variations.items():
                 explained[name] = np.maximum(explained[name], variation.explained(noise[name]))
-                problems[name] = list(variation.unexplained(excess[name], explained[name]))
+                if count == 1 or misscaled[name]:
+                    misscaled[name] = list(variation.misscaled(self._tolerances, noise[name]))
+                problems[name] = [*variation.unexplained(excess[name], explained[name]), *misscaled[name]]
             unexcused = {name for name in unexcused if not variations[name].is_all_noise(noise[name])}
-            if not (unexcused or exceeds(1)) or (count >= _FEW_PASSES and exceeds(_HOPELESS)):
+            if not (unexcused or any(problems.values())) or (count >= _FEW_PASSES and exceeds(_HOPELESS)):
                 break
         if exceeds(1) and not problems:
             self._caveats.append("the noise of rounding could not be measured, so outputs are judged only as a whole.")

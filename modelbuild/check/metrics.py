@@ -12,7 +12,7 @@ from modelbuild.arrays import Array, Shape
 Limits: TypeAlias = Mapping[str, float]
 
 DEFAULT_LIMITS = {"fp32": {"max_error": 1e-3}, "fp16": {"max_error": 3e-2}, "uint8": {"min_cosine": 0.98}}
-_LIMITS_IN_NOISE = {"fp32": DEFAULT_LIMITS["fp32"], "fp16": {"max_error": 0.25}, "uint8": {}}
+_LIMITS_IN_NOISE = {"fp32": DEFAULT_LIMITS["fp32"], "fp16": DEFAULT_LIMITS["uint8"], "uint8": {}}
 # The variation, resolution and loss of `Tolerances`. No precision is finer than fp32, so it loses nothing.
 _FINER_DEFAULTS = {"fp32": (1e-3, 2**-18, math.inf), "fp16": (3e-3, 2**-14, 0.45), "uint8": (0.02, 0.006, 0.45)}
 _UINT8_TIE = 0.05  # a limit on the cosine bounds no one element, so a tie needs a width of its own

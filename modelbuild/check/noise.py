@@ -135,6 +135,8 @@ def _rounding(precision: str) -> Callable[[Builder, Node, list[Value]], list[Val
 
     def rewrite(g: Builder, node: Node, operands: list[Value]) -> list[Value]:
         results = unchanged(g, node, [operand(g, node, x) for x in operands])
+        if precision == "fp16" and node.op_type in ("Sigmoid", "Softmax"):
+            results = [g.Sub(g.Add(results[0], 0.5), 0.5)]  # a probability underflows in steps of 2 ** -24
         computes = node.op_type not in MOVERS and node.op_type not in RANDOM
         lost_bits = 2 if node.op_type in _IN_STEPS or OPERATORS[node.op_type].body else 0
         return [rounded(g, result, lost_bits) if computes and result.is_float else result for result in results]

@@ -15,6 +15,7 @@ from modelbuild.check.noise import finite_difference
 
 # An error may be this many times the measured noise, and more where that lies in few elements and so varies by chance.
 _NOISE_RATIO, _CHANCE = 2.5, 2
+_GAIN_RATIO, _LEAST_GAIN_ERROR = 1.5, 0.05
 _QUIETEST = 0.25  # of all the samples' noise: a sample that shows less may just have been lucky
 _LEAST_VALUES = 8  # for a slice or a part to be judged
 _SMALL_OUTPUT = 64  # elements, each of which is judged however few the samples are
@@ -33,7 +34,7 @@ class Variation:
         self._parts = (np.cumsum(np.bincount(parts.ravel()) > 0) - 1)[parts.ravel()]  # numbered with no gaps
         self._sizes = np.bincount(self._parts)
         self._count = 0
-        self._means, self._deviations, self._errors, self._peaks = np.zeros((4, parts.size))
+        self._means, self._deviations, self._errors, self._products, self._peaks = np.zeros((5, parts.size))
         self._squares = np.zeros((rows, parts.size))  # of the errors
 
     def add(self, got: Array, wanted: Array) -> None:
@@ -44,6 +45,7 @@ class Variation:
         self._means += step / self._count
         self._deviations += step * (right - self._means)
         self._errors += error
+        self._products += error * right
         np.maximum(self._peaks, np.abs(right), out=self._peaks)
 
     @property
@@ -71,6 +73,16 @@ class Variation:
         rows = power[-len(self._squares) :]
         np.maximum(rows, _QUIETEST**2 * rows.mean(), out=rows)
         return np.asarray(power * np.square(_NOISE_RATIO + _CHANCE / np.sqrt(noisy_elements)))
+
+    def misscaled(self, tolerances: Tolerances, noise: Array) -> Iterator[str]:
+        """Describes the first part that is too large or too small. Noise mostly cancels in that, so less is allowed."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gains = self._by_part(self._products / self._count) / self._by_part(self._powers)
+            rounding = np.sqrt(self._by_part(noise.reshape(-1, self._parts.size).mean(0)) / self._by_part(self._powers))
+        counts = (self._sizes * self._count >= _SMALL_OUTPUT) & (self._by_part(self._probabilities.ravel()) == 0)
+        allowed = np.maximum(_GAIN_RATIO * rounding, max(_LEAST_GAIN_ERROR, tolerances.variation))
+        for part in np.flatnonzero(counts & (np.abs(gains) > allowed))[:1]:
+            yield f"the scale {self._place(part)} is {1 + gains[part]:.3g} times the source's"
 
     def is_all_noise(self, noise: Array) -> bool:
         """Whether rounding explains the error of the whole, and of its worst element too."""

@@ -212,7 +212,7 @@ def measure(subject, precision, repeats, rights, faults):
     }
     options, graph, models = subject.prepared("onnx", {"precision": precision})
     for repeat, fault in product(range(repeats), FAULTS):
-        random = np.random.default_rng(zlib.crc32(f"{subject.name} {fault.__name__} {repeat}".encode()))
+        random = np.random.default_rng(zlib.crc32(f"{repeat} {fault.__name__} {subject.name}".encode()))
         if layer := plant(fault, faulty := read_graph(graph), random):
             write_graph(faulty, subject.work / "faulty")
             verdicts = subject.verdicts(subject.work / "faulty", "onnx", options, models)

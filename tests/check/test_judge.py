@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from modelbuild.check.metrics import Tolerances
 from modelbuild.check.references.onnx import OnnxReference
+from modelbuild.check.variation import Variation
 from tests.support.checking import check_file, cnn, command, convert, samples, source, unary, verdict
 
 RANDOM = np.random.default_rng(0)
@@ -40,6 +42,17 @@ def test_an_error_within_the_limit_fails_if_rounding_does_not_explain_it(tmp_pat
     assert "rounding explains" in problems(tmp_path, W * scale, precision)
     looser = "max_error=0.04" if precision == "fp16" else "min_cosine=0.97"
     assert not problems(tmp_path, W * scale, precision, "--limit", looser)
+
+
+def test_a_wrong_scale_shows_through_noise_of_nearly_its_size():
+    def misscaled(gain):
+        variation = Variation(np.zeros(16, int), np.zeros(16, bool), rows=1)
+        for right in X:
+            variation.add(gain * right + np.random.default_rng(0).permutation(X.ravel())[:16] / 20, right)
+        return list(variation.misscaled(Tolerances.of("uint8", {}), np.full((1, 16), 1 / 400)))
+
+    assert misscaled(1) == []
+    assert "is 1.1" in misscaled(1.11)[0]
 
 
 def test_without_its_calibration_a_uint8_artifact_is_still_judged_by_channel(tmp_path):
