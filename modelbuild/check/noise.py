@@ -54,6 +54,7 @@ def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision:
 
     ranges = {value.label: certain(value) for value in (graph if qdq is None else qdq).feeds}
     steps = {name: (ends.high - ends.low) / _STEPS for name, ends in ranges.items() if isinstance(ends, Between)}
+    least = {value.label: _step_of(value) ** 2 / 12 for value in (() if qdq is None else qdq.fetches)}
     dithered = partial(_dithered, random, steps)
     try:
         exact = GraphReference(graph, names)
@@ -61,12 +62,19 @@ def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision:
         # Where the reference allows for the twin's error on its own inputs, only what changes in that is noise.
         allowed = list(runs(dict)) if expected.quantizing_errors is not None else None
         for index in range(min(max(_MOST_CALLS // count, _FEWEST_PASSES), _MOST_PASSES)):
-            if allowed:
-                yield _mean_squares(map(_change, allowed, runs(dithered)), count)
-            else:
-                yield _mean_squares(starmap(_differences, runs(dithered if index else dict)), count)
+            pairs = runs(dithered if index or allowed else dict)
+            squares = _mean_squares(map(_change, allowed, pairs) if allowed else starmap(_differences, pairs), count)
+            yield {name: np.maximum(found, least.get(name, 0)) for name, found in squares.items()}
     except ModelError:  # the twin is too large, or an index that is computed in floats has left its table
         return
+
+
+def _step_of(output: Value) -> float:
+    """Finds the step that an output is rounded to. A runtime may round it the other way, however steady it is."""
+    while (node := output.made_by("Identity", "Reshape", "Transpose")) is not None:
+        output = node.operands[0]
+    node = output.made_by("FakeQuantize")
+    return 0.0 if node is None else float(node.attrs["scale"])
 
 
 def _differences(one: Arrays, other: Arrays) -> Arrays:
