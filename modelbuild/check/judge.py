@@ -119,7 +119,9 @@ class Judge:
             yield f"the source gives NaN for most of {listing(undefined)}, and those elements are not compared."
 
     def _ports(self, names: Iterable[str]) -> list[str]:
-        return [part for name in names for part in self._manifest.splits.get(name, [name])]
+        """A tensor that the artifact splits may be one of its outputs as a whole too."""
+        ports = {port.name for port in self._manifest.outputs}
+        return [port for name in names for port in (name, *self._manifest.splits.get(name, ())) if port in ports]
 
     def _gathered(self, names: Sequence[str], ties: NearTies | None) -> dict[str, _Output]:
         outputs = {

@@ -151,3 +151,14 @@ def test_weak_says_why_a_check_shows_little(tmp_path, body, x, reason):
     flags = () if x is None else ("--samples", samples(tmp_path / "x.npz", x=x))
     weak = check_file(convert(source(tmp_path / "m.onnx", unary(body)), *flags))["weak"]
     assert [reason in each for each in weak] == ([True] if reason else [])
+
+
+def test_an_output_that_the_artifact_also_splits_is_judged_whole_and_in_halves(tmp_path):
+    policy = """(float[1,8] x, float[1,8] recurrent_in) => (float[1,8] recurrent_out) {{
+        total = Add(x, recurrent_in) scaled = Mul(total, {}) recurrent_out = Tanh(scaled)
+    }}""".format
+    options = {"built_with": ["--profile", "ml-agents"], "to": "barracuda", "one": 1.0, "more": [1.0] * 7 + [1.1]}
+    assert verdict(tmp_path, policy("one"), policy("one"), **options)["passed"]
+    found = verdict(tmp_path, policy("one"), policy("more"), **options)["outputs"]
+    assert {name for name in found if not found[name]["passed"]} == {"recurrent_out", "recurrent_out_h"}
+    assert found["recurrent_out_c"]["passed"]
