@@ -14,7 +14,7 @@ from modelbuild.check.decisions import Decisions
 from modelbuild.check.expected import Expected, ReferenceCall
 from modelbuild.check.metrics import Tally, Tolerances, violations
 from modelbuild.check.near_ties import Doubt, NearTies
-from modelbuild.check.noise import noise_passes, rows_for
+from modelbuild.check.noise import noise_passes, rows_for, unmasked
 from modelbuild.check.variation import Variation
 from modelbuild.check.verdict import Finding
 from modelbuild.graph import Graph
@@ -73,7 +73,7 @@ class _Output:
         self.tally.add(got, wanted)
         if wanted.dtype.kind == "f" and wanted.size and wanted.shape == self._parts.shape:
             self.is_float = True
-            self.variation.add(got, wanted)
+            self.variation.add(got, unmasked(wanted))
             if self._parts.min() == self._parts.max():
                 self.decisions.add(got, wanted)
 
@@ -96,7 +96,7 @@ class Judge:
         self._rows = {
             port: rows_for(count, v.size) for name, v in parts.numbers.items() for port in self._ports([name])
         }
-        self._drowned: list[str] = []
+        self._caveats: list[str] = []
         self._outputs = self._gathered(list(self._parts), None)
         self.findings = self._findings(self._outputs)
         if suspects := [name for name, finding in self.findings.items() if finding.problems and finding.figures]:
@@ -114,15 +114,15 @@ class Judge:
             yield "one sample cannot show that the outputs follow the inputs. Give several in `samples`."
         elif still := [n for n, o in outputs.items() if not (o.variation.moved if o.is_float else o.tally.varied)]:
             yield f"{listing(still)} hardly changed from one input to the next. Give varied, real inputs in `samples`."
-        if self._drowned:
-            names = listing(self._drowned)
-            yield f"rounding alone takes {names} past the limits on random inputs. Give real ones in `samples`."
+        yield from dict.fromkeys(self._caveats)
         metrics = {name: output.tally.metrics() for name, output in outputs.items()}
         if undefined := [name for name, output in outputs.items() if 2 * metrics[name].compared < output.tally.size]:
             yield f"the source gives NaN for most of {listing(undefined)}, and those elements are not compared."
 
     def _ports(self, names: Iterable[str]) -> list[str]:
-        return [part for name in names for part in self._manifest.splits.get(name, [name])]
+        """A tensor that the artifact splits may be one of its outputs as a whole too."""
+        ports = {port.name for port in self._manifest.outputs}
+        return [port for name in names for port in (name, *self._manifest.splits.get(name, ())) if port in ports]
 
     def _gathered(self, names: Sequence[str], ties: NearTies | None) -> dict[str, _Output]:
         outputs = {
@@ -153,7 +153,8 @@ class Judge:
         variations = {name: outputs[name].variation for name in (*passing, *excusable)}
         for name, problems in self._beyond_noise(variations, excusable).items():
             found[name] = replace(found[name], problems=problems)
-            self._drowned += [name] * (name in excusable and not problems)
+            if name in excusable and not problems:
+                self._caveats.append(f"rounding alone takes {name!r} past its limits on random inputs. Give `samples`.")
         return found
 
     def _finding(self, output: _Output) -> Finding:
@@ -181,7 +182,7 @@ class Judge:
         """
         excess = {name: variation.excess(self._tolerances) for name, variation in variations.items()}
         explained = {name: np.zeros_like(errors) for name, errors in excess.items()}
-        unexcused, problems = set(excusable), {}
+        unexcused, misscaled, problems = set(excusable), dict[str, list[str]](), {}
 
         def exceeds(ratio: float) -> bool:
             return any((excess[name] > ratio**2 * explained[name]).any() for name in excess)
@@ -190,8 +191,12 @@ class Judge:
         for count, noise in enumerate(map(self._manifest.with_parts, passes), start=1):
             for name, variation in variations.items():
                 explained[name] = np.maximum(explained[name], variation.explained(noise[name]))
-                problems[name] = list(variation.unexplained(excess[name], explained[name]))
+                if count == 1 or misscaled[name]:
+                    misscaled[name] = list(variation.misscaled(self._tolerances, noise[name]))
+                problems[name] = [*variation.unexplained(excess[name], explained[name]), *misscaled[name]]
             unexcused = {name for name in unexcused if not variations[name].is_all_noise(noise[name])}
-            if not (unexcused or exceeds(1)) or (count >= _FEW_PASSES and exceeds(_HOPELESS)):
+            if not (unexcused or any(problems.values())) or (count >= _FEW_PASSES and exceeds(_HOPELESS)):
                 break
+        if exceeds(1) and not problems:
+            self._caveats.append("the noise of rounding could not be measured, so outputs are judged only as a whole.")
         return {name: found for name, found in problems.items() if name not in unexcused}

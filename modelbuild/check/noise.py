@@ -23,6 +23,7 @@ from modelbuild.graph.table import OPERATORS, RANDOM
 from modelbuild.spec.precision import Precision
 
 _STEPS = 255
+_MASK = -9000.0  # models add -10,000 or less
 _LARGEST_ROUNDED = 1e30
 _DITHER = 0.01  # enough to change how every tensor rounds, and too little to change what the model sees
 _MOST_PASSES, _FEWEST_PASSES, _MOST_CALLS = 16, 2, 128
@@ -39,8 +40,6 @@ def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision:
     """
     names = [value.label for value in graph.fetches if value.is_float]
     names += [name for name in graph.state.values() if name not in names]
-    exact = GraphReference(graph, names)
-    twin = GraphReference(qdq, names) if qdq is not None else GraphReference(graph, names, _rounding(precision))
     random, count = np.random.default_rng(0), expected.counts[1]
 
     def runs(alter: Callable[[Arrays], Arrays]) -> Iterator[tuple[Arrays, Arrays]]:
@@ -50,22 +49,32 @@ def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision:
             pair = exact.run(feeds | states[0]), twin.run(feeds | states[1])
             for state, results in zip(states, pair, strict=True):
                 state.update({fed: results[made] for fed, made in graph.state.items()})
-            yield pair
+            yield {name: unmasked(result) for name, result in pair[0].items()}, pair[1]
 
     ranges = {value.label: certain(value) for value in (graph if qdq is None else qdq).feeds}
     steps = {name: (ends.high - ends.low) / _STEPS for name, ends in ranges.items() if isinstance(ends, Between)}
+    least = {value.label: _step_of(value) ** 2 / 12 for value in (() if qdq is None else qdq.fetches)}
     dithered = partial(_dithered, random, steps)
     errors = partial(_rounding_errors, bits) if (bits := precision.significand_bits) else _differences
     try:
+        exact = GraphReference(graph, names)
+        twin = GraphReference(qdq, names) if qdq is not None else GraphReference(graph, names, _rounding(precision))
         # Where the reference allows for the twin's error on its own inputs, only what changes in that is noise.
         allowed = list(runs(dict)) if expected.quantizing_errors is not None else None
         for index in range(min(max(_MOST_CALLS // count, _FEWEST_PASSES), _MOST_PASSES)):
-            if allowed:
-                yield _mean_squares(map(_change, allowed, runs(dithered)), count)
-            else:
-                yield _mean_squares(starmap(errors, runs(dithered if index else dict)), count)
-    except ModelError:  # an index that is computed in floats has left its table
+            pairs = runs(dithered if index or allowed else dict)
+            squares = _mean_squares(map(_change, allowed, pairs) if allowed else starmap(errors, pairs), count)
+            yield {name: np.maximum(found, least.get(name, 0)) for name, found in squares.items()}
+    except ModelError:  # the twin is too large, or an index that is computed in floats has left its table
         return
+
+
+def _step_of(output: Value) -> float:
+    """Finds the step that an output is rounded to. A runtime may round it the other way, however steady it is."""
+    while (node := output.made_by("Identity", "Reshape", "Transpose")) is not None:
+        output = node.operands[0]
+    node = output.made_by("FakeQuantize")
+    return 0.0 if node is None else float(node.attrs["scale"])
 
 
 def _differences(one: Arrays, other: Arrays) -> Arrays:
@@ -83,6 +92,12 @@ def _change(before: tuple[Arrays, Arrays], after: tuple[Arrays, Arrays]) -> Arra
     """Measures how the twin's error changed. Where the twin clips, the error follows the signal, which is no noise."""
     exact, rounded = map(_differences, before, after)
     return {name: np.minimum(np.abs(rounded[name] - exact[name]), np.abs(rounded[name])) for name in exact}
+
+
+def unmasked(tensor: Array) -> Array:
+    """Puts NaN in place of a mask's huge negative numbers, beside which the other scores would not count."""
+    is_masked = tensor <= _MASK
+    return np.where(is_masked, np.nan, tensor) if is_masked.any() and abs(tensor.max()) < -_MASK / 10 else tensor
 
 
 def finite_difference(one: Array, other: Array) -> Array:
@@ -136,6 +151,8 @@ def _rounding(precision: Precision) -> Callable[[Builder, Node, list[Value]], li
 
     def rewrite(g: Builder, node: Node, operands: list[Value]) -> list[Value]:
         results = unchanged(g, node, [operand(g, node, x) for x in operands])
+        if precision.weights == "float16" and node.op_type in ("Sigmoid", "Softmax"):
+            results = [g.Sub(g.Add(results[0], 0.5), 0.5)]  # a probability underflows in steps of 2 ** -24
         computes = node.op_type not in MOVERS and node.op_type not in RANDOM
         lost_bits = 2 if node.op_type in _IN_STEPS or OPERATORS[node.op_type].body else 0
         return [rounded(g, result, lost_bits) if computes and result.is_float else result for result in results]

@@ -75,5 +75,9 @@ def _merged(by_target: dict[str, Option]) -> Option:
     if all(option == first for option in others):
         owners = "" if len(by_target) == len(TARGETS) else f"{', '.join(by_target)}: "
         return replace(first, help=owners + first.help)
-    each = "; ".join(f"{name}: {option.help} {option.kind.metavar}" for name, option in by_target.items())
-    return Option(replace(first.kind, metavar="VALUE"), each)
+    is_one_kind = all(option.kind is first.kind for option in others)
+    helps = (
+        f"{name}: {option.help} {'' if is_one_kind else option.kind.metavar}" for name, option in by_target.items()
+    )
+    each = "; ".join(map(str.strip, helps))
+    return replace(first, help=each) if is_one_kind else Option(replace(first.kind, metavar="VALUE"), each)

@@ -32,7 +32,7 @@ class Precision(NamedTuple):
 
 # Of fp32's 24 bits, 6 are left to long sums, which runtimes add up in different orders.
 FP32 = Precision("fp32", "float32", "float32", 18, {"max_error": 1e-3}, {"max_error": 1e-3}, 1e-3, 2**-18, math.inf)
-FP16 = Precision("fp16", "float32", "float16", 11, {"max_error": 3e-2}, {"max_error": 0.25}, 3e-3, 2**-14, 0.45)
+FP16 = Precision("fp16", "float32", "float16", 11, {"max_error": 3e-2}, {"min_cosine": 0.98}, 3e-3, 2**-14, 0.45)
 UINT8 = Precision("uint8", "uint8", "uint8", None, {"min_cosine": 0.98}, {}, 0.02, 0.006, 0.45)
 
 PRECISIONS: Mapping[str, Precision] = {precision.name: precision for precision in (FP32, FP16, UINT8)}

@@ -16,8 +16,6 @@ from itertools import product, tee
 from pathlib import Path
 
 import numpy as np
-from modelbuild.plan.sources import needs_freezing
-from modelbuild.plan.targets import TARGETS
 
 from modelbuild.base.errors import ModelError
 from modelbuild.check.comparison import compare
@@ -26,9 +24,9 @@ from modelbuild.check.judge import Baseline
 from modelbuild.check.metrics import violations
 from modelbuild.graph import Builder
 from modelbuild.graph.files import read_graph, write_graph
+from modelbuild.plan.catalog import TARGETS, format_of, format_to_prepare
 from modelbuild.runtime.manifest import Manifest
-from modelbuild.spec.options import resolve
-from modelbuild.stages import calibrate, emit, freeze, frontend, fuse, quantize, reference
+from modelbuild.stages import calibrate, emit, frontend, fuse, prepare, quantize, reference
 from tests.benchmarks.quantizers import samples_for
 
 CHECKED, CALIBRATED = 8, 16  # samples, none of which is used for both
@@ -128,29 +126,30 @@ class Subject:
         facts, example = json.loads((case / "case.json").read_text()), dict(np.load(case / "inputs.npz"))
         self.name, self.work, self.is_quantizable = case.name, work, facts["uint8"]
         self._sources = read = [case / name for name in facts["source"]]
-        if needs_freezing(read[0]):
-            freeze.run(source=read[0], frozen=work / "frozen.pb")
+        if spec := format_to_prepare(read[0]):
+            prepare.run(source=read[0], frontend=spec.name, prepared=work / "frozen.pb")
             read = [work / "frozen.pb"]
         ports = {
             "inputs": {k: list(v.shape) for k, v in example.items()},
             "outputs": list(np.load(case / "outputs.npz")),
         }
-        frontend.run(sources=read, graph=work / "graph", **ports | facts.get("options", {}))
+        frontend.run(
+            sources=read, graph=work / "graph", frontend=format_of(read[0]), **ports | facts.get("options", {})
+        )
         fuse.run(graph=work / "graph", fused=work / "fused")
         samples = varied_samples(case, example)
         np.savez(work / "seen.npz", **{name: tensors[:CALIBRATED] for name, tensors in samples.items()})
         np.savez(work / "unseen.npz", **{name: tensors[CALIBRATED:] for name, tensors in samples.items()})
         self._with_samples = self._expected("samples", samples=[work / "unseen.npz"])
         self._without = self._expected("random")
-        self.arrives_quantized = self._without.precision == "uint8"
+        self.arrives_quantized = self._without.precision.needs_calibration
         if self.is_quantizable:
             outputs = {"statistics": work / "statistics", "ranges": work / "ranges"}
             calibrate.run(fused=work / "fused", calibration=[work / "seen.npz"], **outputs)
 
     def prepared(self, target, given):
         """Returns the target's options, the graph to write, and what to check against in each mode."""
-        options, work = resolve(TARGETS[target].options, given, None), self.work
-        options |= TARGETS[target].settle(options)
+        options, work = TARGETS[target].as_json(TARGETS[target].configure(given)), self.work
         qdq, without = None, self._without
         if given.get("precision", "uint8") == "uint8":
             qdq = work / f"{target}.qdq"
@@ -212,7 +211,7 @@ def measure(subject, precision, repeats, rights, faults):
     }
     options, graph, models = subject.prepared("onnx", {"precision": precision})
     for repeat, fault in product(range(repeats), FAULTS):
-        random = np.random.default_rng(zlib.crc32(f"{subject.name} {fault.__name__} {repeat}".encode()))
+        random = np.random.default_rng(zlib.crc32(f"{repeat} {fault.__name__} {subject.name}".encode()))
         if layer := plant(fault, faulty := read_graph(graph), random):
             write_graph(faulty, subject.work / "faulty")
             verdicts = subject.verdicts(subject.work / "faulty", "onnx", options, models)

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+from modelbuild.check.metrics import Tolerances
+from modelbuild.check.variation import Variation
 from modelbuild.frontends.onnx.reference import Reference as OnnxReference
+from modelbuild.spec.precision import PRECISIONS
 from tests.support.checking import check_file, cnn, command, convert, samples, source, unary, verdict
 
 RANDOM = np.random.default_rng(0)
@@ -42,6 +45,17 @@ def test_an_error_within_the_limit_fails_if_rounding_does_not_explain_it(tmp_pat
     assert not problems(tmp_path, W * scale, precision, "--limit", looser)
 
 
+def test_a_wrong_scale_shows_through_noise_of_nearly_its_size():
+    def misscaled(gain):
+        variation = Variation(np.zeros(16, int), np.zeros(16, bool), rows=1)
+        for right in X:
+            variation.add(gain * right + np.random.default_rng(0).permutation(X.ravel())[:16] / 20, right)
+        return list(variation.misscaled(Tolerances.of(PRECISIONS["uint8"], {}), np.full((1, 16), 1 / 400)))
+
+    assert misscaled(1) == []
+    assert "is 1.1" in misscaled(1.11)[0]
+
+
 def test_without_its_calibration_a_uint8_artifact_is_still_judged_by_channel(tmp_path):
     assert not problems(tmp_path, W, "uint8", b=-12.0, calibrated=False)
     assert problems(tmp_path, W * ([1] * 9 + [0]), "uint8", b=-12.0, calibrated=False)
@@ -70,6 +84,31 @@ def test_a_joined_part_is_judged_on_its_own_scale(tmp_path):
     right, wrong = (unary(joined(op), result="float[16,1]") for op in ("Sigmoid", "HardSigmoid"))
     assert verdict(tmp_path, right, right, gain=1e6)["passed"]
     assert not verdict(tmp_path, right, wrong, gain=1e6)["passed"]
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9])
+def test_masked_scores_do_not_hide_the_others(tmp_path, mask):
+    masked = "t = {}(x) off = Less(x, zero) y = Where(off, mask, t)".format
+    right, wrong = unary(masked("Tanh")), unary(masked("Softsign"))
+    assert verdict(tmp_path, right, right, zero=0.0, mask=mask, to="netdef")["passed"]
+    assert not verdict(tmp_path, right, wrong, zero=0.0, mask=mask)["passed"]
+
+
+def test_a_check_that_cannot_measure_the_noise_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("modelbuild.check.judge.noise_passes", lambda *_: iter(()))
+    found = verdict(
+        tmp_path, unary("y = Identity(x)"), unary("y = Mul(x, k)"), built_with=["--precision", "fp16"], k=1.01
+    )
+    assert "could not be measured" in found["weak"][0]
+
+
+def test_outputs_that_random_inputs_leave_in_the_noise_are_weak_and_not_wrong(tmp_path):
+    """The output is the small difference of two large products, so rounding the weights is much of it."""
+    text = unary("a = MatMul(x, w) b = MatMul(x, v) y = Sub(a, b)", "1,16", "float[1,10]")
+    model = source(tmp_path / "m.onnx", text, w=W, v=W * 1.004)
+    assert "rounding alone" in check_file(convert(model, "--precision", "fp16"))["weak"][0]
+    for flags in (("--samples", samples(tmp_path / "x.npz", x=X)), ("--check", "max_error=0.03")):
+        assert command("convert", model, "--to", "onnx", "--precision", "fp16", "-o", tmp_path / "o", *flags).status
 
 
 def test_a_fault_in_reading_the_source_shows_in_uint8_without_samples(tmp_path, monkeypatch):
@@ -113,3 +152,14 @@ def test_weak_says_why_a_check_shows_little(tmp_path, body, x, reason):
     flags = () if x is None else ("--samples", samples(tmp_path / "x.npz", x=x))
     weak = check_file(convert(source(tmp_path / "m.onnx", unary(body)), *flags))["weak"]
     assert [reason in each for each in weak] == ([True] if reason else [])
+
+
+def test_an_output_that_the_artifact_also_splits_is_judged_whole_and_in_halves(tmp_path):
+    policy = """(float[1,8] x, float[1,8] recurrent_in) => (float[1,8] recurrent_out) {{
+        total = Add(x, recurrent_in) scaled = Mul(total, {}) recurrent_out = Tanh(scaled)
+    }}""".format
+    options = {"built_with": ["--profile", "ml-agents"], "to": "barracuda", "one": 1.0, "more": [1.0] * 7 + [1.1]}
+    assert verdict(tmp_path, policy("one"), policy("one"), **options)["passed"]
+    found = verdict(tmp_path, policy("one"), policy("more"), **options)["outputs"]
+    assert {name for name in found if not found[name]["passed"]} == {"recurrent_out", "recurrent_out_h"}
+    assert found["recurrent_out_c"]["passed"]

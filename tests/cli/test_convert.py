@@ -69,3 +69,8 @@ def test_a_wrong_call_exits_with_2(toy, flags, words):
     assert words in done.log
     assert project.files() == ["SConstruct", "a.onnx"]
     assert project.contents("a.onnx") == [b"weights\n"]
+
+
+@pytest.mark.parametrize("target", ["netdef", "hexagon"])
+def test_a_switch_that_two_targets_share_takes_no_value(toy, target):
+    assert toy("", a="weights").modelbuild("convert", "a.onnx", "--obfuscate", "--to", target, "-o", "a").status == 0
