@@ -13,6 +13,9 @@ from modelbuild.plan.model import Model
 from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.plan.step import PUBLISH
 from modelbuild.spec.options import resolve
+from modelbuild.spec.precision import FP32
+
+FP32_MAX_ERROR = 1e-4  # a tenth of the default, because these graphs are only a few layers deep
 
 
 class Workspace:
@@ -32,7 +35,10 @@ class Workspace:
 
     def build(self, variant):
         """Returns the verdict of the artifact's check. A refusal or a failed check raises `ModelError`."""
-        options = resolve(target_options(variant.spec), variant.spec.as_json(variant.options), lambda path: [path])
+        given = dict(variant.spec.as_json(variant.options))
+        if variant.options.precision == FP32:
+            given["check"] = {"max_error": FP32_MAX_ERROR}
+        options = resolve(target_options(variant.spec), given, lambda path: [path])
         artifact = plan_artifact(variant.spec, self._folder / variant.title, self._model, options, self._folder)
         for step in steps_of(artifact):
             if step.stage != PUBLISH and not all(path.exists() for path in step.output_paths):
