@@ -36,7 +36,7 @@ def options(arguments: argparse.Namespace, table: Table) -> dict[str, Any]:
     """Every option of the table, checked."""
     texts = given(arguments)
     if foreign := [_flag(name) for name in texts if name not in table]:
-        raise UsageError(f"{foreign[0]} is for another target")
+        raise UsageError(f"{foreign[0]} is not an option of this target. --help says which targets have it.")
     return resolve(table, {name: _value(table[name], texts[name]) for name in texts}, locate)
 
 

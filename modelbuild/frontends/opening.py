@@ -41,7 +41,7 @@ def open_model(frontend: str | None, sources: Sequence[Path], custom: Readers) -
             raise ModelError(f"{path.name}: {problem}" if len(sources) > 1 else problem)
     assert spec
     if len(sources) > spec.most_files:
-        raise ModelError(f"the source is {len(sources)} files, expected {spec.most_files} for a {spec.title} model.")
+        raise ModelError(f"{len(sources)} source files were given, expected {spec.most_files} for {spec.title}.")
     model: SourceModel = import_module(f"modelbuild.frontends.{frontend}.model").open_model(sources, custom)
     return model
 

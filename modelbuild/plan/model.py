@@ -50,7 +50,7 @@ class Model:
     def __post_init__(self) -> None:
         most = max(spec.most_files for spec in SOURCES.values())
         if not 1 <= len(self.sources) <= most:
-            raise UsageError(f"the source is {len(self.sources)} files, expected one model in at most {most} files")
+            raise UsageError(f"{len(self.sources) or 'no'} source files were given. One model has 1 to {most} files.")
         if self.options["signature"] and not self._preparation:
             raise UsageError(f"signature is for a SavedModel, which {self.subject.name} is not")
 

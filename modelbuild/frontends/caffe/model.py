@@ -79,7 +79,7 @@ def parts_of(sources: Sequence[Path]) -> tuple[Path, Path | None]:
     texts = [path for path in sources if is_prototxt(wire.mapped(path))]
     if len(texts) != 1:
         found = "two prototxt files" if texts else "only a Caffe model's weights"
-        raise ModelError(f"the source is {found}, expected [prototxt, caffemodel].")
+        raise ModelError(f"the sources are {found}, expected [prototxt, caffemodel].")
     return texts[0], next((path for path in sources if path not in texts), None)
 
 
