@@ -1,5 +1,6 @@
 """What a Hexagon graph file means: nnlib's operators, the order of their inputs, its ranges and its padding modes."""
 
+import math
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
@@ -165,6 +166,14 @@ class NnlibPadding(IntEnum):
 def four_dimensional(shape: Sequence[int]) -> Shape:
     """Returns a shape as nnlib holds it: batch, height, width, depth."""
     return (*[1] * (4 - len(shape)), *shape)
+
+
+def tiles_wrongly(shape: Shape, repeats: Sequence[int]) -> bool:
+    """Tile may be wrong past its first 64 bytes, if it repeats a short run by a count that is not a power of two."""
+    return any(
+        math.prod(shape[axis:]) in (1, 2, 4, 8) and times.bit_count() > 1 and math.prod((*shape, *repeats[axis:])) > 64
+        for axis, times in enumerate(repeats)
+    )
 
 
 def padding_mode(

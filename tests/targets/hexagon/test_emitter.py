@@ -34,6 +34,21 @@ def test_only_rounding_separates_it_from_the_float_graph(name, tmp_path):
     assert build(graph_of(body, x=shape), tmp_path).sqnr() > 27
 
 
+@pytest.mark.parametrize(
+    ("shape", "repeats", "operators"),
+    [
+        ((1, 70, 8), (1, 1, 3), ["Gather_8"]),
+        ((9, 1, 4), (2, 5, 1), ["Gather_8"] * 2),
+        ((1, 70, 8), (1, 3, 4), ["QuantizedTile_8"]),
+        ((1, 70, 5), (1, 1, 3), ["QuantizedTile_8"]),
+    ],
+)
+def test_tile_gathers_only_where_the_librarys_kernel_is_wrong(shape, repeats, operators, tmp_path):
+    built = build(graph_of(lambda g, x: g.Tile(x, repeats=repeats), x=shape), tmp_path)
+    assert built.operators == [REQUANTIZE, *operators]
+    assert built.sqnr() > 35
+
+
 def test_a_mobile_block_is_one_operator_for_each_layer(built):
     assert built.operators == [REQUANTIZE, CONV, DEPTHWISE, CONV, "QuantizedAdd_8p8to8"]
 

@@ -86,5 +86,14 @@ def test_a_dense_layer_deeper_than_16_bits_is_refused():
         run(dense, (1, 1, 1, 32737))
 
 
+@pytest.mark.parametrize(("depth", "times"), [(1, 3), (2, 5), (4, 12), (8, 3)])
+def test_a_short_run_tiled_by_other_than_a_power_of_two_is_refused(depth, times):
+    def tile(net, x):
+        return net.add("QuantizedTile_8", "tile", (1, 1, 70, depth * times), {"x": x, "repeats": (1, 1, 1, times)})
+
+    with pytest.raises(ModelError, match="only by a power of two"):
+        run(tile, (1, 1, 70, depth))
+
+
 def test_a_pool_of_one_cell_restores_the_margin():
     assert run(lambda n, x: pool(n, pool(n, conv(n, x, (3, 3)), 1), 3))["y"].shape == (1, 8, 8, 40)

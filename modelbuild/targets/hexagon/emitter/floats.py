@@ -12,7 +12,7 @@ from modelbuild.formats.mace.format import DataType
 from modelbuild.graph import Value
 from modelbuild.graph.shapes import with_size
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits_in_float
-from modelbuild.targets.hexagon.emitter.movement import four_axes, kept_indices, slice_operands
+from modelbuild.targets.hexagon.emitter.movement import four_axes, kept_indices, slice_operands, tile_indices
 from modelbuild.targets.hexagon.net import Plain
 from modelbuild.targets.hexagon.nnlib import four_dimensional
 
@@ -182,8 +182,8 @@ def gather(e: Emission, x: Value, indices: Value, *, axis: int) -> Plain:
 @emits_in_float("Tile")
 def tile(e: Emission, x: Value, *, repeats: Shape) -> Plain:
     result = e.shaped_floats(x)
-    for axis, times in enumerate(four_dimensional(repeats)):
-        result = _picked(e, result, np.tile(range(result.shape[axis]), times), axis) if times > 1 else result
+    for axis, indices in tile_indices(result.shape, four_dimensional(repeats)):
+        result = _picked(e, result, indices, axis)
     return result
 
 

@@ -1,6 +1,5 @@
 """Operators that move quantized values. Their axes count in nnlib's four, which start with ones for a lower rank."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -79,15 +78,27 @@ def kept_indices(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Sh
 
 @emits("Gather")
 def gather(e: Emission, x: Value, indices: Value, *, axis: int) -> QuantizedTensor:
-    table, place = e.shaped(x), axis + 4 - x.rank
-    dims = (*table.shape[:place], math.prod(indices.dims), *table.shape[place + 1 :])
-    picks = indices.array.ravel().astype(np.int32)
-    return e.op("Gather_8", dims, indices=picks, table=table, axis=place, rank=1, gives=table.range)
+    return _picked(e, e.shaped(x), indices.array.ravel(), axis + 4 - x.rank)
+
+
+def _picked(e: Emission, x: QuantizedTensor, indices: Array, axis: int) -> QuantizedTensor:
+    dims = with_size(x.shape, axis, len(indices))
+    return e.op("Gather_8", dims, indices=indices.astype(np.int32), table=x, axis=axis, rank=1, gives=x.range)
 
 
 @emits("Tile")
 def tile(e: Emission, x: Value, *, repeats: Shape) -> QuantizedTensor:
-    return e.op("QuantizedTile_8", e.dims, x=e.shaped(x), repeats=four_dimensional(repeats))
+    result, repeats = e.shaped(x), four_dimensional(repeats)
+    if not nnlib.tiles_wrongly(result.shape, repeats):
+        return e.op("QuantizedTile_8", e.dims, x=result, repeats=repeats)
+    for axis, indices in tile_indices(result.shape, repeats):
+        result = _picked(e, result, indices, axis)
+    return result
+
+
+def tile_indices(shape: Shape, repeats: Shape) -> list[tuple[int, Array]]:
+    """Returns a Tile as Gathers, innermost first, so that the later ones copy long runs."""
+    return [(axis, np.tile(range(shape[axis]), repeats[axis])) for axis in (3, 2, 1, 0) if repeats[axis] > 1]
 
 
 @emits("Pad", "SymmetricPad")

@@ -62,7 +62,10 @@ def channel_shuffle(node: NnlibNode, *, groups: Array, x: Quantized) -> Quantize
 
 @simulates("QuantizedTile_8")
 def tile(node: NnlibNode, *, x: Quantized, repeats: Array) -> Quantized:
-    return x.with_values(np.tile(x.values, integers(repeats)))
+    counts = four_dimensional(integers(repeats))
+    if nnlib.tiles_wrongly(x.shape, counts):
+        raise ModelError(f"the repeats are {list(counts)}, but nnlib tiles 1, 2, 4 or 8 bytes only by a power of two")
+    return x.with_values(np.tile(x.values, counts))
 
 
 @simulates("CastUInt8ToInt32")
