@@ -34,5 +34,10 @@ class Precision(NamedTuple):
 FP32 = Precision("fp32", "float32", "float32", 18, {"max_error": 1e-3}, {"max_error": 1e-3}, 1e-3, 2**-18, math.inf)
 FP16 = Precision("fp16", "float32", "float16", 11, {"max_error": 3e-2}, {"min_cosine": 0.98}, 3e-3, 2**-14, 0.45)
 UINT8 = Precision("uint8", "uint8", "uint8", None, {"min_cosine": 0.98}, {}, 0.02, 0.006, 0.45)
+INT8 = UINT8._replace(name="int8", activations="int8", weights="int8")
+UINT16 = UINT8._replace(name="uint16", activations="uint16")
+INT8_WEIGHTS = UINT8._replace(name="int8-weights", activations="float32", weights="int8")
 
-PRECISIONS: Mapping[str, Precision] = {precision.name: precision for precision in (FP32, FP16, UINT8)}
+PRECISIONS: Mapping[str, Precision] = {
+    precision.name: precision for precision in (FP32, FP16, UINT8, INT8, UINT16, INT8_WEIGHTS)
+}
