@@ -1,0 +1,1 @@
+"""The .tflite file of LiteRT, formerly TensorFlow Lite."""
