@@ -73,6 +73,21 @@ def _gather(g: Builder, x: Value, indices: Value, *, axis: int) -> Value | None:
     return None
 
 
+@CANONICALIZERS.register("ScatterElements")
+def _scatter(g: Builder, x: Value, indices: Value, updates: Value, *, axis: int, reduction: str) -> Value | None:
+    """Leaves it to broadcasting to repeat the indices, so that whole rows can be written."""
+    if not updates.size:
+        return x
+    fewer = indices
+    if (tile := indices.made_by("Tile")) and tile.attrs["repeats"][axis] == 1:
+        (once,) = tile.operands
+        fewer = once if all(1 in pair for pair in zip(once.dims, tile.attrs["repeats"], strict=True)) else indices
+    for other in range(x.rank if indices.is_constant else 0):
+        if other != axis and fewer.dims[other] > 1 and (fewer.array == fewer.array.take([0], other)).all():
+            fewer = g.constant(fewer.array.take([0], other))
+    return None if fewer is indices else g.ScatterElements(x, fewer, updates, axis=axis, reduction=reduction)
+
+
 @CANONICALIZERS.register("Pad")
 def _pad(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value | None:
     return None if any(pads) else x

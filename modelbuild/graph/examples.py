@@ -27,6 +27,10 @@ def _indices(g: Builder) -> Value:
     return g.Cast(_feed(g, (1, 2)), to="int32")
 
 
+def _positions(g: Builder) -> Value:
+    return g.Add(g.Cast(g.Greater(_feed(g, (1, 2, 1)), 0.0), to="int64"), np.array([[[1], [4]]]))
+
+
 def _pixels(g: Builder) -> Value:
     return _feed(g, _IMAGE, "uint8")
 
@@ -88,6 +92,7 @@ _EXAMPLES: dict[str, _Example] = {
     "RepeatBatch": ([_ROWS, (-1, 8)], {"axis": 0}),
     "Reshape": ([_IMAGE], {"shape": (1, 8, 16)}),
     "Resize": ([_IMAGE], {"size": (8, 8), "mode": "linear"}),
+    "ScatterElements": ([(1, 8, 4), _positions, (1, 2, 4)], {"axis": 1}),
     "Slice": ([_IMAGE], {"axes": [1], "starts": [2], "ends": [6]}),
     "SpaceToBatch": ([_IMAGE], {"block": (2, 2), "pads": (0, 0, 0, 0)}),
     "Splice": ([_FRAMES], {"context": (-1, 1), "forward_indexes": (0, 2, 1, 3)}),

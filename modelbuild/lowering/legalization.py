@@ -96,6 +96,12 @@ def lower_nodes(graph: Graph, actions: Mapping[Node, Action], *, runtime: str, h
     return lower(graph, rules, runtime=runtime, hint=hint)
 
 
+def expand(graph: Graph, *ops: str, runtime: str) -> Graph:
+    """Gives these operators their standard rewrites early, so that an analysis of the whole graph sees each step."""
+    actions = {node: standard_rewrite(node.op_type) for node in graph if node.op_type in ops}
+    return lower_nodes(graph, actions, runtime=runtime)
+
+
 def _rewritten(graph: Graph, node: Node, rewrite: Rewrite) -> list[Node]:
     g = Builder(graph, after=node)
     results = as_values(rewrite(g, *node.operands, **node.attrs))

@@ -14,6 +14,7 @@ from modelbuild.lowering.legalization import Action, LegalizationRules, Rewrite,
 from modelbuild.lowering.rewrites import movement, pools, resizing
 
 _INTRODUCED = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
+_REDUCTION_INTRODUCED = {"none": 11, "add": 16, "mul": 16, "max": 18, "min": 18}
 _LAST_OPSET_WITH_RANDOM_KERNELS = 21
 
 # The operators whose kernels take no integers but int32 and int64.
@@ -63,6 +64,10 @@ def _rules(opset: int, guards: tuple[Callable[[Node], Action], ...]) -> Legaliza
     @rules.of("Resize")
     def resize(x: Value, *, coordinates: str, **_: Any) -> Action:
         return resizing.resize_by_gather if coordinates == "half_pixel_symmetric" and opset < 19 else None
+
+    @rules.of("ScatterElements")
+    def scatter(*_: Value, axis: int, reduction: str) -> Action:
+        return standard_rewrite("ScatterElements") if opset < _REDUCTION_INTRODUCED[reduction] else None
 
     @rules.of("LRN")
     def lrn(x: Value, *, size: int, alpha: float, beta: float, **_: Any) -> Action:

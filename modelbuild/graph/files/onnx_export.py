@@ -116,6 +116,17 @@ def _slice(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -
     return _form(x, *map(_int64, (starts, ends, axes, steps)))
 
 
+@_EXPORTERS.register("ScatterElements")
+def _scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int, reduction: str) -> OnnxForm:
+    wide = indices if indices.element.itemsize >= 4 else Computed("Cast", _cast(indices, to="int64"))
+    spread = wide if indices.dims == updates.dims else Computed("Expand", _form(wide, _shape_of(updates)))
+    return _form(x, spread, updates, axis=axis, reduction=None if reduction == "none" else reduction)
+
+
+def _shape_of(x: Value) -> OnnxInput:
+    return Computed("Shape", _form(x)) if x.size < 0 else _int64(x.dims)
+
+
 @_EXPORTERS.register("Pad")
 def _pad(x: Value, *, pads: Shape, mode: str, value: float) -> OnnxForm:
     return _form(x, _int64(pads), np.array(value, x.element) if value else None, mode=mode)

@@ -4,7 +4,7 @@ from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.intervals import Intervals
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, permuted
 from modelbuild.lowering.integers import exact_integers
-from modelbuild.lowering.legalization import Action, lower_nodes
+from modelbuild.lowering.legalization import Action, expand, lower_nodes
 from modelbuild.lowering.non_finite import Risks, keep_non_finite
 from modelbuild.lowering.rewrites import selection, sums
 from modelbuild.targets.netdef.emitter import int32
@@ -33,6 +33,7 @@ _FOLLOW_TO_GPU = frozenset(
 def guarded(graph: Graph, options: Options) -> Graph:
     """Returns the graph with exact integers, and with guards round the kernels that lose NaN or infinities."""
     finite_starts = {"MaxPool", "ReduceMin", "ReduceMax"} if options.gpu else {"MaxPool"}
+    graph = expand(graph, "ScatterElements", runtime="MACE")
     graph = exact_integers(graph if options.gpu else int32.with_low_bits_first(graph), runtime="MACE")
     graph = keep_non_finite(graph, runtime="MACE", lose_nan=_LOSE_NAN, lose_infinity=finite_starts)
     return _with_gpu_wheres(graph) if options.gpu else graph
