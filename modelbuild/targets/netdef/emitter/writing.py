@@ -111,6 +111,6 @@ class Writer:
 
 def _describe_quantization(message: Message, buffer: Buffer) -> None:
     assert buffer.params is not None
-    message.scale, message.zero_point = buffer.params
+    message.scale, message.zero_point = buffer.params.scale, buffer.params.zero_point
     if buffer.kind == DataType.UINT8:
         message.minval, message.maxval = buffer.params.low, buffer.params.high
