@@ -19,10 +19,11 @@ from modelbuild.check.near_ties import MOVERS
 from modelbuild.check.random_inputs import Between
 from modelbuild.check.references.core import GraphReference, unchanged
 from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.graph.operators.elementwise import STEPS
 from modelbuild.graph.table import OPERATORS, RANDOM
 from modelbuild.spec.precision import Precision
 
-_STEPS = 255
+_STEPS = STEPS["uint8"]
 _MASK = -9000.0  # models add -10,000 or less
 _LARGEST_ROUNDED = 1e30
 _DITHER = 0.01  # enough to change how every tensor rounds, and too little to change what the model sees
@@ -138,7 +139,9 @@ def _rounding(precision: Precision) -> Callable[[Builder, Node, list[Value]], li
     weights: dict[Value, Value] = {}
 
     def rounded(g: Builder, x: Value, lost_bits: int = 0) -> Value:
-        return _to_bits(g, x, bits - lost_bits) if (bits := precision.significand_bits) else _to_steps(g, x)
+        if bits := precision.significand_bits:
+            return _to_bits(g, x, bits - lost_bits)
+        return _to_steps(g, x, STEPS.get(precision.activations, _STEPS))
 
     def operand(g: Builder, node: Node, x: Value) -> Value:
         in_integers = precision.needs_calibration
@@ -175,9 +178,9 @@ def _to_bits(g: Builder, x: Value, bits: int) -> Value:
     return g.Where(g.Less(g.Abs(x), _LARGEST_ROUNDED), g.Sub(scaled, g.Sub(scaled, x)), x)
 
 
-def _to_steps(g: Builder, x: Value) -> Value:
-    """Rounds to 8 bits over the tensor's own extremes."""
+def _to_steps(g: Builder, x: Value, steps: int) -> Value:
+    """Rounds to that many steps over the tensor's own extremes."""
     axes = range(x.rank)
-    step = g.Div(g.Sub(g.Max(g.ReduceMax(x, axes=axes), 0.0), g.Min(g.ReduceMin(x, axes=axes), 0.0)), float(_STEPS))
+    step = g.Div(g.Sub(g.Max(g.ReduceMax(x, axes=axes), 0.0), g.Min(g.ReduceMin(x, axes=axes), 0.0)), float(steps))
     usable = g.And(g.Greater(step, 0.0), g.Less(step, _LARGEST_ROUNDED))
     return g.Where(usable, g.Mul(g.Round(g.Div(x, step)), step), x)

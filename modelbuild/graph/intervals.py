@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelbuild.base.arrays import Shape
+from modelbuild.graph.operators.elementwise import STEPS
 from modelbuild.graph.structure import Graph, Node, Value
 
 # Each element of the result is an element of the first operand, or a weighted mean of some.
@@ -190,6 +191,10 @@ def _padded(x: Interval, *, value: float, **_: Any) -> Interval:
     return _hull(x, Interval(value, value))
 
 
+def _representable(x: Interval, *, scale: float, zero_point: int, element: str = "uint8") -> Interval:
+    return Interval(-zero_point * scale, (STEPS[element] - zero_point) * scale)
+
+
 _BY_OPERANDS: dict[str, Callable[..., Interval]] = {
     "Abs": _absolute,
     "Add": _sum,
@@ -198,7 +203,7 @@ _BY_OPERANDS: dict[str, Callable[..., Interval]] = {
     "Clip": _clip,
     "Concat": lambda *parts, axis: _hull(*parts),
     "Exp": _rising(np.exp),
-    "FakeQuantize": lambda x, scale, zero_point: Interval(-zero_point * scale, (255 - zero_point) * scale),
+    "FakeQuantize": _representable,
     "Floor": _rising(np.floor),
     "HardSigmoid": lambda x, **_: Interval(0, 1),
     "Log": _rising(np.log, 0),

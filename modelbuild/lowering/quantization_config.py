@@ -1,10 +1,11 @@
-"""What a target's 8-bit kernels can do, as the quantizer needs to know it."""
+"""What a target's quantized kernels can do, as the quantizer needs to know it."""
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from modelbuild.graph import Node
+from modelbuild.graph.operators.elementwise import STEPS
 
 # Operators whose results are elements of their first operand, or averages of such, and so fit its quantization range.
 REARRANGING = frozenset(
@@ -31,9 +32,11 @@ class WeightType:
 
 @dataclass(frozen=True)
 class QuantizationConfig:
-    """Describes a target's kernels. Activations are always uint8 with per-tensor parameters, and biases int32."""
+    """Describes a target's kernels. Activations have per-tensor parameters, and biases are int32."""
 
-    # Whether a node has a uint8 kernel; the others run in float. It is asked before lowering too, and may say no to
+    activations: str = "uint8"  # or "uint16". A target with int8 activations holds them as uint8, shifted by 128
+
+    # Whether a node has a quantized kernel; the others run in float. It is asked before lowering too, and may say no to
     # whatever it does not know. None is for a runtime whose lowering leaves only nodes that have one.
     has_kernel: Callable[[Node], bool] | None = None
     has_float_kernel: Callable[[Node], bool] = lambda _: True
@@ -47,4 +50,18 @@ class QuantizationConfig:
     keeps_params: frozenset[str] = frozenset()  # operators whose results have their first operand's parameters
     own_range: frozenset[str] = frozenset()  # operators whose results never take a consumer's parameters
     saturates: frozenset[str] = frozenset()  # operators that do a following Relu or Clip by the ends of their range
-    quantized_constants: frozenset[str] = frozenset()  # operators, other than layers, whose constant operands are uint8
+    quantized_constants: frozenset[str] = frozenset()  # operators, other than layers, with quantized constant operands
+    constant_types: Mapping[str, WeightType] = field(default_factory=dict)  # where those are not like activations
+
+    @property
+    def steps(self) -> int:
+        """The steps from an activation's lowest value to its highest."""
+        return STEPS[self.activations]
+
+    @property
+    def fineness(self) -> int:
+        """How many of an activation's steps make one step of uint8."""
+        return self.steps // STEPS["uint8"]
+
+    def constant_type(self, op: str) -> WeightType:
+        return self.constant_types.get(op, WeightType(self.activations, 0, self.steps))

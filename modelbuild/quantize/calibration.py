@@ -14,12 +14,12 @@ from modelbuild.quantize.elementwise import is_elementwise
 from modelbuild.quantize.observers import Observer
 from modelbuild.quantize.range_propagation import RangePropagation, unmeasured
 from modelbuild.quantize.samples import Samples
-from modelbuild.quantize.statistics import measured_values
+from modelbuild.quantize.statistics import Measurement, measured_values
 from modelbuild.quantize.tensor_statistics import TensorStatistics
 from modelbuild.runtime.session import Session
 
 
-def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value, TensorStatistics]:
+def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value, Measurement]:
     """Returns the statistics of each measured tensor. `method` is "mse", "minmax" or a percentile."""
     observers = {value: Observer(value) for value in measured_values(graph)}
     runner = _Runner(graph, list(observers))
@@ -28,7 +28,7 @@ def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value
             observer.add(tensors[value])
         _require_numbers(graph, tensors, index)
     if method == "minmax":
-        return {value: observer.extremes() for value, observer in observers.items()}
+        return {value: Measurement.of(value, observer.extremes()) for value, observer in observers.items()}
 
     unclipped = _peaks(graph) | {value for value, observer in observers.items() if not observer.is_finite}
     clipped = {value: observer for value, observer in observers.items() if value not in unclipped}
@@ -37,8 +37,12 @@ def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value
             for value, observer in binned.items():
                 observer.add_to_histogram(tensors[value])
     if method == "mse":
-        return _least_expected_error(graph, observers)
-    return {v: each.percentile(float(method)) if v in clipped else each.extremes() for v, each in observers.items()}
+        chosen = _least_expected_error(graph, observers)
+        return {value: Measurement.of(value, entry, observers[value].extremes()) for value, entry in chosen.items()}
+    return {
+        value: Measurement.of(value, observer.percentile(float(method)) if value in clipped else observer.extremes())
+        for value, observer in observers.items()
+    }
 
 
 def _require_numbers(graph: Graph, tensors: Mapping[Value, Array], index: int) -> None:

@@ -24,7 +24,7 @@ class Quantizer:
     def equalise(self, graph: Graph, known: StatisticsByName) -> StatisticsByName:
         """Equalises, and returns new statistics. It precedes lowering, which hides channels in slices and blocks."""
         stats = propagate_ranges(graph, known)
-        fallback.split_off_scales(graph, stats)
+        fallback.split_off_scales(graph, stats, self.config)
         coarse, _ = fallback.float_nodes(graph, stats, self.config)
         uint8 = placement.uint8_nodes(graph, self.config, placement.named_nodes(graph, self.float_layers) | coarse)
         gains = equalise(graph, stats, self.config, uint8)

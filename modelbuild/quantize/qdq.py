@@ -4,13 +4,15 @@ import math
 from collections.abc import Sequence, Set
 
 from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.graph.operators.elementwise import STEPS
 from modelbuild.lowering.per_tensor import FEWEST_STEPS, PerTensorParams, clamp_of
-from modelbuild.lowering.quantization_config import REARRANGING, WEIGHTED, QuantizationConfig, WeightType
+from modelbuild.lowering.quantization_config import REARRANGING, WEIGHTED, QuantizationConfig
 from modelbuild.quantize.layers import WeightedLayer
 from modelbuild.quantize.tensor_statistics import StatisticsByValue
 from modelbuild.quantize.weights import quantized_constant, quantized_layer
 
 _BELOW_THE_LIMIT = 1 + 2**-10
+_HEADROOM = {"uint8": 1, "uint16": 2}  # one bit of 16 is a small price for inputs that go beyond the samples
 
 
 class Unbounded(Exception):
@@ -36,7 +38,7 @@ class QdqBuilder:
         for node in self._graph:
             g.sources = node.sources
             if node.op_type == "FakeQuantize":
-                self._define(node.result, self._quantize(self._floats[node.operands[0]], PerTensorParams(**node.attrs)))
+                self._define(node.result, self._quantize(self._floats[node.operands[0]], self._source_params(node)))
             elif node not in self._uint8:
                 self._add_float(node)
             elif node.result not in self._floats:  # else it is an activation that its producer has done
@@ -93,7 +95,7 @@ class QdqBuilder:
                 return value if value.rank == 1 else quantized_constant(value, self._config.per_tensor)
             if node.op_type not in self._config.quantized_constants:
                 return value
-            return quantized_constant(self._saturated(node, value), WeightType())
+            return quantized_constant(self._saturated(node, value), self._config.constant_type(node.op_type))
         if value not in self._quantized:
             self._quantized[value] = self._quantize(
                 self._floats[value], self._shared_params(value) or self._own_params(value)
@@ -104,7 +106,7 @@ class QdqBuilder:
         """Clips a constant that the node only selects from to the result's range."""
         if node.op_type not in ("Min", "Max", "Concat"):
             return constant
-        low, high = self._stats[node.result].span
+        low, high = self._span(node.result)
         is_inside = low <= constant.array.min() and constant.array.max() <= high
         return constant if is_inside else Builder.constant(constant.array.clip(low, high))
 
@@ -123,7 +125,7 @@ class QdqBuilder:
     def _result_params(self, node: Node, first: Value, result: Value, activation: Node | None) -> PerTensorParams:
         """Chooses the quantization parameters of a uint8 node's result."""
         if fixed := self._config.fixed_params.get(node.op_type):
-            return PerTensorParams.of(*fixed)
+            return PerTensorParams.of(*fixed, self._config.activations)
         if node.op_type in self._config.own_range:
             return self._own_params(result)
         has_params = first.quant_params.axis is None if first.quant_params else first.made_by("FakeQuantize")
@@ -140,19 +142,23 @@ class QdqBuilder:
         return node.op_type == "Clip" and 0 < self._stats[node.result].width < FEWEST_STEPS * _params_of(first).scale
 
     def _own_params(self, value: Value, floor: float = -math.inf, ceiling: float = math.inf) -> PerTensorParams:
-        entry = self._stats[value]
-        if not entry.is_bounded:
+        if not self._stats[value].is_bounded:
             self._unbounded[value] = None
-            return PerTensorParams.over(0, 0)
-        low, high = entry.span
+            return PerTensorParams.over(0, 0, self._config.activations)
+        low, high = self._span(value)
         low, high = (max(low, floor), high) if low or high else (0, 1)
-        return PerTensorParams.over(low, min(high, ceiling))
+        return PerTensorParams.over(low, min(high, ceiling), self._config.activations)
+
+    def _span(self, value: Value) -> tuple[float, float]:
+        low, high = self._stats[value].span
+        headroom = _HEADROOM[self._config.activations]
+        return min(low, low * headroom), max(high, high * headroom)
 
     def _shared_params(self, value: Value) -> PerTensorParams | None:
         """Returns the parameters that a value gets anyway, in a Concat or from the source. They save one rounding."""
         consumer = value.sole_consumer
         if consumer is not None and consumer.op_type == "FakeQuantize":
-            return PerTensorParams(**consumer.attrs)
+            return self._source_params(consumer)
         if consumer is None or consumer not in self._uint8 or len(consumer.results) > 1:
             return None
         if consumer.op_type == "Concat":
@@ -161,10 +167,16 @@ class QdqBuilder:
         passes_on = consumer.op_type in REARRANGING & self._config.keeps_params
         return self._shared_params(consumer.result) if passes_on else None
 
+    def _source_params(self, node: Node) -> PerTensorParams:
+        """Returns the parameters that cover the range of a source's FakeQuantize node in the target's type."""
+        params, element = PerTensorParams(**node.attrs), self._config.activations
+        ratio = self._config.steps / STEPS[params.element]
+        return PerTensorParams.of(params.scale / ratio, round(params.zero_point * ratio), element)
+
     def _coarse_enough(self, params: PerTensorParams, x_params: PerTensorParams, weight: Value) -> PerTensorParams:
         assert weight.quant_params is not None
         least = x_params.scale * float(weight.quant_params.scale.max()) / self._config.max_multiplier * _BELOW_THE_LIMIT
-        return PerTensorParams.of(max(params.scale, least), params.zero_point)
+        return PerTensorParams.of(max(params.scale, least), params.zero_point, params.element)
 
 
 def _forced_value(node: Node) -> float:
@@ -176,7 +188,7 @@ def _forced_value(node: Node) -> float:
 
 def _params_of(value: Value) -> PerTensorParams:
     """Returns the quantization parameters of a FakeQuantize node's result, or of a constant."""
-    if value.quant_params is not None:
-        return PerTensorParams.of(float(value.quant_params.scale), int(value.quant_params.zero_point))
+    if (params := value.quant_params) is not None:
+        return PerTensorParams.of(float(params.scale), int(params.zero_point), params.zero_point.dtype.name)
     assert value.producer is not None
     return PerTensorParams(**value.producer.attrs)

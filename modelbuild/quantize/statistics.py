@@ -14,7 +14,7 @@ from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph, Value
 from modelbuild.quantize.exact import along
 from modelbuild.quantize.fingerprints import fingerprints
-from modelbuild.quantize.tensor_statistics import StatisticsByName, StatisticsByValue, TensorStatistics
+from modelbuild.quantize.tensor_statistics import StatisticsByName, TensorStatistics
 from modelbuild.quantize.tracing import is_traceable
 
 FORMAT = 2
@@ -28,17 +28,24 @@ _PREAMBLE = """\
 _HEADING = re.compile(r"modelbuild-lock (\d+)")
 _SETTING = re.compile(r"(samples|digest|method|preprocess|source|outputs) (.+)")
 _TENSOR = re.compile(r'tensor (".*") (?:axis (\d+)|whole) ([0-9a-f]+)')
+_EXTREMES = re.compile(r"#\+ extremes (\S+ \S+)")  # earlier releases skip it as a comment
 
 
 class Measurement(NamedTuple):
     name: str
     axis: int | None
     rows: list[list[float]]
+    extremes: dict[int, list[float]]  # of the rows whose range was clipped to suit 8 bits
 
     @classmethod
-    def of(cls, value: Value, entry: TensorStatistics) -> Self:
+    def of(cls, value: Value, entry: TensorStatistics, seen: TensorStatistics | None = None) -> Self:
+        """Lists a tensor's statistics. `seen` has the extremes, where the ranges of `entry` may leave some out."""
+        seen = seen or entry
+        ends = np.stack([np.minimum(entry.low, seen.low).ravel(), np.maximum(entry.high, seen.high).ravel()], 1)
+        clipped = np.flatnonzero((seen.low < entry.low) | (seen.high > entry.high)).tolist()
         axis = next((axis for axis, size in enumerate(entry.dims) if size > 1), None)
-        return cls(value.label, axis, np.stack([array.ravel() for array in entry], 1).tolist())
+        rows = np.stack([array.ravel() for array in entry], 1).tolist()
+        return cls(value.label, axis, rows, {index: ends[index].tolist() for index in clipped})
 
     def fits(self, value: Value) -> bool:
         """Tells whether it has a row for each of the tensor's channels."""
@@ -46,18 +53,17 @@ class Measurement(NamedTuple):
             along(self.axis, value.dims)
         )
 
-    def for_value(self, value: Value) -> TensorStatistics:
-        return TensorStatistics.of(*(np.reshape(x, along(self.axis, value.dims)) for x in zip(*self.rows, strict=True)))
+    def for_value(self, value: Value, *, unclipped: bool = False) -> TensorStatistics:
+        table = np.array(self.rows)
+        if unclipped and self.extremes:
+            table[list(self.extremes), :2] = list(self.extremes.values())
+        return TensorStatistics.of(*(column.reshape(along(self.axis, value.dims)) for column in table.T))
 
 
 @dataclass(frozen=True)
 class Statistics:
     settings: Mapping[str, Any]  # what was measured, and for a lock, of which source
     tensors: Mapping[str, Measurement]  # by fingerprint
-
-    @classmethod
-    def of(cls, graph: Graph, stats: StatisticsByValue, settings: Mapping[str, Any]) -> Self:
-        return cls.keyed(graph, {value: Measurement.of(value, seen) for value, seen in stats.items()}, settings)
 
     @classmethod
     def keyed(cls, graph: Graph, measurements: Mapping[Value, Measurement], settings: Mapping[str, Any]) -> Self:
@@ -69,12 +75,10 @@ class Statistics:
         """Format 1 holds the tensors of a fused graph, and is what steps hand each other. Format 2 has a source's."""
         return FORMAT if "source" in self.settings else 1
 
-    def by_name(self, graph: Graph) -> StatisticsByName:
+    def by_name(self, graph: Graph, *, unclipped: bool = False) -> StatisticsByName:
         """Returns the statistics of those of a graph's tensors that were measured."""
-        digests = fingerprints(graph).items()
-        return {
-            value.label: self.tensors[digest].for_value(value) for value, digest in digests if digest in self.tensors
-        }
+        found = ((value, self.tensors.get(digest)) for value, digest in fingerprints(graph).items())
+        return {value.label: entry.for_value(value, unclipped=unclipped) for value, entry in found if entry}
 
     def text(self) -> str:
         return _PREAMBLE + "".join(f"{line}\n" for line in self._lines())
@@ -82,10 +86,12 @@ class Statistics:
     def _lines(self) -> Iterator[str]:
         yield f"modelbuild-lock {self.format}"
         yield from (f"{key} {json.dumps(setting, sort_keys=True)}" for key, setting in self.settings.items())
-        for fingerprint, (name, axis, rows) in self.tensors.items():
+        for fingerprint, (name, axis, rows, extremes) in self.tensors.items():
             yield f"\ntensor {json.dumps(name)} {'whole' if axis is None else f'axis {axis}'} {fingerprint}"
-            for low, high, mean, deviation in rows:
+            for index, (low, high, mean, deviation) in enumerate(rows):
                 yield f"{low + 0:.6g} {high + 0:.6g} {mean + 0:.{MEAN_DIGITS}g} {deviation:.{DEVIATION_DIGITS}g}"
+                if index in extremes:
+                    yield "#+ extremes {:.6g} {:.6g}".format(*(end + 0 for end in extremes[index]))
         yield "\nend"
 
     @classmethod
@@ -97,7 +103,7 @@ class Statistics:
         except (OSError, UnicodeDecodeError) as error:
             raise ModelError(f"the lock {path} cannot be read as UTF-8 text ({error}). {RELOCK}") from error
         numbered = ((number, line.strip()) for number, line in enumerate(text.splitlines(), 1))
-        lines = [(number, line) for number, line in numbered if line and not line.startswith("#")]
+        lines = [(number, line) for number, line in numbered if line[:1] not in "#" or _EXTREMES.fullmatch(line)]
         if not lines or not (heading := _HEADING.fullmatch(lines[0][1])):
             raise ModelError(f"{path} is not a modelbuild lock. {RELOCK}")
         if int(heading[1]) > FORMAT:
@@ -106,14 +112,16 @@ class Statistics:
             raise ModelError(f"the lock {path} is damaged: the last line is not `end`. {RELOCK}")
         settings: dict[str, Any] = {}
         tensors: dict[str, Measurement] = {}
-        rows: list[list[float]] | None = None
+        last: Measurement | None = None
         for number, line in lines[1:-1]:
             try:
                 if tensor := _TENSOR.fullmatch(line):
-                    rows, axis = [], int(tensor[2]) if tensor[2] else None
-                    tensors[tensor[3]] = Measurement(json.loads(tensor[1]), axis, rows)
-                elif rows is not None:
-                    rows.append(_row(line))
+                    axis = int(tensor[2]) if tensor[2] else None
+                    last = tensors[tensor[3]] = Measurement(json.loads(tensor[1]), axis, [], {})
+                elif last and last.rows and (extremes := _EXTREMES.fullmatch(line)):
+                    last.extremes[len(last.rows) - 1] = _row(f"{extremes[1]} 0 0")[:2]
+                elif last:
+                    last.rows.append(_row(line))
                 elif setting := _SETTING.fullmatch(line):
                     settings[setting[1]] = _setting(setting[1], setting[2])
                 else:

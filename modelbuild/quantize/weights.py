@@ -47,7 +47,9 @@ def quantized_layer(
     storage = config.per_channel[layer.node.op_type] if per_channel else config.per_tensor
     bias = np.zeros(layer.matrix.shape[:2]) if layer.bias is None else layer.bias.array.astype(np.float64)
     bias = bias.reshape(layer.groups, -1, 1, 1)
-    least = np.maximum((np.abs(bias) + 255 * y_params.scale) / x_params.scale / _ACCUMULATOR, _LEAST_SCALE)
+    # Kernels for 16-bit activations add up in more than 32 bits, so there only the bias has to fit.
+    reach = config.steps * y_params.scale if x_params.element == "uint8" else 0
+    least = np.maximum((np.abs(bias) + reach) / x_params.scale / _ACCUMULATOR, _LEAST_SCALE)
 
     own_scale = _own_scale(layer, per_channel)
     scale, zero_point = _chosen(layer, storage, per_channel, own_scale)

@@ -28,11 +28,10 @@ def run(
         raise ModelError("the lock cannot be written without samples. Give the model calibration=.")
     graph = bind_batch(read_graph(fused))
     samples = Samples(calibration, graph, preprocess)
-    profiles = calibrate(graph, samples, method)
+    measured = calibrate(graph, samples, method)
     settings = {"samples": len(samples), "digest": samples.digest(), "method": method, "preprocess": preprocess}
-    statistics.write_bytes(Statistics.of(graph, profiles, settings).text().encode())
-    ranges.write_bytes(
-        ranges_text(propagate_ranges(graph, {v.label: profile for v, profile in profiles.items()})).encode()
-    )
+    statistics.write_bytes(Statistics.keyed(graph, measured, settings).text().encode())
+    known = {value.label: measurement.for_value(value) for value, measurement in measured.items()}
+    ranges.write_bytes(ranges_text(propagate_ranges(graph, known)).encode())
     skipped = listing(file.name for file in samples.skipped)
     return [f"left out of the calibration, as neither arrays nor images: {skipped}"] if skipped else []

@@ -39,7 +39,7 @@ def run(
     runtime = target_named(target)
     assert runtime.quantization is not None
     configured = runtime.spec.configure(options)
-    config = runtime.quantization(configured)
+    config, precision = runtime.quantization(configured), configured.precision
     if float_layers and config.has_kernel is None:
         raise ModelError(f"{target} has no float kernels for float_layers. Cut the model with outputs= instead.")
 
@@ -47,7 +47,7 @@ def run(
     trained = graph.metadata.trained_ranges
     known = _spans(graph, {**trained, **(read_ranges(ranges) if ranges else {})})
     if statistics:
-        known = Statistics.read(statistics).by_name(graph)
+        known = Statistics.read(statistics).by_name(graph, unclipped=config.fineness > 1)
     known = _with_input_ranges(graph, known, input_ranges or {})
     notes = []
     if default_input_range and (assumed := _without_range(graph, known)):
@@ -56,20 +56,21 @@ def run(
     if (pixels := PixelRange.of(graph, preprocess)) and pixels.name in known:
         pixels.require_held_by(*known[pixels.name].span, measured=bool(statistics) and not input_ranges)
     if not statistics and not ranges and not trained and not any(node.op_type == "FakeQuantize" for node in graph):
-        raise ModelError(f"uint8 needs the range of each tensor, and this model has none of its own. {_SAMPLES}")
+        raise ModelError(f"{precision} needs the range of each tensor, and this model has none of its own. {_SAMPLES}")
 
     quantizer = Quantizer(config, lambda graph: runtime.legalize(graph, configured), float_layers or ())
     check_names(graph, quantizer.float_layers)
     if statistics:  # a range file has no statistics for single channels
         known = quantizer.equalise(graph, known)
     measurable = {value.label for value in _values(graph)}
+    refusal = f"{target} cannot run this model in {precision}"
     try:
         quantized, left = quantizer.quantize(graph, known, strict=ranges is not None)
     except Unbounded as unbounded:
         lacking = [] if statistics else [value for value in unbounded.values if value.label in measurable]
-        raise (_lacking(lacking, ranges) if lacking else _unmeasurable(unbounded.values, target)) from None
+        raise (_lacking(lacking, ranges) if lacking else _unmeasurable(unbounded.values, refusal)) from None
     except Unresolvable as unresolvable:
-        raise unsupported(f"{target} cannot run this model in uint8", unresolvable.faults, _ELSEWHERE) from None
+        raise unsupported(refusal, unresolvable.faults, _ELSEWHERE) from None
     write_graph(quantized, qdq)
     names = listing(dict.fromkeys(fault.node for node in left for fault in node.faults("")))
     if left:
@@ -109,11 +110,11 @@ def _is_quantized_by_model(value: Value) -> bool:
     return all(reader.op_type == "FakeQuantize" for reader in value.consumers)
 
 
-def _unmeasurable(values: Sequence[Value], runtime: str) -> ModelError:
+def _unmeasurable(values: Sequence[Value], refusal: str) -> ModelError:
     """For tensors that the target's rewrites invented, whose names mean nothing to the user."""
     reason = "the operator takes several steps here, and no finite range follows for a tensor between them"
     faults = [fault for value in values if value.producer is not None for fault in value.producer.faults(reason)]
-    return unsupported(f"{runtime} cannot run this model in uint8", faults, _ELSEWHERE)
+    return unsupported(refusal, faults, _ELSEWHERE)
 
 
 def _lacking(values: Sequence[Value], ranges: Path | None) -> ModelError:

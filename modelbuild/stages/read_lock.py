@@ -68,8 +68,7 @@ def _from_format_1(
     then = bind_batch(fuse_as_lock_format_1(read_graph(graph)))
     if not _missing(by_fingerprint(stored, then), then):
         return source.measurements(source.lock(stored, then), today)
-    profiles = calibrate(today, samples, "minmax") if samples else {}
-    return confirmed(stored, {value: Measurement.of(value, profile) for value, profile in profiles.items()})
+    return confirmed(stored, calibrate(today, samples, "minmax") if samples else {})
 
 
 def _missing(found: Mapping[Value, Measurement], graph: Graph) -> list[str]:

@@ -14,6 +14,7 @@ TRIGONOMETRIC = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "A
 FLOAT_FUNCTIONS = ("Sqrt", "Reciprocal", "Exp", "Log", "Erf", "Floor", "Ceil", "Round", *TRIGONOMETRIC)
 PLAIN_ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "HardSwish")
 COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+STEPS = {"uint8": 255, "uint16": 65535}  # from the lowest to the highest value of each type of FakeQuantize
 
 
 def _on_floats(x: Value, /, **attrs: object) -> Signature:
@@ -65,10 +66,13 @@ def clip(x: Value, *, low: float = -math.inf, high: float = math.inf) -> Signatu
 
 
 @defines("FakeQuantize", kind=OperatorKind.ELEMENTWISE)
-def fake_quantize(x: Value, *, scale: float, zero_point: int) -> Signature:
-    """Stands for QuantizeLinear to uint8, then DequantizeLinear."""
-    require(0 < scale < math.inf and 0 <= zero_point <= 255, f"{scale=} and {zero_point=} do not quantize to uint8")
-    return _on_floats(x, scale=float(np.float32(scale)), zero_point=int(zero_point))
+def fake_quantize(x: Value, *, scale: float, zero_point: int, element: str = "uint8") -> Signature:
+    """Stands for QuantizeLinear to uint8 or uint16, then DequantizeLinear."""
+    require_choice("element", element, tuple(STEPS))
+    is_valid = 0 < scale < math.inf and 0 <= zero_point <= STEPS[element]
+    require(is_valid, f"{scale=} and {zero_point=} do not quantize to {element}")
+    typed = {} if element == "uint8" else {"element": element}  # locks hold digests of uint8 nodes without it
+    return _on_floats(x, scale=float(np.float32(scale)), zero_point=int(zero_point), **typed)
 
 
 @defines("Cast", kind=OperatorKind.ELEMENTWISE)

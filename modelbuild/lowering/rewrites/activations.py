@@ -3,6 +3,7 @@
 import math
 
 from modelbuild.graph import Builder, Value
+from modelbuild.graph.operators.elementwise import STEPS
 from modelbuild.lowering.rewrites.standard import standard
 
 
@@ -122,5 +123,5 @@ def cosh_by_exp(g: Builder, x: Value) -> Value:
 
 
 @standard("FakeQuantize")
-def fake_quantize_by_round(g: Builder, x: Value, *, scale: float, zero_point: int) -> Value:
-    return g.Mul(g.Clip(g.Round(g.Div(x, scale)), low=-zero_point, high=255 - zero_point), scale)
+def fake_quantize_by_round(g: Builder, x: Value, *, scale: float, zero_point: int, element: str = "uint8") -> Value:
+    return g.Mul(g.Clip(g.Round(g.Div(x, scale)), low=-zero_point, high=STEPS[element] - zero_point), scale)

@@ -75,7 +75,7 @@ def _solved(graph: Graph, stats: StatisticsByValue, config: QuantizationConfig, 
             if value.is_float and _is_rounded(node, value, config, uint8):
                 # An activation that is off passes no noise on, as the sensitivity before it has allowed for.
                 rounded = node.operands[0] if node.op_type in ("Relu", "Clip") else value
-                _add_tensor(noise, ties[value], stats[value], harm[rounded])
+                _add_tensor(noise, ties[value], stats[value], harm[rounded] / config.fineness**2)
     weights = [_Weights(layer, config, ties, noise, harm) for layer in ties.layers if layer.node in uint8]
 
     gains = np.ones(len(ties.least))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from modelbuild.graph import Graph, Node, Value
-from modelbuild.lowering.quantization_config import WEIGHTED
+from modelbuild.lowering.quantization_config import WEIGHTED, QuantizationConfig
 from modelbuild.quantize.tensor_statistics import StatisticsByValue, TensorStatistics
 
 
@@ -20,7 +20,8 @@ class Fallback(NamedTuple):
 class Analysis:
     """The ranges of a graph's tensors, and where each tensor lies among the layers."""
 
-    def __init__(self, graph: Graph, stats: StatisticsByValue) -> None:
+    def __init__(self, graph: Graph, stats: StatisticsByValue, config: QuantizationConfig) -> None:
+        self.config = config
         self.nodes = [node for node in graph if node.op_type != "FakeQuantize"]
         self._graph, self._stats = graph, stats
         self.learned: set[Value] = set()  # floats that a layer has a part in, so that they are inexact already
@@ -35,8 +36,12 @@ class Analysis:
         return value.is_constant or self._stats[value].is_bounded
 
     def width(self, value: Value) -> float:
-        """Returns the width of the range that a uint8 tensor would have, which includes zero."""
+        """Returns the width of the range that a quantized tensor would have, which includes zero."""
         return self._stats_of(value).width
+
+    def step(self, value: Value) -> float:
+        """Returns the distance between a tensor's neighbouring values, were it quantized."""
+        return self.width(value) / self.config.steps
 
     def reaching_outputs(self, passes: Callable[[Node], bool]) -> set[Value]:
         """Returns the outputs, and the tensors that reach one through nodes for which `passes` holds."""

@@ -6,7 +6,7 @@ from modelbuild.graph import Node, Value
 from modelbuild.lowering.per_tensor import FEWEST_STEPS
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback
 
-_REASON = "a divisor or logarithm's operand ranges from {:.3g} to {:.3g}, and uint8 would round its least values to 0"
+_REASON = "a divisor or logarithm's operand ranges from {:.3g} to {:.3g}, and {} would round its least values to 0"
 
 
 def find(analysis: Analysis) -> Iterator[Fallback]:
@@ -15,10 +15,10 @@ def find(analysis: Analysis) -> Iterator[Fallback]:
         if divisor is None or divisor.is_constant or not divisor.is_float or not analysis.has_range(divisor):
             continue
         low, high = analysis.span(divisor)
-        nearest, step = max(low, -high, 0), analysis.width(divisor) / 255
+        nearest, step = max(low, -high, 0), analysis.step(divisor)
         if nearest >= FEWEST_STEPS * step:
             continue
-        reason, reaches_zero = _REASON.format(low, high), nearest < step
+        reason, reaches_zero = _REASON.format(low, high, analysis.config.activations), nearest < step
         yield Fallback(node, reason, reaches_zero, spreads=True)
         if divisor.producer is not None:
             yield Fallback(divisor.producer, reason, reaches_zero, spreads=True)

@@ -5,6 +5,7 @@ import numpy as np
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.lowering.per_tensor import FEWEST_STEPS
+from modelbuild.lowering.quantization_config import QuantizationConfig
 from modelbuild.quantize import tracing
 from modelbuild.quantize.exact import steadied, total
 from modelbuild.quantize.fallback.analysis import Analysis
@@ -17,9 +18,9 @@ _DROWNING = 2.0**12  # a bias of this many ranges leaves none of a channel's own
 _MOST_QUANTITIES = 32  # more channels than this after an activation are features, of which some are always quiet
 
 
-def split_off_scales(graph: Graph, stats: dict[Value, TensorStatistics]) -> None:
+def split_off_scales(graph: Graph, stats: dict[Value, TensorStatistics], config: QuantizationConfig) -> None:
     """Moves each such layer's scales and bias into a Mul and an Add after it, which then fall back to float."""
-    analysis = Analysis(graph, stats)
+    analysis = Analysis(graph, stats, config)
     outputs, clamped = analysis.reaching_outputs(tracing.is_traceable), analysis.reaching_outputs(_moves_or_clamps)
     for node in analysis.nodes:
         layer, y = WeightedLayer.of(node), node.result

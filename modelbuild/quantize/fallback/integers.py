@@ -43,9 +43,10 @@ def _before_thresholds(analysis: Analysis) -> Iterator[Fallback]:
     for node in analysis.nodes:
         x = node.operands[0]
         if node.op_type in _PERIODIC and analysis.has_range(x):
-            step = analysis.width(x) / 255
+            step = analysis.step(x)
             if step > _COARSE_ANGLE:
-                reason = f"the angles span {analysis.width(x):.3g} radians, which is too wide for 256 levels"
+                levels = analysis.config.steps + 1
+                reason = f"the angles span {analysis.width(x):.3g} radians, which is too wide for {levels} levels"
                 yield Fallback(node, reason, step > _WRONG_ANGLE, spreads=True)
         elif node.op_type in _THRESHOLDS and x.is_float and (node.op_type == "Cast" or _is_exact(node, analysis)):
             yield Fallback(node, "the node compares with thresholds", spreads=True)

@@ -11,7 +11,7 @@ from modelbuild.lowering.quantization_config import AVERAGING, REARRANGING, SELE
 from modelbuild.quantize.elementwise import variables
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback, touching
 
-_REASON = "one part of its tensor has a range of {:.3g} beside a whole of {:.3g}, and one uint8 scale would erase it"
+_REASON = "one part of its tensor has a range of {:.3g} beside a whole of {:.3g}, and one scale would erase it"
 _SMALL_SCORE = 1 / 4
 _CUTS = frozenset({"Slice", "Split", "Gather"})
 _KEEP_SCALES = REARRANGING | SELECTING | AVERAGING | {"Concat", "Relu", "Clip", "LeakyRelu", "Abs", "Neg"}
@@ -34,18 +34,19 @@ def find(analysis: Analysis) -> Iterator[Fallback]:
             cut.update(results)
         for value in results:
             whole = analysis.width(value)
-            if part * FEWEST_STEPS < whole:
-                is_lost = part * 255 < 2 * whole and value not in cut
+            if part * FEWEST_STEPS * analysis.config.fineness < whole:
+                is_lost = part < 2 * analysis.step(value) and value not in cut
                 on_the_way = [each for each in touching(value) if not apart.isdisjoint(each.results)]
                 yield from (Fallback(each, _REASON.format(part, whole), is_lost) for each in on_the_way)
 
 
 def _small_scores(concat: Node, analysis: Analysis) -> Iterator[Fallback]:
     """Finds the joined probabilities that stay small. A uint8 kernel may have steps of 1/255 whatever the range."""
+    small = _SMALL_SCORE / analysis.config.fineness
     for part in concat.operands:
         while move := part.made_by("Reshape", "Transpose"):
             part = move.operands[0]
-        if (scores := part.made_by("Sigmoid", "Softmax")) and analysis.width(part) < _SMALL_SCORE:
+        if (scores := part.made_by("Sigmoid", "Softmax")) and analysis.width(part) < small:
             yield Fallback(scores, "the scores are all small")
 
 

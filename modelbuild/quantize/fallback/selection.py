@@ -20,7 +20,7 @@ class Unresolvable(Exception):
 
 def float_nodes(graph: Graph, stats: StatisticsByValue, config: QuantizationConfig) -> tuple[set[Node], list[Fault]]:
     """Returns the nodes that fall back to float, and a fault for each that must but cannot."""
-    analysis = Analysis(graph, stats)
+    analysis = Analysis(graph, stats, config)
     found = [each for kind in (joins, masks, divisions, integers) for each in kind.find(analysis)]
     found = [each for each in found if not _is_quantized_by_the_source(each.node)]
     taken = [each for each in found if _is_taken(each, config)]
