@@ -4,7 +4,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.fusion.forms import could_be_images, x
-from modelbuild.graph import Builder, Node, Value, decompositions
+from modelbuild.graph import Builder, Encoding, Node, Value, decompositions
 from modelbuild.graph.patterns import Constant, op
 from modelbuild.graph.rules import fuses
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, with_rank, with_size
@@ -100,8 +100,15 @@ def _folded(g: Builder, layer: Node, scale: Array, shift: Array) -> Value | None
     if (scale != 1).any():
         if weight.quant_params:
             return None  # weights that arrived quantized keep their parameters
-        weight = g.constant(scaled_outputs(layer, scale))
+        weight = g.constant(scaled_outputs(layer, scale), encoding=_scaled_encoding(layer, scale))
     return g.repeat(layer, x, weight, bias.array * scale + shift)[0]
+
+
+def _scaled_encoding(layer: Node, scale: Array) -> Encoding | None:
+    weight, is_transposed = layer.operands[1], layer.op_type == "ConvTranspose"
+    if weight.encoding is None or scale.ndim > 1 or (is_transposed and layer.attrs["group"] > 1):
+        return None
+    return weight.encoding.scaled(scale.reshape(with_size((1,) * weight.rank, int(is_transposed), scale.size)))
 
 
 def scaled_outputs(layer: Node, scale: Array) -> Array:

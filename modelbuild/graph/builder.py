@@ -13,6 +13,8 @@ from modelbuild.base import limits
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError, require
 from modelbuild.graph import folding
+from modelbuild.graph.encoded_folding import encoding_after
+from modelbuild.graph.encoding import Encoding
 from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, integers, permuted, shown
 from modelbuild.graph.structure import Graph, Node, Source, Value
@@ -85,17 +87,28 @@ class Builder:
 
     @staticmethod
     def constant(
-        content: ArrayLike, element: DTypeLike | None = None, *, quant_params: QuantParams | None = None
+        content: ArrayLike,
+        element: DTypeLike | None = None,
+        *,
+        quant_params: QuantParams | None = None,
+        encoding: Encoding | None = None,
     ) -> Value:
         """Makes a constant. Floats become float32, and an array of the right type is not copied."""
         array = np.asarray(content, element)
+        if array.dtype == np.float16 and array.ndim > 1:
+            encoding = Encoding.of("float16", array.shape)
         if array.dtype.kind == "f" and array.dtype != FLOAT:
             with np.errstate(over="ignore"):
                 array = array.astype(FLOAT)
         require(array.dtype.kind in "fiub", lambda: f"the core graph has no {array.dtype} tensors")
         value = Value(array.shape, array.dtype)
-        value.content, value.quant_params = array, quant_params
+        value.content, value.quant_params, value.encoding = array, quant_params, encoding
         return value
+
+    @staticmethod
+    def decoded(stored: Array, encoding: Encoding) -> Value:
+        """Makes a float constant of the values that a source stored narrow."""
+        return Builder.constant(encoding.decode(stored), encoding=encoding)
 
     def input(self, name: str, dims: Sequence[int], element: DTypeLike = FLOAT) -> Value:
         value = Value(integers(dims), np.dtype(element), name)
@@ -211,7 +224,10 @@ def _folded(op: str, values: list[Value], signature: Signature) -> list[Value]:
 
     probes = max(len(value.by_batch or ()) for value in values)
     if not probes:
-        return evaluate([value.array for value in values])
+        results = evaluate([value.array for value in values])
+        for index, result in enumerate(results):
+            result.encoding = encoding_after(op, values, signature.attrs, result, index)
+        return results
     runs = [evaluate([value.by_batch[i] if value.by_batch else value.array for value in values]) for i in range(probes)]
     return [varying([result.array for result in results]) for results in zip(*runs, strict=True)]
 

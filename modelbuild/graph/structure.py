@@ -15,6 +15,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import Fault, ModelError
+from modelbuild.graph.encoding import Encoding
 from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.shapes import permuted, shown
 
@@ -68,6 +69,7 @@ class Value:
         self.element = element
         self.content: Array | None = None
         self.quant_params: QuantParams | None = None  # a constant's content lies on it
+        self.encoding: Encoding | None = None  # in which a float constant came narrow
         self.by_batch: tuple[Array, ...] | None = None  # shape arithmetic on a dynamic batch: see `batches`
         self.derived: dict[Hashable, Sequence[Value]] = {}  # the constants that were folded from this one
         self.moved: Origin | None = None  # set where the value is laid out differently from its source tensor

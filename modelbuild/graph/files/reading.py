@@ -13,6 +13,7 @@ from modelbuild.formats.onnx import container
 from modelbuild.formats.protobuf import wire
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import plain
+from modelbuild.graph.encoding import Encoding
 from modelbuild.graph.files.writing import DOMAIN
 from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.structure import Graph, GraphMetadata, Origin, Source, Value
@@ -51,6 +52,8 @@ def _rebuilt(model: onnx.ModelProto, payloads: dict[int, memoryview]) -> Graph:
             quantized, scale, zero_point = (stored[name] for name in proto.input)
             quant_params = QuantParams(scale, zero_point, proto.attribute[0].i if proto.attribute else None)
             values[proto.output[0]] = g.constant(quant_params.dequantize(quantized), quant_params=quant_params)
+    for name, (element, scale, zero_point, blocks, dynamic) in about["encodings"].items():
+        values[name].encoding = Encoding(element, stored[scale], stored[zero_point], tuple(blocks), dynamic)
     for port in model.graph.output:
         g.graph.add_output(values[port.name])
     return g.graph

@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 from modelbuild.base.arrays import Array, Arrays, Chunks, Shape
 from modelbuild.formats.onnx import container
 from modelbuild.graph.composite import body_graph
+from modelbuild.graph.encoding import Encoding
 from modelbuild.graph.files.onnx_export import Computed, OnnxForm, OnnxInput, onnx_form
 from modelbuild.graph.folding import activation_params
 from modelbuild.graph.quant_params import QuantParams
@@ -48,7 +49,8 @@ def serialized(graph: Graph, *, opset: int = OPSET, notes: bool = True, exposed:
     model = onnx.ModelProto(producer_name="modelbuild", opset_import=imports, functions=functions.values())
     model.ir_version = _IR_VERSION_WITH_NOTES if notes or functions else helper.find_min_ir_version_for(imports)
     if notes:
-        model.metadata_props.add(key=DOMAIN, value=json.dumps({"state": graph.state, "metadata": vars(graph.metadata)}))
+        about = {"state": graph.state, "metadata": vars(graph.metadata), "encodings": scope.encodings}
+        model.metadata_props.add(key=DOMAIN, value=json.dumps(about))
     return container.joined(model, proto, scope.constants)
 
 
@@ -58,6 +60,7 @@ class _Scope:
     def __init__(self, graph: Graph, opset: int, functions: dict[bytes, onnx.FunctionProto], notes: bool) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: Arrays = {}
+        self.encodings: dict[str, list[Any]] = {}  # by constant, with the parameters named among the constants
         self._opset, self._functions, self._notes = opset, functions, notes
         self._taken = {value.label for value in graph.feeds} | {value.label for node in graph for value in node.results}
         self._names: dict[object, str] = {}
@@ -110,6 +113,9 @@ class _Scope:
         if entry.is_constant and entry not in self._names:
             array, params = entry.array, entry.quant_params
             self._names[entry] = self._quantized(array, params, wish) if params else self._stored(array, wish)
+            if self._notes and (code := entry.encoding):
+                names = self._param_names(code, wish)
+                self.encodings[self._names[entry]] = [code.element, *names, code.blocks, code.dynamic]
         return self._names.get(entry, entry.label)
 
     def _quantized(self, array: Array, quant_params: QuantParams, wish: str) -> str:
@@ -118,7 +124,7 @@ class _Scope:
         self._add("DequantizeLinear", inputs, [name], axis=quant_params.axis)
         return name
 
-    def _param_names(self, params: QuantParams, stem: str) -> list[str]:
+    def _param_names(self, params: QuantParams | Encoding, stem: str) -> list[str]:
         return [self._stored(params.scale, f"{stem}:scale"), self._stored(params.zero_point, f"{stem}:zero_point")]
 
     def _stored(self, array: Array, wish: str) -> str:
