@@ -152,9 +152,9 @@ def evaluate(op: str, arrays: list[Array], attrs: Mapping[str, Any]) -> list[Arr
     return results if isinstance(results, list) else [results]
 
 
-def activation_params(*, scale: float, zero_point: int) -> QuantParams:
+def activation_params(*, scale: float, zero_point: int, element: str = "uint8") -> QuantParams:
     """Returns the quantization parameters of a FakeQuantize node with these attributes."""
-    return QuantParams(np.array(scale, np.float32), np.array(zero_point, np.uint8))
+    return QuantParams(np.array(scale, np.float32), np.array(zero_point, element))
 
 
 def params_after(op: str, x: Value, attrs: Mapping[str, Any]) -> QuantParams | None:

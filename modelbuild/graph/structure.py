@@ -37,6 +37,8 @@ class GraphMetadata:
     gains: Mapping[str, Any] = field(default_factory=dict)  # that equalisation gave each tensor's channels
     input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # as the user declared them
     images: Mapping[str, Sequence[int]] = field(default_factory=dict)  # NCHW ports that the app exchanges as NHWC
+    # For each output that is padded with zeros to its largest size: the "axis", and the output that holds its "count".
+    valid: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
 class Source(NamedTuple):

@@ -26,6 +26,8 @@ from modelbuild.graph.table import OPERATORS
 
 OPSET = 20
 DOMAIN = "modelbuild"  # of the composites, and the key of the notes
+_MICROSOFT = "com.microsoft"
+_OPSET_WITH_16_BITS = 21
 _IR_VERSION_WITH_NOTES = 10
 _SHARED_ELEMENTS = 8  # equal parameters of up to this size are written once
 
@@ -48,6 +50,8 @@ def serialized(graph: Graph, *, opset: int = OPSET, notes: bool = True, exposed:
     imports = _imports(opset, bool(functions))
     model = onnx.ModelProto(producer_name="modelbuild", opset_import=imports, functions=functions.values())
     model.ir_version = _IR_VERSION_WITH_NOTES if notes or functions else helper.find_min_ir_version_for(imports)
+    if any(node.domain == _MICROSOFT for node in scope.nodes):
+        model.opset_import.append(helper.make_opsetid(_MICROSOFT, 1))
     if notes:
         about = {"state": graph.state, "metadata": vars(graph.metadata), "encodings": scope.encodings}
         model.metadata_props.add(key=DOMAIN, value=json.dumps(about))
@@ -72,10 +76,11 @@ class _Scope:
         operands = [self._name(operand, f"{stem}:{index}") for index, operand in enumerate(node.operands)]
         results = [value.label for value in node.results]
         if node.op_type == "FakeQuantize":
-            quant_params = self._param_names(activation_params(**node.attrs), stem)
+            params = activation_params(**node.attrs)
+            quant_params, domain = self._param_names(params, stem), self._qdq_domain(params)
             quantized = unique_name(f"{stem}:codes", self._taken)
-            self._add("QuantizeLinear", [*operands, *quant_params], [quantized])
-            proto = self._add("DequantizeLinear", [quantized, *quant_params], results)
+            self._add("QuantizeLinear", [*operands, *quant_params], [quantized], domain)
+            proto = self._add("DequantizeLinear", [quantized, *quant_params], results, domain)
         elif OPERATORS[node.op_type].body:
             proto = self._add(self._function(node), operands, results, domain=DOMAIN)
         else:
@@ -121,8 +126,12 @@ class _Scope:
     def _quantized(self, array: Array, quant_params: QuantParams, wish: str) -> str:
         name = unique_name(wish, self._taken)
         inputs = [self._stored(quant_params.quantize(array), f"{name}:codes"), *self._param_names(quant_params, name)]
-        self._add("DequantizeLinear", inputs, [name], axis=quant_params.axis)
+        self._add("DequantizeLinear", inputs, [name], self._qdq_domain(quant_params), axis=quant_params.axis)
         return name
+
+    def _qdq_domain(self, params: QuantParams) -> str | None:
+        """Returns onnxruntime's own domain for 16-bit types at the opsets that lack them."""
+        return _MICROSOFT if params.zero_point.itemsize == 2 and self._opset < _OPSET_WITH_16_BITS else None
 
     def _param_names(self, params: QuantParams | Encoding, stem: str) -> list[str]:
         return [self._stored(params.scale, f"{stem}:scale"), self._stored(params.zero_point, f"{stem}:zero_point")]
