@@ -39,14 +39,15 @@ def exists(env: Any) -> bool:
 
 
 def run(
-    artifact: str | PathLike[str], inputs: Mapping[str, ArrayLike], *, raw: bool = False
+    artifact: str | PathLike[str], inputs: Mapping[str, ArrayLike], *, raw: bool = False, signature: str | None = None
 ) -> dict[str, NDArray[Any]]:
-    """Simulate an artifact's runtime on its bytes, and return its outputs in order, then any memory outputs.
+    """Run an artifact on its runtime or a simulator, and return its outputs in order, then any memory outputs.
 
-    Tensors have the source model's names and layouts, by the manifest beside the artifact. With `raw` they have the
-    artifact's own, and no manifest is needed. Raises `ModelError` for a file that the real runtime would refuse or
-    compute wrongly, and for an operator that is not simulated.
+    Tensors have the source model's names and layouts, by the manifest beside the artifact, and an output whose length
+    depends on the data is trimmed. With `raw` they are as the artifact has them, and no manifest is needed.
+    `signature` picks one of a LiteRT artifact's signatures in place of the first. Raises `ModelError` for a file that
+    the real runtime would refuse or compute wrongly, and for an operator that is not simulated.
     """
     from modelbuild.runtime import detection
 
-    return detection.run(artifact, inputs, raw=raw)
+    return detection.run(artifact, inputs, raw=raw, signature=signature)

@@ -34,11 +34,13 @@ def compare(
     batches = [batch for batch in expected.counts if batch == 1 or has_dynamic_batch]
     samples = {"origin": expected.samples, "count": sum(map(expected.counts.__getitem__, batches)), "batches": batches}
     ran_on = _ran_on(manifest.target, runner)
-    verdict = Verdict(manifest.target, expected.basis, samples, tolerances.limits, ran_on=ran_on)
+    verdict = Verdict(
+        manifest.target, expected.basis, samples, tolerances.limits, ran_on=ran_on, signature=manifest.signature
+    )
     with TemporaryDirectory(prefix="modelbuild-", ignore_cleanup_errors=True) as folder:
         try:
             _require_same_outputs(manifest, manifest.with_parts(next(expected.calls()).results))
-            program = runner or running.load(path, manifest.target)
+            program = runner or running.load(path, manifest.target, manifest.signature)
             replays = (_replayed(program.run, manifest, expected.calls(batch)) for batch in batches)
             got = Spool(Path(folder, "outputs"), chain.from_iterable(replays))
         except ModelError as error:
@@ -103,7 +105,7 @@ def _ran_on(target: str, runner: Runner | None) -> RanOn:
 def _format_of(path: Path, manifest: Manifest) -> str:
     # A runner's word stands even where the simulator refuses the file.
     with suppress(ModelError):
-        return running.load(path, manifest.target).description
+        return running.load(path, manifest.target, manifest.signature).description
     return manifest.target
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from modelbuild.base.errors import ModelError
 from modelbuild.execution import guard
 from modelbuild.execution.atomic_outputs import AtomicOutputs
 from modelbuild.execution.digest_cache import sha256
@@ -25,7 +26,8 @@ def write_cuts(artifact: Path, target: str, folder: Path, also_read: Iterable[Pa
     main, *weights = files_of(artifact)
     running.load(main, target)  # a damaged file is refused here, with its name
     cut = target_named(target).cuts
-    assert cut is not None
+    if cut is None:
+        raise ModelError(f"{main}: a {target} artifact is compiled as a whole, and so cannot be cut")
     taken = {main.stem.lower()}
     cuts = {
         folder / f"{_file_stem(name, taken)}{main.suffix}": content

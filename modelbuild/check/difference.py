@@ -11,7 +11,7 @@ from modelbuild.check.metrics import Metrics, Tally
 from modelbuild.check.summary import Summary
 from modelbuild.graph.shapes import at_batch, shown
 from modelbuild.runtime.detection import files_of, same_bytes
-from modelbuild.runtime.manifest import Port, manifest_path
+from modelbuild.runtime.manifest import Manifest, Port, manifest_path
 
 T = TypeVar("T")
 
@@ -36,9 +36,14 @@ class Difference:
     not_compared: str | None = None  # why there are no numbers
 
 
-def difference(paths: Change[Path], samples: Sequence[Path]) -> Difference:
+def difference(paths: Change[Path], samples: Sequence[Path], signature: str | None = None) -> Difference:
+    """Compares the signature of this name, or else the first. An artifact that has no signatures is taken whole."""
     raw = not all(manifest_path(path).exists() for path in paths)
-    old, new = sides = [ArtifactInterface(path, raw=raw) for path in paths]
+    named = [not raw and bool(Manifest.read(manifest_path(path)).signature) for path in paths]
+    signatures = [signature if has_names or not any(named) else None for has_names in named]
+    old, new = sides = [
+        ArtifactInterface(path, raw=raw, signature=chosen) for path, chosen in zip(paths, signatures, strict=True)
+    ]
     summaries = [Summary.of(side.program, files_of(path)) for side, path in zip(sides, paths, strict=True)]
     costs = [asdict(summary.costs) for summary in summaries]
     takes_the_same = _fed_shapes(old) == _fed_shapes(new)
@@ -75,7 +80,8 @@ def _described(port: Port) -> str:
     source, held = f"{port.dtype}{shown(port.shape)}", f"{port.artifact_dtype}{shown(port.artifact_shape)}"
     name = f" {port.artifact_name!r}" * (port.artifact_name != port.name)
     order = f", axes {list(port.perm)}" * (list(port.perm) != sorted(port.perm))
-    return source if held == source and not name and not order else f"{source} as{name} {held}{order}"
+    counted = f", axis {port.valid.axis} counted by {port.valid.artifact_name!r}" if port.valid else ""
+    return (source if held == source and not name and not order else f"{source} as{name} {held}{order}") + counted
 
 
 def _fed_shapes(side: ArtifactInterface) -> dict[str, tuple[int, ...]]:

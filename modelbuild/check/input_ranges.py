@@ -9,6 +9,7 @@ from modelbuild.check.random_inputs import Around, Between, Distribution, Intege
 from modelbuild.check.references.core import GraphReference
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.shapes import at_batch
+from modelbuild.lowering.per_tensor import PerTensorParams
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _AFFINE = (MOVERS - {"Gather"}) | {"Add", "Sub", "Mul", "Div", "Pad", "AveragePool", "Resize", "SpaceToDepth"}
@@ -30,8 +31,8 @@ def certain(value: Value) -> Distribution | None:
     if value.element.itemsize == 1:
         return Integers(int(np.iinfo(value.element).min), int(np.iinfo(value.element).max))
     if quant_params := next((node.attrs for node in consumers if node.op_type == "FakeQuantize"), None):
-        low, high = ((level - quant_params["zero_point"]) * quant_params["scale"] for level in (0, _BYTE))
-        return Between(low, high, clipped=True)
+        params = PerTensorParams(**quant_params)
+        return Between(params.low, params.high, clipped=True)
     return None
 
 

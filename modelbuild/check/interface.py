@@ -17,13 +17,13 @@ from modelbuild.runtime.program import TensorInfo
 class ArtifactInterface:
     """By the source's names and layouts, which the manifest gives, or with `raw` by the artifact's own."""
 
-    def __init__(self, path: Path, *, raw: bool) -> None:
-        self.program = program = detection.load(path)
-        self.manifest = None if raw else Manifest.read(manifest_path(path))
+    def __init__(self, path: Path, *, raw: bool, signature: str | None = None) -> None:
+        self.program = program = detection.load(path, signature)
+        self.manifest = None if raw else Manifest.read(manifest_path(path), signature)
         self._carried: Arrays = {}
         if self.manifest:
             self.inputs = whole_tensors(self.manifest.inputs, self.manifest.splits)
-            self.outputs = whole_tensors(self.manifest.outputs, self.manifest.splits)
+            self.outputs = whole_tensors(self.manifest.source_outputs, self.manifest.splits)
             self.state = dict(self.manifest.state)
         else:
             self.inputs = [*program.inputs, *(fed for fed, _ in program.memories)]

@@ -65,7 +65,7 @@ def trace_layers(
     tolerances: Tolerances,
 ) -> Layers:
     """Compares each layer of the artifact at `path` with the source model's tensor of the same name."""
-    program = running.load(path, manifest.target)
+    program = running.load(path, manifest.target, manifest.signature)
     feeds = [call.feeds for call in islice(expected.calls(), _MOST_CALLS)]
     traces = [program.trace(running.artifact_feeds(manifest, feed)) for feed in feeds]
     ports = _comparable([*table.ports, *manifest.outputs], source_model, traces[0])

@@ -22,10 +22,14 @@ _LONGEST_LINE = 500
 
 
 class Runner:
-    """Calls `COMMAND... FILE... inputs.npz outputs.npz` in the current folder, once for each set of inputs."""
+    """Calls `COMMAND... FILE... inputs.npz outputs.npz` in the current folder, once for each set of inputs.
 
-    def __init__(self, command: Command, files: Sequence[Path]) -> None:
+    Where the artifact has signatures, the environment variable MODELBUILD_SIGNATURE names the one to run.
+    """
+
+    def __init__(self, command: Command, files: Sequence[Path], signature: str | None = None) -> None:
         self._words = [*command, *files]
+        self._variables = os.environ | {"MODELBUILD_SIGNATURE": signature or ""}
         self.description = describe(command)
 
     def run(self, feeds: Mapping[str, Array]) -> Arrays:
@@ -39,11 +43,12 @@ class Runner:
                 message = "\n    ".join([f"the runner `{self.description}` {error}", *_last_lines(log)])
                 raise ModelError(message.replace(folder + os.sep, "")) from None
 
-    @staticmethod
-    def _call(words: Command, log: Path) -> None:
+    def _call(self, words: Command, log: Path) -> None:
         with log.open("wb") as file:  # not a pipe, which a daemon such as adb's would hold open
             try:
-                done = subprocess.run(words, stdin=subprocess.DEVNULL, stdout=file, stderr=file, timeout=_TIMEOUT)
+                done = subprocess.run(
+                    words, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=self._variables, timeout=_TIMEOUT
+                )
             except OSError as error:
                 raise ModelError(f"cannot be started: {error.strerror}") from None
             except subprocess.TimeoutExpired:

@@ -1,14 +1,16 @@
 """The outcome of a check, as a file and in words."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from modelbuild.base.errors import ModelError
 from modelbuild.check.expected import Basis
 from modelbuild.check.metrics import Metrics, OutputLimits
+
+T = TypeVar("T")
 
 FORMAT = 1
 _ORIGINS = {"random": "random input", "samples": "sample", "calibration": "calibration sample"}
@@ -42,6 +44,25 @@ class Verdict:
     problems: Sequence[str] = ()  # of the artifact as a whole
     ran_on: RanOn | None = None  # None in a file that does not say
     weak: Sequence[str] = ()  # the reasons why the check shows little
+    signature: str | None = None  # of the artifact, if this is about that one alone
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Returns one verdict for all the signatures of an artifact. Each output is called `signature/output`."""
+
+        def keyed(entries: Callable[[Self], Mapping[str, T]]) -> dict[str, T]:
+            return {f"{part.signature}/{name}": entry for part in parts for name, entry in entries(part).items()}
+
+        least_sure = max(parts, key=lambda part: (part.reference.kind != "source", part.samples["origin"] == "random"))
+        return replace(
+            least_sure,
+            samples={**least_sure.samples, "count": sum(part.samples["count"] for part in parts)},
+            outputs=keyed(lambda part: part.outputs),
+            not_compared=keyed(lambda part: part.not_compared),
+            problems=[f"{part.signature}: {problem}" for part in parts for problem in part.problems],
+            weak=[f"{part.signature}: {reason}" for part in parts for reason in part.weak],
+            signature=None,
+        )
 
     @property
     def faults(self) -> list[str]:
@@ -87,7 +108,8 @@ class Verdict:
             for name, finding in self.outputs.items()
         }
         verdict = {"format": FORMAT, "passed": self.passed, "shapes_only": self.shapes_only}
-        return {**verdict, **asdict(self), "outputs": outputs}
+        entries = {name: entry for name, entry in asdict(self).items() if name != "signature" or entry}
+        return {**verdict, **entries, "outputs": outputs}
 
     def write(self, path: Path) -> None:
         path.write_bytes(json.dumps(self.as_json(), indent=2, allow_nan=False).encode() + b"\n")

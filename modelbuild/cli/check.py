@@ -19,6 +19,7 @@ from modelbuild.cli.building import carry_out, work_folder
 from modelbuild.cli.reporting import (
     METRIC_HEADINGS,
     add_json_flag,
+    add_signature_flag,
     metric_cells,
     print_json,
     print_table,
@@ -54,6 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--layers", action="store_true", help="compare every layer, and name the first bad one")
     parser.add_argument("--cuts", type=Path, metavar="FOLDER", help="write the artifact cut after each operator")
+    add_signature_flag(parser, "--artifact-signature")  # --signature is the source's
     add_json_flag(parser)
     flags.add(parser, "how to check", _HOW)
     flags.add(parser, "options that it was built with, where its manifest does not tell", _BUILT_WITH)
@@ -69,7 +71,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise UsageError(f"{arguments.cuts} is a file, and --cuts takes a folder")
     require_artifacts(path)
     require_files(*arguments.sources)
-    manifest = Manifest.read(manifest_path(path))
+    manifest = Manifest.read(manifest_path(path), arguments.artifact_signature)
     if manifest.target not in TARGETS:
         raise ModelError(f"{path}: the manifest names the unknown target {manifest.target!r}")
     report: dict[str, Any] = {}
@@ -94,20 +96,21 @@ def _checked(
 ) -> tuple[Verdict, Layers | None]:
     with work_folder() as work:
         planned = _planned(path, manifest, sources, options, work)
-        model, reference = planned.model, checking.reference(planned)
+        (entry,) = planned.entry_points
+        model, reference = entry.model, checking.reference(entry)
         has_ranges = any(model.options[name] for name in ("calibration", "lock", "ranges"))
-        qdq = planned.qdq if has_ranges or not model.options["samples"] else None
+        qdq = entry.qdq if has_ranges or not model.options["samples"] else None
         # Only its target's step knows which of the artifact's tensors is which of the source's.
-        building = steps_of(planned) if by_layer else graph_steps_of(planned) if qdq else model.steps()
+        building = steps_of(planned) if by_layer else graph_steps_of(entry) if qdq else model.steps()
         carry_out(step for step in [*building, reference] if step.stage != PUBLISH)
         baseline = Baseline(Expected.read(reference.output_paths[0]), model.graph, qdq, bool(model.options["ranges"]))
-        runner = options["runner"] and Runner(options["runner"], files_of(path.absolute()))
+        runner = options["runner"] and Runner(options["runner"], files_of(path.absolute()), manifest.signature)
         limits = options["limit"] or {}
         verdict = compare(path, manifest, baseline, limits, runner)
         ran = verdict.outputs or verdict.not_compared
         if not (by_layer and ran):
             return verdict, None
-        table = LayerTable.read(planned.layers)
+        table = LayerTable.read(entry.layers)
         if table.gains and not same_bytes(path, planned.staged.files[0]):
             print(f"{path}: note: {_OTHER_GAINS}", file=sys.stderr)
         source = ReferenceModel(sources, read_graph(model.graph), model.options["signature"])
@@ -121,13 +124,14 @@ def _planned(path: Path, manifest: Manifest, sources: list[Path], options: Value
     inputs = whole_tensors(manifest.inputs, manifest.splits)
     told = {
         "inputs": {t.name: [None if size < 0 else size for size in t.shape] for t in inputs if -1 not in t.shape[1:]},
-        "outputs": [tensor.name for tensor in whole_tensors(manifest.outputs, manifest.splits)],
+        "outputs": [tensor.name for tensor in whole_tensors(manifest.source_outputs, manifest.splits)],
         "state": {fed: made for fed, made in manifest.state.items() if any(t.name == fed for t in inputs)},
         "preprocess": manifest.preprocess,
     }
     recorded = resolve({**_BUILT_WITH, **target_options(target)}, {**manifest.options, "check": False}, flags.locate)
     given = {name: value for name, value in options.items() if name in _BUILT_WITH and value is not None}
-    return plan_artifact(target, path.absolute(), sources, recorded | told | given, work)
+    source = {manifest.signature: sources} if manifest.signature else sources
+    return plan_artifact(target, path.absolute(), source, recorded | told | given, work)
 
 
 def _print_verdict(path: Path, verdict: Verdict, layers: Layers | None) -> None:

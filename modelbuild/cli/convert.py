@@ -45,8 +45,9 @@ def _plan_artifact(arguments: argparse.Namespace, work: Path) -> tuple[list[Step
     if not Path(arguments.output).name or arguments.output.endswith(("/", "\\")):
         raise UsageError(f"-o needs the artifact's name as well as its folder, as in {Path(arguments.output, 'model')}")
     planned = plan_artifact(target, Path(arguments.output).absolute(), flags.locate(arguments.sources), options, work)
-    locking = quantization.locking_steps(planned.model) if arguments.write_lock else []
-    return [*planned.model.steps(), *locking, *steps_of(planned)], planned.published.files
+    (model,) = planned.models.values()
+    locking = quantization.locking_steps(model) if arguments.write_lock else []
+    return [*model.steps(), *locking, *steps_of(planned)], planned.published.files
 
 
 def _plan_deployment(arguments: argparse.Namespace, work: Path) -> tuple[list[Step], Sequence[Path]]:

@@ -9,6 +9,7 @@ from modelbuild.check.difference import Change, Difference, difference
 from modelbuild.cli.reporting import (
     METRIC_HEADINGS,
     add_json_flag,
+    add_signature_flag,
     metric_cells,
     print_json,
     print_table,
@@ -23,13 +24,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--samples", type=Path, action="append", default=[], metavar="PATH", help="inputs to run both on; else random"
     )
+    add_signature_flag(parser)
     add_json_flag(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
     require_artifacts(arguments.old, arguments.new)
     require_files(*arguments.samples)
-    found = difference(Change(arguments.old, arguments.new), arguments.samples)
+    found = difference(Change(arguments.old, arguments.new), arguments.samples, arguments.signature)
     if arguments.json:
         print_json(_with_named_pairs(asdict(found)))
         return

@@ -28,8 +28,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     files, options = arguments.files, flags.options(arguments, model.OPTIONS)
     require_files(*files)
-    may_be_artifact = files[0].is_file() and files_of(files[0])[: len(files)] == files and not any(options.values())
-    summary = (may_be_artifact and _as_artifact(files[0])) or _as_source(files, options)
+    artifact_signature = options["signature"] if manifest_path(files[0]).exists() else None
+    reads_source = any(value for name, value in options.items() if not (name == "signature" and artifact_signature))
+    may_be_artifact = files[0].is_file() and files_of(files[0])[: len(files)] == files and not reads_source
+    summary = (may_be_artifact and _as_artifact(files[0], artifact_signature)) or _as_source(files, options)
     if arguments.json:
         print_json(summary.as_json())
     else:
@@ -37,10 +39,10 @@ def main(arguments: argparse.Namespace) -> None:
         _print_tables(summary, layers=arguments.layers)
 
 
-def _as_artifact(path: Path) -> Summary | None:
+def _as_artifact(path: Path, signature: str | None) -> Summary | None:
     """Any ONNX file that runs as it is counts as one, unless its costs depend on sizes that it leaves open."""
     try:
-        program = detection.load(path)
+        program = detection.load(path, signature)
     except ModelError:
         is_no_source = path.suffix in detection.MAIN_SUFFIXES and not any(
             path.suffix in s.suffixes for s in SOURCES.values()

@@ -12,6 +12,10 @@ from modelbuild.check.metrics import Metrics
 METRIC_HEADINGS = (">max error", ">cosine", ">SQNR (dB)", ">top-1")
 
 
+def add_signature_flag(parser: argparse.ArgumentParser, flag: str = "--signature") -> None:
+    parser.add_argument(flag, metavar="NAME", help="the artifact's signature to use, in place of its first")
+
+
 def add_json_flag(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 

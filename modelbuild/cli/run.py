@@ -1,4 +1,4 @@
-"""`modelbuild run`: an artifact on its simulator."""
+"""`modelbuild run`: an artifact on its runtime or its simulator."""
 
 import argparse
 from collections.abc import Sequence
@@ -9,7 +9,14 @@ import numpy as np
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.check.interface import ArtifactInterface
 from modelbuild.check.runner import save_npz
-from modelbuild.cli.reporting import add_json_flag, print_json, print_table, require_artifacts, require_files
+from modelbuild.cli.reporting import (
+    add_json_flag,
+    add_signature_flag,
+    print_json,
+    print_table,
+    require_artifacts,
+    require_files,
+)
 from modelbuild.execution import guard
 from modelbuild.execution.atomic_outputs import AtomicOutputs
 from modelbuild.graph.shapes import shown
@@ -28,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="an .npz to write the outputs to")
     parser.add_argument("--raw", action="store_true", help="use the artifact's own names and layouts, not the source's")
+    add_signature_flag(parser)
     add_json_flag(parser)
 
 
@@ -38,9 +46,13 @@ def main(arguments: argparse.Namespace) -> None:
     if output:
         read = [*files_of(artifact), manifest_path(artifact), *arguments.inputs]
         guard.protect(marked(_COMMENT, output), read)
-    interface = ArtifactInterface(artifact, raw=arguments.raw or not manifest_path(artifact).exists())
+    raw = arguments.raw or not manifest_path(artifact).exists()
+    interface = ArtifactInterface(artifact, raw=raw, signature=arguments.signature)
     runs = list(map(interface.step, interface.samples(arguments.inputs, random_count=1)))
-    outputs = {name: _gathered([run[name] for run in runs]) for name in runs[0]}
+    trimmed = {port.name for port in interface.manifest.outputs if port.valid} if interface.manifest else set()
+    outputs: Arrays = {}
+    for name in runs[0]:
+        outputs |= _gathered(name, [run[name] for run in runs], is_trimmed=name in trimmed)
     if output:
         _save(outputs, output.absolute())
     if arguments.json:
@@ -53,9 +65,16 @@ def main(arguments: argparse.Namespace) -> None:
     )
 
 
-def _gathered(results: Sequence[Array]) -> Array:
-    """Several samples lie as they do in a file of inputs: along a batch of 1, or else along a new first axis."""
-    return np.concatenate(results) if results[0].shape[:1] == (1,) else np.stack(results) if results[1:] else results[0]
+def _gathered(name: str, results: Sequence[Array], *, is_trimmed: bool) -> Arrays:
+    """Several samples lie as they do in a file of inputs: along a batch of 1, or else along a new first axis.
+
+    Results whose length depends on the data cannot lie in one array, so each is named `output/sample`.
+    """
+    if len(results) == 1:
+        return {name: results[0]}
+    if is_trimmed:
+        return {f"{name}/{index}": result for index, result in enumerate(results)}
+    return {name: np.concatenate(results) if results[0].shape[:1] == (1,) else np.stack(results)}
 
 
 def _save(outputs: Arrays, path: Path) -> None:

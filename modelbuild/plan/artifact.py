@@ -1,5 +1,9 @@
-"""A model built for one target."""
+"""One or more models built for one target."""
 
+from __future__ import annotations
+
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +12,7 @@ from typing import Any
 
 from modelbuild.plan.artifact_paths import ArtifactPaths
 from modelbuild.plan.model import Model
-from modelbuild.plan.step import Step
+from modelbuild.plan.step import Step, extended
 from modelbuild.spec.options import Values, pick
 from modelbuild.spec.precision import Precision
 from modelbuild.spec.target import TargetSpec
@@ -16,7 +20,7 @@ from modelbuild.spec.target import TargetSpec
 
 @dataclass(frozen=True)
 class Artifact:
-    model: Model
+    models: Mapping[str | None, Model]  # by the name of its signature, or one model under None
     target: TargetSpec[Any]
     options: Values  # all of `target_options`
     staged: ArtifactPaths  # where it is written and checked
@@ -29,15 +33,60 @@ class Artifact:
         return pick(self.target.table, self.options)
 
     @cached_property
+    def quantized_options(self) -> Values:
+        """The target's options that bear on the QDQ graph."""
+        return {name: value for name, value in self.emitted_options.items() if name not in self.target.compiler_options}
+
+    @cached_property
     def precision(self) -> Precision:
         precision: Precision = self.target.configure(self.options).precision
         return precision
 
     @cached_property
+    def entry_points(self) -> list[EntryPoint]:
+        return [EntryPoint(self, signature, model) for signature, model in self.models.items()]
+
+    @property
+    def has_signatures(self) -> bool:
+        return None not in self.models
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    """One model of an artifact. Each is quantized, checked and reported by itself."""
+
+    artifact: Artifact
+    signature: str | None
+    model: Model
+
+    def beside(self, suffix: str) -> Path:
+        """Returns the path of an intermediate file."""
+        return self.artifact.staged.beside(signature_infix(self.signature) + suffix)
+
+    @cached_property
+    def quantized_stem(self) -> Path:
+        """Where the QDQ graph lies, and what follows from it alone. Builds for several chips share those files."""
+        artifact = self.artifact
+        if not artifact.target.compiler_options:
+            return self.beside("")
+        settings = json.dumps([artifact.quantized_options, artifact.options["float_layers"]]).encode()
+        return self.model.file(f".{artifact.target.name}-{hashlib.sha256(settings).hexdigest()[:8]}")
+
+    @cached_property
     def qdq(self) -> Path | None:
-        return self.staged.beside(".qdq.onnx") if self.precision.needs_calibration else None
+        return extended(self.quantized_stem, ".qdq.onnx") if self.artifact.precision.needs_calibration else None
 
     @cached_property
     def layers(self) -> Path:
         """The table of the artifact's inner tensors."""
-        return self.staged.beside(".layers.json")
+        return self.beside(".layers.json")
+
+    @cached_property
+    def report(self) -> Path:
+        """The check file. Without signatures it is the artifact's own."""
+        return self.beside(".check.json")
+
+
+def signature_infix(signature: str | None) -> str:
+    """Returns what keeps the files of one signature apart from those of another."""
+    return f".{signature}" if signature else ""

@@ -1,8 +1,8 @@
 """What stands between a written artifact and its place: the reference outputs, the check and the budget."""
 
-from modelbuild.plan.artifact import Artifact
+from modelbuild.plan.artifact import Artifact, EntryPoint
 from modelbuild.plan.command import COMMAND, split_files
-from modelbuild.plan.step import Files, Step
+from modelbuild.plan.step import Files, Step, extended
 from modelbuild.spec.kinds import BOOLEAN, PATHS, POSITIVE, either, number, record
 from modelbuild.spec.options import Option, Table
 
@@ -28,21 +28,28 @@ TARGET_OPTIONS: Table = {
 
 def steps(artifact: Artifact) -> list[Step]:
     """The steps that must succeed before the artifact is published."""
-    checks = [] if artifact.options["check"] is False else [reference(artifact), _check(artifact)]
-    return [_budget(artifact), *checks] if artifact.options["budget"] else checks
+    entries = artifact.entry_points
+    budgets = list(map(_budget, entries)) if artifact.options["budget"] else []
+    if artifact.options["check"] is False:
+        return budgets
+    checks = [step for entry in entries for step in (reference(entry), _check(entry))]
+    if artifact.has_signatures:
+        reports = tuple(entry.report for entry in entries)
+        checks.append(Step("Check", "join_checks", {"reports": reports}, {"report": artifact.staged.report}))
+    return [*budgets, *checks]
 
 
-def reference(artifact: Artifact) -> Step:
+def reference(entry: EntryPoint) -> Step:
     """The step for the right outputs. A model's artifacts share it, but for uint8 ones that have no samples."""
-    model = artifact.model
+    model = entry.model
     origin = "samples" if model.options["samples"] else "calibration"
     samples = model.options[origin] or ()
-    qdq = None if samples else artifact.qdq  # whose ranges the random inputs must keep to
+    qdq = None if samples else entry.qdq  # whose ranges the random inputs must keep to
     step = Step(
         "Reference",
         "reference",
         {"sources": tuple(model.sources), "graph": model.graph, origin: samples, "qdq": qdq},
-        {"expected": artifact.staged.beside(".expected.npz") if qdq else model.file(".expected.npz")},
+        {"expected": extended(entry.quantized_stem, ".expected.npz") if qdq else model.file(".expected.npz")},
         {
             "preprocess": model.options["preprocess"],
             "signature": model.options["signature"],
@@ -54,34 +61,37 @@ def reference(artifact: Artifact) -> Step:
     return model.with_frontend(step)
 
 
-def _check(artifact: Artifact) -> Step:
+def _check(entry: EntryPoint) -> Step:
+    artifact = entry.artifact
     staged, limits = artifact.staged, artifact.options["check"]
-    yardstick = {"graph": artifact.model.graph, "qdq": artifact.qdq, **reference(artifact).outputs}
+    yardstick = {"graph": entry.model.graph, "qdq": entry.qdq, **reference(entry).outputs}
     runner, runner_files = split_files(artifact.options["runner"] or ())
-    written: Files = {"files": staged.files, "manifest": staged.manifest, "layers": artifact.layers}
+    written: Files = {"files": staged.files, "manifest": staged.manifest, "layers": entry.layers}
     return Step(
         "Check",
         "check",
         {**written, **yardstick, "runner_files": runner_files},
-        {"report": staged.report},
+        {"report": entry.report},
         {
             "target": artifact.target.name,
+            "entry_point": entry.signature,
             "limits": {} if limits is True else limits,
             "runner": runner,
-            "has_range_file": bool(artifact.model.options["ranges"]),
+            "has_range_file": bool(entry.model.options["ranges"]),
         },
-        subject=artifact.model.subject,
+        subject=entry.model.subject,
         evidence=artifact.published.report,
         local=bool(runner),
     )
 
 
-def _budget(artifact: Artifact) -> Step:
+def _budget(entry: EntryPoint) -> Step:
+    artifact = entry.artifact
     return Step(
         "Check",
         "budget",
         {"files": artifact.staged.files},
-        {"costs": artifact.staged.beside(".costs.json")},
-        {"target": artifact.target.name, "budget": artifact.options["budget"]},
-        subject=artifact.model.subject,
+        {"costs": entry.beside(".costs.json")},
+        {"target": artifact.target.name, "entry_point": entry.signature, "budget": artifact.options["budget"]},
+        subject=entry.model.subject,
     )

@@ -20,7 +20,7 @@ from modelbuild.runtime.program import Program
 MAIN_SUFFIXES = sorted({spec.suffixes[0] for spec in TARGETS.values()})
 
 
-def load(path: Path) -> Program:
+def load(path: Path, signature: str | None = None) -> Program:
     """Loads an artifact for the target that its manifest names or, failing that, whose loader recognizes it."""
     try:
         content = wire.mapped(path)
@@ -31,16 +31,20 @@ def load(path: Path) -> Program:
         stated = Manifest.read(manifest_path(path)).target
         names.sort(key=lambda name: name != stated)
     if name := next((name for name in names if running.loader_of(name).recognizes(content)), None):
-        return running.load(path, name)
+        return running.load(path, name, signature)
     builders = ", ".join(spec.builder for spec in TARGETS.values())
     raise ModelError(f"{path}: the file is not a whole artifact, expected one of: {builders}")
 
 
-def run(artifact: str | PathLike[str], inputs: Mapping[str, ArrayLike], *, raw: bool = False) -> Arrays:
+def run(
+    artifact: str | PathLike[str], inputs: Mapping[str, ArrayLike], *, raw: bool = False, signature: str | None = None
+) -> Arrays:
     path = Path(artifact)
-    program = load(path)
+    program = load(path, signature)
     feeds = {name: np.asarray(value) for name, value in inputs.items()}
-    return program.run(feeds) if raw else running.run_as_source(program, Manifest.read(manifest_path(path)), feeds)
+    if raw:
+        return program.run(feeds)
+    return running.run_as_source(program, Manifest.read(manifest_path(path), signature), feeds)
 
 
 def files_of(artifact: Path) -> list[Path]:

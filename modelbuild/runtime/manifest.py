@@ -2,17 +2,25 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays, Shape
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, listing
 from modelbuild.spec.target import TargetOptions, target_spec
 
 FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Valid:
+    """Says how much of a padded output is real, where its length depends on the data."""
+
+    axis: int  # in the source's layout
+    artifact_name: str  # of the integer output that counts the real entries along it
 
 
 @dataclass(frozen=True)
@@ -26,11 +34,16 @@ class Port:
     artifact_shape: Shape
     artifact_dtype: str
     perm: Shape
+    valid: Valid | None = None
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
         shapes: dict[str, Any] = {key: tuple(entry[key]) for key in ("shape", "artifact_shape", "perm")}
-        return cls(**{**entry, **shapes})
+        return cls(**{**entry, **shapes, "valid": Valid(**entry["valid"]) if "valid" in entry else None})
+
+    def as_json(self) -> dict[str, Any]:
+        entry = {name: value for name, value in vars(self).items() if name != "valid"}
+        return entry | {"valid": vars(self.valid)} if self.valid else entry
 
     def to_artifact(self, tensor: Array) -> Array:
         fits = tensor.ndim == len(self.shape) and all(
@@ -47,6 +60,8 @@ class Port:
 
 @dataclass(frozen=True)
 class Manifest:
+    """Describes an artifact, or one of its signatures."""
+
     target: str
     options: Mapping[str, Any]
     inputs: Sequence[Port]
@@ -56,6 +71,13 @@ class Manifest:
     # A source tensor that the artifact holds as equal parts of its last axis, and the ports of those parts.
     splits: Mapping[str, Sequence[str]] = field(default_factory=dict)
     extras: Mapping[str, Any] = field(default_factory=dict)
+    signature: str | None = None
+
+    @property
+    def source_outputs(self) -> list[Port]:
+        """The outputs that the source has too, which are all but the counts of padded ones."""
+        counts = {port.valid.artifact_name for port in self.outputs if port.valid}
+        return [port for port in self.outputs if port.artifact_name not in counts]
 
     def with_parts(self, arrays: Arrays) -> Arrays:
         """Keys source tensors by port name: each split tensor in its parts, unless a part is given itself."""
@@ -74,31 +96,66 @@ class Manifest:
         return options
 
     def text(self) -> str:
-        entries = asdict(self)
-        entries["state"] = [{"input": read, "output": written} for read, written in self.state.items()]
-        entries |= entries.pop("extras")
-        return json.dumps({"format": FORMAT, **entries}, indent=2) + "\n"
+        return manifest_text([self])
+
+    def _interface(self) -> dict[str, Any]:
+        return {
+            "inputs": [port.as_json() for port in self.inputs],
+            "outputs": [port.as_json() for port in self.outputs],
+            "state": [{"input": read, "output": written} for read, written in self.state.items()],
+            "preprocess": self.preprocess,
+            "splits": self.splits,
+            **self.extras,
+        }
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, signature: str | None = None) -> Self:
+        """Reads the description of one signature, by default the first."""
+        found = {manifest.signature: manifest for manifest in cls.read_all(path)}
+        if signature and signature not in found:
+            known = f"its signatures are {listing(filter(None, found))}" if any(found) else "it names none"
+            raise ModelError(f"{path}: the artifact has no signature {signature!r}; {known}")
+        return found[signature] if signature else next(iter(found.values()))
+
+    @classmethod
+    def read_all(cls, path: Path) -> list[Self]:
         try:
             entries = json.loads(path.read_bytes())
             if (version := entries.pop("format")) != FORMAT:
                 raise ModelError(f"{path}: manifest format {version} needs a newer modelbuild")
-            return cls(
-                target=entries.pop("target"),
-                options=entries.pop("options", {}),
-                inputs=[Port.from_json(entry) for entry in entries.pop("inputs")],
-                outputs=[Port.from_json(entry) for entry in entries.pop("outputs")],
-                state={pair["input"]: pair["output"] for pair in entries.pop("state", [])},
-                preprocess=entries.pop("preprocess", None),
-                splits=entries.pop("splits", {}),
-                extras=entries,
-            )
+            target, options = entries.pop("target"), entries.pop("options", {})
+            return [
+                cls(
+                    target=target,
+                    options=options,
+                    inputs=[Port.from_json(entry) for entry in interface.pop("inputs")],
+                    outputs=[Port.from_json(entry) for entry in interface.pop("outputs")],
+                    state={pair["input"]: pair["output"] for pair in interface.pop("state", [])},
+                    preprocess=interface.pop("preprocess", None),
+                    splits=interface.pop("splits", {}),
+                    extras=interface,
+                    signature=signature,
+                )
+                for signature, interface in (entries.get("signatures") or {None: entries}).items()
+            ]
         except OSError as error:
             raise ModelError(f"{path}: cannot read the manifest: {error.strerror}") from error
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise ModelError(f"{path}: not a modelbuild manifest ({error!r}). Build the artifact again.") from error
+
+
+def manifest_text(described: Sequence[Manifest]) -> str:
+    """Returns the file for all the signatures of one artifact. Its top level describes the first."""
+    first = described[0]
+    entries = {"format": FORMAT, "target": first.target, "options": first.options, **first._interface()}
+    if first.signature:
+        entries["signatures"] = {manifest.signature: manifest._interface() for manifest in described}
+    return json.dumps(entries, indent=2) + "\n"
+
+
+def subject(artifact: Path, target: str, signature: str | None) -> str:
+    """Returns what a message calls an artifact, or one signature of it."""
+    return f"{f'the signature {signature!r} of ' if signature else ''}the {target} artifact {artifact.name}"
 
 
 def manifest_path(artifact: Path) -> Path:
@@ -113,7 +170,7 @@ class LayerTable:
     gains: Mapping[str, Any]  # the factors by which equalisation rescaled some tensors, in the source's layout
 
     def write(self, path: Path) -> None:
-        path.write_bytes(json.dumps({"ports": list(map(vars, self.ports)), "gains": self.gains}).encode())
+        path.write_bytes(json.dumps({"ports": list(map(Port.as_json, self.ports)), "gains": self.gains}).encode())
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -68,6 +68,7 @@ class Loader(NamedTuple):
     runtime: Callable[[], str | None] = lambda: None  # its name and version, if `load` uses it and not a simulator
     # What no one run can show: the forms in a file that another back end or release gets wrong, under its options.
     hazards: Callable[[Path, Any], Sequence[Fault]] = lambda path, options: ()
+    load_signature: Callable[[Path, str], Program] | None = None  # by its name, where `load` opens the first
 
 
 def require_inputs(given: Collection[str], inputs: Collection[str], *, optional: Collection[str]) -> None:

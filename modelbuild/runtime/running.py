@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from modelbuild.base.arrays import Arrays
+from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.protobuf import wire
-from modelbuild.runtime.manifest import Manifest
+from modelbuild.runtime.manifest import Manifest, Port
 from modelbuild.runtime.program import Loader, Program, require_inputs
 from modelbuild.spec.target import target_spec
 
@@ -19,11 +19,16 @@ def loader_of(target: str) -> Loader:
     return loader
 
 
-def load(path: Path, target: str) -> Program:
+def load(path: Path, target: str, signature: str | None = None) -> Program:
+    loader, builder = loader_of(target), target_spec(target).builder
     try:
-        if not loader_of(target).recognizes(wire.mapped(path)):
-            raise ModelError(f"the file is not a whole {target_spec(target).builder} artifact")
-        return loader_of(target).load(path)
+        if not loader.recognizes(wire.mapped(path)):
+            raise ModelError(f"the file is not a whole {builder} artifact")
+        if signature is None:
+            return loader.load(path)
+        if not loader.load_signature:
+            raise ModelError(f"the signature {signature!r} was asked for, but {builder} artifacts have none")
+        return loader.load_signature(path, signature)
     except OSError as error:
         raise ModelError(f"{error.filename or path}: {error.strerror}") from error
     except ModelError as error:
@@ -31,11 +36,18 @@ def load(path: Path, target: str) -> Program:
 
 
 def run_as_source(program: Program, manifest: Manifest, feeds: Arrays) -> Arrays:
-    """Runs with the source model's names and layouts."""
+    """Runs with the source model's names and layouts. A padded output is trimmed to its real entries."""
     results = program.run(artifact_feeds(manifest, feeds))
-    outputs = {port.name: port.to_source(results[port.artifact_name]) for port in manifest.outputs}
+    outputs = {port.name: _trimmed(port, results) for port in manifest.source_outputs}
     mapped = {port.artifact_name for port in manifest.outputs}
     return outputs | {name: value for name, value in results.items() if name not in mapped}
+
+
+def _trimmed(port: Port, results: Arrays) -> Array:
+    tensor = port.to_source(results[port.artifact_name])
+    if not port.valid:
+        return tensor
+    return tensor.take(range(int(results[port.valid.artifact_name].item())), port.valid.axis)
 
 
 def artifact_feeds(manifest: Manifest, feeds: Arrays) -> Arrays:

@@ -4,7 +4,8 @@ from typing import Any
 
 from modelbuild.base.errors import UsageError
 from modelbuild.plan.artifact import Artifact
-from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
+from modelbuild.plan.model import Model
+from modelbuild.plan.pipeline import MODEL_OPTIONS, ModelOrFiles, plan_artifact, steps_of, target_options
 from modelbuild.scons.builder_call import BuilderCall
 from modelbuild.scons.models import declare_lock, model_of
 from modelbuild.spec.target import TargetSpec
@@ -13,14 +14,21 @@ ALIAS = "all-models"
 
 
 def build(target: TargetSpec[Any], call: BuilderCall) -> Any:
-    model = model_of(call.sources[0]) if len(call.sources) == 1 else None
-    if model and (misplaced := [name for name in call.keywords if name in MODEL_OPTIONS]):
+    sources: dict[Any, ModelOrFiles] = {
+        name: (len(nodes) == 1 and model_of(nodes[0])) or call.locate(nodes)
+        for name, nodes in call.sources_by_name.items()
+    }
+    has_model = any(isinstance(source, Model) for source in sources.values())
+    if has_model and (misplaced := [name for name in call.keywords if name in MODEL_OPTIONS]):
         raise UsageError(f"{misplaced[0]} is an option of the model. Give it to the env.Model call.")
-    options = call.options(target_options(target) if model else {**target_options(target), **MODEL_OPTIONS})
-    source = model or call.locate(call.sources)
-    planned = plan_artifact(target, call.target, source, options, call.work_folder())
-    if not model:
-        declare_lock(call, planned.model)
+    options = call.options({**target_options(target), **MODEL_OPTIONS})
+    planned = plan_artifact(
+        target, call.target, sources if call.is_dict else sources[None], options, call.work_folder()
+    )
+    if options["lock"]:
+        if len(sources) > 1:
+            raise UsageError("a lock belongs to one model. Give each signature an env.Model with a lock of its own.")
+        declare_lock(call, *planned.models.values())
     return declare(call, planned)
 
 

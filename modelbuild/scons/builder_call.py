@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +31,18 @@ class BuilderCall:
             raise UsageError("an argument is missing, expected a target and a source")
         try:
             (self.target,) = self._paths(target)
-            self.sources = self._nodes(source)
+            groups = source if isinstance(source, Mapping) else {None: source}
+            self.sources_by_name = {name: self._nodes(group) for name, group in groups.items()}
         except (Unfit, ValueError):
             raise UsageError("the target must be one path, and each source a path or a node") from None
-        self.declaration = Declaration(self.sources)
+        self.is_dict = isinstance(source, Mapping)
+        self.declaration = Declaration([node for nodes in self.sources_by_name.values() for node in nodes])
+
+    @property
+    def sources(self) -> list[SConsNode]:
+        if self.is_dict:
+            raise UsageError("the source is a dict, expected a path, a node or a list of those")
+        return self.sources_by_name[None]
 
     def options(self, table: options.Table) -> dict[str, Any]:
         given = dict(self.keywords)

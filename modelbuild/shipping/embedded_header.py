@@ -13,18 +13,29 @@ from modelbuild.shipping.source_text import c_string
 _MOST_AXES = 8
 
 
-def header(prefix: str, manifest: Manifest) -> str:
+def header(prefix: str, *signatures: Manifest) -> str:
     """It holds no size of a file, so that new weights recompile nothing that includes it."""
-    names = {port.name: port.artifact_name for port in (*manifest.inputs, *manifest.outputs)}
-    state = [f"{{{c_string(names[read])}, {c_string(names[written])}}}" for read, written in manifest.state.items()]
-    tables = [
-        *_table(prefix, "modelbuild_tensor", "input", [_tensor(port) for port in manifest.inputs]),
-        *_table(prefix, "modelbuild_tensor", "output", [_tensor(port) for port in manifest.outputs]),
-        *_table(prefix, "modelbuild_state", "state", state),
-        *_preprocessing(prefix, manifest.preprocess or {}),
-    ]
+    tables = [line for manifest in signatures for line in _interface(prefix, manifest)]
     template = Template(Path(__file__).with_name("embed.h.in").read_text(encoding="ascii"))
     return template.substitute(prefix=prefix, guard=f"MODELBUILD_{prefix}_H", tables="\n".join(tables))
+
+
+def _interface(prefix: str, manifest: Manifest) -> Iterator[str]:
+    if manifest.signature:
+        prefix = f"{prefix}_{manifest.signature}"
+        yield f"static const char {prefix}_signature[] = {c_string(manifest.signature)};"
+    names = {port.name: port.artifact_name for port in (*manifest.inputs, *manifest.outputs)}
+    state = [f"{{{c_string(names[read])}, {c_string(names[written])}}}" for read, written in manifest.state.items()]
+    padded = [
+        f"{{{c_string(port.artifact_name)}, {port.valid.axis}, {c_string(port.valid.artifact_name)}}}"
+        for port in manifest.outputs
+        if port.valid
+    ]
+    yield from _table(prefix, "modelbuild_tensor", "input", [_tensor(port) for port in manifest.inputs])
+    yield from _table(prefix, "modelbuild_tensor", "output", [_tensor(port) for port in manifest.outputs])
+    yield from _table(prefix, "modelbuild_state", "state", state)
+    yield from _table(prefix, "modelbuild_padding", "padded_output", padded)
+    yield from _preprocessing(prefix, manifest.preprocess or {})
 
 
 def _tensor(port: Port) -> str:

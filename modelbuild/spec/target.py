@@ -31,7 +31,11 @@ class TargetSpec(NamedTuple, Generic[OptionsT]):
     frontend_options: Callable[[OptionsT], Values] = lambda options: {}  # further fields of the frontend's request
     rounds_unpredictably: Callable[[OptionsT], bool] = lambda options: False  # on a device, as a GPU's driver may
     loads_in_unity: bool = False
+    has_signatures: bool = False  # whether one artifact can hold several models, each under a name
     narrows: str | None = None  # the target whose loader recognizes this one's files too
+    # The options that only its `compiler.py` reads. Artifacts that differ in no others share every earlier step.
+    compiler_options: tuple[str, ...] = ()
+    wider: Mapping[Precision, Precision] = {}  # for a precision, the one that a failed check tries, to advise it
 
     @property
     def table(self) -> Table:

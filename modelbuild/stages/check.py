@@ -14,7 +14,7 @@ from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.check.runner import Runner
 from modelbuild.graph.files import read_graph
 from modelbuild.plan.command import join_files
-from modelbuild.runtime.manifest import LayerTable, Manifest
+from modelbuild.runtime.manifest import LayerTable, Manifest, subject
 
 _LAYERS = "To see every layer, build it with check=False and run: modelbuild check --layers ARTIFACT SOURCE"
 _CUTS = "To find the first wrong layer, build it with check=False and run: modelbuild check ARTIFACT --cuts FOLDER"
@@ -31,20 +31,24 @@ def run(
     report: Path,
     target: str,
     limits: OutputLimits,
+    entry_point: str | None = None,
     qdq: Path | None = None,
     has_range_file: bool = False,
     runner: Sequence[str | None] = (),
     runner_files: Sequence[Path] = (),
 ) -> list[str]:
-    """`graph` is the one that `expected` was made with. The report is written whatever the verdict."""
-    described, right = Manifest.read(manifest), Expected.read(expected)
-    device = Runner(join_files(runner, runner_files), files) if runner else None
+    """`graph` is the one that `expected` was made with, and `entry_point` the artifact's signature to run.
+
+    The report is written whatever the verdict.
+    """
+    described, right = Manifest.read(manifest, entry_point), Expected.read(expected)
+    device = Runner(join_files(runner, runner_files), files, entry_point) if runner else None
     model = Baseline(right, graph, qdq, has_range_file)
     verdict = compare(files[0], described, model, limits, device)
     verdict.write(report)
     if verdict.passed:
         return verdict.notes
-    lines = [f"the {target} artifact {files[0].name} failed its check, {verdict.summary}:"]
+    lines = [f"{subject(files[0], target, entry_point)} failed its check, {verdict.summary}:"]
     lines += [f"  {fault}" for fault in verdict.faults]
     if device:  # whose layers the simulator's would not show
         raise ModelError("\n".join([*lines, _CUTS, _LIMITS] if verdict.outputs else lines))

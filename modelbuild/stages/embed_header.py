@@ -8,4 +8,4 @@ from modelbuild.shipping.source_text import c_identifier
 
 
 def run(*, manifest: Path, header: Path) -> None:
-    header.write_bytes(embedded_header.header(c_identifier(header.stem), Manifest.read(manifest)).encode())
+    header.write_bytes(embedded_header.header(c_identifier(header.stem), *Manifest.read_all(manifest)).encode())

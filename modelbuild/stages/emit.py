@@ -1,44 +1,53 @@
-"""A target's step: a fused or QDQ graph becomes an artifact, its manifest and the table of its layers."""
+"""A target's step: fused or QDQ graphs become an artifact, its manifest and the tables of its layers."""
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph
 from modelbuild.graph.files import read_graph
-from modelbuild.runtime.manifest import LayerTable, Manifest
+from modelbuild.runtime.manifest import LayerTable, Manifest, manifest_text
 from modelbuild.targets.protocol import target_named
 
 
 def run(
     *,
-    graph: Path,
+    graphs: Sequence[Path],
     files: Sequence[Path],
     manifest: Path,
-    layers: Path,
+    layers: Sequence[Path],
     target: str,
     options: Mapping[str, Any],
-    preprocess: Mapping[str, Any] | None = None,
+    models: Sequence[Mapping[str, Any]],
     images: Mapping[str, Sequence[int]] | None = None,
-    input_ranges: Mapping[str, Sequence[float]] | None = None,
 ) -> list[str]:
-    """`images` has the shapes of the NCHW inputs and outputs that a deployment file has the app exchange as NHWC."""
-    core = read_graph(graph)
-    core.metadata.images = images or {}  # for the layout pass
-    core.metadata.input_ranges = input_ranges or {}  # for the range analysis of integers
+    """`layers` has an entry for each graph, and so has `models`: its `signature`, `preprocess` and `input_ranges`.
+
+    `images` has the shapes of the NCHW inputs and outputs that a deployment file has the app exchange as NHWC.
+    """
+    cores = {model["signature"]: read_graph(graph) for model, graph in zip(models, graphs, strict=True)}
+    for model, core in zip(models, cores.values(), strict=True):
+        core.metadata.images = images or {}  # for the layout pass
+        core.metadata.input_ranges = model["input_ranges"] or {}  # for the range analysis of integers
     emitter = target_named(target)
+    if emitter.spec.compiler_options:  # imported by this step alone, so that no other is signed against the compiler
+        emitter = import_module(f"modelbuild.targets.{target}.compiler").TARGET
     configured = emitter.spec.configure(options)
-    notes = _batch_notes(core) if emitter.spec.dynamic_batch(configured) else []
-    artifact = emitter.artifact(core, configured)
-    for path, chunks in zip(files, artifact.files, strict=True):
+    notes = [note for core in cores.values() if emitter.spec.dynamic_batch(configured) for note in _batch_notes(core)]
+    emitted = emitter.artifacts(cores, configured)
+    for path, chunks in zip(files, emitted[0].files, strict=True):
         with path.open("wb") as file:
             file.writelines(chunks)
-    described = Manifest(
-        target, options, artifact.inputs, artifact.outputs, artifact.state, preprocess, artifact.splits, artifact.extras
-    )
-    manifest.write_bytes(described.text().encode())
-    LayerTable(artifact.layers, core.metadata.gains).write(layers)
+    described = []
+    for model, core, made, table in zip(models, cores.values(), emitted, layers, strict=True):
+        ports = made.inputs, made.outputs, made.state
+        described.append(
+            Manifest(target, options, *ports, model["preprocess"], made.splits, made.extras, model["signature"])
+        )
+        LayerTable(made.layers, core.metadata.gains).write(table)
+    manifest.write_bytes(manifest_text(described).encode())
     return notes
 
 

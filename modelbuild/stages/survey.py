@@ -14,7 +14,7 @@ from modelbuild.check.summary import Summary
 from modelbuild.check.verdict import Verdict
 from modelbuild.graph.files import read_graph
 from modelbuild.runtime import running
-from modelbuild.runtime.manifest import LayerTable, Manifest
+from modelbuild.runtime.manifest import LayerTable, Manifest, Port
 
 
 def run(
@@ -32,10 +32,11 @@ def run(
     frontend: str | None,
     signature: str | None,
     budget: Mapping[str, int],
+    entry_point: str | None = None,
 ) -> None:
     """`sources`, `graph`, `frontend` and `expected` are the Reference step's. `report` is any check file."""
-    described, table, right = Manifest.read(manifest), LayerTable.read(layers), Expected.read(expected)
-    summary = Summary.of(running.load(files[0], target), files)
+    described, table, right = Manifest.read(manifest, entry_point), LayerTable.read(layers), Expected.read(expected)
+    summary = Summary.of(running.load(files[0], target, entry_point), files)
     verdict = Verdict.read(report) if report else None
     tolerances = tolerances_of(described, Baseline(right, graph), verdict.limits if verdict else {})
     reference = ReferenceModel(sources, read_graph(graph), signature)
@@ -43,7 +44,10 @@ def run(
     entries = summary.as_json() | {
         "options": described.options,
         "budget": budget,
-        "ports": {"input": list(map(vars, described.inputs)), "output": list(map(vars, described.outputs))},
+        "ports": {
+            "input": list(map(Port.as_json, described.inputs)),
+            "output": list(map(Port.as_json, described.outputs)),
+        },
         "fusions": fusions(read_graph(fused), summary.operations, source_names).most_common(),
         "check": verdict and verdict.as_json(),
         "check_summary": verdict and verdict.summary,

@@ -5,13 +5,13 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from modelbuild.runtime.manifest import Manifest, Port
+from modelbuild.runtime.manifest import Manifest, Port, Valid
 from modelbuild.shipping.source_text import escaped_identifier
 
 _GROUPS = ("Inputs", "Outputs", "State")
 # C# forbids a member the name of its class, and warns of one that hides a member of `object`.
 _RESERVED = (
-    *_GROUPS, "Name", "Shape", "Input", "Output",
+    *_GROUPS, "Name", "Shape", "Input", "Output", "ValidCount",
     "Equals", "Finalize", "GetHashCode", "GetType", "MemberwiseClone", "ReferenceEquals", "ToString",
 )  # fmt: skip
 
@@ -37,9 +37,17 @@ def _tensors(ports: Iterable[Port]) -> dict[str, list[str]]:
             f"public const string Name = {_literal(port.artifact_name)};",
             *(["/// <summary>-1 is the batch.</summary>"] if -1 in port.artifact_shape else []),
             f"public static readonly int[] Shape = {{ {', '.join(map(str, port.artifact_shape))} }};",
+            *(_padding(port.valid) if port.valid else []),
         ]
         for port in ports
     }
+
+
+def _padding(valid: Valid) -> list[str]:
+    return [
+        f"/// <summary>The output that counts the real entries along axis {valid.axis} of the source.</summary>",
+        f"public const string ValidCount = {_literal(valid.artifact_name)};",
+    ]
 
 
 def _pair(read: str, written: str) -> list[str]:

@@ -16,7 +16,7 @@ from modelbuild.graph.examples import example
 from modelbuild.graph.table import OPERATORS
 from modelbuild.lowering.passthrough import copy_returned_inputs
 from modelbuild.lowering.quantization_config import QuantizationConfig
-from modelbuild.runtime.manifest import Port
+from modelbuild.runtime.manifest import Port, Valid
 from modelbuild.spec.target import OptionsT, TargetSpec
 
 T = TypeVar("T")
@@ -49,17 +49,21 @@ class Target(Generic[OptionsT]):
     cuts: Callable[[Path, int | None], Iterator[tuple[str, bytes]]] | None = None
     cut_index: Callable[[Mapping[str, bytes]], Mapping[str, bytes]] = lambda cuts: {}  # further files, by name
     returns_inputs: bool = False  # whether an output may be an input, under the same name
+    # For a spec that `has_signatures`: graphs by signature. Each result has its own ports, and the same files.
+    emit_signatures: Callable[[Mapping[str, Graph], OptionsT], Mapping[str, EmittedModel]] | None = None
 
     def artifact(self, graph: Graph, options: OptionsT) -> EmittedModel:
-        """Emits a graph whose outputs may include inputs. The ports keep the source's names."""
-        renamed = {} if self.returns_inputs else copy_returned_inputs(graph)
-        made = self.emit(graph, options)
-        return replace(
-            made,
-            outputs=[replace(port, name=renamed.get(port.name, port.name)) for port in made.outputs],
-            layers=[port for port in made.layers if port.name not in renamed],
-            state={fed: renamed.get(output, output) for fed, output in made.state.items()},
-        )
+        return self.artifacts({None: graph}, options)[0]
+
+    def artifacts(self, graphs: Mapping[str | None, Graph], options: OptionsT) -> list[EmittedModel]:
+        """Emits graphs by signature, or one under None. Outputs may include inputs. Ports keep the source's names."""
+        renamed = [{} if self.returns_inputs else copy_returned_inputs(graph) for graph in graphs.values()]
+        if named := {signature: graph for signature, graph in graphs.items() if signature}:
+            assert self.emit_signatures
+            emitted = list(self.emit_signatures(named, options).values())
+        else:
+            emitted = [self.emit(graphs[None], options)]
+        return list(map(_as_in_source, emitted, graphs.values(), renamed))
 
     def operators(self, options: OptionsT) -> dict[str, str]:
         """Says how each core operator is taken in its typical use: "native", "rewritten" or "float"."""
@@ -71,6 +75,18 @@ class Target(Generic[OptionsT]):
                 is_float = options.precision.needs_calibration and self.in_float(op)
                 table[op] = "float" if is_float else "native" if is_native else "rewritten"
         return table
+
+
+def _as_in_source(made: EmittedModel, graph: Graph, renamed: Mapping[str, str]) -> EmittedModel:
+    """Gives copied inputs their own names again, and each padded output its count."""
+    outputs = {renamed.get(port.name, port.name): port for port in made.outputs}
+    valid = {name: Valid(v["axis"], outputs[v["count"]].artifact_name) for name, v in graph.metadata.valid.items()}
+    return replace(
+        made,
+        outputs=[replace(port, name=name, valid=valid.get(name)) for name, port in outputs.items()],
+        layers=[port for port in made.layers if port.name not in renamed],
+        state={fed: renamed.get(output, output) for fed, output in made.state.items()},
+    )
 
 
 def runs_of(items: Sequence[T], most: int | None) -> list[Sequence[T]]:

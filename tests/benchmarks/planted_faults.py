@@ -26,8 +26,9 @@ from modelbuild.graph import Builder
 from modelbuild.graph.files import read_graph, write_graph
 from modelbuild.plan.catalog import TARGETS, format_of, format_to_prepare
 from modelbuild.runtime.manifest import Manifest
-from modelbuild.stages import calibrate, emit, frontend, fuse, prepare, quantize, reference
+from modelbuild.stages import calibrate, frontend, fuse, prepare, quantize, reference
 from tests.benchmarks.quantizers import samples_for
+from tests.support.emitting import emit_graph
 
 CHECKED, CALIBRATED = 8, 16  # samples, none of which is used for both
 BEYOND_NOISE = 5  # times the error of the right artifacts, on some output
@@ -161,7 +162,7 @@ class Subject:
     def verdicts(self, graph, target, options, models):
         with tempfile.TemporaryDirectory() as folder:
             files, manifest = [Path(folder, f"m{suffix}") for suffix in TARGETS[target].suffixes], Path(folder, "json")
-            emit.run(
+            emit_graph(
                 graph=graph, files=files, manifest=manifest, layers=Path(folder, "l"), target=target, options=options
             )
             return [compare(files[0], Manifest.read(manifest), model, {}) for model in models]

@@ -20,7 +20,8 @@ from onnxruntime import quantization as peer
 from PIL import Image
 
 from modelbuild.plan.catalog import format_of, format_to_prepare
-from modelbuild.stages import calibrate, emit, frontend, fuse, prepare, quantize
+from modelbuild.stages import calibrate, frontend, fuse, prepare, quantize
+from tests.support.emitting import emit_graph
 from tests.support.quantizing import sqnr
 
 CALIBRATORS = (peer.CalibrationMethod.MinMax, peer.CalibrationMethod.Percentile)
@@ -99,7 +100,7 @@ class Contest:
 
     def _emitted(self, graph, options):
         file, work = self._work / f"{options['precision']}.onnx", self._work
-        emit.run(graph=graph, files=[file], manifest=work / "m", layers=work / "l", target="onnx", options=options)
+        emit_graph(graph=graph, files=[file], manifest=work / "m", layers=work / "l", target="onnx", options=options)
         return file
 
     def _outputs(self, model):

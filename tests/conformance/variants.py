@@ -7,8 +7,9 @@ from functools import cached_property
 
 import pytest
 
-from modelbuild.base.errors import UsageError
+from modelbuild.base.errors import ModelError, UsageError
 from modelbuild.plan.catalog import TARGETS
+from modelbuild.runtime.running import loader_of
 from modelbuild.spec.kinds import Unfit
 from modelbuild.spec.precision import PRECISIONS
 from modelbuild.spec.target import TargetOptions, TargetSpec
@@ -37,5 +38,16 @@ def variants_of(spec) -> Iterator[Variant]:
     return (Variant(title, spec, options) for options, title in titles.items())
 
 
+def _as_param(variant):
+    """Skips a variant whose runtime is an extra that is not installed."""
+    try:
+        loader_of(variant.spec.name).runtime()
+    except ModelError as error:
+        return pytest.param(variant, marks=pytest.mark.skip(str(error)))
+    return variant
+
+
 VARIANTS = [variant for spec in TARGETS.values() for variant in variants_of(spec)]
-every_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.title.replace(" ", "_"))
+every_variant = pytest.mark.parametrize(
+    "variant", list(map(_as_param, VARIANTS)), ids=lambda variant: variant.title.replace(" ", "_")
+)

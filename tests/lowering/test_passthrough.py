@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import modelbuild
-from modelbuild.stages import emit, frontend
+from modelbuild.stages import frontend
+from tests.support.emitting import emit_graph
 from tests.support.graphs import weights
 from tests.support.sources import onnx_file
 
@@ -22,7 +23,7 @@ def test_an_input_comes_back_under_its_own_name(target, tmp_path):
     suffixes, options = TARGETS[target]
     files = [tmp_path / f"out{suffix}" for suffix in suffixes]
     paths = {"manifest": tmp_path / f"{files[0].name}.json", "layers": tmp_path / "layers.json"}
-    emit.run(graph=tmp_path / "graph.onnx", files=files, target=target, options=options, **paths)
+    emit_graph(graph=tmp_path / "graph.onnx", files=files, target=target, options=options, **paths)
     x = weights(1, 2, 3, 4)
     results = modelbuild.run(files[0], {"x": x})
     assert list(results) == ["x_out", "x"]

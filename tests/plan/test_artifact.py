@@ -53,8 +53,8 @@ def test_content_decides_what_is_frozen(tmp_path, name, content, frozen):
 def test_ml_agents_gets_a_frontend_of_its_own(tmp_path):
     shared = Model(tmp_path / "m", [tmp_path / "m.pb"], resolve(MODEL_OPTIONS, {}, locate), tmp_path / "work")
     plain, agent = plan(tmp_path, "barracuda", shared), plan(tmp_path, "barracuda", shared, profile="ml-agents")
-    assert plain.model is shared
-    assert agent.model.fused != shared.fused
+    assert plain.models[None] is shared
+    assert agent.models[None].fused != shared.fused
     assert steps_of(agent)[0].options["keep_constants"]
     assert (plain.options["version"], agent.options["version"]) == ("3.0", "1.0")
 

@@ -145,7 +145,7 @@ def test_a_malformed_url_is_named(tmp_path):
 
 def test_a_file_whose_name_starts_with_a_tilde_is_no_home_folder(tmp_path):
     (artifact,) = planned_with_model_at("~face.onnx", tmp_path).artifacts
-    assert [source.name for source in artifact.model.sources] == ["~face.onnx"]
+    assert [source.name for source in artifact.models[None].sources] == ["~face.onnx"]
 
 
 def test_a_url_of_another_kind_is_refused_without_its_token(tmp_path):

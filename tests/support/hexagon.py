@@ -7,7 +7,8 @@ import numpy as np
 
 from modelbuild.graph.files import write_graph
 from modelbuild.runtime import detection
-from modelbuild.stages import calibrate, emit, quantize
+from modelbuild.stages import calibrate, quantize
+from tests.support.emitting import emit_graph
 from tests.support.graphs import feeds_for, run_graph
 
 
@@ -47,5 +48,5 @@ def build(graph, folder, feeds=None, **options):
     quantize.run(fused=fused, statistics=statistics, qdq=qdq, target="hexagon", options=options)
     files = [path, path.with_suffix(".data")]
     manifest, layers = folder / "dsp.pb.json", folder / "layers.json"
-    emit.run(graph=qdq, files=files, manifest=manifest, layers=layers, target="hexagon", options=options)
+    emit_graph(graph=qdq, files=files, manifest=manifest, layers=layers, target="hexagon", options=options)
     return Built(path, feeds, expected)

@@ -4,7 +4,8 @@ import numpy as np
 
 import modelbuild
 from modelbuild.graph.files import read_graph, write_graph
-from modelbuild.stages import calibrate, emit, quantize
+from modelbuild.stages import calibrate, quantize
+from tests.support.emitting import emit_graph
 from tests.support.graphs import feeds_for, run_graph
 
 TARGETS = {
@@ -44,7 +45,9 @@ class Bench:
         suffixes = [".onnx"] if target == "onnx" else [".pb", ".data"]
         files = [self.qdq.with_name(f"{target}{suffix}") for suffix in suffixes]
         manifest, layers = (self.qdq.with_name(name) for name in (f"{files[0].name}.json", "layers"))
-        emit.run(graph=self.qdq, files=files, manifest=manifest, layers=layers, target=target, options=TARGETS[target])
+        emit_graph(
+            graph=self.qdq, files=files, manifest=manifest, layers=layers, target=target, options=TARGETS[target]
+        )
         return modelbuild.run(str(files[0]), feeds)
 
     def sqnr(self, qdq, feeds=None):

@@ -13,6 +13,7 @@ from modelbuild.base.arrays import Arrays
 from modelbuild.base.errors import BrokenInstallation, ModelError
 from modelbuild.check.expected import Basis
 from modelbuild.check.references.core import GraphReference
+from modelbuild.check.references.padding import Padding
 from modelbuild.frontends.source import Reference, Subgraph
 from modelbuild.graph import Graph
 from modelbuild.spec.source import source_spec
@@ -37,10 +38,12 @@ class ReferenceModel:
         if not self.sources:
             return self._run_graph(outputs, work, "No source was given.")
         constants = {name: np.asarray(value) for name, value in self.graph.metadata.constants.items()}
+        padding = Padding(self.graph, outputs)
         try:
-            framework = self._framework([*(value.label for value in self.graph.feeds), *constants], outputs)
+            inputs = [*(value.label for value in self.graph.feeds), *constants]
+            framework = self._framework(inputs, padding.source_outputs)
             basis = Basis("source", f"the source model in {framework.description}")
-            return work(lambda feeds: framework.run(constants | feeds)), basis
+            return work(lambda feeds: padding.applied_to(framework.run(constants | feeds))), basis
         except BrokenInstallation:
             raise
         except ModelError as error:
