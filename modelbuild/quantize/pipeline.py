@@ -15,7 +15,7 @@ from modelbuild.quantize.tensor_statistics import StatisticsByName
 
 @dataclass(frozen=True)
 class Quantizer:
-    """For one target. Both passes change the graph that they are given, whose batch is fixed."""
+    """For one target. Both passes change the graph that they are given."""
 
     config: QuantizationConfig
     lower: Callable[[Graph], Graph]

@@ -65,13 +65,14 @@ class RangePropagation:
         parts = [self[operand] for operand in tracing.moved_operands(node)]
         fill = float(node.attrs.get("value", 0))
         stats = []
-        for labels in tracing.trace(node, [part.dims for part in parts]):
+        for result, labels in zip(node.results, tracing.trace(node, [part.dims for part in parts]), strict=True):
             arrays = zip(zip(*parts, strict=True), (fill, fill, fill, 0.0), strict=True)
             low, high, mean, deviation = (tracing.looked_up(labels, *array) for array in arrays)
             if "pads" in node.attrs:
                 low, high = np.minimum(low, fill), np.maximum(high, fill)
             entry = TensorStatistics.of(low, high, mean, deviation)
-            stats.append(entry if labels.size <= _MOST_ENTRIES else entry.pooled(along(1, labels.shape)))
+            dims = tracing.outside_batch(entry.dims if labels.size <= _MOST_ENTRIES else along(1, entry.dims), result)
+            stats.append(entry if dims == entry.dims else entry.pooled(dims))
         return stats
 
     def _along_curve(self, node: Node) -> TensorStatistics | None:
@@ -162,16 +163,19 @@ def _window(node: Node, known: RangePropagation) -> TensorStatistics:
     return TensorStatistics(x.low - overshoot, x.high + overshoot, x.mean, x.deviation)
 
 
-@_TIGHT.register("Gather")
+@_TIGHT.register("Gather", "RepeatBatch")
 def _lookup(node: Node, known: RangePropagation) -> TensorStatistics:
-    return _merged(known[node.operands[0]], node.result.rank)
+    table = node.operands[0]
+    if table.is_constant:  # an embedding table is too large for statistics of each element
+        return TensorStatistics.between(table.array.min(), table.array.max(), node.result.rank)
+    return _merged(known[table], node.result.rank)
 
 
 @_TIGHT.register("Softmax")
 def _softmax(node: Node, known: RangePropagation) -> TensorStatistics:
     # The most that a class can get is with its own logit at the top of the range, and the rest at the bottom.
     low, high = known[node.operands[0]].span
-    classes = node.result.dims[node.attrs["axis"]]
+    classes = abs(node.result.dims[node.attrs["axis"]])
     most = steadied(1 / (1 + (classes - 1) * np.exp(np.float64(low - high))))
     return TensorStatistics.of(np.zeros((1,) * node.result.rank), most, 1 / classes)
 
@@ -179,7 +183,7 @@ def _softmax(node: Node, known: RangePropagation) -> TensorStatistics:
 @_LOOSE.register("ReduceSum", "CumSum")
 def _sum(node: Node, known: RangePropagation) -> TensorStatistics:
     x = node.operands[0]
-    terms = math.prod(x.dims[axis] for axis in node.attrs.get("axes") or [node.attrs["axis"]])
+    terms = math.prod(abs(x.dims[axis]) for axis in node.attrs.get("axes") or [node.attrs["axis"]])
     each = known[x].pooled()
     return TensorStatistics.of(np.minimum(each.low, 0), np.maximum(each.high, 0), each.mean, each.deviation).scaled(
         terms
@@ -193,7 +197,7 @@ def _product(node: Node, known: RangePropagation) -> TensorStatistics | None:
     if layer := WeightedLayer.of(node):
         return _layer(layer, layer.seen(known[layer.input]))
     a, b = node.operands[:2]
-    terms = a.dims[-1] if node.op_type == "MatMul" else b.size // node.result.dims[1]
+    terms = abs(a.dims[-1] if node.op_type == "MatMul" else b.size // node.result.dims[1])
     most = float(known[a].extent.max() * known[b].extent.max()) * terms
     return TensorStatistics.between(-most, most, node.result.rank)
 

@@ -43,11 +43,14 @@ def run(
     if float_layers and config.has_kernel is None:
         raise ModelError(f"{target} has no float kernels for float_layers. Cut the model with outputs= instead.")
 
-    graph = bind_batch(read_graph(fused))
+    graph = read_graph(fused)
+    measured = bind_batch(graph)
+    if not runtime.spec.dynamic_batch(configured):
+        graph = measured
     trained = graph.metadata.trained_ranges
     known = _spans(graph, {**trained, **(read_ranges(ranges) if ranges else {})})
     if statistics:
-        known = Statistics.read(statistics).by_name(graph, unclipped=config.fineness > 1)
+        known = Statistics.read(statistics).by_name(measured, unclipped=config.fineness > 1)
     known = _with_input_ranges(graph, known, input_ranges or {})
     notes = []
     if default_input_range and (assumed := _without_range(graph, known)):

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import QuantParams, Source
+from modelbuild.targets.onnx.target import TARGET
 from tests.support.graphs import feeds_for, graph_of, ops, run_graph, weights
 from tests.support.quantizing import TARGETS, Bench, nodes, span, sqnr
 from tests.support.random_graphs import random_graph
@@ -233,3 +236,19 @@ def test_a_softmax_for_onnxruntime_does_not_take_the_coarse_scale_of_a_concat(tm
     graph = graph_of(lambda g, x: g.Concat(g.Softmax(x, axis=1), x, axis=1), x=(1, 2))
     (softmax,) = nodes(Bench(tmp_path, graph).calibrate().quantize("onnx"), "Softmax")
     assert span(softmax.result.sole_consumer.result)[1] <= 1.001
+
+
+def test_a_dynamic_batch_stays_where_the_target_has_one(tmp_path, monkeypatch):
+    def body(g, x):
+        loudness = np.float32([1, 30, 1, 0.1]).reshape(-1, 1, 1, 1)
+        features = g.Relu(g.Conv(x, loudness * weights(4, 3, 1, 1), weights(4)))
+        by_channel = g.Abs(g.Reshape(features, shape=(-4, 4)))  # has the channels within the batch
+        rows = g.Reshape(by_channel, shape=(-1, 16))
+        return g.Gemm(g.Add(rows, g.RepeatBatch(weights(1, 16), x, axis=0)), weights(5, 16), weights(5))
+
+    dynamic = replace(TARGET, spec=TARGET.spec._replace(dynamic_batch=lambda _: True))
+    monkeypatch.setattr("modelbuild.targets.onnx.target.TARGET", dynamic)
+    bench = Bench(tmp_path, graph_of(body, x=(-1, 3, 2, 2))).calibrate(32)
+    qdq = bench.quantize("onnx")
+    assert all(layer.operands[1].quant_params for layer in (*nodes(qdq, "Conv"), *nodes(qdq, "Gemm")))
+    assert bench.sqnr(qdq, feeds_for(bench.graph, 5)) > 25

@@ -58,7 +58,7 @@ def add_before_joins(graph: Graph, stats: dict[Value, TensorStatistics], uint8: 
     quiet = [
         (node, index)
         for node in graph
-        if node.op_type == "Concat" and node.attrs["axis"] == 1 and node in uint8
+        if node.op_type == "Concat" and node.attrs["axis"] == 1 and node.result.dims[1] > 0 and node in uint8
         for index, part in enumerate(node.operands)
         if not part.is_constant and 0 < stats[part].width * FEWEST_STEPS < stats[node.result].width
     ]

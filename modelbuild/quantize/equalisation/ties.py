@@ -102,8 +102,9 @@ class Ties:
             return None
         parts = [self._of_constant(v) if v.is_constant else self[v] for v in tracing.moved_operands(node)]
         traces = tracing.trace(node, [part.shape for part in parts])
-        if any(trace.size > _MOST_LABELS for trace in traces):
-            return None
+        for trace, result in zip(traces, node.results, strict=True):
+            if trace.size > _MOST_LABELS or trace.shape != tracing.outside_batch(trace.shape, result):
+                return None
         results = [tracing.looked_up(trace, parts, -1).astype(np.int64) for trace in traces]
         for labels in results:
             labels[labels < 0] = self.fresh(labels[labels < 0].shape)  # zeros bear any gain
@@ -176,7 +177,7 @@ def _alike(ties: Ties, node: Node) -> Array | None:
 @_RULES.register("Mul")
 def _gated(ties: Ties, node: Node) -> Array:
     # The product has the gain of one factor, and the other, the gate, has none.
-    *gates, signal = sorted(node.operands, key=lambda v: (not v.is_constant, v.size, _can_vary(ties, v)))
+    *gates, signal = sorted(node.operands, key=lambda v: (not v.is_constant, abs(v.size), _can_vary(ties, v)))
     for gate in gates:
         if not gate.is_constant:
             ties.join(ties[gate], _pinned(gate))
