@@ -3,35 +3,24 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.protobuf import wire
-from modelbuild.frontends.caffe.net import CaffeNet
-from modelbuild.frontends.caffe.prototxt import TextMessage, last
+from modelbuild.frontends.caffe.fillers import Filler
+from modelbuild.frontends.caffe.net import CaffeNet, attributes_of
 from modelbuild.frontends.caffe.readers import reads
 from modelbuild.frontends.caffe.spec import is_prototxt
-from modelbuild.frontends.caffe.weights import read_weights, shared_weights
+from modelbuild.frontends.caffe.weights import Blob, layer_weights, read_weights
 from modelbuild.frontends.dataflow import SourceNode, Walk
 from modelbuild.frontends.source import Declared, Feeds
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
 
-_STRUCTURE = ("name", "type", "bottom", "top", "include", "exclude")
-_TRAINING = ("param", "blobs_lr", "weight_decay", "blob_share_mode", "loss_weight", "propagate_down")
-
-# A layer's parameters are in the block that has its name, but for these.
-_BLOCKS = {
-    **dict.fromkeys(("Deconvolution", "DepthwiseConvolution", "ConvolutionDepthwise"), "convolution"),
-    "Normalize": "norm",
-}
-
 
 class CaffeModel:
     lists_outputs = False
 
-    def __init__(self, net: CaffeNet, weights: Mapping[str, list[Array]], readers: Readers) -> None:
+    def __init__(self, net: CaffeNet, weights: Mapping[str, list[Blob]], readers: Readers) -> None:
         self._net, self._weights, self._readers = net, weights, readers
 
     def tensors(self) -> Sequence[str]:
@@ -63,15 +52,15 @@ class _Layers:
 
     g: Builder
     readers: Readers
-    weights: Mapping[str, list[Array]]
+    weights: Mapping[str, list[Blob]]
 
     def objection(self, node: SourceNode) -> str | None:
-        return self.readers.objection(node.operator, _attributes(node))
+        return self.readers.objection(node.operator, attributes_of(node))
 
     def read(self, node: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value]:
-        blobs = [self.g.constant(blob) for blob in self.weights.get(node.name, ())]
+        blobs = [blob if isinstance(blob, Filler) else self.g.constant(blob) for blob in self.weights[node.name]]
         facts = {"blob_count": len(blobs), "output_count": len(node.outputs)}
-        return self.readers.read(self.g, node.operator, [*operands, *blobs], _attributes(node) | facts)
+        return self.readers.read(self.g, node.operator, [*operands, *blobs], attributes_of(node) | facts)
 
 
 def parts_of(sources: Sequence[Path]) -> tuple[Path, Path | None]:
@@ -86,25 +75,5 @@ def parts_of(sources: Sequence[Path]) -> tuple[Path, Path | None]:
 def open_model(sources: Sequence[Path], custom: Readers) -> CaffeModel:
     prototxt, caffemodel = parts_of(sources)
     net = CaffeNet(prototxt)
-    weights = shared_weights(net.nodes, read_weights(caffemodel)) if caffemodel else {}
+    weights = layer_weights(net.nodes, read_weights(caffemodel) if caffemodel else {}, custom)
     return CaffeModel(net, weights, reads.extended(custom))
-
-
-def _attributes(node: SourceNode) -> dict[str, Any]:
-    """Returns the fields of the layer's parameter block, and any other field that could have a meaning."""
-    layer: TextMessage = node.definition
-    block = _BLOCKS.get(node.operator, node.operator.lower())
-    attributes: dict[str, Any] = {}
-    for field, values in layer.items():
-        is_own = node.operator not in reads or field.replace("_", "") == f"{block}param"
-        if is_own and field.endswith("_param") and isinstance(last(layer, field), dict):
-            attributes |= _plain(values[-1])
-        elif field not in (*_STRUCTURE, *_TRAINING) and (field, values) != ("phase", ["TEST"]):
-            attributes |= _plain({field: values})
-    return attributes
-
-
-def _plain(message: TextMessage) -> dict[str, Any]:
-    """Turns a field that is given once into its value, and a repeated one into a tuple."""
-    fields = {name: [_plain(v) if isinstance(v, dict) else v for v in values] for name, values in message.items()}
-    return {name: values[0] if len(values) == 1 else tuple(values) for name, values in fields.items()}

@@ -20,6 +20,15 @@ from modelbuild.graph.structure import unique_name
 
 _FEEDERS = ("Input", "Data", "ImageData", "HDF5Data", "MemoryData", "WindowData", "AnnotatedData")
 _MODERN_NAMES = {name.upper(): name for name in (*reads.operators, *_FEEDERS)}
+_STRUCTURE = ("name", "type", "bottom", "top", "include", "exclude")
+_TRAINING = ("param", "blobs_lr", "weight_decay", "blob_share_mode", "loss_weight", "propagate_down")
+
+# A layer's parameters are in the block that has its name, but for these.
+_BLOCKS = {
+    **dict.fromkeys(("Deconvolution", "DepthwiseConvolution", "ConvolutionDepthwise"), "convolution"),
+    **dict.fromkeys(("LSTM", "RNN"), "recurrent"),
+    "Normalize": "norm",
+}
 
 
 class CaffeNet:
@@ -60,6 +69,26 @@ class CaffeNet:
                 is_final = not writes_left[top] and top not in self.inputs
                 current[top] = top if is_final else unique_name(f"{top}@{name}", taken)
             yield SourceNode(name, _operator(layer), inputs, [current[top] for top in tops], layer)
+
+
+def attributes_of(node: SourceNode) -> dict[str, Any]:
+    """Returns the fields of the layer's parameter block, and any other field that could have a meaning."""
+    layer: TextMessage = node.definition
+    block = _BLOCKS.get(node.operator, node.operator.lower())
+    attributes: dict[str, Any] = {}
+    for field, values in layer.items():
+        is_own = node.operator not in reads or field.replace("_", "") == f"{block}param"
+        if is_own and field.endswith("_param") and isinstance(last(layer, field), dict):
+            attributes |= _plain(values[-1])
+        elif field not in (*_STRUCTURE, *_TRAINING) and (field, values) != ("phase", ["TEST"]):
+            attributes |= _plain({field: values})
+    return attributes
+
+
+def _plain(message: TextMessage) -> dict[str, Any]:
+    """Turns a field that is given once into its value, and a repeated one into a tuple."""
+    fields = {name: [_plain(v) if isinstance(v, dict) else v for v in values] for name, values in message.items()}
+    return {name: values[0] if len(values) == 1 else tuple(values) for name, values in fields.items()}
 
 
 def _names(message: TextMessage, field: str) -> list[str]:

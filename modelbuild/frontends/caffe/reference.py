@@ -9,9 +9,10 @@ import numpy as np
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, import_failure
 from modelbuild.frontends.caffe import prototxt
+from modelbuild.frontends.caffe.fillers import Filler
 from modelbuild.frontends.caffe.model import parts_of
 from modelbuild.frontends.caffe.net import CaffeNet
-from modelbuild.frontends.caffe.weights import read_weights, shared_weights
+from modelbuild.frontends.caffe.weights import layer_weights, read_weights
 from modelbuild.frontends.dataflow import SourceNode, ordered
 from modelbuild.frontends.source import Subgraph
 
@@ -48,8 +49,7 @@ class Reference:
         self.description = f"OpenCV {cv2.__version__}"
         (definition, caffemodel), inputs, outputs = parts_of(subgraph.sources), subgraph.inputs, subgraph.outputs
         net = CaffeNet(definition)
-        if caffemodel:
-            _require_own_weights(net, read_weights(caffemodel))
+        _require_own_weights(net, read_weights(caffemodel) if caffemodel else {})
         self._inputs = {name: net.find(name) or name for name in inputs}
         tensors = [net.find(name) or name for name in outputs]
         self._taps = {name: f"output {index}" for index, name in enumerate(outputs)}
@@ -75,9 +75,11 @@ class Reference:
 
 
 def _require_own_weights(net: CaffeNet, stored: Mapping[str, list[Array]]) -> None:
-    """Refuses shared weights that OpenCV would get wrong, since it gives each layer the blobs under its own name."""
-    for layer, blobs in shared_weights(net.nodes, stored).items():
-        own = stored.get(layer, [])
+    """Refuses shared or filled weights, since OpenCV gives each layer only the blobs under its own name."""
+    for layer, given in layer_weights(net.nodes, stored).items():
+        own, blobs = stored.get(layer, []), [blob for blob in given if not isinstance(blob, Filler)]
+        if len(blobs) != len(given):
+            raise ModelError(f"OpenCV has no fillers, and the caffemodel has no weights for {layer!r}.")
         if len(own) != len(blobs) or not all(a is b or np.array_equal(a, b) for a, b in zip(own, blobs, strict=True)):
             raise ModelError(f"OpenCV does not share the parameters of {layer!r} as Caffe does.")
 
@@ -88,6 +90,8 @@ def _layers(node: SourceNode) -> list[prototxt.TextMessage]:
     given = {name: values[-1] for blocks in parameters.values() for name, values in blocks[-1].items() if values}
     if name := next(_misread(node, given), None):
         raise ModelError(f"OpenCV does not compute {name} in {node.operator} {node.name!r} as Caffe does.")
+    if node.operator in ("LSTM", "RNN"):
+        raise ModelError(f"OpenCV does not compute {node.operator} {node.name!r} as Caffe does.")
     if node.operator == "MVN" and given.get("normalize_variance", True):
         return _mean_variance(node, given.get("eps", 1e-9), across_channels=given.get("across_channels", False))
     if node.operator == "Reshape" and len(given.get("shape", {}).get("dim", ())) == 1 and given.keys() == {"shape"}:

@@ -1,8 +1,9 @@
 """The blobs of a caffemodel, left in the mapped file, and which of them each layer gets."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -10,8 +11,12 @@ from google.protobuf.message import DecodeError
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.protobuf import schema, wire
+from modelbuild.frontends.caffe.fillers import Filler, fillers_of
+from modelbuild.frontends.caffe.net import attributes_of
 from modelbuild.frontends.caffe.prototxt import last
 from modelbuild.frontends.dataflow import SourceNode
+
+Blob: TypeAlias = Array | Filler
 
 # Field numbers: for each form of layer in a NetParameter, its name's and its blobs'; and a blob's numbers.
 _LAYER_FORMS = {100: (1, 7), 2: (4, 6)}
@@ -60,30 +65,37 @@ def _blob(blob: memoryview) -> Array:
     return np.frombuffer(numbers[0] if len(numbers) == 1 else b"".join(numbers), element).reshape(dims)
 
 
-def shared_weights(nodes: Sequence[SourceNode], stored: Mapping[str, list[Array]]) -> dict[str, list[Array]]:
-    """Gives each layer its blobs, by layer name.
+def layer_weights(
+    nodes: Sequence[SourceNode], stored: Mapping[str, list[Array]], custom: Container[str] = ()
+) -> dict[str, list[Blob]]:
+    """Gives each layer its blobs, by layer name, or its fillers if it is not in the file and has no `custom` reader.
 
     Parameters of one name are one array in Caffe. It loads the caffemodel's layers in the file's order, so all who
     share a parameter get the last copy of it, and a layer whose parameters are all shared need not be in the file.
+    A parameter that is nowhere in the file gets the filler of the first layer that has it.
     """
     names = {node.name: _parameter_names(node) for node in reversed(nodes)}
     latest: dict[str, Array] = {}
-    for layer, blobs in stored.items():
-        for name, blob in zip(names.get(layer, ()), blobs, strict=False):
+    for layer, arrays in stored.items():
+        for name, blob in zip(names.get(layer, ()), arrays, strict=False):
             if name and blob.size != latest.get(name, blob).size:
                 raise ModelError(
                     f"the layer {layer!r} has {blob.size} numbers for the shared parameter {name!r}, expected "
                     f"{latest[name].size} as in the layers before it. Give the caffemodel of this prototxt."
                 )
             latest[name] = blob
-    latest.pop("", None)
-    weights = {layer: list(stored.get(layer, ())) for layer in names}
-    for layer, blobs in weights.items():
-        for index, name in enumerate(names[layer]):
-            if name in latest and index < len(blobs):
-                blobs[index] = latest[name].reshape(blobs[index].shape)  # PERMISSIVE sharing lets the shapes differ
-            elif name in latest and index == len(blobs):
-                blobs.append(latest[name])
+    shared: dict[str, Blob] = dict(latest)
+    weights: dict[str, list[Blob]] = {}
+    for node in nodes:
+        fillers = [] if node.operator in custom else fillers_of(node.operator, attributes_of(node), len(node.inputs))
+        blobs = weights[node.name] = [*(stored.get(node.name) or fillers)]
+        for index, name in enumerate(names[node.name]):
+            if name and index < len(blobs):
+                own, blobs[index] = blobs[index], shared.setdefault(name, blobs[index])
+                if not isinstance(own, Filler):
+                    blobs[index] = latest[name].reshape(own.shape)  # PERMISSIVE sharing lets the shapes differ
+            elif name and name in shared and index == len(blobs):
+                blobs.append(shared[name])
     return weights
 
 

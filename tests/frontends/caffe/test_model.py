@@ -147,3 +147,50 @@ def test_dummy_data_is_an_input_where_it_is_named_or_the_net_has_no_other(tmp_pa
     shape = "shape { dim: [1, 2] }"
     assert inputs(INPUT + plus_dummy(shape), inputs={"a": [1, 2]}) == {"a": (1, 2), "x": (1, 2)}
     assert inputs(plus_dummy(shape, first="a") + crop) == {"a": (1, 2), "b": (1, 2)}
+
+
+def absent_layer(folder, kind, parameters):
+    text = f'layer {{ name: "y" type: "{kind}" bottom: "x" top: "y" {parameters} }}'
+    return caffe_files(folder, 'input: "x" input_shape { dim: [1, 1, 1, 1] }' + text)
+
+
+def upsampling(size, filler):
+    return f"convolution_param {{ num_output: 1 kernel_size: {size} stride: 2 {filler} }}"
+
+
+@pytest.mark.parametrize(
+    ("kind", "parameters", "wanted"),
+    [
+        ("Scale", "scale_param { filler { value: 0.5 } bias_term: true bias_filler { value: 3 } }", -5),
+        ("Scale", "scale_param { bias_term: true }", -16),
+        ("Bias", "bias_param { filler { value: 2 } }", -14),
+        ("PReLU", "", -4),
+        ("InnerProduct", "inner_product_param { num_output: 1 weight_filler { value: 2 } }", -32),
+        ("Deconvolution", upsampling(4, 'weight_filler { type: "bilinear" }'), -np.outer([1, 3, 3, 1], [1, 3, 3, 1])),
+    ],
+)
+def test_a_layer_that_the_caffemodel_lacks_is_filled(tmp_path, kind, parameters, wanted):
+    got = run_graph(read(absent_layer(tmp_path, kind, parameters)), {"x": np.float32([[[[-16]]]])})
+    np.testing.assert_array_equal(got["y"].squeeze(), wanted)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "reason"),
+    [
+        (upsampling(4, 'weight_filler { type: "xavier" }'), "its 'xavier' filler is random"),
+        (upsampling(3, 'weight_filler { type: "bilinear" }'), "versions of Caffe differ"),
+    ],
+)
+def test_a_filler_with_no_one_result_is_refused(tmp_path, parameters, reason):
+    assert reason in refusal(absent_layer(tmp_path, "Deconvolution", parameters))
+
+
+def test_a_shared_parameter_comes_before_a_filler_and_its_owners_filler_before_others(tmp_path):
+    def filled(name, value, parameters):
+        return dense_layer(name, parameters).replace("3 }", f"3 weight_filler {{ value: {value} }} }}")
+
+    text = INPUT + dense_layer("stored", 'param: "" param: "b"')
+    text += filled("owner", 2, 'param: "w" param: "b"') + filled("sharer", 5, 'param: "w"')
+    graph = read(caffe_files(tmp_path, text, stored=[weights(3, 2), np.float32([1, 2, 3])]))
+    got = run_graph(graph, {"x": np.float32([[1, 1]])})
+    assert (got["owner"].tolist(), got["sharer"].tolist()) == ([[5, 6, 7]], [[4, 4, 4]])

@@ -12,6 +12,11 @@ from tests.support.sources import caffe_files, case, case_names, read, reference
 
 X = weights(2, 4, 7, 6)
 AXES = {"axis": (0, 2, 3), "keepdims": True}
+BEYOND_OPENCV = {
+    "caffe_bilinear_filler": "has no fillers",
+    "caffe_lstm": "does not compute LSTM",
+    "caffe_shared_weights_one_tower": "does not share",
+}
 needs_opencv = pytest.mark.skipif(not find_spec("cv2"), reason="OpenCV is not installed")
 
 
@@ -26,10 +31,18 @@ def result(sources):
 
 
 @needs_opencv
-@pytest.mark.parametrize("name", case_names("caffe"))
+@pytest.mark.parametrize("name", [name for name in case_names("caffe") if name not in BEYOND_OPENCV])
 def test_opencv_gives_the_stored_numbers(name):
     sources, inputs, outputs = case(name)
     assert_close(reference("caffe", sources, list(inputs), list(outputs)).run(inputs), outputs)
+
+
+@needs_opencv
+@pytest.mark.parametrize(("name", "reason"), BEYOND_OPENCV.items())
+def test_opencv_is_not_asked_for_what_it_lacks(name, reason):
+    sources, inputs, outputs = case(name)
+    with pytest.raises(ModelError, match=reason):
+        reference("caffe", sources, list(inputs), list(outputs))
 
 
 @needs_opencv
