@@ -189,6 +189,37 @@ def batch_norm(
     return decompositions.batch_norm(g, x, mean=means, variance=variances, epsilon=epsilon, scale=target_rms, axis=-1)
 
 
+@reads("ExtractPooling")
+def extract_pooling(
+    g: Builder,
+    x: Value,
+    *,
+    forward_indexes: Sequence[int],
+    counts: Sequence[float],
+    compute_input_indexes: Ints = None,
+    include_variance: int = 0,
+    output_stddevs: int = 1,
+    num_log_count: int = 0,
+    variance_floor: float = 1e-10,
+    input_period: int = 1,
+    output_period: int = 1,
+) -> Value:
+    """Pools statistics over windows of frames. The periods are what the exporter computed the windows from."""
+    lengths = [end - start for start, end in zip(forward_indexes[::2], forward_indexes[1::2], strict=True)]
+    require(list(counts) == lengths, "the counts are not the lengths of the windows in forward_indexes")
+    frames = x.dims[-2] if compute_input_indexes is None else len(compute_input_indexes)
+    require(frames == x.dims[-2], f"forward_indexes count among {frames} frames, but the input has {x.dims[-2]}")
+    if include_variance and not output_stddevs:  # Kaldi then gives the mean square
+        x, include_variance = g.Concat(x, g.Mul(x, x), axis=-1), 0
+    return g.ExtractPooling(
+        x,
+        forward_indexes=forward_indexes,
+        num_log_count=num_log_count,
+        include_variance=include_variance,
+        variance_floor=variance_floor,
+    )
+
+
 @reads("LstmNonlinear")
 def lstm_nonlinear(
     g: Builder, x: Value, peepholes: Value, value_avg: Value | None = None, deriv_avg: Value | None = None

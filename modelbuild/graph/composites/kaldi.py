@@ -1,5 +1,7 @@
 """Kaldi's operators, on `[..., frames, features]`. Names and attributes are those of MACE's kernels."""
 
+import math
+
 import numpy as np
 
 from modelbuild.base.arrays import Shape
@@ -108,6 +110,30 @@ def target_rms_norm(g: Builder, x: Value, *, block_dim: int, target_rms: float, 
     rms = g.Sqrt(g.Max(g.ReduceMean(g.Mul(runs, runs), axes=[-1]), _SQUARED_NORM_FLOOR * target_rms**2))
     scaled = g.Mul(runs, g.Div(target_rms, rms))
     return _joined(g, g.Concat(scaled, g.Log(rms), axis=-1) if add_log_stddev else scaled)
+
+
+@composite("ExtractPooling")
+def extract_pooling(
+    g: Builder, x: Value, *, forward_indexes: Shape, num_log_count: int, include_variance: int, variance_floor: float
+) -> Value:
+    """Gives a frame for each start and end in `forward_indexes`: the log of its count, its mean and its deviation."""
+    count = fixed_size(x.dims, -2)
+    windows = list(zip(forward_indexes[::2], forward_indexes[1::2], strict=True))
+    decompositions.check_iterations(len(set(windows)))
+
+    def statistics(start: int, end: int) -> Value:
+        require(0 <= start < end <= count, f"frames {start} to {end} are pooled, expected some of the input's {count}")
+        frames = decompositions.cut(g, x, -2, start, end)
+        pooled = mean = g.ReduceMean(frames, axes=[-2])
+        if include_variance:
+            centred = g.Sub(frames, mean)
+            variance = g.ReduceMean(g.Mul(centred, centred), axes=[-2])
+            pooled = g.Concat(mean, g.Sqrt(g.Max(variance, variance_floor)), axis=-1)
+        return g.Pad(pooled, pads=[0] * (x.rank - 1) + [num_log_count] + [0] * x.rank, value=math.log(end - start))
+
+    places = {window: place for place, window in enumerate(dict.fromkeys(windows))}
+    distinct = g.Concat(*(statistics(*window) for window in places), axis=-2)
+    return _frames(g, distinct, tuple(places[window] for window in windows))
 
 
 def _cell(g: Builder, gates: Value, cell: Value, peepholes: Value) -> tuple[Value, Value]:

@@ -49,6 +49,21 @@ def test_frames_picked(tmp_path, node, frames):
     assert run_graph(graph, {"x": np.float32([[[1], [2], [3], [4]]])})["y"].ravel().tolist() == frames
 
 
+@pytest.mark.parametrize(
+    ("options", "moments"),
+    [
+        ("include_variance = 0", [[3], [1]]),
+        ("include_variance = 1, variance_floor = 0.25", [[3, 2], [1, 0.5]]),
+        ("include_variance = 1, output_stddevs = 0", [[3, 13], [1, 1]]),
+    ],
+)
+def test_statistics_are_pooled_over_each_window(tmp_path, options, moments):
+    node = f"ExtractPooling<forward_indexes = [0, 4, 0, 2], counts = [4.0, 2.0], num_log_count = 1, {options}>"
+    graph = read(kaldi_file(tmp_path, f"(float[1, 4, 1] x) => (y) {{ y = {node}(x) }}"))
+    got = run_graph(graph, {"x": np.float32([[[1], [1], [5], [5]]])})["y"]
+    np.testing.assert_allclose(got[0], np.c_[np.log([4, 2]), moments], rtol=1e-6)
+
+
 def test_lstm_with_a_longer_delay_is_interleaved_lstms(tmp_path):
     def run(frames, delay):
         steps = list(range(len(frames[0])))
@@ -74,6 +89,8 @@ def test_lstm_with_a_longer_delay_is_interleaved_lstms(tmp_path):
         ("float[1, 2, 2] y", "Relu(x)", "left out a Subsample"),
         ("y", "Gemm<num_blocks = 2>(x, w)", "attribute 'num_blocks'"),
         ("y", "Subsample<forward_indexes = [4]>(x)", "outside the input's 4"),
+        ("y", "ExtractPooling<forward_indexes = [-1, -1], counts = [0.0]>(x)", "frames -1 to -1 are pooled"),
+        ("y", "ExtractPooling<forward_indexes = [0, 1], counts = [1.0], compute_input_indexes = [0]>(x)", "among 1"),
         ("y", "BatchNorm(x, w, w)", "training mode"),
     ],
 )
