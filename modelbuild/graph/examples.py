@@ -68,6 +68,10 @@ _EXAMPLES: dict[str, _Example] = {
             "scale": 1.0,
         },
     ),
+    "ExtractPooling": (
+        [_FRAMES],
+        {"forward_indexes": (0, 4, 1, 3, 0, 4), "num_log_count": 1, "include_variance": 1, "variance_floor": 1e-10},
+    ),
     "FakeQuantize": ([_IMAGE], {"scale": 0.1, "zero_point": 128}),
     "Gather": ([_IMAGE, np.array([2, 0])], {"axis": 1}),
     "Gemm": ([_ROWS, _weights(4, 8), _weights(4)], {}),

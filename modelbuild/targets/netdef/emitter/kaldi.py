@@ -93,6 +93,29 @@ def target_rms_norm(
     )
 
 
+@emits("ExtractPooling")
+def extract_pooling(
+    net: NetBuilder,
+    x: BufferView,
+    *,
+    forward_indexes: Shape,
+    num_log_count: int,
+    include_variance: int,
+    variance_floor: float,
+) -> BufferView:
+    counts = [float(end - start) for start, end in zip(forward_indexes[::2], forward_indexes[1::2], strict=True)]
+    return net.add(
+        "ExtractPooling",
+        [x],
+        _sized(x, len(counts), num_log_count + x.dims[-1] * (1 + bool(include_variance))),
+        forward_indexes=forward_indexes,
+        counts=counts,
+        num_log_count=num_log_count,
+        include_variance=int(include_variance),
+        variance_floor=float(variance_floor),
+    )
+
+
 @emits("LSTMNonlinear")
 def lstm_nonlinear(net: NetBuilder, x: BufferView, peepholes: BufferView) -> BufferView:
     return net.add("LSTMNonlinear", [x, peepholes], _sized(x, features=2 * peepholes.dims[1]))
