@@ -56,7 +56,7 @@ class Contents:
 
     def operations(self) -> list[Operation]:
         graph = onnx.shape_inference.infer_shapes(self._model, data_prop=True).graph
-        tensors = {info.name: _tensor(info) for info in (*graph.input, *graph.value_info, *graph.output)}
+        tensors = {info.name: tensor_info(info) for info in (*graph.input, *graph.value_info, *graph.output)}
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
         shapes |= {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
         uncounted = dict(self._weights)  # a weight that several operators read counts once
@@ -84,7 +84,7 @@ class Contents:
         return self._model.SerializeToString() + onnx.ModelProto(graph={"output": inner}).SerializeToString()
 
 
-def _tensor(info: onnx.ValueInfoProto) -> TensorInfo:
+def tensor_info(info: onnx.ValueInfoProto) -> TensorInfo:
     declared = info.type.tensor_type
     shape = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in declared.shape.dim)
     return TensorInfo(

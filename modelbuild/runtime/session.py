@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +27,11 @@ def description() -> str:
     import onnxruntime
 
     return f"onnxruntime {onnxruntime.__version__}"
+
+
+def plain_message(error: str) -> str:
+    """Returns the text of an error from onnxruntime on one line, without its internals."""
+    return " ".join(_NOISE.sub("", error).split())
 
 
 @dataclass(frozen=True)
@@ -63,13 +68,19 @@ class Session:
 
     def run(self, feeds: Mapping[str, Array]) -> Arrays:
         """Returns every output, for inputs that are cast to the types that the model declares."""
-        elements = {port.name: port.dtype for port in self.inputs}
-        if set(feeds) != set(elements):
-            raise ModelError(f"the inputs are {listing(elements)}, but {listing(feeds) or 'none'} were given")
+        cast = cast_feeds(feeds, self.inputs)
         with _explained("run"):
-            cast = {name: np.require(value, elements[name], ["C", "A"]) for name, value in feeds.items()}
             results = self._session.run(None, cast)
         return {port.name: np.asarray(result) for port, result in zip(self.outputs, results, strict=True)}
+
+
+def cast_feeds(feeds: Mapping[str, Array], inputs: Sequence[TensorInfo]) -> Arrays:
+    """Returns a value for each input, in the type that it declares."""
+    elements = {port.name: port.dtype for port in inputs}
+    if set(feeds) != set(elements):
+        raise ModelError(f"the inputs are {listing(elements)}, but {listing(feeds) or 'none'} were given")
+    with _explained("run"):
+        return {name: np.require(value, elements[name], ["C", "A"]) for name, value in feeds.items()}
 
 
 def _tensor(port: Any) -> TensorInfo:
@@ -83,4 +94,4 @@ def _explained(verb: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # onnxruntime's errors have no base class of their own
-        raise ModelError(f"onnxruntime cannot {verb} it: {' '.join(_NOISE.sub('', str(error)).split())}") from None
+        raise ModelError(f"onnxruntime cannot {verb} it: {plain_message(str(error))}") from None
