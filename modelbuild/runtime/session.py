@@ -45,15 +45,21 @@ class _BytesPath:
 
 
 class Session:
-    """Runs a model's file, or its bytes, whose external data then lies in `folder`."""
+    """Runs a model's file, or its bytes, whose external data then lies in `folder`.
 
-    def __init__(self, model: Path | bytes, *, optimized: bool = False, folder: Path | None = None) -> None:
+    With an `arena`, the session keeps the memory of one run for the next.
+    """
+
+    def __init__(
+        self, model: Path | bytes, *, optimized: bool = False, folder: Path | None = None, arena: bool = True
+    ) -> None:
         import onnxruntime
 
         self.description = description()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = 1  # the build is parallel already, and sums must not vary with the cores
+        options.enable_cpu_mem_arena = arena
         if not optimized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if folder:
