@@ -1,6 +1,7 @@
 """The passes of fusion, in order."""
 
 from modelbuild.fusion import activations, affine, cells, convolutions, normalizations, repeats, shuffles, simplify
+from modelbuild.fusion.dynamic_range import fuse_dynamic_range
 from modelbuild.graph import Graph
 from modelbuild.graph.rules import apply_rules
 from modelbuild.graph.table import OPERATORS, OperatorKind
@@ -8,8 +9,11 @@ from modelbuild.lowering.layout import channels_first
 
 
 def fuse(graph: Graph) -> Graph:
-    """Runs every pass. A new rule goes here, after the passes that stored locks depend on."""
-    return fuse_as_lock_format_1(graph)
+    """Runs every pass. A new rule goes here, outside the passes that stored locks depend on."""
+    fuse_dynamic_range(graph)  # first, since the other passes would break up its patterns
+    graph = fuse_as_lock_format_1(graph)
+    simplify.merge_duplicates(graph)  # each of an attention's three dense layers has reshaped the same input
+    return graph
 
 
 def fuse_as_lock_format_1(graph: Graph) -> Graph:

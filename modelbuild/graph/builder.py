@@ -64,7 +64,7 @@ class Builder:
         require(not any(value.by_batch for value in values), "the node computes with the size of the dynamic batch")
         if op in CANONICALIZERS and (simpler := CANONICALIZERS[op](self, *values, **signature.attrs)) is not None:
             return as_values(simpler)
-        return self._insert(op, values, signature).results
+        return self.insert(op, values, signature).results
 
     def repeat(self, node: Node, *operands: Operand, **changes: Any) -> Sequence[Value]:
         """Applies a node's operator again, to other operands or with other attributes."""
@@ -83,7 +83,7 @@ class Builder:
 
     def restore(self, op: str, operands: list[Value], attrs: Mapping[str, Any]) -> Node:
         """Adds a node exactly as it is given, neither folded nor canonicalized."""
-        return self._insert(op, operands, self._signature(op, operands, attrs))
+        return self.insert(op, operands, self._signature(op, operands, attrs))
 
     @staticmethod
     def constant(
@@ -180,7 +180,8 @@ class Builder:
             return Signature([(permuted(dims, TO_CHANNELS_LAST), element) for dims, element in results], attrs)
         return operator.signature(*values, **attrs)
 
-    def _insert(self, op: str, values: list[Value], signature: Signature) -> Node:
+    def insert(self, op: str, values: list[Value], signature: Signature) -> Node:
+        """Adds a node unchecked. A target's last pass may add its format's own operators in this way."""
         stem = self.sources[-1].name if self.sources else op
         results = [Value(dims, element, self.graph.fresh_name(stem)) for dims, element in signature.results]
         for result in results:

@@ -29,6 +29,7 @@ class GraphMetadata:
 
     frontend: str = ""  # that read the source
     channels_last: bool = False  # the layout of the source's images
+    source_opset: int = 0  # of an ONNX source
     rounds_to_half: bool = False  # whether the source computes in float16 anywhere, though the graph does not
     constants: Mapping[str, Any] = field(default_factory=dict)  # inputs bound at build time; a reference needs them too
     trained_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of tensors at which it was cut
@@ -194,6 +195,10 @@ class Node:
         del self.operands[position]._uses[Use(self, position)]
         value._uses[Use(self, position)] = None
         self.operands = (*self.operands[:position], value, *self.operands[position + 1 :])
+
+    def came_from(self, *operators: str) -> bool:
+        """Tells whether one of the source nodes that this one came from has one of these operators."""
+        return any(source.operator in operators for source in self.sources)
 
     def faults(self, reason: str) -> list[Fault]:
         """Returns a fault under the name of each source node that this one came from."""

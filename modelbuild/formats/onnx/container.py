@@ -51,6 +51,8 @@ def joined(model: onnx.ModelProto, graph: onnx.GraphProto, initializers: Mapping
     for name, array in initializers.items():
         described = onnx.TensorProto(name=name, dims=array.shape, data_type=element_type(array.dtype))
         raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        if array.dtype.name.endswith("int4"):  # which the file packs in pairs
+            raw = memoryview(onnx.numpy_helper.from_array(array).raw_data)
         members += _nested(_INITIALIZER, [described.SerializeToString(), *_nested(_RAW_DATA, [raw])])
     chunks: Chunks = [model.SerializeToString(deterministic=True), *_nested(_GRAPH, members)]
     if sum(map(len, chunks)) > limits.MAX_FILE_BYTES:

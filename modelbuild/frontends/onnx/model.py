@@ -61,6 +61,7 @@ class OnnxModel:
         g.graph.metadata.rounds_to_half = _rounds_to_half(self._proto.graph)
         functions = {(entry.domain, entry.name, entry.overload): entry for entry in self._proto.functions}
         opset = standard_opset(self._proto.opset_import) or OLDEST_OPSET
+        g.graph.metadata.source_opset = opset
         scope = Scope(g, self._dialect, self._storage, functions, opset)
         return Walk(g, scope, feeds, self._stored).run(self._body.producers, outputs)
 

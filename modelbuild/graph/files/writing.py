@@ -81,6 +81,9 @@ class _Scope:
             quantized = unique_name(f"{stem}:codes", self._taken)
             self._add("QuantizeLinear", [*operands, *quant_params], [quantized], domain)
             proto = self._add("DequantizeLinear", [quantized, *quant_params], results, domain)
+        elif node.op_type not in OPERATORS:  # a target's last pass made it, under its name in ONNX
+            domain, _, op = node.op_type.rpartition(".")
+            proto = self._add(op, operands, results, domain or None, **node.attrs)
         elif OPERATORS[node.op_type].body:
             proto = self._add(self._function(node), operands, results, domain=DOMAIN)
         else:

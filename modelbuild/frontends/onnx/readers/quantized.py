@@ -11,15 +11,17 @@ import numpy as np
 from onnx import TensorProto
 
 from modelbuild.base.errors import require, require_choice
-from modelbuild.frontends.onnx.readers.table import element_for, number, reads
-from modelbuild.frontends.onnx.tensors import NARROW
-from modelbuild.graph import Builder, QuantParams, Value, decompositions
+from modelbuild.frontends.onnx.readers.table import number, reads
+from modelbuild.frontends.onnx.tensors import NARROW, type_name
+from modelbuild.graph import Builder, Encoding, QuantParams, Value, core_type, decompositions
+from modelbuild.graph.intervals import of_type
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, fixed_size, normal_axis, with_size
 from modelbuild.lowering.per_tensor import PerTensorParams
 
 _MADE_FROM = "made from"  # in the `notes` of a quantized value: its floats, and the parameters used
 _KEEP_PARAMS = ("Reshape", "Transpose", "Slice", "Split", "Gather", "Tile", "MaxPool", "DepthToSpace", "SpaceToDepth")
 _ORT = "com.microsoft."
+_BELOW_8_BITS = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}  # held in int8
 
 
 def _tensor_params(scale: Value, zero_point: Value) -> PerTensorParams | None:
@@ -57,14 +59,19 @@ def quantize(
     """Quantizes floats. `saturate` concerns only 8-bit floats, which are refused."""
     require_choice("precision", precision, (0, TensorProto.FLOAT))
     if zero_point is None:
-        zero_point = g.constant(0, element_for(output_dtype or TensorProto.UINT8))
-    require(NARROW not in zero_point.notes, f"the type {zero_point.notes.get(NARROW)} is not supported")
-    x, bounds = g.Cast(x, to=np.float32), np.iinfo(zero_point.element)
-    params = None if x.is_constant else _tensor_params(scale, zero_point)
+        element = type_name(output_dtype or TensorProto.UINT8)
+        zero_point = g.constant(0, np.int8 if element in _BELOW_8_BITS else core_type(element))
+    else:
+        element = zero_point.notes.get(NARROW, zero_point.element.name)
+    require("int" in element, f"the type {element} is not supported")
+    x, (low, high) = g.Cast(x, to=np.float32), _BELOW_8_BITS.get(element) or of_type(zero_point.element)
+    params = None if x.is_constant or element in _BELOW_8_BITS else _tensor_params(scale, zero_point)
     floats = x if params is None else g.FakeQuantize(x, **params._asdict())
     step, origin = (_spread(g, part, x, axis, block_size) for part in (scale, zero_point))
-    quantized = g.Clip(g.Add(g.Round(g.Div(floats, step)), origin), low=bounds.min, high=bounds.max)
+    quantized = g.Clip(g.Add(g.Round(g.Div(floats, step)), origin), low=low, high=high)
     quantized = g.Cast(quantized, to=zero_point.element)
+    if element in _BELOW_8_BITS:
+        quantized.notes[NARROW] = element
     if params is not None:
         quantized.notes[_MADE_FROM] = (floats, params)
     return quantized
@@ -86,8 +93,11 @@ def dequantize(
     params = _tensor_params(scale, zero_point)
     if params is not None and (floats := _float_origin(g, quantized, params)) is not None:
         return floats
+    encoding = _encoding(quantized, scale, zero_point, axis, block_size)
     if not block_size and (quant_params := _weight_params(quantized, scale, zero_point, axis)):
-        return g.constant(quant_params.dequantize(quantized.array), quant_params=quant_params)
+        return g.constant(quant_params.dequantize(quantized.array), quant_params=quant_params, encoding=encoding)
+    if encoding:
+        return g.decoded(quantized.array, encoding)
     step, origin = (_spread(g, part, quantized, axis, block_size) for part in (scale, zero_point))
     floats = g.Mul(g.Sub(g.Cast(quantized, to=np.float32), origin), step)
     return floats if params is None or floats.is_constant else g.FakeQuantize(floats, **params._asdict())
@@ -113,6 +123,22 @@ def _weight_params(quantized: Value, scale: Value, zero_point: Value, axis: int)
     dims = () if scale.size == 1 else (quantized.dims[normal_axis(axis, quantized.rank)],)
     origins = np.broadcast_to(zero_point.array.squeeze(), dims).astype(quantized.element)
     return QuantParams(scale.array.reshape(dims), origins, normal_axis(axis, quantized.rank) if dims else None)
+
+
+def _encoding(quantized: Value, scale: Value, zero_point: Value, axis: int, block_size: int) -> Encoding | None:
+    """Describes weights that have blocks or fewer than 8 bits, which quantization parameters cannot."""
+    narrow = quantized.notes.get(NARROW)
+    is_known = all(part.is_constant for part in (quantized, scale, zero_point))
+    if not is_known or quantized.element not in (np.uint8, np.int8) or not quantized.rank or not (narrow or block_size):
+        return None
+    axis, ones = normal_axis(axis, quantized.rank) if scale.size > 1 else 0, (1,) * quantized.rank
+    dims = scale.dims if block_size else with_size(ones, axis, scale.size)
+    origins = zero_point.array.reshape(dims if zero_point.size > 1 else ())
+    element, blocks = (
+        narrow.replace("2", "4") if narrow else quantized.element.name,
+        with_size(ones, axis, block_size or 1),
+    )
+    return Encoding.of(element, quantized.dims, scale.array.reshape(dims), origins, blocks=blocks)
 
 
 def _float_bias(g: Builder, bias: Value | None, x_scale: Value, weight_scale: Value) -> Value | None:
@@ -164,6 +190,11 @@ def unary(g: Builder, *operands: Value, channels_last: int = 0, op: str, opset: 
 def concat(g: Builder, scale: Value, zero_point: Value, *operands: Value, axis: int) -> Value:
     parts = [dequantize(g, *operands[start : start + 3]) for start in range(0, len(operands), 3)]
     return quantize(g, g.Concat(*parts, axis=axis), scale, zero_point)
+
+
+@reads(f"{_ORT}QLinearWhere")
+def where(g: Builder, condition: Value, *operands: Value) -> Value:
+    return quantize(g, g.Where(condition, dequantize(g, *operands[:3]), dequantize(g, *operands[3:6])), *operands[6:])
 
 
 def _like(g: Builder, floats: Value, quantized: Value, scale: Value, zero_point: Value | None = None) -> Value:
