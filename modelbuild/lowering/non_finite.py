@@ -5,7 +5,7 @@ every model, so a node is guarded only where the graph shows that such a value c
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from enum import Flag, auto
 from functools import partial, reduce
 from operator import or_
@@ -49,9 +49,11 @@ _ANY_NAN = Risk.NAN | Risk.FROM_INPUT | Risk.FROM_AFAR
 class Risks(dict[Value, Risk]):
     """Holds the risk of each value of a graph. Sums and products of finite numbers are taken not to overflow."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, domains: Mapping[str, Interval] | None = None) -> None:
+        """Analyses a graph. `domains` has the functions that a runtime makes NaN of sooner than the source does."""
         super().__init__({value: Risk.FROM_INPUT if value.is_float else Risk.NONE for value in graph.feeds})
         self.intervals = Intervals(graph)
+        self._domains = {**_DOMAINS, **(domains or {})}
         tested = _tested(graph)
         for value in tested.intersection(graph.feeds):
             self[value] |= _NEAR
@@ -80,7 +82,7 @@ class Risks(dict[Value, Risk]):
         op, operands = node.op_type, node.operands
         if op == "Pad":
             return _of_numbers(node.attrs["value"])
-        if op not in ("Div", "Reciprocal", "Pow", "Exp", *_DOMAINS):
+        if op not in ("Div", "Reciprocal", "Pow", "Exp", *self._domains):
             return Risk.NONE
         first, last = self.intervals[operands[0]], self.intervals[operands[-1]]
         if op == "Pow":
@@ -88,8 +90,8 @@ class Risks(dict[Value, Risk]):
             nan, infinity = first.low < 0 and not whole, (first.holds_zero and last.low < 0) or last.high == math.inf
         elif op == "Exp":
             nan, infinity = False, first.high > _LARGEST_EXPONENT
-        elif op in _DOMAINS:
-            nan, infinity = not first.within(_DOMAINS[op]), op == "Atanh" or (op == "Log" and first.holds_zero)
+        elif op in self._domains:
+            nan, infinity = not first.within(self._domains[op]), op == "Atanh" or (op == "Log" and first.holds_zero)
         else:
             nan, infinity = op == "Div" and first.holds_zero and last.holds_zero, last.holds_zero
         return (Risk.NAN if nan else Risk.NONE) | (Risk.INFINITY if infinity else Risk.NONE)
@@ -115,16 +117,21 @@ def _tested(graph: Graph) -> set[Value]:
 
 
 def keep_non_finite(
-    graph: Graph, *, runtime: str, lose_nan: Collection[str] = (), lose_infinity: Collection[str] = ()
+    graph: Graph,
+    *,
+    runtime: str,
+    lose_nan: Collection[str] = (),
+    lose_infinity: Collection[str] = (),
+    domains: Mapping[str, Interval] | None = None,
 ) -> Graph:
     """Guards the nodes that would lose a NaN or an infinity. The guards need Equal and a Where that selects.
 
-    `lose_nan` may name Min, Max, Relu, Clip, HardSigmoid, Softplus, Sign, GreaterOrEqual, LessOrEqual and Cast, meaning
-    to bool; and Sqrt and Log where they are built on Pow, which makes no NaN of minus infinity.
+    `lose_nan` may name Min, Max, Relu, Clip, HardSigmoid, Softplus, Sign, Atan, GreaterOrEqual, LessOrEqual and Cast,
+    meaning to bool; and Sqrt and Log where they are built on Pow, which makes no NaN of minus infinity.
     `lose_infinity` may name ReduceMin, ReduceMax and MaxPool, where they start from a finite number. What those three
     make of a NaN is left alone, since onnxruntime's own answer depends on where the NaN lies.
     """
-    risks = Risks(graph)
+    risks = Risks(graph, domains)
     actions = {node: _nan_guard(node, risks) for node in graph if node.op_type in lose_nan}
     actions |= {node: _infinity_guard(node, risks) for node in graph if node.op_type in lose_infinity}
     return lower_nodes(graph, actions, runtime=runtime)

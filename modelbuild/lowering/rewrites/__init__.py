@@ -3,7 +3,24 @@
 A target picks among them in its rules. Rewrites of spatial operators expect a channels-first graph.
 """
 
-from modelbuild.lowering.rewrites import activations, movement, normalizations, recurrent, resizing, scatters
+from modelbuild.lowering.rewrites import (
+    activations,
+    movement,
+    normalizations,
+    recurrent,
+    resizing,
+    scatters,
+    special_functions,
+)
 from modelbuild.lowering.rewrites.standard import STANDARD
 
-__all__ = ["STANDARD", "activations", "movement", "normalizations", "recurrent", "resizing", "scatters"]
+__all__ = [
+    "STANDARD",
+    "activations",
+    "movement",
+    "normalizations",
+    "recurrent",
+    "resizing",
+    "scatters",
+    "special_functions",
+]

@@ -1,7 +1,8 @@
-"""The error function and the inverse hyperbolic ones, from Exp and Log."""
+"""The error function and the inverse hyperbolic ones from Exp and Log, and trigonometry from Sin, Cos and Atan."""
 
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.near_zero import with_series
+from modelbuild.lowering.rewrites.standard import standard
 
 # Abramowitz and Stegun's formula 7.1.26: for x >= 0, `1 - t * P(t) * exp(-x * x)`, where t is `1 / (1 + scale * x)`.
 _ERF_SCALE = 0.3275911
@@ -32,3 +33,19 @@ def acosh_by_log(g: Builder, x: Value) -> Value:
 
 def atanh_by_log(g: Builder, x: Value) -> Value:
     return with_series(g, x, lambda t: g.Mul(g.Log(g.Div(g.Add(t, 1.0), g.Sub(1.0, t))), 0.5), [1, 0, 1 / 3])
+
+
+@standard("Tan")
+def tan_by_sin(g: Builder, x: Value) -> Value:
+    return g.Div(g.Sin(x), g.Cos(x))
+
+
+@standard("Asin")
+def asin_by_atan(g: Builder, x: Value) -> Value:
+    return g.Atan(g.Div(x, g.Sqrt(g.Mul(g.Sub(1.0, x), g.Add(x, 1.0)))))
+
+
+@standard("Acos")
+def acos_by_atan(g: Builder, x: Value) -> Value:
+    """Uses half the angle, which keeps the digits of a small result."""
+    return g.Mul(g.Atan(g.Div(g.Sqrt(g.Sub(1.0, x)), g.Sqrt(g.Add(x, 1.0)))), 2.0)

@@ -1,7 +1,7 @@
 """Keeping MACE's kernels right on large integers, infinities, NaN and long sums."""
 
 from modelbuild.graph import Graph, Node, Value
-from modelbuild.graph.intervals import Intervals
+from modelbuild.graph.intervals import Interval, Intervals
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, permuted
 from modelbuild.lowering.integers import exact_integers
 from modelbuild.lowering.legalization import Action, expand, lower_nodes
@@ -9,11 +9,14 @@ from modelbuild.lowering.non_finite import Risks, keep_non_finite
 from modelbuild.lowering.rewrites import selection, sums
 from modelbuild.targets.netdef.emitter import int32
 from modelbuild.targets.netdef.emitter.net import fits_gpu_image
+from modelbuild.targets.netdef.emitter.trigonometry import ANGLE_LIMIT
 from modelbuild.targets.netdef.spec import Options
 
 _LOSE_NAN = frozenset(
     {"Min", "Max", "Relu", "Clip", "HardSigmoid", "Sign", "GreaterOrEqual", "LessOrEqual", "Cast", "Sqrt", "Log"}
+    | {"Atan"}
 )
+_DOMAINS = dict.fromkeys(("Sin", "Cos"), Interval(1 - ANGLE_LIMIT, ANGLE_LIMIT - 1))
 # MACE puts each of these on the GPU if its first operand is there.
 _FOLLOW_TO_GPU = frozenset(
     {
@@ -33,9 +36,9 @@ _FOLLOW_TO_GPU = frozenset(
 def guarded(graph: Graph, options: Options) -> Graph:
     """Returns the graph with exact integers, and with guards round the kernels that lose NaN or infinities."""
     finite_starts = {"MaxPool", "ReduceMin", "ReduceMax"} if options.gpu else {"MaxPool"}
-    graph = expand(graph, "ScatterElements", runtime="MACE")
+    graph = expand(graph, "ScatterElements", "Tan", "Asin", "Acos", runtime="MACE")
     graph = exact_integers(graph if options.gpu else int32.with_low_bits_first(graph), runtime="MACE")
-    graph = keep_non_finite(graph, runtime="MACE", lose_nan=_LOSE_NAN, lose_infinity=finite_starts)
+    graph = keep_non_finite(graph, runtime="MACE", lose_nan=_LOSE_NAN, lose_infinity=finite_starts, domains=_DOMAINS)
     return _with_gpu_wheres(graph) if options.gpu else graph
 
 
@@ -44,7 +47,7 @@ def _with_gpu_wheres(graph: Graph) -> Graph:
     wheres = [node for node in graph if node.op_type == "Where" and node.result.is_float and node.result.rank == 4]
     if not wheres:
         return graph
-    risks = Risks(graph)
+    risks = Risks(graph, _DOMAINS)
     finite = [node for node in wheres if not any(risks[value] for value in node.operands)]
     return lower_nodes(graph, dict.fromkeys(finite, selection.where_by_bounds), runtime="MACE")
 
