@@ -7,7 +7,7 @@ import numpy as np
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import require
 from modelbuild.graph.builder import Builder, check_folded_size
-from modelbuild.graph.decompositions import cut, reduce
+from modelbuild.graph.decompositions import broadcast_to, cut, reduce
 from modelbuild.graph.shapes import fixed_size, normal_axis, shown, with_size
 from modelbuild.graph.structure import Value
 
@@ -22,10 +22,21 @@ def gather_nd(g: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> V
     return g.Gather(_rows(g, x, batch_dims + indices.dims[-1]), _row_positions(g, x, indices, batch_dims), axis=0)
 
 
+def take_along(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
+    """Picks along the axis by indices that broadcast along the others, and so moves whole rows. None is negative."""
+    if indices.size == indices.dims[axis]:
+        return g.Gather(x, flat(g, indices), axis=axis)
+    depth = 1 + max(at for at, size in enumerate(indices.dims) if size != 1 or at == axis)
+    along = g.Mul(g.Reshape(indices, shape=indices.dims[:depth]), math.prod(x.dims[axis + 1 : depth]))
+    origins = counted(x.dims[:depth]).take([0], axis).astype(indices.element)
+    picked = g.Gather(_rows(g, x, depth), flat(g, g.Add(along, origins)), axis=0)
+    return g.Reshape(picked, shape=with_size(x.dims, axis, indices.dims[axis]))
+
+
 def scatter_elements(
     g: Builder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    """Writes one element along the axis for each index. Only `axis` of the indices may be longer than the data's."""
+    """Writes one element along the axis for each index. The reduction may also be "mean", which counts the data."""
     if indices.is_constant and reduction == "none":
         return _scattered(g, x, _element_positions(g, x, indices, axis).array, updates)
     axis = normal_axis(axis, x.rank)
@@ -33,7 +44,7 @@ def scatter_elements(
     require(indices.rank == x.rank, f"indices have rank {indices.rank}, expected the data's rank {x.rank}")
     box = {at: slice(0, size) for at, size in enumerate(indices.dims) if at != axis and size != x.dims[at]}
     corner = g.Slice(x, axes=list(box), starts=[0] * len(box), ends=[bounds.stop for bounds in box.values()])
-    return _framed(g, x, g.ScatterElements(corner, indices, updates, axis=axis, reduction=reduction), box)
+    return _framed(g, x, _written(g, corner, indices, updates, axis, reduction), box)
 
 
 def scatter_nd(g: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
@@ -48,7 +59,7 @@ def scatter_nd(g: Builder, x: Value, indices: Value, updates: Value, *, reductio
     positions = indices if depth == 1 else _row_positions(g, x, indices, 0)
     column = g.Reshape(positions, shape=with_size((1,) * rows.rank, 0, count))
     new = g.Reshape(updates, shape=with_size(rows.dims, 0, count))
-    return g.Reshape(g.ScatterElements(rows, column, new, axis=0, reduction=reduction), shape=x.dims)
+    return g.Reshape(_written(g, rows, column, new, 0, reduction), shape=x.dims)
 
 
 def update_along(g: Builder, x: Value, update: Value, start: Value, *, axis: int, circular: bool = False) -> Value:
@@ -106,6 +117,14 @@ def _row_positions(g: Builder, x: Value, indices: Value, batch_dims: int) -> Val
     within = reduce(g, "ReduceSum", g.Mul(from_start(g, indices, sizes), strides), [-1], keepdims=False)
     origins = counted(x.dims[:batch_dims] + (1,) * (within.rank - batch_dims)) * sizes.prod()
     return g.Add(within, origins) if batch_dims else within
+
+
+def _written(g: Builder, x: Value, indices: Value, updates: Value, axis: int, reduction: str) -> Value:
+    if reduction != "mean":
+        return g.ScatterElements(x, indices, updates, axis=axis, reduction=reduction)
+    require(x.is_float, f"reduction='mean' is given {x.element} data, expected floats")
+    ones = [broadcast_to(g, g.constant(1.0), with_size(indices.dims, axis, each.dims[axis])) for each in (x, updates)]
+    return g.Div(_written(g, x, indices, updates, axis, "add"), _written(g, ones[0], indices, ones[1], axis, "add"))
 
 
 def _scattered(g: Builder, x: Value, positions: Array, updates: Value) -> Value:

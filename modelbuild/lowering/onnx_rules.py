@@ -11,9 +11,9 @@ from modelbuild.graph.operators.elementwise import COMPARISONS
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.table import OPERATORS, RANDOM
 from modelbuild.lowering.legalization import Action, LegalizationRules, Rewrite, lower, standard_rewrite
-from modelbuild.lowering.rewrites import movement, pools, resizing
+from modelbuild.lowering.rewrites import movement, pools, resizing, volumes
 
-_INTRODUCED = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
+INTRODUCED = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
 _REDUCTION_INTRODUCED = {"none": 11, "add": 16, "mul": 16, "max": 18, "min": 18}
 _LAST_OPSET_WITH_RANDOM_KERNELS = 21
 
@@ -39,7 +39,7 @@ def legalize_for_onnxruntime(graph: Graph, opset: int, *guards: Callable[[Node],
 @cache
 def _rules(opset: int, guards: tuple[Callable[[Node], Action], ...]) -> LegalizationRules:
     rules = LegalizationRules()
-    lacking = {op for op, since in _INTRODUCED.items() if since > opset}
+    lacking = {op for op, since in INTRODUCED.items() if since > opset}
     rules.take(*(op for op, operator in OPERATORS.items() if not operator.body and op not in lacking))
     rules.guard(_integer_types)
     for guard in guards:
@@ -55,7 +55,7 @@ def _rules(opset: int, guards: tuple[Callable[[Node], Action], ...]) -> Legaliza
     def average_pool(x: Value, *, kernel_shape: Shape, pads: Shape, dilations: Shape, **_: Any) -> Action:
         if max(dilations) == 1 or (opset >= 19 and not _pads_past(kernel_shape, pads)):
             return None
-        return pools.average_by_conv if x.rank == 4 else "a dilated pool over a volume needs opset=19 and small pads"
+        return pools.average_by_conv if x.rank == 4 else volumes.pool_by_planes
 
     @rules.of("MaxPool")
     def max_pool(x: Value, *, kernel_shape: Shape, pads: Shape, **_: Any) -> Action:

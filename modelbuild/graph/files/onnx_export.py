@@ -153,8 +153,12 @@ def _gemm(*operands: Value) -> OnnxForm:
 
 
 @_EXPORTERS.register("LSTM", "GRU")
-def _recurrent(x: Value, weight: Value, recurrence: Value, bias: Value, *states: Value, **attrs: bool) -> OnnxForm:
-    return _form(x, weight, recurrence, bias, None, *states, hidden_size=recurrence.dims[2], **attrs)
+def _recurrent(
+    x: Value, weight: Value, recurrence: Value, bias: Value, *rest: Value, reverse: bool = False, **attrs: bool
+) -> OnnxForm:
+    *states, lengths = (*rest, None) if rest[-1].is_float else rest
+    options = {"hidden_size": recurrence.dims[2], "direction": "reverse" if reverse else None}
+    return _form(x, weight, recurrence, bias, lengths, *states, **options, **attrs)
 
 
 @_EXPORTERS.register("RandomNormalLike", "RandomUniformLike")

@@ -23,21 +23,52 @@ def matmul(a: Value, b: Value) -> Signature:
 
 
 @defines("LSTM")
-def lstm(x: Value, weight: Value, recurrence: Value, bias: Value, hidden: Value, cell: Value) -> Signature:
-    """Runs forward, time first, with ONNX's shapes, gate order and default activations. Gives Y, Y_h and Y_c."""
-    return _recurrent(4, x, weight, recurrence, bias, hidden, cell)
+def lstm(
+    x: Value,
+    weight: Value,
+    recurrence: Value,
+    bias: Value,
+    hidden: Value,
+    cell: Value,
+    lengths: Value | None = None,
+    *,
+    reverse: bool = False,
+) -> Signature:
+    """Runs in one direction, time first, with ONNX's shapes, gate order and default activations. Gives Y, Y_h and Y_c.
+
+    With `lengths`, Y is zero past the end of each sequence, and so are the last states of an empty one. Only then may
+    it run in `reverse`, from each sequence's own end.
+    """
+    return _recurrent(4, x, weight, recurrence, bias, [hidden, cell], lengths, reverse)
 
 
 @defines("GRU")
 def gru(
-    x: Value, weight: Value, recurrence: Value, bias: Value, hidden: Value, *, linear_before_reset: bool
+    x: Value,
+    weight: Value,
+    recurrence: Value,
+    bias: Value,
+    hidden: Value,
+    lengths: Value | None = None,
+    *,
+    linear_before_reset: bool,
+    reverse: bool = False,
 ) -> Signature:
     """Follows LSTM's conventions, and gives Y and Y_h."""
-    results = _recurrent(3, x, weight, recurrence, bias, hidden).results
-    return Signature(results, {"linear_before_reset": bool(linear_before_reset)})
+    results, attrs = _recurrent(3, x, weight, recurrence, bias, [hidden], lengths, reverse)
+    return Signature(results, {"linear_before_reset": bool(linear_before_reset), **attrs})
 
 
-def _recurrent(gates: int, x: Value, weight: Value, recurrence: Value, bias: Value, *states: Value) -> Signature:
+def _recurrent(
+    gates: int,
+    x: Value,
+    weight: Value,
+    recurrence: Value,
+    bias: Value,
+    states: list[Value],
+    lengths: Value | None,
+    reverse: bool,
+) -> Signature:
     require(x.rank == recurrence.rank == 3, f"the input has shape {shown(x.dims)}, expected [steps, batch, features]")
     steps, batch, features, size = fixed_size(x.dims, 0), x.dims[1], x.dims[2], recurrence.dims[2]
     wanted = [
@@ -48,4 +79,9 @@ def _recurrent(gates: int, x: Value, weight: Value, recurrence: Value, bias: Val
     ]
     for operand, dims in zip([weight, recurrence, bias, *states], wanted, strict=True):
         require(operand.dims == dims, f"an operand has shape {shown(operand.dims)}, expected {shown(dims)}")
-    return Signature([((steps, 1, batch, size), x.element), *((state.dims, x.element) for state in states)], {})
+    if lengths is not None:
+        fits = lengths.element == "int32" and lengths.dims == (batch,)
+        require(fits, f"the lengths are {lengths.element}{shown(lengths.dims)}, expected int32{shown([batch])}")
+    require(lengths is not None or not reverse, "a layer runs in reverse only with lengths")
+    results = [((steps, 1, batch, size), x.element), *((state.dims, x.element) for state in states)]
+    return Signature(results, {"reverse": True} if reverse else {})  # left out otherwise, as stored locks have it

@@ -11,7 +11,7 @@ from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.decompositions import broadcast_to, check_iterations, cut, reduce, unsqueeze
-from modelbuild.graph.indexing import counted, from_start
+from modelbuild.graph.indexing import counted, from_start, take_along
 from modelbuild.graph.operators.scatters import COMBINERS
 from modelbuild.graph.shapes import is_dynamic, with_size
 from modelbuild.lowering.rewrites.standard import standard
@@ -27,33 +27,19 @@ def scatter_by_comparing(g: Builder, x: Value, indices: Value, updates: Value, *
     size, count = x.dims[axis], updates.dims[axis]
     indices = from_start(g, indices, np.array(size))
     slots = counted(with_size((1,) * x.rank, axis, size))
-    last = max(at for at, length in enumerate(indices.dims) if length != 1 or at == axis)
-    is_shared = indices.size == count
-    can_gather = is_shared or not is_dynamic(x.dims[: last + 1])
+    can_gather = indices.size == count or not is_dynamic(x.dims)
     if reduction == "none" and (count == 1 or not can_gather):
         check_iterations(count)
         for at in range(count):
             x = g.Where(g.Equal(cut(g, indices, axis, at, at + 1), slots), cut(g, updates, axis, at, at + 1), x)
         return x
-
-    def picked(table: Value, sources: Value) -> Value:
-        """Gathers along the axis, by sources that broadcast along the others."""
-        dims = with_size(table.dims, axis, sources.dims[axis])
-        if is_shared:
-            return g.Gather(table, g.Reshape(sources, shape=[sources.size]), axis=axis)
-        starts = counted(table.dims[: last + 1]).take([0], axis)
-        along = g.Mul(g.Reshape(sources, shape=sources.dims[: last + 1]), math.prod(table.dims[axis + 1 : last + 1]))
-        rows = g.Reshape(table, shape=(math.prod(table.dims[: last + 1]), *table.dims[last + 1 :]))
-        positions = g.Add(along, starts)
-        return g.Reshape(g.Gather(rows, g.Reshape(positions, shape=[positions.size]), axis=0), shape=dims)
-
     if reduction == "none":
-        return picked(g.Concat(x, updates, axis=axis), _last_writers(g, indices, slots, axis))
+        return take_along(g, g.Concat(x, updates, axis=axis), _last_writers(g, indices, slots, axis), axis=axis)
     neutral = g.constant(_neutral(reduction, x), x.element)
     if indices.is_constant and can_gather:
         sources = _writers(indices.array, size, axis, x.size)
         padded = g.Concat(updates, broadcast_to(g, neutral, with_size(x.dims, axis, 1)), axis=axis)
-        lists = picked(padded, g.constant(sources))
+        lists = take_along(g, padded, g.constant(sources), axis=axis)
         lists = g.Reshape(lists, shape=(*x.dims[: axis + 1], sources.shape[axis] // size, *x.dims[axis + 1 :]))
     else:
         _check_pairs(x.size, count)

@@ -1,6 +1,7 @@
 """Control flow, resolved while the model is read: a branch is chosen, and a loop is unrolled."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -56,9 +57,14 @@ def scan(
     scan_input_directions: Ints = None,
     scan_output_axes: Ints = None,
     scan_output_directions: Ints = None,
+    directions: Ints = None,
     opset: int,
 ) -> Sequence[Value]:
-    require(opset > 8, "Scan of opset 8 is not supported, expected opset 9 or later")
+    if opset < 9:  # the sequences' lengths come first, and every other operand starts with a batch
+        require(operands[0] is None, "sequence_lens is not supported. Export at opset 9 or later")
+        again = partial(scan, g, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions, opset=9)
+        runs = [again(*entry) for entry in zip(*(unstack(g, x, 0) for x in operands[1:]), strict=True)]
+        return [stack(g, column, 0) for column in zip(*runs, strict=True)]
     carried, scanned = list(operands[:-num_scan_inputs]), operands[-num_scan_inputs:]
     columns = [
         unstack(g, x, _entry(scan_input_axes, index))[:: -1 if _entry(scan_input_directions, index) else 1]

@@ -91,8 +91,12 @@ def layer_normalization(
 
 
 @reads("RMSNormalization", "SimplifiedLayerNormalization")
-def rms_normalization(g: Builder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
-    return g.Mul(g.Div(x, _root_mean_square(g, x, normal_axis(axis, x.rank), epsilon)), scale)
+def rms_normalization(
+    g: Builder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, output_count: int = 1
+) -> list[Value]:
+    root = _root_mean_square(g, x, normal_axis(axis, x.rank), epsilon)
+    y = g.Mul(g.Div(x, root), scale)
+    return [y] if output_count == 1 else [y, g.Reciprocal(root)]
 
 
 def _root_mean_square(g: Builder, x: Value, axis: int, epsilon: float) -> Value:

@@ -10,7 +10,9 @@ import numpy as np
 from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value
-from modelbuild.graph.decompositions import broadcast_to, cut, dense, flip, split_evenly, squeeze, unsqueeze, unstack
+from modelbuild.graph.decompositions import broadcast_to, cut, dense, flip, split_evenly, squeeze, unsqueeze
+from modelbuild.graph.recurrence import unrolled
+from modelbuild.graph.shapes import shown
 
 GateFunction: TypeAlias = Callable[[Value], Value]
 
@@ -111,7 +113,7 @@ def recurrent(
 
     x = time_first(x)
     steps, batch, _ = x.dims
-    require(lengths is None or (lengths.array == steps).all(), "sequences that end early are not supported")
+    lengths = None if lengths is None or lengths.scalar == steps else _checked(g, lengths, steps, batch)
     states = [
         broadcast_to(g, g.constant(0.0), (count, batch, size)) if state is None else time_first(state)
         for state in ([hidden, cell] if op == "LSTM" else [hidden])
@@ -126,11 +128,13 @@ def recurrent(
         def own(tensor: Value) -> Value:
             return cut(g, tensor, 0, index, index + 1)
 
-        fed = flip(g, x, 0) if backward else x
+        flips, reverse = backward and lengths is None, backward and lengths is not None
+        fed = flip(g, x, 0) if flips else x
         initial = [own(state) for state in states]
         if is_usual and peepholes is None and not clip and not input_forget:
             options = {"linear_before_reset": linear_before_reset} if op == "GRU" else {}
-            y, *last = g.apply(op, fed, own(weight), own(recurrence), own(bias), *initial, **options)
+            operands = [own(weight), own(recurrence), own(bias), *initial, *([] if lengths is None else [lengths])]
+            y, *last = g.apply(op, fed, *operands, reverse=reverse, **options)
         else:
             layer = _Layer(
                 g,
@@ -143,8 +147,10 @@ def recurrent(
                 input_forget=bool(input_forget),
                 linear_before_reset=bool(linear_before_reset),
             )
-            y, *last = _unrolled(layer, _STEPS[op], fed, initial)
-        return [flip(g, y, 0) if backward else y, *last]
+            history, ends = unrolled(g, partial(_STEPS[op], layer), fed, initial, lengths, reverse=reverse)
+            y = g.Concat(*(unsqueeze(g, state, [0, 1]) for state in history), axis=0)
+            last = [unsqueeze(g, state, [0]) for state in ends]
+        return [flip(g, y, 0) if flips else y, *last]
 
     outputs, *finals = zip(*map(one_way, range(count), backwards), strict=True)
     y = g.Concat(*outputs, axis=1)
@@ -165,10 +171,8 @@ def _activate(g: Builder, op: str, attributes: dict[str, Any], x: Value) -> Any:
     return reads.read(g, op, [x], attributes)[0]
 
 
-def _unrolled(layer: _Layer, step: Callable[..., Sequence[Value]], x: Value, initial: Sequence[Value]) -> list[Value]:
-    g, outputs = layer.g, []
-    states: Sequence[Value] = [squeeze(g, state, [0]) for state in initial]
-    for frame in unstack(g, x, 0):
-        states = step(layer, frame, *states)
-        outputs.append(unsqueeze(g, states[0], [0, 1]))
-    return [g.Concat(*outputs, axis=0), *(unsqueeze(g, state, [0]) for state in states)]
+def _checked(g: Builder, lengths: Value, steps: int, batch: int) -> Value:
+    require(lengths.dims == (batch,), f"the lengths have shape {shown(lengths.dims)}, expected {shown([batch])}")
+    fits = not lengths.is_constant or ((lengths.array >= 0) & (lengths.array <= steps)).all()
+    require(fits, f"a sequence's length is outside 0 to {steps}")
+    return g.Cast(lengths, to=np.int32)

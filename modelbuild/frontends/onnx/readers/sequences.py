@@ -1,4 +1,4 @@
-"""Sequences of tensors. They exist only while the model is read, so their lengths must be known then."""
+"""Sequences and optional tensors. They exist only while the model is read, so their lengths must be known then."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,7 +9,7 @@ from modelbuild.frontends.onnx.readers.table import ints, number, reads
 from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import fixed_size, normal_axis
 
-_CARRIERS = ("Identity", "Loop")
+_CARRIERS = ("Identity", "Loop", "OptionalGetElement", "OptionalHasElement")
 
 
 class Listed(Value):
@@ -73,3 +73,13 @@ def erase(g: Builder, sequence: Listed, position: Value | None = None) -> Value:
 @reads("ConcatFromSequence")
 def concat(g: Builder, sequence: Listed, *, axis: int, new_axis: int = 0) -> Value:
     return decompositions.stack(g, sequence.members, axis) if new_axis else g.Concat(*sequence.members, axis=axis)
+
+
+@reads("OptionalGetElement")
+def optional_element(g: Builder, x: Value) -> Value:
+    return x
+
+
+@reads("OptionalHasElement")
+def is_given(g: Builder, x: Value | None = None) -> Value:
+    return g.constant(x is not None)

@@ -14,6 +14,8 @@ from modelbuild.graph.shapes import Ints, integers
 
 SubgraphCall: TypeAlias = Callable[..., list[Value]]
 
+ORT = "com.microsoft."  # the prefix of onnxruntime's own operators
+
 # stash_type asks for at least float32 in a computation, and every float here is float32.
 reads = Readers(on_request=["opset", "output_count", "stash_type"])
 
