@@ -166,42 +166,52 @@ def conv_transpose(
 
 
 def pool(
-    g: Builder,
-    op: str,
+    g: Builder, op: str, x: Value, *, ceil_mode: bool = False, count_include_pad: bool = False, **window: Any
+) -> Value:
+    """Applies MaxPool or AveragePool in one to three dimensions, with ONNX's options."""
+    pads, count = pool_pads(x, ceil_mode=ceil_mode, **window), x.rank - 2
+    if count_include_pad:
+        counted = pool_pads(x, ceil_mode=False, **window)
+        x = g.Pad(x, pads=[0, 0, *counted[:count], 0, 0, *counted[count:]])
+        pads = [whole - part for whole, part in zip(pads, counted, strict=True)]
+    steps = {name: window.get(name) or None for name in ("strides", "dilations")}
+    return _windowed(g, getattr(g, op), [x], kernel_shape=window["kernel_shape"], pads=pads, **steps)
+
+
+def pool_pads(
     x: Value,
     *,
     kernel_shape: Sequence[int],
+    ceil_mode: bool,
     strides: Ints = None,
     pads: Ints = None,
     dilations: Ints = None,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-) -> Value:
-    """Applies MaxPool or AveragePool in one to three dimensions, with ONNX's options."""
+) -> list[int]:
+    """Returns a pool's pads, with as much more at each end as stands in for `ceil_mode`."""
     count = x.rank - 2
     strides, dilations, pads = strides or [1] * count, dilations or [1] * count, list(pads or [0] * 2 * count)
     fits = len(kernel_shape) == len(strides) == len(dilations) == count and len(pads) == 2 * count and min(strides) > 0
     require(fits, f"a window with {kernel_shape=}, {strides=} and {pads=} does not fit an input of {shown(x.dims)}")
-    overhang = [0] * count
     for axis in range(count if ceil_mode else 0):
         reach = x.dims[2 + axis] + pads[axis]
         room = reach + pads[count + axis] - extent(kernel_shape[axis], dilations[axis])
         extra = -room % strides[axis]
-        overhang[axis] = extra if room + extra < reach else 0  # a window may not start in the end padding
-    if count_include_pad:
-        x, pads = g.Pad(x, pads=[0, 0, *pads[:count], 0, 0, *pads[count:]]), [0] * 2 * count
-    pads[count:] = [end + extra for end, extra in zip(pads[count:], overhang, strict=True)]
-    return _windowed(g, getattr(g, op), [x], kernel_shape=kernel_shape, strides=strides, pads=pads, dilations=dilations)
+        pads[count + axis] += extra if room + extra < reach else 0  # a window may not start in the end padding
+    return pads
+
+
+def window_of_signal(attrs: dict[str, Any]) -> dict[str, Any]:
+    """Returns the attributes of a window on a signal, for that signal as an image of height 1."""
+    neutral = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0, "pads": 0}
+    given = [name for name in neutral if attrs.get(name) is not None]
+    return attrs | {name: [entry for own in attrs[name] for entry in (neutral[name], own)] for name in given}
 
 
 def _windowed(g: Builder, make: Callable[..., Value], tensors: list[Value], *rest: Any, **attrs: Any) -> Value:
     """Applies a spatial operator, with a signal raised to an image of height 1."""
     if tensors[0].rank != 3:
         return make(*tensors, *rest, **attrs)
-    for name, neutral in (("kernel_shape", 1), ("strides", 1), ("dilations", 1), ("output_padding", 0), ("pads", 0)):
-        if attrs.get(name) is not None:
-            attrs[name] = [entry for given in attrs[name] for entry in (neutral, given)]
-    return squeeze(g, make(*(unsqueeze(g, tensor, [2]) for tensor in tensors), *rest, **attrs), [2])
+    return squeeze(g, make(*(unsqueeze(g, tensor, [2]) for tensor in tensors), *rest, **window_of_signal(attrs)), [2])
 
 
 def batch_norm(

@@ -1,5 +1,6 @@
 """Which input cells a Resize reads along one axis, and with what weights."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -24,20 +25,34 @@ def taps(
     scale: float | None = None,
     cubic_a: float = -0.75,
     exclude_outside: bool = False,
+    antialias: bool = False,
 ) -> tuple[Array, Array]:
     """Returns indices and weights, both `[taps, new]`: cell i of the result is the weighted sum of column i."""
     position = _positions(old, new, coordinates, scale)
     if mode == "nearest":
         nearest = _ROUNDINGS[rounding](position)
         return np.clip(nearest, 0, old - 1).astype(np.int64)[None], np.ones((1, new))
-    reach = np.arange(0, 2) if mode == "linear" else np.arange(-1, 3)
-    indices = np.floor(position).astype(np.int64) + reach[:, None]
-    distance = np.abs(indices - position)
-    weights = 1 - distance if mode == "linear" else _cubic(distance, cubic_a)
+    shrink = min(scale or new / old, 1) if antialias else 1
+    support = 1 if mode == "linear" else 2
+    reach = math.ceil(support / shrink)
+    indices = np.floor(position).astype(np.int64) + np.arange(1 - reach, 1 + reach)[:, None]
+    distance = np.abs(indices - position) * shrink
+    weights = np.where(distance > support, 0, 1 - distance if mode == "linear" else _cubic(distance, cubic_a))
     if exclude_outside:
         weights *= (indices >= 0) & (indices < old)
+    if exclude_outside or antialias:
         weights /= weights.sum(axis=0)
     return np.clip(indices, 0, old - 1), weights
+
+
+def area_taps(old: int, new: int, *, align_corners: bool = False) -> tuple[Array, Array]:
+    """Returns the taps that weigh each input cell by how much of it an output cell covers."""
+    corners = int(align_corners and min(old, new) > 1)
+    step = (old - corners) / (new - corners)
+    starts = np.arange(new) * step
+    indices = np.floor(starts).astype(np.int64) + np.arange(math.ceil(step) + 1)[:, None]
+    covered = np.minimum(indices + 1, starts + step) - np.maximum(indices, starts)
+    return np.minimum(indices, old - 1), np.maximum(covered, 0) / step
 
 
 def matrix(old: int, indices: Array, weights: Array) -> Array:
@@ -56,6 +71,7 @@ def _positions(old: int, new: int, coordinates: str, scale: float | None) -> Arr
         "asymmetric": index / ratio,
         "align_corners": index * (old - 1) / max(new - 1, 1),
         "half_pixel": centred,
+        "tf_half_pixel_for_nn": (index + 0.5) / ratio,
         "pytorch_half_pixel": centred * (new > 1),
         "half_pixel_symmetric": old / 2 * (1 - new / (ratio * old)) + (index + 0.5) / ratio - 0.5,
     }

@@ -34,7 +34,7 @@ def _steps(given: Ints, count: int, name: str, least: int) -> Shape:
     return steps
 
 
-def _window(x: Value, kernel: Shape, strides: Ints, pads: Ints, dilations: Ints) -> tuple[Shape, dict[str, Any]]:
+def window_of(x: Value, kernel: Shape, strides: Ints, pads: Ints, dilations: Ints) -> tuple[Shape, dict[str, Any]]:
     """Returns the result's spatial sizes, and the attributes without the end padding that no window reaches."""
     count = x.rank - 2
     strides, dilations = _steps(strides, count, "strides", 1), _steps(dilations, count, "dilations", 1)
@@ -71,7 +71,7 @@ def conv(
     """Takes a weight of `[out, in / group, H, W]`, and always a bias."""
     _check_weight(x, weight, group, transposed=False)
     _per_channel(weight.dims[0], bias)
-    sizes, window = _window(x, weight.dims[2:], strides, pads, dilations)
+    sizes, window = window_of(x, weight.dims[2:], strides, pads, dilations)
     return gives((x.dims[0], weight.dims[0], *sizes), x.element, **window, group=int(group))
 
 
@@ -117,7 +117,7 @@ def pool(
     """Pools without counting the padding, either towards a maximum or in an average's divisor."""
     _image(x, 4, 5)
     kernel = _steps(kernel_shape, x.rank - 2, "kernel_shape", 1)
-    sizes, window = _window(x, kernel, strides, pads, dilations)
+    sizes, window = window_of(x, kernel, strides, pads, dilations)
     spans = [extent(k, dilation) for k, dilation in zip(kernel, window["dilations"], strict=True)]
     require(all(pad < span for pad, span in zip(window["pads"], spans * 2, strict=True)), "a window holds only padding")
     return gives((*x.dims[:2], *sizes), x.element, kernel_shape=kernel, **window)

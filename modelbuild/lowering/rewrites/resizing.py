@@ -1,13 +1,14 @@
 """Resizing, in whichever form a runtime has, or from first principles."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Builder, Value, resampling
-from modelbuild.graph.shapes import with_size
+from modelbuild.graph.sampling import resample
 from modelbuild.lowering.rewrites.standard import standard
 
 _SAME_WEIGHT = 2e-5  # positions are computed in float32, so equal forms differ by a few of its steps
@@ -34,15 +35,9 @@ def resizes_alike(sizes: Shape, attrs: Mapping[str, Any], **other: Any) -> bool:
 
 @standard("Resize")
 def resize_by_gather(g: Builder, x: Value, **attrs: Any) -> Value:
-    for axis, (indices, weights) in enumerate(resize_taps(x.dims[2:], **attrs), start=2):
-        total = None
-        for cells, shares in zip(indices, weights, strict=True):
-            if not shares.any():
-                continue
-            term = x if np.array_equal(cells, np.arange(x.dims[axis])) else g.Gather(x, cells, axis=axis)
-            if (shares != 1).any():
-                term = g.Mul(term, shares.reshape(with_size((1, 1, 1, 1), axis, len(shares))))
-            total = term if total is None else g.Add(total, term)
-        assert total is not None
-        x = total
+    for axis, taps in enumerate(resize_taps(x.dims[2:], **attrs), start=2):
+        x = resample(g, x, axis, *taps)
     return x
+
+
+standard("AntialiasedResize")(partial(resize_by_gather, antialias=True))

@@ -10,12 +10,12 @@ from functools import reduce
 import numpy as np
 
 from modelbuild.graph import Builder, Graph, Node, Value, decompositions
-from modelbuild.graph.shapes import fixed_size
 from modelbuild.lowering.integers import exact_integers
-from modelbuild.lowering.legalization import Action, LegalizationRules, lower_nodes
+from modelbuild.lowering.legalization import Action, LegalizationRules, expand, lower_nodes
 from modelbuild.lowering.non_finite import Risk, Risks, keep_non_finite
 from modelbuild.lowering.rewrites import activations, sums
 from modelbuild.targets.barracuda.model import Release
+from modelbuild.targets.barracuda.rewrites import cumulative_sum_by_shifts
 
 _LOSE_NAN = frozenset({"Min", "Max", "Clip", "HardSigmoid", "Softplus", "Sign"})
 _LOSE_INFINITY = frozenset({"MaxPool", "ReduceMin", "ReduceMax"})
@@ -40,6 +40,7 @@ def guarded(graph: Graph, release: Release, rules: LegalizationRules, *, runtime
 
     It comes before `rules` lower the graph, since the analysis would take the inner steps of many rewrites for risks.
     """
+    expand(graph, "ScatterElements", runtime=runtime)
     keep_non_finite(exact_integers(graph, runtime="Barracuda"), runtime=runtime, lose_nan=_LOSE_NAN)
     early = {node: rules.action(node, runtime) for node in graph if node.op_type in _REWRITTEN_TO_GUARDED}
     keep_non_finite(lower_nodes(graph, early, runtime=runtime), runtime=runtime, lose_infinity=_LOSE_INFINITY)
@@ -54,7 +55,7 @@ def _action(node: Node, risks: Risks, release: Release) -> Action:
     if op == "LeakyRelu" and (_is_extreme(x, risks) or abs(node.attrs["alpha"]) < _SMALLEST_SLOPE):
         return activations.leaky_relu_by_max
     if op == "CumSum" and risks[x] & _NOT_FINITE:
-        return _cumulative_sum_by_shifts
+        return cumulative_sum_by_shifts
     if op == "Where" and release is Release.V1 and any(risks[branch] & _MAYBE_NAN for branch in node.operands[1:]):
         return _selecting_nan
     return None
@@ -73,23 +74,6 @@ def _selecting_nan(g: Builder, condition: Value, *branches: Value) -> Value:
 def _relu_by_selu(g: Builder, x: Value) -> Value:
     # Selu compares, so this one layer is exact for infinities, and unlike Max or Clip it passes NaN on.
     return g.Selu(x, alpha=0, gamma=1)
-
-
-def _cumulative_sum_by_shifts(g: Builder, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value:
-    """Adds copies shifted by 1, 2, 4 and so on. The zeros of the usual triangular matrix would make NaN of infinity."""
-    size = fixed_size(x.dims, axis)
-
-    def shifted(value: Value, count: int) -> Value:
-        pads = [0] * 2 * x.rank
-        pads[axis], pads[x.rank + axis] = (-count, count) if reverse else (count, -count)
-        return decompositions.pad(g, value, pads)
-
-    if exclusive and size == 1:
-        return decompositions.broadcast_to(g, g.constant(0.0), x.dims)
-    total = shifted(x, 1) if exclusive else x
-    for power in range((size - 1).bit_length()):
-        total = g.Add(total, shifted(total, 2**power))
-    return total
 
 
 def _product_in_parts(g: Builder, x: Value, weight: Value, *bias: Value) -> Value:

@@ -13,6 +13,7 @@ from modelbuild.lowering.rewrites import (
     convolutions,
     movement,
     normalizations,
+    patches,
     pools,
     products,
     ranks,
@@ -26,8 +27,8 @@ from modelbuild.targets.barracuda.geometry import columns_reach_image
 from modelbuild.targets.barracuda.model import Activation, Release, Type, first_release
 
 _LARGEST_INDEX = 2**24  # indices are float32
+_LARGEST_TRIANGLE = 256  # rows of the matrix that computes a running sum
 _MOST_ZERO_FILL = 4  # times the kernel's own cells
-_COMPUTED_WEIGHTS = "Barracuda's convolutions take only constant weights"
 # Older reference back ends take LogSoftmax's logarithm last, which gives -inf. 1.0 reads LRN's bias from another layer.
 _FAULTY = {Release.V1: {"LogSoftmax", "LRN"}, Release.V2: {"LogSoftmax"}}
 _STAND_INS: dict[str, Rewrite] = {
@@ -63,6 +64,7 @@ def _before_layout(release: Release) -> LegalizationRules:
     rules.of("BatchNormalization")(partial(_normalization, normalizations.batch_norm_by_mul_add))
     rules.of("InstanceNormalization")(partial(_normalization, normalizations.instance_norm_by_moments))
     rules.of("Resize")(_resize)
+    rules.of("CumSum")(_cumulative_sum)
     rules.of("LeakyRelu")(lambda x, *, alpha: activations.leaky_relu_by_max if alpha > 1 else None)
     # These layers lose the digits of a small result, and Asinh every digit for a large negative x.
     rules.rewrite("Asinh", special_functions.asinh_by_log, override=True)
@@ -112,6 +114,10 @@ def _extreme_index(x: Value, *, axis: int, select_last_index: bool) -> Action:
     return rewrites.index_by_comparing if select_last_index else None
 
 
+def _cumulative_sum(x: Value, *, axis: int, **_: bool) -> Action:
+    return rewrites.cumulative_sum_by_shifts if x.dims[axis] > _LARGEST_TRIANGLE else standard_rewrite("CumSum")
+
+
 def _normalization(rewrite: Rewrite, x: Value, scale: Value, shift: Value, **_: float) -> Action:
     return None if _constant(scale, shift) else rewrite
 
@@ -122,7 +128,7 @@ def _constant(*values: Value) -> bool:
 
 def _conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int) -> Action:
     if not _constant(weight, bias):
-        return rewrites.bias_to_add if weight.is_constant else _COMPUTED_WEIGHTS
+        return rewrites.bias_to_add if weight.is_constant else patches.conv_by_matmul
     if x.rank == 5:
         return volumes.conv_by_planes
     if max(dilations) > 1:
@@ -142,7 +148,7 @@ def _conv_transpose(
     x: Value, weight: Value, bias: Value, *, strides: Shape, dilations: Shape, group: int, **_: Shape
 ) -> Action:
     if not _constant(weight, bias):
-        return rewrites.bias_to_add if weight.is_constant else _COMPUTED_WEIGHTS
+        return rewrites.bias_to_add if weight.is_constant else patches.conv_transpose_by_matmul
     if x.rank == 5:
         return volumes.transposed_by_planes
     if group > 1 or (strides[0] != strides[1] and min(x.dims[2:]) > 1):

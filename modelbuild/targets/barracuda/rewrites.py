@@ -50,6 +50,23 @@ def max_pads_to_edge(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
     return g.again(widened, pads=(shared, shared, *pads[2:]))
 
 
+def cumulative_sum_by_shifts(g: Builder, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value:
+    """Adds copies shifted by 1, 2, 4 and so on. The usual triangular matrix is quadratic, and loses infinities."""
+    size = fixed_size(x.dims, axis)
+
+    def shifted(value: Value, count: int) -> Value:
+        pads = [0] * 2 * x.rank
+        pads[axis], pads[x.rank + axis] = (-count, count) if reverse else (count, -count)
+        return decompositions.pad(g, value, pads)
+
+    if exclusive and size == 1:
+        return decompositions.broadcast_to(g, g.constant(0.0), x.dims)
+    total = shifted(x, 1) if exclusive else x
+    for power in range((size - 1).bit_length()):
+        total = g.Add(total, shifted(total, 2**power))
+    return total
+
+
 def sinh_with_series(g: Builder, x: Value) -> Value:
     # The layer subtracts two exponentials, which loses the digits of a small result.
     return with_series(g, x, lambda t: g.Mul(g.Sub(g.Exp(t), g.Exp(g.Neg(t))), 0.5), [1, 0, 1 / 6])

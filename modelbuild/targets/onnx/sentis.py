@@ -9,8 +9,10 @@ from typing import Any
 
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Builder, Node, Value
+from modelbuild.graph.intervals import is_narrow
+from modelbuild.graph.selection import LOWEST
 from modelbuild.lowering.legalization import Action, standard_rewrite
-from modelbuild.lowering.rewrites import convolutions, pools, products, resizing, volumes
+from modelbuild.lowering.rewrites import convolutions, pools, products, ranking, resizing, volumes
 from modelbuild.targets.onnx.portability import SENTIS_MAX_RANK
 
 _MOST_SEPARATE_GROUPS = 4  # with more, one Conv over the spread input costs less than a layer for each group
@@ -54,6 +56,22 @@ def _matmul(a: Value, b: Value) -> Action:
     return products.matmul_by_sum
 
 
+def _suppression(*_: Value, score_threshold: float, **__: Any) -> Action:
+    # Sentis also keeps a box whose score equals the threshold.
+    return None if score_threshold == LOWEST else ranking.suppression_above_lowest
+
+
+def _top_k(x: Value, **_: Any) -> Action:
+    if x.is_float:
+        return None
+    return _top_k_of_floats if is_narrow(x.element) else "Sentis ranks only floats. Other runtimes take opset=17"
+
+
+def _top_k_of_floats(g: Builder, x: Value, **_: Any) -> tuple[Value, Value]:
+    values, indices = g.repeat(g.replacing, g.Cast(x, to="float32"))
+    return g.Cast(values, to=x.element), indices
+
+
 def _mean_by_sum(g: Builder, x: Value, *, axes: Shape) -> Value:
     ones = g.Cast(g.Equal(x, x), to=x.element)  # counted, since an axis may be the dynamic batch
     return g.Div(g.ReduceSum(x, axes=axes), g.ReduceSum(ones, axes=axes))
@@ -66,6 +84,10 @@ _RULES: dict[str, Callable[..., Action]] = {
     "GRU": lambda *_, **__: standard_rewrite("GRU"),
     "MatMul": _matmul,
     "MaxPool": _max_pool,
+    "MaxPoolWithIndices": lambda *_, **__: standard_rewrite("MaxPoolWithIndices"),
+    "MaxUnpool": lambda *_, **__: standard_rewrite("MaxUnpool"),
+    "NonMaxSuppression": _suppression,
     "ReduceMean": lambda x, **_: None if x.is_float else _mean_by_sum,
     "Resize": lambda x, *, mode, **_: resizing.resize_by_gather if mode == "cubic" else None,
+    "TopK": _top_k,
 }

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers.table import ints, number, reads
 from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.operators.reductions import REDUCTIONS
@@ -45,17 +44,6 @@ def extreme_index(
 ) -> Value:
     (index,) = g.apply(op, x, axis=axis, select_last_index=select_last_index)
     return index if keepdims else decompositions.squeeze(g, index, [axis])
-
-
-@reads("TopK")
-def top_k(
-    g: Builder, x: Value, count: Value | None = None, *, k: int = 1, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> tuple[Value, Value]:
-    k = k if count is None else number(count)
-    require(k == 1, f"only k=1 is supported, not {k}")
-    if largest:
-        return g.ReduceMax(x, axes=[axis]), g.ArgMax(x, axis=axis)
-    return g.ReduceMin(x, axes=[axis]), g.ArgMin(x, axis=axis)
 
 
 @reads("CumSum")

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.base.arrays import Shape
+from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import require, require_choice
-from modelbuild.frontends.onnx.readers.table import reads
-from modelbuild.graph import Builder, Value, decompositions
+from modelbuild.frontends.onnx.readers.table import ints, reads
+from modelbuild.graph import Builder, Value, batches, decompositions, sampling
+from modelbuild.graph.indexing import counted
 from modelbuild.graph.shapes import Ints, extent, integers, same_pads, shown
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
@@ -26,7 +27,7 @@ def _pads(x: Value, kernel: Sequence[int], auto_pad: str, pads: Ints, strides: I
     return same_pads(x.dims[2:], integers(kernel), *steps, lower=auto_pad == "SAME_LOWER")
 
 
-def _check_kernel(weight: Value, kernel_shape: Ints) -> None:
+def check_kernel(weight: Value, kernel_shape: Ints) -> None:
     fits = not kernel_shape or tuple(kernel_shape) == weight.dims[2:]
     require(fits, lambda: f"kernel_shape is {kernel_shape}, expected the weight's {shown(weight.dims[2:])}")
 
@@ -45,7 +46,7 @@ def conv(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Value:
-    _check_kernel(weight, kernel_shape)
+    check_kernel(weight, kernel_shape)
     pads = _pads(x, weight.dims[2:], auto_pad, pads, strides, dilations)
     window = {"strides": strides or None, "pads": pads, "dilations": dilations or None}
     return decompositions.conv(g, x, weight, bias, group=group, **window)
@@ -67,7 +68,7 @@ def conv_transpose(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Value:
-    _check_kernel(weight, kernel_shape)
+    check_kernel(weight, kernel_shape)
     sizes, strides, dilations = np.array(x.dims[2:]), _steps(x, strides), _steps(x, dilations)
     if output_shape or auto_pad in _SAME:
         wanted = output_shape[-len(sizes) :] if output_shape else sizes * strides
@@ -95,11 +96,14 @@ def pool(
     storage_order: int = 0,
     strides: Ints = None,
     op: str,
-) -> Value:
-    """Pools a tensor. `storage_order` concerns only MaxPool's indices, which are refused."""
+    output_count: int,
+) -> Value | tuple[Value, Value]:
     counts_pads = bool(count_include_pad) and op == "AveragePool"
     pads = _pads(x, kernel_shape, auto_pad, pads, strides, dilations)
     window: dict[str, Any] = {"kernel_shape": kernel_shape, "strides": strides, "pads": pads, "dilations": dilations}
+    if op == "MaxPool" and output_count > 1:
+        values, indices = sampling.max_pool_with_indices(g, x, ceil_mode=bool(ceil_mode), **window)
+        return values, g.Gather(_column_major(x.dims), indices, axis=0) if storage_order else indices
     pooled = decompositions.pool(g, op, x, ceil_mode=bool(ceil_mode), count_include_pad=counts_pads, **window)
     # ONNX counts the cells that ceil_mode adds, and onnxruntime does not. Without dilation, PyTorch settles it for
     # onnxruntime. PyTorch has no dilated average.
@@ -110,6 +114,40 @@ def pool(
             "Pad the input instead, or set count_include_pad=0",
         )
     return pooled
+
+
+def _column_major(dims: Shape) -> Array:
+    """Returns, for each row-major position, the position when the spatial axes are in reverse order."""
+    return counted((*dims[:2], *dims[:1:-1])).transpose(0, 1, *range(len(dims) - 1, 1, -1)).ravel()
+
+
+@reads("MaxUnpool")
+def max_unpool(
+    g: Builder,
+    x: Value,
+    indices: Value,
+    shape: Value | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    if shape is None:
+        margins = np.reshape(pads or [0] * 2 * len(kernel_shape), (2, -1)).sum(axis=0)
+        size = integers((np.array(x.dims[2:]) - 1) * _steps(x, strides) + kernel_shape - margins)
+    else:
+        dims = batches.sizes_in(shape)
+        require(dims[:2] == x.dims[:2], f"output_shape is {shown(dims)}, expected it to start with {shown(x.dims[:2])}")
+        size = dims[2:]
+    return sampling.max_unpool(g, x, indices, size)
+
+
+@reads("Col2Im")
+def col2im(
+    g: Builder, x: Value, size: Value, block: Value, *, dilations: Ints = None, pads: Ints = None, strides: Ints = None
+) -> Value:
+    window = {"strides": strides or None, "pads": pads or None, "dilations": dilations or None}
+    return g.Col2Im(x, size=ints(size), kernel_shape=ints(block), **window)
 
 
 @reads("LpPool")
@@ -126,8 +164,9 @@ def norm_pool(
     strides: Ints = None,
 ) -> Value:
     require(not ceil_mode, "ceil_mode=1 is not supported")
-    window: dict[str, Any] = {"auto_pad": auto_pad, "strides": strides, "pads": pads, "dilations": dilations}
-    mean = pool(g, g.Pow(g.Abs(x), p), kernel_shape=kernel_shape, count_include_pad=1, op="AveragePool", **window)
+    pads = _pads(x, kernel_shape, auto_pad, pads, strides, dilations)
+    window: dict[str, Any] = {"kernel_shape": kernel_shape, "strides": strides, "pads": pads, "dilations": dilations}
+    mean = decompositions.pool(g, "AveragePool", g.Pow(g.Abs(x), p), count_include_pad=True, **window)
     return g.Pow(g.Mul(mean, int(np.prod(kernel_shape))), 1 / p)
 
 
