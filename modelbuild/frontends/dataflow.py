@@ -1,7 +1,7 @@
 """Translating a model that is a list of nodes joined by tensor names, as ONNX's and Caffe's are."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from modelbuild.base.errors import Fault, ModelError, listing
@@ -18,6 +18,7 @@ class SourceNode:
     inputs: Sequence[str]
     outputs: Sequence[str]
     definition: Any  # the format's own record of it
+    unread: frozenset[str] = frozenset()  # the outputs that nothing needs, which a walk fills in
 
     def fault(self, reason: str) -> Fault:
         return Fault(self.name, self.operator, reason)
@@ -89,8 +90,11 @@ class Walk:
 
     def run(self, producers: Mapping[str, SourceNode], outputs: Sequence[str], *, naming: bool = True) -> list[Value]:
         """Returns the values of `outputs`. With `naming`, each result takes its tensor's name. Raises Faulty."""
-        for node in ordered(producers, outputs, self._feeds):
-            results = self._results(node)
+        nodes = ordered(producers, outputs, self._feeds)
+        needed = {*outputs, *(tensor for node in nodes for tensor in node.inputs)}
+        for node in nodes:
+            unread = frozenset(tensor for tensor in node.outputs if tensor not in needed)
+            results = self._results(replace(node, unread=unread) if unread else node)
             if results is None:
                 self._reached += filter(self._is_computed, node.inputs)
             for index, tensor in enumerate(node.outputs):

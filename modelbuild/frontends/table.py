@@ -53,12 +53,13 @@ class Readers:
     """Maps operators to readers. An instance is the decorator that fills it: `@reads("Relu")`.
 
     `on_request` names the attributes that reach only the readers that name them: facts that the operands already tell,
-    and whatever the frontend adds about the node. `op`, the operator's name, is always one of them.
+    and whatever the frontend adds about the node. Two always are: `op`, the operator's name, and `outputs_needed`,
+    which says for each output whether anything reads it.
     """
 
     def __init__(self, *, on_request: Iterable[str] = ()) -> None:
         self._readers: OpTable[str, _Reader] = OpTable()
-        self._on_request = frozenset({"op", *on_request})
+        self._on_request = frozenset({"op", "outputs_needed", *on_request})
 
     def __call__(self, *ops: str, override: bool = False) -> Callable[[F], F]:
         return self._readers.register(*ops, entry=_Reader, override=override)

@@ -138,6 +138,11 @@ def test_it_is_read_and_rewritten_exactly(name, tmp_path):
     assert_close(run_graph(graph, feeds), wanted)
 
 
+def test_indices_that_nothing_reads_leave_a_plain_pool_with_its_dynamic_batch(tmp_path):
+    graph = read(onnx_file(tmp_path, "(float[N,2,4,4] x) => (y) { y, at = MaxPool<kernel_shape=[2,2]>(x) }"))
+    assert (ops(graph), graph.fetches[0].dims) == (["MaxPool"], (-1, 2, 3, 3))
+
+
 def suppression_graph(batch=2, classes=3, count=40, **attrs):
     attrs = {"max_boxes": 9, "iou_threshold": 0.25, "score_threshold": 0} | attrs
     shapes = {"boxes": (batch, count, 4), "scores": (batch, classes, count)}

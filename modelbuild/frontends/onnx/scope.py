@@ -84,7 +84,8 @@ class Scope:
         output_count = max(index for index, name in enumerate(node.outputs, 1) if name)
         while own and own[-1] is None:
             own = own[:-1]
-        facts = {"opset": self.opset, "output_count": output_count}
+        needed = [bool(name) and name not in node.unread for name in node.outputs]
+        facts = {"opset": self.opset, "output_count": output_count, "outputs_needed": needed}
         return self.dialect.readers.read(self.g, key, own, facts | keywords)
 
     def _is_known(self, proto: NodeProto) -> bool:

@@ -96,12 +96,12 @@ def pool(
     storage_order: int = 0,
     strides: Ints = None,
     op: str,
-    output_count: int,
+    outputs_needed: Sequence[bool],
 ) -> Value | tuple[Value, Value]:
     counts_pads = bool(count_include_pad) and op == "AveragePool"
     pads = _pads(x, kernel_shape, auto_pad, pads, strides, dilations)
     window: dict[str, Any] = {"kernel_shape": kernel_shape, "strides": strides, "pads": pads, "dilations": dilations}
-    if op == "MaxPool" and output_count > 1:
+    if op == "MaxPool" and any(outputs_needed[1:]):
         values, indices = sampling.max_pool_with_indices(g, x, ceil_mode=bool(ceil_mode), **window)
         return values, g.Gather(_column_major(x.dims), indices, axis=0) if storage_order else indices
     pooled = decompositions.pool(g, op, x, ceil_mode=bool(ceil_mode), count_include_pad=counts_pads, **window)
