@@ -91,7 +91,7 @@ def convolutions():
         "float[1,2,4,3,4] x, float[2,2,2,1,3] w": "Conv(x, w)",
         "float[N,4,3,4] x, float[4,3,3,2] w, float[6] b": f"ConvTranspose<{window}, output_padding=[1,0]>(x, w, b)",
         "float[1,2,5] x, float[2,3,2] w": "ConvTranspose<strides=[3], output_padding=[2]>(x, w)",
-        "float[2,4,6,7] x, float[2,24,4,6] o, float[2,12,4,6] m": f"DeformConv<{window}, offset_group=2>(x, k, o, c, m)",
+        "float[2,4,6,7] x, float[2,24,4,6] o, float[2,12,4,6] m": f"DeformConv<{window}, offset_group=2>(x,k,o,c,m)",
         "float[1,2,5,5] x, float[3,2,2,2] w, float[1,8,4,4] o": "DeformConv(x, w, o)",
         "float[N,12,24] x": "Col2Im<strides=[2,1], pads=[1,0,2,1], dilations=[1,2]>(x, image, block)",
         "float[1,8,12] x": "Col2Im<strides=[1,2,1]>(x, volume, cube)",

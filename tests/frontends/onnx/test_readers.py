@@ -119,7 +119,7 @@ def test_operators_on_codes_become_real_ones_between_grids(tmp_path, zero):
 @pytest.mark.parametrize(
     ("nodes", "reason"),
     [
-        ("y, where = MaxPool<kernel_shape = [2, 2]>(x) z = Neg(where)", "MaxPool 'y': the output 'where' is not"),
+        ("y, extra = Relu(x) z = Neg(extra)", "Relu 'y': the output 'extra' is not"),
         ("shape = Cast<to = 7>(x) z = Reshape(x, shape)", "'shape' must be known at build time"),
         ("z = Cast<to = 8>(x)", "tensors of type string are not supported"),
         ("z = Mish<beta = 2.0>(x)", "Mish 'z': the attribute 'beta' is not supported"),
