@@ -1,5 +1,6 @@
 """What an opset can say and onnxruntime's CPU kernels compute rightly, with default optimisations."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from operator import add
@@ -11,22 +12,33 @@ from modelbuild.graph.operators.elementwise import COMPARISONS
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.table import OPERATORS, RANDOM
 from modelbuild.lowering.legalization import Action, LegalizationRules, Rewrite, lower, standard_rewrite
-from modelbuild.lowering.rewrites import movement, pools, resizing, volumes
+from modelbuild.lowering.rewrites import movement, patches, pools, resizing, volumes
 
-INTRODUCED = {"HardSwish": 14, "LayerNormalization": 17, "Gelu": 20}
-_REDUCTION_INTRODUCED = {"none": 11, "add": 16, "mul": 16, "max": 18, "min": 18}
+INTRODUCED = {"HardSwish": 14, "LayerNormalization": 17, "Col2Im": 18, "Gelu": 20}
+# For the operators that keep their standard rewrite until then, the first opset in which onnxruntime runs a node.
+_NATIVE_FROM: dict[str, Callable[..., float]] = {
+    "AntialiasedResize": lambda x, *, coordinates, **_: 19 if coordinates == "half_pixel_symmetric" else 18,
+    "DeformConv": lambda x, *_, **__: 19 if x.rank == 4 else math.inf,
+    "GridSample": lambda x, grid, *, mode, **_: (
+        16 if x.rank == 4 else 20 if x.rank == 5 and mode != "cubic" else math.inf
+    ),
+    "MaxPoolWithIndices": lambda x, *, kernel_shape, pads, **_: math.inf if _pads_past(kernel_shape, pads) else 8,
+    "RoiAlign": lambda *_, half_pixel, **__: 16 if half_pixel else 10,
+    "ScatterElements": lambda *_, reduction, **__: {"none": 11, "add": 16, "mul": 16}.get(reduction, 18),
+}
 _LAST_OPSET_WITH_RANDOM_KERNELS = 21
 
 # The operators whose kernels take no integers but int32 and int64.
 _WIDE_ONLY = frozenset(
     {"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Abs", "Neg", "Sign", "Where", "MatMul", "CumSum", "Pad"}
-    | {"ArgMax", "ArgMin", *COMPARISONS, *REDUCTIONS}
+    | {"ArgMax", "ArgMin", "TopK", *COMPARISONS, *REDUCTIONS}
 )
 # The operators whose kernels take no integers, and what stands in for them there.
 _FLOAT_ONLY: dict[str, Rewrite] = {
     "DepthToSpace": movement.depth_to_space_by_transpose,
     "SpaceToDepth": movement.space_to_depth_by_transpose,
     "MaxPool": pools.max_by_slices,
+    "MaxPoolWithIndices": patches.indices_by_arg_max,
     "Resize": resizing.resize_by_gather,
 }
 
@@ -36,15 +48,24 @@ def legalize_for_onnxruntime(graph: Graph, opset: int, *guards: Callable[[Node],
     return lower(graph, _rules(opset, guards), runtime=f"ONNX at opset {opset}")
 
 
+def first_opset(node: Node) -> float:
+    """Returns the first opset in which a node need not be split, which is infinite if it always must."""
+    first = _NATIVE_FROM.get(node.op_type)
+    return first(*node.operands, **node.attrs) if first else INTRODUCED.get(node.op_type, 0)
+
+
 @cache
 def _rules(opset: int, guards: tuple[Callable[[Node], Action], ...]) -> LegalizationRules:
     rules = LegalizationRules()
-    lacking = {op for op, since in INTRODUCED.items() if since > opset}
-    rules.take(*(op for op, operator in OPERATORS.items() if not operator.body and op not in lacking))
+    rules.take(*(op for op, operator in OPERATORS.items() if not operator.body))
     rules.guard(_integer_types)
     for guard in guards:
         rules.guard(guard)
     rules.guard(_zeros_before_pool)
+
+    @rules.guard
+    def too_early(node: Node) -> Action:
+        return standard_rewrite(node.op_type) if opset < first_opset(node) else None
 
     @rules.of(*RANDOM)
     def random(*_: Value, **__: Any) -> Action:
@@ -64,10 +85,6 @@ def _rules(opset: int, guards: tuple[Callable[[Node], Action], ...]) -> Legaliza
     @rules.of("Resize")
     def resize(x: Value, *, coordinates: str, **_: Any) -> Action:
         return resizing.resize_by_gather if coordinates == "half_pixel_symmetric" and opset < 19 else None
-
-    @rules.of("ScatterElements")
-    def scatter(*_: Value, axis: int, reduction: str) -> Action:
-        return standard_rewrite("ScatterElements") if opset < _REDUCTION_INTRODUCED[reduction] else None
 
     @rules.of("LRN")
     def lrn(x: Value, *, size: int, alpha: float, beta: float, **_: Any) -> Action:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
-from modelbuild.base.op_table import OpTable
+from modelbuild.base.op_table import F, OpTable
 from modelbuild.formats.onnx.container import element_type
 from modelbuild.graph.operators.reductions import REDUCTIONS
+from modelbuild.graph.shapes import with_size
 from modelbuild.graph.structure import Node, Value
 
 
@@ -28,17 +29,23 @@ OnnxInput: TypeAlias = Value | Array | Computed | None
 class OnnxForm(NamedTuple):
     inputs: list[OnnxInput]
     attributes: dict[str, Any]
+    op: str = ""  # where it is not the node's own
 
 
 _EXPORTERS: OpTable[str, Callable[..., OnnxForm]] = OpTable()
+# The opset in which an operator took its present form, and the exporter for the opsets before that.
+_EARLIER: OpTable[str, tuple[int, Callable[..., OnnxForm]]] = OpTable()
 
 
 def onnx_form(node: Node, opset: int) -> OnnxForm:
     """Returns a node's ONNX inputs and attributes, at opset 13 or later."""
-    has_axes_attribute = node.op_type in REDUCTIONS and node.op_type != "ReduceSum" and opset < 18
-    if has_axes_attribute or node.op_type not in _EXPORTERS:
-        return _form(*node.operands, **node.attrs)
-    return _EXPORTERS[node.op_type](*node.operands, **node.attrs)
+    since, earlier = _EARLIER.get(node.op_type, (0, _form))
+    exporter = earlier if opset < since else _EXPORTERS.get(node.op_type, _form)
+    return exporter(*node.operands, **node.attrs)
+
+
+def _before(opset: int, *ops: str) -> Callable[[F], F]:
+    return _EARLIER.register(*ops, entry=lambda exporter: (opset, exporter))
 
 
 def _form(*inputs: OnnxInput, **attributes: Any) -> OnnxForm:
@@ -101,6 +108,68 @@ def _resize(
     return _form(x, None, None, Computed("Concat", _form(leading, _int64(size), axis=0)), **attributes)
 
 
+@_EXPORTERS.register("AntialiasedResize")
+def _antialiased_resize(x: Value, **attrs: Any) -> OnnxForm:
+    inputs, attributes, _ = _resize(x, **attrs)
+    return OnnxForm(inputs, attributes | {"antialias": 1, "exclude_outside": attrs["exclude_outside"]}, "Resize")
+
+
+@_before(20, "GridSample")
+def _planar_grid_sample(x: Value, grid: Value, *, mode: str, **attrs: Any) -> OnnxForm:
+    return _form(x, grid, mode=mode if mode == "nearest" else f"bi{mode}", **attrs)
+
+
+@_EXPORTERS.register("RoiAlign")
+def _roi_align(*operands: Value, half_pixel: bool, **attrs: Any) -> OnnxForm:
+    coordinates = "half_pixel" if half_pixel else "output_half_pixel"
+    return _unaligned_roi_align(*operands, **attrs, coordinate_transformation_mode=coordinates)
+
+
+@_before(16, "RoiAlign")
+def _unaligned_roi_align(*operands: Value, size: Shape, half_pixel: bool = False, **attrs: Any) -> OnnxForm:
+    return _form(*operands, output_height=size[0], output_width=size[1], **attrs)
+
+
+@_EXPORTERS.register("Col2Im")
+def _col2im(x: Value, *, size: Shape, kernel_shape: Shape, **window: Shape) -> OnnxForm:
+    return _form(x, _int64(size), _int64(kernel_shape), **window)
+
+
+@_EXPORTERS.register("MaxPoolWithIndices")
+def _max_pool_with_indices(x: Value, **window: Shape) -> OnnxForm:
+    return OnnxForm([x], window, "MaxPool")
+
+
+@_EXPORTERS.register("MaxUnpool")
+def _max_unpool(x: Value, indices: Value, *, size: Shape, **_: Shape) -> OnnxForm:
+    return _form(x, indices, _int64([*x.dims[:2], *size]), kernel_shape=(1,) * len(size))
+
+
+@_EXPORTERS.register("TopK")
+def _top_k(x: Value, *, k: int, **attrs: Any) -> OnnxForm:
+    return _form(x, _int64([k]), **attrs)
+
+
+@_EXPORTERS.register("NonMaxSuppression")
+def _suppression(
+    boxes: Value, scores: Value, *, max_boxes: int, iou_threshold: float, score_threshold: float
+) -> OnnxForm:
+    thresholds = (np.array([threshold], np.float32) for threshold in (iou_threshold, score_threshold))
+    kept = Computed("NonMaxSuppression", _form(boxes, scores, _int64([max_boxes]), *thresholds))
+    return _padded(kept, 2, math.prod(scores.dims[:2]) * max_boxes, -1)
+
+
+@_EXPORTERS.register("NonZero")
+def _non_zero(mask: Value) -> OnnxForm:
+    return _padded(Computed("Squeeze", _form(Computed("NonZero", _form(mask)), _int64([0]))), 1, mask.size, 0)
+
+
+def _padded(rows: Computed, rank: int, count: int, filler: int) -> OnnxForm:
+    """Pads integers, whose first size depends on the data, to `count` rows."""
+    longer = Computed("Pad", _form(rows, _int64(with_size((0,) * 2 * rank, rank, count)), _int64(filler)))
+    return OnnxForm([longer, _int64([0]), _int64([count]), _int64([0])], {}, "Slice")
+
+
 @_EXPORTERS.register("Reshape")
 def _reshape(x: Value, *, shape: Shape) -> OnnxForm:
     return _form(x, _int64([max(size, -1) for size in shape]))
@@ -140,6 +209,9 @@ def _tile(x: Value, *, repeats: Shape) -> OnnxForm:
 @_EXPORTERS.register(*REDUCTIONS)
 def _reduction(x: Value, *, axes: Shape) -> OnnxForm:
     return _form(x, _int64(axes))
+
+
+_before(18, *(op for op in REDUCTIONS if op != "ReduceSum"))(_form)
 
 
 @_EXPORTERS.register("CumSum")
