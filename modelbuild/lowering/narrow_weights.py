@@ -17,6 +17,15 @@ _LARGEST_INT8 = 127
 _FEWEST_WEIGHTS = 1024  # smaller tensors save little, and tend to be the most sensitive
 _FEWEST_PER_SCALE = 4
 _LEAST_SCALE = 2.0**-100
+_CHANNEL_AXES = {  # by the position of each weight
+    "Conv": {1: 0},
+    "Gemm": {1: 0},
+    "MatMul": {0: -2, 1: -1},
+    "LSTM": {1: 1, 2: 1},
+    "GRU": {1: 1, 2: 1},
+    "LSTMCell": {3: 0},
+    "GRUCell": {2: 0},
+}
 
 
 def narrow_weights(graph: Graph, precision: Precision) -> None:
@@ -26,7 +35,7 @@ def narrow_weights(graph: Graph, precision: Precision) -> None:
         for position, axis in weights_of(node):
             key = node.operands[position], axis
             if key not in made:
-                made[key] = _in_float16(key[0]) if precision == FP16 else in_int8(*key)
+                made[key] = _in_float16(key[0]) if precision == FP16 else _in_int8(*key)
             node.replace_input_with(position, made[key])
 
 
@@ -46,7 +55,7 @@ def encoding_of(value: Value) -> Encoding | None:
     return Encoding.of_params(params, value.dims)
 
 
-def in_int8(weight: Value, axis: int) -> Value:
+def _in_int8(weight: Value, axis: int) -> Value:
     """Returns a weight in symmetric int8 with a scale for each index along `axis`, unless that would ruin it."""
     if (own := encoding_of(weight)) and own.bits <= 8:
         return Builder.constant(weight.array, quant_params=weight.quant_params, encoding=replace(own, dynamic=True))
@@ -80,7 +89,4 @@ def _channel_axes(node: Node) -> dict[int, int]:
         return {0: node.attrs["axis"]}
     if node.op_type == "ConvTranspose":
         return {1: int(node.attrs["group"] == 1)}
-    recurrent = {1: 1, 2: 1}
-    return {"Conv": {1: 0}, "Gemm": {1: 0}, "MatMul": {0: -2, 1: -1}, "LSTM": recurrent, "GRU": recurrent}.get(
-        node.op_type, {}
-    )
+    return _CHANNEL_AXES.get(node.op_type, {})

@@ -1,27 +1,32 @@
-"""ONNX in standard operators alone."""
+"""The Onnx target's options."""
 
 from dataclasses import dataclass
 
 from modelbuild.spec.kinds import BOOLEAN, choice, integer
 from modelbuild.spec.options import option
-from modelbuild.spec.precision import FP16, FP32, UINT8, Precision
+from modelbuild.spec.precision import FP16, FP32, INT8_WEIGHTS, UINT8, Precision
 from modelbuild.spec.target import TargetSpec
 
+USUAL_OPSET = 17
 SENTIS_OPSET = 15  # the newest that every release of Sentis documents
 
 
 @dataclass(frozen=True)
 class Options:
     precision: Precision = option(
-        FP32, choice(FP32, FP16, UINT8), "the type of the weights; uint8 quantizes activations too"
+        FP32, choice(FP32, FP16, INT8_WEIGHTS, UINT8), "the type of the weights; uint8 quantizes activations too"
     )
-    opset: int = option(17, integer(13, 23), "the ONNX operator set to write")
+    opset: int | None = option(
+        USUAL_OPSET,
+        integer(13, 23),
+        f"the ONNX operator set to write; by default {USUAL_OPSET}, unless the source's fused operators need more",
+    )
     per_channel: bool = option(True, BOOLEAN, "for uint8: give each output channel its own weight scale")
 
     @property
     def for_sentis(self) -> bool:
         """Sentis imports no QDQ model, so a quantized file is for another runtime whatever its opset."""
-        return self.opset <= SENTIS_OPSET and not self.precision.needs_calibration
+        return (self.opset or USUAL_OPSET) <= SENTIS_OPSET and not self.precision.needs_calibration
 
 
 SPEC = TargetSpec(

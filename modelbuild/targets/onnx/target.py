@@ -1,20 +1,26 @@
-"""The Onnx target: the graph in standard operators alone."""
+"""The Onnx target: the graph in one opset, with no functions."""
 
 from modelbuild.graph import Graph
 from modelbuild.graph.files import serialized
+from modelbuild.lowering.narrow_weights import narrow_weights
 from modelbuild.targets.onnx.cuts import cuts
-from modelbuild.targets.onnx.fp16_weights import store_weights_as_fp16
+from modelbuild.targets.onnx.fused_forms import spell_for_fusion
 from modelbuild.targets.onnx.legalize import IN_FLOAT, keep_infinities, legalize, quantization_config
+from modelbuild.targets.onnx.opset import opset_for
 from modelbuild.targets.onnx.spec import SPEC, Options
+from modelbuild.targets.onnx.weights import store_weights
 from modelbuild.targets.protocol import EmittedModel, Target, port_for
 
 
 def emit(graph: Graph, options: Options) -> EmittedModel:
-    graph = legalize(graph if options.precision.needs_calibration else keep_infinities(graph), options)
-    if options.precision.weights == "float16":
-        store_weights_as_fp16(graph)
+    opset = opset_for(graph, options)
+    if not options.precision.needs_calibration:
+        graph = spell_for_fusion(keep_infinities(graph), opset)
+    graph = legalize(graph, options)
+    narrow_weights(graph, options.precision)
+    store_weights(graph, options, opset)
     return EmittedModel(
-        files=[serialized(graph, opset=options.opset, notes=False)],
+        files=[serialized(graph, opset=opset, notes=False)],
         inputs=[port_for(value) for value in graph.feeds],
         outputs=[port_for(value) for value in graph.fetches],
         layers=[port_for(value) for node in graph for value in node.results if not value.is_anonymous],
