@@ -17,7 +17,9 @@ from modelbuild.check.near_ties import Doubt, NearTies
 from modelbuild.check.noise import noise_passes, rows_for, unmasked
 from modelbuild.check.variation import Variation
 from modelbuild.check.verdict import Finding
+from modelbuild.fusion.dynamic_range import fuse_dynamic_range
 from modelbuild.graph import Graph
+from modelbuild.graph.dynamic_range import quantizes_at_run_time
 from modelbuild.graph.files import read_graph
 from modelbuild.runtime.manifest import Manifest
 from modelbuild.spec.precision import Precision
@@ -46,7 +48,10 @@ class Baseline:
     def noise(self, precision: Precision) -> Iterator[Arrays]:
         # A quantized source equals its QDQ graph, which therefore shows no noise.
         qdq = read_graph(self.qdq) if self.qdq and not self.expected.precision.needs_calibration else None
-        return noise_passes(self.expected, self._graph, qdq, precision)
+        graph = self._graph
+        if quantizes_at_run_time(graph):  # the twin rounds products of floats, not the integers that a source wrote out
+            fuse_dynamic_range(graph := read_graph(self.graph))
+        return noise_passes(self.expected, graph, qdq, precision)
 
 
 class _Output:

@@ -20,9 +20,10 @@ from modelbuild.check.references.core import values_by_name
 from modelbuild.check.references.quantized import Allowance
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import has_dynamic_batch
+from modelbuild.graph.dynamic_range import quantizes_at_run_time
 from modelbuild.graph.shapes import at_batch, shown
 from modelbuild.graph.table import RANDOM
-from modelbuild.spec.precision import FP16, FP32, UINT8, Precision
+from modelbuild.spec.precision import FP16, FP32, INT8_WEIGHTS, UINT8, Precision
 
 _FIRST_CALLS = 8
 _LEAST_DIFFERENCE = 0.25  # between samples, relative to the spread of their values
@@ -119,6 +120,8 @@ def random_values(graph: Graph) -> set[Value]:
 
 
 def _float_precision(source_model: ReferenceModel, results: Arrays) -> Precision:
+    if quantizes_at_run_time(source_model.graph):
+        return INT8_WEIGHTS
     gives_half = any(result.dtype == np.float16 for result in results.values())
     return FP16 if gives_half or (source_model.sources and source_model.graph.metadata.rounds_to_half) else FP32
 
