@@ -23,7 +23,7 @@ _SIGNED = WeightType("int8", -127, 127, zero_point=0, pair_limit=128)
 # Recurrent layers have no QDQ form. The others jump at thresholds, or span more than 256 levels can hold.
 IN_FLOAT = frozenset(
     {"LSTM", "GRU", "Cast", "Where", "Floor", "Ceil", "Round", "Sign", "Log", "Exp", "Reciprocal", "Div", "Pow", "Sqrt"}
-    | {"Tan", *COMPARISONS, *RANDOM}
+    | {"Tan", "TopK", "NonMaxSuppression", "GridSample", "RoiAlign", "DeformConv", *COMPARISONS, *RANDOM}
 )
 
 
