@@ -14,6 +14,7 @@ from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
 from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, WEIGHTED, QuantizationConfig, WeightType
 from modelbuild.lowering.rewrites.activations import clip_by_min_max
 from modelbuild.targets.onnx import sentis, sentis_types
+from modelbuild.targets.onnx.opset import opset_for
 from modelbuild.targets.onnx.spec import Options
 
 # Per-channel weights must be int8 for Qualcomm. An x86 CPU without VNNI adds each two products of uint8 and int8 in
@@ -28,10 +29,11 @@ IN_FLOAT = frozenset(
 
 
 def legalize(graph: Graph, options: Options) -> Graph:
+    opset = opset_for(graph, options)
     if not options.for_sentis:
-        return legalize_for_onnxruntime(graph, options.opset)
-    graph = legalize_for_onnxruntime(graph, options.opset, sentis.action_for)
-    return sentis_types.in_sentis_types(graph, runtime=f"ONNX at opset {options.opset}")
+        return legalize_for_onnxruntime(graph, opset)
+    graph = legalize_for_onnxruntime(graph, opset, sentis.action_for)
+    return sentis_types.in_sentis_types(graph, runtime=f"ONNX at opset {opset}")
 
 
 def keep_infinities(graph: Graph) -> Graph:
