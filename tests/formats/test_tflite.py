@@ -20,7 +20,15 @@ Interpreter = pytest.importorskip("ai_edge_litert.interpreter").Interpreter
 
 WEIGHTS = np.arange(9, dtype=np.float32).reshape(3, 3) - 4
 ENUM_NAMES = {"Activation": "ActivationFunctionType", "WeightsFormat": "FullyConnectedOptionsWeightsFormat"}
-STORED_AS = {"bool": "Bool", "i8": "Int8", "i32": "Int32", "u32": "Uint32", "u64": "Uint64", "f32": "Float32"}
+STORED_AS = {
+    "bool": "Bool",
+    "i8": "Int8",
+    "i32": "Int32",
+    "i64": "Int64",
+    "u32": "Uint32",
+    "u64": "Uint64",
+    "f32": "Float32",
+}
 
 
 def two_layers():

@@ -29,7 +29,7 @@ NUMPY_TYPES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Quantization:
     """Says that a real number is `scale * (integer - zero_point)`, with one pair or one for each index along `axis`."""
 

@@ -132,6 +132,7 @@ _OPTIONS = [
         f"padding:Padding stride_d:i32 stride_w:i32 stride_h:i32 {_FUSED} dilation_d_factor:i32=1 {_DILATIONS}",
     ),
     (111, "VarHandleOptions", "VAR_HANDLE", "container:str shared_name:str"),
+    (114, "RandomOptions", "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL", "seed:i64 seed2:i64"),
     (115, "BucketizeOptions", "BUCKETIZE", "boundaries:[f32]"),
     (116, "GeluOptions", "GELU", "approximate:bool"),
 ]
