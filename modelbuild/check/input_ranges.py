@@ -26,6 +26,8 @@ def certain(value: Value) -> Distribution | None:
     consumers = list(_final_consumers(value))
     if counts := [count for node in consumers if (count := _index_count(node))]:
         return _with_landmarks(min(counts) - 1, consumers)
+    if not value.is_float and (ends := [end for node in consumers if (end := _last_position(node)) is not None]):
+        return Integers(0, min(ends))
     if value.element.kind == "b":
         return Integers(0, 1)
     if value.element.itemsize == 1:
@@ -108,6 +110,22 @@ def _index_count(node: Node) -> int | None:
     if node.op_type == "Gather":
         return int(node.operands[0].dims[node.attrs["axis"]])
     return node.attrs["depth"] if node.op_type == "OneHot" else None
+
+
+def _last_position(node: Node) -> int | None:
+    """Returns the largest integer that a node can take, if it reads positions to write at or sequences' lengths."""
+    if node.op_type in ("LSTM", "GRU") and not node.operands[-1].is_float:
+        return node.operands[0].dims[0]
+    if node.op_type == "ScatterElements" and node.result.is_float:
+        return int(node.result.dims[node.attrs["axis"]]) - 1
+    offsets = [value.array for value in node.operands if value.is_constant]
+    if node.op_type != "Add" or not offsets:
+        return None
+    following = list(_final_consumers(node.result))
+    if any(each.op_type == "Where" and each.operands[2] in node.operands for each in following):
+        return max(int(offsets[0].min()) - 1, 0)  # an axis' size is added to the indices that are negative
+    ends = [_last_position(each) for each in following if each.op_type == "ScatterElements"]
+    return min((max(end - int(offsets[0].max()), 0) for end in ends if end is not None), default=None)
 
 
 def _final_consumers(start: Value) -> Iterator[Node]:
