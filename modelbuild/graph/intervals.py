@@ -17,6 +17,7 @@ SELECTING = frozenset(
     {"Identity", "Reshape", "Transpose", "Slice", "Split", "Gather", "Tile", "RepeatBatch", "SymmetricPad"}
     | {"DepthToSpace", "SpaceToDepth", "ChannelShuffle", "MaxPool", "ReduceMax", "ReduceMin"}
 )
+_WITH_INDICES = ("MaxPoolWithIndices", "TopK")  # these select too, and their second result says from where
 _INT32_END = 2**31 - 1
 
 
@@ -62,7 +63,9 @@ class Intervals(dict[Value, Interval]):
             for node in graph:
                 found = self.before_overflow(node)
                 for value in node.results:
-                    if value.is_float:  # rounding keeps order, so rounded bounds hold for rounded results
+                    if value.position == 1 and node.op_type in _WITH_INDICES:
+                        self[value] = _positions(node.operands[0], node.attrs.get("axis"))
+                    elif value.is_float:  # rounding keeps order, so rounded bounds hold for rounded results
                         self[value] = Interval(*map(float, np.array(found, np.float32)))
                     else:
                         self[value] = found if found.within(_unknown(value.element)) else _unknown(value.element)
@@ -77,7 +80,7 @@ class Intervals(dict[Value, Interval]):
     def before_overflow(self, node: Node) -> Interval:
         """Returns the interval of a node's results, if their type could hold any number."""
         op, operands = node.op_type, node.operands
-        if op in SELECTING or op in ("ReduceMean", "AveragePool"):
+        if op in SELECTING or op in ("ReduceMean", "AveragePool", *_WITH_INDICES):
             return self[operands[0]]
         if node.result.element.kind == "b":
             return Interval(0, 1)
@@ -231,10 +234,13 @@ _BY_NODE: dict[str, Callable[..., Interval]] = {
     "Div": _quotient,
     "MatMul": _matrix_product,
     "Multinomial": lambda _, node, **__: _positions(node.operands[0], 1),
+    "NonMaxSuppression": lambda _, node, **__: Interval(-1, max(node.operands[1].dims) - 1),
+    "NonZero": lambda _, node: _positions(node.operands[0], 0),
     "ReduceProd": lambda known, node, axes: _power(known[node.operands[0]], _terms(node.operands[0], axes)),
     "ReduceSum": _total,
 }
 
 
-def _positions(x: Value, axis: int) -> Interval:
-    return Interval(0, _terms(x, (axis,)).high - 1)
+def _positions(x: Value, axis: int | None) -> Interval:
+    """Returns the bounds of an index along an axis, or with None into all the elements."""
+    return Interval(0, _terms(x, tuple(range(x.rank)) if axis is None else (axis,)).high - 1)
