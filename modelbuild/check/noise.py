@@ -1,10 +1,11 @@
 """A precision's own noise: how far rounding alone moves each element of a model's outputs.
 
 The float graph is run beside a twin that rounds. For uint8 the twin is the QDQ graph that the artifact was written
-from. Otherwise it is the float graph with each weight and each result rounded.
+from. For int8 weights it is the float graph with the weights and the inputs of its products rounded. Otherwise it is
+the float graph with each weight and each result rounded.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import starmap
 
@@ -21,7 +22,8 @@ from modelbuild.check.references.core import GraphReference, unchanged
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.operators.elementwise import STEPS
 from modelbuild.graph.table import OPERATORS, RANDOM
-from modelbuild.spec.precision import Precision
+from modelbuild.lowering.narrow_weights import encoding_of, weights_of
+from modelbuild.spec.precision import INT8_WEIGHTS, Precision
 
 _STEPS = STEPS["uint8"]
 _MASK = -9000.0  # models add -10,000 or less
@@ -59,7 +61,8 @@ def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision:
     errors = partial(_rounding_errors, bits) if (bits := precision.significand_bits) else _differences
     try:
         exact = GraphReference(graph, names)
-        twin = GraphReference(qdq, names) if qdq is not None else GraphReference(graph, names, _rounding(precision))
+        rounding = _rounding_in_products if precision == INT8_WEIGHTS else _rounding(precision)
+        twin = GraphReference(qdq, names) if qdq is not None else GraphReference(graph, names, rounding)
         # Where the reference allows for the twin's error on its own inputs, only what changes in that is noise.
         allowed = list(runs(dict)) if expected.quantizing_errors is not None else None
         for index in range(min(max(_MOST_CALLS // count, _FEWEST_PASSES), _MOST_PASSES)):
@@ -163,13 +166,28 @@ def _rounding(precision: Precision) -> Callable[[Builder, Node, list[Value]], li
     return rewrite
 
 
-def _stored(weight: Array, precision: Precision) -> Array:
+def _rounding_in_products(g: Builder, node: Node, operands: list[Value]) -> Sequence[Value]:
+    """Rounds each channel of a node's weights to 8 bits, and the input that they multiply, as runtimes do."""
+    for position, axis in weights_of(node):
+        weight, own = operands[position].array, encoding_of(node.operands[position])
+        if own is None or own.bits > 8:
+            operands[position] = g.constant(_stored(weight, INT8_WEIGHTS, axis))
+        if position == 1:
+            # A dynamic-range source may take one range for the whole input.
+            by_rows = node.op_type in ("Gemm", "MatMul") and not (own and own.dynamic)
+            operands[0] = _to_steps(g, operands[0], _STEPS, [-1] if by_rows else None)
+    return unchanged(g, node, operands)
+
+
+def _stored(weight: Array, precision: Precision, axis: int | None = None) -> Array:
     """Rounds a weight's digits, but keeps its range: a weight that the precision cannot hold is no noise."""
     if precision.significand_bits:
         fraction, exponent = np.frexp(weight)
         return np.asarray(np.ldexp(fraction.astype(np.float16).astype(np.float32), exponent))
-    step = 2 * np.abs(weight).max(initial=0) / _STEPS
-    return np.asarray(np.rint(weight / step) * step if 0 < step < np.inf else weight)
+    others = tuple(other for other in range(weight.ndim) if other != axis)
+    step = 2 * np.abs(weight).max(others, keepdims=True, initial=0) / _STEPS
+    with np.errstate(all="ignore"):
+        return np.where((step > 0) & (step < np.inf), np.rint(weight / step) * step, weight)
 
 
 def _to_bits(g: Builder, x: Value, bits: int) -> Value:
@@ -178,9 +196,9 @@ def _to_bits(g: Builder, x: Value, bits: int) -> Value:
     return g.Where(g.Less(g.Abs(x), _LARGEST_ROUNDED), g.Sub(scaled, g.Sub(scaled, x)), x)
 
 
-def _to_steps(g: Builder, x: Value, steps: int) -> Value:
-    """Rounds to that many steps over the tensor's own extremes."""
-    axes = range(x.rank)
+def _to_steps(g: Builder, x: Value, steps: int, axes: Sequence[int] | None = None) -> Value:
+    """Rounds to that many steps over the tensor's own extremes, or over those along some axes."""
+    axes = axes or range(x.rank)
     step = g.Div(g.Sub(g.Max(g.ReduceMax(x, axes=axes), 0.0), g.Min(g.ReduceMin(x, axes=axes), 0.0)), float(steps))
     usable = g.And(g.Greater(step, 0.0), g.Less(step, _LARGEST_ROUNDED))
     return g.Where(usable, g.Mul(g.Round(g.Div(x, step)), step), x)
