@@ -1,0 +1,1 @@
+"""The LiteRT target: a .tflite file for the CPU or the GPU."""

@@ -1,0 +1,171 @@
+"""Which core nodes the emitter takes as they are, and which exact rewrite brings in each of the others."""
+
+from functools import partial
+from typing import Any
+
+from modelbuild.base.arrays import Shape
+from modelbuild.graph import Node, Value
+from modelbuild.graph.table import OPERATORS, OperatorKind
+from modelbuild.lowering.legalization import Action, LegalizationRules, standard_rewrite
+from modelbuild.lowering.rewrites import convolutions, movement, normalizations, pools, ranks, resizing, volumes
+from modelbuild.lowering.rewrites import special_functions as special
+from modelbuild.targets.litert import elements, geometry, gpu, recurrent, rewrites, xnnpack
+from modelbuild.targets.litert.emitter.assembly import EMITTERS
+from modelbuild.targets.litert.spec import Options
+
+_BY_PLANES: dict[str, Action] = {"Conv": volumes.conv_by_planes, "ConvTranspose": volumes.transposed_by_planes}
+_REWRITES = {
+    "Erf": special.erf_by_formula,
+    "Asinh": special.asinh_by_log,
+    "Acosh": special.acosh_by_log,
+    "Atanh": special.atanh_by_log,
+}
+# The quantizer sees these whole and leaves them in float. The steps inside them span more than 8 bits can hold.
+_WHOLE_IN_FLOAT = frozenset(
+    {"LSTM", "GRU", "LSTMCell", "GRUCell", "LSTMNonlinear", "DynamicLSTM", "TargetRMSNorm", "PNorm", "LRN"}
+    | {"LayerNormalization", "InstanceNormalization", "L2Normalize", "LogSoftmax", "HardSigmoid", "Elu", "Selu"}
+    | {"Softplus", "Softsign", "Erf", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Tan", "Pow", "Reciprocal"}
+)
+
+
+def runtime_of(options: Options) -> str:
+    return "LiteRT's GPU" if options.gpu else "LiteRT"
+
+
+def for_quantizer(options: Options) -> LegalizationRules:
+    """Returns the rules for a graph that is about to be quantized."""
+    inner, rules = before_layout(options), LegalizationRules()
+    rules.take(*OPERATORS)
+
+    @rules.guard
+    def action(node: Node) -> Action:
+        if node.op_type == "BatchNormalization" and all(value.is_constant for value in node.operands[1:]):
+            return rewrites.batch_norm_by_conv
+        return None if node.op_type in _WHOLE_IN_FLOAT else inner.action(node, runtime_of(options))
+
+    return rules
+
+
+def before_layout(options: Options) -> LegalizationRules:
+    """Returns the rules for a channels-first graph."""
+    rules = _in_any_layout(options)
+    rules.guard(_volumes)
+    rules.guard(elements.images_of_integers)
+    rules.of("Conv")(partial(_conv, options))
+    rules.of("ConvTranspose")(partial(_conv_transpose, options))
+    rules.of("MaxPool")(partial(_max_pool, options))
+    rules.of("AveragePool")(_average_pool)
+    rules.of("Resize")(_resize)
+    rules.of("DepthToSpace")(_depth_to_space)
+    rules.of("LRN")(lambda x, *, size, **_: None if size % 2 and not options.gpu else standard_rewrite("LRN"))
+    rules.rewrite("ChannelShuffle", rewrites.shuffle_by_transpose)
+    return rules
+
+
+def after_layout(options: Options) -> LegalizationRules:
+    """Returns the rules that depend on the order of axes, or whose rewrites would hinder the layout pass."""
+    rules = _in_any_layout(options)
+    rules.guard(partial(_high_rank, options))
+    rules.guard(partial(elements.action_for, options))
+    rules.guard(gpu.action_for if options.gpu else xnnpack.action_for)
+    rules.of("Softmax")(_softmax)
+    return rules
+
+
+def _in_any_layout(options: Options) -> LegalizationRules:
+    rules = LegalizationRules()
+    rules.take(*EMITTERS.keys() - (gpu.LACKING if options.gpu else set()))
+    for op, rewrite in _REWRITES.items():
+        rules.rewrite(op, rewrite)
+    rules.of("LSTM")(lambda *operands, **_: recurrent.unrolled_lstm if len(operands) == 6 else standard_rewrite("LSTM"))
+    rules.of("Elu")(lambda x, *, alpha: None if alpha == 1 else standard_rewrite("Elu"))
+    rules.of("Pad")(lambda x, *, mode, **_: None if mode == "constant" else movement.pad_by_concat)
+    rules.of("Pow")(lambda x, power: rewrites.power_by_products if rewrites.is_simple_power(x, power) else None)
+    rules.of("MatMul")(_matmul)
+    rules.of("ArgMax", "ArgMin")(
+        lambda x, *, select_last_index, **_: rewrites.last_index if select_last_index else None
+    )
+    if not options.gpu:
+        rules.of("FakeQuantize")(lambda x, *, element="uint8", **_: _fake_quantize(element))
+    return rules
+
+
+def _fake_quantize(element: str) -> Action:
+    return None if element == "uint8" else standard_rewrite("FakeQuantize")
+
+
+def _volumes(node: Node) -> Action:
+    is_volume = OPERATORS[node.op_type].kind is OperatorKind.SPATIAL and node.result.rank == 5
+    return _BY_PLANES.get(node.op_type, volumes.pool_by_planes) if is_volume else None
+
+
+def _high_rank(options: Options, node: Node) -> Action:
+    # Older runtimes abort on a broadcast above rank 4. Only TRANSPOSE gains by the further two axes that it takes.
+    if node.op_type == "Transpose" and not options.gpu and geometry.is_plain_transposition(node):
+        return None
+    if node.op_type == "Transpose" and not options.gpu and node.result.rank > 4:
+        return rewrites.transpose_on_fewest_axes
+    return ranks.beyond_rank_4(node)
+
+
+def _conv(
+    options: Options, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int
+) -> Action:
+    if options.gpu and (action := gpu.conv(x, weight, bias, strides=strides, dilations=dilations, group=group)):
+        return action
+    return None if geometry.padding(x.dims[2:], weight.dims[2:], strides, pads, dilations) else convolutions.pads_to_pad
+
+
+def _conv_transpose(
+    options: Options, x: Value, weight: Value, bias: Value, *, group: int, dilations: Shape, **window: Shape
+) -> Action:
+    if max(dilations) > 1:
+        return rewrites.dilation_to_zeros
+    # The output's shape is a constant of TRANSPOSE_CONV, so its batch is fixed.
+    if group > 1 or x.dims[0] < 0 or not (weight.is_constant and bias.is_constant):
+        return rewrites.transposed_by_phases
+    if any(window["output_padding"]):
+        return convolutions.output_padding_to_zeros
+    return (
+        None if geometry.cropping(weight.dims[2:], window["strides"], window["pads"]) else convolutions.crops_to_slice
+    )
+
+
+def _max_pool(options: Options, x: Value, *, kernel_shape: Shape, dilations: Shape, **window: Shape) -> Action:
+    if max(dilations) > 1 or max(kernel_shape) == 1:
+        return pools.max_of_floats_by_slices
+    if geometry.padding(x.dims[2:], kernel_shape, window["strides"], window["pads"], dilations):
+        return None
+    return pools.max_pads_to_pad if options.gpu else rewrites.max_pads_by_edge
+
+
+def _average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Action:
+    if max(dilations) > 1 or max(kernel_shape) == 1:
+        return pools.average_by_conv
+    return None if geometry.padding(x.dims[2:], kernel_shape, strides, pads, dilations) else pools.average_pads_to_pad
+
+
+def _resize(x: Value, **attrs: Any) -> Action:
+    if geometry.repeats(x.dims[2:], attrs) or geometry.bilinear_sampling(x.dims[2:], attrs) is not None:
+        return None
+    return resizing.resize_by_gather
+
+
+def _depth_to_space(x: Value, *, mode: str, **_: int) -> Action:
+    if mode == "DCR":
+        return None
+    conv = x.made_by("Conv")
+    reorders = conv is not None and conv.attrs["group"] == 1 and x.sole_consumer is not None
+    return rewrites.crd_by_filters if reorders else movement.depth_to_space_by_transpose
+
+
+def _matmul(a: Value, b: Value) -> Action:
+    if not a.is_float:
+        return elements.integer_matmul(a, b)
+    return rewrites.matmul_by_dense if b.is_constant and b.rank == 2 else None
+
+
+def _softmax(x: Value, *, axis: int) -> Action:
+    if axis == x.rank - 1:
+        return None
+    return rewrites.softmax_of_rows if set(x.dims[axis + 1 :]) == {1} else normalizations.softmax_by_exp

@@ -1,0 +1,24 @@
+"""The passes that take a fused or a QDQ graph to what the emitter writes, in their order."""
+
+from modelbuild.graph import Graph
+from modelbuild.graph.batches import bind_batch
+from modelbuild.lowering.layout import channels_last
+from modelbuild.lowering.legalization import lower
+from modelbuild.lowering.rewrites import sums
+from modelbuild.targets.litert import accuracy
+from modelbuild.targets.litert.legalize import after_layout, before_layout, for_quantizer, runtime_of
+from modelbuild.targets.litert.spec import Options
+
+
+def legalize(graph: Graph, options: Options) -> Graph:
+    rules = for_quantizer(options) if options.precision.needs_calibration else before_layout(options)
+    return lower(graph, rules, runtime=runtime_of(options))
+
+
+def lowered(graph: Graph, options: Options) -> Graph:
+    runtime = runtime_of(options)
+    graph = accuracy.guarded(bind_batch(graph) if options.gpu else graph, options)
+    rules = before_layout(options)
+    rules.guard(sums.long_sums)  # not in `legalize`, or the stages of a sum would be quantized
+    graph = accuracy.with_indices_from_start(lower(graph, rules, runtime=runtime), options)
+    return lower(channels_last(graph), after_layout(options), runtime=runtime)
