@@ -21,7 +21,7 @@ from modelbuild.lowering.reshapes import reshape_orders
 # These take any order once the attributes that name axes are renumbered.
 _ALONG_AXES = frozenset(
     {"ArgMax", "ArgMin", "Concat", "CumSum", "L2Normalize", "LogSoftmax", "Softmax", *REDUCTIONS}
-    | {"Pad", "Slice", "Split", "SymmetricPad", "Tile"}
+    | {"Pad", "ScatterElements", "Slice", "Split", "SymmetricPad", "Tile"}
 )
 
 
