@@ -1,6 +1,5 @@
 """What LiteRT's GPU accelerator takes and computes rightly."""
 
-
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Node, Value
 from modelbuild.graph.table import RANDOM
