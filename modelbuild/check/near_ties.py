@@ -3,6 +3,7 @@
 ArgMax, comparisons and rounding make a whole step of the smallest error. So the graph is run twice more, with each
 such decision pushed down and then up by the error that the check allows. Outputs that move are in doubt by that much,
 and all others stay exact. An exact tie is not pushed: it comes from the model's structure, as a ReLU's zeros do.
+A TopK takes further runs, since several of its neighbouring scores may nearly tie at once.
 """
 
 import math
@@ -20,7 +21,8 @@ from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.table import OPERATORS, OperatorKind
 
 _ROUNDING_ERROR = 2.0**-22  # a few steps of float32 below 1
-_CHOICES = ("ArgMax", "ArgMin")
+_CHOICES = ("ArgMax", "ArgMin", "TopK")
+_MOST_RANKS = 4  # that a near-tie may move an entry of a TopK
 MOVERS = frozenset({"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Tile", "Transpose"})
 
 # (builder, node, its operands, margin with the push's sign): the node's result when pushed
@@ -28,7 +30,7 @@ _PUSHES: OpTable[str, Callable[[Builder, Node, list[Value], float], Value]] = Op
 
 
 class Doubt(NamedTuple):
-    """The values that a tensor takes when no decision is pushed, when all are pushed down, and when all up."""
+    """The values that a tensor takes when no decision is pushed, and when all are pushed down or up."""
 
     variants: Array  # along the first axis
     label_margin: float | None  # for labels, the relative distance from a variant that still counts as that variant
@@ -57,9 +59,10 @@ class NearTies:
         self._labels = {value.label for value in downstream(graph, set(choices), _keeps_labels)}
         self.names = [name for name in names if values[name] in doubtful]
         spreads = _spreads(graph, choices, feeds)
+        reach = _MOST_RANKS if any(node.op_type == "TopK" for node in choices) else 1
         self._variants = [
-            GraphReference(graph, self.names, partial(_pushed, push, spreads))
-            for push in ((0, -margin, margin) if self.names else ())
+            GraphReference(graph, self.names, partial(_pushed, ranks, margin, spreads))
+            for ranks in (range(-reach, reach + 1) if self.names else ())
         ]
 
     def doubts(self, feeds: Arrays) -> dict[str, Doubt]:
@@ -73,7 +76,7 @@ class NearTies:
 
 def _decides(node: Node) -> bool:
     keeps_fractions = node.op_type == "Cast" and node.result.element.kind in "fb"
-    return node.op_type in _PUSHES and node.operands[0].is_float and not keeps_fractions
+    return node.op_type in (*_PUSHES, "TopK") and node.operands[0].is_float and not keeps_fractions
 
 
 def _keeps_labels(node: Node) -> bool:
@@ -101,10 +104,28 @@ def _spreads(graph: Graph, choices: Sequence[Node], feeds: Sequence[Arrays]) -> 
     return {node: spread(node) for node in choices}
 
 
-def _pushed(push: float, spreads: Mapping[Node, float], g: Builder, node: Node, operands: list[Value]) -> list[Value]:
-    if not (push and _decides(node)):
-        return list(unchanged(g, node, operands))
-    return [_PUSHES[node.op_type](g, node, operands, push * spreads.get(node, 1))]
+def _pushed(
+    ranks: int, margin: float, spreads: Mapping[Node, float], g: Builder, node: Node, operands: list[Value]
+) -> Sequence[Value]:
+    """Pushes a decision down or up by the sign of `ranks`, which is also how far a TopK looks."""
+    if not (ranks and _decides(node)):
+        return unchanged(g, node, operands)
+    width = margin * spreads.get(node, 1)
+    if node.op_type == "TopK":
+        return _neighbouring_ranks(g, node, *operands, ranks=ranks, width=width)
+    return [_PUSHES[node.op_type](g, node, operands, math.copysign(width, ranks))]
+
+
+def _neighbouring_ranks(g: Builder, node: Node, x: Value, *, ranks: int, width: float) -> Sequence[Value]:
+    """Gives each place of a TopK the index that lies `ranks` places further on, if their scores nearly tie."""
+    k, axis = node.attrs["k"], node.attrs["axis"]
+    longer = min(k + _MOST_RANKS, x.dims[axis])
+    ranked = g.apply("TopK", x, **{**node.attrs, "k": longer})
+    scores, indices = (g.Gather(value, np.arange(k), axis=axis) for value in ranked)
+    others = np.clip(np.arange(k) + ranks, 0, longer - 1)
+    other_scores, other_indices = (g.Gather(value, others, axis=axis) for value in ranked)
+    gaps, most = g.Abs(g.Sub(scores, other_scores)), g.Add(g.Mul(g.Abs(scores), _ROUNDING_ERROR), width)
+    return scores, g.Where(g.And(g.Greater(gaps, 0.0), g.LessOrEqual(gaps, most)), other_indices, indices)
 
 
 def _shifted(g: Builder, x: Value, push: float, *, tie: Value | float) -> Value:
@@ -112,7 +133,7 @@ def _shifted(g: Builder, x: Value, push: float, *, tie: Value | float) -> Value:
     return g.Where(g.Equal(x, tie), x, g.Add(x, g.Mul(typical, push)))
 
 
-@_PUSHES.register(*_CHOICES)
+@_PUSHES.register("ArgMax", "ArgMin")
 def _runner_up(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     """Chooses the entry next to the best, or when pushed up the one after that, if its score is within the push."""
     (x,), axes = operands, [node.attrs["axis"]]
@@ -134,6 +155,17 @@ def _comparison(g: Builder, node: Node, operands: list[Value], push: float) -> V
 @_PUSHES.register("Floor", "Ceil", "Round", "Cast")
 def _rounding(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     return g.repeat(node, _shifted(g, operands[0], push, tie=g.Floor(operands[0])))[0]
+
+
+@_PUSHES.register("NonMaxSuppression")
+def _thresholds(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
+    """Keeps fewer boxes when pushed down, and more when pushed up."""
+    overlap, score = node.attrs["iou_threshold"], node.attrs["score_threshold"]
+    pushed = {
+        "iou_threshold": min(overlap * (1 + push), 1.0),
+        "score_threshold": score * (1 - math.copysign(1, score) * push),
+    }
+    return g.apply(node.op_type, *operands, **{**node.attrs, **pushed})[0]
 
 
 @_PUSHES.register("Sign")
