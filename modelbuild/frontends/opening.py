@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from modelbuild.base import limits
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, UsageError
 from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.source import SourceModel
 from modelbuild.frontends.table import Readers
@@ -21,7 +21,6 @@ _OTHER_FILES = {
     LFS_POINTER: "a Git LFS pointer, not the model itself. Fetch the model with: git lfs pull",
     rb"/annex/objects/": "a git-annex pointer, not the model itself. Fetch the model with: git annex get",
     rb"(?is)\s*<(!doctype|html|\?xml)": "a web page or XML, not a model. If it was downloaded, fetch the raw file.",
-    rb"(?s)....TFL3": "a TensorFlow Lite file. Give the SavedModel or Keras model that it was made from.",
     rb"PK\x03\x04": f"a zip archive, such as a PyTorch checkpoint, not a model that can be read. {_EXPORT}",
     rb"\x80[\x02-\x05]": f"a Python pickle, such as a PyTorch checkpoint. {_EXPORT}",
     rb'(?s)....\0\0\0\0\{"': f"a safetensors file, which holds weights but no graph. {_EXPORT}",
@@ -33,7 +32,9 @@ _OTHER_FILES = {
 }
 
 
-def open_model(frontend: str | None, sources: Sequence[Path], custom: Readers) -> SourceModel:
+def open_model(
+    frontend: str | None, sources: Sequence[Path], custom: Readers, signature: str | None = None
+) -> SourceModel:
     """Opens a model with the frontend that recognized its files. With None, says what they are instead."""
     spec = source_spec(frontend) if frontend else None
     for path in sources:
@@ -42,7 +43,10 @@ def open_model(frontend: str | None, sources: Sequence[Path], custom: Readers) -
     assert spec
     if len(sources) > spec.most_files:
         raise ModelError(f"{len(sources)} source files were given, expected {spec.most_files} for {spec.title}.")
-    model: SourceModel = import_module(f"modelbuild.frontends.{frontend}.model").open_model(sources, custom)
+    if signature and not spec.has_signatures:
+        raise UsageError(f"signature is for a SavedModel or a .tflite file, but the source is in {spec.title} format.")
+    chosen = {"signature": signature} if signature else {}
+    model: SourceModel = import_module(f"modelbuild.frontends.{frontend}.model").open_model(sources, custom, **chosen)
     return model
 
 
@@ -53,7 +57,7 @@ def _problem(path: Path, spec: SourceSpec | None, *, has_partner: bool) -> str |
         return f"the file cannot be read: {error.strerror}."
     if not content:
         return "the file is empty. Export or fetch it again."
-    if len(content) > limits.MAX_FILE_BYTES:
+    if len(content) > limits.MAX_FILE_BYTES and not (spec and spec.may_pass_2_gib):
         return "the file is past the limit of 2 GiB."
     if spec and spec.recognizes(content):
         return None

@@ -32,7 +32,7 @@ FRONTEND_OPTIONS: Table = {
 }
 OPTIONS: Table = {
     **FRONTEND_OPTIONS,
-    "signature": Option(NAME, "the signature of a SavedModel to convert"),
+    "signature": Option(NAME, "the signature of a SavedModel or a .tflite file to convert"),
     "readers": Option(PATHS, "Python files with readers for custom operators"),
 }
 
@@ -51,8 +51,6 @@ class Model:
         most = max(spec.most_files for spec in SOURCES.values())
         if not 1 <= len(self.sources) <= most:
             raise UsageError(f"{len(self.sources) or 'no'} source files were given. One model has 1 to {most} files.")
-        if self.options["signature"] and not self._preparation:
-            raise UsageError(f"signature is for a SavedModel, which {self.subject.name} is not")
 
     def file(self, suffix: str) -> Path:
         """An intermediate."""
@@ -78,13 +76,13 @@ class Model:
     def steps(self) -> list[Step]:
         preparing = [self._preparation] if self._preparation else []
         sources = tuple(preparing[0].output_paths if preparing else self.sources)
-        readers = self.options["readers"] or ()
+        readers, signature = self.options["readers"] or (), self.options["signature"]
         frontend = Step(
             "Frontend",
             "custom_frontend" if readers else "frontend",
             {"sources": sources} | ({"readers": readers} if readers else {}),
             {"graph": self.graph},
-            {**pick(FRONTEND_OPTIONS, self.options), **self.asked},
+            {**pick(FRONTEND_OPTIONS, self.options), **self.asked, "signature": None if preparing else signature},
             subject=self.subject,
             models=(*sources, *readers),
         )

@@ -28,6 +28,8 @@ class SourceSpec(NamedTuple):
     narrows: str | None = None  # the format that recognizes this one's files too
     channels_last: bool = False  # the layout of its images
     companions: Callable[[Path], Sequence[str]] = lambda file: ()  # files or folders beside it, by its content alone
+    has_signatures: bool = False  # whether its `open_model` takes `signature`, to choose among a file's several graphs
+    may_pass_2_gib: bool = False  # whether a file can be larger than protobuf allows
     why_no_reference: str | None = None  # for a format whose folder has no `reference.py`
     preparation: Preparation | None = None
     distributions: Mapping[str, str] = {}  # for an import that pip names otherwise, a pattern of those names

@@ -13,11 +13,17 @@ from modelbuild.spec.source import source_spec
 
 
 def run(
-    *, sources: Sequence[Path], graph: Path, frontend: str | None, custom: Readers | None = None, **options: Any
+    *,
+    sources: Sequence[Path],
+    graph: Path,
+    frontend: str | None,
+    custom: Readers | None = None,
+    signature: str | None = None,
+    **options: Any,
 ) -> None:
     """`options` are the fields of `Request`; None leaves one at its default."""
     request = Request(**{name: value for name, value in options.items() if value is not None})
-    translated = translate(open_model(frontend, sources, custom or Readers()), request)
+    translated = translate(open_model(frontend, sources, custom or Readers(), signature), request)
     assert frontend  # or the model could not have been opened
     translated.metadata.frontend, translated.metadata.channels_last = frontend, source_spec(frontend).channels_last
     write_graph(translated, graph)

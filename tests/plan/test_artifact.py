@@ -62,8 +62,6 @@ def test_ml_agents_gets_a_frontend_of_its_own(tmp_path):
 def test_options_that_do_not_go_together(tmp_path):
     with pytest.raises(UsageError, match="fp16 weights need Barracuda 3"):
         plan(tmp_path, "barracuda", precision="fp16", version="2.0")
-    with pytest.raises(UsageError, match="signature is for a SavedModel"):
-        plan(tmp_path, "onnx", signature="serve")
 
 
 @pytest.mark.parametrize("target", TARGETS)
