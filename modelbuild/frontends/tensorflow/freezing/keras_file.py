@@ -1,9 +1,9 @@
 """Keras files, loaded by the generation of Keras that wrote them and traced for inference."""
 
-import shutil
 import tempfile
 import warnings
 from collections.abc import Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ import numpy as np
 from modelbuild.base.arrays import Arrays
 from modelbuild.base.errors import ModelError
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message
-from modelbuild.frontends.tensorflow.freezing.keras_config import UNZIPPED_FILES, KerasFile, vet
+from modelbuild.frontends.tensorflow.freezing.keras_config import KerasFile, vet
+from modelbuild.frontends.tensorflow.freezing.keras_vetting import TENSORFLOW_ACTIVATIONS
 from modelbuild.frontends.tensorflow.freezing.stored import StoredModel, import_extra, unused_name
 
 _PURPOSE = "Reading a Keras file"
@@ -27,7 +28,7 @@ def load_keras_file(source: Path) -> StoredModel:
     keras.backend.clear_session()  # or generated names would count on from the last model that this process read
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _trace(tf, keras, _load(keras, source, file, {"relu6": tf.nn.relu6}))
+            return _trace(tf, keras, _load(tf, keras, file))
     except Exception as error:  # Keras raises whatever its layers happen to
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise ModelError(
@@ -36,17 +37,32 @@ def load_keras_file(source: Path) -> StoredModel:
         ) from None
 
 
-def _load(keras: Any, source: Path, file: KerasFile, known_objects: dict[str, Any]) -> Any:
-    """Loads a copy, since Keras goes by a file's suffix, counts a folder's files, and needs a path in UTF-8."""
+def _load(tf: Any, keras: Any, file: KerasFile) -> Any:
+    functions = {name: attrgetter(path)(tf) for name, path in TENSORFLOW_ACTIVATIONS.items()}
+    functions["relu6"] = tf.nn.relu6  # as MobileNet's first releases name it
     with tempfile.TemporaryDirectory() as scratch:
-        shown = Path(scratch, f"model{file.suffix}")
-        if not file.suffix:
-            shown.mkdir()
-            for name in UNZIPPED_FILES:
-                shutil.copyfile(source / name, shown / name)
-        else:
-            shutil.copyfile(source, shown)
-        return keras.models.load_model(str(shown), custom_objects=known_objects, compile=False, safe_mode=True)
+        copy = file.copy_to(Path(scratch))
+        model = keras.models.load_model(str(copy), custom_objects=functions, compile=False, safe_mode=True)
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.layers.IntegerLookup):
+            layer.lookup_table = _SortedTable(tf, layer.lookup_table)
+        for generator in getattr(layer, "_seed_generators", ()):  # augmentations advance it even when they are off
+            generator.next = lambda ordered=True: tf.zeros([2], tf.int64)
+    return model
+
+
+class _SortedTable:
+    """Stands in for a hash table of integers, which no frozen graph can hold, and searches its sorted keys."""
+
+    def __init__(self, tf: Any, table: Any) -> None:
+        keys, values = (column.numpy() for column in table.export())
+        order = np.argsort(keys)
+        self._tf, self._keys, self._values, self._default = tf, keys[order], values[order], table._default_value.numpy()
+
+    def lookup(self, x: Any) -> Any:
+        tf = self._tf
+        places = tf.reshape(tf.searchsorted(self._keys[None, :-1], tf.reshape(x, [1, -1])), tf.shape(x))
+        return tf.where(tf.gather(self._keys, places) == x, tf.gather(self._values, places), self._default)
 
 
 def _trace(tf: Any, keras: Any, model: Any) -> StoredModel:
