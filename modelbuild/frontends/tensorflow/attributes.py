@@ -20,6 +20,7 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64", "half": "float16"}
 _ELEMENT_FIELDS = {
     "bfloat16": "half_val",
     "bool": "bool_val",
+    "complex64": "scomplex_val",
     "float16": "half_val",
     "float32": "float_val",
     "float64": "double_val",
@@ -67,6 +68,8 @@ def decode_tensor(tensor: Message) -> Array:
         if len(content) != count * stored.itemsize:
             raise ModelError(f"the tensor holds {len(content)} bytes, which is not {name} of shape {shape}")
         elements = np.frombuffer(content, stored)
+    elif name == "complex64":
+        elements = _repeat_last(np.array(tensor.scomplex_val, np.float32).view(stored), count)
     else:
         elements = _repeat_last(np.array(getattr(tensor, field)).astype(stored), count)
     if name == "bfloat16":

@@ -10,6 +10,7 @@ from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tensorflow.attributes import decode_attribute
 from modelbuild.frontends.tensorflow.flow import Failed, Flow, faults
 from modelbuild.frontends.tensorflow.nodes import Library, NodeDef, TensorName
+from modelbuild.frontends.tensorflow.readers.table import Complex, reads_complex
 from modelbuild.graph import Builder, Source, Value
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
@@ -87,4 +88,5 @@ class _NodeReader:
             raise ModelError(objection)
         self._g.sources = (Source(node.name, node.operator),)
         attributes = {name: decode_attribute(value) for name, value in node.attributes.items()}
-        return self._readers.read(self._g, node.operator, operands, attributes)
+        is_complex = node.operator in reads_complex and any(isinstance(operand, Complex) for operand in operands)
+        return (reads_complex if is_complex else self._readers).read(self._g, node.operator, operands, attributes)

@@ -131,6 +131,171 @@ OPERATORS = {
         IMAGE,
     ),
     "einsum_single": (lambda x: tf.einsum("abcd->adb", x), IMAGE),
+    "infinities": (lambda x: [tf.math.is_inf(tf.sign(x) / tf.nn.relu(x - 1)), tf.math.is_inf(tf.sqrt(x))], ROWS),
+    "unless_zero": (
+        lambda x: [f(tf.nn.relu(x), x) for f in (tf.math.xdivy, tf.math.xlogy, tf.math.xlog1py)],
+        ROWS,
+    ),
+    "atan2": (lambda a, b: [tf.atan2(a, b), tf.atan2(tf.round(a), tf.round(b))], IMAGE, IMAGE),
+    "truncation": (
+        lambda x: [tf.truncatediv(whole(x), -4), tf.truncatemod(whole(x), 4), raw.Mod(x=x, y=0.3)],
+        ROWS,
+    ),
+    "norms": (
+        lambda x: [tf.nn.l2_loss(x), tf.math.reduce_euclidean_norm(x, 1), raw.ApproximateEqual(x=x, y=-x, tolerance=1)],
+        ROWS,
+    ),
+    "cumprod": (lambda x: [tf.math.cumprod(x, -1, *flags) for flags in product([False, True], repeat=2)], ROWS),
+    "diagonals": (
+        lambda x: [
+            tf.linalg.diag(x, num_rows=5, num_cols=4, padding_value=2),
+            tf.linalg.diag(x),
+            tf.linalg.set_diag(x, -tf.linalg.diag_part(x)),
+            tf.linalg.diag_part(tf.transpose(x, [0, 1, 3, 2])),
+        ],
+        IMAGE,
+    ),
+    "colors": (
+        lambda x: [
+            change(pixels)
+            for pixels in (tf.sigmoid(x), tf.round(tf.sigmoid(x) * 2) / 2)
+            for change in (
+                tf.image.rgb_to_hsv,
+                tf.image.hsv_to_rgb,
+                lambda x: tf.image.adjust_hue(x, -0.3),
+                lambda x: tf.image.adjust_saturation(x, 1.7),
+                lambda x: tf.image.adjust_contrast(x, 0.4),
+            )
+        ],
+        (None, 5, 6, 3),
+    ),
+    "unsorted_segments": (
+        lambda x: [
+            tf.maximum(tf.minimum(f(x, tf.minimum(whole(x[..., 0]) // 4, 2), 4), 1e3), -1e3)
+            for f in (getattr(tf.math, f"unsorted_segment_{kind}") for kind in ("sum", "prod", "max", "min", "mean"))
+        ],
+        (3, 4, 2),
+    ),
+    "sorted_segments": (
+        lambda x: [getattr(tf.math, f"segment_{f}")(x, [0, 0, 2, 2, 2]) for f in ("sum", "prod", "max", "min", "mean")],
+        (5, 3),
+    ),
+    "sparse_segments": (
+        lambda x: [
+            f(x, [4, 0, 4], [0, 2, 2], count)
+            for f in (tf.sparse.segment_sum, tf.sparse.segment_mean, tf.sparse.segment_sqrt_n)
+            for count in (None, 4)
+        ],
+        (5, 3),
+    ),
+    "bin_counts": (
+        lambda x: [
+            tf.math.bincount(tf.abs(whole(x)), minlength=7, maxlength=7, axis=-1, **options)
+            for options in ({}, {"weights": x}, {"binary_output": True})
+        ],
+        ROWS,
+    ),
+    "bin_count_of_all": (lambda x: raw.Bincount(arr=tf.abs(whole(x)), size=7, weights=x), (3, 6)),
+    "scatters": (
+        lambda x: [
+            getattr(tf, f"tensor_scatter_nd_{kind}")(x, tf.stack([[0, 2], tf.argmax(x[:2], 1, "int32")], 1), x[0, :2])
+            for kind in ("update", "add", "sub", "max", "min")
+        ],
+        (3, 6),
+    ),
+    "scatter_repeats": (lambda x: tf.scatter_nd(whole(x[:, :1]) % 2, x, [3, 6]), (5, 6)),
+    "sparse_to_dense": (
+        lambda x: raw.SparseToDense(sparse_indices=[1, 3], output_shape=[5], sparse_values=x, default_value=7.0),
+        (2,),
+    ),
+    "stitch": (lambda x: tf.dynamic_stitch([[2, 0], 1, [0]], [x[:2], x[2], x[3:]]), (4, 3)),
+    "buckets": (
+        lambda x: [raw.Bucketize(input=tf.round(x * 4), boundaries=list(range(-n, n, 2))) for n in (0, 3, 77)],
+        IMAGE,
+    ),
+    "search": (
+        lambda x: [
+            *(tf.searchsorted(tf.cumsum(x * x, 1), x + 1, side) for side in ("left", "right")),
+            *(tf.searchsorted([list(range(-n, 9))], whole(x[:1]), "left", tf.int64) for n in (5, 70, 119)),
+        ],
+        (3, 20),
+    ),
+    "quantize_and_dequantize": (
+        lambda x: (
+            [
+                tf.quantization.quantize_and_dequantize_v2(tensor, low, high, **options)
+                for tensor in (x, weights(3, 6))
+                for low, high, options in [
+                    (-1.0, 0.7, {}),
+                    (-1.0, 1.5, {"range_given": True}),
+                    (-1.0, 0.7, {"range_given": True, "narrow_range": True, "num_bits": 4}),
+                    (0.0, 0.7, {"range_given": True, "signed_input": False, "round_mode": "HALF_UP"}),
+                    ([-1.0] * 6, np.float32(range(6)), {"range_given": True, "axis": 1}),
+                ]
+            ]
+            + [
+                raw.QuantizeAndDequantizeV3(input=x, input_min=-1, input_max=1, num_bits=5),
+                raw.QuantizeAndDequantizeV2(
+                    input=x, input_min=[0] * 6, input_max=[0] * 6, axis=1, signed_input=False, num_bits=12
+                ),
+            ]
+        ),
+        ROWS,
+    ),
+    "top_k": (lambda x: [*tf.math.top_k(tf.round(x * 2), 3), tf.sort(x, 1), tf.argsort(x, 2, "DESCENDING")], IMAGE),
+    "resize_area": (
+        lambda x: [
+            raw.ResizeArea(images=x, size=size, align_corners=corners)
+            for size in ([3, 4], [10, 2], [1, 9])
+            for corners in (False, True)
+        ],
+        IMAGE,
+    ),
+    "resize_filters": (
+        lambda x: [
+            raw.ScaleAndTranslate(
+                images=x, size=size, scale=scale, translation=shift, kernel_type=name, antialias=smooth
+            )
+            for name in (
+                "box",
+                "gaussian",
+                "keyscubic",
+                "lanczos1",
+                "lanczos3",
+                "lanczos5",
+                "mitchellcubic",
+                "triangle",
+            )
+            for size, scale, shift in (([3, 18], [3 / 7, 2], [0, 0]), ([6, 5], [0.5, 0.7], [1.25, -0.9]))
+            for smooth in (False, True)
+        ],
+        IMAGE,
+    ),
+    "masked_spectrogram": (
+        lambda x: tf.signal.inverse_stft(
+            tf.signal.stft(x, 8, 4) * tf.cast(tf.sigmoid(x[:, None, :5]), tf.complex64), 8, 4
+        ),
+        (None, 24),
+    ),
+    "transforms": (
+        lambda a, b: [
+            part(getattr(tf.signal, name)(tf.complex(a, b)))
+            for name in ("fft", "ifft", "fft2d", "ifft3d")
+            for part in (tf.math.real, tf.math.imag)
+        ],
+        IMAGE,
+        IMAGE,
+    ),
+    "real_transforms": (
+        lambda x: [tf.signal.irfft2d(tf.signal.rfft2d(x, [6, 5]) * (1 - 2j), [6, 5]), tf.abs(tf.signal.rfft3d(x))],
+        IMAGE,
+    ),
+    "cosine_transform": (lambda x: [tf.signal.dct(x), tf.signal.idct(x, norm="ortho")], ROWS),
+    "complex_arithmetic": (
+        lambda a, b: tf.math.angle(tf.exp(tf.complex(a, b))[:, ::2] / tf.math.conj(tf.complex(b, 2.0))[:, :3] + 1j),
+        ROWS,
+        ROWS,
+    ),
     "conv_grouped": (lambda x: tf.nn.conv2d(x, weights(3, 2, 2, 6), [2, 1], "SAME"), IMAGE),
     "conv_3d": (
         lambda x: tf.nn.avg_pool3d(tf.nn.conv3d(x, weights(2, 3, 1, 2, 3), [1, 2, 1, 1, 1], "SAME"), 2, 2, "SAME"),
@@ -330,7 +495,7 @@ def test_fake_quantized_weights_keep_their_grid(tmp_path):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (lambda x: tf.math.top_k(x, 2).values, "TopKV2 .*only k=1"),
+        (lambda x: tf.linalg.diag_part(x, k=1), "MatrixDiagPartV3 .*only the main diagonal"),
         (lambda x: tf.einsum("abbc->ac", x), "Einsum .*diagonal"),
         (
             lambda x: tf.nn.max_pool2d(x, [1, 1, 1, 2], [1, 1, 1, 2], "VALID"),

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.table import along_channels, filler, reads
+from modelbuild.frontends.tensorflow.readers.table import Complex, along_channels, filled_like, filler, reads
 from modelbuild.graph import Builder, Value, check_folded_size, core_type, decompositions, near_zero
 from modelbuild.graph.operators.elementwise import TRIGONOMETRIC
 from modelbuild.graph.shapes import broadcast
@@ -97,6 +97,38 @@ def multiply_or_zero(g: Builder, a: Value, b: Value) -> Value:
     return g.Where(g.Equal(b, 0.0), g.constant(0.0), g.Mul(a, b))
 
 
+@reads("Xdivy", "Xlogy", "Xlog1py")
+def unless_zero(g: Builder, x: Value, y: Value, *, op: str) -> Value:
+    """Gives 0 where `x` is 0, whatever `y` is there."""
+    y = g.Where(g.Equal(x, 0.0), g.constant(1.0), y)
+    return g.Div(x, y) if op == "Xdivy" else g.Mul(x, g.Log(y) if op == "Xlogy" else near_zero.log1p(g, y))
+
+
+@reads("Atan2")
+def angle(g: Builder, y: Value, x: Value) -> Value:
+    """Computes the angle of the point (x, y). As in C, the sign of a zero picks the side of the axis."""
+
+    def is_negative(z: Value) -> Value:
+        return g.Less(g.Add(z, g.Reciprocal(z)), 0.0)
+
+    rise, run = g.Abs(y), g.Abs(x)
+    acute = g.Atan(divide_or_zero(g, g.Min(rise, run), g.Max(rise, run)))  # of a slope of at most 1
+    acute = g.Where(g.Greater(rise, run), g.Sub(math.pi / 2, acute), acute)
+    upper = g.Where(is_negative(x), g.Sub(math.pi, acute), acute)
+    return g.Where(is_negative(y), g.Neg(upper), upper)
+
+
+@reads("TruncateDiv")
+def truncate_divide(g: Builder, a: Value, b: Value) -> Value:
+    quotient = g.Div(a, b)
+    return g.Mul(g.Sign(quotient), g.Floor(g.Abs(quotient))) if a.is_float else quotient
+
+
+@reads("Mod", "TruncateMod")
+def truncate_modulo(g: Builder, a: Value, b: Value) -> Value:
+    return g.Sub(a, g.Mul(truncate_divide(g, a, b), b))
+
+
 @reads("FloorDiv")
 def floor_divide(g: Builder, a: Value, b: Value) -> Value:
     quotient = g.Div(a, b)
@@ -123,6 +155,16 @@ def is_nan(g: Builder, x: Value) -> Value:
     return g.Not(g.Equal(x, x))
 
 
+@reads("ApproximateEqual")
+def approximately_equal(g: Builder, a: Value, b: Value, *, tolerance: float = 1e-5) -> Value:
+    return g.Less(g.Abs(g.Sub(a, b)), tolerance)
+
+
+@reads("IsInf")
+def is_infinite(g: Builder, x: Value) -> Value:
+    return g.Equal(g.Abs(x), math.inf)
+
+
 @reads("IsFinite")
 def is_finite(g: Builder, x: Value) -> Value:
     return g.Less(g.Abs(x), math.inf)
@@ -142,7 +184,10 @@ def select_rows(g: Builder, condition: Value, a: Value, b: Value) -> Value:
 
 
 @reads("Cast")
-def cast(g: Builder, x: Value, *, DstT: str, Truncate: bool = False) -> Value:
+def cast(g: Builder, x: Value, *, DstT: str, Truncate: bool = False) -> Value | Complex:
+    if DstT.startswith("complex"):
+        real = g.Cast(x, to="float32")
+        return Complex(real, filled_like(g, 0, real))
     require(DstT, "casts to float8, int4 and other newer types are not supported")
     require(not Truncate, "Truncate=True is not supported")
     if DstT == "float16" and x.is_constant:

@@ -1,13 +1,10 @@
-"""Matrix products, and the Fourier transform as two dense layers."""
-
-from dataclasses import dataclass
+"""Matrix products."""
 
 import numpy as np
 
 from modelbuild.frontends.einsum import einsum
-from modelbuild.frontends.tensorflow.readers.table import integer, reads, transposed
-from modelbuild.graph import Builder, Value, check_folded_size, core_type, decompositions
-from modelbuild.graph.shapes import fixed_size
+from modelbuild.frontends.tensorflow.readers.table import reads, transposed
+from modelbuild.graph import Builder, Value, core_type, decompositions
 
 
 @reads("MatMul")
@@ -35,33 +32,3 @@ def _swapped(g: Builder, matrices: Value) -> Value:
 
 
 reads("Einsum")(einsum)
-
-
-@dataclass(frozen=True)
-class Complex:
-    """Holds a complex result, which can only be taken apart."""
-
-    real: Value
-    imaginary: Value
-
-
-@reads("RFFT")
-def real_transform(g: Builder, x: Value, length: Value) -> Complex:
-    """Transforms a signal, which is first cut to the transform's length or padded with zeros."""
-    period = integer(length)
-    dims = (period // 2 + 1, min(period, fixed_size(x.dims, -1)))
-    check_folded_size(dims, np.dtype(np.float64))
-    frequencies, times = np.indices(dims, sparse=True)
-    angles = frequencies * times % period * (-2 * np.pi / period)
-    signal = decompositions.cut(g, x, -1, 0, period)
-    return Complex(*(decompositions.dense(g, signal, g.constant(wave(angles))) for wave in (np.cos, np.sin)))
-
-
-@reads("Real", "Imag")
-def component(g: Builder, z: Complex, *, op: str) -> Value:
-    return z.real if op == "Real" else z.imaginary
-
-
-@reads("ComplexAbs")
-def magnitude(g: Builder, z: Complex) -> Value:
-    return g.Sqrt(g.Add(g.Mul(z.real, z.real), g.Mul(z.imaginary, z.imaginary)))

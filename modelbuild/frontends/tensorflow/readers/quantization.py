@@ -6,8 +6,9 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require, require_choice
-from modelbuild.frontends.tensorflow.readers.table import reads, real
-from modelbuild.graph import Builder, QuantParams, Value
+from modelbuild.frontends.tensorflow.readers.arithmetic import divide_or_zero
+from modelbuild.frontends.tensorflow.readers.table import integer, reads, real
+from modelbuild.graph import Builder, QuantParams, Value, decompositions
 
 
 class _Range(NamedTuple):
@@ -53,6 +54,64 @@ def fake_quantize(
     axis = x.rank - 1 if low.rank else None
     quant_params = QuantParams(np.asarray(span.scale), np.asarray(span.zero_point, np.uint8), axis)
     return g.constant(quant_params.fake_quantize(stepped.array), quant_params=quant_params)
+
+
+@reads("QuantizeAndDequantizeV3")
+def round_trip_by_operands(
+    g: Builder,
+    x: Value,
+    low: Value,
+    high: Value,
+    num_bits: Value,
+    *,
+    signed_input: bool = True,
+    range_given: bool = True,
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Value:
+    options = {"signed_input": signed_input, "range_given": range_given, "narrow_range": narrow_range}
+    return round_trip(g, x, low, high, num_bits=integer(num_bits), round_mode="HALF_TO_EVEN", axis=axis, **options)
+
+
+@reads("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
+def round_trip(
+    g: Builder,
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    signed_input: bool = True,
+    num_bits: int = 8,
+    range_given: bool = False,
+    round_mode: str = "HALF_TO_EVEN",
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Value:
+    """Rounds to multiples of the smallest step that covers the range. An axis of -1 means one range for all."""
+    require_choice("round_mode", round_mode, ("HALF_TO_EVEN", "HALF_UP"))
+    require(2 <= num_bits <= 24, f"num_bits={num_bits} is not between 2 and 24")
+    half = 2 ** (num_bits - 1)
+    first, last = (narrow_range - half, half - 1) if signed_input else (0, 2 * half - 1)
+    others = [index for index in range(x.rank) if index != axis]
+    if not range_given:
+        low, high = g.ReduceMin(x, axes=others), g.ReduceMax(x, axes=others)
+    elif axis != -1:
+        low, high = (decompositions.unsqueeze(g, bound, others) for bound in (low, high))
+    step = g.Relu(g.Max(g.Div(high, last), g.Div(low, first)) if first else g.Div(high, last))
+    is_8_bits = num_bits <= 8 and step.is_constant and (step.array > 0).all()
+    zero_point = 128 * signed_input
+    if is_8_bits and not x.is_constant and step.size == 1 and round_mode == "HALF_TO_EVEN":
+        x = x if last - first == 255 else g.Clip(x, low=first * real(step), high=last * real(step))
+        return g.FakeQuantize(x, scale=real(step), zero_point=zero_point)
+    steps = divide_or_zero(g, x, step)
+    steps = g.Clip(steps, low=first, high=last) if range_given else steps
+    steps = g.Round(steps) if round_mode == "HALF_TO_EVEN" else g.Floor(g.Add(steps, 0.5))
+    result = g.Mul(steps, step)
+    if not (is_8_bits and result.is_constant and steps.array.min() >= first):
+        return result
+    scale = step.array.reshape(() if axis == -1 else -1)
+    quant_params = QuantParams(scale, np.full(scale.shape, zero_point, np.uint8), None if axis == -1 else axis)
+    return g.constant(result.array, quant_params=quant_params)
 
 
 @reads("Dequantize")

@@ -1,8 +1,8 @@
 """Operators that work along axes."""
 
-from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.table import integer, reads, vector
-from modelbuild.graph import Builder, Value, core_type, decompositions
+from modelbuild.graph import Builder, Value, core_type, decompositions, selection
+from modelbuild.graph.shapes import fixed_size, normal_axis, with_size
 from modelbuild.graph.table import BOOL
 
 _REDUCTIONS = {
@@ -30,13 +30,40 @@ def extreme_index(g: Builder, x: Value, axis: Value, *, op: str, output_type: st
 
 @reads("TopKV2")
 def top_k(g: Builder, x: Value, k: Value, *, sorted: bool = True, index_type: str = "int32") -> tuple[Value, Value]:
-    require(integer(k) == 1, f"only k=1 is supported, not {integer(k)}")
-    return g.ReduceMax(x, axes=[-1]), g.Cast(g.ArgMax(x, axis=-1), to=core_type(index_type))
+    """Finds the largest entries. With sorted=False they may come in any order, so they are sorted all the same."""
+    values, indices = selection.top_k(g, x, integer(k))
+    return values, g.Cast(indices, to=core_type(index_type))
 
 
 @reads("Cumsum")
 def cumulative_sum(g: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
     return g.CumSum(x, axis=integer(axis), exclusive=exclusive, reverse=reverse)
+
+
+@reads("Cumprod")
+def cumulative_product(g: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    """Multiplies by copies that are shifted by 1, 2, 4 and so on."""
+    along = normal_axis(integer(axis), x.rank)
+    size = fixed_size(x.dims, along)
+
+    def shifted(tensor: Value, distance: int) -> Value:
+        before = with_size((0,) * x.rank, along, -distance if reverse else distance)
+        return decompositions.pad(g, tensor, [*before, *(-amount for amount in before)], value=1.0)
+
+    product = shifted(x, 1) if exclusive else x
+    for doubling in range((size - 1).bit_length()):
+        product = g.Mul(product, shifted(product, 2**doubling))
+    return product
+
+
+@reads("L2Loss")
+def half_sum_of_squares(g: Builder, x: Value) -> Value:
+    return g.Mul(decompositions.reduce(g, "ReduceSum", g.Mul(x, x), range(x.rank), keepdims=False), 0.5)
+
+
+@reads("EuclideanNorm")
+def euclidean_norm(g: Builder, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+    return g.Sqrt(decompositions.reduce(g, "ReduceSum", g.Mul(x, x), vector(axes), keepdims=keep_dims))
 
 
 @reads("Softmax", "LogSoftmax")

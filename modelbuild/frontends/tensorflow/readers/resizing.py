@@ -3,9 +3,10 @@
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
-from modelbuild.base.errors import require
+from modelbuild.base.errors import require, require_choice
+from modelbuild.frontends.tensorflow.readers.filters import FILTERS, filter_taps
 from modelbuild.frontends.tensorflow.readers.table import from_core, reads, to_core, vector
-from modelbuild.graph import Builder, Value, check_folded_size, resampling
+from modelbuild.graph import Builder, Value, check_folded_size, resampling, sampling
 from modelbuild.graph.composites.bicubic import tensorflow_positions
 
 # ONNX's ways to choose a neighbour that can equal TensorFlow's, the most widely supported first.
@@ -32,6 +33,32 @@ def interpolate(
     if op == "ResizeBicubic":
         return from_core(g, g.TableBicubic(image, size=_size(size), coordinates=coordinates))
     return from_core(g, g.Resize(image, size=_size(size), mode="linear", coordinates=coordinates))
+
+
+@reads("ResizeArea")
+def by_area(g: Builder, x: Value, size: Value, *, align_corners: bool = False) -> Value:
+    image = to_core(g, g.Cast(x, to="float32"))
+    return from_core(g, sampling.area_resize(g, image, _size(size), align_corners=align_corners))
+
+
+@reads("ScaleAndTranslate")
+def by_filter(
+    g: Builder,
+    x: Value,
+    size: Value,
+    scales: Value,
+    shifts: Value,
+    *,
+    kernel_type: str = "lanczos3",
+    antialias: bool = True,
+) -> Value:
+    """Reads what `tf.image.resize` uses for antialiasing, and for its wider filters."""
+    require_choice("kernel_type", kernel_type, FILTERS)
+    image = to_core(g, g.Cast(x, to="float32"))
+    for axis, new, scale, shift in zip((2, 3), _size(size), scales.array, shifts.array, strict=True):
+        taps = filter_taps(image.dims[axis], new, scale, shift, kernel_type, antialias=antialias)
+        image = sampling.resample(g, image, axis, *taps)
+    return from_core(g, image)
 
 
 @reads("ResizeNearestNeighbor")

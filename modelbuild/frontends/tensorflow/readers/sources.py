@@ -6,14 +6,14 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.table import filled_like, integer, reads, real, vector
+from modelbuild.frontends.tensorflow.readers.table import Complex, filled_like, integer, reads, real, vector
 from modelbuild.graph import Builder, Value, batches, check_folded_size, core_type, decompositions
 from modelbuild.graph.shapes import inverse
 
 
 @reads("Const")
-def constant(g: Builder, *, value: Array) -> Value:
-    return g.constant(value)
+def constant(g: Builder, *, value: Array) -> Value | Complex:
+    return Complex(g.constant(value.real), g.constant(value.imag)) if value.dtype.kind == "c" else g.constant(value)
 
 
 @reads("Identity", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "DeepCopy", "GuaranteeConst")

@@ -1,6 +1,7 @@
 """The table of TensorFlow's readers, and what several of them need: parameters, and moves between layouts."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from modelbuild.base.arrays import Shape
@@ -13,7 +14,7 @@ from modelbuild.graph.shapes import integers, shown
 _OPERAND_FACTS = (
     *("T", "TArgs", "TI", "Taxis", "Tblock_shape", "Tcrops", "Tdim", "Tidx", "Tindices", "Tk", "Tlen", "Tmultiples"),
     *("Tpaddings", "Tparams", "Tperm", "Tshape", "Tshift", "Tindex", "Index", "SrcT", "U", "index_type", "shape_type"),
-    *("N", "num_args", "num_host_args", "Ta", "Tb"),
+    *("N", "num_args", "num_host_args", "Ta", "Tb", "Tnumsegments", "Tsegmentids", "T_threshold"),
 )
 # Which of its kernels TensorFlow should choose.
 _KERNEL_HINTS = ("grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu")
@@ -21,6 +22,15 @@ _KERNEL_HINTS = ("grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu")
 _RESULT_TYPES = ("dtype", "element_dtype", "Tcomplex", "Tout", "Treal")
 
 reads = Readers(on_request=(*_OPERAND_FACTS, *_KERNEL_HINTS, *_RESULT_TYPES))
+reads_complex = Readers(on_request=_OPERAND_FACTS)  # these come first for a node with a complex operand
+
+
+@dataclass(frozen=True)
+class Complex:
+    """Holds a complex tensor, which the core graph lacks, as two real ones."""
+
+    real: Value
+    imaginary: Value
 
 
 _transposed_weights: WeakKeyDictionary[Value, dict[Shape, Value]] = WeakKeyDictionary()
