@@ -8,6 +8,7 @@ import numpy as np
 from modelbuild.base.arrays import Array, Arrays, Chunks
 from modelbuild.base.errors import ModelError
 from modelbuild.base.limits import MAX_FILE_BYTES
+from modelbuild.formats.equal_arrays import EqualArrays
 from modelbuild.formats.mace.format import DATA_TYPES, DTYPES, Message
 from modelbuild.formats.protobuf import wire
 
@@ -20,18 +21,28 @@ class WeightFile:
     def __init__(self) -> None:
         self.chunks: Chunks = []
         self.size = 0
+        self._offsets: EqualArrays[int] = EqualArrays()
 
     def add(self, net: Message, name: str, array: Array) -> Message:
-        """Appends a float32, float16, int32 or uint8 array, and returns its new entry in `net.tensors`."""
+        """Returns a new entry in `net.tensors` for a float32, float16, int32 or uint8 array.
+
+        Entries with equal content share their bytes, which MACE only reads.
+        """
+        flat = np.ascontiguousarray(array).reshape(-1)
+        if (offset := self._offsets.get(flat)) is None:
+            offset = self._offsets.add(flat, self._appended(flat))
+        data_type = DATA_TYPES[array.dtype]
+        return net.tensors.add(name=name, dims=array.shape, data_type=data_type, offset=offset, data_size=array.size)
+
+    def _appended(self, array: Array) -> int:
         if gap := -self.size % _ALIGNMENT:
             self.chunks.append(bytes(gap))
         offset = self.size + gap
         self.size = offset + array.nbytes
         if self.size > MAX_FILE_BYTES:
             raise ModelError("the weights pass 2 GiB, the most that MACE can address. Store them at a lower precision.")
-        self.chunks.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        data_type = DATA_TYPES[array.dtype]
-        return net.tensors.add(name=name, dims=array.shape, data_type=data_type, offset=offset, data_size=array.size)
+        self.chunks.append(array.view(np.uint8).data)
+        return offset
 
 
 def read_beside(graph_file: Path) -> memoryview:

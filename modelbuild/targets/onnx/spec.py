@@ -17,7 +17,7 @@ class Options:
         FP32, choice(FP32, FP16, INT8_WEIGHTS, UINT8), "the type of the weights; uint8 quantizes activations too"
     )
     opset: int | None = option(
-        USUAL_OPSET,
+        None,
         integer(13, 23),
         f"the ONNX operator set to write; by default {USUAL_OPSET}, unless the source's fused operators need more",
     )

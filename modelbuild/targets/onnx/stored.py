@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
+from modelbuild.formats.equal_arrays import EqualArrays
 from modelbuild.graph import Builder, Encoding, Value
 from modelbuild.graph.shapes import with_size
-from modelbuild.lowering.equal_arrays import EqualArrays
 
 Rows = Callable[[Value], Value]  # picks entries along the first axis
 
