@@ -1,7 +1,19 @@
 """The passes of fusion, in order."""
 
-from modelbuild.fusion import activations, affine, cells, convolutions, normalizations, repeats, shuffles, simplify
+from modelbuild.fusion import (
+    activations,
+    affine,
+    attention,
+    cells,
+    convolutions,
+    normalizations,
+    repeats,
+    shuffles,
+    simplify,
+)
+from modelbuild.fusion.constants import fold_resized_constants
 from modelbuild.fusion.dynamic_range import fuse_dynamic_range
+from modelbuild.fusion.tied import keep_tables_tied
 from modelbuild.graph import Graph
 from modelbuild.graph.rules import apply_rules
 from modelbuild.graph.table import OPERATORS, OperatorKind
@@ -11,6 +23,9 @@ from modelbuild.lowering.layout import channels_first
 def fuse(graph: Graph) -> Graph:
     """Runs every pass. A new rule goes here, outside the passes that stored locks depend on."""
     fuse_dynamic_range(graph)  # first, since the other passes would break up its patterns
+    fold_resized_constants(graph)
+    apply_rules(graph, attention.RULES)  # before copies of heads are taken for an upsampling
+    keep_tables_tied(graph)
     graph = fuse_as_lock_format_1(graph)
     simplify.merge_duplicates(graph)  # each of an attention's three dense layers has reshaped the same input
     return graph

@@ -30,7 +30,8 @@ def encoding_after(
     if op == "Split":
         start = sum(attrs["sizes"][:position])
         return x.encoding.taken(attrs["axis"], np.arange(start, start + attrs["sizes"][position]))
-    return _AFTER[op](x.encoding, x, *others, **attrs) if op in _AFTER else None
+    encoding = _AFTER[op](x.encoding, x, *others, **attrs) if op in _AFTER else None
+    return encoding if encoding and encoding.scale.size < result.size else None  # else it would save nothing
 
 
 _AFTER.register("Identity", "Cast")(lambda encoding, x, **_: encoding)
@@ -48,7 +49,7 @@ def _div(encoding: Encoding, x: Value, divisors: Value) -> Encoding | None:
 def _sub(encoding: Encoding, x: Value, origins: Value) -> Encoding | None:
     """Takes whole numbers that are subtracted from plain 8-bit values for their zero points."""
     is_plain = encoding.bits == 8 and encoding.scale.size == 1 and encoding.scale == 1 and not encoding.zero_point
-    if not is_plain or origins.size != max(origins.dims, default=1):
+    if not is_plain:
         return None
     bounds = np.iinfo(encoding.element)
     are_held = np.array_equal(np.clip(np.rint(origins.array), bounds.min, bounds.max), origins.array)
@@ -80,8 +81,6 @@ def _concat(first: Encoding, *parts: Value, axis: int) -> Encoding | None:
     alike = all(np.array_equal((e.scale, e.zero_point), (first.scale, first.zero_point)) for e in encodings)
     if alike and axis not in first.axes:
         return first
-    if max(first.blocks) == 1 and set(first.axes) - {axis}:  # there would be a scale for each element
-        return None
     shapes = [with_size(first.scale.shape, axis, part.dims[axis]) for part in parts]
     scale, zero_point = (
         np.concatenate(

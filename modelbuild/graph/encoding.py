@@ -113,12 +113,11 @@ class Encoding:
         return self.mapped(lambda entries: entries.take(owners[::block], axis))
 
     def scaled(self, factors: Array) -> Encoding | None:
-        """Returns the encoding of the constant times `factors`, if they vary along one axis, which has no blocks."""
+        """Returns the encoding of the constant times `factors`, unless they vary within blocks."""
         factors = factors.reshape(with_rank(factors.shape, self.scale.ndim))
-        along = [axis for axis, count in enumerate(factors.shape) if count > 1]
+        if any(count > 1 and block > 1 for count, block in zip(factors.shape, self.blocks, strict=True)):
+            return None
         with np.errstate(all="ignore"):
-            if len(along) > 1 or any(self.blocks[axis] > 1 for axis in along):
-                return None
             scale = np.asarray(self.scale * factors, np.float32)
         is_usable = ((abs(scale) >= np.finfo(np.float32).tiny) | (scale == 0)).all() and np.isfinite(scale).all()
         zero_point = np.broadcast_to(self.zero_point, scale.shape)

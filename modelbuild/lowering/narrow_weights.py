@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from modelbuild.base.arrays import Array
+from modelbuild.formats.equal_arrays import EqualArrays
 from modelbuild.graph import Builder, Encoding, Graph, Node, Value
 from modelbuild.spec.precision import FP16, INT8_WEIGHTS, Precision
 
@@ -28,14 +29,25 @@ _CHANNEL_AXES = {  # by the position of each weight
 }
 
 
-def narrow_weights(graph: Graph, precision: Precision) -> None:
-    """Rounds the weights of a legalized graph, if the precision is one that does. Narrower ones stay as they are."""
+def narrow_weights(graph: Graph, precision: Precision, *, shares_transposes: bool = False) -> None:
+    """Rounds the weights of a legalized graph, if the precision is one that does. Narrower ones stay as they are.
+
+    A target that `shares_transposes` stores a matrix and its transpose once, so those are rounded alike.
+    """
     made: dict[tuple[Value, int], Value] = {}
+    transposes: EqualArrays[Value] = EqualArrays()
+
+    def narrowed(weight: Value, axis: int) -> Value:
+        if twin := transposes.get(weight.array):
+            return Builder().Transpose(twin, perm=(1, 0))
+        rounded = _in_float16(weight) if precision == FP16 else _in_int8(weight, axis)
+        return transposes.add(weight.array.T, rounded) if shares_transposes and weight.rank == 2 else rounded
+
     for node in graph if precision in (FP16, INT8_WEIGHTS) else ():
         for position, axis in weights_of(node):
             key = node.operands[position], axis
             if key not in made:
-                made[key] = _in_float16(key[0]) if precision == FP16 else _in_int8(*key)
+                made[key] = narrowed(*key)
             node.replace_input_with(position, made[key])
 
 

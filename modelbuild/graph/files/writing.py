@@ -96,7 +96,7 @@ class _Scope:
         names = [self._name(entry, f"{outputs[0]}:{index}") for index, entry in enumerate(form.inputs)]
         while not names[-1]:
             names.pop()
-        return self._add(op, names, outputs, **form.attributes)
+        return self._add(form.op or op, names, outputs, **form.attributes)
 
     def _add(
         self, op: str, inputs: list[str], outputs: list[str], /, domain: str | None = None, **attributes: Any

@@ -48,7 +48,7 @@ class Stored:
 
     def rows(self, g: Builder, constant: Value, encoding: Encoding, pick: Rows) -> Value:
         """Widens only the rows that are picked, so that a table stays narrow in memory too."""
-        shift = np.int8(8 * (encoding.element == "int4"))  # so that nibbles are unsigned
+        shift = 8 * (encoding.element == "int4")  # so that nibbles are unsigned
         stored, zero_point = encoding.encode(constant.array), encoding.zero_point + shift
 
         def narrow(array: Array) -> Value:

@@ -17,7 +17,7 @@ def emit(graph: Graph, options: Options) -> EmittedModel:
     if not options.precision.needs_calibration:
         graph = spell_for_fusion(keep_infinities(graph), opset)
     graph = legalize(graph, options)
-    narrow_weights(graph, options.precision)
+    narrow_weights(graph, options.precision, shares_transposes=True)
     store_weights(graph, options, opset)
     return EmittedModel(
         files=[serialized(graph, opset=opset, notes=False)],
