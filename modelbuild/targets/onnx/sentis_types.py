@@ -9,6 +9,7 @@ from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.intervals import Intervals, is_narrow, of_type
 from modelbuild.lowering.integers import input_bounds
 from modelbuild.lowering.legalization import Action, lower_nodes
+from modelbuild.lowering.narrow_weights import encoding_of
 
 _INT32 = of_type(np.dtype(np.int32))
 _UNREADABLE = ("int16", "uint16", "uint32", "uint64")  # as constants
@@ -51,13 +52,13 @@ def _wrapped(g: Builder, x: Value, **_: Any) -> Value:
 
 
 def _store_constants_readably(graph: Graph) -> None:
-    """Stores quantized weights as the floats that they stand for, and the rarer integer types as int64."""
+    """Keeps DequantizeLinear from quantized weights, and stores the rarer integer types as int64."""
     g = Builder(graph)
     stored: dict[Value, Value] = {}
     for node in list(iter(graph)):
         for index, operand in enumerate(node.operands):
             if operand.quant_params and operand not in stored:
-                stored[operand] = g.constant(operand.array)
+                stored[operand] = g.constant(operand.array, encoding=encoding_of(operand))
             elif operand.is_constant and operand.element.name in _UNREADABLE and operand not in stored:
                 g.sources = node.sources
                 cast = g.restore("Cast", [g.constant(operand.array, np.int64)], {"to": operand.element})
