@@ -29,7 +29,7 @@ def in_sentis_types(graph: Graph, *, runtime: str) -> Graph:
 def _action(node: Node, known: Intervals) -> Action:
     element, found = node.result.element, known.before_overflow(node)
     if is_narrow(element):
-        return _wrapped if node.op_type == "Cast" and not found.within(of_type(element)) else None
+        return wrapped_cast if node.op_type == "Cast" and not found.within(of_type(element)) else None
     if element == np.int32 or node.op_type in ("Min", "Max"):  # a constant saturates, which does a bound no harm
         return None
     bounds = [*found, *(bound for value in node.operands if value.is_constant for bound in known[value])]
@@ -38,8 +38,8 @@ def _action(node: Node, known: Intervals) -> Action:
     return f"a value can reach {outside[0]:,.0f}, but Sentis holds {element} as int32" if outside else None
 
 
-def _wrapped(g: Builder, x: Value, **_: Any) -> Value:
-    """Keeps the low bits by arithmetic, since to Sentis a Cast between integer types does nothing."""
+def wrapped_cast(g: Builder, x: Value, **_: Any) -> Value:
+    """Keeps the low bits by arithmetic, for a runtime whose Cast to a narrow integer type does not wrap."""
     element = g.replacing.result.element
     period, lowest = 256**element.itemsize, int(np.iinfo(element).min)
 
