@@ -82,6 +82,7 @@ _RULES: dict[str, Callable[..., Action]] = {
     "ConvTranspose": _conv_transpose,
     "FakeQuantize": lambda *_, **__: standard_rewrite("FakeQuantize"),
     "GRU": lambda *_, **__: standard_rewrite("GRU"),
+    "LSTM": lambda *operands, **_: None if operands[-1].is_float else standard_rewrite("LSTM"),  # with lengths
     "MatMul": _matmul,
     "MaxPool": _max_pool,
     "MaxPoolWithIndices": lambda *_, **__: standard_rewrite("MaxPoolWithIndices"),
