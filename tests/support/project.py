@@ -11,7 +11,8 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 _STEP = re.compile(
-    r"^(Freeze|Frontend|Fuse|Calibrate|Quantize|NetDef|Barracuda|Hexagon|Onnx|Reference|Check|Embed|Release|Report) \S",
+    r"^(Freeze|Frontend|Fuse|Calibrate|Quantize|NetDef|Barracuda|Hexagon|LiteRT|Qnn|Onnx"
+    r"|Reference|Check|Embed|Release|Report) \S",
     re.M,
 )
 _PREAMBLE = """import sys, modelbuild; sys.modules["SCons.Tool.modelbuild"] = modelbuild
