@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from modelbuild.base.errors import ModelError, listing, require
 from modelbuild.base.op_table import F, OpTable
+from modelbuild.frontends.padding.tensors import DataDependent, Padded
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.shapes import shown
 
@@ -59,10 +60,23 @@ class Readers:
 
     def __init__(self, *, on_request: Iterable[str] = ()) -> None:
         self._readers: OpTable[str, _Reader] = OpTable()
+        self._if_padded: OpTable[str, _Reader | None] = OpTable()  # None is the ordinary reader
         self._on_request = frozenset({"op", "outputs_needed", *on_request})
 
     def __call__(self, *ops: str, override: bool = False) -> Callable[[F], F]:
         return self._readers.register(*ops, entry=_Reader, override=override)
+
+    def padded(self, *ops: str) -> Callable[[F], F]:
+        """Registers the reader for nodes that have a padded tensor, or its shape, as an operand."""
+        return self._if_padded.register(*ops, entry=_Reader)
+
+    def allow_padding(self, *ops: str) -> None:
+        """Lets the ordinary readers of these operators take padded tensors: see `frontends.padding`."""
+        self._if_padded.add(ops, None)
+
+    def check_padding(self, op: str, operands: Sequence[Any]) -> None:
+        if op not in self._if_padded and any(isinstance(operand, Padded) for operand in operands):
+            raise ModelError("the data decides the length of an input, and padding that input could change the result")
 
     def __contains__(self, op: str) -> bool:
         return op in self._readers
@@ -75,6 +89,7 @@ class Readers:
         """Returns this table with a user's readers, which take the place of its own."""
         both = type(self)(on_request=self._on_request)
         both._readers = OpTable(self._readers | custom._readers)
+        both._if_padded = OpTable({op: reader for op, reader in self._if_padded.items() if op not in custom})
         return both
 
     def objection(self, op: str, attributes: Collection[str]) -> str | None:
@@ -93,6 +108,9 @@ class Readers:
         if objection := self.objection(op, attributes):
             raise ModelError(objection)
         reader = self._readers[op]
+        if any(isinstance(operand, DataDependent) for operand in operands):
+            self.check_padding(op, operands)
+            reader = self._if_padded.get(op) or reader
         takes = reader.takes
         if len(operands) > takes.most:
             raise ModelError(f"the node has {len(operands)} inputs, but takes at most {takes.most}")

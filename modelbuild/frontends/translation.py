@@ -3,9 +3,10 @@
 from modelbuild.base.errors import ModelError
 from modelbuild.frontends.binding import DYNAMIC, Binding
 from modelbuild.frontends.dataflow import Faulty
+from modelbuild.frontends.padding.builder import PaddingBuilder, add_outputs
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.source import SourceModel, unreadable
-from modelbuild.graph import Builder, Graph, Source
+from modelbuild.graph import Builder, Graph
 from modelbuild.graph.shapes import shown
 
 
@@ -15,7 +16,7 @@ def translate(model: SourceModel, request: Request) -> Graph:
     In the second case its metadata says why, and whether the user asked for a dynamic one.
     """
     request = request.settled(model)
-    g = Builder()
+    g = PaddingBuilder()
     binding = Binding(g, model, request, DYNAMIC)
     try:
         return _translated(g, model, request, binding)
@@ -23,7 +24,7 @@ def translate(model: SourceModel, request: Request) -> Graph:
         if not binding.left_batch_open:
             raise
         obstacle = str(error)
-    g = Builder()
+    g = PaddingBuilder()
     graph = _translated(g, model, request, Binding(g, model, request, 1))
     faults = [line.strip() for line in obstacle.splitlines() if line.startswith(" ")]
     graph.metadata.batch_fixed = faults[0] if faults else obstacle
@@ -42,8 +43,7 @@ def _translated(g: Builder, model: SourceModel, request: Request, binding: Bindi
     for name, value in zip(request.outputs, values, strict=True):
         if not value.size:
             raise ModelError(f"the output {name!r} is empty, with shape {shown(value.dims)}.")
-        g.sources = (Source(name, "Identity"),)
-        g.output(value, name)
+    add_outputs(g, dict(zip(request.outputs, values, strict=True)), {*model.tensors(), *request.outputs})
     g.graph.state |= request.state
     if request.constants:
         bound = {name: binding[model.find(name) or name].array.tolist() for name in sorted(request.constants)}
@@ -55,5 +55,7 @@ def _translated(g: Builder, model: SourceModel, request: Request, binding: Bindi
 def _check_state(graph: Graph) -> None:
     ports = {value.label: value for value in (*graph.feeds, *graph.fetches)}
     for fed, made in graph.state.items():
+        if made in graph.metadata.valid:
+            raise ModelError(f"`state` feeds {made!r} back into {fed!r}, but the data decides its length.")
         if (ports[fed].dims, ports[fed].element) != (ports[made].dims, ports[made].element):
             raise ModelError(f"`state` feeds {ports[made]} back into {ports[fed]}, but their types or shapes differ.")

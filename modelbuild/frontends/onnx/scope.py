@@ -73,6 +73,7 @@ class Scope:
         if function := self._function(proto):
             return self._call(node, function, attributes, own, self.blamed)
         if key not in self.dialect.readers and (schema := standard_schema(proto, self.opset)):
+            self.dialect.readers.check_padding(key, own)
             definition = standard_function(schema, proto, list(attributes.values()), own)
             try:
                 return self._call(node, definition, attributes, own, self.g.sources[0])

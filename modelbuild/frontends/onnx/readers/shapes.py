@@ -87,9 +87,12 @@ def slice_(
 ) -> Value:
     starts, ends = ints(first, starts) or (), ints(last, ends) or ()
     axes = ints(along, axes) or range(len(starts))
-    # A start before the first element means the first, even for a backward slice, which Python would leave empty.
-    starts = [0 if start < -x.dims[axis] < 0 else start for start, axis in zip(starts, axes, strict=True)]
-    return g.Slice(x, axes=axes, starts=starts, ends=ends, steps=ints(steps))
+    return g.Slice(x, axes=axes, starts=within_reach(x, axes, starts), ends=ends, steps=ints(steps))
+
+
+def within_reach(x: Value, axes: Sequence[int], starts: Sequence[int]) -> list[int]:
+    """Makes a start before the first element mean the first. Python would leave a backward slice empty."""
+    return [0 if start < -x.dims[axis] < 0 else start for start, axis in zip(starts, axes, strict=True)]
 
 
 @reads("Crop")

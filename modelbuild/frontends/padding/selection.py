@@ -1,0 +1,85 @@
+"""The operators whose results have a length that the data decides. Their inputs may have one too."""
+
+import math
+
+import numpy as np
+
+from modelbuild.base.errors import require
+from modelbuild.frontends.padding.lengths import Size, bounds, counted_by
+from modelbuild.frontends.padding.tensors import TWO_AXES, Padded, agreed, filled, padded, plain
+from modelbuild.graph import Builder, Value, selection
+from modelbuild.graph.decompositions import flatten, move_axis, reduce, stack, unsqueeze
+from modelbuild.graph.indexing import counted, flat
+from modelbuild.graph.shapes import fixed_size, normal_axis
+
+MOST_UNIQUE_PAIRS = 2**24  # of elements, which Unique compares all at once
+
+
+def non_max_suppression(
+    g: Builder, boxes: Value, scores: Value, *, max_boxes: int, iou_threshold: float, score_threshold: float | None
+) -> Value:
+    """Returns a row of (batch, class, box) for each box that is kept."""
+    if isinstance(boxes, Padded) or isinstance(scores, Padded):
+        (boxes, scores), _ = agreed(g, [boxes, scores], [1, 2])
+        if score_threshold is None:
+            scores, score_threshold = selection.above_lowest(g, scores), selection.LOWEST
+        boxes, scores = plain(g, boxes), filled(g, scores, -math.inf)
+    thresholds = {"iou_threshold": iou_threshold, "score_threshold": score_threshold}
+    rows, count = selection.non_max_suppression(g, boxes, scores, max_boxes=max_boxes, **thresholds)  # type: ignore[arg-type]
+    return padded(g, rows, 0, counted_by(count, rows.dims[0]))
+
+
+def top_k(g: Builder, x: Value, k: Size, *, axis: int, largest: bool) -> list[Value]:
+    """Returns the best values and their indices."""
+    axis = normal_axis(axis, x.rank)
+    if isinstance(k, int):
+        return list(selection.top_k(g, x, k, axis=axis, largest=largest))
+    require(not isinstance(x, Padded) or x.axis == axis, TWO_AXES)
+    results = selection.top_k(g, x, min(bounds(k)[1], x.dims[axis]), axis=axis, largest=largest)
+    return [padded(g, result, axis, k) for result in results]
+
+
+def positions(g: Builder, x: Value) -> Value:
+    """Returns the row-major positions of the elements that are not zero. In a padded tensor they count its padding."""
+    if x.is_constant:
+        return g.constant(np.flatnonzero(x.array), np.int64)
+    mask = flat(g, filled(g, g.Cast(x, to=np.bool_), False))
+    return padded(g, g.NonZero(mask), 0, counted_by(selection.count_true(g, mask), mask.size))
+
+
+def non_zero(g: Builder, x: Value) -> Value:
+    """Returns the indices of the elements that are not zero, with a row for each axis."""
+    if x.is_constant:
+        return g.constant(np.argwhere(x.array).T, np.int64)
+    rest, rows = positions(g, x), []
+    for axis in range(1, x.rank):
+        stride = math.prod(x.dims[axis:])
+        rows.append(g.Div(rest, stride))
+        rest = g.Sub(rest, g.Mul(rows[-1], stride))
+    return stack(g, [*rows, rest], 0)
+
+
+def unique(g: Builder, x: Value, *, axis: int | None = None, sort: bool = True) -> list[Value]:
+    """Returns the distinct slices along an axis, where each first occurs, which one each slice is, and their counts."""
+    x, axis = (flat(g, x), 0) if axis is None else (x, normal_axis(axis, x.rank))
+    rows = flatten(g, move_axis(g, x, axis, 0))
+    size, width = fixed_size(rows.dims, 0), fixed_size(rows.dims, 1)
+    found = f"it would compare {size * size * width:,} pairs of elements"
+    require(size * size * width <= MOST_UNIQUE_PAIRS, f"{found}, past the limit of {MOST_UNIQUE_PAIRS:,}")
+
+    def as_ones(mask: Value) -> Value:
+        return g.Cast(mask, to=np.int64)
+
+    # How early the first column comes in which one row is below another. The row that leads is the lesser.
+    is_below = as_ones(g.Less(unsqueeze(g, rows, [1]), unsqueeze(g, rows, [0])))
+    lead = reduce(g, "ReduceMax", g.Mul(is_below, np.arange(width, 0, -1)), [2], keepdims=False)
+    lag, numbers = g.Transpose(lead, perm=(1, 0)), counted((size, 1))
+    firsts = g.ArgMax(as_ones(g.Equal(lead, lag)), axis=1)
+    is_first = g.Equal(firsts, numbers)
+    precedes = g.Greater(lead, lag) if sort else g.Less(numbers, g.Reshape(firsts, shape=(1, size)))
+    inverse = g.ReduceSum(as_ones(g.And(is_first, precedes)), axes=[0])
+    members = as_ones(g.Equal(inverse, numbers))
+    length = counted_by(selection.count_true(g, is_first), size)
+    indices, counts = flat(g, g.ArgMax(members, axis=1)), flat(g, g.ReduceSum(members, axes=[1]))
+    distinct = padded(g, g.Gather(x, indices, axis=axis), axis, length)
+    return [distinct, padded(g, indices, 0, length), flat(g, inverse), padded(g, counts, 0, length)]
