@@ -7,6 +7,7 @@ import numpy as np
 
 from modelbuild.base.errors import require
 from modelbuild.base.limits import MAX_ITERATIONS, MAX_NODES
+from modelbuild.frontends.branches import either
 from modelbuild.frontends.onnx.readers.table import SubgraphCall, number, reads
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.decompositions import check_iterations, stack, unstack
@@ -15,13 +16,7 @@ from modelbuild.graph.shapes import Ints
 
 @reads("If")
 def if_(g: Builder, condition: Value, *, then_branch: SubgraphCall, else_branch: SubgraphCall) -> Sequence[Value]:
-    """Chooses a branch. Where the condition depends on the inputs, both are computed and one is kept."""
-    if condition.is_constant or condition.by_batch:
-        return then_branch() if number(condition) else else_branch()
-    pairs = list(zip(then_branch(), else_branch(), strict=True))
-    alike = all(a.dims == b.dims and a.size for a, b in pairs)
-    require(alike, lambda: f"the condition depends on the inputs, and the branches give different shapes: {pairs}")
-    return [g.Where(g.Reshape(condition, shape=()), a, b) for a, b in pairs]
+    return either(g, condition, then_branch, else_branch)
 
 
 @reads("Loop")
