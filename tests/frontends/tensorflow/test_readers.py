@@ -221,25 +221,25 @@ OPERATORS = {
         (3, 20),
     ),
     "quantize_and_dequantize": (
-        lambda x: (
-            [
-                tf.quantization.quantize_and_dequantize_v2(tensor, low, high, **options)
-                for tensor in (x, weights(3, 6))
-                for low, high, options in [
-                    (-1.0, 0.7, {}),
-                    (-1.0, 1.5, {"range_given": True}),
-                    (-1.0, 0.7, {"range_given": True, "narrow_range": True, "num_bits": 4}),
-                    (0.0, 0.7, {"range_given": True, "signed_input": False, "round_mode": "HALF_UP"}),
-                    ([-1.0] * 6, np.float32(range(6)), {"range_given": True, "axis": 1}),
-                ]
+        lambda x: [
+            tf.quantization.quantize_and_dequantize_v2(tensor, low, high, **options)
+            for tensor in (x, weights(3, 6))
+            for low, high, options in [
+                (-1.0, 0.7, {}),
+                (-1.0, 1.5, {"range_given": True}),
+                (-1.0, 0.7, {"range_given": True, "narrow_range": True, "num_bits": 4}),
+                (0.0, 0.7, {"range_given": True, "signed_input": False, "round_mode": "HALF_UP"}),
             ]
-            + [
-                raw.QuantizeAndDequantizeV3(input=x, input_min=-1, input_max=1, num_bits=5),
-                raw.QuantizeAndDequantizeV2(
-                    input=x, input_min=[0] * 6, input_max=[0] * 6, axis=1, signed_input=False, num_bits=12
-                ),
-            ]
-        ),
+        ],
+        ROWS,
+    ),
+    "quantize_and_dequantize_channels": (
+        lambda x: [
+            raw.QuantizeAndDequantizeV3(
+                input=tensor, input_min=[-1] * 6, input_max=[*range(6)], num_bits=bits, range_given=given, axis=1
+            )
+            for tensor, bits, given in product([x, weights(3, 6)], [5, 12], [False, True])
+        ],
         ROWS,
     ),
     "top_k": (lambda x: [*tf.math.top_k(tf.round(x * 2), 3), tf.sort(x, 1), tf.argsort(x, 2, "DESCENDING")], IMAGE),
