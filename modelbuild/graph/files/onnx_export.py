@@ -187,9 +187,26 @@ def _slice(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -
 
 @_EXPORTERS.register("ScatterElements")
 def _scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int, reduction: str) -> OnnxForm:
+    attributes = {"reduction": None if reduction == "none" else reduction}
+    depth = 1 + max(at for at, size in enumerate(indices.dims) if size != 1 or at == axis)
+    # onnxruntime's ScatterND copies whole rows, but its threads lose updates when they reduce into the same one.
+    if (reduction == "none" or updates.dims[axis] == 1) and x.size > 0 and math.prod(x.dims[depth:]) > 1:
+        tuples = _index_tuples(indices, updates.dims[:depth], axis)
+        return OnnxForm([x, tuples, updates], attributes, "ScatterND")
     wide = indices if indices.element.itemsize >= 4 else Computed("Cast", _cast(indices, to="int64"))
     spread = wide if indices.dims == updates.dims else Computed("Expand", _form(wide, _shape_of(updates)))
-    return _form(x, spread, updates, axis=axis, reduction=None if reduction == "none" else reduction)
+    return _form(x, spread, updates, axis=axis, **attributes)
+
+
+def _index_tuples(indices: Value, rows: Shape, axis: int) -> OnnxInput:
+    """Returns the position of each of these rows of the updates, with its index in place of that along the axis."""
+    wide = indices if indices.element == np.int64 else Computed("Cast", _cast(indices, to="int64"))
+    column = Computed("Reshape", _form(wide, _int64([*indices.dims[: len(rows)], 1])))
+    if len(rows) == 1:
+        return column
+    is_axis = _int64(np.arange(len(rows)) == axis)
+    others = np.moveaxis(np.indices(rows), 0, -1).take([0], axis) * (1 - is_axis)
+    return Computed("Add", _form(Computed("Mul", _form(column, is_axis)), others))
 
 
 def _shape_of(x: Value) -> OnnxInput:
