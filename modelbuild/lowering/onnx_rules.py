@@ -43,9 +43,9 @@ _FLOAT_ONLY: dict[str, Rewrite] = {
 }
 
 
-def legalize_for_onnxruntime(graph: Graph, opset: int, *guards: Callable[[Node], Action]) -> Graph:
+def legalize_for_onnxruntime(graph: Graph, opset: int, *guards: Callable[[Node], Action], runtime: str = "") -> Graph:
     """Legalizes a graph. `guards` are the further rules of another runtime that must load the same file."""
-    return lower(graph, _rules(opset, guards), runtime=f"ONNX at opset {opset}")
+    return lower(graph, _rules(opset, guards), runtime=runtime or f"ONNX at opset {opset}")
 
 
 def first_opset(node: Node) -> float:
