@@ -29,16 +29,6 @@ def tensor_scatter(
     return indexing.update_along(g, cache, update, starts, axis=axis, circular=mode == "circular")
 
 
-@reads("Compress")
-def compress(g: Builder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
-    return g.Gather(indexing.flat(g, x) if axis is None else x, np.flatnonzero(condition.array), axis=axis or 0)
-
-
-@reads("NonZero")
-def non_zero(g: Builder, x: Value) -> Value:
-    return g.constant(np.argwhere(x.array).T, np.int64)
-
-
 @reads("OneHot")
 def one_hot(g: Builder, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     count, (off, on) = int(number(depth)), values.array.tolist()
