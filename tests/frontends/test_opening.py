@@ -34,7 +34,7 @@ def test_graphdef_is_told_from_caffe(tmp_path, content):
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
         (b"\n<!DOCTYPE html><html>", "web page"),
-        (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
+        (b"\x1c\0\0\0TFL3", "truncated"),
         (b"PK\x03\x04", "PyTorch"),
         (b"<Nnet3> input-node", "kaldi2onnx"),
         (b'net: "train.prototxt"\nbase_lr: 0.01', "Caffe solver"),

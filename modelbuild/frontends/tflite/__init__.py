@@ -1,0 +1,1 @@
+"""LiteRT models, formerly TensorFlow Lite."""

@@ -1,0 +1,13 @@
+"""A .tflite file."""
+
+from modelbuild.spec.source import SourceSpec
+
+SPEC = SourceSpec(
+    "tflite",
+    "LiteRT",
+    lambda content: content[4:8] == b"TFL3",
+    suffixes=(".tflite",),
+    channels_last=True,
+    has_signatures=True,
+    may_pass_2_gib=True,
+)
