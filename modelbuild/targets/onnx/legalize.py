@@ -13,7 +13,8 @@ from modelbuild.lowering.non_finite import Risk, Risks
 from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
 from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, WEIGHTED, QuantizationConfig, WeightType
 from modelbuild.lowering.rewrites.activations import clip_by_min_max
-from modelbuild.targets.onnx import sentis, sentis_types
+from modelbuild.targets.onnx import htp, htp_qdq, sentis, sentis_types
+from modelbuild.targets.onnx.fused_forms import spell_for_fusion
 from modelbuild.targets.onnx.opset import opset_for
 from modelbuild.targets.onnx.spec import Options
 
@@ -29,11 +30,17 @@ IN_FLOAT = frozenset(
 
 
 def legalize(graph: Graph, options: Options) -> Graph:
+    """Legalizes a graph to be written in float, or to be quantized."""
     opset = opset_for(graph, options)
     if not options.for_sentis:
         return legalize_for_onnxruntime(graph, opset)
     graph = legalize_for_onnxruntime(graph, opset, sentis.action_for)
     return sentis_types.in_sentis_types(graph, runtime=f"ONNX at opset {opset}")
+
+
+def legalize_qdq(graph: Graph, opset: int) -> Graph:
+    """Legalizes a quantized graph to be written."""
+    return htp_qdq.settle(legalize_for_onnxruntime(spell_for_fusion(graph, opset), opset, htp.action_for))
 
 
 def keep_infinities(graph: Graph) -> Graph:
@@ -57,7 +64,8 @@ def quantization_config(options: Options) -> QuantizationConfig:
         has_kernel=_has_kernel,
         per_channel=dict.fromkeys(WEIGHTED, _SIGNED) if options.per_channel else {},
         keeps_params=REARRANGING | SELECTING | {"Resize"},
-        own_range=frozenset({"Softmax"}),  # onnxruntime rounds 1 / scale down, which biases it at a coarse scale
+        # The HTP takes its zero point for 0, and onnxruntime rounds 1 / scale down, which biases it at a coarse scale.
+        own_range=frozenset({"Softmax"}),
         saturates=WEIGHTED | {"Add", "Sub", "Mul", "BatchNormalization", "InstanceNormalization"},
         quantized_constants=frozenset({"Add", "Sub", "Mul", "Div", "Min", "Max", "Concat", "Gather", "PRelu"}),
     )

@@ -30,11 +30,11 @@ def recognizes(content: memoryview) -> bool:
 
 
 def hazards(path: Path, options: Options) -> list[Fault]:
-    if not options.for_sentis:
+    if not (options.for_sentis or options.precision.needs_calibration):
         return []
-    from modelbuild.targets.onnx import portability
+    from modelbuild.targets.onnx import htp_hazards, portability
 
-    return portability.hazards(path)
+    return (portability if options.for_sentis else htp_hazards).hazards(path)
 
 
 class _OnnxProgram:

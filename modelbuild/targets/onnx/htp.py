@@ -1,0 +1,113 @@
+"""Keeping a QDQ model to the forms that Qualcomm's HTP takes, and computes as onnxruntime's CPU kernels do.
+
+`action_for` refuses nothing: an operator that the HTP lacks still runs on the CPU beside it. `htp_qdq` mends what
+shows only after quantizing, and `htp_hazards` finds the wrong forms in a written file.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from modelbuild.base.arrays import Shape
+from modelbuild.graph import Node, Value, decompositions
+from modelbuild.graph.table import OPERATORS
+from modelbuild.lowering.legalization import Action, standard_rewrite
+from modelbuild.lowering.rewrites import convolutions, movement, pools, ranks, special_functions, volumes
+from modelbuild.lowering.rewrites.resizing import resize_by_gather, resizes_alike
+from modelbuild.targets.onnx import htp_rewrites
+from modelbuild.targets.onnx.htp_hazards import MAX_RANK, NEAREST_FORMS
+
+
+def action_for(node: Node) -> Action:
+    """Judges a node before the opset's own rules do."""
+    if OPERATORS[node.op_type].body:
+        return None
+    rule = _RULES.get(node.op_type)
+    return (rule and rule(*node.operands, **node.attrs)) or _lower_rank(node)
+
+
+def without_erf(node: Node) -> Action:
+    """Rewrites Erf, which the HTP takes only as a part of Gelu."""
+    return special_functions.erf_by_formula if node.op_type == "Erf" else None
+
+
+def _lower_rank(node: Node) -> Action:
+    """Leaves a higher rank only at the model's inputs and outputs."""
+    if max(value.rank for value in (*node.operands, *node.results)) <= MAX_RANK:
+        return None
+    if node.op_type == "Reshape":
+        return (lambda g, x, **_: g.again(x)) if node.operands[0].made_by("Reshape") else None
+    return standard_rewrite("TopK") if node.op_type == "TopK" else ranks.beyond_rank_4(node)
+
+
+def _conv(x: Value, weight: Value, bias: Value, *, dilations: Shape, **_: Any) -> Action:
+    if not weight.is_constant and bias.scalar != 0:  # the bias then stays in float, and is misread
+        return htp_rewrites.bias_to_add
+    return volumes.conv_by_planes if x.rank == 5 and max(dilations) > 1 else None
+
+
+def _conv_transpose(x: Value, weight: Value, bias: Value, *, dilations: Shape, **_: Any) -> Action:
+    if x.rank == 5:  # which is wrong with strides
+        return volumes.transposed_by_planes
+    if not weight.is_constant:
+        return htp_rewrites.bias_to_add if bias.scalar != 0 else None
+    return convolutions.dilation_to_zeros if max(dilations) > 1 else None
+
+
+def _max_pool(x: Value, *, dilations: Shape, **_: Any) -> Action:
+    if x.rank == 5:
+        return volumes.pool_by_planes
+    return pools.max_by_slices if max(dilations) > 1 else None
+
+
+def _average_pool(x: Value, *, dilations: Shape, **_: Any) -> Action:
+    if max(dilations) == 1:
+        return None
+    return pools.average_by_conv if x.rank == 4 else volumes.pool_by_planes
+
+
+def _resize(x: Value, **attrs: Any) -> Action:
+    """Picks attributes that the HTP follows and that read the same cells. It ignores scales and exclude_outside."""
+    if attrs["mode"] == "nearest":
+        forms = [{"coordinates": coordinates, "rounding": rounding} for coordinates, rounding in NEAREST_FORMS]
+    else:
+        forms = [{"coordinates": coordinates} for coordinates in ("half_pixel", "asymmetric", "align_corners")]
+    forms = [{**attrs, **form, "scales": (), "exclude_outside": False} for form in forms]
+    if attrs in forms:
+        return None
+    for form in forms:
+        if resizes_alike(x.dims[2:], attrs, **{name: value for name, value in form.items() if name != "size"}):
+            return partial(htp_rewrites.with_attributes, form)
+    return resize_by_gather
+
+
+def _cumulative_sum(x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Action:
+    if exclusive or reverse:
+        return htp_rewrites.plain_cumulative_sum
+    return None if axis == x.rank - 1 else movement.along_last_axis  # along any other, it is wrong
+
+
+def _extreme_index(x: Value, *, axis: int, select_last_index: bool) -> Action:
+    return htp_rewrites.last_index_by_flipping if select_last_index else None
+
+
+def _always(op: str) -> Callable[..., Action]:
+    return lambda *_, **__: standard_rewrite(op)
+
+
+_RULES: dict[str, Callable[..., Action]] = {
+    "ArgMax": _extreme_index,
+    "ArgMin": _extreme_index,
+    "AveragePool": _average_pool,
+    "Cast": lambda x, *, to: htp_rewrites.unequal_to_zero if to == "bool" and not x.is_float else None,
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "CumSum": _cumulative_sum,
+    "LayerNormalization": lambda x, *_, axis, **__: None if axis == x.rank - 1 else ranks.fewer_axes,
+    "MaxPool": _max_pool,
+    "Pad": lambda x, *, mode, **_: decompositions.pad_by_gather if x.rank > 4 and mode != "constant" else None,
+    "ReduceProd": lambda x, **_: htp_rewrites.product_by_halves,
+    "Resize": _resize,
+    "ScatterElements": _always("ScatterElements"),  # the HTP copies quantized updates without rescaling them
+    "Softsign": _always("Softsign"),
+}
