@@ -27,6 +27,7 @@ _NATIVE_FROM: dict[str, Callable[..., float]] = {
     "ScatterElements": lambda *_, reduction, **__: {"none": 11, "add": 16, "mul": 16}.get(reduction, 18),
 }
 _LAST_OPSET_WITH_RANDOM_KERNELS = 21
+_LAST_OPSET_WITH_ROI_ALIGN_KERNEL = 21
 
 # The operators whose kernels take no integers but int32 and int64.
 _WIDE_ONLY = frozenset(
@@ -85,6 +86,10 @@ def _rules(opset: int, guards: tuple[Callable[[Node], Action], ...]) -> Legaliza
     @rules.of("Resize")
     def resize(x: Value, *, coordinates: str, **_: Any) -> Action:
         return resizing.resize_by_gather if coordinates == "half_pixel_symmetric" and opset < 19 else None
+
+    @rules.of("RoiAlign")
+    def roi_align(*_: Value, **__: Any) -> Action:
+        return standard_rewrite("RoiAlign") if opset > _LAST_OPSET_WITH_ROI_ALIGN_KERNEL else None
 
     @rules.of("LRN")
     def lrn(x: Value, *, size: int, alpha: float, beta: float, **_: Any) -> Action:
