@@ -4,6 +4,7 @@ from modelbuild.base.errors import ModelError
 from modelbuild.frontends.binding import DYNAMIC, Binding
 from modelbuild.frontends.dataflow import Faulty
 from modelbuild.frontends.padding.builder import PaddingBuilder, add_outputs
+from modelbuild.frontends.padding.early_stop import stop_early
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.source import SourceModel, unreadable
 from modelbuild.graph import Builder, Graph
@@ -49,7 +50,9 @@ def _translated(g: Builder, model: SourceModel, request: Request, binding: Bindi
         bound = {name: binding[model.find(name) or name].array.tolist() for name in sorted(request.constants)}
         g.graph.metadata.constants = bound  # a reference must be fed the same
     _check_state(g.graph)
-    return g.finish()
+    graph = g.finish()
+    stop_early(graph)
+    return graph
 
 
 def _check_state(graph: Graph) -> None:

@@ -115,6 +115,22 @@ def test_outputs_of_one_length_share_a_count_and_a_filled_one_needs_none(tmp_pat
     assert list(read(tail_file(tmp_path, "yolo")).metadata.valid) == ["z"]
 
 
+@pytest.mark.parametrize(
+    ("nodes", "most"),
+    [
+        ("y = Slice(keep, v0, v3)  box = Gather(kept, keep)  z = Slice(box, v1, v4)", 4),
+        ("y = Slice(keep, v0, v3)  z = Shape(keep)", 12),
+        ("y = Slice(keep, v0, v3)  z = Slice(keep, v0, last)", 12),
+        ("y = Slice(keep, v0, v3)  z = ReduceSum(keep)", 12),
+    ],
+)
+def test_suppression_stops_after_the_last_box_that_is_read(nodes, most, tmp_path):
+    graph = read(path := tail_file(tmp_path, f"moved = Identity(kept)  {SUPPRESSED}  {nodes}"))
+    assert [node.attrs["max_boxes"] for node in graph if node.op_type == "NonMaxSuppression"] == [most]
+    feeds = feeds_of(graph, 9)
+    assert_close(trimmed(graph, feeds), reference("onnx", path, list(feeds), ["y", "z"]).run(feeds))
+
+
 def test_lengths_that_may_differ_broadcast_as_in_the_source(tmp_path):
     nodes = "top = ReduceMax(scores)  is_top = Equal(scores, top)  z = Compress(scores, is_top)  y = Sub(z, best)"
     graph = read(path := tail_file(tmp_path, nodes))

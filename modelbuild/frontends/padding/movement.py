@@ -95,7 +95,8 @@ def sliced(
         stop = combined(g, "Add" if high < 0 else "Min", size, end)
         span = combined(g, "Max", combined(g, "Sub", stop, min(start, x.dims[axis])), 0)
         length = combined(g, "Div", combined(g, "Add", span, step - 1), step)
-        x = padded(g, decompositions.cut(g, plain(g, x), axis, start, x.dims[axis], step), axis, length)
+        whole = decompositions.cut(g, plain(g, x), axis, start, start + bounds(length)[1] * step, step)
+        x = padded(g, whole, axis, length)
     return x
 
 

@@ -45,10 +45,10 @@ def non_max_suppression(
     )
 
 
-reads("NonZero", override=True)(selection.non_zero)
+reads("NonZero")(selection.non_zero)
 
 
-@reads("Compress", override=True)
+@reads("Compress")
 def compress(g: Builder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     return g.Gather(flat(g, x) if axis is None else x, selection.positions(g, condition), axis=axis or 0)
 
