@@ -13,8 +13,8 @@ from typing import Any, Self
 
 from modelbuild.base.errors import ModelError, listing, require
 from modelbuild.base.op_table import F, OpTable
-from modelbuild.frontends.padding.tensors import DataDependent, Padded
 from modelbuild.graph import Builder, Value
+from modelbuild.graph.padding.tensors import DataDependent, Padded
 from modelbuild.graph.shapes import shown
 
 # What Python and NumPy raise when a file gives an attribute or an operand of a kind that no valid model would.
@@ -71,7 +71,7 @@ class Readers:
         return self._if_padded.register(*ops, entry=_Reader)
 
     def allow_padding(self, *ops: str) -> None:
-        """Lets the ordinary readers of these operators take padded tensors: see `frontends.padding`."""
+        """Lets the ordinary readers of these operators take padded tensors: see `graph.padding`."""
         self._if_padded.add(ops, None)
 
     def check_padding(self, op: str, operands: Sequence[Any]) -> None:

@@ -3,11 +3,11 @@
 from modelbuild.base.errors import ModelError
 from modelbuild.frontends.binding import DYNAMIC, Binding
 from modelbuild.frontends.dataflow import Faulty
-from modelbuild.frontends.padding.builder import PaddingBuilder, add_outputs
-from modelbuild.frontends.padding.early_stop import stop_early
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.source import SourceModel, unreadable
 from modelbuild.graph import Builder, Graph
+from modelbuild.graph.padding.builder import PaddingBuilder, add_outputs
+from modelbuild.graph.padding.early_stop import stop_early
 from modelbuild.graph.shapes import shown
 
 

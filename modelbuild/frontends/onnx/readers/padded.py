@@ -7,12 +7,12 @@ import numpy as np
 from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers import shapes
 from modelbuild.frontends.onnx.readers.table import ints, number, reads
-from modelbuild.frontends.padding import movement
-from modelbuild.frontends.padding.lengths import Length, Size, bounds, combined
-from modelbuild.frontends.padding.tensors import Padded, entries_of, padded, shape_of, sizes_of
 from modelbuild.graph import Builder, Value, check_folded_size, decompositions
 from modelbuild.graph.operators.elementwise import COMPARISONS, FLOAT_FUNCTIONS, PLAIN_ACTIVATIONS
 from modelbuild.graph.operators.reductions import REDUCTIONS
+from modelbuild.graph.padding import movement
+from modelbuild.graph.padding.lengths import Length, Size, bounds, combined
+from modelbuild.graph.padding.tensors import Padded, entries_of, padded, shape_of, sizes_of
 from modelbuild.graph.shapes import Ints, normal_axis
 
 # The readers of these take no number from the size of an axis that the builder lets the padding pass along.

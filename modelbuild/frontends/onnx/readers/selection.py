@@ -4,10 +4,10 @@ import math
 
 from modelbuild.base.errors import require_choice
 from modelbuild.frontends.onnx.readers.table import number, reads
-from modelbuild.frontends.padding import selection
-from modelbuild.frontends.padding.tensors import entries_of
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.indexing import flat
+from modelbuild.graph.padding import selection
+from modelbuild.graph.padding.tensors import entries_of
 from modelbuild.graph.selection import corners_from_centres
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.frontends.padding.lengths import Size, bounds, combined
-from modelbuild.frontends.padding.tensors import Sizes, entries_of, sizes_tensor
 from modelbuild.graph import Builder, Value, folding
 from modelbuild.graph.operators.elementwise import COMPARISONS
+from modelbuild.graph.padding.lengths import Size, bounds, combined
+from modelbuild.graph.padding.tensors import Sizes, entries_of, sizes_tensor
 from modelbuild.graph.table import OPERATORS
 
 _MOVES = frozenset({"Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Tile", "Transpose", "Where"})

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.padding.lengths import Size, bounds, counted_by
-from modelbuild.frontends.padding.tensors import TWO_AXES, Padded, agreed, filled, padded, plain
 from modelbuild.graph import Builder, Value, selection
 from modelbuild.graph.decompositions import flatten, move_axis, reduce, stack, unsqueeze
 from modelbuild.graph.indexing import counted, flat
+from modelbuild.graph.padding.lengths import Size, bounds, counted_by
+from modelbuild.graph.padding.tensors import TWO_AXES, Padded, agreed, filled, padded, plain
 from modelbuild.graph.shapes import fixed_size, normal_axis
 
 MOST_UNIQUE_PAIRS = 2**24  # of elements, which Unique compares all at once

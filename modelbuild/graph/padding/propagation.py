@@ -11,11 +11,11 @@ import numpy as np
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import ModelError, require
 from modelbuild.base.op_table import OpTable
-from modelbuild.frontends.padding import movement
-from modelbuild.frontends.padding.lengths import Length, Size, are_equal, as_scalar, bounds, combined
-from modelbuild.frontends.padding.tensors import TWO_AXES, Padded, agreed, filled, padded, plain, sizes_of
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.builder import as_values
+from modelbuild.graph.padding import movement
+from modelbuild.graph.padding.lengths import Length, Size, are_equal, as_scalar, bounds, combined
+from modelbuild.graph.padding.tensors import TWO_AXES, Padded, agreed, filled, padded, plain, sizes_of
 from modelbuild.graph.shapes import normal_axes, normal_axis, with_size
 from modelbuild.graph.table import OPERATORS, OperatorKind
 

@@ -10,8 +10,9 @@ from functools import partial, reduce
 import numpy as np
 
 from modelbuild.base.errors import ModelError, require
-from modelbuild.frontends.padding.lengths import Length, Size, are_equal, as_scalar, bounds, combined, ratio
-from modelbuild.frontends.padding.tensors import (
+from modelbuild.graph import Builder, Value, decompositions, indexing
+from modelbuild.graph.padding.lengths import Length, Size, are_equal, as_scalar, bounds, combined, ratio
+from modelbuild.graph.padding.tensors import (
     TWO_AXES,
     Padded,
     agreed,
@@ -22,7 +23,6 @@ from modelbuild.frontends.padding.tensors import (
     resized,
     sizes_of,
 )
-from modelbuild.graph import Builder, Value, decompositions, indexing
 from modelbuild.graph.shapes import normal_axis, with_size
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.frontends.padding import propagation, shape_arithmetic
-from modelbuild.frontends.padding.lengths import Length, are_equal, as_scalar
-from modelbuild.frontends.padding.tensors import DataDependent, Padded, Sizes, filled, plain
 from modelbuild.graph import Builder, Operand, Source, Value
+from modelbuild.graph.padding import propagation, shape_arithmetic
+from modelbuild.graph.padding.lengths import Length, are_equal, as_scalar
+from modelbuild.graph.padding.tensors import DataDependent, Padded, Sizes, filled, plain
 from modelbuild.graph.structure import unique_name
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError, require
-from modelbuild.frontends.padding.lengths import Length, Size, as_scalar, bounds
 from modelbuild.graph import Builder, Value, batches
 from modelbuild.graph.decompositions import cut, stack
+from modelbuild.graph.padding.lengths import Length, Size, as_scalar, bounds
 from modelbuild.graph.shapes import is_dynamic, with_size
 from modelbuild.graph.table import BOOL
 
