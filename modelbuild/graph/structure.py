@@ -32,6 +32,7 @@ class GraphMetadata:
     source_opset: int = 0  # of an ONNX source
     rounds_to_half: bool = False  # whether the source computes in float16 anywhere, though the graph does not
     constants: Mapping[str, Any] = field(default_factory=dict)  # inputs bound at build time; a reference needs them too
+    empty_inputs: Mapping[str, Sequence[int]] = field(default_factory=dict)  # likewise, by their shapes
     trained_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of tensors at which it was cut
     batch_fixed: str | None = None  # why the batch could not stay dynamic
     batch_required: bool = False  # whether the user asked for a dynamic batch

@@ -1,17 +1,16 @@
 """Dense layers whose weights stay narrow in the product, in the forms that onnxruntime has kernels for."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
 
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Builder, Encoding, Node, Value
-from modelbuild.graph.table import FLOAT, Signature
+from modelbuild.graph.table import FLOAT, Signature, gives
+from modelbuild.lowering.stored import Stored
 from modelbuild.targets.onnx.opset import OPSET_WITH_BLOCKS
 from modelbuild.targets.onnx.spec import Options
-from modelbuild.targets.onnx.stored import Stored
 
 Product = Callable[[Builder, Value, Array, Encoding], Value]  # of an input and stored weights of [outputs, inputs]
 
@@ -20,12 +19,20 @@ _SMALLEST_BLOCK = 16
 
 
 class Products:
+    """Writes the products of one graph. Those that read the same input quantize it once."""
+
     def __init__(self, stored: Stored, options: Options, opset: int) -> None:
         self._stored, self._options, self._opset = stored, options, opset
         self._quantized: dict[Value, tuple[Value, ...]] = {}
 
-    def form(self, node: Node, encoding: Encoding) -> Product | None:
-        """Returns how to write a Gemm, or None for a product of floats."""
+    def without_bias(self, g: Builder, dense: Node) -> Value | None:
+        """Returns the product of a Gemm, or None if that is one of floats."""
+        x, weight, _ = dense.operands
+        if (encoding := self._stored.encoding(weight)) is None or (form := self._form(dense, encoding)) is None:
+            return None
+        return form(g, x, encoding.encode(weight.array), encoding)
+
+    def _form(self, node: Node, encoding: Encoding) -> Product | None:
         is_blocked = encoding.blocks[1] > 1
         if self._options.for_sentis or encoding.bits > 8 or encoding.blocks[0] > 1:
             return None
@@ -47,7 +54,7 @@ class Products:
         quantized, x_scale, x_zero_point = self._quantized[x]
         scale, zero_point = (self._stored.array(g, _compact(entries)) for entries in _per_output(encoding))
         operands = [quantized, self._stored.array(g, weights.T), x_zero_point, zero_point]
-        sums = _product(g, "MatMulInteger", operands, np.dtype(np.int32))
+        sums = g.insert("MatMulInteger", operands, gives((x.dims[0], len(weights)), np.dtype(np.int32))).result
         return g.Mul(g.Cast(sums, to=FLOAT), g.Mul(x_scale, scale))
 
     def _dequantized(self, g: Builder, x: Value, weights: Array, encoding: Encoding) -> Value:
@@ -59,7 +66,7 @@ class Products:
         )
         arrays = [weights.T.astype(element, copy=False), scale, *[zero_point.astype(element)] * bool(zero_point.any())]
         operands = [self._stored.array(g, array) for array in arrays]
-        floats = g.insert("DequantizeLinear", operands, Signature([(weights.shape[::-1], FLOAT)], attrs))
+        floats = g.insert("DequantizeLinear", operands, gives(weights.shape[::-1], FLOAT, **attrs))
         return g.MatMul(x, floats.result)
 
     def _n_bits(self, g: Builder, x: Value, weights: Array, encoding: Encoding) -> Value:
@@ -72,14 +79,7 @@ class Products:
         if (zero_point != 1 << bits - 1).any():
             operands.append(self._stored.array(g, _in_bytes(zero_point, bits)))
         attrs = {"K": inputs, "N": outputs, "bits": bits, "block_size": block, "accuracy_level": 4 * encoding.dynamic}
-        return g.insert(
-            "com.microsoft.MatMulNBits", operands, Signature([((*x.dims[:-1], outputs), FLOAT)], attrs)
-        ).result
-
-
-def _product(g: Builder, op: str, operands: list[Value], element: np.dtype[Any]) -> Value:
-    dims = (*operands[0].dims[:-1], operands[1].dims[1])
-    return g.insert(op, operands, Signature([(dims, element)], {})).result
+        return g.insert("com.microsoft.MatMulNBits", operands, gives((x.dims[0], outputs), FLOAT, **attrs)).result
 
 
 def _per_output(encoding: Encoding, outputs: int = 1) -> tuple[Array, Array]:

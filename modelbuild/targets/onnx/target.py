@@ -5,7 +5,7 @@ from modelbuild.graph.files import serialized
 from modelbuild.lowering.narrow_weights import narrow_weights
 from modelbuild.targets.onnx.cuts import cuts
 from modelbuild.targets.onnx.fused_forms import spell_for_fusion
-from modelbuild.targets.onnx.legalize import IN_FLOAT, keep_infinities, legalize, quantization_config
+from modelbuild.targets.onnx.legalize import IN_FLOAT, keep_infinities, legalize, legalize_qdq, quantization_config
 from modelbuild.targets.onnx.opset import opset_for
 from modelbuild.targets.onnx.spec import SPEC, Options
 from modelbuild.targets.onnx.weights import store_weights
@@ -14,11 +14,17 @@ from modelbuild.targets.protocol import EmittedModel, Target, port_for
 
 def emit(graph: Graph, options: Options) -> EmittedModel:
     opset = opset_for(graph, options)
-    if not options.precision.needs_calibration:
-        graph = spell_for_fusion(keep_infinities(graph), opset)
-    graph = legalize(graph, options)
+    if options.precision.needs_calibration:
+        graph = legalize_qdq(graph, opset)
+    else:
+        graph = legalize(spell_for_fusion(keep_infinities(graph), opset), options)
     narrow_weights(graph, options.precision, shares_transposes=True)
     store_weights(graph, options, opset)
+    return written(graph, opset)
+
+
+def written(graph: Graph, opset: int) -> EmittedModel:
+    """Returns a graph's file and ports, with no further change."""
     return EmittedModel(
         files=[serialized(graph, opset=opset, notes=False)],
         inputs=[port_for(value) for value in graph.feeds],
