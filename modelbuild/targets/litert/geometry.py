@@ -1,6 +1,8 @@
 """The ways of padding, cropping and sampling that LiteRT's options can express."""
 
 from collections.abc import Mapping
+from itertools import product
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,18 @@ def padding(sizes: Shape, kernel: Shape, strides: Shape, pads: Shape, dilations:
     if not any(pads):
         return "VALID"
     return "SAME" if pads == same_pads(sizes, kernel, strides, dilations) else None
+
+
+def growth_to_same(sizes: Shape, kernel: Shape, strides: Shape, pads: Shape) -> Shape | None:
+    """Returns how many cells each axis must gain, where no window reaches, for SAME padding to start as these pads."""
+
+    def fits(extra: Shape) -> bool:
+        same = same_pads(tuple(map(add, sizes, extra)), kernel, strides, (1, 1))
+        return same[:2] == pads[:2] and all(
+            not pads[2 + at] or (not extra[at] and same[2 + at] == pads[2 + at]) for at in (0, 1)
+        )
+
+    return next(filter(fits, product(*map(range, strides))), None)
 
 
 def cropping(kernel: Shape, strides: Shape, pads: Shape) -> str | None:

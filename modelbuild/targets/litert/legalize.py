@@ -41,7 +41,8 @@ def for_quantizer(options: Options) -> LegalizationRules:
     def action(node: Node) -> Action:
         if node.op_type == "BatchNormalization" and all(value.is_constant for value in node.operands[1:]):
             return rewrites.batch_norm_by_conv
-        return None if node.op_type in _WHOLE_IN_FLOAT else inner.action(node, runtime_of(options))
+        # A MaxPool's rewrites only move elements, or change a Conv whose range was measured as it is.
+        return None if node.op_type in (*_WHOLE_IN_FLOAT, "MaxPool") else inner.action(node, runtime_of(options))
 
     return rules
 
@@ -68,7 +69,7 @@ def after_layout(options: Options) -> LegalizationRules:
     rules.guard(partial(_high_rank, options))
     rules.guard(partial(elements.action_for, options))
     rules.guard(gpu.action_for if options.gpu else xnnpack.action_for)
-    rules.of("Softmax")(_softmax)
+    rules.of("Softmax")(partial(_softmax, options))
     return rules
 
 
@@ -79,7 +80,7 @@ def _in_any_layout(options: Options) -> LegalizationRules:
         rules.rewrite(op, rewrite)
     rules.of("LSTM")(lambda *operands, **_: recurrent.unrolled_lstm if len(operands) == 6 else standard_rewrite("LSTM"))
     rules.of("Elu")(lambda x, *, alpha: None if alpha == 1 else standard_rewrite("Elu"))
-    rules.of("Pad")(lambda x, *, mode, **_: None if mode == "constant" else movement.pad_by_concat)
+    rules.of("Pad")(_pad)
     rules.of("Pow")(lambda x, power: rewrites.power_by_products if rewrites.is_simple_power(x, power) else None)
     rules.of("MatMul")(_matmul)
     rules.of("ArgMax", "ArgMin")(
@@ -88,6 +89,14 @@ def _in_any_layout(options: Options) -> LegalizationRules:
     if not options.gpu:
         rules.of("FakeQuantize")(lambda x, *, element="uint8", **_: _fake_quantize(element))
     return rules
+
+
+def _pad(x: Value, *, mode: str, value: float, **_: Shape) -> Action:
+    if mode != "constant":
+        return movement.pad_by_concat
+    earlier = x.made_by("Pad")  # XNNPACK merges only one PAD into a convolution
+    is_alike = earlier and (earlier.attrs["mode"], earlier.attrs["value"]) == (mode, value)
+    return rewrites.merged_pads if is_alike and x.sole_consumer else None
 
 
 def _fake_quantize(element: str) -> Action:
@@ -136,6 +145,9 @@ def _max_pool(options: Options, x: Value, *, kernel_shape: Shape, dilations: Sha
         return pools.max_of_floats_by_slices
     if geometry.padding(x.dims[2:], kernel_shape, window["strides"], window["pads"], dilations):
         return None
+    extra = geometry.growth_to_same(x.dims[2:], kernel_shape, window["strides"], window["pads"])
+    if extra and (chain := rewrites.conv_behind(x)):
+        return partial(rewrites.max_pads_by_growing, chain, extra)
     return pools.max_pads_to_pad if options.gpu else rewrites.max_pads_by_edge
 
 
@@ -165,7 +177,11 @@ def _matmul(a: Value, b: Value) -> Action:
     return rewrites.matmul_by_dense if b.is_constant and b.rank == 2 else None
 
 
-def _softmax(x: Value, *, axis: int) -> Action:
+def _softmax(options: Options, x: Value, *, axis: int) -> Action:
     if axis == x.rank - 1:
         return None
-    return rewrites.softmax_of_rows if set(x.dims[axis + 1 :]) == {1} else normalizations.softmax_by_exp
+    return (
+        rewrites.softmax_of_rows
+        if not options.gpu and set(x.dims[axis + 1 :]) == {1}
+        else normalizations.softmax_by_exp
+    )

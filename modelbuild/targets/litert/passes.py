@@ -1,6 +1,8 @@
 """The passes that take a fused or a QDQ graph to what the emitter writes, in their order."""
 
-from modelbuild.graph import Graph
+from collections.abc import Hashable
+
+from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
 from modelbuild.lowering.layout import channels_last
 from modelbuild.lowering.legalization import lower
@@ -21,4 +23,16 @@ def lowered(graph: Graph, options: Options) -> Graph:
     rules = before_layout(options)
     rules.guard(sums.long_sums)  # not in `legalize`, or the stages of a sum would be quantized
     graph = accuracy.with_indices_from_start(lower(graph, rules, runtime=runtime), options)
-    return lower(channels_last(graph), after_layout(options), runtime=runtime)
+    return _with_moves_merged(lower(channels_last(graph), after_layout(options), runtime=runtime))
+
+
+def _with_moves_merged(graph: Graph) -> Graph:
+    """Keeps one of the equal Reshapes and Transposes that the rewrites of neighbouring nodes made."""
+    first: dict[Hashable, Value] = {}
+    for node in graph:
+        if node.op_type in ("Reshape", "Transpose") and not node.result.is_graph_output():
+            kept = first.setdefault((node.op_type, *node.operands, *node.attrs.values()), node.result)
+            if kept is not node.result:
+                graph.replace(node.result, kept)
+    graph.prune()
+    return graph

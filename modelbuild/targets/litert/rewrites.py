@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from modelbuild.base.arrays import Shape
-from modelbuild.graph import Builder, Value, decompositions
-from modelbuild.graph.shapes import extent, simplest_transposition
+from modelbuild.graph import Builder, Node, Value, decompositions
+from modelbuild.graph.shapes import extent, same_pads, simplest_transposition
+from modelbuild.graph.table import OPERATORS, OperatorKind
 from modelbuild.lowering.rewrites import ranks
 from modelbuild.targets.litert.geometry import MAX_TRANSPOSED_RANK
 
@@ -80,6 +81,44 @@ def max_pads_by_edge(g: Builder, x: Value, *, pads: Shape, **_: Shape) -> Value:
     clamp = unrounded.made_by("Relu", "Clip")
     mode = "constant" if clamp and clamp.attrs.get("low", 0) >= 0 else "edge"
     return g.again(g.Pad(x, pads=(0, 0, *pads[:2], 0, 0, *pads[2:]), mode=mode), pads=None)
+
+
+def conv_behind(x: Value) -> list[Node] | None:
+    """Returns a Conv and the unary functions that lead from it to `x`, if each result has only one reader."""
+    chain: list[Node] = []
+    while (node := x.producer) is not None and x.sole_consumer is not None:
+        chain.insert(0, node)
+        if node.op_type == "Conv":
+            return chain
+        if OPERATORS[node.op_type].kind is not OperatorKind.ELEMENTWISE or len(node.operands) > 1:
+            break
+        x = node.operands[0]
+    return None
+
+
+def max_pads_by_growing(chain: list[Node], extra: Shape, g: Builder, x: Value, **window: Shape) -> Value:
+    """Has the Conv before a MaxPool compute `extra` rows and columns, with which SAME padding starts where it should.
+
+    Only the pool's smaller result is then copied, to drop the windows that met them.
+    """
+    conv, *functions = chain
+    image, weight, _ = conv.operands
+    strides, dilations, pads = (conv.attrs[name] for name in ("strides", "dilations", "pads"))
+    sizes = tuple(size + more for size, more in zip(x.dims[2:], extra, strict=True))
+    reach = [(sizes[axis] - 1) * strides[axis] + extent(weight.dims[2 + axis], dilations[axis]) for axis in (0, 1)]
+    ends = [max(reach[axis] - image.dims[2 + axis] - pads[axis], 0) for axis in (0, 1)]
+    own, g.sources = g.sources, conv.sources
+    (grown,) = g.repeat(conv, *conv.operands, pads=(*pads[:2], *ends))
+    for function in functions:
+        (grown,) = g.repeat(function, grown)
+    g.sources = own
+    pooled = g.again(grown, pads=same_pads(sizes, window["kernel_shape"], window["strides"], (1, 1)))
+    return g.Slice(pooled, axes=(2, 3), starts=(0, 0), ends=g.replacing.result.dims[2:])
+
+
+def merged_pads(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
+    assert x.producer is not None
+    return g.again(*x.producer.operands, pads=np.add(x.producer.attrs["pads"], pads))
 
 
 def matmul_by_dense(g: Builder, x: Value, weight: Value) -> Value:

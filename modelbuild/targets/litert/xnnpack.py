@@ -1,44 +1,44 @@
-"""Forms that XNNPACK takes, in place of those that would split the graph. These rules see a channels-last graph."""
+"""Forms that XNNPACK takes and runs quickly, in place of those that would split the graph or run slowly.
+
+These rules see a channels-last graph.
+"""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from modelbuild.base.arrays import Shape
+from modelbuild.base.op_table import OpTable
 from modelbuild.graph import Builder, Node, Value
-from modelbuild.graph.decompositions import cut
-from modelbuild.graph.shapes import consecutive
+from modelbuild.graph.decompositions import cut, dense, flatten
+from modelbuild.graph.shapes import consecutive, with_size
 from modelbuild.lowering.legalization import Action, standard_rewrite
+from modelbuild.lowering.rewrites.movement import slice_by_gather
 from modelbuild.targets.litert import geometry
 
 _MOST_JOINED, _MOST_PARTS = 5, 4  # by one CONCATENATION, and of one SPLIT
 _MOST_COPIES = 16  # past which the one built-in kernel is the quicker
+_MANY_ROWS = 64  # from which a kernel's cost for each row outweighs that of another operator
+_FEW_FILTERS = 16  # that leave a float kernel's registers partly idle
+
+# Each takes a node, its operands and, by keyword, its attributes.
+_RULES: OpTable[str, Callable[..., Action]] = OpTable()
 
 
 def action_for(node: Node) -> Action:
-    op, x, attrs = node.op_type, node.operands[0], node.attrs
-    if not x.is_float:
-        return None
-    if op == "Concat" and len(node.operands) > _MOST_JOINED:
+    rule = _RULES.get(node.op_type)
+    return rule(node, *node.operands, **node.attrs) if rule and node.result.is_float else None
+
+
+@_RULES.register("Concat")
+def _concat(node: Node, *parts: Value, axis: int) -> Action:
+    if len(parts) > _MOST_JOINED:
         return _concat_by_tree
-    if op == "Split" and (len(attrs["sizes"]) > _MOST_PARTS or len(set(attrs["sizes"])) > 1):
-        return standard_rewrite(op)
-    if op == "Tile" and sum(attrs["repeats"]) <= _MOST_COPIES:
-        return standard_rewrite(op)
-    if op == "Gather" and node.operands[1].is_constant and _runs(node.operands[1]) <= _MOST_COPIES:
-        return gather_by_slices
-    if op == "Resize" and geometry.repeats(x.dims[1:3], attrs):
-        return _repeat_by_tile
-    return None
-
-
-def _runs(indices: Value) -> int:
-    flat = indices.array.ravel()
-    return int((flat[1:] != flat[:-1] + 1).sum()) + 1
-
-
-def gather_by_slices(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
-    spans = [(run[0], run[-1] + 1) for run in consecutive(indices.array.ravel().tolist())]
-    parts = {span: cut(g, x, axis, *span) for span in dict.fromkeys(spans)}
-    return g.Reshape(g.Concat(*map(parts.__getitem__, spans), axis=axis), shape=g.replacing.result.dims)
+    are_columns = all(math.prod(part.dims[axis:]) == 1 and part.size >= _MANY_ROWS for part in parts)
+    return _columns_by_transpose if are_columns else None
 
 
 def _concat_by_tree(g: Builder, *parts: Value, axis: int) -> Value:
@@ -50,8 +50,128 @@ def _concat_by_tree(g: Builder, *parts: Value, axis: int) -> Value:
     return g.again(*(g.again(*parts[at : at + _MOST_JOINED]) for at in range(0, len(parts), _MOST_JOINED)))
 
 
+def _columns_by_transpose(g: Builder, *parts: Value, axis: int) -> Value:
+    rows = g.Concat(*(flatten(g, part, 0) for part in parts), axis=0)
+    return g.Reshape(g.Transpose(rows, perm=(1, 0)), shape=g.replacing.result.dims)
+
+
+@_RULES.register("Split")
+def _split(node: Node, x: Value, *, axis: int, sizes: Shape) -> Action:
+    return standard_rewrite("Split") if len(sizes) > _MOST_PARTS or len(set(sizes)) > 1 else None
+
+
+@_RULES.register("Slice")
+def _slice(node: Node, x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Action:
+    counts = [node.result.dims[axis] for axis in axes]
+    if set(steps) == {1}:
+        is_column = axes[-1] == x.rank - 1 and counts[-1] == 1 and x.dims[-1] <= _MOST_PARTS
+        return _column_by_transpose if is_column and node.result.size >= _MANY_ROWS else None
+    if all(step == 1 or count * step == x.dims[axis] for axis, count, step in zip(axes, counts, steps, strict=True)):
+        return _steps_by_reshape
+    return slice_by_gather if max(counts) <= _MOST_COPIES else None
+
+
+def _column_by_transpose(g: Builder, x: Value, **bounds: Shape) -> Value:
+    columns = g.Transpose(flatten(g, x, -1), perm=(1, 0))
+    column = cut(g, columns, 0, bounds["starts"][-1], bounds["ends"][-1])
+    others = {name: entries[:-1] for name, entries in bounds.items()}
+    return g.Slice(g.Reshape(column, shape=(*x.dims[:-1], 1)), **others)
+
+
+def _steps_by_reshape(g: Builder, x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Value:
+    """Gives each step an axis of its own. Single elements are transposed first, since copying them is slow."""
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if step == 1:
+            x = cut(g, x, axis, start, end)
+            continue
+        outer, count, inner = math.prod(x.dims[:axis]), x.dims[axis] // step, math.prod(x.dims[axis + 1 :])
+        if inner == 1:
+            phases = g.Transpose(g.Reshape(x, shape=(outer, count, step)), perm=(0, 2, 1))
+        else:
+            phases = g.Reshape(x, shape=(outer * count, step, inner))
+        x = g.Reshape(cut(g, phases, 1, start, start + 1), shape=with_size(x.dims, axis, count))
+    return x
+
+
+@_RULES.register("Tile")
+def _tile(node: Node, x: Value, *, repeats: Shape) -> Action:
+    return standard_rewrite("Tile") if sum(repeats) <= _MOST_COPIES else None
+
+
+@_RULES.register("Gather")
+def _gather(node: Node, x: Value, indices: Value, *, axis: int) -> Action:
+    return gather_by_slices if indices.is_constant and runs_in(indices) <= _MOST_COPIES else None
+
+
+def runs_in(indices: Value) -> int:
+    """Counts the runs of consecutive numbers in a constant."""
+    return int(np.count_nonzero(np.diff(indices.array.ravel()) != 1)) + 1
+
+
+def gather_by_slices(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
+    spans = [(run[0], run[-1] + 1) for run in consecutive(indices.array.ravel().tolist())]
+    parts = {span: cut(g, x, axis, *span) for span in dict.fromkeys(spans)}
+    return g.Reshape(g.Concat(*map(parts.__getitem__, spans), axis=axis), shape=g.replacing.result.dims)
+
+
+@_RULES.register("Resize")
+def _resize(node: Node, x: Value, **attrs: Any) -> Action:
+    times = geometry.repeats(x.dims[1:3], attrs)
+    return _repeat_by_tile if times and max(times) < _MOST_COPIES else None
+
+
 def _repeat_by_tile(g: Builder, x: Value, **_: Any) -> Value:
     (batch, height, width, channels), dims = x.dims, g.replacing.result.dims
     cells = g.Tile(g.Reshape(x, shape=(batch * height * width, channels)), repeats=(1, dims[2] // width))
     rows = g.Tile(g.Reshape(cells, shape=(batch * height, math.prod(dims[2:]))), repeats=(1, dims[1] // height))
     return g.Reshape(rows, shape=dims)
+
+
+@_RULES.register("Softmax")
+def _softmax(node: Node, x: Value, *, axis: int) -> Action:
+    return _pairs_by_sigmoid if x.dims[axis:] == (2,) and abs(x.size) >= 2 * _MANY_ROWS else None
+
+
+def _pairs_by_sigmoid(g: Builder, x: Value, *, axis: int) -> Value:
+    return g.Sigmoid(dense(g, x, g.constant([[1.0, -1.0], [-1.0, 1.0]])))
+
+
+@_RULES.register("Conv")
+def _conv(node: Node, x: Value, weight: Value, bias: Value, *, dilations: Shape, **_: Any) -> Action:
+    is_grey = x.dims[3] == 1 and weight.dims[3] > 2 and dilations[1] == 1 and weight.is_constant and bias.is_constant
+    by_filter = weight.quant_params is None or not weight.quant_params.axis
+    return _packed_pixels if is_grey and by_filter and _packing(node) > 1 else None
+
+
+def _packing(conv: Node) -> int:
+    """Chooses how many neighbouring results to compute at once. Integer kernels read at least 4 channels anyway."""
+    (x, weight, _), stride = conv.operands, conv.attrs["strides"][1]
+    counts = (4, 2) if weight.quant_params else (2,) if weight.dims[0] <= _FEW_FILTERS else ()
+    return next((count for count in counts if x.dims[2] % (count * stride) == conv.result.dims[2] % count == 0), 1)
+
+
+def _packed_pixels(
+    g: Builder, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int
+) -> Value:
+    """Reads neighbouring pixels of a one-channel image as channels, so that each tap of the kernel does more work."""
+    count, dims = _packing(g.replacing), g.replacing.result.dims
+    block, (outputs, _, rows, columns) = count * strides[1], weight.dims
+    before = math.ceil(pads[1] / block)
+    starts = [before * block - pads[1] + index * strides[1] for index in range(count)]
+    taps = math.ceil((starts[-1] + columns) / block)
+    filters = np.zeros((count, outputs, rows, taps * block), np.float32)
+    for shifted, start in zip(filters, starts, strict=True):
+        shifted[..., start : start + columns] = weight.array[:, 0]
+    params = weight.quant_params
+    if params is not None and params.axis is not None:
+        params = replace(params, scale=np.tile(params.scale, count), zero_point=np.tile(params.zero_point, count))
+    packed = g.constant(filters.reshape(-1, rows, taps, block).transpose(0, 3, 1, 2), quant_params=params)
+
+    image = g.Reshape(x, shape=(*x.dims[:2], x.dims[2] // block, block))
+    after = dims[2] // count + taps - 1 - before - image.dims[2]
+    image = cut(g, image, 2, 0, image.dims[2] + min(after, 0))
+    window = {"strides": (strides[0], 1), "pads": (pads[0], before, pads[2], max(after, 0)), "dilations": dilations}
+    if not geometry.padding(image.dims[1:3], (rows, taps), **window):
+        top, left, bottom, right = window.pop("pads")
+        image = g.Pad(image, pads=(0, top, left, 0, 0, bottom, right, 0))
+    return g.Reshape(g.Conv(image, packed, np.tile(bias.array, count), **window), shape=dims)

@@ -66,14 +66,20 @@ def clamp(net: SubgraphBuilder, x: Value, *, low: float = 0, high: float = math.
 
 
 def _activated(net: SubgraphBuilder, x: Value, activation: str) -> TensorDef:
-    """Has the operator that computes `x` apply the activation, if it can and nothing else reads `x`."""
-    tensor = net.tensors.get(x)
-    if tensor is None or (producer := tensor.producer) is None or x.sole_consumer is None:
+    """Has the operator that computes `x`, before any Reshape, apply the activation if that is its only use."""
+    reshape = x.made_by("Reshape")
+    values = [x, *reshape.operands] if reshape else [x]
+    if any(value.producer is None or value.sole_consumer is None for value in values):
         return net.add(activation, x)
-    if producer.name not in _FUSING or _ACTIVATION in producer.options or producer.node is not x.producer:
+    operator = net.tensors[values[-1]].producer
+    if operator is None or operator.node is not values[-1].producer:
         return net.add(activation, x)
-    producer.options[_ACTIVATION], tensor.value = activation, None
-    return tensor
+    if operator.name not in _FUSING or _ACTIVATION in operator.options:
+        return net.add(activation, x)
+    operator.options[_ACTIVATION] = activation
+    for value in values:
+        net.tensors[value].value = None
+    return net.tensors[x]
 
 
 @emits("Div")
