@@ -10,6 +10,7 @@ from modelbuild.fusion import (
     repeats,
     shuffles,
     simplify,
+    unpooling,
 )
 from modelbuild.fusion.constants import fold_resized_constants
 from modelbuild.fusion.dynamic_range import fuse_dynamic_range
@@ -25,6 +26,7 @@ def fuse(graph: Graph) -> Graph:
     fuse_dynamic_range(graph)  # first, since the other passes would break up its patterns
     fold_resized_constants(graph)
     apply_rules(graph, attention.RULES)  # before copies of heads are taken for an upsampling
+    apply_rules(graph, unpooling.RULES)
     keep_tables_tied(graph)
     graph = fuse_as_lock_format_1(graph)
     simplify.merge_duplicates(graph)  # each of an attention's three dense layers has reshaped the same input

@@ -114,6 +114,8 @@ class Encoding:
 
     def scaled(self, factors: Array) -> Encoding | None:
         """Returns the encoding of the constant times `factors`, unless they vary within blocks."""
+        if factors.min() == factors.max():
+            factors = np.asarray(factors.max())
         factors = factors.reshape(with_rank(factors.shape, self.scale.ndim))
         if any(count > 1 and block > 1 for count, block in zip(factors.shape, self.blocks, strict=True)):
             return None

@@ -72,13 +72,13 @@ def fused_dynamic(folder, body):
     return onnx_file(folder, f"{ROWS} {{ {body} }}", w=w, z=z, s=scales(WIDTH), b=weights(WIDTH))
 
 
-def dynamic_lstm(folder, channels=(2, 256)):
-    text = """(float[3,1,96] x) => (float[3,2,1,64] y) {
-        y = com.microsoft.DynamicQuantizeLSTM<hidden_size=64, direction="bidirectional">(x, w, r, b, , , , , s, z, t, z)
+def dynamic_lstm(folder, channels=(2, 512)):
+    text = """(float[3,1,256] x) => (float[3,2,1,128] y) {
+        y = com.microsoft.DynamicQuantizeLSTM<hidden_size=128, direction="bidirectional">(x, w, r, b, , , , , s, z, t, z)
     }"""
-    w, r = (integers(np.int8, 2, depth, 256) // 2 for depth in (96, 64))
-    s, z = scales(*channels) / 4, np.zeros(channels, np.int8)
-    return onnx_file(folder, text, w=w, r=r, b=weights(2, 512), s=s, t=s / 2, z=z)
+    w, r = (integers(np.int8, 2, depth, 512) // 2 for depth in (256, 128))
+    s, z = scales(*channels) / 8, np.zeros(channels, np.int8)
+    return onnx_file(folder, text, w=w, r=r, b=weights(2, 1024), s=s, t=s / 2, z=z)
 
 
 def n_bits(folder, bits=4, block=32, depth=WIDTH, zero_points=True, level=0):
@@ -156,7 +156,7 @@ EXACT = {
     "uint4 table": partial(table_in_blocks, signed=False),
     "DequantizeLinear": dequantized,
     "DequantizeLinear of int4": partial(dequantized, bits=4),
-    "DequantizeLinear of int4 blocks": partial(dequantized, bits=4, block=48),
+    "DequantizeLinear of int4 blocks": partial(dequantized, bits=4, block=52),
     "float16": halves,
 }
 DYNAMIC = {
