@@ -74,7 +74,8 @@ def fused_dynamic(folder, body):
 
 def dynamic_lstm(folder, channels=(2, 512)):
     text = """(float[3,1,256] x) => (float[3,2,1,128] y) {
-        y = com.microsoft.DynamicQuantizeLSTM<hidden_size=128, direction="bidirectional">(x, w, r, b, , , , , s, z, t, z)
+        y = com.microsoft.DynamicQuantizeLSTM<hidden_size=128, direction="bidirectional">(
+            x, w, r, b, , , , , s, z, t, z)
     }"""
     w, r = (integers(np.int8, 2, depth, 512) // 2 for depth in (256, 128))
     s, z = scales(*channels) / 8, np.zeros(channels, np.int8)
