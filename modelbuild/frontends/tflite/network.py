@@ -1,7 +1,7 @@
 """The part of a .tflite file that one signature runs, with a distinct name for each of its tensors."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from modelbuild.base.errors import ModelError, listing, require
@@ -34,7 +34,8 @@ class Network:
 def load(source: Path, signature: str | None) -> Network:
     content = mapped(source)
     model = read(content)
-    _retype_old_weights(model)
+    for subgraph in model.subgraphs:
+        _modernize(subgraph)
     chosen = _signature(model, signature)
     main = model.subgraphs[chosen.subgraph if chosen else 0]
     inputs = chosen.inputs.items() if chosen else _named(main, main.inputs)
@@ -67,13 +68,15 @@ def distinct_names(wanted: Iterable[tuple[int, str]]) -> dict[int, str]:
     return names
 
 
-def _retype_old_weights(model: Model) -> None:
-    """Mends the first hybrid models, which declare their int8 weights as uint8. LiteRT reads them as int8 too."""
-    for subgraph in model.subgraphs:
-        for operator in subgraph.operators:
-            for tensor in (subgraph.tensors[index] for index in hybrid_weights(operator, subgraph.tensors)):
-                if tensor.type == "UINT8" and tensor.quantization and not tensor.quantization.zero_point.any():
-                    tensor.type = "INT8"
+def _modernize(subgraph: Subgraph) -> None:
+    """Corrects what old converters declared: uint8 for a hybrid layer's int8 weights, and axis 3 for a bias."""
+    hybrid = {index for operator in subgraph.operators for index in hybrid_weights(operator, subgraph.tensors)}
+    for index, tensor in enumerate(subgraph.tensors):
+        if given := tensor.quantization:
+            if index in hybrid and tensor.type == "UINT8" and not given.zero_point.any():
+                tensor.type = "INT8"
+            if len(tensor.shape) == 1 and given.axis:
+                tensor.quantization = replace(given, axis=0)
 
 
 def _named(subgraph: Subgraph, indices: Sequence[int]) -> list[tuple[str, int]]:

@@ -73,7 +73,7 @@ def params(tensor: Tensor) -> QuantParams:
     require((zero_point.astype(held) == zero_point).all(), f"a zero point is outside the range of {held}")
     if scale.size == 1:
         return QuantParams(scale.reshape(()), zero_point[:1].astype(held).reshape(()))
-    axis = given.axis if len(tensor.shape) > 1 else 0  # old converters gave a depthwise bias its filter's axis
+    axis = given.axis
     fits = 0 <= axis < len(tensor.shape) and scale.size == tensor.shape[axis] and zero_point.size in (1, scale.size)
     require(fits, f"{scale.size} scales do not fit axis {axis} of {shown(tensor.shape)}, or their zero points")
     return QuantParams(scale, np.broadcast_to(zero_point, scale.shape).astype(held), axis)
