@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from modelbuild.base.errors import require
 from modelbuild.frontends.table import number
 from modelbuild.graph import Builder, Value
+from modelbuild.graph.padding.movement import chosen
 
 Branch: TypeAlias = Callable[[], Sequence[Value]]
 
@@ -14,7 +14,5 @@ def either(g: Builder, condition: Value, then_branch: Branch, else_branch: Branc
     """Chooses a branch. Where the condition depends on the inputs, both are computed and one is kept."""
     if condition.is_constant or condition.by_batch:
         return then_branch() if number(condition) else else_branch()
-    pairs = list(zip(then_branch(), else_branch(), strict=True))
-    alike = all(a.dims == b.dims and a.size for a, b in pairs)
-    require(alike, lambda: f"the condition depends on the inputs, and the branches give different shapes: {pairs}")
-    return [g.Where(g.Reshape(condition, shape=()), a, b) for a, b in pairs]
+    flag = g.Reshape(condition, shape=())
+    return [chosen(g, flag, a, b) for a, b in zip(then_branch(), else_branch(), strict=True)]
