@@ -34,7 +34,8 @@ def two_signatures(folder, first="serving_default"):
 
 
 def test_signature_is_chosen_as_for_a_saved_model(tmp_path):
-    assert ops(read(path := two_signatures(tmp_path))) == ["Neg"]
+    path = two_signatures(tmp_path)
+    assert ops(read(path)) == ["Neg"]
     chosen = read(path, signature="exp")
     assert (ops(chosen), labels(chosen.feeds), labels(chosen.fetches)) == (["Exp"], ["x"], ["power"])
     assert "one of 'exp', 'negate'" in refusal(two_signatures(tmp_path, "negate"))
@@ -58,7 +59,8 @@ def test_nameless_and_like_named_tensors_stay_apart(tmp_path):
     net.op("EXP", net.op("NEG", net.op("SIN", fed(3))))
     for tensor, name in zip(net.subgraph.tensors, ["a", "a", "", "a_1"], strict=True):
         tensor.name = name
-    assert open_model("tflite", [path := saved(tmp_path, net)], Readers()).tensors() == ["a", "a_2", "tensor_2", "a_1"]
+    path = saved(tmp_path, net)
+    assert open_model("tflite", [path], Readers()).tensors() == ["a", "a_2", "tensor_2", "a_1"]
     assert_as_litert(path)
 
 
