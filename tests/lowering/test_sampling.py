@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from modelbuild.base.errors import ModelError
+from modelbuild.fusion.passes import fuse
 from modelbuild.graph import Builder, sampling, selection
 from modelbuild.lowering.legalization import expand, lower_nodes
 from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
@@ -187,6 +188,21 @@ def test_area_resizing_is_the_mean_of_a_finer_grid(old, new):
     fine = x.repeat(new[0], 2).repeat(new[1], 3).reshape(1, 2, new[0], old[0], new[1], old[1])
     graph = graph_of(lambda g, x: sampling.area_resize(g, x, new), x=x.shape)
     assert_close(run_graph(graph, {"x": x}), {"y": fine.mean((3, 5))})
+
+
+@pytest.mark.parametrize(("start", "scatter"), [(16, "MaxUnpool"), (0, "ScatterElements")])
+def test_a_scatter_at_a_pools_indices_is_fused(start, scatter):
+    def body(g, x):
+        values, indices = sampling.max_pool_with_indices(g, x, kernel_shape=(2, 2), strides=(2, 2))
+        within = g.Sub(g.Reshape(indices, shape=(2, 4)), np.array([[0], [16]]))
+        within = within if start else g.Sub(15, within)
+        return g.ScatterElements(np.zeros((2, 16)), within, g.Reshape(values, shape=(2, 4)), axis=1)
+
+    graph = graph_of(body, x=(1, 2, 4, 4))
+    wanted = run_graph(graph, feeds := feeds_for(graph))
+    graph = fuse(graph)
+    assert scatter in ops(graph)
+    assert_close(run_graph(graph, feeds), wanted)
 
 
 def test_unpooling_knows_its_windows_only_if_the_indices_are_the_pools():
