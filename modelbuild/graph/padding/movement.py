@@ -6,11 +6,12 @@ These take the sizes as the source gives them, which says more than a core opera
 import math
 from collections.abc import Sequence
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
 from modelbuild.base.errors import ModelError, require
-from modelbuild.graph import Builder, Value, decompositions, indexing
+from modelbuild.graph import Builder, Value, check_folded_size, decompositions, indexing
 from modelbuild.graph.padding.lengths import Length, Size, are_equal, as_scalar, bounds, combined, ratio
 from modelbuild.graph.padding.tensors import (
     TWO_AXES,
@@ -75,6 +76,14 @@ def expanded(g: Builder, x: Value, sizes: Sequence[Size]) -> Value:
     if axis is None:
         return decompositions.broadcast_to(g, x, dims)
     return padded(g, decompositions.broadcast_to(g, plain(g, x), dims), axis, sizes[axis])
+
+
+def counting(g: Builder, first: int, end: Size, step: int, element: np.dtype[Any]) -> Value:
+    """Computes Range."""
+    require(step > 0, f"the step is {step}, expected one above 0 up to a limit that the data decides")
+    count = combined(g, "Div", combined(g, "Max", combined(g, "Add", end, step - 1 - first), 0), step)
+    check_folded_size(bounds(count)[1:], element)
+    return padded(g, g.constant(first + np.arange(bounds(count)[1]) * step, element), 0, count)
 
 
 def sliced(

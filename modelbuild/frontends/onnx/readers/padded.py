@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from modelbuild.base.errors import require
 from modelbuild.frontends.onnx.readers import shapes
 from modelbuild.frontends.onnx.readers.table import ints, number, reads
-from modelbuild.graph import Builder, Value, check_folded_size, decompositions
+from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.operators.elementwise import COMPARISONS, FLOAT_FUNCTIONS, PLAIN_ACTIVATIONS
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.padding import movement
-from modelbuild.graph.padding.lengths import Length, Size, bounds, combined
+from modelbuild.graph.padding.lengths import Length, Size
 from modelbuild.graph.padding.tensors import Padded, entries_of, padded, shape_of, sizes_of
 from modelbuild.graph.shapes import Ints, normal_axis
 
@@ -83,11 +81,8 @@ def tile(g: Builder, x: Value, repeats: Value) -> Value:
 
 @reads.padded("Range")
 def range_(g: Builder, start: Value, limit: Value, delta: Value) -> Value:
-    (end,), first, step = entries_of(limit), number(start), number(delta)
-    require(step > 0, f"the step is {step}, expected one above 0 up to a limit that the data decides")
-    count = combined(g, "Div", combined(g, "Max", combined(g, "Add", end, step - 1 - first), 0), step)
-    check_folded_size(bounds(count)[1:], start.element)
-    return padded(g, g.constant(first + np.arange(bounds(count)[1]) * step, start.element), 0, count)
+    (end,) = entries_of(limit)
+    return movement.counting(g, number(start), end, number(delta), start.element)
 
 
 @reads.padded("Slice")
