@@ -33,7 +33,9 @@ TAILS = {
     "two_axes": "m = Greater(boxes, floor)  y = NonZero(m)  z = Compress(boxes, mask)",
     "yolo": f"""
         moved = Identity(kept)  {SUPPRESSED}  top = Slice(keep, v0, v5)  box = Gather(kept, top)
-        score = Gather(best, top)  u = Unsqueeze(score, v1)  z = Concat<axis=1>(box, u)
+        score = Gather(best, top)  u = Unsqueeze(score, v1)
+        no_masks = Slice(boxes, v4, v4, v1)  extra = GatherND(no_masks, at)  more = Gather(extra, top)
+        z = Concat<axis=1>(box, u, more)
         have = Shape<end=1>(z)  room = Sub(v5, have)  pads = Concat<axis=0>(v0, v0, room, v0)  y = Pad(z, pads)""",
     "batched_nms": f"""
         size = Size(kept)  none = Equal(size, s0)

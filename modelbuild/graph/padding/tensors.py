@@ -46,7 +46,7 @@ def padded(g: Builder, whole: Value, axis: int, length: Size) -> Value:
         return resized(g, whole, axis, length)
     require(not is_dynamic(whole.dims), "a length that the data decides needs a fixed batch")
     # At least 2, so that the axis is never taken for one that broadcasts or that a reshape adds.
-    return Padded(resized(g, whole, axis, max(bounds(length)[1], 2)), axis, length) if whole.size else whole
+    return Padded(resized(g, whole, axis, max(bounds(length)[1], 2)), axis, length)
 
 
 def resized(g: Builder, x: Value, axis: int, size: int) -> Value:
