@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,10 +9,10 @@ import numpy as np
 from modelbuild.base.arrays import Array
 from modelbuild.formats.tflite.flatbuffer import Member
 from modelbuild.formats.tflite.model import ABSENT, Quantization
-from modelbuild.graph import Builder, Encoding, Value
+from modelbuild.graph import Encoding, Value
 from modelbuild.lowering.narrow_weights import encoding_of
 from modelbuild.lowering.stored import FEWEST_BYTES
-from modelbuild.targets.litert.weights_forms import gains_from_integers, has_block_kernel, is_plain, symmetric
+from modelbuild.targets.litert.weights_forms import as_rows, gains_from_integers, has_block_kernel, is_plain, symmetric
 
 if TYPE_CHECKING:
     from modelbuild.targets.litert.emitter.subgraph import OperatorDef, SubgraphBuilder, TensorDef
@@ -38,10 +37,8 @@ def tensor_for(net: SubgraphBuilder, constant: Value, operator: OperatorDef, pos
 
 def lookup_table(x: Value, axis: int) -> Value | None:
     """Returns the operand of a Gather as a matrix, if EMBEDDING_LOOKUP takes that narrow."""
-    if not x.is_constant or x.array.nbytes < FEWEST_BYTES or math.prod(x.dims[:axis]) > 1:
-        return None
-    table = Builder().Reshape(x, shape=(x.dims[axis], x.size // x.dims[axis]))
-    return table if (encoding := encoding_of(table)) and symmetric(table, encoding, 0) else None
+    table = as_rows(x, axis) if x.is_constant and x.array.nbytes >= FEWEST_BYTES else None
+    return table if table and (encoding := encoding_of(table)) and symmetric(table, encoding, 0) else None
 
 
 def in_blocks(scales: int, block_size: int) -> Quantization:

@@ -1,9 +1,11 @@
 """Which encodings LiteRT's kernels take, and on which processor."""
 
+import math
+
 import numpy as np
 
 from modelbuild.base.arrays import Array
-from modelbuild.graph import Encoding, Node, Value
+from modelbuild.graph import Builder, Encoding, Node, Value
 
 _LARGEST_INT8 = 127
 _BLOCK_MULTIPLE = 32
@@ -33,6 +35,12 @@ def has_block_kernel(weight: Value, encoding: Encoding) -> bool:
     block, largest = encoding.blocks[-1], abs(encoding.scale).max()
     fits = encoding.bits == 4 and encoding.blocks[:-1] == (1,) and not block % _BLOCK_MULTIPLE
     return bool(fits and not weight.dims[1] % block and _HALF_SCALES[0] <= largest <= _HALF_SCALES[1])
+
+
+def as_rows(table: Value, axis: int) -> Value | None:
+    """Returns a constant as a matrix with a row for each index along `axis`, if only ones come before that."""
+    rows = table.dims[axis]
+    return Builder().Reshape(table, shape=(rows, table.size // rows)) if math.prod(table.dims[:axis]) == 1 else None
 
 
 def gains_from_integers(layer: Node) -> bool:

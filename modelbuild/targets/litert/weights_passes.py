@@ -9,7 +9,7 @@ from modelbuild.lowering.narrow_weights import narrow_weights
 from modelbuild.lowering.stored import Stored
 from modelbuild.spec.precision import INT8_WEIGHTS
 from modelbuild.targets.litert.spec import Options
-from modelbuild.targets.litert.weights_forms import has_block_kernel, is_plain, symmetric
+from modelbuild.targets.litert.weights_forms import as_rows, has_block_kernel, is_plain, symmetric
 
 
 def with_stored_weights(graph: Graph, options: Options) -> Graph:
@@ -24,9 +24,7 @@ def with_stored_weights(graph: Graph, options: Options) -> Graph:
 
     def rewritten(g: Builder, node: Node) -> Value | None:
         if node.op_type == "Gather":
-            # DEQUANTIZE serves float16 on older runtimes too. The GPU has an operator of its own.
-            is_integral = (encoding := stored.encoding(node.operands[0])) and encoding.bits <= 8
-            return stored.lookup(g, *node.operands, **node.attrs) if is_integral and not options.gpu else None
+            return _lookup(g, stored, *node.operands, **node.attrs, gpu=options.gpu)
         if node.op_type not in ("Conv", "Gemm") or (encoding := stored.encoding(node.operands[1])) is None:
             return None
         if encoding.element == "float16":
@@ -38,6 +36,18 @@ def with_stored_weights(graph: Graph, options: Options) -> Graph:
     narrow_weights(graph, options.precision)
     stored.rewrite(rewritten)
     return graph
+
+
+def _lookup(g: Builder, stored: Stored, table: Value, indices: Value, *, axis: int, gpu: bool) -> Value | None:
+    """Gathers narrow rows. The GPU takes integers only in EMBEDDING_LOOKUP, and an older CPU runtime no float16."""
+    encoding = stored.encoding(table)
+    if encoding is None or gpu != (encoding.element == "float16"):
+        return None
+    if not gpu:
+        return stored.lookup(g, table, indices, axis=axis)
+    rows = as_rows(table, axis) if is_plain(encoding) else None
+    picked = rows and stored.lookup(g, rows, indices, axis=0)
+    return picked and g.Reshape(picked, shape=g.replacing.result.dims)
 
 
 def _scaled_afterwards(g: Builder, x: Value, weight: Value, bias: Value, encoding: Encoding) -> Value | None:
