@@ -54,6 +54,7 @@ def artifact_feeds(manifest: Manifest, feeds: Arrays) -> Arrays:
     """Returns the source model's inputs as the artifact takes them. State that is left out starts at zero."""
     feeds = manifest.with_parts(feeds)
     ports = {port.name: port for port in manifest.inputs}
+    feeds = {name: value for name, value in feeds.items() if value.size or name in ports}  # an empty input is no port
     require_inputs(feeds, ports, optional=manifest.state)
     batch = next((len(value) for name, value in feeds.items() if value.ndim and ports[name].shape[:1] == (-1,)), 1)
     zeros = {

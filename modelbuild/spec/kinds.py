@@ -83,7 +83,7 @@ def _shape(value: Any) -> list[int | None]:
     _require(isinstance(sizes, list | tuple))
     if any(size is None or size == -1 for size in sizes[1:]):
         raise Unfit("only the first size, the batch, may be dynamic")
-    return [None if size is None or size == -1 else POSITIVE.accept(size) for size in sizes]
+    return [None if size is None or size == -1 else integer(0).accept(size) for size in sizes]
 
 
 def _read_shape(text: str) -> list[Any]:
@@ -213,7 +213,7 @@ NAME = Kind("a name", _text, metavar="NAME")
 NAMES = several(NAME, "a list of names")
 PATTERN = Kind("a regular expression, as text", _pattern, metavar="REGEX")
 POSITIVE = integer(1)
-SHAPE = Kind("a list of sizes above zero, such as [1, 3, 224, 224]", _shape, _read_shape, "SIZES")
+SHAPE = Kind("a list of sizes, such as [1, 3, 224, 224]", _shape, _read_shape, "SIZES")
 TENSOR = Kind("a number, or nested lists of numbers", _tensor, _literal, "VALUE")
 
 # Only the driver can find a file, so `options.resolve` hands values of these two kinds to it.

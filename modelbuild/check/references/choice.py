@@ -38,6 +38,7 @@ class ReferenceModel:
         if not self.sources:
             return self._run_graph(outputs, work, "No source was given.")
         constants = {name: np.asarray(value) for name, value in self.graph.metadata.constants.items()}
+        constants |= {name: np.zeros(dims) for name, dims in self.graph.metadata.empty_inputs.items()}
         padding = Padding(self.graph, outputs)
         try:
             inputs = [*(value.label for value in self.graph.feeds), *constants]
