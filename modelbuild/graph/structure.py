@@ -37,6 +37,7 @@ class GraphMetadata:
     batch_fixed: str | None = None  # why the batch could not stay dynamic
     batch_required: bool = False  # whether the user asked for a dynamic batch
     gains: Mapping[str, Any] = field(default_factory=dict)  # that equalisation gave each tensor's channels
+    float_layers: Sequence[str] = ()  # that accuracy control returned to float, the most sensitive first
     input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # as the user declared them
     images: Mapping[str, Sequence[int]] = field(default_factory=dict)  # NCHW ports that the app exchanges as NHWC
     # For each output that is padded with zeros to its largest size: the "axis", and the output that holds its "count".
