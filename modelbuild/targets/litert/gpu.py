@@ -1,43 +1,74 @@
-"""What LiteRT's GPU accelerator takes and computes rightly."""
+"""What LiteRT's GPU accelerator takes and computes rightly. `portability.py` lists the faults that these rules avoid."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from modelbuild.base.arrays import Shape
+from modelbuild.base.errors import require
+from modelbuild.base.op_table import OpTable
 from modelbuild.graph import Builder, Node, Value
+from modelbuild.graph.decompositions import broadcast_to, cut, flatten, flip
 from modelbuild.graph.shapes import with_rank
-from modelbuild.graph.table import RANDOM
+from modelbuild.graph.table import OPERATORS, RANDOM, OperatorKind
 from modelbuild.lowering.legalization import Action, standard_rewrite
-from modelbuild.lowering.rewrites import convolutions
+from modelbuild.lowering.rewrites import movement
+from modelbuild.targets.litert.xnnpack import gather_by_slices, runs_in
 
-LACKING = frozenset({"FakeQuantize", "LRN", "Asin", "Acos", *RANDOM})
+# The operators that the emitter has for the CPU alone.
+LACKING = frozenset({"FakeQuantize", "Asin", "Acos", "Split", "TopK", "NonMaxSuppression", *RANDOM})
 
-_AT_ANY_RANK = frozenset({"Reshape", "Identity", "Gemm"})
+_POOLS = ("MaxPool", "AveragePool")
+_LOWEST = float(np.finfo(np.float32).min)
 
-
-def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, dilations: Shape, group: int) -> Action:
-    if not (weight.is_constant and bias.is_constant):
-        return standard_rewrite("Conv")
-    return convolutions.groups_to_slices if group > 1 and weight.dims[1] > 1 else None
+# Each takes a node, its operands and, by keyword, its attributes.
+_RULES: OpTable[str, Callable[..., Action]] = OpTable()
 
 
 def action_for(node: Node) -> Action:
-    """Chooses for a node of a channels-last graph, whose rank is at most 4."""
-    op = node.op_type
-    if op == "Gather":
-        return _gather(*node.operands)
-    if op not in _AT_ANY_RANK and op not in ("Conv", "ConvTranspose") and any(v.rank < 4 for v in node.operands):
+    """Chooses for a node of a channels-last graph. Only its Reshapes have more than four axes."""
+    op, operands = node.op_type, node.operands
+    if _needs_first_operand_computed(node):
+        return _with_first_operand_computed
+    computed = [value for value in operands if not value.is_constant]
+    if len(set(computed)) < len(computed) and op not in ("Add", "Mul"):
+        return _is_a_number if op == "Equal" else _with_distinct_operands
+    keeps_rank = op in ("Reshape", "Identity", "Gemm", "Gather") or OPERATORS[op].kind is OperatorKind.SPATIAL
+    if not keeps_rank and any(value.rank < 4 and not _is_scalar(value) for value in operands):
         return _at_rank_4
-    return None
+    return _RULES[op](node, *operands, **node.attrs) if op in _RULES else None
 
 
-def _gather(x: Value, indices: Value) -> Action:
-    return None if (x.rank, indices.rank) == (4, 1) else _gather_at_rank_4
+def _is_scalar(value: Value) -> bool:
+    return value.is_constant and value.size == 1 and not value.rank
 
 
-def _gather_at_rank_4(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
-    image, positions = g.Reshape(x, shape=with_rank(x.dims, 4)), g.Reshape(indices, shape=[indices.size])
-    return g.Reshape(g.Gather(image, positions, axis=axis + 4 - x.rank), shape=g.replacing.result.dims)
+def _needs_first_operand_computed(node: Node) -> bool:
+    takes_constants = node.op_type in ("Concat", "Gather") or OPERATORS[node.op_type].kind is OperatorKind.ELEMENTWISE
+    return all(value.is_constant for value in (node.operands if takes_constants else node.operands[:1]))
+
+
+def _with_first_operand_computed(g: Builder, first: Value, *others: Value, **_: Any) -> Sequence[Value]:
+    """Adds a constant to a zero that is computed from an input. Unlike a product with 0, it is 0 for NaN too."""
+    require(g.graph.feeds and first.size, "the GPU computes only from an input, and nothing that is empty")
+    cell = g.Cast(cut(g, flatten(g, g.graph.feeds[0], 0), 1, 0, 1), to=np.float32)
+    zero = g.Cast(g.Less(cell, -math.inf), to=np.float32)
+    computed = g.Reshape(g.Add(zero, flatten(g, g.Cast(first, to=np.float32), 0)), shape=first.dims)
+    return g.repeat(g.replacing, g.Cast(computed, to=first.element), *others)
+
+
+def _is_a_number(g: Builder, x: Value, same: Value) -> Value:
+    return g.LessOrEqual(g.Cast(x, to=np.float32), math.inf)
+
+
+def _with_distinct_operands(g: Builder, *operands: Value, **_: Any) -> Sequence[Value]:
+    def copy(x: Value) -> Value:
+        return g.Cast(g.Mul(g.Cast(x, to=np.float32), 1.0), to=x.element)
+
+    repeated = [value in operands[:position] and not value.is_constant for position, value in enumerate(operands)]
+    return g.repeat(g.replacing, *(copy(x) if again else x for x, again in zip(operands, repeated, strict=True)))
 
 
 def _at_rank_4(g: Builder, *operands: Value, **attrs: Any) -> Sequence[Value]:
@@ -53,5 +84,79 @@ def _at_rank_4(g: Builder, *operands: Value, **attrs: Any) -> Sequence[Value]:
         "repeats": lambda repeats: with_rank(repeats, 4),
     }
     changes = {name: shifted[name](value) for name, value in attrs.items() if name in shifted}
-    results = g.repeat(node, *(g.Reshape(value, shape=with_rank(value.dims, 4)) for value in operands), **changes)
+    raised = [x if _is_scalar(x) else g.Reshape(x, shape=with_rank(x.dims, 4)) for x in operands]
+    results = g.repeat(node, *raised, **changes)
     return [g.Reshape(new, shape=old.dims) for new, old in zip(results, node.results, strict=True)]
+
+
+@_RULES.register("Gather")
+def _gather(node: Node, x: Value, indices: Value, *, axis: int) -> Action:
+    if indices.is_constant and runs_in(indices) == 1:
+        return gather_by_slices
+    return None if (x.rank, indices.rank) == (4, 1) else _gather_at_rank_4
+
+
+def _gather_at_rank_4(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
+    image, positions = g.Reshape(x, shape=with_rank(x.dims, 4)), g.Reshape(indices, shape=[indices.size])
+    return g.Reshape(g.Gather(image, positions, axis=axis + 4 - x.rank), shape=g.replacing.result.dims)
+
+
+@_RULES.register("Slice")
+def _slice(node: Node, x: Value, *, steps: Shape, **_: Shape) -> Action:
+    return movement.slice_by_gather if min(steps) < 0 else None
+
+
+@_RULES.register("Pad")
+def _pad(node: Node, x: Value, *, value: float, **_: Any) -> Action:
+    """Keeps the accelerator from merging a Pad into what follows, unless the result is the same."""
+    readers = {reader.op_type for reader in node.result.consumers}
+    is_right = readers == {"MaxPool"} and value <= _LOWEST if value else readers.isdisjoint(_POOLS)
+    return None if is_right else movement.pad_by_concat
+
+
+@_RULES.register("Where")
+def _where(node: Node, condition: Value, *branches: Value) -> Action:
+    dims = node.result.dims
+    return None if condition.dims == dims and all(x.dims == dims or _is_scalar(x) for x in branches) else _whole_where
+
+
+def _whole_where(g: Builder, condition: Value, *branches: Value) -> Value:
+    dims = g.replacing.result.dims
+    whole = (g.Reshape(x, shape=()) if x.is_constant and x.size == 1 else broadcast_to(g, x, dims) for x in branches)
+    return g.Where(broadcast_to(g, condition, dims), *whole)
+
+
+@_RULES.register("MatMul")
+def _matmul(node: Node, a: Value, b: Value) -> Action:
+    return None if a.dims[:2] == b.dims[:2] else _whole_matmul
+
+
+def _whole_matmul(g: Builder, *operands: Value) -> Value:
+    return g.MatMul(*(broadcast_to(g, x, (*g.replacing.result.dims[:2], *x.dims[2:])) for x in operands))
+
+
+@_RULES.register("ArgMin")
+def _arg_min(node: Node, x: Value, **_: Any) -> Action:
+    return lambda g, x, **attrs: g.ArgMax(g.Neg(x), **attrs)
+
+
+@_RULES.register("LeakyRelu")
+def _leaky_relu(node: Node, x: Value, *, alpha: float) -> Action:
+    return None if 0 < alpha <= 1 else standard_rewrite("LeakyRelu")
+
+
+@_RULES.register("PRelu")
+def _prelu(node: Node, x: Value, slope: Value) -> Action:
+    return None if slope.is_constant and slope.dims == (1, 1, 1, x.dims[3]) else standard_rewrite("PRelu")
+
+
+@_RULES.register("CumSum")
+def _cumulative_sum(node: Node, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Action:
+    return _forward_sum if exclusive or reverse else None
+
+
+def _forward_sum(g: Builder, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value:
+    if reverse:
+        return flip(g, g.again(flip(g, x, axis), reverse=False), axis)
+    shifted = g.Pad(x, pads=[index == axis for index in range(8)])
+    return g.CumSum(cut(g, shifted, axis, 0, x.dims[axis]), axis=axis)

@@ -7,7 +7,16 @@ from modelbuild.base.arrays import Shape
 from modelbuild.graph import Node, Value
 from modelbuild.graph.table import OPERATORS, OperatorKind
 from modelbuild.lowering.legalization import Action, LegalizationRules, standard_rewrite
-from modelbuild.lowering.rewrites import convolutions, movement, normalizations, pools, ranks, resizing, volumes
+from modelbuild.lowering.rewrites import (
+    convolutions,
+    movement,
+    normalizations,
+    pools,
+    ranking,
+    ranks,
+    resizing,
+    volumes,
+)
 from modelbuild.lowering.rewrites import special_functions as special
 from modelbuild.targets.litert import elements, geometry, gpu, recurrent, rewrites, xnnpack
 from modelbuild.targets.litert.emitter.assembly import EMITTERS
@@ -24,6 +33,7 @@ _REWRITES = {
 _WHOLE_IN_FLOAT = frozenset(
     {"LSTM", "GRU", "LSTMCell", "GRUCell", "LSTMNonlinear", "DynamicLSTM", "TargetRMSNorm", "PNorm", "LRN"}
     | {"LayerNormalization", "InstanceNormalization", "L2Normalize", "LogSoftmax", "HardSigmoid", "Elu", "Selu"}
+    | {"GridSample", "RoiAlign", "DeformConv", "MaxPoolWithIndices", "MaxUnpool", "ScatterElements"}
     | {"Softplus", "Softsign", "Erf", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Tan", "Pow", "Reciprocal"}
 )
 
@@ -55,7 +65,7 @@ def before_layout(options: Options) -> LegalizationRules:
     rules.of("Conv")(partial(_conv, options))
     rules.of("ConvTranspose")(partial(_conv_transpose, options))
     rules.of("MaxPool")(partial(_max_pool, options))
-    rules.of("AveragePool")(_average_pool)
+    rules.of("AveragePool")(partial(_average_pool, options))
     rules.of("Resize")(_resize)
     rules.of("DepthToSpace")(_depth_to_space)
     rules.of("LRN")(lambda x, *, size, **_: None if size % 2 and not options.gpu else standard_rewrite("LRN"))
@@ -69,6 +79,9 @@ def after_layout(options: Options) -> LegalizationRules:
     rules.guard(partial(_high_rank, options))
     rules.guard(partial(elements.action_for, options))
     rules.guard(gpu.action_for if options.gpu else xnnpack.action_for)
+    rules.of("Reshape")(
+        lambda x, **_: (lambda g, x, shape: g.Reshape(x, shape=shape)) if x.made_by("Reshape") else None
+    )
     rules.of("Softmax")(partial(_softmax, options))
     return rules
 
@@ -88,6 +101,8 @@ def _in_any_layout(options: Options) -> LegalizationRules:
     )
     if not options.gpu:
         rules.of("FakeQuantize")(lambda x, *, element="uint8", **_: _fake_quantize(element))
+        rules.of("TopK")(_top_k)
+        rules.of("NonMaxSuppression")(_suppression)
     return rules
 
 
@@ -120,8 +135,10 @@ def _high_rank(options: Options, node: Node) -> Action:
 def _conv(
     options: Options, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, group: int
 ) -> Action:
-    if options.gpu and (action := gpu.conv(x, weight, bias, strides=strides, dilations=dilations, group=group)):
-        return action
+    if options.gpu and not (weight.is_constant and bias.is_constant):
+        return standard_rewrite("Conv")
+    if options.gpu and group > 1 and weight.dims[1] > 1:
+        return convolutions.groups_to_slices
     return None if geometry.padding(x.dims[2:], weight.dims[2:], strides, pads, dilations) else convolutions.pads_to_pad
 
 
@@ -130,8 +147,8 @@ def _conv_transpose(
 ) -> Action:
     if max(dilations) > 1:
         return rewrites.dilation_to_zeros
-    # The output's shape is a constant of TRANSPOSE_CONV, so its batch is fixed.
-    if group > 1 or x.dims[0] < 0 or not (weight.is_constant and bias.is_constant):
+    # The output's shape is a constant of TRANSPOSE_CONV, so its batch is fixed. The GPU shifts some kernels.
+    if options.gpu or group > 1 or x.dims[0] < 0 or not (weight.is_constant and bias.is_constant):
         return rewrites.transposed_by_phases
     if any(window["output_padding"]):
         return convolutions.output_padding_to_zeros
@@ -151,10 +168,11 @@ def _max_pool(options: Options, x: Value, *, kernel_shape: Shape, dilations: Sha
     return pools.max_pads_to_pad if options.gpu else rewrites.max_pads_by_edge
 
 
-def _average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Action:
-    if max(dilations) > 1 or max(kernel_shape) == 1:
+def _average_pool(options: Options, x: Value, *, kernel_shape: Shape, dilations: Shape, **window: Shape) -> Action:
+    fits = geometry.padding(x.dims[2:], kernel_shape, window["strides"], window["pads"], dilations)
+    if max(dilations) > 1 or max(kernel_shape) == 1 or (options.gpu and (x.made_by("Pad") or not fits)):
         return pools.average_by_conv
-    return None if geometry.padding(x.dims[2:], kernel_shape, strides, pads, dilations) else pools.average_pads_to_pad
+    return None if fits else pools.average_pads_to_pad
 
 
 def _resize(x: Value, **attrs: Any) -> Action:
@@ -180,8 +198,15 @@ def _matmul(a: Value, b: Value) -> Action:
 def _softmax(options: Options, x: Value, *, axis: int) -> Action:
     if axis == x.rank - 1:
         return None
-    return (
-        rewrites.softmax_of_rows
-        if not options.gpu and set(x.dims[axis + 1 :]) == {1}
-        else normalizations.softmax_by_exp
-    )
+    is_last = not options.gpu and set(x.dims[axis + 1 :]) == {1}
+    return rewrites.softmax_of_rows if is_last else normalizations.softmax_by_exp
+
+
+def _top_k(x: Value, *, axis: int, largest: bool, **_: int) -> Action:
+    return None if largest and axis == x.rank - 1 else rewrites.largest_of_rows
+
+
+def _suppression(boxes: Value, scores: Value, *, iou_threshold: float, **_: float) -> Action:
+    if iou_threshold == 1:  # the kernel would suppress equal boxes
+        return standard_rewrite("NonMaxSuppression")
+    return ranking.suppression_by_class if scores.dims[:2] != (1, 1) else None

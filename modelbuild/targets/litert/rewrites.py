@@ -146,6 +146,16 @@ def last_index(g: Builder, x: Value, *, axis: int, **_: bool) -> Value:
     return g.Sub(x.dims[axis] - 1, g.again(decompositions.flip(g, x, axis), select_last_index=False))
 
 
+def largest_of_rows(g: Builder, x: Value, *, k: int, axis: int, largest: bool) -> list[Value]:
+    """Rewrites a TopK as one of the largest along the last axis."""
+
+    def ordered(value: Value) -> Value:  # the lowest integer has no negative
+        return value if largest else g.Neg(value) if x.is_float else g.Sub(np.array(-1).astype(x.element), value)
+
+    values, indices = g.apply("TopK", ordered(decompositions.move_axis(g, x, axis, -1)), k=k, axis=-1)
+    return [decompositions.move_axis(g, result, -1, axis) for result in (ordered(values), indices)]
+
+
 def softmax_of_rows(g: Builder, x: Value, *, axis: int) -> Value:
     """Drops the axes of size 1 that follow a Softmax's own."""
     return g.Reshape(g.again(g.Reshape(x, shape=x.dims[: axis + 1])), shape=x.dims)

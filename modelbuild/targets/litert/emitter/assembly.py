@@ -7,7 +7,7 @@ from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.shapes import is_dynamic
 from modelbuild.graph.structure import unique_name
 from modelbuild.runtime.manifest import Port
-from modelbuild.targets.litert.emitter import elementwise, layers, movement, quantized, reductions  # noqa: F401 (EMITTERS)
+from modelbuild.targets.litert.emitter import elementwise, layers, movement, quantized, ranking, reductions  # noqa: F401 (EMITTERS)
 from modelbuild.targets.litert.emitter.subgraph import EMITTERS, OperatorDef, SubgraphBuilder, TensorDef
 from modelbuild.targets.litert.spec import Options
 from modelbuild.targets.litert.versions import version_of
@@ -66,11 +66,20 @@ def _outputs(net: SubgraphBuilder, graph: Graph) -> dict[Value, TensorDef]:
     taken = {net.tensors[value] for value in graph.feeds}
     for value in graph.fetches:
         assert value.producer is not None
-        net.node, tensor = value.producer, net.tensors[value]
-        tensor = net.converted(tensor, None)
+        net.node, net.params = value.producer, None
+        tensor = net.converted(net.tensors[value], None)
+        if net.options.gpu and value.is_float and _is_read_elsewhere(value):
+            # The accelerator merges what reads an output into the operator that computes it.
+            tensor = net.add("MUL", tensor, net.constant(1, "float32"), dims=value.dims, element=value.element)
         outputs[value] = net.reshaped(tensor, tensor.dims) if tensor in taken else tensor
         taken.add(outputs[value])
     return outputs
+
+
+def _is_read_elsewhere(output: Value) -> bool:
+    """Tells whether a node reads an output, or the tensor that it is a mere copy of."""
+    copy = output.made_by("Reshape", "Identity")
+    return bool(output.consumers or (copy and copy.operands[0].sole_consumer is None))
 
 
 def _needed(operators: Sequence[OperatorDef], outputs: Collection[TensorDef]) -> list[OperatorDef]:

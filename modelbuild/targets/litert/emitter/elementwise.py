@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from modelbuild.graph import Value
+from modelbuild.graph import Builder, Value
 from modelbuild.targets.litert.emitter.subgraph import EMITTERS, SubgraphBuilder, TensorDef, emits
 
 _NAMES = {
     **{op: op.upper() for op in ("Abs", "Neg", "Sign", "Sqrt", "Exp", "Log", "Floor", "Ceil", "Round", "Sin", "Cos")},
-    **{op: op.upper() for op in ("Tanh", "Add", "Sub", "Mul", "Pow", "PRelu", "Equal", "Less", "Greater")},
+    **{op: op.upper() for op in ("Tanh", "Add", "Sub", "Mul", "Pow", "Equal", "Less", "Greater")},
     **{op: f"LOGICAL_{op.upper()}" for op in ("Not", "And", "Or")},
     "Sigmoid": "LOGISTIC",
     "HardSwish": "HARD_SWISH",
@@ -38,6 +38,13 @@ for _op, _name in _NAMES.items():
 @emits("Elu")
 def elu(net: SubgraphBuilder, x: Value, *, alpha: float) -> TensorDef:
     return net.add("ELU", x)
+
+
+@emits("PRelu")
+def prelu(net: SubgraphBuilder, x: Value, slope: Value) -> TensorDef:
+    # The GPU takes a slope only without the batch's axis.
+    is_image = slope.is_constant and slope.rank == 4 and slope.dims[0] == 1
+    return net.add("PRELU", x, Builder().Reshape(slope, shape=slope.dims[1:]) if is_image else slope)
 
 
 @emits("LeakyRelu")
@@ -116,8 +123,9 @@ def cast(net: SubgraphBuilder, x: Value, *, to: str) -> TensorDef:
 
 @emits("Atan")
 def arctangent(net: SubgraphBuilder, x: Value) -> TensorDef:
-    # ATAN2 does not broadcast, and any number to the power of 0 is 1.
-    return net.add("ATAN2", x, net.add("POW", x, net.constant(0, np.float32)))
+    one = net.constant(1, np.float32)
+    # ATAN2 does not broadcast, and a clamp need not remove NaN, since that is the answer for it.
+    return net.add("ATAN2", x, net.add("MINIMUM", net.add("MAXIMUM", x, one), one))
 
 
 @emits("Asin", "Acos")

@@ -37,6 +37,4 @@ def cumulative_sum(net: SubgraphBuilder, x: Value, *, axis: int, exclusive: bool
 
 @emits("Multinomial")
 def multinomial(net: SubgraphBuilder, logits: Value, *, sample_size: int, seed: int) -> TensorDef:
-    count = net.constant(sample_size, "int32")
-    count.dims = ()  # the kernel takes only a scalar
-    return net.add("MULTINOMIAL", logits, count, seed=seed)
+    return net.add("MULTINOMIAL", logits, net.scalar(sample_size, "int32"), seed=seed)

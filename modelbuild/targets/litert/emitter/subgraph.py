@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +21,7 @@ from modelbuild.targets.litert.spec import Options
 
 @dataclass(eq=False)
 class TensorDef:
-    dims: Shape  # as in the core graph, but never of rank 0
+    dims: Shape  # as in the core graph, or as `held_dims` changes them
     type: str  # as the schema names it
     data: Array | None = None
     quantization: Quantization | None = None
@@ -80,12 +81,16 @@ class SubgraphBuilder:
 
     def tensor(self, dims: Shape, element: DTypeLike, params: PerTensorParams | None = None) -> TensorDef:
         """Makes a tensor. With `params`, one of floats is quantized."""
-        dtype = np.dtype(element)
+        dims, dtype = self.held_dims(dims), np.dtype(element)
         if params is None or dtype.kind != "f":
-            return TensorDef(dims or (1,), self.held_type(dtype).name.upper())
+            return TensorDef(dims, self.held_type(dtype).name.upper())
         zero_point = params.zero_point - 128 * (self.quantized_type == "INT8")
         quantization = Quantization(np.array([params.scale], np.float32), np.array([zero_point]))
-        return TensorDef(dims or (1,), self.quantized_type, None, quantization, params)
+        return TensorDef(dims, self.quantized_type, None, quantization, params)
+
+    def held_dims(self, dims: Shape) -> Shape:
+        """Gives a scalar one axis. On the GPU, merges the first axes of a Reshape's tensor that has more than four."""
+        return (math.prod(dims[:-3]), *dims[-3:]) if self.options.gpu and len(dims) > 4 else dims or (1,)
 
     def held_type(self, element: np.dtype[Any]) -> np.dtype[Any]:
         return np.dtype(np.int32) if self.options.gpu and element.kind in "iu" else element
@@ -96,6 +101,11 @@ class SubgraphBuilder:
     ) -> TensorDef:
         array = np.atleast_1d(np.asarray(content, element))
         return TensorDef(array.shape, array.dtype.name.upper(), array, quantization)
+
+    @staticmethod
+    def scalar(number: ArrayLike, element: DTypeLike) -> TensorDef:
+        """Makes a constant of rank 0, which some kernels demand."""
+        return replace(SubgraphBuilder.constant(number, element), dims=())
 
     def quantized_constant(self, floats: Array, params: PerTensorParams) -> TensorDef:
         tensor = self.tensor(floats.shape, floats.dtype, params)
@@ -114,7 +124,7 @@ class SubgraphBuilder:
 
     def reshaped(self, x: Value | TensorDef, dims: Shape | None = None) -> TensorDef:
         """Copies a tensor into a shape, which is by default that of the node's result."""
-        dims = (self.node.result.dims if dims is None else dims) or (1,)
+        dims = self.held_dims(self.node.result.dims if dims is None else dims)
         like = self.tensor(dims, x.element, self.params) if isinstance(x, Value) else x
         result = TensorDef(dims, like.type, None, like.quantization, like.params)
         return self.append("RESHAPE", [x, [max(size, -1) for size in dims]], [result])[0]
