@@ -194,7 +194,9 @@ class _Layout:
 
     def _gemm(self, x: Value, weight: Value, bias: Value, *, result: Value) -> _Held:
         if x in self._columns:
-            weight = self._g.constant(weight.array[:, self._columns[x]], quant_params=weight.quant_params)
+            columns = self._columns[x]
+            encoding = weight.encoding and weight.encoding.taken(1, columns)
+            weight = self._g.constant(weight.array[:, columns], quant_params=weight.quant_params, encoding=encoding)
         return _Held(self._g.Gemm(self._as(x, (0, 1)), self._as(weight, (0, 1)), self._as(bias, (0,))), (0, 1))
 
 

@@ -10,6 +10,7 @@ from modelbuild.lowering.rewrites import sums
 from modelbuild.targets.litert import accuracy
 from modelbuild.targets.litert.legalize import after_layout, before_layout, for_quantizer, runtime_of
 from modelbuild.targets.litert.spec import Options
+from modelbuild.targets.litert.weights_passes import with_stored_weights
 
 
 def legalize(graph: Graph, options: Options) -> Graph:
@@ -23,7 +24,8 @@ def lowered(graph: Graph, options: Options) -> Graph:
     rules = before_layout(options)
     rules.guard(sums.long_sums)  # not in `legalize`, or the stages of a sum would be quantized
     graph = accuracy.with_indices_from_start(lower(graph, rules, runtime=runtime), options)
-    return _with_moves_merged(lower(channels_last(graph), after_layout(options), runtime=runtime))
+    graph = _with_moves_merged(lower(channels_last(graph), after_layout(options), runtime=runtime))
+    return with_stored_weights(graph, options)
 
 
 def _with_moves_merged(graph: Graph) -> Graph:

@@ -7,6 +7,7 @@ from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.shapes import is_dynamic
 from modelbuild.graph.structure import unique_name
 from modelbuild.runtime.manifest import Port
+from modelbuild.targets.litert import weights
 from modelbuild.targets.litert.emitter import elementwise, layers, movement, quantized, ranking, reductions  # noqa: F401 (EMITTERS)
 from modelbuild.targets.litert.emitter.subgraph import EMITTERS, OperatorDef, SubgraphBuilder, TensorDef
 from modelbuild.targets.litert.spec import Options
@@ -28,6 +29,10 @@ def subgraph(graph: Graph, options: Options) -> tuple[Subgraph, EmittedModel]:
     names = _names(operators, {tensor: value.label for ends in (inputs, outputs) for value, tensor in ends.items()})
     indices = {tensor: index for index, tensor in enumerate(names)}
     tensors = [_written(tensor, name) for tensor, name in names.items()]
+    for tensor, index in indices.items():
+        if scales := tensor.block_scales:
+            tensors[index].quantization = weights.in_blocks(len(tensors), tensor.dims[-1] // scales.dims[-1])
+            tensors.append(_written(scales, ""))
 
     def port(value: Value, tensor: TensorDef) -> Port:
         return port_for(value, names[tensor], tensor.dims, "float32" if tensor.params else tensor.type.lower())

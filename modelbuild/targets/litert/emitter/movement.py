@@ -5,6 +5,7 @@ import numpy as np
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Value
 from modelbuild.graph.shapes import is_dynamic
+from modelbuild.targets.litert import weights
 from modelbuild.targets.litert.emitter.subgraph import Operand, SubgraphBuilder, TensorDef, emits
 
 
@@ -52,6 +53,8 @@ def slice_(net: SubgraphBuilder, x: Value, *, axes: Shape, starts: Shape, ends: 
 @emits("Gather")
 def gather(net: SubgraphBuilder, x: Value, indices: Value, *, axis: int) -> TensorDef:
     positions = net.constant(indices.array, np.int32) if indices.is_constant else indices
+    if net.options.gpu and indices.rank == 1 and (table := weights.lookup_table(x, axis)):
+        return net.reshaped(net.add("EMBEDDING_LOOKUP", positions, table, dims=(indices.size, table.dims[1])))
     if indices.rank:
         return net.add("GATHER", x, positions, axis=axis)
     return net.reshaped(net.add("GATHER", x, positions, dims=(*x.dims[:axis], 1, *x.dims[axis + 1 :]), axis=axis))

@@ -16,6 +16,7 @@ from modelbuild.formats.tflite.model import Quantization
 from modelbuild.graph import Node, Value
 from modelbuild.graph.folding import activation_params
 from modelbuild.lowering.per_tensor import PerTensorParams
+from modelbuild.targets.litert import weights
 from modelbuild.targets.litert.spec import Options
 
 
@@ -26,6 +27,7 @@ class TensorDef:
     data: Array | None = None
     quantization: Quantization | None = None
     params: PerTensorParams | None = None  # of a quantized activation, in the core graph's terms
+    block_scales: TensorDef | None = None  # of weights that are quantized in blocks along their last axis
     producer: OperatorDef | None = None
     value: Value | None = None  # that it stands for
 
@@ -58,6 +60,7 @@ class SubgraphBuilder:
         self.params: PerTensorParams | None = None  # of the node's results, if it runs quantized
         self.operators: list[OperatorDef] = []
         self.tensors: dict[Value, TensorDef] = {}
+        self._constants: dict[tuple[Value, str, int], TensorDef] = {}
         self._converted: dict[tuple[TensorDef, PerTensorParams | None], TensorDef] = {}
 
     def add(
@@ -140,11 +143,12 @@ class SubgraphBuilder:
             return self.constant(operand.array, self.held_type(operand.element))
         if self.params:
             return self.quantized_constant(operand.array, params_of(operand) or self.params)
-        return self._float_constant(operand, operator, position)
-
-    def _float_constant(self, constant: Value, operator: OperatorDef, position: int) -> TensorDef:
-        """Returns the tensor that a float operator reads for a constant, which is already in the operator's layout."""
-        return self.constant(constant.array)
+        key = operand, operator.name, position  # so that the steps of a loop share their weights' tensors
+        if key not in self._constants:
+            self._constants[key] = weights.tensor_for(self, operand, operator, position)
+        if operator.name == "FULLY_CONNECTED" and self._constants[key].type in ("INT8", "INT4"):
+            operator.options["asymmetric_quantize_inputs"] = True
+        return self._constants[key]
 
 
 def params_of(constant: Value) -> PerTensorParams | None:
