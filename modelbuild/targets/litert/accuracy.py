@@ -10,7 +10,7 @@ from modelbuild.lowering.non_finite import keep_non_finite
 from modelbuild.targets.litert.legalize import runtime_of
 from modelbuild.targets.litert.spec import Options
 
-_LOSE_NAN = frozenset({"Min", "Max", "Relu", "Clip", "HardSigmoid", "Softplus", "Sign"})
+_LOSE_NAN = frozenset({"Min", "Max", "Relu", "Clip", "HardSigmoid", "Softplus", "Sign", "Exp", "Atan"})
 _FINITE_STARTS = frozenset({"MaxPool", "ReduceMin", "ReduceMax"})
 
 

@@ -1,4 +1,4 @@
-"""What LiteRT's GPU accelerator takes and computes rightly. `portability.py` lists the faults that these rules avoid."""
+"""What LiteRT's GPU accelerator takes and computes rightly. `portability.py` lists the faults that this avoids."""
 
 import math
 from collections.abc import Callable, Sequence

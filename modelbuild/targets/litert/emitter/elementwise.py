@@ -9,7 +9,7 @@ from modelbuild.graph import Builder, Value
 from modelbuild.targets.litert.emitter.subgraph import EMITTERS, SubgraphBuilder, TensorDef, emits
 
 _NAMES = {
-    **{op: op.upper() for op in ("Abs", "Neg", "Sign", "Sqrt", "Exp", "Log", "Floor", "Ceil", "Round", "Sin", "Cos")},
+    **{op: op.upper() for op in ("Abs", "Sign", "Sqrt", "Exp", "Log", "Floor", "Ceil", "Round", "Sin", "Cos")},
     **{op: op.upper() for op in ("Tanh", "Add", "Sub", "Mul", "Pow", "Equal", "Less", "Greater")},
     **{op: f"LOGICAL_{op.upper()}" for op in ("Not", "And", "Or")},
     "Sigmoid": "LOGISTIC",
