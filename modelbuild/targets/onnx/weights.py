@@ -6,6 +6,7 @@ onnxruntime folds the operators that widen a constant as it loads the model, so 
 from collections.abc import Sequence
 
 from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.graph.table import gives
 from modelbuild.lowering.stored import Stored
 from modelbuild.targets.onnx.products import Products
 from modelbuild.targets.onnx.spec import Options
@@ -15,6 +16,8 @@ def store_weights(graph: Graph, options: Options, opset: int) -> None:
     """Rewrites a legalized graph in place. It then holds operators and types that only `serialized` takes."""
     stored = Stored(graph)
     products = Products(stored, options, opset)
+    # onnxruntime spends a twentieth of a dense layer's time on adding a bias of zeros.
+    drops_zeros = not (options.for_sentis or options.precision.needs_calibration)
 
     def operand(g: Builder, value: Value) -> Value:
         if encoding := stored.encoding(value):
@@ -25,6 +28,9 @@ def store_weights(graph: Graph, options: Options, opset: int) -> None:
         if node.op_type == "Gemm" and (product := products.without_bias(g, node)):
             bias = node.operands[2]
             return product if bias.scalar == 0 else g.Add(product, operand(g, bias))
+        if node.op_type == "Gemm" and node.operands[2].scalar == 0 and drops_zeros:
+            operands = [operand(g, value) for value in node.operands[:2]]
+            return g.insert("Gemm", operands, gives(node.result.dims, node.result.element)).result
         if node.op_type == "Gather" and (rows := stored.lookup(g, *node.operands, **node.attrs)):
             return rows
         return g.restore(node.op_type, [operand(g, value) for value in node.operands], node.attrs).results

@@ -1,5 +1,6 @@
 """onnxruntime's operators for narrow weights and float activations. Each becomes its float form, on encoded weights."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,18 +9,17 @@ import numpy as np
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require, require_choice
 from modelbuild.frontends.onnx.readers.quantized import dequantize
-from modelbuild.frontends.onnx.readers.table import reads
+from modelbuild.frontends.onnx.readers.table import ORT, reads
 from modelbuild.frontends.onnx.tensors import NARROW
 from modelbuild.graph import Builder, Encoding, Value, check_folded_size, decompositions
 from modelbuild.graph.dynamic_range import unquantized
 from modelbuild.graph.shapes import normal_axis, shown, with_size
 
-_ORT = "com.microsoft."
 _IN_8_BITS = 4  # the `accuracy_level` at which MatMulNBits quantizes its input
 
 
-def _weights(g: Builder, stored: Value, scale: Value, zero_point: Value | None, *, dynamic: bool) -> Value:
-    """Dequantizes weights whose parameters broadcast against them."""
+def _floats(g: Builder, stored: Value, scale: Value, zero_point: Value | None, *, dynamic: bool = False) -> Value:
+    """Dequantizes a tensor whose parameters broadcast against it."""
     floats = g.Cast(stored, to=np.float32)
     floats = g.Mul(floats if zero_point is None else g.Sub(floats, g.Cast(zero_point, to=np.float32)), scale)
     return g.constant(floats.array, encoding=replace(floats.encoding, dynamic=dynamic)) if floats.encoding else floats
@@ -30,23 +30,23 @@ def _input_and_weights(
 ) -> tuple[Value, Value]:
     """Returns both operands of a product as floats."""
     floats = unquantized(x, x_scale, x_zero) if weight.is_constant else None
-    weight = _weights(g, weight, scale, zero_point, dynamic=floats is not None)
-    return floats or dequantize(g, x, x_scale, x_zero, axis=-1), weight
+    weight = _floats(g, weight, scale, zero_point, dynamic=floats is not None)
+    return floats or (dequantize if x_scale.size == 1 else _floats)(g, x, x_scale, x_zero), weight
 
 
 def _biased(g: Builder, product: Value, bias: Value | None) -> Value:
     return product if bias is None else g.Add(product, bias)
 
 
-@reads(f"{_ORT}DynamicQuantizeMatMul")
+@reads(f"{ORT}DynamicQuantizeMatMul")
 def dynamic_matmul(
     g: Builder, x: Value, weight: Value, scale: Value, zero_point: Value | None = None, bias: Value | None = None
 ) -> Value:
     require(weight.is_constant, "the second input is computed, expected constant weights")
-    return _biased(g, decompositions.matmul(g, x, _weights(g, weight, scale, zero_point, dynamic=True)), bias)
+    return _biased(g, decompositions.matmul(g, x, _floats(g, weight, scale, zero_point, dynamic=True)), bias)
 
 
-@reads(f"{_ORT}MatMulIntegerToFloat")
+@reads(f"{ORT}MatMulIntegerToFloat")
 def integer_matmul_to_float(
     g: Builder,
     x: Value,
@@ -57,14 +57,44 @@ def integer_matmul_to_float(
     zero_point: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    if x_scale.size > 1 and scale.size == 1:  # onnxruntime's own fusion may swap them, and its kernel swaps them back
+    # onnxruntime's own fusion may swap the two scales, which its kernel allows for.
+    if x_scale.dims[-1:] > (1,) or (x_scale.size == scale.size == 1 and not scale.is_constant):
         x_scale, scale = scale, x_scale
     floats = _input_and_weights(g, x, x_scale, x_zero, weight, scale, zero_point)
     return _biased(g, decompositions.matmul(g, *floats), bias)
 
 
-@reads(f"{_ORT}DynamicQuantizeLSTM")
-def dynamic_lstm(g: Builder, x: Value, weight: Value, recurrence: Value, *others: Any, **attributes: Any) -> Any:
+@reads(f"{ORT}QAttention")
+def attention(
+    g: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value,
+    x_scale: Value,
+    scale: Value,
+    mask: Value | None = None,
+    x_zero: Value | None = None,
+    zero_point: Value | None = None,
+    past: Value | None = None,
+    **attributes: Any,
+) -> Sequence[Any]:
+    floats = _input_and_weights(g, x, x_scale, x_zero, weight, scale, zero_point)
+    return reads.read(g, f"{ORT}Attention", [*floats, bias, mask, past], attributes)
+
+
+@reads(f"{ORT}QEmbedLayerNormalization")
+def embed_layer_normalization(g: Builder, *operands: Any, epsilon: float = 1e-12) -> Sequence[Any]:
+    """Reads BERT's embeddings, of which three tables, gamma and beta are quantized."""
+    require(len(operands) == 18, f"the node has {len(operands)} inputs, expected 18")
+    ids, stored, mask, scales, zero_points = operands[:2], operands[2:7], operands[7], operands[8:13], operands[13:]
+    floats = [each and _floats(g, each, *params) for each, *params in zip(stored, scales, zero_points, strict=True)]
+    return reads.read(g, f"{ORT}EmbedLayerNormalization", [*ids, *floats, mask], {"epsilon": epsilon})[:2]
+
+
+@reads(f"{ORT}DynamicQuantizeLSTM")
+def dynamic_lstm(
+    g: Builder, x: Value, weight: Value, recurrence: Value, *others: Any, **attributes: Any
+) -> Sequence[Any]:
     """Reads an LSTM whose weights are quantized and transposed, with parameters for each direction or each row."""
     require(len(others) == 9, f"the node has {len(others) + 3} inputs, expected 12")
 
@@ -72,14 +102,14 @@ def dynamic_lstm(g: Builder, x: Value, weight: Value, recurrence: Value, *others
         scale, zero_point = (
             g.Reshape(each, shape=(stored.dims[0], 1, each.size // stored.dims[0])) for each in parameters
         )
-        return g.Transpose(_weights(g, stored, scale, zero_point, dynamic=True), perm=(0, 2, 1))
+        return g.Transpose(_floats(g, stored, scale, zero_point, dynamic=True), perm=(0, 2, 1))
 
     return reads.read(
         g, "LSTM", [x, floats(weight, *others[5:7]), floats(recurrence, *others[7:]), *others[:5]], attributes
     )
 
 
-@reads(f"{_ORT}MatMulNBits")
+@reads(f"{ORT}MatMulNBits")
 def matmul_n_bits(
     g: Builder,
     x: Value,
@@ -119,7 +149,7 @@ def matmul_n_bits(
     return _biased(g, decompositions.dense(g, x, weight), bias)
 
 
-@reads(f"{_ORT}GatherBlockQuantized")
+@reads(f"{ORT}GatherBlockQuantized")
 def gather_blocks(
     g: Builder,
     table: Value,

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import TensorProto
 
 from modelbuild.base.errors import require, require_choice
-from modelbuild.frontends.onnx.readers.table import number, reads
+from modelbuild.frontends.onnx.readers.table import ORT, number, reads
 from modelbuild.frontends.onnx.tensors import NARROW, type_name
 from modelbuild.graph import Builder, Encoding, QuantParams, Value, core_type, decompositions
 from modelbuild.graph.intervals import of_type
@@ -20,7 +20,6 @@ from modelbuild.lowering.per_tensor import PerTensorParams
 
 _MADE_FROM = "made from"  # in the `notes` of a quantized value: its floats, and the parameters used
 _KEEP_PARAMS = ("Reshape", "Transpose", "Slice", "Split", "Gather", "Tile", "MaxPool", "DepthToSpace", "SpaceToDepth")
-_ORT = "com.microsoft."
 _BELOW_8_BITS = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}  # held in int8
 
 
@@ -43,7 +42,7 @@ def _spread(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) 
     return g.Reshape(parameter, shape=with_size((1,) * x.rank, axis, parameter.size))
 
 
-@reads("QuantizeLinear", f"{_ORT}QuantizeLinear")
+@reads("QuantizeLinear", f"{ORT}QuantizeLinear")
 def quantize(
     g: Builder,
     x: Value,
@@ -77,7 +76,7 @@ def quantize(
     return quantized
 
 
-@reads("DequantizeLinear", f"{_ORT}DequantizeLinear")
+@reads("DequantizeLinear", f"{ORT}DequantizeLinear")
 def dequantize(
     g: Builder,
     quantized: Value,
@@ -163,7 +162,7 @@ def matmul(g: Builder, *operands: Value) -> Value:
     return quantize(g, decompositions.matmul(g, a, b), *operands[6:])
 
 
-@reads(f"{_ORT}QGemm")
+@reads(f"{ORT}QGemm")
 def gemm(g: Builder, *operands: Value, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Value:
     a, b, bias, y = operands[:3], operands[3:6], operands[6] if operands[6:] else None, operands[7:]
     floats = [dequantize(g, *a), dequantize(g, *b, axis=int(not transB)), _float_bias(g, bias, a[1], b[1])]
@@ -171,28 +170,28 @@ def gemm(g: Builder, *operands: Value, alpha: float = 1.0, transA: int = 0, tran
     return quantize(g, product, *y) if y else product
 
 
-@reads(f"{_ORT}QLinearAdd", f"{_ORT}QLinearMul")
+@reads(f"{ORT}QLinearAdd", f"{ORT}QLinearMul")
 def binary(g: Builder, *operands: Value, op: str) -> Value:
     floats = [dequantize(g, *operands[:3]), dequantize(g, *operands[3:6])]
-    return _like(g, _in_float(g, op.removeprefix(f"{_ORT}QLinear"), floats, {}), operands[0], *operands[6:])
+    return _like(g, _in_float(g, op.removeprefix(f"{ORT}QLinear"), floats, {}), operands[0], *operands[6:])
 
 
-@reads(*(f"{_ORT}QLinear{op}" for op in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")))
+@reads(*(f"{ORT}QLinear{op}" for op in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")))
 def unary(g: Builder, *operands: Value, channels_last: int = 0, op: str, opset: int, **attributes: Any) -> Value:
     """Applies the operator to floats. QLinearSoftmax's own attribute `opset` takes the place of the model's."""
     x = dequantize(g, *operands[:3])
     x = g.Transpose(x, perm=TO_CHANNELS_FIRST) if channels_last else x
-    y = _in_float(g, op.removeprefix(f"{_ORT}QLinear"), [x], attributes | {"opset": opset})
+    y = _in_float(g, op.removeprefix(f"{ORT}QLinear"), [x], attributes | {"opset": opset})
     return _like(g, g.Transpose(y, perm=TO_CHANNELS_LAST) if channels_last else y, operands[0], *operands[3:])
 
 
-@reads(f"{_ORT}QLinearConcat")
+@reads(f"{ORT}QLinearConcat")
 def concat(g: Builder, scale: Value, zero_point: Value, *operands: Value, axis: int) -> Value:
     parts = [dequantize(g, *operands[start : start + 3]) for start in range(0, len(operands), 3)]
     return quantize(g, g.Concat(*parts, axis=axis), scale, zero_point)
 
 
-@reads(f"{_ORT}QLinearWhere")
+@reads(f"{ORT}QLinearWhere")
 def where(g: Builder, condition: Value, *operands: Value) -> Value:
     return quantize(g, g.Where(condition, dequantize(g, *operands[:3]), dequantize(g, *operands[3:6])), *operands[6:])
 
