@@ -17,6 +17,7 @@ _TYPE_ATTRIBUTES = ("DstT", "out_type", "output_type", "dtype", "element_dtype",
 _PREDICATES = {
     *("Equal", "NotEqual", "Greater", "GreaterEqual", "Less", "LessEqual"),
     *("LogicalAnd", "LogicalNot", "LogicalOr", "All", "Any"),
+    *("ApproximateEqual", "IsFinite", "IsInf", "IsNan"),
 }
 
 # Inside a function, a tensor is written `node:argument:index`. These are the places of the later arguments.
@@ -24,16 +25,21 @@ _BATCH_NORM = {"batch_mean": 1, "batch_variance": 2, "reserve_space_1": 3, "rese
 _LSTM = {"cs": 1, "f": 2, "o": 3, "ci": 4, "co": 5, "h": 6}
 _LATER_OUTPUTS = {
     "BlockLSTM": _LSTM,
+    "CombinedNonMaxSuppression": {"nmsed_scores": 1, "nmsed_classes": 2, "valid_detections": 3},
     "FusedBatchNorm": _BATCH_NORM,
     "FusedBatchNormV2": _BATCH_NORM,
     "FusedBatchNormV3": _BATCH_NORM,
     "GRUBlockCell": {"u": 1, "c": 2, "h": 3},
     "ListDiff": {"idx": 1},
     "LSTMBlockCell": _LSTM,
+    "MaxPoolWithArgmax": {"argmax": 1},
     "Merge": {"value_index": 1},
+    "NonMaxSuppressionV4": {"valid_outputs": 1},
+    "NonMaxSuppressionV5": {"selected_scores": 1, "valid_outputs": 2},
     "Switch": {"output_true": 1},
     "TensorArrayV3": {"flow": 1},
     "TopKV2": {"indices": 1},
+    **{key: {"idx": 1, "count": 2} for key in ("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2")},
 }
 
 

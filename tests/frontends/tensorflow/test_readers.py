@@ -35,7 +35,10 @@ def assert_agrees(folder, body, *shapes, tolerance=1e-5):
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     with v1.Session(graph=graph, config=config) as session:
         wanted = session.run({name: name for name in outputs}, {f"{name}:0": value for name, value in feeds.items()})
-    assert_close(run_graph(core, feeds), {name: np.asarray(wanted[name]) for name in outputs}, tolerance)
+    got = run_graph(core, feeds)
+    for name, valid in core.metadata.valid.items():
+        got[name] = got[name].take(range(got[valid["count"]].item()), valid["axis"])
+    assert_close({name: got[name] for name in outputs}, {name: np.asarray(wanted[name]) for name in outputs}, tolerance)
 
 
 def whole(x):
@@ -64,6 +67,29 @@ def block_lstm(x, state, **options):
     peepholes = {name: weights(2, seed=seed) for seed, name in enumerate(("wci", "wcf", "wco"))}
     given = {"cs_prev": state, "h_prev": -state, "w": weights(6, 8), "b": weights(8), **peepholes, **options}
     return raw.BlockLSTM(seq_len_max=3, x=tf.transpose(x, [1, 0, 2]), **given), raw.LSTMBlockCell(x=x[:, 0], **given)
+
+
+def boxes_of(x):
+    """Boxes that overlap, some of which reach outside the unit square."""
+    return tf.concat([x[..., :2] * 0.2 + 0.2, x[..., 2:] * 0.2 + 0.8], -1)
+
+
+def detector_tail(x, logits):
+    scores = tf.sigmoid(tf.reduce_max(logits, 1))
+    boxes, labels, scores = (
+        tf.boolean_mask(part, scores > 0.6) for part in (boxes_of(x), tf.argmax(logits, 1), scores)
+    )
+    kept = tf.image.non_max_suppression(boxes, scores, 10, 0.4)
+    boxes, count = tf.gather(boxes, kept), tf.shape(kept)[0]
+    return [
+        tf.concat([boxes[:, ::-1] * 2, tf.cast(tf.gather(labels, kept), tf.float32)[:, None]], 1),
+        tf.stack(tf.unstack(tf.where(boxes > 0.5, boxes, 0.0), axis=1)[1:], -1),
+        tf.pad(boxes, [[0, 10 - count], [1, 0]], constant_values=-1),
+        tf.image.crop_and_resize(weights(1, 5, 6, 2), boxes, tf.zeros_like(kept), [2, 3]),
+        tf.math.top_k(scores, tf.minimum(tf.size(scores), 4)).values,
+        tf.slice(boxes, [1, 1], [count - 1, -1]),
+        [boxes[0], scores[:count], tf.reshape(boxes, [-1]), tf.reduce_mean(boxes, 0), tf.range(count), count],
+    ]
 
 
 OPERATORS = {
@@ -296,6 +322,39 @@ OPERATORS = {
         ROWS,
         ROWS,
     ),
+    "true_indices": (lambda x: [tf.where(x > 0), tf.gather_nd(x, tf.where(x[..., 0] > 0))], (3, 4, 2)),
+    "unique": (lambda x: list(tf.unique_with_counts(whole(x) // 3)), (12,)),
+    "suppression": (
+        lambda x, scores: [
+            tf.image.non_max_suppression(boxes_of(x), scores, 5, 0.3),
+            tf.image.non_max_suppression([[0.0, 0, 1, 2], [0, 0, 1, 1]], scores[:2], 5, 0.5),
+            *tf.image.non_max_suppression_with_scores(boxes_of(x), scores, 20, 0.5, scores[0]),
+            *raw.NonMaxSuppressionV4(
+                boxes=boxes_of(x),
+                scores=scores,
+                max_output_size=30,
+                iou_threshold=0.4,
+                score_threshold=0.0,
+                pad_to_max_output_size=True,
+            ),
+        ],
+        (20, 4),
+        (20,),
+    ),
+    "combined_suppression": (
+        lambda x, scores: [
+            list(tf.image.combined_non_max_suppression(boxes_of(boxes), scores, *options))
+            for boxes in (x, x[:, :, :1])
+            for options in ((3, 5, 0.4), (2, 40, 0.4, 0.5, True, False), (20, 40, 0.6, -0.5))
+        ],
+        (2, 9, 3, 4),
+        (2, 9, 3),
+    ),
+    "detector_tail": (detector_tail, (20, 4), (20, 3)),
+    "pool_with_positions": (
+        lambda x: [list(tf.nn.max_pool_with_argmax(x, 3, 2, "SAME", include_batch_in_index=b)) for b in (False, True)],
+        (2, 7, 8, 3),
+    ),
     "conv_grouped": (lambda x: tf.nn.conv2d(x, weights(3, 2, 2, 6), [2, 1], "SAME"), IMAGE),
     "conv_3d": (
         lambda x: tf.nn.avg_pool3d(tf.nn.conv3d(x, weights(2, 3, 1, 2, 3), [1, 2, 1, 1, 1], "SAME"), 2, 2, "SAME"),
@@ -502,7 +561,13 @@ def test_fake_quantized_weights_keep_their_grid(tmp_path):
             "MaxPool .*across the batch or the channels",
         ),
         (lambda x: tf.image.extract_glimpse(x, [3, 3], [[1.0, 1.0]]), "ExtractGlimpseV2 .*random noise"),
-        (lambda x: tf.boolean_mask(x, x > 0), "Where .*must be known at build time"),
+        (lambda x: tf.reverse(tf.boolean_mask(x, x > 0), [0]), "ReverseV2 .*the data decides the length"),
+        (lambda x: tf.boolean_mask(x, x > 0)[-1], "StridedSlice .*indexes from the end"),
+        (lambda x: raw.SegmentSum(data=x[0], segment_ids=whole(x[0, 0, :, 0])), "SegmentSum .*known at build time"),
+        (
+            lambda x: tf.image.non_max_suppression_with_scores(x[0, ..., 0], x[0, 0, :, 1], 2, soft_nms_sigma=0.5),
+            "NonMaxSuppressionV5 .*soft suppression",
+        ),
     ],
 )
 def test_what_has_no_exact_form_is_refused(body, message, tmp_path):

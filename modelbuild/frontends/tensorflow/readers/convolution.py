@@ -16,7 +16,7 @@ from modelbuild.frontends.tensorflow.readers.table import (
     transposed,
     vector,
 )
-from modelbuild.graph import Builder, Value, check_folded_size, decompositions
+from modelbuild.graph import Builder, Value, check_folded_size, core_type, decompositions, sampling
 from modelbuild.graph.shapes import extent, same_pads, shown
 
 
@@ -149,6 +149,28 @@ def max_pool_by_operands(
 ) -> Value:
     kernel, steps = vector(ksize), vector(strides)
     return pool(g, x, op="MaxPool", ksize=kernel, strides=steps, padding=padding, data_format=data_format)
+
+
+@reads("MaxPoolWithArgmax")
+def max_pool_with_positions(
+    g: Builder,
+    x: Value,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    Targmax: str = "int64",
+    include_batch_in_index: bool = False,
+) -> tuple[Value, Value]:
+    """Also gives the row-major position of each maximum in its image, or in the whole batch."""
+    x, kernel = to_core(g, x), _spatial(ksize, "NHWC", "ksize")
+    window = _window(x.dims[2:], kernel, "NHWC", strides, padding, ())
+    values, positions = sampling.max_pool_with_indices(g, x, kernel_shape=kernel, **window)
+    channels, pixels = x.dims[1], math.prod(x.dims[2:])
+    image, channel = np.indices((*x.dims[:2], 1, 1))[:2]
+    pixel = g.Sub(positions, (image * channels + channel) * pixels)
+    positions = g.Add(g.Mul(pixel, channels), channel + image * pixels * channels * include_batch_in_index)
+    return from_core(g, values), from_core(g, g.Cast(positions, to=core_type(Targmax)))
 
 
 def _default_format(x: Value) -> str:

@@ -6,8 +6,11 @@ import sys
 import numpy as np
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.table import integer, reads, vector
+from modelbuild.frontends.tensorflow.readers.table import integer, reads, require_valid_indices, vector
 from modelbuild.graph import Builder, Value, batches, decompositions
+from modelbuild.graph.padding import movement
+from modelbuild.graph.padding.lengths import Size
+from modelbuild.graph.padding.tensors import Padded, Sizes, entries_of, sizes_of
 from modelbuild.graph.shapes import fixed_size, normal_axis, shown
 
 _END = sys.maxsize
@@ -43,12 +46,12 @@ def strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Value:
     """Reads Python's `x[...]`, with one entry for each item between the brackets."""
-    stops = batches.sizes_in(end) if end.by_batch else vector(end)
+    stops = batches.sizes_in(end) if end.by_batch else entries_of(end)
     items = list(zip(vector(begin), stops, vector(strides), strict=True))
     named = sum(not (ellipsis_mask | new_axis_mask) >> item & 1 for item in range(len(items)))
     require(named <= x.rank, f"the slice indexes {named} axes, but {shown(x.dims)} has {x.rank}")
     axis = 0
-    cuts: list[tuple[int, int, int, int]] = []
+    cuts: list[tuple[int, int, Size, int]] = []
     layout: list[int | None] = []  # for each axis of the result, the input's; None for a new one
     for item, (start, stop, step) in enumerate(items):
         if ellipsis_mask >> item & 1:
@@ -58,11 +61,14 @@ def strided_slice(
             layout.append(None)
         elif shrink_axis_mask >> item & 1:
             size = fixed_size(x.dims, axis)
+            if isinstance(x, Padded) and x.axis == axis:  # a model that asks for an entry relies on its being there
+                require(start >= 0, "it indexes from the end, along an axis whose length the data decides")
+                x = x.whole
             require(-size <= start < size, f"index {start} is outside an axis of {size}")
             cuts.append((axis, start % size, start % size + 1, 1))
             axis += 1
         else:
-            if end.by_batch and stop < 0:  # a multiple of the dynamic batch
+            if end.by_batch and isinstance(stop, int) and stop < 0:  # a multiple of the dynamic batch
                 require(stop == x.dims[axis], f"the slice of axis {axis} ends at the size of the dynamic batch")
                 stop = _END
             first, last = (0, _END) if step > 0 else (_END, -_END)
@@ -71,8 +77,11 @@ def strided_slice(
             layout.append(axis)
             axis += 1
     layout += range(axis, x.rank)
-    bounds = {name: [cut[index] for cut in cuts] for index, name in enumerate(("axes", "starts", "ends", "steps"))}
-    part = g.Slice(x, **bounds)
+    axes, starts, ends, steps = zip(*cuts, strict=True) if cuts else [()] * 4
+    if isinstance(x, Padded) or isinstance(end, Sizes):
+        part = movement.sliced(g, x, axes, starts, ends, steps)
+        return movement.reshaped(g, part, [1 if kept is None else sizes_of(part)[kept] for kept in layout])
+    part = g.Slice(x, axes=axes, starts=starts, ends=ends, steps=steps)
     return g.Reshape(part, shape=[1 if kept is None else part.dims[kept] for kept in layout])
 
 
@@ -96,7 +105,7 @@ def gather(g: Builder, table: Value, indices: Value, axis: Value, *, batch_dims:
 
 @reads("GatherNd")
 def gather_nd(g: Builder, table: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
-    require(bad_indices_policy != "IGNORE", "bad_indices_policy='IGNORE' is not supported")
+    require_valid_indices(bad_indices_policy)
     require(indices.rank and 0 < indices.dims[-1] <= table.rank, f"indices {indices} do not fit {shown(table.dims)}")
     sizes = [fixed_size(table.dims, axis) for axis in range(indices.dims[-1])]
     steps = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))], indices.element)

@@ -1,7 +1,7 @@
 """Operators that work along axes."""
 
 from modelbuild.frontends.tensorflow.readers.table import integer, reads, vector
-from modelbuild.graph import Builder, Value, core_type, decompositions, selection
+from modelbuild.graph import Builder, Value, core_type, decompositions
 from modelbuild.graph.shapes import fixed_size, normal_axis, with_size
 from modelbuild.graph.table import BOOL
 
@@ -26,13 +26,6 @@ def reduction(g: Builder, x: Value, axes: Value, *, op: str, keep_dims: bool = F
 def extreme_index(g: Builder, x: Value, axis: Value, *, op: str, output_type: str = "int64") -> Value:
     (index,) = g.apply(op, x, axis=integer(axis))
     return g.Cast(decompositions.squeeze(g, index, [integer(axis)]), to=core_type(output_type))
-
-
-@reads("TopKV2")
-def top_k(g: Builder, x: Value, k: Value, *, sorted: bool = True, index_type: str = "int32") -> tuple[Value, Value]:
-    """Finds the largest entries. With sorted=False they may come in any order, so they are sorted all the same."""
-    values, indices = selection.top_k(g, x, integer(k))
-    return values, g.Cast(indices, to=core_type(index_type))
 
 
 @reads("Cumsum")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from modelbuild.base.errors import require
-from modelbuild.frontends.tensorflow.readers.table import reads, vector
+from modelbuild.frontends.tensorflow.readers.table import reads, require_valid_indices, vector
 from modelbuild.graph import Builder, Value, batches, decompositions, indexing
 
 _REDUCTIONS = {"Update": "none", "Add": "add", "Sub": "add", "Max": "max", "Min": "min"}
@@ -11,7 +11,7 @@ _REDUCTIONS = {"Update": "none", "Add": "add", "Sub": "add", "Max": "max", "Min"
 
 @reads(*(f"TensorScatter{kind}" for kind in _REDUCTIONS))
 def scatter(g: Builder, x: Value, indices: Value, updates: Value, *, op: str, bad_indices_policy: str = "") -> Value:
-    require(bad_indices_policy != "IGNORE", "bad_indices_policy='IGNORE' is not supported")
+    require_valid_indices(bad_indices_policy)
     kind = op.removeprefix("TensorScatter")
     return indexing.scatter_nd(g, x, indices, g.Neg(updates) if kind == "Sub" else updates, reduction=_REDUCTIONS[kind])
 

@@ -69,11 +69,6 @@ def list_difference(g: Builder, x: Value, removed: Value, *, out_idx: str = "int
     return g.constant(x.array[kept]), g.constant(kept, core_type(out_idx))
 
 
-@reads("Where")
-def true_indices(g: Builder, mask: Value) -> Value:
-    return g.constant(np.argwhere(mask.array), np.int64)
-
-
 @reads("Fill")
 def fill(g: Builder, dims: Value, value: Value) -> Value:
     return decompositions.broadcast_to(g, value, batches.sizes_in(dims))

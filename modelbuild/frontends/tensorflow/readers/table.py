@@ -48,6 +48,10 @@ def vector(operand: Value) -> Shape:
     return integers(operand.array.ravel())
 
 
+def require_valid_indices(bad_indices_policy: str) -> None:
+    require(bad_indices_policy != "IGNORE", "bad_indices_policy='IGNORE' is not supported")
+
+
 def onnx_pads(pairs: Value) -> Shape:
     """Returns TensorFlow's `[[before, after], ...]` in ONNX's order."""
     require(pairs.dims[1:] == (2,), f"paddings have shape {shown(pairs.dims)}, expected [axes, 2]")
