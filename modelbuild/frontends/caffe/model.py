@@ -75,5 +75,5 @@ def parts_of(sources: Sequence[Path]) -> tuple[Path, Path | None]:
 def open_model(sources: Sequence[Path], custom: Readers) -> CaffeModel:
     prototxt, caffemodel = parts_of(sources)
     net = CaffeNet(prototxt)
-    weights = layer_weights(net.nodes, read_weights(caffemodel) if caffemodel else {}, custom)
+    weights = layer_weights(net.nodes, read_weights(caffemodel) if caffemodel else {}, custom.operators)
     return CaffeModel(net, weights, reads.extended(custom))

@@ -1,7 +1,5 @@
 """Changes of colour, on images whose channels come last."""
 
-import numpy as np
-
 from modelbuild.base.errors import require
 from modelbuild.frontends.tensorflow.readers.arithmetic import divide_or_zero
 from modelbuild.frontends.tensorflow.readers.table import reads
@@ -38,8 +36,8 @@ def rgb_to_hsv(g: Builder, images: Value) -> Value:
 def hsv_to_rgb(g: Builder, images: Value) -> Value:
     """Takes the hue as it is. Unlike AdjustHue, TensorFlow does not wrap one outside 0 to 1 round."""
     hue, saturation, value = _channels(g, images)
-    distances = g.Abs(g.Sub(g.Mul(hue, 6.0), np.float32([3, 2, 4])))
-    shares = g.Clip(g.Add(g.Mul(distances, np.float32([1, -1, -1])), np.float32([-1, 2, 2])), low=0.0, high=1.0)
+    distances = g.Abs(g.Sub(g.Mul(hue, 6.0), [3.0, 2.0, 4.0]))
+    shares = g.Clip(g.Add(g.Mul(distances, [1.0, -1.0, -1.0]), [-1.0, 2.0, 2.0]), low=0.0, high=1.0)
     return g.Mul(g.Add(g.Mul(saturation, g.Sub(shares, 1.0)), 1.0), value)
 
 
@@ -67,6 +65,6 @@ def _from_rgb(g: Builder, images: Value) -> tuple[Value, Value, Value]:
 
 
 def _to_rgb(g: Builder, hue: Value, chroma: Value, value: Value) -> Value:
-    turns = g.Sub(hue, np.float32([0, 1 / 3, 2 / 3]))
+    turns = g.Sub(hue, [0, 1 / 3, 2 / 3])
     sixths_away = g.Mul(g.Abs(g.Sub(turns, g.Floor(g.Add(turns, 0.5)))), 6.0)  # from each channel's own hue
     return g.Sub(value, g.Mul(chroma, g.Clip(g.Sub(sixths_away, 1.0), low=0.0, high=1.0)))

@@ -14,7 +14,7 @@ _LONGEST_SCANNED = 64  # a longer sequence is bisected, so that memory does not 
 
 @reads("Bucketize")
 def bucketize(g: Builder, x: Value, *, boundaries: Sequence[float]) -> Value:
-    edges = g.constant(np.float32(boundaries))
+    edges = g.constant(boundaries, np.float32)
     return g.Cast(_place(g, edges, g.Cast(x, to="float32"), after_equals=True), to="int32")
 
 
