@@ -1,5 +1,6 @@
 """Reading an image between its cells, and pooling with indices, for any frontend and for the rewrites."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
@@ -104,6 +105,9 @@ def max_pool_with_indices(g: Builder, x: Value, *, ceil_mode: bool = False, **wi
 
 def max_unpool(g: Builder, x: Value, indices: Value, size: Sequence[int]) -> Value:
     """Writes each element at its row-major position in zeros with the spatial sizes `size`."""
+    if x.rank > 5:  # onnxruntime has no kernel for it, and positions are row-major anyway
+        x, indices = (g.Reshape(each, shape=(*each.dims[:2], math.prod(each.dims[2:]))) for each in (x, indices))
+        return g.Reshape(g.MaxUnpool(x, indices, size=[math.prod(size)]), shape=(*x.dims[:2], *size))
     pool = pool_behind(indices)
     if pool and (pool.operands[0].dims, pool.result.dims) == ((*x.dims[:2], *size), indices.dims):
         return g.MaxUnpool(x, pool.results[1], size=size, **pool.attrs)

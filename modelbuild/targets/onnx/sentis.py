@@ -12,7 +12,7 @@ from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.intervals import is_narrow
 from modelbuild.graph.selection import LOWEST
 from modelbuild.lowering.legalization import Action, standard_rewrite
-from modelbuild.lowering.rewrites import convolutions, pools, products, ranking, resizing, volumes
+from modelbuild.lowering.rewrites import convolutions, patches, pools, products, ranking, resizing, volumes
 from modelbuild.targets.onnx.portability import SENTIS_MAX_RANK
 
 _MOST_SEPARATE_GROUPS = 4  # with more, one Conv over the spread input costs less than a layer for each group
@@ -37,9 +37,7 @@ def _conv_transpose(x: Value, weight: Value, bias: Value, *, dilations: Shape, g
         return convolutions.transposed_to_conv
     if not is_dilated:
         return convolutions.groups_to_slices if group > 1 else None
-    if weight.is_constant:
-        return volumes.transposed_by_planes
-    return "Sentis ignores its dilations, and its weights are computed. Other runtimes take opset=17"
+    return volumes.transposed_by_planes if weight.is_constant else patches.conv_transpose_by_matmul
 
 
 def _max_pool(x: Value, *, dilations: Shape, **_: Any) -> Action:

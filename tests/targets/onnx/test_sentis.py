@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from modelbuild.base.errors import ModelError
-from modelbuild.graph import Builder
+from modelbuild.graph import sampling, selection
 from modelbuild.graph.quant_params import QuantParams
 from modelbuild.targets.onnx.portability import find_hazards
 from tests.support.checking import command, convert, source
@@ -32,6 +32,14 @@ def whole(g, x):
     return g.Cast(g.Clip(g.Mul(x, 5.0), low=-9, high=9), to="int32")
 
 
+def unpooled(g, x):
+    return sampling.max_unpool(g, *sampling.max_pool_with_indices(g, x, kernel_shape=(2, 2)), x.dims[2:])
+
+
+def suppressed(g, x):
+    return selection.non_max_suppression(g, x, g.Round(x), max_boxes=3, iou_threshold=0.5, score_threshold=0)
+
+
 def quantized_weight(g, x):
     quant_params = QuantParams(np.float32(0.5), np.uint8(3))
     return g.Mul(x, g.constant(np.arange(7) / 2, quant_params=quant_params))
@@ -49,6 +57,13 @@ HAZARDS = {
         lambda g, x: transposed(g, x, group=6, kernel=g.Reshape(x, shape=(6, 2, 2, 2))),
         (1, 6, 2, 4),
     ),
+    "computed and dilated": (
+        lambda g, x: transposed(g, x, dilation=2, kernel=g.Reshape(x, shape=(6, 2, 2, 2))),
+        (1, 6, 2, 4),
+    ),
+    "unpooling": (unpooled, (2, 3, 4, 6)),
+    "ranked bytes": (lambda g, x: selection.top_k(g, g.Cast(g.Abs(whole(g, x)), to="uint8"), 3), IMAGE),
+    "scores at the threshold": (suppressed, (1, 4, 4)),
     "quantized activation": (lambda g, x: g.FakeQuantize(x, scale=0.01, zero_point=100), IMAGE),
     "quantized weight": (quantized_weight, IMAGE),
     "cubic": (lambda g, x: g.Resize(x, size=(9, 12), mode="cubic"), IMAGE),
@@ -68,10 +83,8 @@ def test_a_hazard_is_found_and_is_rewritten(name):
 def test_what_has_no_form_is_refused_by_name():
     with pytest.raises(ModelError, match=r"Tanh.*rank 9"):
         emitted(graph_of(lambda g, x: g.Tanh(x), x=(2,) * 9), 15)
-    g = Builder()
-    g.output(transposed(g, g.input("x", IMAGE), dilation=2, kernel=g.input("kernel", (6, 2, 3, 3))), "y")
-    with pytest.raises(ModelError, match=r"ConvTranspose.*dilations"):
-        emitted(g.finish(), 15)
+    with pytest.raises(ModelError, match=r"TopK.*ranks only floats"):
+        emitted(graph_of(lambda g, x: selection.top_k(g, whole(g, x), 2), x=IMAGE), 15)
 
 
 def test_the_check_fails_a_file_for_sentis_that_holds_a_hazard(tmp_path):
