@@ -11,6 +11,7 @@ from modelbuild.base.errors import ModelError, require
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.source import Declared, SourceModel
 from modelbuild.graph import Builder, Value, check_folded_size, core_type
+from modelbuild.graph.shapes import is_dynamic
 
 DYNAMIC = -1
 
@@ -23,6 +24,7 @@ class Binding:
 
     def __init__(self, g: Builder, model: SourceModel, request: Request, batch: int) -> None:
         self.left_batch_open = False
+        self.empty_inputs: dict[str, Shape] = {}
         self._g, self._model, self._batch = g, model, batch
         self._shapes = {self._own(name): shape for name, shape in request.inputs.items()}
         self._written = {self._own(name): name for name in (*request.state, *request.inputs)}
@@ -42,7 +44,13 @@ class Binding:
         if tensor not in self._values:
             declared = self._model.declared(tensor)
             name, element = self._written.get(tensor, tensor), core_type(declared.element)
-            self._values[tensor] = self._g.input(name, self._dims(tensor, declared), element)
+            dims = self._dims(tensor, declared)
+            if 0 in dims:  # as a decoder's cache is at the first step. It holds nothing, so no app need feed it
+                require(not is_dynamic(dims), "an empty input cannot have a dynamic batch")
+                self.empty_inputs[name] = dims
+                self._values[tensor] = self._g.constant(np.zeros(dims, element))
+            else:
+                self._values[tensor] = self._g.input(name, dims, element)
         return self._values[tensor]
 
     def finish(self) -> None:

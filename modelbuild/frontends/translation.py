@@ -49,6 +49,7 @@ def _translated(g: Builder, model: SourceModel, request: Request, binding: Bindi
     if request.constants:
         bound = {name: binding[model.find(name) or name].array.tolist() for name in sorted(request.constants)}
         g.graph.metadata.constants = bound  # a reference must be fed the same
+    g.graph.metadata.empty_inputs = binding.empty_inputs
     _check_state(g.graph)
     graph = g.finish()
     stop_early(graph)
@@ -58,6 +59,8 @@ def _translated(g: Builder, model: SourceModel, request: Request, binding: Bindi
 def _check_state(graph: Graph) -> None:
     ports = {value.label: value for value in (*graph.feeds, *graph.fetches)}
     for fed, made in graph.state.items():
+        if fed in graph.metadata.empty_inputs:
+            raise ModelError(f"`state` feeds {ports[made]} back into {fed!r}, which is empty.")
         if made in graph.metadata.valid:
             raise ModelError(f"`state` feeds {made!r} back into {fed!r}, but the data decides its length.")
         if (ports[fed].dims, ports[fed].element) != (ports[made].dims, ports[made].element):
