@@ -3,8 +3,6 @@
 Nothing is multiplied by a mask, so an infinity or a NaN reaches only the element that it is written to.
 """
 
-import math
-
 import numpy as np
 
 from modelbuild.base.arrays import Array
@@ -19,6 +17,7 @@ from modelbuild.lowering.rewrites.standard import standard
 MOST_PAIRS = 2**26  # of an element and an update that may be written to it
 
 _REDUCTIONS = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
+_NEUTRAL = {"add": 0, "mul": 1}  # the update that changes nothing; for an extreme, that is the element itself
 
 
 @standard("ScatterElements")
@@ -35,27 +34,22 @@ def scatter_by_comparing(g: Builder, x: Value, indices: Value, updates: Value, *
         return x
     if reduction == "none":
         return take_along(g, g.Concat(x, updates, axis=axis), _last_writers(g, indices, slots, axis), axis=axis)
-    neutral = g.constant(_neutral(reduction, x), x.element)
+    neutral = g.constant(_NEUTRAL[reduction], x.element) if reduction in _NEUTRAL else None
     if indices.is_constant and can_gather:
-        sources = _writers(indices.array, size, axis, x.size)
-        padded = g.Concat(updates, broadcast_to(g, neutral, with_size(x.dims, axis, 1)), axis=axis)
-        lists = take_along(g, padded, g.constant(sources), axis=axis)
+        fillers = x if neutral is None else broadcast_to(g, neutral, with_size(x.dims, axis, 1))
+        sources = _writers(indices.array, x, axis, fillers.dims[axis])
+        lists = take_along(g, g.Concat(updates, fillers, axis=axis), g.constant(sources), axis=axis)
         lists = g.Reshape(lists, shape=(*x.dims[: axis + 1], sources.shape[axis] // size, *x.dims[axis + 1 :]))
     else:
         _check_pairs(x.size, count)
-        lists = g.Where(_hits(g, indices, slots, axis), unsqueeze(g, updates, [axis]), neutral)
+        filler = unsqueeze(g, x, [axis + 1]) if neutral is None else neutral
+        lists = g.Where(_hits(g, indices, slots, axis), unsqueeze(g, updates, [axis]), filler)
     return g.apply(COMBINERS[reduction], x, reduce(g, _REDUCTIONS[reduction], lists, [axis + 1], keepdims=False))[0]
 
 
 def _check_pairs(elements: int, updates: int) -> None:
     found = f"each of {abs(elements):,} positions would be matched with {updates:,} updates"
     require(abs(elements) * updates <= MOST_PAIRS, f"{found}, past the limit of {MOST_PAIRS:,} pairs")
-
-
-def _neutral(reduction: str, x: Value) -> float:
-    """Returns the update that changes nothing."""
-    low, high = (-math.inf, math.inf) if x.is_float else (np.iinfo(x.element).min, np.iinfo(x.element).max)
-    return {"add": 0, "mul": 1, "max": low, "min": high}[reduction]
 
 
 def _hits(g: Builder, indices: Value, slots: Array, axis: int) -> Value:
@@ -76,17 +70,17 @@ def _last_writers(g: Builder, indices: Value, slots: Array, axis: int) -> Value:
     return g.Max(reduce(g, "ReduceMax", candidates, [axis + 1], keepdims=False), slots)
 
 
-def _writers(indices: Array, size: int, axis: int, elements: int) -> Array:
-    """Lists the updates of each position in turn along the axis. One past the last update pads the shorter lists."""
+def _writers(indices: Array, x: Value, axis: int, fillers: int) -> Array:
+    """Lists the updates of each position in turn along the axis. Fillers, after the last update, pad the lists."""
     lanes = np.moveaxis(indices, axis, -1)
-    count = lanes.shape[-1]
+    count, size = lanes.shape[-1], x.dims[axis]
     order = lanes.argsort(kind="stable")
     targets = np.take_along_axis(lanes, order, -1)
     firsts = np.where(np.diff(targets, prepend=-1) > 0, np.arange(count), 0)
     places = np.arange(count) - np.maximum.accumulate(firsts, axis=-1)
     longest = int(places.max()) + 1
     if longest > 1:
-        _check_pairs(elements, longest)
-    lists = np.full((*lanes.shape[:-1], size * longest), count)
+        _check_pairs(x.size, longest)
+    lists = np.tile((count + np.arange(size) % fillers).repeat(longest), (*lanes.shape[:-1], 1))
     np.put_along_axis(lists, targets * longest + places, order, -1)
     return np.moveaxis(lists, -1, axis)

@@ -119,6 +119,7 @@ def multi_head_attention(
     unidirectional: int = 0,
 ) -> list[Value]:
     _refuse(past_sequence_length=past_length, cache_indirection=beams)
+    _require_both(past_key=past_key, past_value=past_value)
     if key is None:
         query, key, value = _unpacked(g, query)
     elif value is None:
@@ -141,6 +142,11 @@ def multi_head_attention(
 def _refuse(**given: Value | int | None) -> None:
     for name, setting in given.items():
         require(setting in (None, 0), f"{name} is not supported")
+
+
+def _require_both(**pair: Value | None) -> None:
+    given = [name for name, value in pair.items() if value is not None]
+    require(len(given) != 1, lambda: f"only {given[0]} is given, expected both {' and '.join(pair)} or neither")
 
 
 def _unpacked(g: Builder, packed: Value) -> list[Value]:
@@ -232,6 +238,9 @@ def group_query_attention(
     require_choice("v_quant_type", v_quant_type, ["NONE"])
     if last_positions is None or total_length is None:
         raise ModelError("the node lacks seqlens_k or total_sequence_length")
+    _require_both(key=key, value=value)
+    _require_both(past_key=past_key, past_value=past_value)
+    _require_both(q_norm_weight=query_gain, k_norm_weight=key_gain)
     counts = (num_heads, kv_num_heads, kv_num_heads)
     if key is None or value is None:
         size = query.dims[2] // sum(counts)
