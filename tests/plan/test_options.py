@@ -45,7 +45,7 @@ def test_each_meaning_has_one_form(name, written, meant):
         ({"outputs_matching": "("}, "not a regular expression"),
         ({"inputs": [1, 3]}, "a dict from tensor names to shapes"),
         ({"inputs": {"x": [1, None]}}, "for 'x', only the first size"),
-        ({"inputs": {"x": [1, 0]}}, "for 'x', expected a list of sizes above zero"),
+        ({"inputs": {"x": [1, -2]}}, "for 'x', expected a list of sizes"),
         ({"inputs": {"x": "1,3"}}, "for 'x'"),
         ({"constants": {"k": "2"}}, "for 'k'"),
         ({"check": {"max_eror": 1}}, "Did you mean 'max_error'"),

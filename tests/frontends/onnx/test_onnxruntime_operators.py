@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.lowering.legalization import expand
 from tests.support.graphs import assert_close, ops, run_graph, weights
 from tests.support.sources import onnx_file, read, refusal
@@ -215,6 +216,7 @@ def test_group_query_attention_over_a_packed_prompt(tmp_path):
         ("Attention<num_heads = 2, do_rotary = 1>(x, w)", "do_rotary is not supported"),
         ("GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(x, x, x, , , n, n)", "'n' must be known at build time"),
         ("MultiHeadAttention<num_heads = 3>(x, x, x)", "[1, 3, 8], expected [batch, positions, 3 * head size]"),
+        ("MultiHeadAttention<num_heads = 2>(x, x, x, , , , x)", "only past_key is given"),
         ('FusedGemm<activation = "Exp">(w, v)', "activation='Exp' is not supported"),
     ],
 )
@@ -294,3 +296,15 @@ def test_scatters_at_positions_that_are_inputs(tmp_path, node, indices, updates)
 
 def test_reverse_sequence_with_lengths_that_are_an_input(tmp_path):
     check(tmp_path, "y", "ReverseSequence(x, lengths)", {"x": (4, 3, 2), "lengths": np.int64([4, 1, 2])})
+
+
+def test_the_first_step_of_a_decoder_has_no_cache_to_feed(tmp_path):
+    nodes = "present = Concat<axis = 1>(past, x) y = Softmax<axis = 1>(present)"
+    path = onnx_file(tmp_path, f"(float[batch, 3, 2] x, float[batch, steps, 2] past) => (y) {{ {nodes} }}")
+    graph = read(path, inputs={"past": [None, 0, 2]})
+    assert [value.label for value in graph.feeds] == ["x"]
+    feeds = {"x": weights(1, 3, 2)}
+    results, basis = ReferenceModel([path], graph).run(["y"], lambda compute: compute(feeds))
+    assert "the source model" in basis.description
+    assert_close(run(graph, feeds), results)
+    assert "'past', which is empty" in refusal(path, inputs={"past": [1, 0, 2]}, state={"past": "y"})
