@@ -1,13 +1,14 @@
 """onnxruntime's own operators, and the forms of ONNX's that its suite leaves out, against onnxruntime's kernels."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
 from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.lowering.legalization import expand
 from tests.support.graphs import assert_close, ops, run_graph, weights
-from tests.support.sources import onnx_file, read, refusal
+from tests.support.sources import assert_as_onnxruntime, onnx_file, read, refusal
 
 TYPES = {"float32": "float", "int32": "int32", "int64": "int64"}
 
@@ -308,3 +309,19 @@ def test_the_first_step_of_a_decoder_has_no_cache_to_feed(tmp_path):
     assert "the source model" in basis.description
     assert_close(run(graph, feeds), results)
     assert "'past', which is empty" in refusal(path, inputs={"past": [1, 0, 2]}, state={"past": "y"})
+
+
+def test_features_as_scikit_learn_prepares_them(tmp_path):
+    nodes = """picked = ai.onnx.ml.ArrayFeatureExtractor(x, columns)
+        scaled = ai.onnx.ml.Scaler<offset = [0.5, -1.0], scale = [2.0, 3.0]>(picked)
+        flags = ai.onnx.ml.Binarizer<threshold = 1.0>(scaled) y = Add(scaled, flags)"""
+    path = onnx_file(tmp_path, f"(float[N, 3] x) => (y) {{ {nodes} }}", columns=[2, 0])
+    model = onnx.load(path)
+    model.opset_import.add(domain="ai.onnx.ml", version=3)
+    onnx.save(model, path)
+    assert_as_onnxruntime(path)
+
+
+def test_an_optional_tensor_that_is_given(tmp_path):
+    nodes = "given = OptionalHasElement(x) same = OptionalGetElement(x) y = Where(given, same, zero)"
+    assert_as_onnxruntime(onnx_file(tmp_path, f"(float[3] x) => (y) {{ {nodes} }}", zero=np.float32(0)))

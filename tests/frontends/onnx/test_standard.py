@@ -13,19 +13,19 @@ from tests.support.sources import read
 
 MODULES = """
     argmax batch_normalization celu center_crop_pad clip compress concat constantofshape conv convinteger
-    convtranspose cumsum depthtospace dequantizelinear dropout dynamicquantizelinear einsum elu expand expm1 eyelike
-    flatten gather gatherelements gathernd gelu gemm globalaveragepool globalmaxpool groupnormalization gru hardmax
-    hardsigmoid instance_normalization isinf isnan layernormalization leakyrelu log1p logsoftmax lpnormalization lrn
-    lstm matmul matmulinteger mean meanvariancenormalization mish mod onehot pad pow prelu qlinearconv qlinearmatmul
-    quantizelinear rangeop reducel1 reducel2 reduce_log_sum reduce_log_sum_exp reducemean reducesum reducesumsquare
-    reshape resize reversesequence rmsnormalization rnn rotaryembedding scan scatterelements scatternd selu shape
-    shrink size slice softmax softmaxcrossentropy spacetodepth split squeeze swish thresholdedrelu tile transpose trilu
-    unsqueeze upsample where
+    convtranspose cumsum depthtospace dequantizelinear det dft dropout dynamicquantizelinear einsum elu expand expm1
+    eyelike flatten flexattention gather gatherelements gathernd gelu gemm globalaveragepool globalmaxpool
+    groupnormalization gru hardmax hardsigmoid instance_normalization isinf isnan layernormalization leakyrelu log1p
+    logsoftmax lpnormalization lrn lstm matmul matmulinteger mean meanvariancenormalization mish mod onehot pad pow
+    prelu qlinearconv qlinearmatmul quantizelinear rangeop reduce_log_sum reduce_log_sum_exp reducel1 reducel2
+    reducemean reducesum reducesumsquare reshape resize reversesequence rmsnormalization rnn rotaryembedding scan
+    scatterelements scatternd selu shape shrink size slice softmax softmaxcrossentropy spacetodepth split squeeze
+    swish tensorscatter thresholdedrelu tile transpose trilu unsqueeze upsample where
 """.split()  # noqa: SIM905
 
 MAY_BE_REFUSED = re.compile(
-    r"float[468]|e[45]m[23]|int[24]\b|int[24]_|train|diagonal|antialias|tf_crop|not_smaller|scan_sum|negative_pads"
-    r"|scatter.*(duplicate|reduction|mean|add|multiply|max|min)|empty"
+    r"float[468]|e[45]m[23]|int[24]\b|int[24]_|train|diagonal|antialias|tf_crop|not_smaller|negative_pads|empty"
+    r"|scatter.*mean.*int"
 )
 # The specification's reference aligns corners with a fractional size. onnxruntime and PyTorch use the whole one.
 UNLIKE_RUNTIMES = re.compile(r"resize_downsample_scales_(linear|cubic)_align_corners")
