@@ -7,7 +7,7 @@ import numpy as np
 
 from modelbuild.base.errors import ModelError, require, require_choice
 from modelbuild.frontends.onnx.readers.activations import biased_gelu
-from modelbuild.frontends.onnx.readers.linear import gemm, scaled
+from modelbuild.frontends.onnx.readers.linear import scaled
 from modelbuild.frontends.onnx.readers.normalization import group_normalization, layer_normalization, rms_normalization
 from modelbuild.frontends.onnx.readers.table import ORT, reads
 from modelbuild.graph import Builder, Value
@@ -69,17 +69,14 @@ def fused_gemm(
     b: Value,
     c: Value | None = None,
     *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
     activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
     activation_gamma: float | None = None,
+    **product: Any,
 ) -> Value:
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
-    y = gemm(g, a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    (y,) = reads.read(g, "Gemm", [a, b, c], product)
     return _activated(g, y, activation, {name: value for name, value in given.items() if value is not None})
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from modelbuild.formats.mace.format import Eltwise
 from modelbuild.spec.precision import FP16
@@ -49,8 +50,7 @@ def arctangent(net: NetBuilder, x: BufferView) -> BufferView:
 def _in_float32(net: NetBuilder, x: BufferView) -> BufferView:
     """Returns the tensor as it is held, and on the CPU if the GPU would compute in float16."""
     held = net.floats(x).as_held
-    is_half = net.options.precision == FP16 and held.buffer.maybe_on_gpu
-    return net.copied(held) if is_half or held.is_constant else held
+    return net.copied(held) if net.options.precision == FP16 and held.buffer.maybe_on_gpu else held
 
 
 def _odd_polynomial(net: NetBuilder, x: BufferView, coefficients: Sequence[float]) -> BufferView:
@@ -62,7 +62,7 @@ def _odd_polynomial(net: NetBuilder, x: BufferView, coefficients: Sequence[float
 
 
 def _affine(net: NetBuilder, x: BufferView, slope: float, shift: float) -> BufferView:
-    weights = {} if slope == 1 else {"coeff": (float(slope), 1.0)}
+    weights: dict[str, Any] = {} if slope == 1 else {"coeff": (float(slope), 1.0)}
     return unary(Eltwise.SUM, net, x, scalar_input=float(shift), **weights)
 
 
