@@ -40,7 +40,7 @@ _EARLIER: OpTable[str, tuple[int, Callable[..., OnnxForm]]] = OpTable()
 def onnx_form(node: Node, opset: int) -> OnnxForm:
     """Returns a node's ONNX inputs and attributes, at opset 13 or later."""
     since, earlier = _EARLIER.get(node.op_type, (0, _form))
-    exporter = earlier if opset < since else _EXPORTERS.get(node.op_type, _form)
+    exporter: Callable[..., OnnxForm] = earlier if opset < since else _EXPORTERS.get(node.op_type, _form)
     return exporter(*node.operands, **node.attrs)
 
 
