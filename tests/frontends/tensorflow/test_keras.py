@@ -64,6 +64,12 @@ def test_a_function_of_keras_or_tensorflow_may_be_named(tmp_path, make):
     assert_agrees(tmp_path / "m.keras", model_of(keras3, make(), ROWS), ROWS)
 
 
+def test_a_bare_name_that_could_be_the_users_own_function_is_not_guessed(tmp_path):
+    model_of(keras2, keras2.layers.Dense(2, tf.sin), ROWS).save(tmp_path / "m.h5")
+    with pytest.raises(ModelError, match=r"Keras cannot load it: (Unknown activation|Could not locate function)"):
+        converted(tmp_path / "m.h5")
+
+
 def halve(x):
     return x / 2
 

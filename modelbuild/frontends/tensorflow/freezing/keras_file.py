@@ -30,7 +30,8 @@ def load_keras_file(source: Path) -> StoredModel:
         with warnings.catch_warnings(action="ignore"):
             return _trace(tf, keras, _load(tf, keras, file))
     except Exception as error:  # Keras raises whatever its layers happen to
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        innermost = str(error).rpartition("Exception encountered: ")[2]  # it follows each outer object's configuration
+        cause = next(iter(innermost.strip().splitlines()), type(error).__name__)
         raise ModelError(
             f"Keras cannot load it: {cause[:400]}\n"
             "If it has layers of its own, export it as a SavedModel from the program that defines them."

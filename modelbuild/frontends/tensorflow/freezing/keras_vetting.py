@@ -29,12 +29,13 @@ TENSORFLOW_ACTIVATIONS = {
 
 _HOLDS_CODE = {"ClassMethod", "FlaxLayer", "JaxLayer", "TFSMLayer", "TorchModuleWrapper", "__lambda__"}
 _READS_TEXT = {"IndexLookup", "StringLookup", "TextVectorization"}
+_KERAS = r"(tf_|tensorflow\.(python\.)?)?keras"
 _KERAS_MODULE = re.compile(
-    r"builtins|(tf_|tensorflow\.(python\.)?)?keras"
+    rf"builtins|{_KERAS}"
     r"(\.src)?(\.(activations|applications|backend|constraints|dtype_policies|engine|initializers|layers|legacy"
     r"|mixed_precision|models|ops|quantizers|regularizers)(\.\w+)*)?"
 )
-_PURE_MODULE = re.compile(r"(tf_)?keras(\.src\.activations(\.\w+)*|\.activations|\.ops(\.\w+)?)")
+_PURE_MODULE = re.compile(rf"{_KERAS}\.((src\.)?activations(\.\w+)*|ops(\.\w+)?)")
 _PURE_FUNCTION = re.compile(
     r"(compat\.v[12]\.)?((__operators__|bitwise|image|linalg|math|nn|quantization|signal)\.\w+|reduce_\w+"
     r"|argsort|batch_to_space\w*|boolean_mask|broadcast_to|cast|clip_by_norm|clip_by_value|concat|convert_to_tensor"
