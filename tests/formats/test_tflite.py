@@ -64,7 +64,7 @@ def test_every_field_has_the_slot_type_and_default_of_the_official_schema():
             if field.form == "scalar":
                 expected = (STORED_AS[field.type], field.slot, field.default)
             elif field.form == "enum":
-                expected = ("Int8", field.slot, 0)
+                expected = ("Int8", field.slot, SCHEMA.enums[field.type].index(field.default))
             assert slots[table, field.name.replace("_", "")] == expected, (table, field.name)
 
 

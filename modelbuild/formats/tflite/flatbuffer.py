@@ -97,7 +97,7 @@ class Schema:
         if kind in _SCALARS:
             return Field(name, slot, "scalar", kind, {"bool": bool, "f32": float}.get(kind, int)(int(default or 0)))
         if kind in self.enums:
-            return Field(name, slot, "enum", kind, self.enums[kind][0])
+            return Field(name, slot, "enum", kind, default or self.enums[kind][0])
         if kind == "str":
             return Field(name, slot, "str", kind, "")
         return Field(name, slot, "union" if kind in self.unions else "table", kind, None)
@@ -214,7 +214,8 @@ class _Encoder:
             if field.form == "scalar":
                 getattr(builder, f"Prepend{_SCALARS[field.type][1]}Slot")(field.slot, value, field.default)
             elif field.form == "enum":
-                builder.PrependUint8Slot(field.slot, self.schema.enums[field.type].index(value), 0)
+                names = self.schema.enums[field.type]
+                builder.PrependUint8Slot(field.slot, names.index(value), names.index(field.default))
             elif field.form == "union":
                 builder.PrependUint8Slot(field.slot, self.schema.tags[field.type][value.name], 0)
                 builder.PrependUOffsetTRelativeSlot(field.slot + 1, children[field.name], 0)

@@ -80,7 +80,7 @@ def _operator(operator: Table, codes: Sequence[Table]) -> Operator:
     code = item(codes, operator["opcode_index"], "operator code")
     number = max(code["builtin_code"], code["deprecated_builtin_code"])
     name = OPERATORS[number] if 0 <= number < len(OPERATORS) else f"BUILTIN_{number}"
-    options = {}
+    options: Table = {}
     if name in OPTIONS_OF:
         field, table = OPTIONS_OF[name]
         member = operator[field]  # the runtime, too, passes over another operator's table

@@ -118,6 +118,7 @@ _OPTIONS = [
     (75, "LeakyReluOptions", "LEAKY_RELU", "alpha:f32"),
     (77, "MirrorPadOptions", "MIRROR_PAD", "mode:MirrorPadMode"),
     (79, "SplitVOptions", "SPLIT_V", "num_splits:i32"),
+    (80, "UniqueOptions", "UNIQUE", "idx_out_type:TensorType=INT32"),
     (87, "ReverseSequenceOptions", "REVERSE_SEQUENCE", "seq_dim:i32 batch_dim:i32"),
     (92, "IfOptions", "IF", "then_subgraph_index:i32 else_subgraph_index:i32"),
     (93, "WhileOptions", "WHILE", "cond_subgraph_index:i32 body_subgraph_index:i32"),

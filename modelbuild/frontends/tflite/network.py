@@ -46,7 +46,8 @@ def load(source: Path, signature: str | None) -> Network:
     for key, index in outputs:
         ports[copy_of(main, index) if index in ports else index] = key
     made = list(ports)[len(fed) :]
-    others = {index: tensor.name for index, tensor in enumerate(main.tensors) if index not in ports}
+    claims = [*(state.before for state in states), *range(len(main.tensors))]  # a handle is named like its variable
+    others = {index: main.tensors[index].name for index in claims if index not in ports}
     names = [name for _, name in sorted(distinct_names((ports | others).items()).items())]
     indices = {tensor.name: index for index, tensor in reversed(list(enumerate(main.tensors)))}
     indices |= {name: index for index, name in enumerate(names)}

@@ -26,21 +26,17 @@ class Reference:
         missing = [name for name in (*inputs, *outputs) if name not in network.indices]
         require(not missing, f"LiteRT finds no tensor {missing[:1]} in it.")
         self._feeds, self._fetches = ({name: network.indices[name] for name in names} for names in (inputs, outputs))
-        self._tensors = network.main.tensors
-        self._in_place = {
-            state.after: state.before for state in network.states if self._tensors[state.before].is_variable
-        }
-        part = runnable(network, self._feeds.values(), self._fetches.values(), self._in_place)
-        self._fixed = {
-            index: self._stored(index, stand_in(self._tensors[index].shape))
-            for index in part.model.subgraphs[0].inputs
-            if index not in self._feeds.values()
-        }
-        # XNNPACK rounds otherwise than the built-in kernels, and keeps no tensor inside the part that it takes.
-        xnnpack = any(operator.custom_code in _ONLY_IN_XNNPACK for operator in part.model.subgraphs[0].operators)
+        self._tensors = tensors = network.main.tensors
+        self._in_place = {after: before for before, after, _ in network.states if tensors[before].is_variable}
         with _reported("load"):
-            self._interpreter = Interpreter(write(part.model), xnnpack=xnnpack)
-        self.description = f"LiteRT {self._interpreter.version}" + ", with its weights widened" * part.was_hybrid
+            model, was_hybrid = runnable(network, self._feeds.values(), self._fetches.values(), self._in_place)
+            main = model.subgraphs[0]
+            # XNNPACK rounds otherwise than the built-in kernels do, so it runs only where it must.
+            xnnpack = any(operator.custom_code in _ONLY_IN_XNNPACK for operator in main.operators)
+            self._interpreter = Interpreter(write(model), xnnpack=xnnpack)
+        unfed = set(main.inputs).difference(self._feeds.values())
+        self._fixed = {index: self._stored(index, stand_in(tensors[index].shape)) for index in unfed}
+        self.description = f"LiteRT {self._interpreter.version}" + ", with its weights dequantized" * was_hybrid
 
     def run(self, feeds: Arrays) -> Arrays:
         fed = {self._feeds[name]: self._stored(self._feeds[name], array) for name, array in feeds.items()}
@@ -73,5 +69,5 @@ def _reported(verb: str) -> Iterator[None]:
             raise MemoryError from None
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         raise ModelError(f"LiteRT cannot {verb} it: its process ended ({how}).") from None
-    except (RuntimeError, ValueError) as error:
+    except (LookupError, RuntimeError, ValueError) as error:
         raise ModelError(f"LiteRT cannot {verb} it: {str(error)[:400]}") from None

@@ -14,13 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelbuild.formats.tflite.model import Model, Operator, Subgraph, Tensor
-from modelbuild.formats.tflite.reading import item
 from modelbuild.frontends.tflite.custom_options import custom_options
 from modelbuild.frontends.tflite.network import Network
 from modelbuild.frontends.tflite.tensors import ONE_STEP_LAYERS, SEQUENCE_LAYERS, hybrid_weights, narrow_weight
+from modelbuild.frontends.tflite.variables import callees
 
 _FUSED = "fused_activation_function"
-_CALLED = "_subgraph_index"  # how the name of an option ends, if it refers to a subgraph
 
 
 class Runnable(NamedTuple):
@@ -33,18 +32,16 @@ def runnable(network: Network, feeds: Collection[int], fetches: Collection[int],
     main = _cut(network.main, feeds, fetches, in_place)
     read = {index for operator in main.operators for index in operator.inputs}
     main.inputs = list(dict.fromkeys([*main.inputs, *(index for index in network.main.inputs if index in read)]))
-    order, subgraphs, was_hybrid = [-1], [main], False
+    subgraphs, places, was_hybrid = [main], dict[int, int](), False
     for subgraph in subgraphs:  # which grows, as calls are found
         was_hybrid |= any(hybrid_weights(operator, subgraph.tensors) for operator in subgraph.operators)
         subgraph.operators = [new for operator in subgraph.operators for new in _spelt_out(operator, subgraph.tensors)]
         for operator in subgraph.operators:
-            for name, index in operator.options.items():
-                if name.endswith(_CALLED):
-                    if index not in order:
-                        called = item(network.model.subgraphs, index, "subgraph")
-                        order.append(index)
-                        subgraphs.append(_cut(called, called.inputs, called.outputs, ()))
-                    operator.options = {**operator.options, name: order.index(index)}
+            for name, index in callees(operator).items():
+                if index not in places:
+                    called, places[index] = network.model.subgraphs[index], len(subgraphs)
+                    subgraphs.append(_cut(called, called.inputs, called.outputs, ()))
+                operator.options = {**operator.options, name: places[index]}
         _blank_unused(subgraph)
     return Runnable(Model(subgraphs), was_hybrid)
 

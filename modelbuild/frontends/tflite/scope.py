@@ -20,7 +20,7 @@ from modelbuild.graph import Builder, Source, Value, core_type
 
 _MOVES = ("EXPAND_DIMS", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE")
 _TAKES_APART = ("COMPLEX_ABS", "IMAG", "REAL")
-_UNRESOLVED = "the variable has no initial value, or it changes and a loop or a branch uses it"
+_UNRESOLVED = "the variable has no constant initial value, or a loop or a branch is handed it or sees it change"
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ _DAMAGED = "the sparse tensor's indices are damaged"
 
 def positions(dims: Shape, sparsity: Table) -> Array:
     """Returns the row-major position in the dense tensor of each stored value."""
+    require(all(dims), f"a sparse tensor of {shown(dims)} has no elements")
     check_folded_size(dims, np.dtype(np.int64))
     order, blocked, levels = sparsity["traversal_order"], sparsity["block_map"], sparsity["dim_metadata"]
     count = len(dims) + len(blocked)

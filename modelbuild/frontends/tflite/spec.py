@@ -5,7 +5,7 @@ from modelbuild.spec.source import SourceSpec
 SPEC = SourceSpec(
     "tflite",
     "LiteRT",
-    lambda content: content[4:8] == b"TFL3",
+    lambda content: bytes(content[4:8]) == b"TFL3",
     suffixes=(".tflite",),
     channels_last=True,
     has_signatures=True,

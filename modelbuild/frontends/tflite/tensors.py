@@ -29,7 +29,7 @@ _MOST_AXES = 32  # NumPy's limit, in some functions
 def is_quantized(tensor: Tensor) -> bool:
     """Tells whether a tensor's integers stand for real numbers. Old converters left a scale of 0 on plain ones."""
     given = tensor.quantization
-    return given is not None and "INT" in tensor.type and bool(given.details or given.scale.any())
+    return given is not None and "INT" in tensor.type and bool(given.details or given.scale.tobytes().strip(b"\0"))
 
 
 def element(tensor: Tensor) -> str:
@@ -69,7 +69,7 @@ def params(tensor: Tensor) -> QuantParams:
     require(not given.details, "the tensor's quantization scheme is not supported")
     scale, zero_point = given.scale, given.zero_point if given.zero_point.size else np.zeros(1, np.int64)
     held = _held_type(tensor)
-    require((np.isfinite(scale) & (scale >= 0)).all(), "a scale is negative or not finite")
+    require(np.isfinite(scale).all() and (scale >= 0).all(), "a scale is negative or not finite")
     require((zero_point.astype(held) == zero_point).all(), f"a zero point is outside the range of {held}")
     if scale.size == 1:
         return QuantParams(scale.reshape(()), zero_point[:1].astype(held).reshape(()))
@@ -132,7 +132,7 @@ def rounded(g: Builder, x: Value, tensor: Tensor) -> Value:
         lowest = 0 if held.kind == "u" else -(2 ** (bits - 1))
         low, high = found.dequantize(np.array([lowest, lowest + 2**bits - 1]))
         x = g.Clip(x, low=low, high=high)
-    wanted = {"scale": float(found.scale), "zero_point": int(found.zero_point) - np.iinfo(held).min}
+    wanted: dict[str, object] = {"scale": float(found.scale), "zero_point": int(found.zero_point) - np.iinfo(held).min}
     wanted |= {} if held.itemsize == 1 else {"element": f"uint{8 * held.itemsize}"}
     return x if (earlier := x.made_by("FakeQuantize")) and earlier.attrs == wanted else g.FakeQuantize(x, **wanted)
 

@@ -31,10 +31,19 @@ def explicit_state(model: Model, main: Subgraph) -> list[State]:
     initial = {name: value for starter in starters for name, value in _assignments(starter)}
     main.operators = [operator for operator in main.operators if operator.name != "CALL_ONCE"]
     written = {name for name, _ in _assignments(main)}
+    count = sum(
+        operator.name == "ASSIGN_VARIABLE" for each in _with_callees(model, main) for operator in each.operators
+    )
+    require(count == len([*_assignments(main)]), "ASSIGN_VARIABLE is not supported in or after a loop or a branch")
     fixed = {name: value for name, value in initial.items() if name not in written}
     for subgraph in model.subgraphs:
         _inline_constants(subgraph, fixed)
     return [*_resource_states(main, written, initial), *_recurrent_states(main)]
+
+
+def callees(operator: Operator) -> dict[str, int]:
+    """Returns the options that are the index of a subgraph."""
+    return {name: index for name, index in operator.options.items() if name.endswith("_subgraph_index")}
 
 
 def copy_of(subgraph: Subgraph, index: int) -> int:
@@ -51,6 +60,15 @@ def _copying(source: int, copy: int) -> Operator:
 def _added(subgraph: Subgraph, like: Tensor, name: str) -> int:
     subgraph.tensors.append(replace(like, name=name, data=None, sparsity=None, is_variable=False))
     return len(subgraph.tensors) - 1
+
+
+def _with_callees(model: Model, main: Subgraph) -> list[Subgraph]:
+    found, seen = [main], set()
+    for subgraph in found:  # which grows
+        for index in {index for operator in subgraph.operators for index in callees(operator).values()} - seen:
+            seen.add(index)
+            found.append(item(model.subgraphs, index, "subgraph"))
+    return found
 
 
 def _accesses(subgraph: Subgraph) -> Iterator[tuple[int, str, int]]:

@@ -190,6 +190,18 @@ def test_mediapipe_pool_and_unpool(tmp_path, window):
     assert_close(reference("tflite", path, ["t0"], ["t4"]).run({"t0": x}), {"t4": wanted})
 
 
+def test_results_whose_length_the_data_decides_are_padded(tmp_path):
+    net, longs = Net(), [fed(1, type="INT64")]
+    x = net.op("ROUND", fed(12))
+    places = net.op("RESHAPE", net.op("WHERE", net.op("GREATER", x, 0.0, **BOOL), gives=longs), [-1], gives=longs)
+    doubled = net.op("MUL", net.op("GATHER", x, places), 2.0)
+    distinct, _ = net.op("UNIQUE", x, gives=[X, fed(1, type="INT32")])
+    graph = read(path := saved(tmp_path, net.giving(doubled, distinct)))
+    got = run_graph(graph, feeds := {"t0": weights(12)})
+    trimmed = {name: got[name][: got[valid["count"]].item()] for name, valid in graph.metadata.valid.items()}
+    assert_close(dict(sorted(trimmed.items())), dict(sorted(litert(path)(feeds).items())))
+
+
 @pytest.mark.parametrize("version", [4, 5])
 @pytest.mark.parametrize("most", [3, 30])
 def test_suppression(tmp_path, version, most):
@@ -238,7 +250,7 @@ def test_ssd_tail(tmp_path, options, threshold):
 @pytest.mark.parametrize(
     ("name", "operands", "options", "words"),
     [
-        ("UNIQUE", [X], {}, "UNIQUE 't1': the operator is not supported"),
+        ("BITCAST", [X], {}, "BITCAST 't1': the operator is not supported"),
         ("FlexErf", [X], {"custom": b"x"}, "FlexErf 't1': the operator is TensorFlow's own"),
         ("FULLY_CONNECTED", [X, weights(4, 4)], {"weights_format": "SHUFFLED4x16INT8"}, "weights_format="),
         ("ADD", [X, X], {"fused_activation_function": "SIGN_BIT"}, "'SIGN_BIT' is not supported"),

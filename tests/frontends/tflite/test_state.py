@@ -131,6 +131,16 @@ def test_variable_that_is_assigned_becomes_state(tmp_path):
     assert "does not start from zero" in refusal(with_variable(tmp_path, weights(3), is_written=True))
 
 
+def test_assignment_inside_a_branch_is_not_lost(tmp_path):
+    main, branch = Net(), Net()
+    main.op("IF", FLAG, fed(3), then_subgraph_index=1, else_subgraph_index=1)
+    negated = branch.op("NEG", fed(3))
+    branch.op(
+        "ASSIGN_VARIABLE", branch.op("VAR_HANDLE", shared_name="v", gives=[fed(type="RESOURCE")]), negated, gives=[]
+    )
+    assert "ASSIGN_VARIABLE is not supported in" in refusal(saved(tmp_path, main, branch.giving(negated)))
+
+
 def unary(name):
     (net := Net()).op(name, fed(3), gives=[fed(3)])
     return net
@@ -150,7 +160,7 @@ def test_composite_is_its_decomposition(tmp_path):
     graph = assert_as_litert(path := saved(tmp_path, main, unary("NEG"), unary("EXP")))
     feeds = feeds_for(graph)
     assert_close(reference("tflite", path, ["t0"], ["t1"]).run(feeds), {"t1": np.exp(feeds["t0"])})
-    assert "UNIQUE 't1/t1'" in refusal(saved(tmp_path, main, unary("NEG"), unary("UNIQUE")))
+    assert "BITCAST 't1/t1'" in refusal(saved(tmp_path, main, unary("NEG"), unary("BITCAST")))
     assert "calls itself" in refusal(saved(tmp_path, main, main, main))
 
 

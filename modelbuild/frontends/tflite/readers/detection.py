@@ -1,4 +1,4 @@
-"""The tails of detectors. As in LiteRT, each result has a fixed size, and a count says how much of it is real."""
+"""Operators that choose entries by their values, as the tails of detectors do."""
 
 from collections.abc import Sequence
 
@@ -8,37 +8,32 @@ from modelbuild.base.arrays import Array
 from modelbuild.base.errors import require
 from modelbuild.formats.tflite.model import Tensor
 from modelbuild.frontends.table import number
+from modelbuild.frontends.tensorflow.readers.table import reads as tensorflow_readers
 from modelbuild.frontends.tflite.readers.table import reads
 from modelbuild.frontends.tflite.tensors import element
-from modelbuild.graph import Builder, Value, core_type, selection
+from modelbuild.graph import Builder, Value, selection
 from modelbuild.graph.decompositions import cut, split_evenly, squeeze, unsqueeze
 from modelbuild.graph.indexing import counted, flat
 from modelbuild.graph.shapes import shown, with_size
 
+reads.allow_padding("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TOPK_V2", "UNIQUE")
+
 
 @reads("TOPK_V2")
-def top_k(g: Builder, x: Value, k: Value, *, output_tensors: Sequence[Tensor]) -> tuple[Value, Value]:
-    values, indices = selection.top_k(g, x, int(number(k)))
-    return values, g.Cast(indices, to=core_type(element(output_tensors[1])))
+def top_k(g: Builder, x: Value, k: Value, *, output_tensors: Sequence[Tensor]) -> Sequence[Value]:
+    return tensorflow_readers.read(g, "TopKV2", [x, k], {"index_type": element(output_tensors[1])})
+
+
+@reads("UNIQUE")
+def unique(g: Builder, x: Value, *, idx_out_type: str) -> Sequence[Value]:
+    return tensorflow_readers.read(g, "Unique", [x], {"out_idx": idx_out_type.lower()})[:2]
 
 
 @reads("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
-def suppression(
-    g: Builder, boxes: Value, scores: Value, most: Value, iou: Value, least_score: Value, sigma: Value | None = None
-) -> list[Value]:
-    """Gives the kept boxes' indices, their scores if there is a `sigma`, and their count."""
-    require(sigma is None or not number(sigma), "soft suppression is not supported, expected soft_nms_sigma=0")
-    rows, count = selection.non_max_suppression(
-        g,
-        unsqueeze(g, boxes, [0]),
-        unsqueeze(g, scores, [0, 1]),
-        max_boxes=(size := int(number(most))),
-        iou_threshold=_just_below(number(iou)),  # LiteRT drops a box whose overlap equals the threshold
-        score_threshold=number(least_score),
-    )
-    picks = flat(g, cut(g, rows, 1, 2, 3))
-    kept_scores = [] if sigma is None else [_padded(g, g.Gather(scores, picks, axis=0), count, size)]
-    return [g.Pad(g.Cast(picks, to=np.int32), pads=(0, size - picks.size)), *kept_scores, g.Cast(count, to=np.int32)]
+def suppression(g: Builder, boxes: Value, scores: Value, most: Value, iou: Value, *others: Value) -> Sequence[Value]:
+    """Unlike TensorFlow, always pads its results, and drops a box whose overlap equals the threshold."""
+    operands = [boxes, scores, most, g.constant(_just_below(number(iou))), *others]
+    return tensorflow_readers.read(g, "NonMaxSuppressionV5", operands, {"pad_to_max_output_size": True})
 
 
 @reads("TFLite_Detection_PostProcess")
@@ -61,7 +56,7 @@ def ssd_tail(
     use_regular_nms: bool = False,
     **for_the_converter: object,
 ) -> list[Value]:
-    """Decodes an SSD's boxes and keeps the best. Gives their corners, classes and scores, and their count."""
+    """Decodes an SSD's boxes and keeps the best. Gives corners, classes and scores, padded with zeros, and a count."""
     unknown = [name for name in for_the_converter if not name.startswith("_")]
     require(not unknown, lambda: f"the attribute {unknown[0]!r} is not supported")
     fits = codes.rank == scores.rank == 3 and codes.dims[:2] == scores.dims[:2] == (1, anchors.dims[0])

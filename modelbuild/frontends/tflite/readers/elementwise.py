@@ -13,6 +13,11 @@ from modelbuild.graph.shapes import normal_axis
 
 _LEAST_NORM = 1e-6
 
+reads.allow_padding(
+    *("ADD", "CAST", "DEQUANTIZE", "DIV", "GELU", "HARD_SWISH", "MUL", "PRELU", "QUANTIZE", "SOFTMAX", "SUB"),
+    *("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"),
+)
+
 
 @reads("ADD", "DIV", "MUL", "SUB")
 def binary(g: Builder, a: Value, b: Value, *, op: str, fused_activation_function: str) -> Value:

@@ -10,6 +10,8 @@ from modelbuild.graph import Builder, Value, indexing
 from modelbuild.graph.decompositions import cut
 from modelbuild.graph.shapes import shown
 
+reads.allow_padding("CONCATENATION", "GATHER", "RESHAPE", "STRIDED_SLICE")
+
 
 @reads("RESHAPE")
 def reshape(g: Builder, x: Value, shape: Value | None = None, *, new_shape: Sequence[int]) -> Value:

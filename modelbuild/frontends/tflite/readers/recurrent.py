@@ -8,7 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from modelbuild.base.errors import require, require_choice
+from modelbuild.formats.tflite.model import Tensor
 from modelbuild.frontends.tflite.readers.table import activated, reads
+from modelbuild.frontends.tflite.tensors import is_quantized, params
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.decompositions import (
     cut,
@@ -114,10 +116,13 @@ def lstm(
     time_major: bool | None = None,
     kernel_type: str = "FULL",
     diagonal_recurrent_tensors: bool = False,
+    output_tensors: Sequence[Tensor],
 ) -> Sequence[Value]:
     require_choice("kernel_type", kernel_type, ("FULL",))
     weights, states, norms = operands[:_LSTM_WEIGHTS], operands[_LSTM_WEIGHTS:][:2], operands[_LSTM_WEIGHTS:][2:]
     require(len(states) == 2, f"the node has {len(operands) + 1} inputs, expected 20 or 24")
+    if is_quantized(final_cell := output_tensors[-1]):  # 16 bits, which saturate
+        cell_clip = min(cell_clip if cell_clip > 0 else np.inf, float(params(final_cell).scale) * 2**15)
     layer = _Lstm(g, weights, norms, fused_activation_function, cell_clip, proj_clip, diagonal_recurrent_tensors)
     return _one_way(g, layer, x, states, time_major)
 

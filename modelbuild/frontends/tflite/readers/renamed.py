@@ -36,6 +36,8 @@ _OPERATORS = {name: name.title().replace("_", "") for name in _SAME_WORDS.split(
 }
 _OPTIONS = {"num_splits": "num_split", "radius": "depth_radius"}
 
+reads.allow_padding(*_OPERATORS)  # TensorFlow's table then decides
+
 
 @reads(*_OPERATORS)
 def as_in_tensorflow(g: Builder, *operands: Value, op: str, **options: Any) -> Sequence[Any]:
