@@ -8,6 +8,7 @@ from typing import Any
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.intervals import is_narrow
+from modelbuild.graph.operators.elementwise import COMPARISONS
 from modelbuild.graph.shapes import fixed_size
 from modelbuild.graph.table import OPERATORS, RANDOM, OperatorKind
 from modelbuild.lowering.legalization import Action, standard_rewrite
@@ -16,6 +17,8 @@ from modelbuild.targets.litert.spec import Options
 
 _ANY_TYPE = frozenset({"Identity", "Reshape", "Not", "And", "Or", "Xor", *RANDOM})
 _MOVEMENT = frozenset({"Transpose", "Slice", "Concat", "Gather", "Tile"})
+# A GPU's floats may have 16 bits, which would round an index above 2,048.
+_IN_INT32_ON_GPU = frozenset({"Add", "Sub", "Mul", "Where", "Slice", "Transpose", "Concat", *COMPARISONS})
 _BYTES = ("bool", "uint8", "int8")
 _INDEX_TYPES = ("int32", "int64")
 
@@ -36,7 +39,7 @@ def integer_matmul(a: Value, b: Value) -> Action:
 
 
 def action_for(options: Options, node: Node) -> Action:
-    """Rewrites a node whose kernel lacks its type. The GPU holds every integer as int32, and computes on floats."""
+    """Rewrites a node whose kernel lacks its type. The GPU holds every integer as int32."""
     op, data = node.op_type, node.operands[-1 if node.op_type == "Where" else 0]
     element = data.element.name
     if op not in ("Identity", "Reshape") and any(v.element == "uint64" for v in (*node.operands, *node.results)):
@@ -48,7 +51,7 @@ def action_for(options: Options, node: Node) -> Action:
     if data.is_float or op in _ANY_TYPE:
         return None
     if options.gpu:
-        return partial(_computed_as, "float32")
+        return None if op in _IN_INT32_ON_GPU and element != "bool" else partial(_computed_as, "float32")
     if element not in _INDEX_TYPES:
         is_moved = op in _MOVEMENT and element in _BYTES
         return None if is_moved else partial(_computed_as, "int64" if element == "uint32" else "int32")

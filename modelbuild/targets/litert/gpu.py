@@ -12,7 +12,7 @@ from modelbuild.base.op_table import OpTable
 from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.decompositions import broadcast_to, cut, flatten, flip
 from modelbuild.graph.shapes import with_rank
-from modelbuild.graph.table import OPERATORS, RANDOM, OperatorKind
+from modelbuild.graph.table import BOOL, OPERATORS, RANDOM, OperatorKind
 from modelbuild.lowering.legalization import Action, standard_rewrite
 from modelbuild.lowering.rewrites import movement
 from modelbuild.targets.litert.xnnpack import gather_by_slices, runs_in
@@ -32,9 +32,9 @@ def action_for(node: Node) -> Action:
     op, operands = node.op_type, node.operands
     if _needs_first_operand_computed(node):
         return _with_first_operand_computed
-    computed = [value for value in operands if not value.is_constant]
+    computed = [_original(value) for value in operands if not value.is_constant]
     if len(set(computed)) < len(computed) and op not in ("Add", "Mul"):
-        return _is_a_number if op == "Equal" else _with_distinct_operands
+        return _with_distinct_operands
     keeps_rank = op in ("Reshape", "Identity", "Gemm", "Gather") or OPERATORS[op].kind is OperatorKind.SPATIAL
     if not keeps_rank and any(value.rank < 4 and not _is_scalar(value) for value in operands):
         return _at_rank_4
@@ -59,16 +59,24 @@ def _with_first_operand_computed(g: Builder, first: Value, *others: Value, **_: 
     return g.repeat(g.replacing, g.Cast(computed, to=first.element), *others)
 
 
-def _is_a_number(g: Builder, x: Value, same: Value) -> Value:
-    return g.LessOrEqual(g.Cast(x, to=np.float32), math.inf)
+def _original(x: Value) -> Value:
+    """Looks back through the nodes that may leave no trace on the GPU: Reshapes, and Casts between integers."""
+    while node := x.made_by("Reshape", "Cast"):
+        if node.op_type == "Cast" and not {x.element.kind, node.operands[0].element.kind} <= {"i", "u"}:
+            break
+        x = node.operands[0]
+    return x
 
 
 def _with_distinct_operands(g: Builder, *operands: Value, **_: Any) -> Sequence[Value]:
-    def copy(x: Value) -> Value:
-        return g.Cast(g.Mul(g.Cast(x, to=np.float32), 1.0), to=x.element)
-
-    repeated = [value in operands[:position] and not value.is_constant for position, value in enumerate(operands)]
-    return g.repeat(g.replacing, *(copy(x) if again else x for x, again in zip(operands, repeated, strict=True)))
+    if g.replacing.op_type == "Equal" and operands[0] is operands[1]:  # a compiler may take `x == x` for true
+        return [g.LessOrEqual(g.Cast(operands[0], to=np.float32), math.inf)]
+    seen, distinct = set(), []
+    for x in operands:
+        is_repeated = not x.is_constant and _original(x) in seen
+        distinct.append(x if not is_repeated else g.Not(g.Not(x)) if x.element == BOOL else g.Mul(x, 1))
+        seen.add(_original(x))
+    return g.repeat(g.replacing, *distinct)
 
 
 def _at_rank_4(g: Builder, *operands: Value, **attrs: Any) -> Sequence[Value]:

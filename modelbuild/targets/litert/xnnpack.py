@@ -129,7 +129,19 @@ def _repeat_by_tile(g: Builder, x: Value, **_: Any) -> Value:
 
 @_RULES.register("Softmax")
 def _softmax(node: Node, x: Value, *, axis: int) -> Action:
-    return _pairs_by_sigmoid if x.dims[axis:] == (2,) and abs(x.size) >= 2 * _MANY_ROWS else None
+    are_many_pairs = x.dims[axis:] == (2,) and abs(x.size) >= 2 * _MANY_ROWS
+    return _pairs_by_sigmoid if are_many_pairs and _comes_from_layers(x) else None
+
+
+def _comes_from_layers(x: Value) -> bool:
+    """Tells whether only layers compute a tensor, so that it holds no mask which would be too large for LOGISTIC."""
+    pending = [x]
+    while pending:
+        if move := pending[-1].made_by("Reshape", "Transpose", "Concat", "FakeQuantize"):
+            pending[-1:] = dict.fromkeys(move.operands)
+        elif not pending.pop().made_by("Conv", "Gemm"):
+            return False
+    return True
 
 
 def _pairs_by_sigmoid(g: Builder, x: Value, *, axis: int) -> Value:

@@ -66,7 +66,8 @@ def dense(net: SubgraphBuilder, x: Value, weight: Value, bias: Value) -> TensorD
 @emits("MatMul")
 def matmul(net: SubgraphBuilder, a: Value, b: Value) -> TensorDef:
     swap = (*range(b.rank - 2), b.rank - 1, b.rank - 2)
-    if (transpose := b.made_by("Transpose")) and transpose.attrs["perm"] == swap:
+    transpose = b.made_by("Transpose")
+    if transpose and transpose.attrs["perm"] == swap and a not in transpose.operands:  # the GPU aborts on equal inputs
         return net.add("BATCH_MATMUL", a, transpose.operands[0], adj_y=True)
     return net.add("BATCH_MATMUL", a, b)
 
