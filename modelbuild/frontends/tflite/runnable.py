@@ -104,5 +104,5 @@ def _blank_unused(subgraph: Subgraph) -> None:
 
 
 def _like(tensors: list[Tensor], index: int, **changes: Any) -> int:
-    tensors.append(replace(tensors[index], **{"data": None, "sparsity": None, **changes}))
+    tensors.append(replace(replace(tensors[index], data=None, sparsity=None), **changes))
     return len(tensors) - 1

@@ -31,10 +31,9 @@ def explicit_state(model: Model, main: Subgraph) -> list[State]:
     initial = {name: value for starter in starters for name, value in _assignments(starter)}
     main.operators = [operator for operator in main.operators if operator.name != "CALL_ONCE"]
     written = {name for name, _ in _assignments(main)}
-    count = sum(
-        operator.name == "ASSIGN_VARIABLE" for each in _with_callees(model, main) for operator in each.operators
-    )
-    require(count == len([*_assignments(main)]), "ASSIGN_VARIABLE is not supported in or after a loop or a branch")
+    names = [operator.name for subgraph in _with_callees(model, main) for operator in subgraph.operators]
+    are_all_seen = names.count("ASSIGN_VARIABLE") == len(list(_assignments(main)))
+    require(are_all_seen, "ASSIGN_VARIABLE is not supported in a loop or a branch, or on a variable that one returns.")
     fixed = {name: value for name, value in initial.items() if name not in written}
     for subgraph in model.subgraphs:
         _inline_constants(subgraph, fixed)
@@ -63,7 +62,7 @@ def _added(subgraph: Subgraph, like: Tensor, name: str) -> int:
 
 
 def _with_callees(model: Model, main: Subgraph) -> list[Subgraph]:
-    found, seen = [main], set()
+    found, seen = [main], set[int]()
     for subgraph in found:  # which grows
         for index in {index for operator in subgraph.operators for index in callees(operator).values()} - seen:
             seen.add(index)
