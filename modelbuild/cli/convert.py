@@ -46,7 +46,7 @@ def _plan_artifact(arguments: argparse.Namespace, work: Path) -> tuple[list[Step
         raise UsageError(f"-o needs the artifact's name as well as its folder, as in {Path(arguments.output, 'model')}")
     planned = plan_artifact(target, Path(arguments.output).absolute(), flags.locate(arguments.sources), options, work)
     (model,) = planned.models.values()
-    locking = quantization.locking_steps(model) if arguments.write_lock else []
+    locking = quantization.locking_steps(model, planned.entry_points) if arguments.write_lock else []
     return [*model.steps(), *locking, *steps_of(planned)], planned.published.files
 
 

@@ -69,7 +69,8 @@ class EntryPoint:
         artifact = self.artifact
         if not artifact.target.compiler_options:
             return self.beside("")
-        settings = json.dumps([artifact.quantized_options, artifact.options["float_layers"]]).encode()
+        limits = artifact.options["check"] if isinstance(artifact.options["check"], Mapping) else {}
+        settings = json.dumps([artifact.quantized_options, artifact.options["float_layers"], limits]).encode()
         return self.model.file(f".{artifact.target.name}-{hashlib.sha256(settings).hexdigest()[:8]}")
 
     @cached_property

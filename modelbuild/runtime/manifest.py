@@ -168,11 +168,12 @@ class LayerTable:
 
     ports: Sequence[Port]
     gains: Mapping[str, Any]  # the factors by which equalisation rescaled some tensors, in the source's layout
+    float_layers: Sequence[str] = ()  # that accuracy control returned to float
 
     def write(self, path: Path) -> None:
-        path.write_bytes(json.dumps({"ports": list(map(Port.as_json, self.ports)), "gains": self.gains}).encode())
+        path.write_bytes(json.dumps({**vars(self), "ports": list(map(Port.as_json, self.ports))}).encode())
 
     @classmethod
     def read(cls, path: Path) -> Self:
         entries = json.loads(path.read_bytes())
-        return cls([Port.from_json(entry) for entry in entries["ports"]], entries["gains"])
+        return cls([Port.from_json(entry) for entry in entries["ports"]], entries["gains"], entries["float_layers"])

@@ -7,7 +7,7 @@ from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.model import Model
 from modelbuild.plan.pipeline import MODEL_OPTIONS, ModelOrFiles, plan_artifact, steps_of, target_options
 from modelbuild.scons.builder_call import BuilderCall
-from modelbuild.scons.models import declare_lock, model_of
+from modelbuild.scons.models import add_to_lock, declare_lock, model_of
 from modelbuild.spec.target import TargetSpec
 
 ALIAS = "all-models"
@@ -35,6 +35,8 @@ def build(target: TargetSpec[Any], call: BuilderCall) -> Any:
 def declare(call: BuilderCall, planned: Artifact) -> Any:
     """Add an artifact to the build, and return the nodes of the files that its runtime loads."""
     call.declare(steps_of(planned))
+    for entry in planned.entry_points:
+        add_to_lock(call, entry)
     files = call.nodes(planned.published.files)
     for file in files:
         file.attributes.modelbuild_artifact = planned

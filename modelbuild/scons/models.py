@@ -9,11 +9,12 @@ import SCons.Script
 
 from modelbuild.base.errors import UsageError
 from modelbuild.plan import quantization
+from modelbuild.plan.artifact import EntryPoint
 from modelbuild.plan.model import FUSED_SUFFIX, Model
 from modelbuild.plan.pipeline import MODEL_OPTIONS
 from modelbuild.plan.step import stem_of
 from modelbuild.scons.builder_call import BuilderCall
-from modelbuild.scons.nodes import SConsNode
+from modelbuild.scons.nodes import SConsNode, action_of
 
 LOCK_ALIAS = "lock-models"
 _BY_ITSELF = f"run `scons {LOCK_ALIAS}` by itself, from the shell, and then build"
@@ -49,7 +50,19 @@ def declare_lock(call: BuilderCall, model: Model) -> None:
     local = call.in_source_folder(call.keywords["lock"])  # a Repository's lock is only ever read
     steps = quantization.locking_steps(replace(model, options={**model.options, "lock": local}))
     call.declare(steps)
+    call.nodes([model.fused])[0].attributes.modelbuild_locked_entries = []
     env.Alias(LOCK_ALIAS, env.NoClean(call.nodes(steps[-1].output_paths)))
+
+
+def add_to_lock(call: BuilderCall, entry: EntryPoint) -> None:
+    """Has `scons lock-models` record a trial of the entry point in its model's lock, which was declared before it."""
+    entries = getattr(call.nodes([entry.model.fused])[0].attributes, "modelbuild_locked_entries", None)
+    if entries is not None:
+        entries.append(entry)
+        *earlier, write, _ = quantization.locking_steps(entry.model, entries)
+        call.declare(earlier)
+        writing = action_of(call.nodes(write.output_paths)[0])
+        writing.step = replace(writing.step, inputs={**writing.step.inputs, "trials": write.inputs["trials"]})
 
 
 def _refuse(target: list[SConsNode], source: list[SConsNode], env: Any) -> Any:

@@ -46,7 +46,7 @@ def run(
         described.append(
             Manifest(target, options, *ports, model["preprocess"], made.splits, made.extras, model["signature"])
         )
-        LayerTable(made.layers, core.metadata.gains).write(table)
+        LayerTable(made.layers, core.metadata.gains, core.metadata.float_layers).write(table)
     manifest.write_bytes(manifest_text(described).encode())
     return notes
 

@@ -49,6 +49,7 @@ def run(
             "output": list(map(Port.as_json, described.outputs)),
         },
         "fusions": fusions(read_graph(fused), summary.operations, source_names).most_common(),
+        "float_layers": table.float_layers,
         "check": verdict and verdict.as_json(),
         "check_summary": verdict and verdict.summary,
         "check_notes": verdict and verdict.weak,
