@@ -62,7 +62,9 @@ def _suppression(*_: Value, score_threshold: float, **__: Any) -> Action:
 def _top_k(x: Value, **_: Any) -> Action:
     if x.is_float:
         return None
-    return _top_k_of_floats if is_narrow(x.element) else "Sentis ranks only floats. Other runtimes take opset=17"
+    widening = x.made_by("Cast")  # which onnxruntime's own rule has put before 8- and 16-bit integers
+    is_small = widening is not None and is_narrow(widening.operands[0].element)
+    return _top_k_of_floats if is_small else "Sentis ranks only floats. Other runtimes take opset=17"
 
 
 def _top_k_of_floats(g: Builder, x: Value, **_: Any) -> tuple[Value, Value]:

@@ -173,3 +173,11 @@ def test_random_layers_follow_the_batch_and_their_parameters(options):
 def test_an_empty_output_is_refused():
     with pytest.raises(ModelError, match="no empty tensors, and 'y'"):
         Converted(graph_of(lambda g, x: decompositions.cut(g, x, 1, 2, 2), x=(1, 3)))
+
+
+def test_a_tied_embedding_is_stored_once():
+    def body(g, x):
+        table = g.constant(weights(300, 16))
+        return g.Gemm(g.Reshape(g.Gather(table, g.ArgMax(x, axis=1), axis=0), shape=(-1, 16)), table, np.zeros(300))
+
+    assert len(assert_converts(graph_of(body, x=(-1, 300))).content) < 1.3 * weights(300, 16).nbytes

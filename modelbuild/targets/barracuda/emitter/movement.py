@@ -37,6 +37,11 @@ def gather(net: Network, result: Value, x: LayerOutput, indices: LayerOutput, *,
         indices = combine(net, Type.Add, indices, wrap)
     count = math.prod(indices.dims)
     row = net.view(indices, (1, 1, 1, count))  # Barracuda 1.0 reads only the first row of indices
+    if result.producer in net.tied:
+        entries, width = x.dims
+        table = net.load(x.array.T.reshape(width, 1, 1, entries))
+        columns = net.add(Type.Gather, (width, 1, 1, count), table, row, axis=net.axis(Type.Gather, 3))
+        return permute(net, columns.reshaped(width, count), (1, 0))
     place = net.axis(Type.Gather, PLACES[x.rank][axis])
     return net.add(Type.Gather, folded(with_size(x.dims, axis, count)), net.view(x), row, axis=place)
 

@@ -11,7 +11,8 @@ import numpy as np
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError, require
 from modelbuild.base.op_table import OpTable
-from modelbuild.graph import Graph
+from modelbuild.formats.equal_arrays import EqualArrays
+from modelbuild.graph import Graph, Node
 from modelbuild.graph.intervals import Intervals
 from modelbuild.graph.shapes import broadcast, is_dynamic, with_rank
 from modelbuild.targets.barracuda.emitter.bounds import intervals_through_layers
@@ -40,6 +41,23 @@ class Network:
     def intervals(self) -> Intervals:
         """The bounds of the graph's values."""
         return intervals_through_layers(self._graph)
+
+    @cached_property
+    def tied(self) -> set[Node]:
+        """The Gathers and products that share an embedding table. They all read one Load of it, transposed."""
+        if self.half or self.release is Release.V1:  # only MatMul reads a Load of halves, and 1.0 has no MatMul
+            return set()
+        nodes = [node for node in self._graph if node.op_type in ("Gather", "Gemm", "MatMul")]
+        tables = {node: table for node in nodes if (table := _table_of(node)) is not None}
+        firsts: EqualArrays[Node] = EqualArrays()
+        groups: dict[Node, list[Node]] = {}
+        for node, table in sorted(tables.items(), key=lambda entry: entry[0].op_type != "Gather"):
+            if first := firsts.get(table):
+                groups[first].append(node)
+            elif node.op_type == "Gather":
+                firsts.add(table, node)
+                groups[node] = [node]
+        return {node for group in groups.values() if group[-1].op_type != "Gather" for node in group}
 
     def input(self, name: str, dims: Shape) -> LayerOutput:
         self.inputs.append(LayerOutput(dims, name, folded(dims)))
@@ -154,6 +172,14 @@ class Network:
             largest = np.abs(values[np.isfinite(values)]).max(initial=0)
             require(largest <= _LARGEST_HALF, f'a weight of {largest:g} is too large for precision="fp16"')
         return values
+
+
+def _table_of(node: Node) -> Array | None:
+    """Returns the constant matrix whose rows a node picks, or multiplies by."""
+    table = node.operands[node.op_type != "Gather"]
+    if not table.is_constant or table.rank != 2 or node.attrs.get("axis"):
+        return None
+    return table.array.T if node.op_type == "MatMul" else table.array
 
 
 def _identity(values: Array) -> tuple[object, ...]:
