@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from modelbuild.base import limits
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError, require
-from modelbuild.graph.builder import Builder
+from modelbuild.graph.builder import Builder, check_folded_size
 from modelbuild.graph.shapes import (
     Ints,
     broadcast,
@@ -122,6 +122,7 @@ def pad_by_gather(g: Builder, x: Value, *, pads: Sequence[int], mode: Any, value
     """Applies any of NumPy's padding modes that repeat the input's own cells."""
     for axis, amounts in enumerate(zip(pads[: x.rank], pads[x.rank :], strict=True)):
         if any(amounts):
+            check_folded_size((x.dims[axis] + sum(amounts),), np.dtype(np.int64))
             x = g.Gather(x, np.pad(np.arange(fixed_size(x.dims, axis)), amounts, mode), axis=axis)
     return x
 
