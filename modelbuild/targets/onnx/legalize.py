@@ -10,7 +10,7 @@ from modelbuild.graph.operators.elementwise import COMPARISONS
 from modelbuild.graph.table import RANDOM
 from modelbuild.lowering.legalization import lower_nodes
 from modelbuild.lowering.non_finite import Risk, Risks
-from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
+from modelbuild.lowering.onnx_rules import INTRODUCED, legalize_for_onnxruntime
 from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, WEIGHTED, QuantizationConfig, WeightType
 from modelbuild.lowering.rewrites.activations import clip_by_min_max
 from modelbuild.targets.onnx import htp, htp_qdq, sentis, sentis_types
@@ -32,6 +32,9 @@ IN_FLOAT = frozenset(
 def legalize(graph: Graph, options: Options) -> Graph:
     """Legalizes a graph to be written in float, or to be quantized."""
     opset = opset_for(graph, options)
+    if options.precision.needs_calibration:
+        # What an older opset lacks is split only between its FakeQuantize nodes, where runtimes fuse it again.
+        return legalize_for_onnxruntime(graph, max(opset, INTRODUCED["Gelu"]), htp.action_for, htp.without_erf)
     if not options.for_sentis:
         return legalize_for_onnxruntime(graph, opset)
     graph = legalize_for_onnxruntime(graph, opset, sentis.action_for)
