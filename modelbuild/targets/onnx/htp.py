@@ -9,13 +9,18 @@ from functools import partial
 from typing import Any
 
 from modelbuild.base.arrays import Shape
-from modelbuild.graph import Node, Value, decompositions
-from modelbuild.graph.table import OPERATORS
+from modelbuild.graph import Builder, Node, Value
+from modelbuild.graph.shapes import extent
+from modelbuild.graph.table import OPERATORS, OperatorKind
 from modelbuild.lowering.legalization import Action, standard_rewrite
 from modelbuild.lowering.rewrites import convolutions, movement, pools, ranks, special_functions, volumes
 from modelbuild.lowering.rewrites.resizing import resize_by_gather, resizes_alike
 from modelbuild.targets.onnx import htp_rewrites
-from modelbuild.targets.onnx.htp_hazards import MAX_RANK, NEAREST_FORMS
+from modelbuild.targets.onnx.htp_hazards import MAX_RANK, NEAREST_FORMS, averages_rightly
+
+_MERGEABLE = frozenset(
+    {"MatMul", "Pad", "Tile", "Transpose"}
+)  # whose axes can be merged, though no attribute names them
 
 
 def action_for(node: Node) -> Action:
@@ -32,26 +37,43 @@ def without_erf(node: Node) -> Action:
 
 
 def _lower_rank(node: Node) -> Action:
-    """Leaves a higher rank only at the model's inputs and outputs."""
-    if max(value.rank for value in (*node.operands, *node.results)) <= MAX_RANK:
-        return None
+    """Computes on 4 axes at most. With 5, many kernels fail or are wrong, and with more even a Reshape fails."""
+    rank = max(value.rank for value in (*node.operands, *node.results))
     if node.op_type == "Reshape":
-        return (lambda g, x, **_: g.again(x)) if node.operands[0].made_by("Reshape") else None
-    return standard_rewrite("TopK") if node.op_type == "TopK" else ranks.beyond_rank_4(node)
+        return _merged_reshape if rank > 4 and node.operands[0].made_by("Reshape") else None
+    if node.op_type == "FakeQuantize" and rank <= MAX_RANK:
+        return None
+    is_elementwise = OPERATORS[node.op_type].kind is OperatorKind.ELEMENTWISE
+    can_merge_axes = is_elementwise or node.op_type in _MERGEABLE or not node.attrs.keys().isdisjoint(("axis", "axes"))
+    return ranks.beyond_rank_4(node) if can_merge_axes else None
 
 
-def _conv(x: Value, weight: Value, bias: Value, *, dilations: Shape, **_: Any) -> Action:
+def _merged_reshape(g: Builder, x: Value, **_: Shape) -> Value:
+    return g.again(x)  # the builder reshapes the earlier one's operand
+
+
+def _conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, dilations: Shape, **_: int) -> Action:
     if not weight.is_constant and bias.scalar != 0:  # the bias then stays in float, and is misread
         return htp_rewrites.bias_to_add
-    return volumes.conv_by_planes if x.rank == 5 and max(dilations) > 1 else None
+    spans = tuple(map(extent, weight.dims[2:], dilations))
+    pads_past = any(pad >= span for pad, span in zip(pads, spans * 2, strict=True))
+    if x.rank == 5:
+        return volumes.conv_by_planes if pads_past or max(dilations) > 1 else None
+    if min(max(strides), max(dilations)) > 1 and weight.is_constant:
+        return convolutions.dilation_to_zeros
+    return convolutions.pads_to_pad if pads_past else None
 
 
-def _conv_transpose(x: Value, weight: Value, bias: Value, *, dilations: Shape, **_: Any) -> Action:
+def _conv_transpose(
+    x: Value, weight: Value, bias: Value, *, dilations: Shape, output_padding: Shape, **_: Any
+) -> Action:
     if x.rank == 5:  # which is wrong with strides
         return volumes.transposed_by_planes
-    if not weight.is_constant:
-        return htp_rewrites.bias_to_add if bias.scalar != 0 else None
-    return convolutions.dilation_to_zeros if max(dilations) > 1 else None
+    if not weight.is_constant and bias.scalar != 0:
+        return htp_rewrites.bias_to_add
+    if max(dilations) > 1:
+        return convolutions.dilation_to_zeros if weight.is_constant else standard_rewrite("ConvTranspose")
+    return convolutions.output_padding_to_zeros if any(output_padding) else None
 
 
 def _max_pool(x: Value, *, dilations: Shape, **_: Any) -> Action:
@@ -60,10 +82,11 @@ def _max_pool(x: Value, *, dilations: Shape, **_: Any) -> Action:
     return pools.max_by_slices if max(dilations) > 1 else None
 
 
-def _average_pool(x: Value, *, dilations: Shape, **_: Any) -> Action:
-    if max(dilations) == 1:
-        return None
-    return pools.average_by_conv if x.rank == 4 else volumes.pool_by_planes
+def _average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Action:
+    if x.rank == 5:
+        return volumes.pool_by_planes
+    is_right = max(dilations) == 1 and averages_rightly(x.dims[2:], kernel_shape, strides, pads)
+    return None if is_right else pools.average_by_conv
 
 
 def _resize(x: Value, **attrs: Any) -> Action:
@@ -105,7 +128,6 @@ _RULES: dict[str, Callable[..., Action]] = {
     "CumSum": _cumulative_sum,
     "LayerNormalization": lambda x, *_, axis, **__: None if axis == x.rank - 1 else ranks.fewer_axes,
     "MaxPool": _max_pool,
-    "Pad": lambda x, *, mode, **_: decompositions.pad_by_gather if x.rank > 4 and mode != "constant" else None,
     "ReduceProd": lambda x, **_: htp_rewrites.product_by_halves,
     "Resize": _resize,
     "ScatterElements": _always("ScatterElements"),  # the HTP copies quantized updates without rescaling them

@@ -28,6 +28,14 @@ def hazards(path: Path) -> list[Fault]:
     return faults
 
 
+def averages_rightly(sizes: Shape, kernel: Shape, strides: Shape, pads: Shape) -> bool:
+    """Tells whether an AveragePool has no padding, or that of TensorFlow's SAME. The HTP misplaces any other."""
+    totals = [
+        max((-(-size // step) - 1) * step + k - size, 0) for size, k, step in zip(sizes, kernel, strides, strict=True)
+    ]
+    return not any(pads) or list(pads) == [*(total // 2 for total in totals), *(-(-total // 2) for total in totals)]
+
+
 class _Tensors:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
@@ -79,9 +87,12 @@ def _resize(
         yield "the HTP ignores the scales, and uses the ratio of the sizes"
 
 
-def _average_pool(node: onnx.NodeProto, tensors: _Tensors, *, ceil_mode: int = 0, **_: Any) -> Iterator[str]:
-    if ceil_mode:
-        yield "the HTP is wrong wherever ceil_mode lets a window overhang"
+def _average_pool(
+    node: onnx.NodeProto, tensors: _Tensors, *, kernel_shape: Shape, strides: Shape = (), pads: Shape = (), **_: Any
+) -> Iterator[str]:
+    sizes = tensors.shape(node.input[0])[2:]
+    if sizes and not averages_rightly(sizes, kernel_shape, strides or (1,) * len(sizes), pads):
+        yield f"the HTP may misplace pads={list(pads)}"
 
 
 def _cumulative_sum(node: onnx.NodeProto, tensors: _Tensors, **_: Any) -> Iterator[str]:
@@ -90,12 +101,14 @@ def _cumulative_sum(node: onnx.NodeProto, tensors: _Tensors, **_: Any) -> Iterat
         yield f"the axis is {axis.item()}, and the HTP sums rightly only along the last"
 
 
-def _conv(node: onnx.NodeProto, tensors: _Tensors, **_: Any) -> Iterator[str]:
+def _conv(node: onnx.NodeProto, tensors: _Tensors, *, output_padding: Shape = (), **_: Any) -> Iterator[str]:
     x, weight, bias = (*node.input, "")[:3]
     if tensors.shape(weight) and tensors.is_dequantized(weight) and np.any(tensors.constant(bias)):
         yield "the HTP misreads a float bias beside weights that are computed"
     if node.op_type == "ConvTranspose" and len(tensors.shape(x)) == 5:
         yield "the HTP is wrong on volumes"
+    if any(output_padding):
+        yield "the HTP leaves the output_padding without its bias"
 
 
 def _scatter(node: onnx.NodeProto, tensors: _Tensors, **_: Any) -> Iterator[str]:

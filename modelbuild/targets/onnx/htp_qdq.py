@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from modelbuild.base.arrays import Shape
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.folding import activation_params
 from modelbuild.graph.indexing import from_start
 from modelbuild.graph.intervals import Intervals, is_narrow, of_type
+from modelbuild.graph.shapes import with_size
 from modelbuild.lowering.legalization import Action, lower_nodes
 from modelbuild.lowering.per_tensor import PerTensorParams
+from modelbuild.lowering.rewrites.movement import pad_by_concat
 from modelbuild.targets.onnx import htp_rewrites
 from modelbuild.targets.onnx.sentis_types import wrapped_cast
 
@@ -59,9 +62,12 @@ def _gather_from_start(g: Builder, x: Value, indices: Value, *, axis: int) -> Va
 
 def _for_quantized(node: Node) -> Action:
     """Judges a node by the FakeQuantize nodes around it, which make it run quantized even if it was left in float."""
-    if not (quantizer := quantizer_of(node.result)):
+    quantizer = quantizer_of(node.result)
+    params = quantizer and PerTensorParams(**quantizer.attrs)
+    if node.op_type == "Pad" and _is_misread(node):
+        return partial(_pad_by_concat, params) if params and node.operands[0].made_by("FakeQuantize") else pad_by_concat
+    if not params:
         return None
-    params = PerTensorParams(**quantizer.attrs)
     if node.op_type == "Clip" and params.clamps_like(node):
         return lambda g, x, **_: x
     if not node.operands[0].made_by("FakeQuantize"):
@@ -73,12 +79,35 @@ def _for_quantized(node: Node) -> Action:
 
 def _clip_by_min_max(params: PerTensorParams, g: Builder, x: Value, *, low: float, high: float) -> Value:
     """Clips with the result's parameters. The HTP merges a Clip into its producer, and then only saturates."""
-    encoding = activation_params(**params._asdict())
     sides = [("Max", low)] * (low > params.low) + [("Min", high)] * (high < params.high)
     for index, (op, bound) in enumerate(sides):
-        rounded = g.constant(encoding.dequantize(encoding.quantize(np.array(bound, np.float32))), quant_params=encoding)
-        (x,) = g.apply(op, g.FakeQuantize(x, **params._asdict()) if index else x, rounded)
+        (x,) = g.apply(op, g.FakeQuantize(x, **params._asdict()) if index else x, _filled((), bound, params))
     return x
+
+
+def _is_misread(pad: Node) -> bool:
+    """Tells whether a Pad with a constant does more than put zeros round an image, or would be merged with another."""
+    x, pads = pad.operands[0], pad.attrs["pads"]
+    if pad.attrs["mode"] != "constant":
+        return False
+    unquantized = earlier.operands[0] if (earlier := x.made_by("FakeQuantize")) else x
+    return bool(x.rank != 4 or any((*pads[:2], *pads[4:6])) or pad.attrs["value"] or unquantized.made_by("Pad"))
+
+
+def _pad_by_concat(params: PerTensorParams, g: Builder, x: Value, *, pads: Shape, value: float, **_: str) -> Value:
+    """Pads one axis at a time, with the result's parameters."""
+    padded = [axis for axis in range(x.rank) if pads[axis] or pads[x.rank + axis]]
+    for axis in padded:
+        before, after = (_filled(with_size(x.dims, axis, amount), value, params) for amount in pads[axis :: x.rank])
+        x = g.Concat(before, x if axis == padded[0] else g.FakeQuantize(x, **params._asdict()), after, axis=axis)
+    return x
+
+
+def _filled(dims: Shape, number: float, params: PerTensorParams) -> Value:
+    """Returns a quantized constant that holds the number nearest to the one given."""
+    quant_params = activation_params(**params._asdict())
+    inside = np.full(dims, np.clip(number, params.low, params.high), np.float32)
+    return Builder.constant(quant_params.dequantize(quant_params.quantize(inside)), quant_params=quant_params)
 
 
 def _softmax_from_zero(element: str, g: Builder, x: Value, **_: Any) -> Value:

@@ -1,0 +1,42 @@
+"""Check, for a target with a wider precision: after a failure, it tries that one and says if it passes.
+
+It is a stage of its own so that no other check is signed against the quantizer and an emitter.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from modelbuild.base.errors import ModelError
+from modelbuild.stages import check, emit, quantize
+
+
+def run(
+    *,
+    fused: Path,
+    quantizing: Mapping[str, Any],
+    emitting: Mapping[str, Any],
+    statistics: Path | None = None,
+    ranges: Path | None = None,
+    **checking: Any,
+) -> list[str]:
+    """`quantizing` and `emitting` are the options that those steps have at the wider precision."""
+    try:
+        return check.run(**checking)
+    except ModelError as error:
+        failure = error
+    with TemporaryDirectory(prefix="modelbuild-", ignore_cleanup_errors=True) as folder:
+        qdq, manifest, layers, report = (
+            Path(folder, checking[k].name) for k in ("qdq", "manifest", "layers", "report")
+        )
+        files = [Path(folder, file.name) for file in checking["files"]]
+        try:
+            quantize.run(fused=fused, statistics=statistics, ranges=ranges, qdq=qdq, **quantizing)
+            emit.run(graphs=[qdq], files=files, manifest=manifest, layers=[layers], **emitting)
+            check.run(
+                **checking | {"files": files, "manifest": manifest, "layers": layers, "qdq": qdq, "report": report}
+            )
+        except ModelError:
+            raise failure from None
+    raise ModelError(f'{failure}\nThe same check passes with precision="{emitting["options"]["precision"]}".')
