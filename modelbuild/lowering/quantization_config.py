@@ -40,6 +40,7 @@ class QuantizationConfig:
     # whatever it does not know. None is for a runtime whose lowering leaves only nodes that have one.
     has_kernel: Callable[[Node], bool] | None = None
     has_float_kernel: Callable[[Node], bool] = lambda _: True
+    float_type: str = "float32"  # or "float16": that the float kernels compute in
 
     per_tensor: WeightType = WeightType()
     per_channel: Mapping[str, WeightType] = field(default_factory=dict)  # the layers with a scale for each output
@@ -50,8 +51,14 @@ class QuantizationConfig:
     keeps_params: frozenset[str] = frozenset()  # operators whose results have their first operand's parameters
     own_range: frozenset[str] = frozenset()  # operators whose results never take a consumer's parameters
     saturates: frozenset[str] = frozenset()  # operators that do a following Relu or Clip by the ends of their range
+    float_results: frozenset[str] = frozenset()  # layers whose kernel can give floats, and so saves a rounding
     quantized_constants: frozenset[str] = frozenset()  # operators, other than layers, with quantized constant operands
     constant_types: Mapping[str, WeightType] = field(default_factory=dict)  # where those are not like activations
+
+    @property
+    def can_mix(self) -> bool:
+        """Whether any node, a layer included, can run in float between quantized ones."""
+        return self.has_kernel is not None
 
     @property
     def steps(self) -> int:

@@ -1,13 +1,15 @@
 """From a fused graph to a QDQ graph, by way of calibration, a lock or a range file."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from modelbuild.base.errors import UsageError
+from modelbuild.plan.artifact import EntryPoint
 from modelbuild.plan.markers import LOCK, Marker, marked
 from modelbuild.plan.model import FRONTEND_OPTIONS, Model
-from modelbuild.plan.step import Files, Step, publish
+from modelbuild.plan.step import Files, Step, extended, publish
 from modelbuild.spec.kinds import NAMES, PATH, PATHS, Kind, Unfit, by_name, choice, either, number, record, several
 from modelbuild.spec.options import Option, Table, Values, pick
 
@@ -53,32 +55,51 @@ TARGET_OPTIONS: Table = {
 
 
 def steps(model: Model, qdq: Path, target: str, emitted: Values, options: Values) -> list[Step]:
-    """The steps that write `qdq`. `emitted` are the target's own options, and `options` hold `TARGET_OPTIONS`."""
+    """The steps that write `qdq`. `emitted` are the target's own options, and `options` are all of the builder's."""
     lock, ranges, calibration = (model.options[name] for name in ("lock", "ranges", "calibration"))
     if ranges and (lock or calibration):
         raise UsageError("ranges stands in place of calibration and a lock, so give one or the other")
     measuring = [_read_lock(model)] if lock else [_calibrate(model)] if calibration else []
     statistics = measuring[0].outputs["statistics"] if measuring else None
-    settings = {
-        "target": target,
-        "options": emitted,
-        "input_ranges": model.options["input_ranges"],
-        "float_layers": options["float_layers"],
-        "preprocess": model.options["preprocess"],
-    }
-    inputs = {"fused": model.fused, "statistics": statistics, "ranges": ranges}
+    samples = () if lock else calibration or ()
+    inputs = {"fused": model.fused, "statistics": statistics, "ranges": ranges, "calibration": samples}
+    settings = _settings(model, target, emitted, options)
     return [*measuring, Step("Quantize", "quantize", inputs, {"qdq": qdq}, settings, subject=model.subject)]
 
 
-def locking_steps(model: Model) -> list[Step]:
-    """The steps that write the model's lock, if it has one. The last step's output is the lock."""
+def locking_steps(model: Model, entries: Sequence[EntryPoint] = ()) -> list[Step]:
+    """The steps that write the model's lock, if it has one, with a trial of each entry point that is quantized.
+
+    The last step's output is the lock, and the one before it writes that.
+    """
     if not (lock := model.options["lock"]):
         return []
     if lock.suffix.lower() != ".lock" and any(folder in lock.parents for folder in model.options["calibration"] or ()):
         raise UsageError(f"the lock {lock.name} would be taken for a sample. Give it a name that ends in .lock.")
     staged = model.file(".staged.lock")
-    write = _lock_step(model, "write_lock", {"statistics": _statistics(model)}, {"lock": staged}, {})
-    return [_calibrate(model), write, replace(publish({staged: lock}, marked(LOCK, lock)), precious=True)]
+    trials = [_trial(entry) for entry in entries if entry.qdq]
+    inputs = {"statistics": _statistics(model), "trials": tuple(path for t in trials for path in t.output_paths)}
+    write = _lock_step(model, "write_lock", inputs, {"lock": staged}, {})
+    return [_calibrate(model), *trials, write, replace(publish({staged: lock}, marked(LOCK, lock)), precious=True)]
+
+
+def _trial(entry: EntryPoint) -> Step:
+    model, artifact = entry.model, entry.artifact
+    inputs = {"fused": model.fused, "statistics": _statistics(model), "calibration": model.options["calibration"] or ()}
+    outputs = {"trial": extended(entry.quantized_stem, ".trial.json")}
+    settings = _settings(model, artifact.target.name, artifact.quantized_options, artifact.options)
+    return Step("Lock", "trial_for_lock", inputs, outputs, settings, subject=model.subject)
+
+
+def _settings(model: Model, target: str, emitted: Values, options: Values) -> Values:
+    return {
+        "target": target,
+        "options": emitted,
+        "input_ranges": model.options["input_ranges"],
+        "float_layers": options["float_layers"],
+        "preprocess": model.options["preprocess"],
+        "limits": {} if isinstance(options["check"], bool) else options["check"],
+    }
 
 
 def _read_lock(model: Model) -> Step:

@@ -1,41 +1,40 @@
 """Running the float graph on the samples, and measuring its tensors."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph, Node, Value
-from modelbuild.graph.files import serialized
 from modelbuild.lowering.quantization_config import WEIGHTED
 from modelbuild.quantize.elementwise import is_elementwise
+from modelbuild.quantize.fallback.transformers import transformer_nodes
 from modelbuild.quantize.observers import Observer
 from modelbuild.quantize.range_propagation import RangePropagation, unmeasured
+from modelbuild.quantize.running import Runner
 from modelbuild.quantize.samples import Samples
 from modelbuild.quantize.statistics import Measurement, measured_values
 from modelbuild.quantize.tensor_statistics import TensorStatistics
-from modelbuild.runtime.session import Session
 
 
 def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value, Measurement]:
     """Returns the statistics of each measured tensor. `method` is "mse", "minmax" or a percentile."""
     observers = {value: Observer(value) for value in measured_values(graph)}
-    runner = _Runner(graph, list(observers))
-    for index, tensors in enumerate(runner.run(samples, "ranges")):
-        for value, observer in observers.items():
-            observer.add(tensors[value])
-        _require_numbers(graph, tensors, index)
+    runner = Runner(graph, observers)
+    _observe(runner, samples, observers)
     if method == "minmax":
         return {value: Measurement.of(value, observer.extremes()) for value, observer in observers.items()}
 
     unclipped = _peaks(graph) | {value for value, observer in observers.items() if not observer.is_finite}
+    if method == "mse":  # a transformer's rare, large values are no noise: its attention depends on them
+        unclipped.update(value for node in transformer_nodes(graph) for value in node.results)
     clipped = {value: observer for value, observer in observers.items() if value not in unclipped}
     if binned := {v: observer for v, observer in clipped.items() if method != "mse" or observer.can_afford_clipping}:
-        for tensors in runner.run(samples, "histograms"):
-            for value, observer in binned.items():
-                observer.add_to_histogram(tensors[value])
+        for _, value, tensor in _tensors(runner, samples, "histograms"):
+            if value in binned:
+                binned[value].add_to_histogram(tensor)
     if method == "mse":
         chosen = _least_expected_error(graph, observers)
         return {value: Measurement.of(value, entry, observers[value].extremes()) for value, entry in chosen.items()}
@@ -45,15 +44,20 @@ def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value
     }
 
 
-def _require_numbers(graph: Graph, tensors: Mapping[Value, Array], index: int) -> None:
-    # A NaN is no fault where the model drops it again, as a Where that guards a division does.
-    spoilt = [value for value in graph.fetches if np.isnan(tensors[value]).any()]
-    if spoilt:
-        first = next(value for value in (*measured_values(graph), *spoilt) if np.isnan(tensors[value]).any())
-        raise ModelError(
-            f"the tensor {first.label!r} is NaN on calibration sample {index}, and so is the output "
-            f"{spoilt[0].label!r}. Check that the samples are prepared as the model expects, or cut the model there."
-        )
+def _observe(runner: Runner, samples: Samples, observers: Mapping[Value, Observer]) -> None:
+    """Makes the first pass. A NaN is no fault where the model drops it, as a Where that guards a division does."""
+    first_nans: dict[int, Value] = {}
+    for index, value, tensor in _tensors(runner, samples, "ranges"):
+        if observer := observers.get(value):
+            observer.add(tensor)
+        if not (observer and observer.is_finite) and np.isnan(tensor).any():
+            first = first_nans.setdefault(index, value)
+            if value.is_graph_output():
+                raise ModelError(
+                    f"the tensor {first.label!r} is NaN on calibration sample {index}, and so is the output "
+                    f"{value.label!r}. Check that the samples are prepared as the model expects, "
+                    "or cut the model there."
+                )
 
 
 def _peaks(graph: Graph) -> set[Value]:
@@ -95,28 +99,14 @@ def _of_result(node: Node, observer: Observer, possible: TensorStatistics, *, is
     )
 
 
-class _Runner:
-    """The graph in onnxruntime. State that a sample lacks is carried over from the sample before."""
-
-    def __init__(self, graph: Graph, wanted: Sequence[Value]) -> None:
-        self._graph = graph
-        self._outputs = list(
-            dict.fromkeys([*graph.fetches, *(value for value in wanted if value.producer is not None)])
-        )
-        self._session = Session(b"".join(serialized(graph, notes=False, exposed=self._outputs)))
-
-    def run(self, samples: Samples, purpose: str) -> Iterator[dict[Value, Array]]:
-        inputs = {value.label: value for value in self._graph.feeds}
-        state = {name: np.zeros(inputs[name].dims, inputs[name].element) for name in self._graph.state}
-        for index, sample in enumerate(_with_progress(samples, purpose)):
-            feeds = state | sample
-            try:
-                results = self._session.run(feeds)
-            except ModelError as error:
-                raise ModelError(f"calibration sample {index} failed: {error}") from error
-            state = {read: results[written].reshape(inputs[read].dims) for read, written in self._graph.state.items()}
-            fed = {inputs[name]: array for name, array in feeds.items()}
-            yield fed | {value: results[value.label] for value in self._outputs}
+def _tensors(runner: Runner, samples: Samples, purpose: str) -> Iterator[tuple[int, Value, Array]]:
+    """Yields each tensor on each sample, with that sample's number."""
+    runner.reset()
+    for index, sample in enumerate(_with_progress(samples, purpose)):
+        try:
+            yield from ((index, value, tensor) for value, tensor in runner.run(sample))
+        except ModelError as error:
+            raise ModelError(f"calibration sample {index} failed: {error}") from error
 
 
 def _with_progress(samples: Samples, purpose: str) -> Iterable[Arrays]:

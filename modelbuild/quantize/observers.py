@@ -1,6 +1,7 @@
 """Gathering one tensor's statistics, sample by sample, and choosing each channel's range from them."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from modelbuild.quantize.exact import along, ratio
 from modelbuild.quantize.tensor_statistics import NO_RANGE, TensorStatistics
 
 _BINS = 256
-_MOST_CHANNELS = 4096
+_MOST_CHANNELS = 16384
+_BLOCK = 1 << 20  # values that are worked on at once, since each takes several float64 temporaries
 _SMALLEST_PICTURE = 24 * 24
 # Widening a range by d adds 2 * d * width / _ROUNDING to the mean squared error of rounding.
 _ROUNDING = 12 * 255**2
@@ -64,15 +66,16 @@ class Observer:
         shift = mean - self._mean
         self._samples += 1
         self._mean += shift / self._samples
-        centred = rows - mean[:, None]
-        self._squares += np.einsum("ij,ij->i", centred, centred) / self._cells + shift * (mean - self._mean)
+        centred = (block - mean[:, None] for block in _blocks(rows))
+        squares = sum(np.einsum("ij,ij->i", block, block) for block in centred)
+        self._squares += squares / self._cells + shift * (mean - self._mean)
 
     def add_to_histogram(self, tensor: Array) -> None:
-        rows = self._rows(tensor)
-        bins = (rows - self._low[:, None]) * ratio(np.array(_BINS), self._high - self._low)[:, None]
-        index = np.clip(bins, 0, _BINS - 1).astype(np.intp) + _BINS * np.arange(len(rows))[:, None]
-        counts = np.bincount(index.ravel(), minlength=_BINS * len(rows)).reshape(-1, _BINS)
-        self._histogram = counts if self._histogram is None else self._histogram + counts
+        for rows in _blocks(self._rows(tensor)):
+            bins = (rows - self._low[:, None]) * ratio(np.array(_BINS), self._high - self._low)[:, None]
+            index = np.clip(bins, 0, _BINS - 1).astype(np.intp) + _BINS * np.arange(len(rows))[:, None]
+            counts = np.bincount(index.ravel(), minlength=_BINS * len(rows)).reshape(-1, _BINS)
+            self._histogram = counts if self._histogram is None else self._histogram + counts
 
     def extremes(self) -> TensorStatistics:
         low = np.full_like(self._low, -NO_RANGE) if self._infinite_below else self._low
@@ -129,6 +132,11 @@ class Observer:
     def _stats_of(self, low: Array, high: Array) -> TensorStatistics:
         deviation = np.sqrt(np.maximum(self._squares, 0) / self._samples)
         return TensorStatistics.of(*(array.reshape(self._dims) for array in (low, high, self._mean, deviation)))
+
+
+def _blocks(rows: Array) -> Iterator[Array]:
+    width = _BLOCK // len(rows)
+    return (rows[:, start : start + width] for start in range(0, rows.shape[1], width))
 
 
 def _channel_axis(value: Value) -> int | None:

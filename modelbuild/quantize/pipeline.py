@@ -3,14 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from modelbuild.graph import Graph, Node
+import numpy as np
+
+from modelbuild.base.arrays import Array
+from modelbuild.graph import Graph, Node, Value
+from modelbuild.graph.shapes import at_batch, inverse, permuted
 from modelbuild.lowering.quantization_config import QuantizationConfig
 from modelbuild.quantize import fallback, placement
-from modelbuild.quantize.equalisation import equalise
+from modelbuild.quantize.equalisation import equalise, smooth
+from modelbuild.quantize.fallback import transformers
 from modelbuild.quantize.narrowing import narrow
 from modelbuild.quantize.qdq import QdqBuilder
 from modelbuild.quantize.range_propagation import propagate_ranges
 from modelbuild.quantize.tensor_statistics import StatisticsByName
+from modelbuild.quantize.tracing import compacted
 
 
 @dataclass(frozen=True)
@@ -20,15 +26,24 @@ class Quantizer:
     config: QuantizationConfig
     lower: Callable[[Graph], Graph]
     float_layers: Sequence[str] = ()
+    builder: type[QdqBuilder] = QdqBuilder
 
     def equalise(self, graph: Graph, known: StatisticsByName) -> StatisticsByName:
         """Equalises, and returns new statistics. It precedes lowering, which hides channels in slices and blocks."""
         stats = propagate_ranges(graph, known)
+        if self.config.fineness > 1 or self.config.float_type == "float16":
+            fallback.shrink_masks(graph, stats)
         fallback.split_off_scales(graph, stats, self.config)
         coarse, _ = fallback.float_nodes(graph, stats, self.config)
-        uint8 = placement.uint8_nodes(graph, self.config, placement.named_nodes(graph, self.float_layers) | coarse)
-        gains = equalise(graph, stats, self.config, uint8)
-        graph.metadata.gains = {value.label: gain.tolist() for value, gain in gains.items() if not value.is_anonymous}
+        transformer = transformers.transformer_nodes(graph) if self.config.can_mix else set()
+        floats = transformers.between_layers(transformer, self.config)
+        chosen = placement.named_nodes(graph, self.float_layers) | coarse | floats
+        uint8 = placement.uint8_nodes(graph, self.config, chosen)
+        gains = {} if transformer and uint8 <= transformer else equalise(graph, stats, self.config, uint8, transformer)
+        gains |= smooth(graph, stats, self.config, uint8, floats) if floats else {}
+        graph.metadata.gains = {
+            v.label: _as_in_source(gain, v).tolist() for v, gain in gains.items() if not v.is_anonymous
+        }
         return {value.label: entry for value, entry in stats.items()}
 
     def quantize(self, graph: Graph, known: StatisticsByName, *, strict: bool) -> tuple[Graph, list[Node]]:
@@ -38,6 +53,8 @@ class Quantizer:
         that uint8 would get wrong, and that has no float kernel, raises `Unresolvable`.
         """
         measurable = {value.label for node in graph for value in node.results}
+        floats = transformers.between_layers(transformers.transformer_nodes(graph), self.config)
+        float_names = {value.label for node in floats for value in node.results}
         graph = self.lower(graph)
         derived = propagate_ranges(graph, known, measurable)
         stats = narrow(derived)
@@ -47,7 +64,19 @@ class Quantizer:
         if coarse:  # the ranges of their results were clipped for a rounding that does not happen
             stats = narrow(derived, coarse)
         chosen = placement.named_nodes(graph, self.float_layers) | coarse
+        chosen |= transformers.after_lowering(graph, float_names, measurable)
         wanted = placement.uint8_nodes(graph, self.config, chosen)
         uint8 = wanted if strict else placement.uint8_nodes(graph, self.config, chosen | placement.unbounded(stats))
+        if self.config.float_type == "float16" and (faults := list(fallback.beyond_float16(graph, derived, uint8))):
+            raise fallback.Unresolvable(faults)
         left_in_float = [node for node in graph if node in wanted and node not in uint8]
-        return QdqBuilder(graph, self.config, uint8, stats).build(), left_in_float
+        return self.builder(graph, self.config, uint8, stats).build(), left_in_float
+
+
+def _as_in_source(gain: Array, value: Value) -> Array:
+    """Lays a tensor's gains out to broadcast against the source's tensor of the same name."""
+    dims, perm = value.origin
+    moved = at_batch(permuted(dims, perm), 1)
+    if moved != at_batch(value.dims, 1):
+        gain = compacted(np.broadcast_to(gain, at_batch(value.dims, 1)).reshape(moved), len(moved))
+    return gain.transpose(inverse(perm))

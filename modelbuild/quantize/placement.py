@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from modelbuild.base.errors import ModelError, listing
 from modelbuild.graph import Graph, Node
 from modelbuild.lowering.quantization_config import WEIGHTED, QuantizationConfig
+from modelbuild.quantize.fallback.transformers import is_embedding
 from modelbuild.quantize.tensor_statistics import StatisticsByValue
 
 
@@ -14,11 +15,14 @@ def named_nodes(graph: Graph, patterns: Sequence[str]) -> set[Node]:
     return {node for node in graph if any(_is_named(node, pattern) for pattern in patterns)}
 
 
+def name_of(layer: Node) -> str:
+    """Returns a name by which `named_nodes` finds a layer."""
+    return layer.sources[0].name if layer.sources else layer.result.label
+
+
 def check_names(graph: Graph, patterns: Sequence[str]) -> None:
     if unknown := [pattern for pattern in patterns if not any(_is_named(node, pattern) for node in graph)]:
-        layers = [
-            node.sources[0].name if node.sources else node.result.label for node in graph if node.op_type in WEIGHTED
-        ]
+        layers = [name_of(node) for node in graph if node.op_type in WEIGHTED]
         raise ModelError(f"float_layers names the unknown {listing(unknown)}. The layers are {listing(layers)}.")
 
 
@@ -36,7 +40,7 @@ def uint8_nodes(graph: Graph, config: QuantizationConfig, in_float: Container[No
     able = {n for n in nodes if n.op_type == "FakeQuantize" or (n not in in_float and config.has_kernel(n))}
     if len(able) == len(nodes):
         return able
-    pending = [node for node in able if node.op_type in WEIGHTED]
+    pending = [node for node in able if node.op_type in WEIGHTED or is_embedding(node)]
     reached = set(pending)
     while pending:
         node = pending.pop()

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -28,7 +28,9 @@ _PREAMBLE = """\
 _HEADING = re.compile(r"modelbuild-lock (\d+)")
 _SETTING = re.compile(r"(samples|digest|method|preprocess|source|outputs) (.+)")
 _TENSOR = re.compile(r'tensor (".*") (?:axis (\d+)|whole) ([0-9a-f]+)')
-_EXTREMES = re.compile(r"#\+ extremes (\S+ \S+)")  # earlier releases skip it as a comment
+# Earlier releases skip these as comments.
+_EXTREMES = re.compile(r"#\+ extremes (\S+ \S+)")
+_TRIAL = re.compile(r"#\+ trial (.+)")
 
 
 class Measurement(NamedTuple):
@@ -60,10 +62,31 @@ class Measurement(NamedTuple):
         return TensorStatistics.of(*(column.reshape(along(self.axis, value.dims)) for column in table.T))
 
 
+class Trial(NamedTuple):
+    """What accuracy control found for one artifact."""
+
+    target: str
+    options: Mapping[str, Any]  # the target's
+    limits: Mapping[str, float]  # that the user gave the check
+    float_layers: Sequence[str]
+
+    def text(self) -> str:
+        return json.dumps(self._asdict(), sort_keys=True)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match json.loads(text):
+            case {"target": str(target), "options": dict(options), "limits": dict(limits), "float_layers": list(names)}:
+                if all(isinstance(name, str) for name in names):
+                    return cls(target, options, limits, names)
+        raise ValueError(text)
+
+
 @dataclass(frozen=True)
 class Statistics:
     settings: Mapping[str, Any]  # what was measured, and for a lock, of which source
     tensors: Mapping[str, Measurement]  # by fingerprint
+    trials: Sequence[Trial] = ()
 
     @classmethod
     def keyed(cls, graph: Graph, measurements: Mapping[Value, Measurement], settings: Mapping[str, Any]) -> Self:
@@ -86,6 +109,7 @@ class Statistics:
     def _lines(self) -> Iterator[str]:
         yield f"modelbuild-lock {self.format}"
         yield from (f"{key} {json.dumps(setting, sort_keys=True)}" for key, setting in self.settings.items())
+        yield from (f"#+ trial {trial.text()}" for trial in self.trials)
         for fingerprint, (name, axis, rows, extremes) in self.tensors.items():
             yield f"\ntensor {json.dumps(name)} {'whole' if axis is None else f'axis {axis}'} {fingerprint}"
             for index, (low, high, mean, deviation) in enumerate(rows):
@@ -103,7 +127,7 @@ class Statistics:
         except (OSError, UnicodeDecodeError) as error:
             raise ModelError(f"the lock {path} cannot be read as UTF-8 text ({error}). {RELOCK}") from error
         numbered = ((number, line.strip()) for number, line in enumerate(text.splitlines(), 1))
-        lines = [(number, line) for number, line in numbered if line[:1] not in "#" or _EXTREMES.fullmatch(line)]
+        lines = [(number, line) for number, line in numbered if line[:1] not in "#" or _is_addition(line)]
         if not lines or not (heading := _HEADING.fullmatch(lines[0][1])):
             raise ModelError(f"{path} is not a modelbuild lock. {RELOCK}")
         if int(heading[1]) > FORMAT:
@@ -112,12 +136,15 @@ class Statistics:
             raise ModelError(f"the lock {path} is damaged: the last line is not `end`. {RELOCK}")
         settings: dict[str, Any] = {}
         tensors: dict[str, Measurement] = {}
+        trials: list[Trial] = []
         last: Measurement | None = None
         for number, line in lines[1:-1]:
             try:
                 if tensor := _TENSOR.fullmatch(line):
                     axis = int(tensor[2]) if tensor[2] else None
                     last = tensors[tensor[3]] = Measurement(json.loads(tensor[1]), axis, [], {})
+                elif trial := _TRIAL.fullmatch(line):
+                    trials.append(Trial.parse(trial[1]))
                 elif last and last.rows and (extremes := _EXTREMES.fullmatch(line)):
                     last.extremes[len(last.rows) - 1] = _row(f"{extremes[1]} 0 0")[:2]
                 elif last:
@@ -128,13 +155,17 @@ class Statistics:
                     raise ValueError(line)
             except ValueError:
                 raise ModelError(f"the lock {path} is damaged at line {number}: {line[:60]!r}. {RELOCK}") from None
-        return cls(settings, tensors)
+        return cls(settings, tensors, trials)
 
 
 def measured_values(graph: Graph) -> list[Value]:
     """Returns the tensors that calibration measures: all floats, but for those that only rearrange others."""
     results = (value for node in graph if not is_traceable(node) for value in node.results)
     return [value for value in (*graph.feeds, *results) if value.is_float]
+
+
+def _is_addition(line: str) -> bool:
+    return bool(_EXTREMES.fullmatch(line) or _TRIAL.fullmatch(line))
 
 
 def _setting(key: str, text: str) -> Any:

@@ -1,84 +1,163 @@
 """The Quantize step: the fused graph as a QDQ graph, for the kernels of one target."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from modelbuild.base.errors import ModelError, listing, unsupported
+from modelbuild.check.metrics import measure, violations
+from modelbuild.check.noise import unmasked
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.files import read_graph, write_graph
+from modelbuild.quantize.accuracy_control import AccuracyControl, Outputs, SwitchedBuilder, with_margin
 from modelbuild.quantize.fallback import Unresolvable
+from modelbuild.quantize.fallback.transformers import transformer_nodes
 from modelbuild.quantize.pipeline import Quantizer
-from modelbuild.quantize.placement import check_names
-from modelbuild.quantize.qdq import Unbounded
+from modelbuild.quantize.placement import check_names, named_nodes
+from modelbuild.quantize.qdq import QdqBuilder, Unbounded
 from modelbuild.quantize.range_file import bare_name, read_ranges
+from modelbuild.quantize.samples import Samples
 from modelbuild.quantize.samples.pixel_range import PixelRange
-from modelbuild.quantize.statistics import Statistics
+from modelbuild.quantize.statistics import RELOCK, Statistics, Trial
 from modelbuild.quantize.tensor_statistics import StatisticsByName, TensorStatistics
 from modelbuild.targets.protocol import target_named
 
 _SAMPLES = "Give the model calibration=, a few inputs like those that it will see."
 _ELSEWHERE = "Cut the model before that part with outputs=, or run it in float with env.NetDef or env.Onnx."
+_UNTRIED = "the lock has no trial of this target with these limits. `scons lock-models` finds what must be in float."
+_TRIAL_SAMPLES = 8  # the same that the check takes from the calibration
 
 
-def run(
-    *,
-    fused: Path,
-    qdq: Path,
-    target: str,
-    options: Mapping[str, Any],
-    statistics: Path | None = None,
-    ranges: Path | None = None,
-    input_ranges: Mapping[str, Sequence[float]] | None = None,
-    default_input_range: Sequence[float] | None = None,
-    float_layers: Sequence[str] | None = None,
-    preprocess: Mapping[str, Any] | None = None,
-) -> list[str]:
-    """`default_input_range` serves the inputs that have no range from anywhere else."""
-    runtime = target_named(target)
-    assert runtime.quantization is not None
-    configured = runtime.spec.configure(options)
-    config, precision = runtime.quantization(configured), configured.precision
-    if float_layers and config.has_kernel is None:
-        raise ModelError(f"{target} has no float kernels for float_layers. Cut the model with outputs= instead.")
-
-    graph = read_graph(fused)
-    measured = bind_batch(graph)
-    if not runtime.spec.dynamic_batch(configured):
-        graph = measured
-    trained = graph.metadata.trained_ranges
-    known = _spans(graph, {**trained, **(read_ranges(ranges) if ranges else {})})
-    if statistics:
-        known = Statistics.read(statistics).by_name(measured, unclipped=config.fineness > 1)
-    known = _with_input_ranges(graph, known, input_ranges or {})
-    notes = []
-    if default_input_range and (assumed := _without_range(graph, known)):
-        known = _with_input_ranges(graph, known, dict.fromkeys(assumed, default_input_range))
-        notes.append(f"{listing(assumed)} has no range, so {default_input_range} is assumed. Set input_ranges.")
-    if (pixels := PixelRange.of(graph, preprocess)) and pixels.name in known:
-        pixels.require_held_by(*known[pixels.name].span, measured=bool(statistics) and not input_ranges)
-    if not statistics and not ranges and not trained and not any(node.op_type == "FakeQuantize" for node in graph):
-        raise ModelError(f"{precision} needs the range of each tensor, and this model has none of its own. {_SAMPLES}")
-
-    quantizer = Quantizer(config, lambda graph: runtime.legalize(graph, configured), float_layers or ())
-    check_names(graph, quantizer.float_layers)
-    if statistics:  # a range file has no statistics for single channels
-        known = quantizer.equalise(graph, known)
-    measurable = {value.label for value in _values(graph)}
-    refusal = f"{target} cannot run this model in {precision}"
-    try:
-        quantized, left = quantizer.quantize(graph, known, strict=ranges is not None)
-    except Unbounded as unbounded:
-        lacking = [] if statistics else [value for value in unbounded.values if value.label in measurable]
-        raise (_lacking(lacking, ranges) if lacking else _unmeasurable(unbounded.values, refusal)) from None
-    except Unresolvable as unresolvable:
-        raise unsupported(refusal, unresolvable.faults, _ELSEWHERE) from None
+def run(*, qdq: Path, **quantizing: Any) -> list[str]:
+    """`quantizing` are the fields of `Quantization`."""
+    quantization = Quantization(**quantizing)
+    layers, notes = quantization.choose_float_layers()
+    quantized = quantization.quantized(layers)
+    quantized.metadata.float_layers = layers
     write_graph(quantized, qdq)
-    names = listing(dict.fromkeys(fault.node for node in left for fault in node.faults("")))
-    if left:
-        notes.append(f"in float, for want of a range: {names}. {'' if statistics else _SAMPLES}".strip())
-    return notes
+    return quantization.notes + notes
+
+
+@dataclass
+class Quantization:
+    """One model for one target. It may be quantized several times, with different layers in float."""
+
+    fused: Path
+    target: str
+    options: Mapping[str, Any]
+    statistics: Path | None = None
+    ranges: Path | None = None
+    input_ranges: Mapping[str, Sequence[float]] | None = None
+    default_input_range: Sequence[float] | None = None  # for the inputs that have no range from anywhere else
+    float_layers: Sequence[str] | None = None
+    preprocess: Mapping[str, Any] | None = None
+    calibration: Sequence[Path] = ()  # for accuracy control, unless a lock has its outcome
+    limits: Mapping[str, float] = field(default_factory=dict)  # that the user gave the check
+
+    def __post_init__(self) -> None:
+        self._runtime = target_named(self.target)
+        assert self._runtime.quantization is not None
+        self._configured = self._runtime.spec.configure(self.options)
+        self._config = self._runtime.quantization(self._configured)
+        if self.float_layers and not self._config.can_mix:
+            hint = "Cut the model with outputs= instead."
+            raise ModelError(f"{self.target} has no float kernels for float_layers. {hint}")
+        self._unused: Graph | None = read_graph(self.fused)  # quantizing changes a graph, so each is used once
+        self._last: tuple[Sequence[str], Graph] | None = None
+        self.controls_accuracy = bool(self.statistics and self._config.can_mix and transformer_nodes(self._unused))
+        self.notes: list[str] = []  # on the last graph that was quantized
+
+    def choose_float_layers(self) -> tuple[Sequence[str], list[str]]:
+        """Returns the layers that must be in float for accuracy, and notes on that."""
+        if not self.controls_accuracy:
+            return [], []
+        trial = self.trial() if self.calibration else self._locked_trial()
+        notes = [] if trial and trial.limits == self.limits else [_UNTRIED]
+        layers = trial.float_layers if trial else []
+        return layers, notes + [f"in float, to meet the tolerance: {listing(layers)}"] * bool(layers)
+
+    def trial(self) -> Trial:
+        graph = bind_batch(read_graph(self.fused))
+        samples = list(islice(Samples(self.calibration, graph, self.preprocess), _TRIAL_SAMPLES))
+        limits = with_margin({**self._configured.precision.limits, **self.limits})
+
+        def holds(got: Outputs, wanted: Outputs) -> bool:
+            masked = {name: list(map(unmasked, tensors)) for name, tensors in wanted.items()}
+            layout = {"channels_last": graph.metadata.channels_last}
+            return not any(any(violations(measure(got[name], masked[name], **layout), limits)) for name in wanted)
+
+        control, layers = AccuracyControl(graph, samples, holds), []
+        if not control.is_accurate(self.quantized([])):
+            layers = control.float_layers(self._quantized([], SwitchedBuilder), self.quantized)
+        return Trial(self.target, self.options, self.limits, layers)
+
+    def quantized(self, layers: Sequence[str]) -> Graph:
+        """Returns the QDQ graph with these layers in float, beside the user's."""
+        if self._last is None or self._last[0] != layers:
+            self._last = layers, self._quantized(layers, QdqBuilder)
+        return self._last[1]
+
+    def _locked_trial(self) -> Trial | None:
+        """Returns the lock's trial of this target, with these limits if it has one. Later releases may add options."""
+        assert self._statistics is not None
+        trials = [trial for trial in self._statistics.trials if trial.target == self.target]
+        fitting = [trial for trial in trials if trial.options.items() <= self.options.items()]
+        return max(fitting, key=lambda trial: (trial.limits == self.limits, len(trial.float_layers)), default=None)
+
+    @cached_property
+    def _statistics(self) -> Statistics | None:
+        return Statistics.read(self.statistics) if self.statistics else None
+
+    def _quantized(self, layers: Sequence[str], builder: type[QdqBuilder]) -> Graph:
+        graph, self._unused, self.notes = self._unused or read_graph(self.fused), None, []
+        measured = bind_batch(graph)
+        if not self._runtime.spec.dynamic_batch(self._configured):
+            graph = measured
+        known = self._known(graph, measured)
+        check_names(graph, self.float_layers or ())
+        if lost := [name for name in layers if not named_nodes(graph, [name])]:
+            raise ModelError(f"the lock keeps {listing(lost)} in float, but the model has no such layer. {RELOCK}")
+
+        def lower(graph: Graph) -> Graph:
+            return self._runtime.legalize(graph, self._configured)
+
+        quantizer = Quantizer(self._config, lower, [*(self.float_layers or ()), *layers], builder)
+        if self.statistics:  # a range file has no statistics for single channels
+            known = quantizer.equalise(graph, known)
+        measurable = {value.label for value in _values(graph)}
+        refusal = f"{self.target} cannot run this model in {self._configured.precision}"
+        try:
+            quantized, left = quantizer.quantize(graph, known, strict=self.ranges is not None)
+        except Unbounded as unbounded:
+            lacking = [] if self.statistics else [value for value in unbounded.values if value.label in measurable]
+            raise (_lacking(lacking, self.ranges) if lacking else _unmeasurable(unbounded.values, refusal)) from None
+        except Unresolvable as unresolvable:
+            raise unsupported(refusal, unresolvable.faults, _ELSEWHERE) from None
+        if left:
+            names = listing(dict.fromkeys(fault.node for node in left for fault in node.faults("")))
+            self.notes.append(f"in float, for want of a range: {names}. {'' if self.statistics else _SAMPLES}".strip())
+        return quantized
+
+    def _known(self, graph: Graph, measured: Graph) -> StatisticsByName:
+        """Gathers the ranges that are given. `measured` is the graph as calibration ran it, with a fixed batch."""
+        trained = graph.metadata.trained_ranges
+        known = _spans(graph, {**trained, **(read_ranges(self.ranges) if self.ranges else {})})
+        if self._statistics:
+            known = self._statistics.by_name(measured, unclipped=self._config.fineness > 1)
+        known = _with_input_ranges(graph, known, self.input_ranges or {})
+        if (default := self.default_input_range) and (assumed := _without_range(graph, known)):
+            known = _with_input_ranges(graph, known, dict.fromkeys(assumed, default))
+            self.notes.append(f"{listing(assumed)} has no range, so {default} is assumed. Set input_ranges.")
+        if (pixels := PixelRange.of(graph, self.preprocess)) and pixels.name in known:
+            pixels.require_held_by(*known[pixels.name].span, measured=bool(self.statistics) and not self.input_ranges)
+        if not (self.statistics or self.ranges or trained or any(node.op_type == "FakeQuantize" for node in graph)):
+            needs = f"{self._configured.precision} needs the range of each tensor"
+            raise ModelError(f"{needs}, and this model has none of its own. {_SAMPLES}")
+        return known
 
 
 def _values(graph: Graph) -> list[Value]:

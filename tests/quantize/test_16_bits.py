@@ -1,29 +1,13 @@
 """Quantizing for a target with uint16 activations."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.lowering.quantization_config import WeightType
 from modelbuild.quantize.statistics import Statistics
-from modelbuild.targets.onnx.target import TARGET
 from tests.support.graphs import graph_of, weights
 from tests.support.quantizing import Bench, nodes
-
-
-@pytest.fixture
-def in_16_bits(monkeypatch):
-    def quantize(bench, **changes):
-        def config(options):
-            return replace(TARGET.quantization(options), activations="uint16", **changes)
-
-        with monkeypatch.context() as patch:
-            patch.setattr("modelbuild.targets.onnx.target.TARGET", replace(TARGET, quantization=config))
-            return bench.quantize("onnx")
-
-    return quantize
 
 
 def test_activations_and_constants_have_16_bits_and_weights_8(tmp_path, in_16_bits):

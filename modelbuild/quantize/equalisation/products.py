@@ -17,11 +17,11 @@ from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 
 def add_at_borders(
-    graph: Graph, stats: dict[Value, TensorStatistics], config: QuantizationConfig, uint8: Set[Node]
+    graph: Graph, stats: dict[Value, TensorStatistics], config: QuantizationConfig, uint8: Set[Node], fixed: Set[Node]
 ) -> list[Node]:
     """Puts a product between each tensor and its consumers on the other side, and gives its result statistics."""
     products = []
-    for value in [value for node in graph for value in node.results]:
+    for value in [value for node in graph if node not in fixed for value in node.results]:
         assert value.producer is not None
         is_uint8 = value.producer in uint8
         crossing = [use for use in value.uses() if (use.node in uint8) != is_uint8]

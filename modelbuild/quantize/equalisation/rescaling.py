@@ -32,15 +32,18 @@ class _Solution(NamedTuple):
 
 
 def equalise(
-    graph: Graph, stats: dict[Value, TensorStatistics], config: QuantizationConfig, uint8: Set[Node]
+    graph: Graph, stats: dict[Value, TensorStatistics], config: QuantizationConfig, uint8: Set[Node], fixed: Set[Node]
 ) -> dict[Value, Array]:
-    """Rescales the graph's weights and the statistics in place, and returns the gains of the tensors that have any."""
+    """Rescales the graph's weights and the statistics in place, and returns the gains of the tensors that have any.
+
+    The `fixed` nodes stay as they are.
+    """
     if not all(entry.is_bounded for value, entry in stats.items() if value.is_float):
         return {}
-    products = add_before_joins(graph, stats, uint8)
+    products = add_before_joins(graph, stats, uint8 - fixed)
     uint8 = {*uint8, *(node for node in products if config.has_kernel is None or config.has_kernel(node))}
-    plain = _solved(graph, stats, config, uint8)
-    ties, _, gains = _with_products(graph, stats, config, uint8, plain.amount) or plain
+    plain = _solved(graph, stats, config, uint8, fixed)
+    ties, _, gains = _with_products(graph, stats, config, uint8, fixed, plain.amount) or plain
     _apply(ties, gains)
     by_value = {value: gains[ties[value]] for value in stats if (gains[ties[value]] != 1).any()}
     stats |= {value: stats[value].scaled(gain) for value, gain in by_value.items()}
@@ -52,12 +55,13 @@ def _with_products(
     stats: dict[Value, TensorStatistics],
     config: QuantizationConfig,
     uint8: Set[Node],
+    fixed: Set[Node],
     amount_without: float,
 ) -> _Solution | None:
     """Solves with products at the borders of float, if those are worth their time. Else the graph is unchanged."""
-    products = add_at_borders(graph, stats, config, uint8)
+    products = add_at_borders(graph, stats, config, uint8, fixed)
     while products:
-        solution = _solved(graph, stats, config, uint8)
+        solution = _solved(graph, stats, config, uint8, fixed)
         worthwhile = solution.amount * _ALL_MUST_SAVE < amount_without
         idle = [product for product in products if not (worthwhile and _pays(product, solution, uint8))]
         if not idle:
@@ -68,11 +72,13 @@ def _with_products(
     return None
 
 
-def _solved(graph: Graph, stats: StatisticsByValue, config: QuantizationConfig, uint8: Set[Node]) -> _Solution:
-    ties, harm, noise = Ties(graph, stats), sensitivities(graph, stats), Noise()
+def _solved(
+    graph: Graph, stats: StatisticsByValue, config: QuantizationConfig, uint8: Set[Node], fixed: Set[Node]
+) -> _Solution:
+    ties, harm, noise = Ties(graph, stats, fixed), sensitivities(graph, stats), Noise()
     for node in graph:
         for value in node.results:
-            if value.is_float and _is_rounded(node, value, config, uint8):
+            if value.is_float and node not in fixed and _is_rounded(node, value, config, uint8):
                 # An activation that is off passes no noise on, as the sensitivity before it has allowed for.
                 rounded = node.operands[0] if node.op_type in ("Relu", "Clip") else value
                 _add_tensor(noise, ties[value], stats[value], harm[rounded] / config.fineness**2)

@@ -1,6 +1,6 @@
 """Which channels can take a gain, and which must take the same one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import numpy as np
 
@@ -24,9 +24,12 @@ _RULES: OpTable[str, Callable[["Ties", Node], Array | None]] = OpTable()
 
 
 class Ties:
-    """A label for each channel of each tensor. Channels of one label share a gain, between `least` and `most`."""
+    """A label for each channel of each tensor. Channels of one label share a gain, between `least` and `most`.
 
-    def __init__(self, graph: Graph, stats: StatisticsByValue) -> None:
+    No gain enters or leaves the `fixed` nodes.
+    """
+
+    def __init__(self, graph: Graph, stats: StatisticsByValue, fixed: Container[Node] = ()) -> None:
         self.stats = stats
         self.layers: list[WeightedLayer] = []  # their weights take the gains
         self.shifts: list[Node] = []  # their constant operand takes the result's gain
@@ -35,7 +38,7 @@ class Ties:
         self._parents = [PINNED]
         self._labels = {value: _pinned(value) for value in graph.feeds}
         for node in graph:
-            results = self._through(node)
+            results = None if node in fixed else self._through(node)
             if results is None:
                 for operand in variables(node):
                     self.join(self[operand], _pinned(operand))

@@ -61,3 +61,9 @@ def touching(value: Value) -> list[Node]:
     """Returns the nodes that would round a tensor: its producer, and its consumers other than layers."""
     consumers = [node for node in value.consumers if node.op_type not in WEIGHTED]
     return consumers if value.producer is None else [value.producer, *consumers]
+
+
+def is_quantized_by_the_source(node: Node) -> bool:
+    consumers = [consumer for value in node.results for consumer in value.consumers]
+    is_rounded = bool(consumers) and all(consumer.op_type == "FakeQuantize" for consumer in consumers)
+    return node.op_type == "FakeQuantize" or is_rounded

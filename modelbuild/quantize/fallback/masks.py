@@ -1,5 +1,6 @@
 """Masks: large or infinite numbers that are put among small ones, which a Softmax or a maximum then picks out."""
 
+import math
 from collections.abc import Iterator
 
 from modelbuild.graph import Node, Value
@@ -9,7 +10,7 @@ from modelbuild.quantize.elementwise import variables
 from modelbuild.quantize.fallback.analysis import Analysis, Fallback, touching
 from modelbuild.quantize.tensor_statistics import NO_RANGE
 
-_REASON = "the tensor holds a mask of {:.3g}, beside which one uint8 scale would erase the other values"
+_REASON = "the tensor holds a mask of {:.3g}, beside which one scale would erase the other values"
 LEAST_MASK = 64  # one step is then a quarter, which moves a Softmax's results by up to 13%
 _SUMS = frozenset({"Add", "Sub"})
 _CHOICES = frozenset({"Where", "Min", "Max", "Concat", "Pad"})  # these may saturate, if no consumer can tell
@@ -29,7 +30,7 @@ def find(analysis: Analysis) -> Iterator[Fallback]:
         for value in node.results:
             width = analysis.width(value) if value.is_float else 0
             is_infinite = width >= NO_RANGE / 2 and analysis.has_range(value)
-            if is_infinite or (width >= LEAST_MASK and (mask or inherits)):
+            if is_infinite or (width >= _least_mask(analysis) and (mask or inherits)):
                 masked.add(value)
                 yield from (Fallback(each, _REASON.format(width), is_infinite) for each in touching(value))
 
@@ -46,13 +47,19 @@ def _mask_of(node: Node, analysis: Analysis) -> float:
     if node.op_type in _CHOICES:
         size = min(size, analysis.width(node.result))
     signals = [analysis.width(value) for value in variables(node) if value.is_float and value not in masks]
-    if size < LEAST_MASK or not signals:
+    if size < _least_mask(analysis) or not signals:
         return 0
     return size if size > max(signals) * (1 if feeds_softmax(node.result) else FEWEST_STEPS) else 0
 
 
 def _is_mask(value: Value, analysis: Analysis) -> bool:
-    return value not in analysis.learned and analysis.has_range(value) and analysis.width(value) >= LEAST_MASK
+    return (
+        value not in analysis.learned and analysis.has_range(value) and analysis.width(value) >= _least_mask(analysis)
+    )
+
+
+def _least_mask(analysis: Analysis) -> int:
+    return LEAST_MASK * math.isqrt(analysis.config.fineness)  # half of the further bits go to accuracy
 
 
 def feeds_softmax(value: Value) -> bool:

@@ -6,7 +6,7 @@ from modelbuild.base.errors import Fault
 from modelbuild.graph import Graph, Node
 from modelbuild.lowering.quantization_config import QuantizationConfig
 from modelbuild.quantize.fallback import divisions, integers, joins, masks
-from modelbuild.quantize.fallback.analysis import Analysis, Fallback
+from modelbuild.quantize.fallback.analysis import Analysis, Fallback, is_quantized_by_the_source
 from modelbuild.quantize.layers import WeightedLayer
 from modelbuild.quantize.tensor_statistics import StatisticsByValue
 
@@ -22,7 +22,7 @@ def float_nodes(graph: Graph, stats: StatisticsByValue, config: QuantizationConf
     """Returns the nodes that fall back to float, and a fault for each that must but cannot."""
     analysis = Analysis(graph, stats, config)
     found = [each for kind in (joins, masks, divisions, integers) for each in kind.find(analysis)]
-    found = [each for each in found if not _is_quantized_by_the_source(each.node)]
+    found = [each for each in found if not is_quantized_by_the_source(each.node)]
     taken = [each for each in found if _is_taken(each, config)]
     lacking = {each.node: each.reason for each in found if each.is_required and not _is_taken(each, config)}
     chosen, spreading = {each.node for each in taken}, {each.node for each in taken if each.spreads}
@@ -36,12 +36,6 @@ def float_nodes(graph: Graph, stats: StatisticsByValue, config: QuantizationConf
 def _is_taken(fallback: Fallback, config: QuantizationConfig) -> bool:
     # A layer is where uint8 saves the time, so it falls back only if it must.
     return config.has_float_kernel(fallback.node) and (fallback.is_required or not WeightedLayer.of(fallback.node))
-
-
-def _is_quantized_by_the_source(node: Node) -> bool:
-    consumers = [consumer for value in node.results for consumer in value.consumers]
-    is_rounded = bool(consumers) and all(consumer.op_type == "FakeQuantize" for consumer in consumers)
-    return node.op_type == "FakeQuantize" or is_rounded
 
 
 def _follows(node: Node, analysis: Analysis, chosen: Set[Node], spreading: Set[Node]) -> bool:

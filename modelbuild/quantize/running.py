@@ -1,0 +1,85 @@
+"""Running a graph in onnxruntime a stretch at a time, so that all its tensors can be seen in little memory."""
+
+from collections.abc import Collection, Iterator, Sequence, Set
+
+import numpy as np
+
+from modelbuild.base.arrays import Array, Arrays
+from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.graph.files import OPSET, serialized
+from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
+from modelbuild.runtime.session import Session
+
+_STRETCH_BYTES = 32 << 20  # of the tensors that one session returns at once
+
+
+class Runner:
+    """Computes a graph's outputs and the `wanted` tensors. State that a sample lacks comes from the sample before."""
+
+    def __init__(self, graph: Graph, wanted: Collection[Value] = (), *, optimized: bool = False) -> None:
+        self._graph, self._shown = graph, {*graph.fetches, *wanted}
+        stretches = list(_stretches(graph, self._shown))
+        self._last_reader = {
+            value: index for index, nodes in enumerate(stretches) for n in nodes for value in n.operands
+        }
+        self._sessions: list[tuple[Session, Sequence[Value], Sequence[Value]]] = []
+        for index, nodes in enumerate(stretches):
+            made = dict.fromkeys(value for node in nodes for value in node.results)
+            read = list({v: None for node in nodes for v in node.operands if not v.is_constant and v not in made})
+            returned = [value for value in made if value in self._shown or self._last_reader.get(value, 0) > index]
+            model = serialized(legalize_for_onnxruntime(_part(nodes, read, returned), OPSET), notes=False)
+            session = Session(b"".join(model), optimized=optimized, arena=len(stretches) == 1)
+            self._sessions.append((session, read, returned))
+        self.reset()
+
+    def reset(self) -> None:
+        """Sets the state to zero."""
+        carried = (value for value in self._graph.feeds if value.label in self._graph.state)
+        self._state = {value.label: np.zeros(np.abs(value.dims), value.element) for value in carried}
+
+    def run(self, sample: Arrays) -> Iterator[tuple[Value, Array]]:
+        """Yields each tensor as soon as it is computed."""
+        for value, tensor in self._computed(self._state | sample):
+            for read, written in self._graph.state.items():
+                if written == value.label:
+                    self._state[read] = tensor.reshape(self._state[read].shape)
+            if value in self._shown:
+                yield value, tensor
+
+    def _computed(self, feeds: Arrays) -> Iterator[tuple[Value, Array]]:
+        live = {value: feeds[value.label] for value in self._graph.feeds}
+        yield from live.items()
+        for index, (session, read, returned) in enumerate(self._sessions):
+            made = dict(zip(returned, session.run({v.label: live[v] for v in read}).values(), strict=True))
+            yield from made.items()
+            live = {value: tensor for value, tensor in (live | made).items() if self._last_reader.get(value, 0) > index}
+            del made
+
+
+def _stretches(graph: Graph, shown: Set[Value]) -> Iterator[list[Node]]:
+    nodes: list[Node] = []
+    size = 0
+    for node in graph:
+        nodes.append(node)
+        size += sum(abs(value.size) * value.element.itemsize for value in node.results if value in shown)
+        if size > _STRETCH_BYTES:
+            yield nodes
+            nodes, size = [], 0
+    if nodes:
+        yield nodes
+
+
+def _part(nodes: Sequence[Node], read: Sequence[Value], returned: Sequence[Value]) -> Graph:
+    """Returns a copy of some nodes as a graph of its own."""
+    g = Builder()
+    for value in returned:
+        g.graph.reserve_name(value.label)
+    copies = {value: g.input(value.label, value.dims, value.element) for value in read}
+    for node in nodes:
+        g.sources = node.sources
+        copies |= {v: g.constant(v.array, quant_params=v.quant_params) for v in node.operands if v not in copies}
+        results = g.restore(node.op_type, [copies[value] for value in node.operands], node.attrs).results
+        copies.update(zip(node.results, results, strict=True))
+    for value in returned:
+        g.output(copies[value], value.label)
+    return g.finish()

@@ -1,0 +1,57 @@
+"""Returning the most sensitive layers to float, and keeping that choice in the lock."""
+
+import json
+
+import pytest
+
+from modelbuild.base.errors import ModelError
+from tests.support.quantizing import Bench, nodes
+from tests.support.transformers import encoder, fragile, sentences
+
+
+def in_float(qdq):
+    return [layer.result.label for layer in nodes(qdq, "Gemm") if not layer.operands[1].quant_params]
+
+
+def test_only_the_layer_at_fault_returns_to_float(tmp_path):
+    bench = Bench(tmp_path, fragile()).calibrate()
+    qdq = bench.quantize("onnx", calibration=[bench.samples])
+    assert in_float(qdq) == qdq.metadata.float_layers == ["fragile"]
+    assert bench.sqnr(qdq) > 25 > 14 > bench.sqnr(bench.quantize("onnx"))
+
+
+def test_tighter_limits_take_more_layers_but_never_all(tmp_path):
+    bench = Bench(tmp_path, encoder()).calibrate(sentences(16))
+
+    def outcome(**limits):
+        qdq = bench.quantize("onnx", calibration=[bench.samples], limits=limits)
+        return len(in_float(qdq)), bench.sqnr(qdq, sentences(1)[0])
+
+    (usual, usual_sqnr), (tight, tight_sqnr), (hopeless, _) = outcome(), outcome(min_sqnr=37), outcome(min_sqnr=90)
+    assert usual == hopeless == 0 < tight < 12
+    assert tight_sqnr > 36 > usual_sqnr
+
+
+def with_trials(bench, *trials):
+    fields = {"target": "onnx", "options": {"precision": "uint8"}, "limits": {}}
+    lines = "".join(f"#+ trial {json.dumps(fields | trial)}\n" for trial in trials)
+    bench.lock.write_text(bench.lock.read_text().replace("\ntensor", f"{lines}\ntensor", 1))
+    return bench
+
+
+def test_each_artifact_takes_its_own_trial_from_the_lock(tmp_path):
+    bench = with_trials(
+        Bench(tmp_path, fragile()).calibrate(),
+        {"float_layers": ["fragile"]},
+        {"float_layers": ["fragile", "first"], "limits": {"min_sqnr": 35}},
+        {"float_layers": ["last"], "target": "litert"},
+    )
+    assert in_float(bench.quantize("onnx")) == ["fragile"]
+    assert in_float(bench.quantize("onnx", limits={"min_sqnr": 35})) == ["first", "fragile"]
+    assert in_float(bench.quantize("netdef")) == []
+
+
+@pytest.mark.parametrize(("layers", "message"), [(["gone"], "keeps 'gone' in float"), ([1], "damaged at line")])
+def test_a_trial_that_does_not_fit(tmp_path, layers, message):
+    with pytest.raises(ModelError, match=message):
+        with_trials(Bench(tmp_path, fragile()).calibrate(), {"float_layers": layers}).quantize("onnx")
