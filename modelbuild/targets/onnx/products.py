@@ -1,6 +1,6 @@
-"""Dense layers whose weights stay narrow in the product, in the forms that onnxruntime has kernels for."""
+"""Layers whose weights stay narrow in the product, in the forms that onnxruntime has kernels for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -31,6 +31,24 @@ class Products:
         if (encoding := self._stored.encoding(weight)) is None or (form := self._form(dense, encoding)) is None:
             return None
         return form(g, x, encoding.encode(weight.array), encoding)
+
+    def lstm(self, g: Builder, node: Node) -> Sequence[Value] | None:
+        """Writes the source's own DynamicQuantizeLSTM, which has no standard form."""
+        x, weight, recurrence, bias, *states = node.operands
+        if not node.came_from("DynamicQuantizeLSTM") or self._options.opset is not None:
+            return None
+        matrices, parameters = [], []
+        for matrix in (weight, recurrence):
+            if (encoding := self._stored.encoding(matrix)) is None:
+                return None
+            matrices.append(self._stored.array(g, encoding.encode(matrix.array).swapaxes(1, 2)))
+            shape = (1, -1) if encoding.axes else (1,)
+            parameters += [g.constant(entries.reshape(shape)) for entries in (encoding.scale, encoding.zero_point)]
+        absent = Value((), FLOAT)  # a nameless input, for the sequence lengths and the peepholes
+        operands = [x, *matrices, bias, absent, *states, absent, *parameters]
+        results = [(value.dims, value.element) for value in node.results]
+        signature = Signature(results, {"hidden_size": recurrence.dims[2]})
+        return g.insert("com.microsoft.DynamicQuantizeLSTM", operands, signature).results
 
     def _form(self, node: Node, encoding: Encoding) -> Product | None:
         is_blocked = encoding.blocks[1] > 1

@@ -31,6 +31,8 @@ def store_weights(graph: Graph, options: Options, opset: int) -> None:
         if node.op_type == "Gemm" and node.operands[2].scalar == 0 and drops_zeros:
             operands = [operand(g, value) for value in node.operands[:2]]
             return g.insert("Gemm", operands, gives(node.result.dims, node.result.element)).result
+        if node.op_type == "LSTM" and (results := products.lstm(g, node)):
+            return results
         if node.op_type == "Gather" and (rows := stored.lookup(g, *node.operands, **node.attrs)):
             return rows
         return g.restore(node.op_type, [operand(g, value) for value in node.operands], node.attrs).results
