@@ -3,7 +3,7 @@
 It is a stage of its own so that no other check is signed against the quantizer and an emitter.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,6 +19,7 @@ def run(
     emitting: Mapping[str, Any],
     statistics: Path | None = None,
     ranges: Path | None = None,
+    calibration: Sequence[Path] = (),
     **checking: Any,
 ) -> list[str]:
     """`quantizing` and `emitting` are the options that those steps have at the wider precision."""
@@ -32,7 +33,9 @@ def run(
         )
         files = [Path(folder, file.name) for file in checking["files"]]
         try:
-            quantize.run(fused=fused, statistics=statistics, ranges=ranges, qdq=qdq, **quantizing)
+            quantize.run(
+                fused=fused, statistics=statistics, ranges=ranges, calibration=calibration, qdq=qdq, **quantizing
+            )
             emit.run(graphs=[qdq], files=files, manifest=manifest, layers=[layers], **emitting)
             check.run(
                 **checking | {"files": files, "manifest": manifest, "layers": layers, "qdq": qdq, "report": report}

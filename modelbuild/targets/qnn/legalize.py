@@ -69,6 +69,7 @@ def quantization_config(options: Options) -> QuantizationConfig:
     return replace(
         config,
         activations=options.precision.activations,
+        float_type="float16",
         has_kernel=lambda node: node.op_type in quantized or onnx_has_kernel(node),
         per_channel=dict.fromkeys(WEIGHTED, WeightType("int8", -127, 127, zero_point=0)),
         constant_types=dict.fromkeys(("Gather", "PRelu"), WeightType()),  # tables stay small, and a slope must be
