@@ -19,11 +19,13 @@ def _recurrent_macs(_: Shape, x: Shape, weight: Shape, recurrence: Shape, *__: S
 _MACS: dict[str, Callable[..., int]] = {
     "Conv": lambda result, x, weight, *_: math.prod(result) * math.prod(weight[1:]),
     "ConvTranspose": lambda result, x, weight, *_: math.prod(x) * math.prod(weight[1:]),
-    "MatMul": lambda result, a, b: math.prod(result) * a[-1],
+    **dict.fromkeys(("MatMul", "MatMulInteger", "MatMulNBits"), lambda result, a, *_: math.prod(result) * a[-1]),
     "Gemm": lambda result, a, *_: math.prod(a) * result[-1],
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), _recurrent_macs),
+    **dict.fromkeys(("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"), _recurrent_macs),
 }
-_DECODERS = ("Cast", "DequantizeLinear")  # applied to a constant, they are a way to store it
+# Applied to constants alone, these are a way to store one.
+_DECODERS = ("Cast", "Concat", "DequantizeLinear", "Floor", "Mul", "Reshape", "Slice", "Sub", "Transpose")
+_NARROW = {onnx.TensorProto.FLOAT16: "fp16", onnx.TensorProto.INT8: "int8", onnx.TensorProto.INT4: "int4"}
 
 
 def multiply_adds(op: str, result: Shape, operands: Sequence[Shape]) -> int:
@@ -36,13 +38,15 @@ def multiply_adds(op: str, result: Shape, operands: Sequence[Shape]) -> int:
 class Contents:
     def __init__(self, path: Path) -> None:
         self._model = onnx.load(path, format="protobuf", load_external_data=False)
-        self._weights = {tensor.name: _stored_bytes(tensor) for tensor in self._model.graph.initializer}
+        self._sizes = {tensor.name: _stored_bytes(tensor) for tensor in self._model.graph.initializer}
+        self._weights = {name: {name} for name in self._sizes}  # the stored tensors that each constant is made from
         self._nodes = []
         for node in self._model.graph.node:
             if node.op_type == "Constant":
-                self._weights[node.output[0]] = sum(_stored_bytes(entry.t) for entry in node.attribute)
-            elif node.op_type in _DECODERS and node.input[0] in self._weights:
-                self._weights[node.output[0]] = sum(self._weights.get(name, 0) for name in node.input)
+                self._sizes[node.output[0]] = sum(_stored_bytes(entry.t) for entry in node.attribute)
+                self._weights[node.output[0]] = {node.output[0]}
+            elif node.op_type in _DECODERS and all(name in self._weights for name in node.input if name):
+                self._weights[node.output[0]] = self._stored_for(node)
             else:
                 self._nodes.append(node)
 
@@ -51,15 +55,16 @@ class Contents:
         opset = next((entry.version for entry in self._model.opset_import if entry.domain in ("", "ai.onnx")), 0)
         if any(node.op_type == "QuantizeLinear" for node in self._nodes):
             return f"ONNX, opset {opset}, QDQ"
-        is_fp16 = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in self._model.graph.initializer)
-        return f"ONNX, opset {opset}" + (", fp16 weights" if is_fp16 else "")
+        narrow = [tensor for tensor in self._model.graph.initializer if tensor.data_type in _NARROW]
+        largest = max(narrow, key=_stored_bytes, default=None)
+        return f"ONNX, opset {opset}" + (f", {_NARROW[largest.data_type]} weights" if largest else "")
 
     def operations(self) -> list[Operation]:
         graph = onnx.shape_inference.infer_shapes(self._model, data_prop=True).graph
         tensors = {info.name: tensor_info(info) for info in (*graph.input, *graph.value_info, *graph.output)}
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
         shapes |= {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
-        uncounted = dict(self._weights)  # a weight that several operators read counts once
+        uncounted = dict(self._sizes)  # a weight that several operators read counts once
         operations = []
         for node in self._nodes:
             results = tuple(tensors.get(name, TensorInfo(name, ())) for name in node.output if name)
@@ -71,10 +76,13 @@ class Contents:
                     inputs=tuple(name for name in node.input if name and name not in self._weights),
                     outputs=results,
                     macs=multiply_adds(node.op_type, results[0].shape, operands),
-                    weight_bytes=sum(uncounted.pop(name, 0) for name in node.input),
+                    weight_bytes=sum(uncounted.pop(name, 0) for name in self._stored_for(node)),
                 )
             )
         return operations
+
+    def _stored_for(self, node: onnx.NodeProto) -> set[str]:
+        return {stored for name in node.input for stored in self._weights.get(name, ())}
 
     def with_every_output(self) -> bytes:
         """Returns the model with each computed tensor as an output."""
@@ -93,4 +101,6 @@ def tensor_info(info: onnx.ValueInfoProto) -> TensorInfo:
 
 
 def _stored_bytes(tensor: onnx.TensorProto) -> int:
+    if tensor.data_type in (onnx.TensorProto.INT4, onnx.TensorProto.UINT4):
+        return -(-math.prod(tensor.dims) // 2)
     return tensor.data_type and math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
