@@ -115,11 +115,11 @@ def _slice(node: Node, x: Value, *, steps: Shape, **_: Shape) -> Action:
 
 
 @_RULES.register("Pad")
-def _pad(node: Node, x: Value, *, value: float, **_: Any) -> Action:
-    """Keeps the accelerator from merging a Pad into what follows, unless the result is the same."""
+def _pad(node: Node, x: Value, *, pads: Shape, mode: str, value: float) -> Action:
+    """Keeps the accelerator from padding the batch, and from merging a Pad into what follows where that is wrong."""
     readers = {reader.op_type for reader in node.result.consumers}
     is_right = readers == {"MaxPool"} and value <= _LOWEST if value else readers.isdisjoint(_POOLS)
-    return None if is_right else movement.pad_by_concat
+    return None if is_right and not any(pads[::4]) else movement.pad_by_concat
 
 
 @_RULES.register("Where")
@@ -141,6 +141,17 @@ def _matmul(node: Node, a: Value, b: Value) -> Action:
 
 def _whole_matmul(g: Builder, *operands: Value) -> Value:
     return g.MatMul(*(broadcast_to(g, x, (*g.replacing.result.dims[:2], *x.dims[2:])) for x in operands))
+
+
+@_RULES.register("ArgMax")
+def _arg_max(node: Node, x: Value, *, axis: int, **_: bool) -> Action:
+    """Keeps the kernel from seeing the zeros that fill the channels up to a multiple of 4."""
+    return _index_along_width if axis == 3 and x.dims[3] % 4 else None
+
+
+def _index_along_width(g: Builder, x: Value, **_: Any) -> Value:
+    rows = g.Reshape(x, shape=(1, math.prod(x.dims[:3]), x.dims[3], 1))
+    return g.Reshape(g.again(rows, axis=2), shape=g.replacing.result.dims)
 
 
 @_RULES.register("ArgMin")

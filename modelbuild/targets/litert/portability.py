@@ -81,6 +81,10 @@ def _params(tensor: Tensor) -> tuple[float, ...]:
     return (*tensor.quantization.scale.tolist(), *tensor.quantization.zero_point.tolist())
 
 
+def _numbers(tensor: Tensor) -> list[int]:
+    return [] if tensor.data is None else [int(number) for number in tensor.data.view(np.int32)]
+
+
 def _on_gpu(operator: Operator, inputs: Sequence[Tensor], result: Tensor, read_by: set[str]) -> Iterator[str]:
     name, options = operator.name, operator.options
     computed = [tensor for tensor in inputs if tensor.data is None]
@@ -95,13 +99,17 @@ def _on_gpu(operator: Operator, inputs: Sequence[Tensor], result: Tensor, read_b
         yield "it reads one tensor twice, which the GPU refuses"
     if name == "PAD" and not read_by.isdisjoint(_POOLS):
         yield "the GPU merges it into the pool that follows, which then leaves the zeros out"
+    if name in ("PAD", "PADV2") and inputs[0].shape[0] != result.shape[0]:
+        yield "the GPU pads the first axis wrongly"
     if name == "LEAKY_RELU" and not 0 <= options["alpha"] <= 1:
         yield f"its slope is {options['alpha']}, and the GPU is right only from 0 to 1"
+    if name == "ARG_MAX" and inputs[0].shape[-1] % 4 and _numbers(inputs[1]) == [len(inputs[0].shape) - 1]:
+        yield "the GPU also searches the zeros that fill the channels up to a multiple of 4"
     if name == "CUMSUM" and any(options.values()):
         yield "the GPU ignores `exclusive` and `reverse`"
     if name == "FULLY_CONNECTED" and len(inputs[0].shape) > len(result.shape):
         yield "it flattens its input, which the GPU does wrongly"
-    if name == "STRIDED_SLICE" and (strides := inputs[3].data) is not None and strides.view(np.int32).min() < 0:
+    if name == "STRIDED_SLICE" and min(_numbers(inputs[3]), default=0) < 0:
         yield "it runs backwards, which the GPU refuses"
     if name == "BATCH_MATMUL" and inputs[0].shape[:-2] != inputs[1].shape[:-2]:
         yield "it broadcasts, which the GPU refuses"
