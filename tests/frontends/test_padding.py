@@ -72,6 +72,11 @@ TAILS = {
         list = Transpose(cells)  flat = GatherND(boxes, list)  rows = Reshape(flat, by4)  y = Sub(rows, kept)
         limit = Squeeze(n)  steps = Range(s1, limit, s2)  odd = Slice(best, v1, end, v0, v2)
         again = GatherElements(best, steps)  z = Add(odd, again)""",
+    "extremes": """
+        all = Concat<axis=0>(floor1, best)  low = Neg(all)  mean = ReduceMean(all)  most = ReduceMax(low)
+        least = ReduceMin(all)  times = ReduceProd(all)  y = Concat<axis=0>(mean, most, least, times)
+        first = ArgMin(all)  halves = Div(first, v2)  z = Tile(halves, n)""",
+    "longer_condition": "y = Compress<axis=1>(boxes, mask)  low = Less(scores, iou)  z = Compress(best, low)",
     "from_the_end": "y = Slice(kept, v0, last)  all = Concat<axis=0>(floor1, best)  z = Gather(all, last)",
     "unique": """
         r = Round(boxes)  pairs = Slice(r, v0, v2, v1)  y, a, b, c = Unique<axis=0>(pairs)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -56,10 +56,17 @@ def combined(g: Builder, op: str, a: Size, b: Size) -> Size:
     if (linear := _linear(op, a, b)) is not None:
         return linear.offset if isinstance(linear, Length) and not linear.scale else linear
     require(op != "Div" or not b_low <= 0 <= b_high, "it divides by a length that the data decides, which may be 0")
-    corners = [int(folding.evaluate(op, list(np.array(pair)), {})[0]) for pair in product(bounds(a), bounds(b))]
+    corners = folding.evaluate(op, [np.repeat(bounds(a), 2), np.tile(bounds(b), 2)], {})[0].tolist()
     if min(corners) == max(corners):
         return corners[0]
     return Length(g.apply(op, as_scalar(g, a), as_scalar(g, b))[0], max(corners), min(corners))
+
+
+def product(g: Builder, sizes: Iterable[Size]) -> Size:
+    total: Size = 1
+    for size in sizes:
+        total = combined(g, "Mul", total, size)
+    return total
 
 
 def _linear(op: str, a: Size, b: Size) -> Size | None:

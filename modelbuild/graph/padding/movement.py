@@ -5,14 +5,14 @@ These take the sizes as the source gives them, which says more than a core opera
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from modelbuild.base.errors import ModelError, require
 from modelbuild.graph import Builder, Value, check_folded_size, decompositions, indexing
-from modelbuild.graph.padding.lengths import Length, Size, are_equal, as_scalar, bounds, combined, ratio
+from modelbuild.graph.padding.lengths import Length, Size, are_equal, as_scalar, bounds, combined, product, ratio
 from modelbuild.graph.padding.tensors import (
     TWO_AXES,
     Padded,
@@ -45,9 +45,7 @@ def reshaped(g: Builder, x: Value, sizes: Sequence[Size]) -> Value:
 
 def _inferred(g: Builder, x: Value, sizes: Sequence[Size]) -> Size:
     require(list(sizes).count(-1) == 1, "more than one size is left to infer")
-    total, rest = (
-        reduce(partial(combined, g, "Mul"), each, 1) for each in (sizes_of(x), [n for n in sizes if n != -1])
-    )
+    total, rest = product(g, sizes_of(x)), product(g, [size for size in sizes if size != -1])
     if isinstance(rest, int):
         return combined(g, "Div", total, rest)
     if isinstance(total, int) or (times := ratio(total, rest)) is None:

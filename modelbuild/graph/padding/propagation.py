@@ -14,7 +14,7 @@ from modelbuild.base.op_table import OpTable
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.builder import as_values
 from modelbuild.graph.padding import movement
-from modelbuild.graph.padding.lengths import Length, Size, are_equal, as_scalar, bounds, combined
+from modelbuild.graph.padding.lengths import Length, Size, are_equal, as_scalar, bounds, combined, product
 from modelbuild.graph.padding.tensors import TWO_AXES, Padded, agreed, filled, padded, plain, sizes_of
 from modelbuild.graph.shapes import normal_axes, normal_axis, with_size
 from modelbuild.graph.table import OPERATORS, OperatorKind
@@ -179,9 +179,9 @@ def _reduction(g: Builder, op: str, x: Padded, *, axes: Shape) -> Sequence[Value
     if x.axis not in axes:
         return _alongside(g, op, x, axes=axes)
     if op == "ReduceMean":
-        terms = reduce(partial(combined, g, "Mul"), (sizes_of(x)[axis] for axis in axes))
-        count = g.Cast(as_scalar(g, terms), to=x.element)
-        return [g.Div(g.ReduceSum(x, axes=axes), count if x.is_float else g.Max(count, 1))]
+        terms = product(g, (sizes_of(x)[axis] for axis in axes))
+        count = g.Max(as_scalar(g, terms), 1)  # onnxruntime's mean of nothing is 0
+        return [g.Div(g.ReduceSum(x, axes=axes), g.Cast(count, to=x.element))]
     neutral = {"ReduceSum": 0, "ReduceProd": 1}.get(op, _worst(x, largest=op not in _TAKE_THE_LEAST))
     return g.apply(op, filled(g, x, neutral), axes=axes)
 

@@ -24,8 +24,9 @@ def non_max_suppression(
         if score_threshold is None:
             scores, score_threshold = selection.above_lowest(g, scores), selection.LOWEST
         boxes, scores = plain(g, boxes), filled(g, scores, -math.inf)
-    thresholds = {"iou_threshold": iou_threshold, "score_threshold": score_threshold}
-    rows, count = selection.non_max_suppression(g, boxes, scores, max_boxes=max_boxes, **thresholds)  # type: ignore[arg-type]
+    rows, count = selection.non_max_suppression(
+        g, boxes, scores, max_boxes=max_boxes, iou_threshold=iou_threshold, score_threshold=score_threshold
+    )
     return padded(g, rows, 0, counted_by(count, rows.dims[0]))
 
 

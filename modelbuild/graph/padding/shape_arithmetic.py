@@ -1,8 +1,8 @@
 """Core operators on shapes that hold a length, worked out entry by entry while the model is read."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ def applied(g: Builder, op: str, operands: Sequence[Value], attrs: Mapping[str, 
     if not all(value.is_constant or isinstance(value, Sizes) for value in operands):
         return None
     (dims, element), *_ = OPERATORS[op].signature(*operands, **attrs).results
-    if max(np.prod(dims), *(value.size for value in operands)) > _MOST_ENTRIES:
+    if max(math.prod(dims), *(value.size for value in operands)) > _MOST_ENTRIES:
         return None
     if op in _MOVES:
         return _moved(g, op, operands, attrs, element)
@@ -33,7 +33,7 @@ def applied(g: Builder, op: str, operands: Sequence[Value], attrs: Mapping[str, 
         found = [_compared(g, op, *pair) if op in COMPARISONS else combined(g, op, *pair) for pair in pairs]
         entries = [entry for entry in found if entry is not None]
         return [sizes_tensor(g, entries, dims, element)] if len(entries) == len(found) else None
-    if op in _REDUCTIONS and np.prod(dims) == 1:
+    if op in _REDUCTIONS and math.prod(dims) == 1:
         return [
             sizes_tensor(g, [reduce(partial(combined, g, _REDUCTIONS[op]), entries_of(operands[0]))], dims, element)
         ]
@@ -62,6 +62,6 @@ def _moved(
 def _compared(g: Builder, op: str, a: Size, b: Size) -> bool | None:
     """Returns what a comparison gives for every input, if that is known."""
     low, high = bounds(combined(g, "Sub", a, b))
-    differences = product([low, high, min(max(0, low), high)], [0])
-    outcomes = {bool(folding.evaluate(op, list(np.array(pair)), {})[0]) for pair in differences}
+    differences = np.array([low, high, min(max(0, low), high)])
+    outcomes = set(folding.evaluate(op, [differences, np.array(0)], {})[0].tolist())
     return outcomes.pop() if len(outcomes) == 1 else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from modelbuild.base.errors import ModelError, require, require_choice
 from modelbuild.frontends.onnx.readers.table import reads
-from modelbuild.graph import Builder, Value, batches, resampling, sampling
+from modelbuild.graph import Builder, Value, batches, check_folded_size, resampling, sampling
 from modelbuild.graph.operators.spatial import RESIZE_COORDINATES, RESIZE_ROUNDINGS
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Ints, fixed_size, normal_axis, shown, with_size
 
@@ -29,7 +29,7 @@ def upsample(
 ) -> Value:
     scales = scales if factors is None else factors.array.ravel().tolist()
     stretches = _by_scales(x, range(x.rank), scales)
-    form = {"mode": mode.removeprefix("bi"), "coordinates": "asymmetric"}
+    form: dict[str, Any] = {"mode": mode.removeprefix("bi"), "coordinates": "asymmetric"}
     grown = {axis: stretch for axis, stretch in stretches.items() if scales[axis] >= 1}
     shrunk = {axis: stretch for axis, stretch in stretches.items() if axis not in grown}
     return _resized(g, _resized(g, x, shrunk, **form, rounding="ceil"), grown, **form, rounding="floor")
@@ -69,24 +69,17 @@ def resize(
     require_choice("mode", mode, ("nearest", "linear", "cubic"))
     require_choice("nearest_mode", rounding, RESIZE_ROUNDINGS)
     require_choice("coordinate_transformation_mode", coordinates, (*RESIZE_COORDINATES, *_TENSORFLOW_COORDINATES))
-    form = {"mode": mode, "rounding": rounding, "cubic_a": cubic_coeff_a, "exclude_outside": exclude_outside}
+    form: dict[str, Any] = {"mode": mode, "rounding": rounding}
+    form |= {"cubic_a": cubic_coeff_a, "exclude_outside": exclude_outside}
     antialiased = bool(antialias) and mode != "nearest" and shrinks
     if coordinates == "tf_crop_and_resize":
         require(not antialiased, "antialias=1 is not supported with tf_crop_and_resize")
-        if roi is None or roi.dims != (2 * len(axes),):
-            raise ModelError(f"roi is {roi}, expected a start and an end for each of {len(axes)} axes")
-        is_inside = g.constant(True)
-        for at, axis in enumerate(axes):
-            start, end = (g.Gather(roi, index, axis=0) for index in (at, at + len(axes)))
-            if axis in stretches or (start.scalar, end.scalar) != (0, 1):
-                size = stretches[axis].size if axis in stretches else x.dims[axis]
-                x, is_on_axis = _cropped(g, x, axis, size, start, end, **form)
-                is_inside = g.And(is_inside, is_on_axis)
-        return x if is_inside.scalar == 1 else g.Where(is_inside, x, extrapolation_value)
+        return _cropped(g, x, roi, axes, stretches, extrapolation_value, **form)
     if coordinates in RESIZE_COORDINATES and not any(_rounds_up(x.dims[axis], *stretches[axis]) for axis in stretches):
         return _resized(g, x, stretches, antialiased, coordinates=coordinates, **form)
     for axis, (size, scale) in stretches.items():
         old = fixed_size(x.dims, axis)
+        _check_size(size)
         taps = resampling.taps(old, size, coordinates=coordinates, scale=scale, antialias=antialiased, **form)
         x = sampling.resample(g, x, axis, *taps)
     return x
@@ -97,7 +90,34 @@ def _rounds_up(old: int, size: int, scale: float | None) -> bool:
     return scale is not None and size not in (int(scale * old), int(np.float32(scale) * np.float32(old)))
 
 
+def _check_size(size: int) -> None:
+    require(size > 0, f"a size is {size}, expected at least 1")
+    check_folded_size((size, 4), np.dtype(np.float64))
+
+
 def _cropped(
+    g: Builder,
+    x: Value,
+    roi: Value | None,
+    axes: Sequence[int],
+    stretches: Mapping[int, _Stretch],
+    outside: float,
+    **form: Any,
+) -> Value:
+    """Resizes a box, which may be computed at run time. Where it reaches outside the input, the result is `outside`."""
+    if roi is None or roi.dims != (2 * len(axes),):
+        raise ModelError(f"roi is {roi}, expected a start and an end for each of {len(axes)} axes")
+    is_inside = g.constant(True)
+    for at, axis in enumerate(axes):
+        start, end = (g.Gather(roi, index, axis=0) for index in (at, at + len(axes)))
+        if axis in stretches or (start.scalar, end.scalar) != (0, 1):
+            size = stretches[axis].size if axis in stretches else x.dims[axis]
+            x, is_on_axis = _cropped_along(g, x, axis, size, start, end, **form)
+            is_inside = g.And(is_inside, is_on_axis)
+    return x if is_inside.scalar == 1 else g.Where(is_inside, x, outside)
+
+
+def _cropped_along(
     g: Builder,
     x: Value,
     axis: int,
@@ -112,7 +132,8 @@ def _cropped(
 ) -> tuple[Value, Value]:
     """Resizes the part of an axis between two fractions of its length. Also returns which cells lie inside the axis."""
     old = fixed_size(x.dims, axis)
-    steps = np.arange(new, dtype=np.float32) if new > 1 else np.float32([0.5])
+    _check_size(new)
+    steps = np.arange(new, dtype=np.float32) if new > 1 else np.array([0.5])
     position = g.Add(g.Mul(start, old - 1), g.Div(g.Mul(g.Mul(steps, g.Sub(end, start)), old - 1), max(new - 1, 1)))
     taps = sampling.taps_at(g, position, mode, rounding=rounding, cubic_a=cubic_a)
     if exclude_outside and mode == "cubic":

@@ -6,8 +6,8 @@ from modelbuild.base.errors import require_choice
 from modelbuild.frontends.onnx.readers.table import number, reads
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.indexing import flat
-from modelbuild.graph.padding import selection
-from modelbuild.graph.padding.tensors import entries_of
+from modelbuild.graph.padding import movement, selection
+from modelbuild.graph.padding.tensors import entries_of, sizes_of
 from modelbuild.graph.selection import corners_from_centres
 
 
@@ -50,7 +50,10 @@ reads("NonZero")(selection.non_zero)
 
 @reads("Compress")
 def compress(g: Builder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
-    return g.Gather(flat(g, x) if axis is None else x, selection.positions(g, condition), axis=axis or 0)
+    """Keeps the entries for which the condition is true. What it holds beyond the axis' end is ignored."""
+    x, axis = (flat(g, x), 0) if axis is None else (x, axis)
+    mask = movement.sliced(g, flat(g, condition), [0], [0], [sizes_of(x)[axis]], None)
+    return g.Gather(x, selection.positions(g, mask), axis=axis)
 
 
 @reads("Unique")
