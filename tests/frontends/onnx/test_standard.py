@@ -24,7 +24,7 @@ MODULES = """
 """.split()  # noqa: SIM905
 
 MAY_BE_REFUSED = re.compile(
-    r"float[468]|e[45]m[23]|int[24]\b|int[24]_|train|diagonal|antialias|tf_crop|not_smaller|negative_pads|empty"
+    r"float[468]|e[45]m[23]|int[24]\b|int[24]_|train|diagonal|negative_pads|empty"
     r"|scatter.*mean.*int"
 )
 # The specification's reference aligns corners with a fractional size. onnxruntime and PyTorch use the whole one.
