@@ -83,10 +83,12 @@ def _declared(model: onnx.ModelProto) -> dict[str, int]:
 
 def _mapped_weights(graph: onnx.GraphProto, payloads: Mapping[int, memoryview], read: set[str]) -> Arrays:
     """Returns the large initializers, to be fed as inputs, which spares three copies of each."""
+    # With scales that are not constant, onnxruntime's MatMulNBits gives wrong numbers at accuracy_level=4.
+    fed = read.difference(name for node in graph.node if node.op_type == "MatMulNBits" for name in node.input)
     weights = {}
     for position, payload in payloads.items():
         tensor = graph.initializer[position]
-        if tensor.name in read and tensor.data_type == onnx.TensorProto.FLOAT:
+        if tensor.name in fed and tensor.data_type == onnx.TensorProto.FLOAT:
             weights[tensor.name] = np.require(np.frombuffer(payload, np.float32), requirements="A").reshape(tensor.dims)
         elif tensor.name in read:
             tensor.raw_data = bytes(payload)

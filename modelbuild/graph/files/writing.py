@@ -14,6 +14,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from modelbuild.base.arrays import Array, Arrays, Chunks, Shape
+from modelbuild.formats.equal_arrays import EqualArrays
 from modelbuild.formats.onnx import container
 from modelbuild.graph.composite import body_graph
 from modelbuild.graph.encoding import Encoding
@@ -67,6 +68,7 @@ class _Scope:
         self.encodings: dict[str, list[Any]] = {}  # by constant, with the parameters named among the constants
         self._opset, self._functions, self._notes = opset, functions, notes
         self._taken = {value.label for value in graph.feeds} | {value.label for node in graph for value in node.results}
+        self._matrices: EqualArrays[object] = EqualArrays()
         self._names: dict[object, str] = {}
         for node in graph:
             self._write(node)
@@ -140,8 +142,11 @@ class _Scope:
         return [self._stored(params.scale, f"{stem}:scale"), self._stored(params.zero_point, f"{stem}:zero_point")]
 
     def _stored(self, array: Array, wish: str) -> str:
-        small = array.dtype == np.int64 and array.size <= _SHARED_ELEMENTS
-        key = (array.shape, array.tobytes()) if small else object()
+        key: object = object()
+        if array.dtype == np.int64 and array.size <= _SHARED_ELEMENTS:
+            key = array.shape, array.tobytes()
+        elif array.ndim > 1 and array.itemsize == 1 and not self._notes:  # tied weights that are quantized
+            key = self._matrices.get(array) or self._matrices.add(array, key)
         if key not in self._names:
             self._names[key] = unique_name(wish, self._taken)
             self.constants[self._names[key]] = array

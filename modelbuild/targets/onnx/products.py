@@ -93,7 +93,9 @@ class Products:
         block = encoding.blocks[1] if 1 in encoding.axes else max(1 << (inputs - 1).bit_length(), _SMALLEST_BLOCK)
         scale, zero_point = _per_output(encoding, outputs)
         packed = _in_bytes(np.pad(weights, [(0, 0), (0, -inputs % block)]), bits).reshape(outputs, scale.shape[1], -1)
-        operands = [x, self._stored.array(g, packed), self._stored.floats(g, scale)]
+        # Where it quantizes its input, the kernel is wrong with scales that are widened by a Cast which is not folded.
+        scales = self._stored.array(g, scale) if encoding.dynamic else self._stored.floats(g, scale)
+        operands = [x, self._stored.array(g, packed), scales]
         if (zero_point != 1 << bits - 1).any():
             operands.append(self._stored.array(g, _in_bytes(zero_point, bits)))
         attrs = {"K": inputs, "N": outputs, "bits": bits, "block_size": block, "accuracy_level": 4 * encoding.dynamic}

@@ -5,8 +5,10 @@ onnxruntime folds the operators that widen a constant as it loads the model, so 
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from modelbuild.graph import Builder, Graph, Node, Value
-from modelbuild.graph.table import gives
+from modelbuild.graph.table import FLOAT, gives
 from modelbuild.lowering.stored import Stored
 from modelbuild.targets.onnx.products import Products
 from modelbuild.targets.onnx.spec import Options
@@ -24,7 +26,7 @@ def store_weights(graph: Graph, options: Options, opset: int) -> None:
             return stored.decoded(g, value, encoding)
         return stored.array(g, value.array) if stored.is_free(value) else value
 
-    def rewritten(g: Builder, node: Node) -> Value | Sequence[Value]:
+    def rewritten(g: Builder, node: Node) -> Value | Sequence[Value] | None:
         if node.op_type == "Gemm" and (product := products.without_bias(g, node)):
             bias = node.operands[2]
             return product if bias.scalar == 0 else g.Add(product, operand(g, bias))
@@ -33,8 +35,27 @@ def store_weights(graph: Graph, options: Options, opset: int) -> None:
             return g.insert("Gemm", operands, gives(node.result.dims, node.result.element)).result
         if node.op_type == "LSTM" and (results := products.lstm(g, node)):
             return results
+        if node.op_type == "Gather" and options.precision.needs_calibration:
+            return _tied_lookup(g, stored, *node.operands, **node.attrs)
         if node.op_type == "Gather" and (rows := stored.lookup(g, *node.operands, **node.attrs)):
             return rows
         return g.restore(node.op_type, [operand(g, value) for value in node.operands], node.attrs).results
 
     stored.rewrite(rewritten)
+
+
+def _tied_lookup(g: Builder, stored: Stored, table: Value, indices: Value, *, axis: int) -> Value | None:
+    """Gathers from a quantized layer's weights, in the one form that both the CPU and Qualcomm's HTP run narrow.
+
+    That is uint8 between DequantizeLinear and QuantizeLinear, so int8 is shifted as the model loads.
+    """
+    if (encoding := stored.encoding(table)) is None or encoding.bits != 8 or encoding.axes not in ((), (axis,)):
+        return None
+    codes = stored.array(g, encoding.encode(table.array))
+    if shift := 128 * (codes.element == np.int8):
+        codes = g.Cast(g.Add(g.restore("Cast", [codes], {"to": "int32"}).result, shift), to=np.uint8)
+    origin = int(encoding.zero_point.max()) + shift  # a layer has one zero point
+    parameters = g.constant(1.0), g.constant(origin, np.uint8)
+    steps = g.insert("DequantizeLinear", [codes, *parameters], gives(table.dims, FLOAT)).result
+    rows = g.FakeQuantize(g.Gather(steps, indices, axis=axis), scale=1, zero_point=origin)
+    return g.Mul(rows, g.Gather(encoding.scale, indices, axis=axis) if encoding.axes else encoding.scale.ravel())

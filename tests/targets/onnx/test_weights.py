@@ -7,6 +7,7 @@ import pytest
 
 from modelbuild.fusion.passes import fuse
 from modelbuild.graph.files import read_graph, write_graph
+from modelbuild.runtime.onnx_contents import Contents
 from modelbuild.runtime.session import Session
 from modelbuild.targets.onnx.portability import find_hazards
 from modelbuild.targets.onnx.spec import SPEC
@@ -45,7 +46,13 @@ def test_narrow_weights_keep_their_size(tmp_path, name, opset):
 
 @pytest.mark.parametrize(
     ("name", "kept"),
-    [("MatMulInteger", "MatMulInteger"), ("MatMulIntegerToFloat", "MatMulInteger"), ("MatMulNBits", "MatMulNBits")],
+    [
+        ("MatMulInteger", "MatMulInteger"),
+        ("MatMulIntegerToFloat", "MatMulInteger"),
+        ("MatMulNBits", "MatMulNBits"),
+        ("DynamicQuantizeLSTM", "DynamicQuantizeLSTM"),
+        ("DynamicQuantizeLSTM by direction", "DynamicQuantizeLSTM"),
+    ],
 )
 def test_a_source_s_fast_product_is_kept_with_its_very_numbers(tmp_path, name, kept):
     model, _ = built(DYNAMIC[name](tmp_path), 1e-5)
@@ -57,6 +64,16 @@ def test_a_source_s_fast_product_is_kept_with_its_very_numbers(tmp_path, name, k
 def test_tied_weights_are_stored_once(tmp_path, name, precision, most):
     source = TIED.get(name, narrow_sources.tied_autoencoder)(tmp_path)
     assert built(source, 1e-5 if precision == "fp32" else 0.03, precision=precision)[1] < most
+
+
+@pytest.mark.parametrize("options", [{}, {"opset": 17}, {"opset": 21}])
+@pytest.mark.parametrize("name", ["MatMulInteger", "MatMulNBits"])
+def test_budgets_count_a_narrow_product_and_its_stored_bytes(tmp_path, name, options):
+    model, _ = built(DYNAMIC[name](tmp_path), 0.03, **options)
+    onnx.save(model, tmp_path / "artifact.onnx")
+    operations = Contents(tmp_path / "artifact.onnx").operations()
+    assert sum(each.macs for each in operations) == 4 * narrow_sources.WIDTH**2
+    assert sum(each.weight_bytes for each in operations) == narrow_sources.stored_bytes(tmp_path / "artifact.onnx")
 
 
 def test_int8_weights_lets_onnxruntime_multiply_4_bit_weights_as_they_are(tmp_path):
