@@ -41,6 +41,7 @@ class QuantizationConfig:
     has_kernel: Callable[[Node], bool] | None = None
     has_float_kernel: Callable[[Node], bool] = lambda _: True
     float_type: str = "float32"  # or "float16": that the float kernels compute in
+    always_controls_accuracy: bool = False  # of every model, and not only of transformers
 
     per_tensor: WeightType = WeightType()
     per_channel: Mapping[str, WeightType] = field(default_factory=dict)  # the layers with a scale for each output

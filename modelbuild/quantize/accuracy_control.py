@@ -1,4 +1,4 @@
-"""Trying a quantized transformer on the samples, and returning its most sensitive layers to float until it is accurate.
+"""Trying a quantized model on the samples, and returning its most sensitive layers to float until it is accurate.
 
 What is measured here differs between CPUs, so a lock records the outcome.
 """

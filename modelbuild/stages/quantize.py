@@ -68,7 +68,10 @@ class Quantization:
             raise ModelError(f"{self.target} has no float kernels for float_layers. {hint}")
         self._unused: Graph | None = read_graph(self.fused)  # quantizing changes a graph, so each is used once
         self._last: tuple[Sequence[str], Graph] | None = None
-        self.controls_accuracy = bool(self.statistics and self._config.can_mix and transformer_nodes(self._unused))
+        can_control = self.statistics is not None and self._config.can_mix
+        self.controls_accuracy = can_control and (
+            self._config.always_controls_accuracy or bool(transformer_nodes(self._unused))
+        )
         self.notes: list[str] = []  # on the last graph that was quantized
 
     def choose_float_layers(self) -> tuple[Sequence[str], list[str]]:

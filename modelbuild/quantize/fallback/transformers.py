@@ -55,11 +55,11 @@ def is_layer(node: Node) -> bool:
 
 
 def is_embedding(node: Node) -> bool:
-    """Tells whether a node looks up rows of a large table. Rotary positions do so too, but then multiply something."""
+    """Tells whether a node looks up rows of a large table. Rotary positions do so too, but then only multiply."""
     table = node.operands[0]
     if node.op_type != "Gather" or not (table.is_constant and table.is_float) or table.size < _LEAST_EMBEDDING:
         return False
-    return not any(reader.op_type == "Mul" and len(variables(reader)) > 1 for reader in _readers(node.result))
+    return any(reader.op_type != "Mul" or len(variables(reader)) == 1 for reader in _readers(node.result))
 
 
 def _readers(value: Value) -> list[Node]:
