@@ -29,8 +29,7 @@ def guarded(graph: Graph, options: Options) -> Graph:
     if options.gpu:
         known = Intervals(graph := exact_integers(graph, runtime=runtime))
         graph = lower_nodes(graph, {node: _on_gpu(node, known) for node in graph}, runtime=runtime)
-    else:
-        graph = lower_nodes(graph, dict.fromkeys(_sigmoids_of_masks(graph), _saturating), runtime=runtime)
+    graph = lower_nodes(graph, dict.fromkeys(_sigmoids_of_masks(graph), _saturating), runtime=runtime)
     finite_starts = _FINITE_STARTS_ON_GPU if options.gpu else ()
     return keep_non_finite(graph, runtime=runtime, lose_nan=_LOSE_NAN, lose_infinity=finite_starts)
 

@@ -92,6 +92,7 @@ def _in_any_layout(options: Options) -> LegalizationRules:
     for op, rewrite in _REWRITES.items():
         rules.rewrite(op, rewrite)
     rules.of("LSTM")(lambda *operands, **_: recurrent.unrolled_lstm if len(operands) == 6 else standard_rewrite("LSTM"))
+    rules.rewrite("Neg", lambda g, x: g.Mul(x, -1) if x.is_float else g.Sub(0, x))  # NEG loses the sign of a zero
     rules.of("Elu")(lambda x, *, alpha: None if alpha == 1 else standard_rewrite("Elu"))
     rules.of("Pad")(_pad)
     rules.of("Pow")(lambda x, power: rewrites.power_by_products if rewrites.is_simple_power(x, power) else None)
