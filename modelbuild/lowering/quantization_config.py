@@ -55,6 +55,7 @@ class QuantizationConfig:
     float_results: frozenset[str] = frozenset()  # layers whose kernel can give floats, and so saves a rounding
     quantized_constants: frozenset[str] = frozenset()  # operators, other than layers, with quantized constant operands
     constant_types: Mapping[str, WeightType] = field(default_factory=dict)  # where those are not like activations
+    ties_tables: bool = False  # whether a Gather in float can read the stored weights of a dense layer
 
     @property
     def can_mix(self) -> bool:

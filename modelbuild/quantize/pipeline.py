@@ -16,6 +16,7 @@ from modelbuild.quantize.narrowing import narrow
 from modelbuild.quantize.qdq import QdqBuilder
 from modelbuild.quantize.range_propagation import propagate_ranges
 from modelbuild.quantize.tensor_statistics import StatisticsByName
+from modelbuild.quantize.tied import tie_tables
 from modelbuild.quantize.tracing import compacted
 
 
@@ -70,7 +71,8 @@ class Quantizer:
         if self.config.float_type == "float16" and (faults := list(fallback.beyond_float16(graph, derived, uint8))):
             raise fallback.Unresolvable(faults)
         left_in_float = [node for node in graph if node in wanted and node not in uint8]
-        return self.builder(graph, self.config, uint8, stats).build(), left_in_float
+        qdq = self.builder(graph, self.config, uint8, stats).build()
+        return tie_tables(qdq) if self.config.ties_tables else qdq, left_in_float
 
 
 def _as_in_source(gain: Array, value: Value) -> Array:
