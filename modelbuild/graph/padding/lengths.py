@@ -58,7 +58,7 @@ def combined(g: Builder, op: str, a: Size, b: Size) -> Size:
     require(op != "Div" or not b_low <= 0 <= b_high, "it divides by a length that the data decides, which may be 0")
     corners = folding.evaluate(op, [np.repeat(bounds(a), 2), np.tile(bounds(b), 2)], {})[0].tolist()
     if min(corners) == max(corners):
-        return corners[0]
+        return int(corners[0])
     return Length(g.apply(op, as_scalar(g, a), as_scalar(g, b))[0], max(corners), min(corners))
 
 
