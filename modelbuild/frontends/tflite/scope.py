@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from modelbuild.base import limits
-from modelbuild.base.errors import require
+from modelbuild.base.errors import ModelError, require
 from modelbuild.frontends.dataflow import Faulty, SourceNode, Walk
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tensorflow.readers.table import Complex
@@ -20,7 +20,6 @@ from modelbuild.graph import Builder, Source, Value, core_type
 
 _MOVES = ("EXPAND_DIMS", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE")
 _TAKES_APART = ("COMPLEX_ABS", "IMAG", "REAL")
-_UNRESOLVED = "the variable has no constant initial value, or a loop or a branch is handed it or sees it change"
 
 
 @dataclass(frozen=True)
@@ -41,14 +40,15 @@ class Scope:
             return None if is_custom else self.readers.objection(node.operator, node.definition.options)
         if node.operator.startswith("Flex"):
             return "the operator is TensorFlow's own, which the converter kept since SELECT_TF_OPS allowed it"
-        return _UNRESOLVED if "VAR" in node.operator else self.readers.objection(node.operator, ())
+        if node.operator in ("READ_VARIABLE", "VAR_HANDLE"):
+            return "the variable has no constant initial value, or a loop or a branch is handed it or sees it change"
+        return self.readers.objection(node.operator, ())
 
     def read(self, node: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value | None]:
-        limit = limits.MAX_NODES
-        require(
-            next(self.counter) <= limit, f"with calls and loops inlined, the model is past the limit of {limit:,} nodes"
-        )
-        require(not (objection := self.objection(node)), objection or "")
+        if next(self.counter) > limits.MAX_NODES:
+            raise ModelError(f"with calls and loops inlined, the model is past the limit of {limits.MAX_NODES:,} nodes")
+        if objection := self.objection(node):
+            raise ModelError(objection)
         if self.callers:
             self.g.sources = (Source("/".join([*(each.name for each in self.callers), node.name]), node.operator),)
         operands = self.body.with_true_bias(node, operands)

@@ -105,6 +105,13 @@ def test_crash_in_litert_is_an_error(tmp_path):
         running.run({"t0": weights(3)})
 
 
+def test_reference_without_the_extra_names_it(tmp_path, monkeypatch):
+    (tmp_path / "ai_edge_litert.py").write_text("raise ModuleNotFoundError(name='ai_edge_litert')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ModelError, match=r"pip install .*\[litert\]"):
+        reference("tflite", one_operator(tmp_path, "NEG", fed(3)), ["t0"], ["t1"])
+
+
 def test_literts_refusal_is_passed_on(tmp_path):
     path = one_operator(tmp_path, "NEG", fed(3), version=99)
     with pytest.raises(ModelError, match=r"LiteRT cannot load it: .*version '99'"):
