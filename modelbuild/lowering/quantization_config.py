@@ -52,7 +52,6 @@ class QuantizationConfig:
     keeps_params: frozenset[str] = frozenset()  # operators whose results have their first operand's parameters
     own_range: frozenset[str] = frozenset()  # operators whose results never take a consumer's parameters
     saturates: frozenset[str] = frozenset()  # operators that do a following Relu or Clip by the ends of their range
-    float_results: frozenset[str] = frozenset()  # layers whose kernel can give floats, and so saves a rounding
     quantized_constants: frozenset[str] = frozenset()  # operators, other than layers, with quantized constant operands
     constant_types: Mapping[str, WeightType] = field(default_factory=dict)  # where those are not like activations
     ties_tables: bool = False  # whether a Gather in float can read the stored weights of a dense layer

@@ -78,7 +78,7 @@ def locking_steps(model: Model, entries: Sequence[EntryPoint] = ()) -> list[Step
         raise UsageError(f"the lock {lock.name} would be taken for a sample. Give it a name that ends in .lock.")
     staged = model.file(".staged.lock")
     trials = [_trial(entry) for entry in entries if entry.qdq]
-    inputs = {"statistics": _statistics(model), "trials": tuple(path for t in trials for path in t.output_paths)}
+    inputs: Files = {"statistics": _statistics(model), "trials": tuple(trial.output_paths[0] for trial in trials)}
     write = _lock_step(model, "write_lock", inputs, {"lock": staged}, {})
     return [_calibrate(model), *trials, write, replace(publish({staged: lock}, marked(LOCK, lock)), precious=True)]
 

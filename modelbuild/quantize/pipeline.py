@@ -29,8 +29,11 @@ class Quantizer:
     float_layers: Sequence[str] = ()
     builder: type[QdqBuilder] = QdqBuilder
 
-    def equalise(self, graph: Graph, known: StatisticsByName) -> StatisticsByName:
-        """Equalises, and returns new statistics. It precedes lowering, which hides channels in slices and blocks."""
+    def equalise(self, graph: Graph, known: StatisticsByName, samples: int) -> StatisticsByName:
+        """Equalises, and returns new statistics. `known` was measured on so many `samples`.
+
+        It precedes lowering, which hides channels in slices and blocks.
+        """
         stats = propagate_ranges(graph, known)
         if self.config.fineness > 1 or self.config.float_type == "float16":
             fallback.shrink_masks(graph, stats)
@@ -41,7 +44,7 @@ class Quantizer:
         chosen = placement.named_nodes(graph, self.float_layers) | coarse | floats
         uint8 = placement.uint8_nodes(graph, self.config, chosen)
         gains = {} if transformer and uint8 <= transformer else equalise(graph, stats, self.config, uint8, transformer)
-        gains |= smooth(graph, stats, self.config, uint8, floats) if floats else {}
+        gains |= smooth(graph, stats, self.config, uint8, floats, samples) if floats else {}
         graph.metadata.gains = {
             v.label: _as_in_source(gain, v).tolist() for v, gain in gains.items() if not v.is_anonymous
         }

@@ -71,9 +71,6 @@ class QdqBuilder:
             operands += quantized_layer(layer, self._config, self._stats[layer.input], x_params, chosen[0])
             chosen[0] = self._coarse_enough(chosen[0], x_params, operands[1])
 
-            if node.op_type in self._config.float_results and self._uint8.isdisjoint(node.result.consumers):
-                chosen[0] = None
-
         results = self._g.restore(node.op_type, operands, node.attrs).results
         if activation is not None and chosen[0] and chosen[0].clamps_like(activation):
             self._define(node.result, results[0])

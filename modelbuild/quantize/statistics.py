@@ -98,6 +98,10 @@ class Statistics:
         """Format 1 holds the tensors of a fused graph, and is what steps hand each other. Format 2 has a source's."""
         return FORMAT if "source" in self.settings else 1
 
+    @property
+    def samples(self) -> int:
+        return int(self.settings.get("samples", 1))
+
     def by_name(self, graph: Graph, *, unclipped: bool = False) -> StatisticsByName:
         """Returns the statistics of those of a graph's tensors that were measured."""
         found = ((value, self.tensors.get(digest)) for value, digest in fingerprints(graph).items())
@@ -171,6 +175,8 @@ def _is_addition(line: str) -> bool:
 def _setting(key: str, text: str) -> Any:
     setting = json.loads(text)
     if key == "outputs" and not (isinstance(setting, list) and all(isinstance(entry, str) for entry in setting)):
+        raise ValueError(text)
+    if key == "samples" and not (isinstance(setting, int) and 0 < setting < 2**63):
         raise ValueError(text)
     return setting
 

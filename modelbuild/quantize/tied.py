@@ -36,7 +36,7 @@ def _gains(table: Value, head: Value) -> Array | None:
         rounding = _rounding(table, rows) + _rounding(head, rows) * np.square(gains)
         if (np.square(wanted - given * gains).mean(0, np.float64) > _SLACK * rounding).any():
             return None
-    return gains
+    return np.asarray(gains)
 
 
 def _rounding(constant: Value, rows: slice) -> float:

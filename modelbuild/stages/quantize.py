@@ -129,8 +129,8 @@ class Quantization:
             return self._runtime.legalize(graph, self._configured)
 
         quantizer = Quantizer(self._config, lower, [*(self.float_layers or ()), *layers], builder)
-        if self.statistics:  # a range file has no statistics for single channels
-            known = quantizer.equalise(graph, known)
+        if self._statistics:  # a range file has no statistics for single channels
+            known = quantizer.equalise(graph, known, self._statistics.samples)
         measurable = {value.label for value in _values(graph)}
         refusal = f"{self.target} cannot run this model in {self._configured.precision}"
         try:

@@ -44,7 +44,8 @@ def run(
         raise ModelError(f"the lock {lock} no longer fits the model, from {missing[0]!r} on. {RELOCK}")
     if damaged := [value.label for value, measurement in found.items() if not measurement.fits(value)]:
         raise ModelError(f"the lock {lock} is damaged: {damaged[0]!r} has the wrong channels. {RELOCK}")
-    statistics.write_bytes(replace(Statistics.keyed(today, found, {}), trials=stored.trials).text().encode())
+    keyed = Statistics.keyed(today, found, {"samples": stored.samples})
+    statistics.write_bytes(replace(keyed, trials=stored.trials).text().encode())
     estimated = f"the release that wrote the lock did not measure {listing(missing)}, so those ranges are estimates."
     return [f"{estimated} `scons lock-models` measures them."] if missing else []
 

@@ -2,11 +2,16 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from modelbuild.base.errors import ModelError
+from modelbuild.graph.files import write_graph
+from modelbuild.quantize.statistics import Statistics
+from tests.support.graphs import weights
+from tests.support.project import Project
 from tests.support.quantizing import Bench, nodes
-from tests.support.transformers import encoder, fragile, sentences
+from tests.support.transformers import LENGTH, WIDTH, encoder, fragile, sentences
 
 
 def in_float(qdq):
@@ -55,3 +60,26 @@ def test_each_artifact_takes_its_own_trial_from_the_lock(tmp_path):
 def test_a_trial_that_does_not_fit(tmp_path, layers, message):
     with pytest.raises(ModelError, match=message):
         with_trials(Bench(tmp_path, fragile()).calibrate(), {"float_layers": layers}).quantize("onnx")
+
+
+def test_the_lock_alone_gives_the_same_bytes_and_the_report_names_the_layer(tmp_path):
+    script = """
+model = env.Model("build/m", "m.onnx", {})
+env.ModelReport("out/report.html", env.Onnx("out/m", model, precision="uint8", check={}))
+env.NetDef("out/cpu", model, precision="uint8", check=False)
+"""
+    project = Project(tmp_path, script.format('calibration="x.npy"', True))
+    write_graph(fragile(), project / "m.onnx")
+    np.save(project / "x.npy", weights(8, LENGTH, WIDTH))
+    assert "in float, to meet the tolerance" in project.build().log
+    built = project.contents("out/m.onnx", "out/cpu.data")
+    assert "In float, to meet the tolerance" in (project / "out/report.html").read_text()
+
+    project.declare(script.format('calibration="x.npy", lock="m.lock"', True))
+    project.build("lock-models")
+    assert [trial.target for trial in Statistics.read(project / "m.lock").trials] == ["netdef", "onnx"]
+
+    project.declare(script.format('lock="m.lock"', False))
+    (project / "x.npy").unlink()
+    assert "Quantize" in project.build("all-models").steps
+    assert project.contents("out/m.onnx", "out/cpu.data") == built

@@ -3,6 +3,7 @@ import pytest
 
 from modelbuild.graph import decompositions
 from modelbuild.graph.files import read_graph
+from modelbuild.graph.structure import Origin
 from modelbuild.quantize.pipeline import Quantizer
 from modelbuild.quantize.statistics import Statistics
 from modelbuild.targets.protocol import target_named
@@ -67,7 +68,7 @@ def equalised(bench, target="netdef"):
     graph, runtime = read_graph(bench.fused), target_named(target)
     options = runtime.spec.configure({"precision": "uint8"})
     quantizer = Quantizer(runtime.quantization(options), lambda graph: runtime.legalize(graph, options))
-    quantizer.equalise(graph, Statistics.read(bench.lock).by_name(graph))
+    quantizer.equalise(graph, Statistics.read(bench.lock).by_name(graph), 16)
     return graph
 
 
@@ -172,3 +173,14 @@ def test_inputs_in_unlike_units_are_joined_for_a_layer(tmp_path, target):
     samples = [{"far": 500 * weights(1, 4, seed=seed), "near": weights(1, 4, seed=seed + 99)} for seed in range(16)]
     bench = Bench(tmp_path, graph).calibrate(samples)
     assert bench.sqnr(bench.quantize(target), samples[0]) > 28
+
+
+def test_gains_are_recorded_in_the_layout_of_the_source(tmp_path):
+    def body(g, x):
+        loudness = np.float32([1, 30, 1, 0.1]).reshape(-1, 1, 1, 1)
+        hidden = g.name(g.Relu(g.Conv(x, loudness * weights(4, 3, 1, 1), np.zeros(4))), "hidden")
+        hidden.moved = Origin((1, 5, 6, 4), (0, 3, 1, 2))  # as the layout pass leaves a tensor of TensorFlow's
+        return g.Conv(hidden, weights(2, 4, 1, 1) / loudness.reshape(1, -1, 1, 1), weights(2))
+
+    qdq = Bench(tmp_path, graph_of(body, x=(1, 3, 5, 6))).calibrate().quantize()
+    assert np.shape(qdq.metadata.gains["hidden"]) == (1, 1, 1, 4)

@@ -11,18 +11,18 @@ from modelbuild.quantize import running
 from modelbuild.quantize.fallback.transformers import transformer_nodes
 from tests.support import transformers
 from tests.support.graphs import graph_of, ops, weights
-from tests.support.quantizing import Bench, nodes
+from tests.support.quantizing import Bench, nodes, span
 from tests.support.transformers import LENGTH, LOWEST, encoder, layer_norm, rms_norm, sentences
 
 (UNSEEN,) = sentences(1, seed=1)
 
 
 def is_quantized(node):
-    """Whether all of a node's float tensors are, but for a layer's result, which some kernels give as floats."""
+    """Whether all the floats that a node reads and writes are."""
     floats = [value for value in node.operands if value.is_float]
     reads = all(value.quant_params or value.made_by("FakeQuantize") or value.is_constant for value in floats)
     writes = all(consumer.op_type == "FakeQuantize" for consumer in node.result.consumers) and node.result.consumers
-    return bool(node.op_type != "FakeQuantize" and reads and (writes or node.op_type == "Gemm"))
+    return bool(node.op_type != "FakeQuantize" and reads and writes)
 
 
 @pytest.mark.parametrize("norm", [layer_norm, rms_norm])
@@ -57,6 +57,16 @@ def test_a_normalisation_takes_its_gains_itself_and_the_check_is_told(tmp_path):
     assert smoothed.operands[1].array.max() < 5
     gains = np.ravel(qdq.metadata.gains["0/norm"])
     np.testing.assert_allclose(smoothed.operands[1].array, source.operands[1].array * gains, rtol=1e-6)
+
+
+def test_smoothing_leaves_room_where_few_values_were_seen(tmp_path):
+    def body(g, x):
+        y = layer_norm(g, x, transformers.outliers(32, 100))
+        return g.Gemm(y, weights(32, 32) / transformers.outliers(32, 100), np.zeros(32))
+
+    bench = Bench(tmp_path, graph_of(body, x=(1, 32))).calibrate(4, method="minmax")
+    (norm,) = nodes(bench.quantize("onnx"), "LayerNormalization")
+    assert span(norm.result.sole_consumer.result)[1] > 2.5  # each channel is now about a standard normal
 
 
 def test_rotary_positions_are_no_embedding(tmp_path):

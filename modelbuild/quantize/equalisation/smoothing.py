@@ -4,7 +4,9 @@ A few loud channels would set the scale of a layer's whole input or result. So t
 layer's weights make up for it. No gain reaches another layer, so each tensor's is chosen by itself.
 """
 
+import math
 from collections.abc import Sequence, Set
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,9 +22,17 @@ _INPUT_MUST_SAVE, _RESULT_MUST_SAVE = 1.5, 2  # the factors of noise that are wo
 
 
 def smooth(
-    graph: Graph, stats: dict[Value, TensorStatistics], config: QuantizationConfig, uint8: Set[Node], floats: Set[Node]
+    graph: Graph,
+    stats: dict[Value, TensorStatistics],
+    config: QuantizationConfig,
+    uint8: Set[Node],
+    floats: Set[Node],
+    samples: int,
 ) -> dict[Value, Array]:
-    """Rescales the weights and the statistics in place, and returns the gains of tensors that have any."""
+    """Rescales the weights and the statistics in place, and returns the gains of tensors that have any.
+
+    `samples` is the number that the statistics were measured on.
+    """
     views = (WeightedLayer.of(node) for node in graph if node in uint8)
     layers = [layer for layer in views if layer and layer.weight.quant_params is None]
     readers: dict[Value, list[Node]] = {}
@@ -32,12 +42,11 @@ def smooth(
     gains: dict[Value, Array] = {}
     for x, nodes in readers.items():
         if (x.producer is None or x.producer in floats) and _has_channels(x, stats[x]):
-            gains |= _smooth_input(graph, stats, nodes, "Gemm" in config.per_channel)
+            gains |= _smooth_input(graph, stats, nodes, "Gemm" in config.per_channel, _headroom(x, samples))
     for layer in layers:
-        op, y = layer.node.op_type, layer.node.result
-        is_rounded_for_floats = op not in config.float_results and y.consumers and all(n in floats for n in y.consumers)
-        if is_rounded_for_floats and layer.bias and _has_channels(y, stats[y]):
-            _smooth_result(graph, stats, layer)
+        y = layer.node.result
+        if y.consumers and all(node in floats for node in y.consumers) and layer.bias and _has_channels(y, stats[y]):
+            _smooth_result(graph, stats, layer, _headroom(y, samples))
     return gains
 
 
@@ -45,13 +54,23 @@ def _has_channels(value: Value, entry: TensorStatistics) -> bool:
     return entry.is_bounded and entry.dims == along(1, value.dims)
 
 
+def _headroom(value: Value, samples: int) -> float:
+    """Returns the factor to widen a smoothed range by. Every channel now fills it, and few values understate each."""
+    values = samples * abs(value.size // value.dims[1])
+    return min(1 + 4 / math.sqrt(values), 2)
+
+
+def _widened(entry: TensorStatistics, headroom: float) -> TensorStatistics:
+    return replace(entry, low=np.minimum(entry.low, 0) * headroom, high=np.maximum(entry.high, 0) * headroom)
+
+
 def _smooth_input(
-    graph: Graph, stats: dict[Value, TensorStatistics], readers: Sequence[Node], per_channel: bool
+    graph: Graph, stats: dict[Value, TensorStatistics], readers: Sequence[Node], per_channel: bool, headroom: float
 ) -> dict[Value, Array]:
     """Puts a gain into the normalisation before the layers if only they read it, and otherwise into a new Mul."""
     x = scaled = readers[0].operands[0]
     weights = np.concatenate([node.operands[1].array for node in readers])
-    gain, saving = _input_gain(stats[x], np.abs(weights), per_channel)
+    gain, saving = _input_gain(stats[x], np.abs(weights), per_channel, headroom)
     chain = _chain_to_scale(x) if len(readers) == len(x.consumers) and not x.is_graph_output() else []
     if saving <= (1 if chain else _INPUT_MUST_SAVE):
         return {}
@@ -60,34 +79,34 @@ def _smooth_input(
         for index, operand in enumerate(scaling.operands):
             if operand.is_constant:
                 scaling.replace_input_with(index, Builder.constant(operand.array * gain.ravel()))
-        stats |= {value: stats[value].scaled(gains[value]) for value in chain}
+        stats |= {value: _widened(stats[value], headroom).scaled(gains[value]) for value in chain}
     else:
         product = Builder(graph, after=readers[0]).restore("Mul", [x, Builder.constant(gain)], {})
         graph.move_before(readers[0], product)
         scaled = product.result
-        stats[scaled] = stats[x].scaled(gain)
+        stats[scaled] = _widened(stats[x], headroom).scaled(gain)
     for node in readers:
         node.replace_input_with(0, scaled)
         node.replace_input_with(1, Builder.constant(node.operands[1].array / gain.astype(np.float32)))
     return gains
 
 
-def _input_gain(x: TensorStatistics, sizes: Array, per_channel: bool) -> tuple[Array, float]:
+def _input_gain(x: TensorStatistics, sizes: Array, per_channel: bool, headroom: float) -> tuple[Array, float]:
     """Returns the gain with the least rounding noise from input and weights together, and the factor that it saves."""
     energy = total(np.square(sizes), (0,))
 
-    def noise(gain: Array) -> float:
+    def noise(gain: Array, room: float = headroom) -> float:
         scaled = x.scaled(gain)
         peaks = (sizes / gain.astype(np.float32)).max(1).astype(np.float64)
         widths = 2 * (peaks if per_channel else np.full_like(peaks, peaks.max()))
-        by_input = scaled.width * scaled.width * total(energy / np.square(gain)).item()
+        by_input = total(energy * np.square(room * scaled.width / gain)).item()
         return float(by_input + total(np.square(widths)).item() * total(scaled.variance).item())
 
     # SmoothQuant's migration strengths of 1/2, 3/4 and 1.
     full = 1 / _above_typical(x.extent)
     half = np.sqrt(full * _above_typical(sizes.max(0, keepdims=True)))
     least, gain = min(((noise(g), g) for g in map(steadied, (half, np.sqrt(half * full), full))), key=lambda e: e[0])
-    return gain, noise(np.ones(x.dims)) / least if least else 1.0
+    return gain, noise(np.ones(x.dims), 1) / least if least else 1.0
 
 
 def _chain_to_scale(x: Value) -> list[Value]:
@@ -102,11 +121,11 @@ def _chain_to_scale(x: Value) -> list[Value]:
     return chain if len(constants) == len(scaling.operands) - 1 else []
 
 
-def _smooth_result(graph: Graph, stats: dict[Value, TensorStatistics], layer: WeightedLayer) -> None:
+def _smooth_result(graph: Graph, stats: dict[Value, TensorStatistics], layer: WeightedLayer, headroom: float) -> None:
     """Turns the loud channels down in the weights, and up again in a Mul."""
     (x, _, bias), y = layer.node.operands, layer.node.result
     loudness = steadied(_above_typical(stats[y].extent))
-    even = stats[y].scaled(1 / loudness)
+    even = _widened(stats[y], headroom).scaled(1 / loudness)
     noise = total(np.square(even.width * loudness)).item()
     if noise * _RESULT_MUST_SAVE >= stats[y].width * stats[y].width * loudness.size:
         return
