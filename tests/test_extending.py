@@ -35,7 +35,8 @@ def test_each_gets_a_builder_and_works_with_the_others(project):
     for name in ("out/m.listing.check.json", "out/m.pb.check.json"):
         verdict = json.loads((project / name).read_text())
         assert (verdict["passed"], verdict["reference"]["kind"]) == (True, "source")
-    assert "Listing has no Conv" in project.modelbuild("convert", "shapes.onnx", "--to", "listing", "-o", "x").log
+    refusal = project.modelbuild("convert", "shapes.onnx", "--to", "listing", "-o", "x").log
+    assert "Conv 'conv1', 'conv2': Listing has no" in refusal
 
 
 def test_each_reaches_the_command_line(project):

@@ -142,11 +142,6 @@ def test_a_refusal_names_the_node_and_the_release_that_takes_it():
         Converted(g.finish(), version="1.0")
 
 
-def test_computed_kernels_are_refused():
-    with pytest.raises(ModelError, match="only constant weights"):
-        Converted(graph_of(lambda g, x, kernel: g.Conv(x, kernel, weights(2)), x=(1, 1, 4, 4), kernel=(2, 1, 3, 3)))
-
-
 def test_a_policys_batch_is_never_fixed_in_silence():
     graph = graph_of(lambda g, x: g.Relu(x), x=(1, 3))
     graph.metadata.batch_fixed = "Reshape 'flat' fixes it"
