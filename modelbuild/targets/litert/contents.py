@@ -86,6 +86,9 @@ class Contents:
                 tensors.append(replace(tensor, type="FLOAT32", quantization=None))
                 kept.append(Operator("DEQUANTIZE", [index], [outputs[name]], version=1 + (tensor.type == "INT8")))
         needed.update(self.subgraph.inputs, outputs.values())
+        for quantization in [tensors[index].quantization for index in needed if index != ABSENT]:
+            if quantization and quantization.details:  # the scales of blocks are a tensor that no operator reads
+                needed.add(quantization.details.fields.get("scales", ABSENT))
         tensors = [tensor if index in needed else Tensor("", (0,)) for index, tensor in enumerate(tensors)]
         subgraph = replace(self.subgraph, tensors=tensors, operators=kept, outputs=list(outputs.values()))
         signature = Signature(self.key or "serving_default", 0, self.inputs, outputs)
