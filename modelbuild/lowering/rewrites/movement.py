@@ -49,7 +49,7 @@ def depth_to_space_by_transpose(g: Builder, x: Value, *, blocksize: int, mode: s
     depth, block = channels // blocksize**2, (blocksize, blocksize)
     factors, perm = ((*block, depth), (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ((depth, *block), (0, 1, 4, 2, 5, 3))
     moved = g.Transpose(g.Reshape(x, shape=(batch, *factors, height, width)), perm=perm)
-    return g.Reshape(moved, shape=g.replacing.result.dims)
+    return g.Reshape(moved, shape=(batch, depth, height * blocksize, width * blocksize))
 
 
 def crd_by_shuffle(g: Builder, x: Value, *, blocksize: int, mode: str) -> Value:
@@ -61,7 +61,8 @@ def crd_by_shuffle(g: Builder, x: Value, *, blocksize: int, mode: str) -> Value:
 def space_to_depth_by_transpose(g: Builder, x: Value, *, blocksize: int) -> Value:
     batch, channels, height, width = x.dims
     blocks = g.Reshape(x, shape=(batch, channels, height // blocksize, blocksize, width // blocksize, blocksize))
-    return g.Reshape(g.Transpose(blocks, perm=(0, 3, 5, 1, 2, 4)), shape=g.replacing.result.dims)
+    moved = g.Transpose(blocks, perm=(0, 3, 5, 1, 2, 4))
+    return g.Reshape(moved, shape=(batch, channels * blocksize**2, height // blocksize, width // blocksize))
 
 
 def along_last_axis(g: Builder, x: Value, *, axis: int, **_: Any) -> Value:

@@ -35,6 +35,7 @@ CONFIG = QuantizationConfig(
     per_tensor=_WEIGHTS,
     per_channel=dict.fromkeys(LAYERS, _WEIGHTS),
     max_multiplier=MAX_MULTIPLIER,
+    always_controls_accuracy=True,
     fixed_params=FIXED_PARAMS,
     keeps_params=REARRANGING | SELECTING | CLAMPS | {"Resize"},
     saturates=LAYERS | ARITHMETIC,

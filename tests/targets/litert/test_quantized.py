@@ -49,7 +49,7 @@ CASES = {
     "deconv": (deconv, "TRANSPOSE_CONV", "INT8"),
     "dense": (dense, "FULLY_CONNECTED", "INT8"),
     "sum": (lambda g, x: g.Add(x, q(g, g.Tanh(x), 1 / 128, 128)), "ADD", "INT8"),
-    "product that scales up": (lambda g, x: g.Mul(q(g, g.Abs(x), 0.53), q(g, g.Neg(x), 0.27)), "MUL", "INT8"),
+    "product that scales up": (lambda g, x: g.Mul(q(g, g.Abs(x), 0.53), q(g, g.Sin(x), 0.27)), "MUL", "INT8"),
     "sigmoid in its fixed range": (lambda g, x: q(g, g.Sigmoid(x), 1 / 256, 0), "LOGISTIC", "INT8"),
     "sigmoid in another range": (lambda g, x: g.Sigmoid(x), "LOGISTIC", "FLOAT32"),
     "mean": (lambda g, x: g.ReduceMean(x, axes=(2, 3)), "MEAN", "INT8"),
