@@ -20,8 +20,9 @@ from modelbuild.graph import Builder, Value
 class CaffeModel:
     lists_outputs = False
 
-    def __init__(self, net: CaffeNet, weights: Mapping[str, list[Blob]], readers: Readers) -> None:
-        self._net, self._weights, self._readers = net, weights, readers
+    def __init__(self, net: CaffeNet, weights: Sequence[list[Blob]], readers: Readers) -> None:
+        self._net, self._readers = net, readers
+        self._weights = {top: blobs for node, blobs in zip(net.nodes, weights, strict=True) for top in node.outputs}
 
     def tensors(self) -> Sequence[str]:
         return [*self._net.inputs, *self._net.producers]
@@ -52,13 +53,13 @@ class _Layers:
 
     g: Builder
     readers: Readers
-    weights: Mapping[str, list[Blob]]
+    weights: Mapping[str, list[Blob]]  # by top, since layers may have the same name
 
     def objection(self, node: SourceNode) -> str | None:
         return self.readers.objection(node.operator, attributes_of(node))
 
     def read(self, node: SourceNode, operands: Sequence[Value | None]) -> Sequence[Value]:
-        blobs = [blob if isinstance(blob, Filler) else self.g.constant(blob) for blob in self.weights[node.name]]
+        blobs = [blob if isinstance(blob, Filler) else self.g.constant(blob) for blob in self.weights[node.outputs[0]]]
         facts = {"blob_count": len(blobs), "output_count": len(node.outputs)}
         return self.readers.read(self.g, node.operator, [*operands, *blobs], attributes_of(node) | facts)
 

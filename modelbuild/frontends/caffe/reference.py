@@ -76,7 +76,7 @@ class Reference:
 
 def _require_own_weights(net: CaffeNet, stored: Mapping[str, list[Array]]) -> None:
     """Refuses shared or filled weights, since OpenCV gives each layer only the blobs under its own name."""
-    for layer, given in layer_weights(net.nodes, stored).items():
+    for layer, given in zip((node.name for node in net.nodes), layer_weights(net.nodes, stored), strict=True):
         own, blobs = stored.get(layer, []), [blob for blob in given if not isinstance(blob, Filler)]
         if len(blobs) != len(given):
             raise ModelError(f"OpenCV has no fillers, and the caffemodel has no weights for {layer!r}.")

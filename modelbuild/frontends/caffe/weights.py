@@ -67,8 +67,8 @@ def _blob(blob: memoryview) -> Array:
 
 def layer_weights(
     nodes: Sequence[SourceNode], stored: Mapping[str, list[Array]], custom: Container[str] = ()
-) -> dict[str, list[Blob]]:
-    """Gives each layer its blobs, by layer name, or its fillers if it is not in the file and has no `custom` reader.
+) -> list[list[Blob]]:
+    """Gives each layer in turn its blobs, or its fillers if it is not in the file and has no `custom` reader.
 
     Parameters of one name are one array in Caffe. It loads the caffemodel's layers in the file's order, so all who
     share a parameter get the last copy of it, and a layer whose parameters are all shared need not be in the file.
@@ -85,10 +85,11 @@ def layer_weights(
                 )
             latest[name] = blob
     shared: dict[str, Blob] = dict(latest)
-    weights: dict[str, list[Blob]] = {}
+    weights: list[list[Blob]] = []
     for node in nodes:
         fillers = [] if node.operator in custom else fillers_of(node.operator, attributes_of(node), len(node.inputs))
-        blobs = weights[node.name] = [*(stored.get(node.name) or fillers)]
+        blobs: list[Blob] = [*(stored.get(node.name) or fillers)]
+        weights.append(blobs)
         for index, name in enumerate(names[node.name]):
             if name and index < len(blobs):
                 own, blobs[index] = blobs[index], shared.setdefault(name, blobs[index])

@@ -194,3 +194,9 @@ def test_a_shared_parameter_comes_before_a_filler_and_its_owners_filler_before_o
     graph = read(caffe_files(tmp_path, text, stored=[weights(3, 2), np.float32([1, 2, 3])]))
     got = run_graph(graph, {"x": np.float32([[1, 1]])})
     assert (got["owner"].tolist(), got["sharer"].tolist()) == ([[5, 6, 7]], [[4, 4, 4]])
+
+
+def test_layers_of_one_name_keep_their_own_fillers(tmp_path):
+    scale = 'layer {{ type: "Scale" bottom: "{}" top: "y" scale_param {{ filler {{ value: {} }} }} }}'
+    graph = read(caffe_files(tmp_path, INPUT + scale.format("x", 2) + scale.format("y", 3)))
+    assert run_graph(graph, {"x": np.float32([[1, 2]])})["y"].tolist() == [[6, 12]]
