@@ -27,9 +27,10 @@ def with_stored_weights(graph: Graph, options: Options) -> Graph:
             return _lookup(g, stored, *node.operands, **node.attrs, gpu=options.gpu)
         if node.op_type not in ("Conv", "Gemm") or (encoding := stored.encoding(node.operands[1])) is None:
             return None
+        x, weight, bias = node.operands
         if encoding.element == "float16":
-            return _scaled_afterwards(g, *node.operands, encoding)
-        return _dense(g, stored, *node.operands, encoding, gpu=options.gpu) if node.op_type == "Gemm" else None
+            return _scaled_afterwards(g, x, weight, bias, encoding)
+        return _dense(g, stored, x, weight, bias, encoding, gpu=options.gpu) if node.op_type == "Gemm" else None
 
     if options.precision == INT8_WEIGHTS:
         stored.rewrite(without_slow_encoding)

@@ -1,6 +1,7 @@
 """Layers whose weights stay narrow in the product, in the forms that onnxruntime has kernels for."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -16,6 +17,7 @@ Product = Callable[[Builder, Value, Array, Encoding], Value]  # of an input and 
 
 _ON_INTEGERS = ("MatMulInteger", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention")
 _SMALLEST_BLOCK = 16
+_BYTE: np.dtype[Any] = np.dtype(np.uint8)
 
 
 class Products:
@@ -67,7 +69,7 @@ class Products:
     def _on_integers(self, g: Builder, x: Value, weights: Array, encoding: Encoding) -> Value:
         """Writes the source's own form, which quantizes the whole input with one scale."""
         if x not in self._quantized:
-            results = [(x.dims, np.dtype(np.uint8)), ((), FLOAT), ((), np.dtype(np.uint8))]
+            results = [(x.dims, _BYTE), ((), FLOAT), ((), _BYTE)]
             self._quantized[x] = tuple(g.insert("DynamicQuantizeLinear", [x], Signature(results, {})).results)
         quantized, x_scale, x_zero_point = self._quantized[x]
         scale, zero_point = (self._stored.array(g, _compact(entries)) for entries in _per_output(encoding))
