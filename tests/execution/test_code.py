@@ -51,14 +51,18 @@ def test_less_usual_imports(source, name):
 
 STAGES = [name for name in CODE.reach("modelbuild.stages.*", ()).modules if name.startswith("modelbuild.stages.")]
 FOLDERS = [*(f"frontends.{name}" for name in SOURCES), *(f"targets.{name}" for name in TARGETS)]
+BUILDS_ON = {
+    "frontends.kaldi": "frontends.onnx",
+    "modelbuild.stages.custom_frontend": "frontends.onnx",
+    "targets.qnn": "targets.onnx",
+}
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_a_step_is_signed_against_no_frontend_or_target_but_its_own(folder):
     for stage in STAGES:
         modules = CODE.reach(stage, [folder]).modules
-        builds_on_onnx = folder == "frontends.kaldi" or stage.endswith("custom_frontend")
-        others = set(FOLDERS) - {folder, "frontends.onnx" if builds_on_onnx else ""}
+        others = set(FOLDERS) - {folder, BUILDS_ON.get(folder), BUILDS_ON.get(stage)}
         assert not modules & {"modelbuild.plan.catalog", *(f"modelbuild.{other}" for other in others)}, stage
 
 

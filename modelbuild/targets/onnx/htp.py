@@ -110,7 +110,11 @@ def _cumulative_sum(x: Value, *, axis: int, exclusive: bool, reverse: bool) -> A
     return None if axis == x.rank - 1 else movement.along_last_axis  # along any other, it is wrong
 
 
-def _extreme_index(x: Value, *, axis: int, select_last_index: bool) -> Action:
+def _arg_min(x: Value, **attrs: Any) -> Action:
+    return htp_rewrites.arg_min_by_negating if x.is_float else _arg_max(x, **attrs)
+
+
+def _arg_max(x: Value, *, axis: int, select_last_index: bool) -> Action:
     return htp_rewrites.last_index_by_flipping if select_last_index else None
 
 
@@ -119,15 +123,17 @@ def _always(op: str) -> Callable[..., Action]:
 
 
 _RULES: dict[str, Callable[..., Action]] = {
-    "ArgMax": _extreme_index,
-    "ArgMin": _extreme_index,
+    "ArgMax": _arg_max,
+    "ArgMin": _arg_min,
     "AveragePool": _average_pool,
     "Cast": lambda x, *, to: htp_rewrites.unequal_to_zero if to == "bool" and not x.is_float else None,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "CumSum": _cumulative_sum,
     "LayerNormalization": lambda x, *_, axis, **__: None if axis == x.rank - 1 else ranks.fewer_axes,
+    "LogSoftmax": lambda x, *, axis: standard_rewrite("LogSoftmax") if x.dims[axis] == 1 else None,
     "MaxPool": _max_pool,
+    "Reciprocal": _always("Reciprocal"),  # which fails to compile after a DequantizeLinear
     "ReduceProd": lambda x, **_: htp_rewrites.product_by_halves,
     "Resize": _resize,
     "ScatterElements": _always("ScatterElements"),  # the HTP copies quantized updates without rescaling them

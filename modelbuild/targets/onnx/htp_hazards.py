@@ -111,6 +111,11 @@ def _conv(node: onnx.NodeProto, tensors: _Tensors, *, output_padding: Shape = ()
         yield "the HTP leaves the output_padding without its bias"
 
 
+def _pad(node: onnx.NodeProto, tensors: _Tensors, *, mode: bytes = b"constant") -> Iterator[str]:
+    if mode == b"constant":
+        yield "the HTP can leave part of the padding unset"
+
+
 def _scatter(node: onnx.NodeProto, tensors: _Tensors, **_: Any) -> Iterator[str]:
     yield "the HTP neither rescales the updates nor takes negative indices"
 
@@ -121,7 +126,9 @@ _FINDERS: dict[str, Callable[..., Iterator[str]]] = {
     "Conv": _conv,
     "ConvTranspose": _conv,
     "CumSum": _cumulative_sum,
+    "Pad": _pad,
     "Resize": _resize,
     "ScatterElements": _scatter,
+    "ScatterND": _scatter,
     "Softmax": _softmax,
 }

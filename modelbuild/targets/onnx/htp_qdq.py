@@ -64,7 +64,7 @@ def _for_quantized(node: Node) -> Action:
     """Judges a node by the FakeQuantize nodes around it, which make it run quantized even if it was left in float."""
     quantizer = quantizer_of(node.result)
     params = quantizer and PerTensorParams(**quantizer.attrs)
-    if node.op_type == "Pad" and _is_misread(node):
+    if node.op_type == "Pad" and node.attrs["mode"] == "constant":
         return partial(_pad_by_concat, params) if params and node.operands[0].made_by("FakeQuantize") else pad_by_concat
     if not params:
         return None
@@ -85,20 +85,13 @@ def _clip_by_min_max(params: PerTensorParams, g: Builder, x: Value, *, low: floa
     return x
 
 
-def _is_misread(pad: Node) -> bool:
-    """Tells whether a Pad with a constant does more than put zeros round an image, or would be merged with another."""
-    x, pads = pad.operands[0], pad.attrs["pads"]
-    if pad.attrs["mode"] != "constant":
-        return False
-    unquantized = earlier.operands[0] if (earlier := x.made_by("FakeQuantize")) else x
-    return bool(x.rank != 4 or any((*pads[:2], *pads[4:6])) or pad.attrs["value"] or unquantized.made_by("Pad"))
-
-
 def _pad_by_concat(params: PerTensorParams, g: Builder, x: Value, *, pads: Shape, value: float, **_: str) -> Value:
-    """Pads one axis at a time, with the result's parameters."""
+    """Pads one axis at a time. The HTP's Pad miswrites a 16-bit value, and can leave the end of the last axis unset."""
+    value = min(max(value, params.low), params.high)
+    own = PerTensorParams.over(value, value, params.element)  # with the result's, the compiler would make a Pad again
     padded = [axis for axis in range(x.rank) if pads[axis] or pads[x.rank + axis]]
     for axis in padded:
-        before, after = (_filled(with_size(x.dims, axis, amount), value, params) for amount in pads[axis :: x.rank])
+        before, after = (_filled(with_size(x.dims, axis, amount), value, own) for amount in pads[axis :: x.rank])
         x = g.Concat(before, x if axis == padded[0] else g.FakeQuantize(x, **params._asdict()), after, axis=axis)
     return x
 
@@ -106,8 +99,8 @@ def _pad_by_concat(params: PerTensorParams, g: Builder, x: Value, *, pads: Shape
 def _filled(dims: Shape, number: float, params: PerTensorParams) -> Value:
     """Returns a quantized constant that holds the number nearest to the one given."""
     quant_params = activation_params(**params._asdict())
-    inside = np.full(dims, np.clip(number, params.low, params.high), np.float32)
-    return Builder.constant(quant_params.dequantize(quant_params.quantize(inside)), quant_params=quant_params)
+    quantized = quant_params.quantize(np.full(dims, number, np.float32))
+    return Builder.constant(quant_params.dequantize(quantized), quant_params=quant_params)
 
 
 def _softmax_from_zero(element: str, g: Builder, x: Value, **_: Any) -> Value:

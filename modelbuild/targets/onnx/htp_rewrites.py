@@ -34,6 +34,11 @@ def last_index_by_flipping(g: Builder, x: Value, *, axis: int, **_: bool) -> Val
     return g.Sub(x.dims[axis] - 1, g.again(flip(g, x, axis), select_last_index=False))
 
 
+def arg_min_by_negating(g: Builder, x: Value, **attrs: Any) -> Value:
+    """Avoids the HTP's ArgMin of floats, which is wrong after some Slices and Gathers."""
+    return g.ArgMax(g.Neg(x), **attrs)
+
+
 def product_by_halves(g: Builder, x: Value, *, axes: Shape) -> Value:
     """Multiplies one half of an axis by the other, until one element is left."""
     for axis in axes:

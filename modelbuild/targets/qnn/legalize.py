@@ -8,7 +8,7 @@ import numpy as np
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.decompositions import move_axis
 from modelbuild.graph.operators.elementwise import COMPARISONS
-from modelbuild.lowering.legalization import Action, Rewrite, lower_nodes, standard_rewrite
+from modelbuild.lowering.legalization import Action, lower_nodes, standard_rewrite
 from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
 from modelbuild.lowering.quantization_config import WEIGHTED, QuantizationConfig, WeightType
 from modelbuild.lowering.rewrites import special_functions
@@ -29,13 +29,15 @@ _NATIVE = frozenset(
     | {"InstanceNormalization", "LayerNormalization", "LRN", "Softmax", "LogSoftmax", "CumSum", "ArgMax", "ArgMin"}
     | {"ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "TopK", "Where", "And", "Or", "Xor", "Not", *COMPARISONS}
     | {"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Abs", "Neg", "Sign", "Floor", "Ceil", "Round"}
-    | {"Sqrt", "Reciprocal", "Exp", "Log", "Sin", "Cos", "Tan", "Atan", "Sigmoid", "Tanh", "Softplus", "Gelu"}
+    | {"Sqrt", "Exp", "Log", "Sin", "Cos", "Tan", "Atan", "Sigmoid", "Tanh", "Softplus", "Gelu"}
     | {"Relu", "Clip", "LeakyRelu", "PRelu", "Elu", "Selu", "HardSigmoid", "HardSwish"}
 )
-_REWRITES: dict[str, Rewrite] = {
+# What is done for the others, where it is not their standard rewrite.
+_LACKING: dict[str, Action] = {
     "Acosh": special_functions.acosh_by_log,
     "Asinh": special_functions.asinh_by_log,
     "Atanh": special_functions.atanh_by_log,
+    "NonMaxSuppression": "there is no kernel for it, and float16 cannot rank boxes and their overlaps exactly",
 }
 # The operators that take no integers, and what is done there.
 _FLOAT_ONLY: dict[str, Action] = {
@@ -46,7 +48,7 @@ _FLOAT_ONLY: dict[str, Action] = {
     "ReduceMean": "the operand holds integers, expected floats",
 }
 # In 16 bits these lose less when quantized than in float16, which some chips lack.
-_SMOOTH = frozenset({"Exp", "Reciprocal", "Div", "Sqrt"})
+_SMOOTH = frozenset({"Exp", "Div", "Sqrt"})
 _ELEMENTS = ("float32", "int32", "int64", "uint8", "bool")
 _INT32 = np.iinfo(np.int32)
 
@@ -105,14 +107,15 @@ def _operator(node: Node) -> Action:
         return _cast_by_int32
     if op in _FLOAT_ONLY and not node.result.is_float:
         return _FLOAT_ONLY[op]
-    if op in _NATIVE and (op != "GridSample" or node.result.rank == 4):
+    if op in _NATIVE and not (op == "GridSample" and (node.result.rank != 4 or node.attrs["mode"] == "cubic")):
         return None
-    return _REWRITES.get(op) or standard_rewrite(op) or f"{RUNTIME} has no {op}, and no exact form of it"
+    return _LACKING.get(op) or standard_rewrite(op) or f"{RUNTIME} has no {op}, and no exact form of it"
 
 
 def _in_uint16(node: Node) -> Action:
     op, last = node.op_type, node.operands[-1]
-    if op == "LRN" or (op == "PRelu" and not last.is_constant):
+    # HardSigmoid's result has a fixed scale, which a Reshape that follows takes for its own.
+    if op in ("HardSigmoid", "LRN") or (op == "PRelu" and not last.is_constant):
         return standard_rewrite(op)
     if op == "Min" and last.is_float and last.scalar == 0 and node.operands[0].dims == node.result.dims:
         return lambda g, x, zero: g.Clip(x, high=0)  # the Min wraps round at the top of its range
