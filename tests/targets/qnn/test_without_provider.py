@@ -69,9 +69,7 @@ def missing(monkeypatch):
 
 def built(folder, body, **shapes):
     graph = graph_of(body, **shapes)
-    Workspace(folder, graph, [feeds_for(graph, 1, seed) for seed in range(4)]).build(
-        Variant("qnn", SPEC, Options())
-    )
+    Workspace(folder, graph, [feeds_for(graph, 1, seed) for seed in range(4)]).build(Variant("qnn", SPEC, Options()))
     return folder / "qnn.onnx"
 
 
@@ -86,7 +84,11 @@ def test_the_file_describes_itself_and_is_told_from_an_onnx_one(tmp_path, stand_
     path.with_suffix(".onnx.json").unlink()
     found = command("inspect", path, "--json").json
     assert found["description"] == "QNN 2.53.0 context binary for SM8650, HTP v75"
-    assert (found["operators"], found["macs"], found["weight_bytes"]) == ({"Quantize": 1, "Gemm": 1, "Relu": 1}, 32, 32 + 4 * 4)
+    assert (found["operators"], found["macs"], found["weight_bytes"]) == (
+        {"Quantize": 1, "Gemm": 1, "Relu": 1},
+        32,
+        32 + 4 * 4,
+    )
     assert detection.load(convert(cnn(tmp_path / "m.onnx"))).description.startswith("ONNX")
 
 
