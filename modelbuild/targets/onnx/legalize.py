@@ -71,6 +71,7 @@ def quantization_config(options: Options) -> QuantizationConfig:
         own_range=frozenset({"Softmax"}),
         saturates=WEIGHTED | {"Add", "Sub", "Mul", "BatchNormalization", "InstanceNormalization"},
         quantized_constants=frozenset({"Add", "Sub", "Mul", "Div", "Min", "Max", "Concat", "Gather", "PRelu"}),
+        ties_tables=True,
     )
 
 

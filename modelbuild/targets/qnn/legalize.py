@@ -75,6 +75,7 @@ def quantization_config(options: Options) -> QuantizationConfig:
         has_kernel=lambda node: node.op_type in quantized or onnx_has_kernel(node),
         per_channel=dict.fromkeys(WEIGHTED, WeightType("int8", -127, 127, zero_point=0)),
         constant_types=dict.fromkeys(("Gather", "PRelu"), WeightType()),  # tables stay small, and a slope must be
+        ties_tables=False,  # the compiler stores each operator's weights in a layout of its own
     )
 
 
