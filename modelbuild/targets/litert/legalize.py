@@ -1,5 +1,6 @@
 """Which core nodes the emitter takes as they are, and which exact rewrite brings in each of the others."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from modelbuild.targets.litert.emitter.assembly import EMITTERS
 from modelbuild.targets.litert.spec import Options
 
 _BY_PLANES: dict[str, Action] = {"Conv": volumes.conv_by_planes, "ConvTranspose": volumes.transposed_by_planes}
+_QUICK_TAPS = 25  # the most that XNNPACK's depthwise kernels take in one pass
 _REWRITES = {
     "Erf": special.erf_by_formula,
     "Asinh": special.asinh_by_log,
@@ -171,7 +173,9 @@ def _max_pool(options: Options, x: Value, *, kernel_shape: Shape, dilations: Sha
 
 def _average_pool(options: Options, x: Value, *, kernel_shape: Shape, dilations: Shape, **window: Shape) -> Action:
     fits = geometry.padding(x.dims[2:], kernel_shape, window["strides"], window["pads"], dilations)
-    if max(dilations) > 1 or max(kernel_shape) == 1 or (options.gpu and (x.made_by("Pad") or not fits)):
+    # A PAD merges into a convolution. Before a pool it is a copy on the CPU, and is lost on the GPU.
+    merges_pad = (x.made_by("Pad") or not fits) and (options.gpu or math.prod(kernel_shape) <= _QUICK_TAPS)
+    if max(dilations) > 1 or max(kernel_shape) == 1 or merges_pad:
         return pools.average_by_conv
     return None if fits else pools.average_pads_to_pad
 

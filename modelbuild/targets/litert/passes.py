@@ -29,10 +29,10 @@ def lowered(graph: Graph, options: Options) -> Graph:
 
 
 def _with_moves_merged(graph: Graph) -> Graph:
-    """Keeps one of the equal Reshapes and Transposes that the rewrites of neighbouring nodes made."""
+    """Keeps one of the equal moves that the rewrites of neighbouring nodes made."""
     first: dict[Hashable, Value] = {}
     for node in graph:
-        if node.op_type in ("Reshape", "Transpose") and not node.result.is_graph_output():
+        if node.op_type in ("Reshape", "Transpose", "Slice") and not node.result.is_graph_output():
             kept = first.setdefault((node.op_type, *node.operands, *node.attrs.values()), node.result)
             if kept is not node.result:
                 graph.replace(node.result, kept)

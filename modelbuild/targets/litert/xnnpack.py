@@ -13,7 +13,7 @@ import numpy as np
 from modelbuild.base.arrays import Shape
 from modelbuild.base.op_table import OpTable
 from modelbuild.graph import Builder, Node, Value
-from modelbuild.graph.decompositions import cut, dense, flatten
+from modelbuild.graph.decompositions import cut, dense, flatten, stack
 from modelbuild.graph.shapes import consecutive, with_size
 from modelbuild.lowering.legalization import Action, standard_rewrite
 from modelbuild.lowering.rewrites.movement import slice_by_gather
@@ -22,6 +22,7 @@ from modelbuild.targets.litert import geometry
 _MOST_JOINED, _MOST_PARTS = 5, 4  # by one CONCATENATION, and of one SPLIT
 _MOST_COPIES = 16  # past which the one built-in kernel is the quicker
 _MANY_ROWS = 64  # from which a kernel's cost for each row outweighs that of another operator
+_NARROW = 2  # elements of a row, up to which a TRANSPOSE moves columns quicker than a copy does
 _FEW_FILTERS = 16  # that leave a float kernel's registers partly idle
 
 # Each takes a node, its operands and, by keyword, its attributes.
@@ -37,8 +38,8 @@ def action_for(node: Node) -> Action:
 def _concat(node: Node, *parts: Value, axis: int) -> Action:
     if len(parts) > _MOST_JOINED:
         return _concat_by_tree
-    are_columns = all(math.prod(part.dims[axis:]) == 1 and part.size >= _MANY_ROWS for part in parts)
-    return _columns_by_transpose if are_columns else None
+    rows, (width, *others) = math.prod(node.result.dims[:axis]), {math.prod(part.dims[axis:]) for part in parts}
+    return _columns_by_transpose if rows >= _MANY_ROWS and 0 < width <= _NARROW and not others else None
 
 
 def _concat_by_tree(g: Builder, *parts: Value, axis: int) -> Value:
@@ -51,8 +52,8 @@ def _concat_by_tree(g: Builder, *parts: Value, axis: int) -> Value:
 
 
 def _columns_by_transpose(g: Builder, *parts: Value, axis: int) -> Value:
-    rows = g.Concat(*(flatten(g, part, 0) for part in parts), axis=0)
-    return g.Reshape(g.Transpose(rows, perm=(1, 0)), shape=g.replacing.result.dims)
+    columns = stack(g, [flatten(g, part, axis) for part in parts], 0)
+    return g.Reshape(g.Transpose(columns, perm=(1, 0, 2)), shape=g.replacing.result.dims)
 
 
 @_RULES.register("Split")
@@ -64,18 +65,20 @@ def _split(node: Node, x: Value, *, axis: int, sizes: Shape) -> Action:
 def _slice(node: Node, x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Action:
     counts = [node.result.dims[axis] for axis in axes]
     if set(steps) == {1}:
-        is_column = axes[-1] == x.rank - 1 and counts[-1] == 1 and x.dims[-1] <= _MOST_PARTS
-        return _column_by_transpose if is_column and node.result.size >= _MANY_ROWS else None
+        width, whole = counts[-1], x.dims[-1]
+        is_column = axes[-1] == x.rank - 1 and width <= _NARROW and starts[-1] % width == whole % width == 0
+        return _column_by_transpose if is_column and whole <= _MOST_PARTS and x.size >= _MANY_ROWS * whole else None
     if all(step == 1 or count * step == x.dims[axis] for axis, count, step in zip(axes, counts, steps, strict=True)):
         return _steps_by_reshape
     return slice_by_gather if max(counts) <= _MOST_COPIES else None
 
 
 def _column_by_transpose(g: Builder, x: Value, **bounds: Shape) -> Value:
-    columns = g.Transpose(flatten(g, x, -1), perm=(1, 0))
-    column = cut(g, columns, 0, bounds["starts"][-1], bounds["ends"][-1])
+    (*outer, whole), width = x.dims, g.replacing.result.dims[-1]
+    columns = g.Transpose(g.Reshape(x, shape=(math.prod(outer), whole // width, width)), perm=(1, 0, 2))
+    column = cut(g, columns, 0, bounds["starts"][-1] // width, bounds["ends"][-1] // width)
     others = {name: entries[:-1] for name, entries in bounds.items()}
-    return g.Slice(g.Reshape(column, shape=(*x.dims[:-1], 1)), **others)
+    return g.Slice(g.Reshape(column, shape=(*outer, width)), **others)
 
 
 def _steps_by_reshape(g: Builder, x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Value:
