@@ -40,4 +40,5 @@ CONFIG = QuantizationConfig(
     keeps_params=REARRANGING | SELECTING | CLAMPS | {"Resize"},
     saturates=LAYERS | ARITHMETIC,
     quantized_constants=ARITHMETIC | {"Concat", "Gather"},
+    ties_tables=True,
 )
