@@ -52,9 +52,11 @@ def run(
     lines += [f"  {fault}" for fault in verdict.faults]
     if device:  # whose layers the simulator's would not show
         raise ModelError("\n".join([*lines, _CUTS, _LIMITS] if verdict.outputs else lines))
+    hints = [_LAYERS, _LIMITS]
     with suppress(ModelError):  # an artifact that does not run has no layers to show
         reference = ReferenceModel((), read_graph(graph))
         tolerances = tolerances_of(described, model, limits)
         traced = trace_layers(files[0], described, LayerTable.read(layers), reference, right, tolerances)
         lines += [traced.first_bad.as_first_bad] if traced.first_bad else []
-    raise ModelError("\n".join([*lines, _LAYERS, _LIMITS]))
+        hints = hints if traced.layers else [_LIMITS]  # a compiled artifact shows none
+    raise ModelError("\n".join([*lines, *hints]))

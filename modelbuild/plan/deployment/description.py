@@ -41,7 +41,7 @@ _UNHONOURED_VALUES = {
     ("runtime", "hta"): "only Qualcomm's closed HTA library runs such a model, so it cannot be checked. "
     "Use runtime: dsp, or cpu",
     ("runtime", "htp"): "MACE compiles such a model on the phone with Qualcomm's QNN library, so it cannot be checked. "
-    "Use runtime: dsp, or cpu",
+    "Use runtime: dsp, or cpu, or compile the model for the HTP with env.Qnn",
 }
 _NET_KEYS = (
     *("platform", "model_file_path", "model_sha256_checksum", "weight_file_path", "weight_sha256_checksum"),
