@@ -31,6 +31,7 @@ class TargetSpec(NamedTuple, Generic[OptionsT]):
     frontend_options: Callable[[OptionsT], Values] = lambda options: {}  # further fields of the frontend's request
     rounds_unpredictably: Callable[[OptionsT], bool] = lambda options: False  # on a device, as a GPU's driver may
     loads_in_unity: bool = False
+    keeps_dynamic_range: bool = False  # whether a dynamic-range source's products still round their inputs
     has_signatures: bool = False  # whether one artifact can hold several models, each under a name
     narrows: str | None = None  # the target whose loader recognizes this one's files too
     # The options that only its `compiler.py` reads. Artifacts that differ in no others share every earlier step.
