@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.base.arrays import Shape
-from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.base.arrays import Array, Shape
+from modelbuild.graph import Builder, Graph, Node, QuantParams, Value
 from modelbuild.graph.folding import activation_params
 from modelbuild.graph.indexing import from_start
 from modelbuild.graph.intervals import Intervals, is_narrow, of_type
@@ -33,6 +33,10 @@ def quantizer_of(value: Value) -> Node | None:
     """Returns the FakeQuantize node that alone reads a value, if there is one."""
     consumer = value.sole_consumer
     return consumer if consumer and consumer.op_type == "FakeQuantize" else None
+
+
+def quantized_constant(array: Array, params: QuantParams) -> Value:
+    return Builder.constant(params.dequantize(params.quantize(array)), quant_params=params)
 
 
 def _has_integers(node: Node) -> bool:
@@ -97,10 +101,7 @@ def _pad_by_concat(params: PerTensorParams, g: Builder, x: Value, *, pads: Shape
 
 
 def _filled(dims: Shape, number: float, params: PerTensorParams) -> Value:
-    """Returns a quantized constant that holds the number nearest to the one given."""
-    quant_params = activation_params(**params._asdict())
-    quantized = quant_params.quantize(np.full(dims, number, np.float32))
-    return Builder.constant(quant_params.dequantize(quantized), quant_params=quant_params)
+    return quantized_constant(np.full(dims, number, np.float32), activation_params(**params._asdict()))
 
 
 def _softmax_from_zero(element: str, g: Builder, x: Value, **_: Any) -> Value:

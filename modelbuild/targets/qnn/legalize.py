@@ -17,7 +17,8 @@ from modelbuild.targets.onnx import htp, htp_qdq
 from modelbuild.targets.onnx import legalize as onnx_legalize
 from modelbuild.targets.onnx.htp_hazards import MAX_RANK
 from modelbuild.targets.onnx.spec import Options as OnnxOptions
-from modelbuild.targets.qnn.spec import Options
+from modelbuild.targets.qnn.norms import quantize_norms
+from modelbuild.targets.qnn.spec import WITHOUT_FLOAT16, Options
 
 RUNTIME = "the HTP"
 OPSET = 21  # the first with 16-bit QuantizeLinear
@@ -60,6 +61,8 @@ def legalize(graph: Graph, options: Options) -> Graph:
 
 def legalize_qdq(graph: Graph, options: Options) -> Graph:
     graph = htp_qdq.settle(legalize(graph, options))
+    if options.soc in WITHOUT_FLOAT16:
+        quantize_norms(graph)
     logarithms = [node for node in graph if node.op_type == "Log" and node.operands[0].made_by("FakeQuantize")]
     return lower_nodes(graph, dict.fromkeys(logarithms, _log_in_float), runtime=RUNTIME)
 

@@ -13,7 +13,8 @@ from modelbuild.targets.qnn.legalize import legalize, legalize_qdq
 from modelbuild.targets.qnn.spec import SPEC, Options
 from modelbuild.targets.qnn.target import TARGET
 from tests.support.graphs import assert_close, feeds_for, graph_of, ops, run_graph, weights
-from tests.support.quantizing import Bench
+from tests.support.htp_forms import wide
+from tests.support.quantizing import Bench, nodes
 
 WIDE = Options(UINT16)
 
@@ -60,6 +61,20 @@ def test_a_log_between_quantized_layers_does_not_become_quantized():
 
     graph = legalize_qdq(graph_of(lambda g, x: rounded(g, g.Log(rounded(g, x))), x=(1, 4)), WIDE)
     assert ops(graph) == ["FakeQuantize", "Mul", "Log", "FakeQuantize"]
+
+
+@pytest.mark.parametrize(("soc", "types"), [("SM8635", ["uint8", "int32"]), ("SM8650", [None, None])])
+def test_a_norms_weights_are_quantized_only_for_a_chip_without_float(soc, types):
+    def make():
+        def body(g, x):
+            return wide(g, g.LayerNormalization(wide(g, x), weights(6), weights(6, seed=1), axis=1, epsilon=1e-5))
+
+        return graph_of(body, x=(4, 6))
+
+    graph, feeds = legalize_qdq(make(), Options(soc=soc)), feeds_for(make())
+    (norm,) = nodes(graph, "LayerNormalization")
+    assert [value.quant_params and value.quant_params.zero_point.dtype for value in norm.operands[1:]] == types
+    assert_close(run_graph(graph, feeds), run_graph(make(), feeds), 0.02)
 
 
 def test_a_bound_beyond_int32_saturates():
