@@ -11,6 +11,8 @@ import numpy as np
 
 from modelbuild.runtime.program import Operation, Program, TensorInfo
 
+_DEAREST_SHOWN = 5
+
 
 @dataclass(frozen=True)
 class Costs:
@@ -20,6 +22,15 @@ class Costs:
     macs: int
     peak_memory: int  # the weights as stored, and the most bytes of tensors that are needed at once
     weight_bytes: int
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The work of one run, by the target's cost model."""
+
+    cost: int
+    unit: str
+    dearest: Sequence[Operation]
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,11 @@ class Summary:
         outputs = [*self.outputs, *(made for _, made in self.memories)]
         return costs_of(self.operations, inputs, outputs, self.size)
 
+    @property
+    def estimate(self) -> Estimate | None:
+        costed = sorted((op for op in self.operations if op.cost), key=lambda op: op.cost, reverse=True)
+        return Estimate(sum(op.cost for op in costed), costed[0].cost_unit, costed[:_DEAREST_SHOWN]) if costed else None
+
     def as_json(self) -> dict[str, Any]:
         return {
             "description": self.description,
@@ -54,6 +70,7 @@ class Summary:
             "outputs": [asdict(tensor) for tensor in self.outputs],
             "memories": [{"input": asdict(fed), "output": asdict(made)} for fed, made in self.memories],
             **asdict(self.costs),
+            "estimate": asdict(estimate) if (estimate := self.estimate) else None,
             "operators": self.operators,
             "falls_back": [operation.name for operation in self.operations if operation.falls_back],
             "operations": [asdict(operation) for operation in self.operations],

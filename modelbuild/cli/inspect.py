@@ -82,6 +82,12 @@ def _print_tables(summary: Summary, *, layers: bool) -> None:
             ("layer", "operator", "result", ">multiply-adds", ">weight bytes"),
             [(op.name, op.type, _types(op.outputs), op.macs, op.weight_bytes) for op in summary.operations],
         )
+    if estimate := summary.estimate:
+        print_table(
+            ("dearest layer", "operator", f">{estimate.unit}", ">share"),
+            [(op.name, op.type, op.cost, f"{op.cost / estimate.cost:.0%}") for op in estimate.dearest],
+        )
+        print(f"\nan estimated {estimate.cost:,} {estimate.unit} a run")
     total = summary.costs
     print(f"\n{total.bytes:,} bytes, {total.macs:,} multiply-adds, {total.peak_memory:,} bytes of memory at the peak")
 

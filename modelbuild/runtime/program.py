@@ -29,6 +29,8 @@ class Operation:
     macs: int = 0
     weight_bytes: int = 0
     falls_back: bool = False  # runs on the CPU although the artifact asks for the GPU
+    cost: int = 0  # the estimated work of one run, where the target has a cost model for this artifact
+    cost_unit: str = ""  # what `cost` counts, such as "arm64 instructions"
 
 
 class Program(Protocol):
