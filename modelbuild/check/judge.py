@@ -22,7 +22,7 @@ from modelbuild.graph import Graph
 from modelbuild.graph.dynamic_range import quantizes_at_run_time
 from modelbuild.graph.files import read_graph
 from modelbuild.runtime.manifest import Manifest
-from modelbuild.spec.precision import Precision
+from modelbuild.spec.precision import INT8_WEIGHTS, Precision
 
 _SPREAD_CALLS = 8
 _FEW_PASSES, _HOPELESS = 4, 10  # an error of so many times what those passes explain needs no further ones
@@ -195,7 +195,8 @@ class Judge:
         passes = self._model.noise(self._tolerances.precision) if unexcused or exceeds(1) else ()
         for count, noise in enumerate(map(self._manifest.with_parts, passes), start=1):
             for name, variation in variations.items():
-                explained[name] = np.maximum(explained[name], variation.explained(noise[name]))
+                join = variation.with_jumps if self._tolerances.precision == INT8_WEIGHTS else np.maximum
+                explained[name] = join(explained[name], variation.explained(noise[name]))
                 if count == 1 or misscaled[name]:
                     misscaled[name] = list(variation.misscaled(self._tolerances, noise[name]))
                 problems[name] = [*variation.unexplained(excess[name], explained[name]), *misscaled[name]]

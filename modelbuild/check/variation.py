@@ -23,6 +23,7 @@ _LEAST_SCALE = 0.01  # of a slice's magnitude, where it hardly varies
 _STILL = 1e-5  # of an output's magnitude: variation below this is float32's own
 _PROBABILITY_ERROR = 0.02  # that matters to no one, however small the probabilities are
 _LEAST_SAMPLES = 4  # to tell what they share from what varies
+_JUMP, _STEADY_SLICE = 4, 64  # in a slice of so many elements, chance alone never multiplies the noise by so much
 
 
 class Variation:
@@ -73,6 +74,19 @@ class Variation:
         rows = power[-len(self._squares) :]
         np.maximum(rows, _QUIETEST**2 * rows.mean(), out=rows)
         return np.asarray(power * np.square(_NOISE_RATIO + _CHANCE / np.sqrt(noisy_elements)))
+
+    def with_jumps(self, before: Array, now: Array) -> Array:
+        """Joins what earlier passes explained and what this one does, where rounding may tip any index of an axis.
+
+        A transformer's token can tip into an attention sink. Once one has jumped so, its neighbours may jump as far.
+        """
+        joined, start = np.maximum(before, now), len(self._sizes)
+        for size in (self._shape[axis] for axis in self._axes):
+            old, new, both = (slices[start : start + size] for slices in (before, now, joined))
+            if self._parts.size >= _STEADY_SLICE * size and not self._probabilities.any():  # those always jump
+                np.maximum(both, new[(old > 0) & (new > _JUMP**2 * old)].max(initial=0), out=both)
+            start += size
+        return joined
 
     def misscaled(self, tolerances: Tolerances, noise: Array) -> Iterator[str]:
         """Describes the first part that is too large or too small. Noise mostly cancels in that, so less is allowed."""
