@@ -9,7 +9,7 @@ from modelbuild.lowering.narrow_weights import narrow_weights
 from modelbuild.spec.precision import INT8_WEIGHTS
 from tests.support.checking import command, convert, source
 from tests.support.graphs import graph_of, weights
-from tests.support.narrow_sources import DYNAMIC
+from tests.support.narrow_sources import DYNAMIC, tied
 
 
 def narrowed(weight):
@@ -62,3 +62,17 @@ def test_equal_tensors_share_their_bytes_in_mace_s_weight_file():
     arrays = [table, table + 1, table.copy().reshape(30, 8, 1, 1)]
     assert [file.add(net, str(index), array).offset for index, array in enumerate(arrays)] == [0, table.nbytes, 0]
     assert file.size == 2 * table.nbytes
+
+
+@pytest.mark.parametrize(("target", "precision"), [("onnx", "uint8"), ("litert", "int8")])
+def test_tied_weights_are_stored_once_when_activations_are_quantized_too(tmp_path, target, precision):
+    model = tied(tmp_path)
+    np.savez(tmp_path / "ids.npz", ids=np.random.default_rng(0).integers(0, 300, (16, 1, 2)))
+    artifact = convert(model, "--precision", precision, "--calibration", tmp_path / "ids.npz", to=target)
+    assert artifact.stat().st_size < 0.3 * model.stat().st_size
+
+
+@pytest.mark.parametrize("target", ["onnx", "litert"])
+def test_4_bit_blocks_with_an_8_bit_input_pass_the_check_of_every_layer(tmp_path, target):
+    model = DYNAMIC["MatMulNBits"](tmp_path)
+    assert command("check", convert(model, to=target), model, "--layers").status == 0

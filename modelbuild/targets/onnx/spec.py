@@ -38,4 +38,5 @@ SPEC = TargetSpec(
     variants={"Onnx": Options(), "Onnx 15": Options(opset=SENTIS_OPSET), "Onnx uint8": Options(UINT8)},
     dynamic_batch=lambda options: not options.precision.needs_calibration,
     loads_in_unity=True,
+    keeps_dynamic_range=True,
 )
