@@ -22,6 +22,7 @@ from modelbuild.quantize.tensor_statistics import StatisticsByValue
 Outputs: TypeAlias = Mapping[str, Sequence[Array]]  # on each sample
 
 _SWITCH = "quantize "  # starts the name of a switch, which ends in that of its layer
+_DOUBT = 32  # how far an estimate may understate the noise, which in a detector's scores is heavy-tailed
 _RANKING_RUNS = 128  # shared among the layers, and made on the samples with the most noise
 
 
@@ -52,7 +53,7 @@ class AccuracyControl:
         self._wanted = _outputs(Runner(graph), samples)
 
     def is_accurate(self, qdq: Graph) -> bool:
-        return self._holds(_outputs(Runner(qdq, optimized=True), self._samples), self._wanted)
+        return self._holds(_outputs(Runner(qdq), self._samples), self._wanted)
 
     def float_layers(self, switched: Graph, quantized: Callable[[Sequence[str]], Graph]) -> list[str]:
         """Returns the fewest of the most sensitive layers that must be in float, or none if no layer would be left.
@@ -66,7 +67,7 @@ class AccuracyControl:
 
     def _ranked(self, switched: Graph) -> tuple[list[str], int]:
         """Orders the layers by the noise that each causes alone, and estimates how many must be in float."""
-        runner = Runner(switched, optimized=True)
+        runner = Runner(switched)
         names = [value.label.removeprefix(_SWITCH) for value in switched.feeds if value.label.startswith(_SWITCH)]
 
         def outputs(on: Sequence[str], samples: Sequence[Arrays]) -> Outputs:
@@ -81,6 +82,12 @@ class AccuracyControl:
         exact = outputs([], few)
         ranked = sorted(names, key=lambda name: -_noise(outputs([name], few), exact))
         return ranked, bisect_left(range(len(ranked)), True, lo=1, key=holds)
+
+
+def may_miss(limits: Mapping[str, float], expected_noise: float) -> bool:
+    """Tells whether an estimate of the noise, relative to the outputs' power, comes near enough to the limits."""
+    allowed = [2 * (1 - limits["min_cosine"]), 10 ** (-limits.get("min_sqnr", 0) / 10), limits.get("max_error", 1) ** 2]
+    return "min_top1_agreement" in limits or expected_noise * _DOUBT > min(allowed)
 
 
 def with_margin(limits: Mapping[str, float]) -> dict[str, float]:

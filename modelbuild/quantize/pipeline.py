@@ -1,5 +1,6 @@
 """The passes that take a fused graph to a QDQ graph, in their order."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -20,7 +21,7 @@ from modelbuild.quantize.tied import tie_tables
 from modelbuild.quantize.tracing import compacted
 
 
-@dataclass(frozen=True)
+@dataclass
 class Quantizer:
     """For one target. Both passes change the graph that they are given."""
 
@@ -28,6 +29,7 @@ class Quantizer:
     lower: Callable[[Graph], Graph]
     float_layers: Sequence[str] = ()
     builder: type[QdqBuilder] = QdqBuilder
+    expected_noise: float = math.inf  # relative to the outputs' power, as `equalise` estimates it
 
     def equalise(self, graph: Graph, known: StatisticsByName, samples: int) -> StatisticsByName:
         """Equalises, and returns new statistics. `known` was measured on so many `samples`.
@@ -43,7 +45,9 @@ class Quantizer:
         floats = transformers.between_layers(transformer, self.config)
         chosen = placement.named_nodes(graph, self.float_layers) | coarse | floats
         uint8 = placement.uint8_nodes(graph, self.config, chosen)
-        gains = {} if transformer and uint8 <= transformer else equalise(graph, stats, self.config, uint8, transformer)
+        gains: dict[Value, Array] = {}
+        if not (transformer and uint8 <= transformer):
+            gains, self.expected_noise = equalise(graph, stats, self.config, uint8, transformer)
         gains |= smooth(graph, stats, self.config, uint8, floats, samples) if floats else {}
         graph.metadata.gains = {
             v.label: _as_in_source(gain, v).tolist() for v, gain in gains.items() if not v.is_anonymous

@@ -16,7 +16,7 @@ _STRETCH_BYTES = 32 << 20  # of the tensors that one session returns at once
 class Runner:
     """Computes a graph's outputs and the `wanted` tensors. State that a sample lacks comes from the sample before."""
 
-    def __init__(self, graph: Graph, wanted: Collection[Value] = (), *, optimized: bool = False) -> None:
+    def __init__(self, graph: Graph, wanted: Collection[Value] = ()) -> None:
         self._graph, self._shown = graph, {*graph.fetches, *wanted}
         stretches = list(_stretches(graph, self._shown))
         self._last_reader = {
@@ -28,7 +28,7 @@ class Runner:
             read = list({v: None for node in nodes for v in node.operands if not v.is_constant and v not in made})
             returned = [value for value in made if value in self._shown or self._last_reader.get(value, 0) > index]
             model = serialized(legalize_for_onnxruntime(_part(nodes, read, returned), OPSET), notes=False)
-            session = Session(b"".join(model), optimized=optimized, arena=len(stretches) == 1)
+            session = Session(b"".join(model), arena=len(stretches) == 1)
             self._sessions.append((session, read, returned))
         self.reset()
 
@@ -70,14 +70,14 @@ def _stretches(graph: Graph, shown: Set[Value]) -> Iterator[list[Node]]:
 
 
 def _part(nodes: Sequence[Node], read: Sequence[Value], returned: Sequence[Value]) -> Graph:
-    """Returns a copy of some nodes as a graph of its own."""
+    """Returns a copy of some nodes as a graph of its own. Quantized weights become the floats that they stand for."""
     g = Builder()
     for value in returned:
         g.graph.reserve_name(value.label)
     copies = {value: g.input(value.label, value.dims, value.element) for value in read}
     for node in nodes:
         g.sources = node.sources
-        copies |= {v: g.constant(v.array, quant_params=v.quant_params) for v in node.operands if v not in copies}
+        copies |= {v: g.constant(v.array) for v in node.operands if v not in copies}
         results = g.restore(node.op_type, [copies[value] for value in node.operands], node.attrs).results
         copies.update(zip(node.results, results, strict=True))
     for value in returned:

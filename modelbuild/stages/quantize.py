@@ -1,19 +1,25 @@
 """The Quantize step: the fused graph as a QDQ graph, for the kernels of one target."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, listing, unsupported
-from modelbuild.check.metrics import measure, violations
+from modelbuild.check.metrics import Tolerances, measure, violations
+from modelbuild.check.near_ties import NearTies
 from modelbuild.check.noise import unmasked
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.files import read_graph, write_graph
-from modelbuild.quantize.accuracy_control import AccuracyControl, Outputs, SwitchedBuilder, with_margin
+from modelbuild.graph.table import RANDOM
+from modelbuild.quantize.accuracy_control import AccuracyControl, Outputs, SwitchedBuilder, may_miss, with_margin
 from modelbuild.quantize.fallback import Unresolvable
 from modelbuild.quantize.fallback.transformers import transformer_nodes
 from modelbuild.quantize.pipeline import Quantizer
@@ -68,33 +74,31 @@ class Quantization:
             raise ModelError(f"{self.target} has no float kernels for float_layers. {hint}")
         self._unused: Graph | None = read_graph(self.fused)  # quantizing changes a graph, so each is used once
         self._last: tuple[Sequence[str], Graph] | None = None
-        can_control = self.statistics is not None and self._config.can_mix
-        self.controls_accuracy = can_control and (
-            self._config.always_controls_accuracy or bool(transformer_nodes(self._unused))
-        )
+        self._is_always_tried = self._config.always_controls_accuracy or bool(transformer_nodes(self._unused))
+        self._expected_noise = math.inf
         self.notes: list[str] = []  # on the last graph that was quantized
 
     def choose_float_layers(self) -> tuple[Sequence[str], list[str]]:
         """Returns the layers that must be in float for accuracy, and notes on that."""
-        if not self.controls_accuracy:
+        if not (self.statistics and self._config.can_mix):
             return [], []
         trial = self.trial() if self.calibration else self._locked_trial()
-        notes = [] if trial and trial.limits == self.limits else [_UNTRIED]
+        is_current = trial.limits == self.limits if trial else not self._is_always_tried
+        notes = [] if is_current else [_UNTRIED]
         layers = trial.float_layers if trial else []
         return layers, notes + [f"in float, to meet the tolerance: {listing(layers)}"] * bool(layers)
 
-    def trial(self) -> Trial:
+    def trial(self) -> Trial | None:
+        """Tries the model on the samples, unless nothing suggests that it will miss its limits."""
+        precision = self._configured.precision
+        tolerances = Tolerances.of(precision, with_margin({**precision.limits, **self.limits}))
+        if not (self._config.can_mix and (self._is_always_tried or self._is_doubtful(tolerances.limits))):
+            return None
         graph = bind_batch(read_graph(self.fused))
         samples = list(islice(Samples(self.calibration, graph, self.preprocess), _TRIAL_SAMPLES))
-        limits = with_margin({**self._configured.precision.limits, **self.limits})
-
-        def holds(got: Outputs, wanted: Outputs) -> bool:
-            masked = {name: list(map(unmasked, tensors)) for name, tensors in wanted.items()}
-            layout = {"channels_last": graph.metadata.channels_last}
-            return not any(any(violations(measure(got[name], masked[name], **layout), limits)) for name in wanted)
-
-        control, layers = AccuracyControl(graph, samples, holds), []
-        if not control.is_accurate(self.quantized([])):
+        control, layers = AccuracyControl(graph, samples, _judge(graph, samples, tolerances)), []
+        is_random = any(node.op_type in RANDOM for node in graph)
+        if not is_random and not control.is_accurate(self.quantized([])):
             layers = control.float_layers(self._quantized([], SwitchedBuilder), self.quantized)
         return Trial(self.target, self.options, self.limits, layers)
 
@@ -103,6 +107,12 @@ class Quantization:
         if self._last is None or self._last[0] != layers:
             self._last = layers, self._quantized(layers, QdqBuilder)
         return self._last[1]
+
+    def _is_doubtful(self, limits: Mapping[str, float]) -> bool:
+        if self._runtime.spec.wider:  # which is the better cure, and the check names it
+            return False
+        self.quantized([])
+        return may_miss(limits, self._expected_noise)
 
     def _locked_trial(self) -> Trial | None:
         """Returns the lock's trial of this target, with these limits if it has one. Later releases may add options."""
@@ -131,6 +141,7 @@ class Quantization:
         quantizer = Quantizer(self._config, lower, [*(self.float_layers or ()), *layers], builder)
         if self._statistics:  # a range file has no statistics for single channels
             known = quantizer.equalise(graph, known, self._statistics.samples)
+            self._expected_noise = quantizer.expected_noise
         measurable = {value.label for value in _values(graph)}
         refusal = f"{self.target} cannot run this model in {self._configured.precision}"
         try:
@@ -161,6 +172,22 @@ class Quantization:
             needs = f"{self._configured.precision} needs the range of each tensor"
             raise ModelError(f"{needs}, and this model has none of its own. {_SAMPLES}")
         return known
+
+
+def _judge(graph: Graph, samples: Sequence[Arrays], tolerances: Tolerances) -> Callable[[Outputs, Outputs], bool]:
+    """Makes a test of the outputs on these samples that, like the check, excuses masks and near-ties."""
+    state = {value.label: np.zeros(value.dims, value.element) for value in graph.feeds if value.label in graph.state}
+    feeds = [state | sample for sample in samples]
+    ties = NearTies(graph, [value.label for value in graph.fetches], feeds, tolerances.tie)
+    doubts = list(map(ties.doubts, feeds))
+
+    def holds(name: str, got: Sequence[Array], wanted: Sequence[Array]) -> bool:
+        if name in ties.names:
+            got = [doubt[name].excuse(*pair)[0] for doubt, *pair in zip(doubts, got, wanted, strict=True)]
+        metrics = measure(got, list(map(unmasked, wanted)), channels_last=graph.metadata.channels_last)
+        return not any(violations(metrics, tolerances.limits))
+
+    return lambda got, wanted: all(holds(name, got[name], wanted[name]) for name in wanted)
 
 
 def _values(graph: Graph) -> list[Value]:

@@ -1,6 +1,7 @@
 """Returning the most sensitive layers to float, and keeping that choice in the lock."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,10 +9,10 @@ import pytest
 from modelbuild.base.errors import ModelError
 from modelbuild.graph.files import write_graph
 from modelbuild.quantize.statistics import Statistics
-from tests.support.graphs import weights
+from tests.support.graphs import feeds_for, graph_of, run_graph, weights
 from tests.support.project import Project
 from tests.support.quantizing import Bench, nodes
-from tests.support.transformers import LENGTH, WIDTH, encoder, fragile, sentences
+from tests.support.transformers import LENGTH, WIDTH, encoder, fragile, layer, layer_norm, sentences
 
 
 def in_float(qdq):
@@ -35,6 +36,32 @@ def test_tighter_limits_take_more_layers_but_never_all(tmp_path):
     (usual, usual_sqnr), (tight, tight_sqnr), (hopeless, _) = outcome(), outcome(min_sqnr=37), outcome(min_sqnr=90)
     assert usual == hopeless == 0 < tight < 12
     assert tight_sqnr > 36 > usual_sqnr
+
+
+def test_another_model_is_tried_only_if_its_estimated_noise_is_high(tmp_path, monkeypatch):
+    def body(g, x, offset):
+        weight = weights(16, 16) - weights(16, 16).mean(1, keepdims=True)
+        hidden = layer(g, "fragile", "Gemm", g.Add(x, offset), weight, np.zeros(16))
+        return layer(g, "last", "Gemm", g.Relu(hidden), weights(8, 16), weights(8))
+
+    noisy = Bench(tmp_path, graph_of(partial(body, offset=200.0), x=(4, 16))).calibrate()
+    assert noisy.quantize("onnx", calibration=[noisy.samples]).metadata.float_layers == ["fragile"]
+
+    monkeypatch.setattr("modelbuild.stages.quantize.AccuracyControl", None)
+    plain = Bench(tmp_path, graph_of(partial(body, offset=0.1), x=(4, 16))).calibrate()
+    assert in_float(plain.quantize("onnx", calibration=[plain.samples])) == []
+
+
+def test_labels_that_nearly_tie_return_no_layer_to_float(tmp_path):
+    def body(g, x):
+        hidden = layer(g, "first", "Gemm", layer_norm(g, x, np.ones(WIDTH)), weights(WIDTH, WIDTH), np.zeros(WIDTH))
+        twins = np.repeat(weights(4, WIDTH), 2, 0) + 0.01 * weights(8, WIDTH)
+        return g.ArgMax(layer(g, "last", "Gemm", g.Tanh(g.Mul(hidden, 0.1)), twins, np.zeros(8)), axis=1)
+
+    bench = Bench(tmp_path, graph_of(body, x=(64, WIDTH))).calibrate(8)
+    qdq, feeds = bench.quantize("onnx", calibration=[bench.samples]), feeds_for(bench.graph, seed=1)
+    assert in_float(qdq) == []
+    assert np.mean(run_graph(qdq, feeds)["y"] == run_graph(bench.graph, feeds)["y"]) < 0.95
 
 
 def with_trials(bench, *trials):

@@ -1,5 +1,6 @@
 """Choosing the gains for a graph, and putting them into its weights."""
 
+import math
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from modelbuild.quantize.exact import steadied
 from modelbuild.quantize.layers import WeightedLayer
 from modelbuild.quantize.tensor_statistics import StatisticsByValue, TensorStatistics
 
+_ROUNDING = 12 * 255**2  # the square of a range, over the variance of rounding to 8 bits within it
 _ROUNDS = 5
 _STEPS = 40  # to a round
 _ALL_MUST_SAVE, _EACH_MUST_SAVE = 1.4, 1.03  # factors of noise
@@ -33,21 +35,21 @@ class _Solution(NamedTuple):
 
 def equalise(
     graph: Graph, stats: dict[Value, TensorStatistics], config: QuantizationConfig, uint8: Set[Node], fixed: Set[Node]
-) -> dict[Value, Array]:
-    """Rescales the graph's weights and the statistics in place, and returns the gains of the tensors that have any.
+) -> tuple[dict[Value, Array], float]:
+    """Rescales the graph's weights and the statistics in place. The `fixed` nodes stay as they are.
 
-    The `fixed` nodes stay as they are.
+    Returns the gains of the tensors that have any, and an estimate of the outputs' noise relative to their power.
     """
     if not all(entry.is_bounded for value, entry in stats.items() if value.is_float):
-        return {}
+        return {}, math.inf
     products = add_before_joins(graph, stats, uint8 - fixed)
     uint8 = {*uint8, *(node for node in products if config.has_kernel is None or config.has_kernel(node))}
     plain = _solved(graph, stats, config, uint8, fixed)
-    ties, _, gains = _with_products(graph, stats, config, uint8, fixed, plain.amount) or plain
+    ties, noise, gains = _with_products(graph, stats, config, uint8, fixed, plain.amount) or plain
     _apply(ties, gains)
     by_value = {value: gains[ties[value]] for value in stats if (gains[ties[value]] != 1).any()}
     stats |= {value: stats[value].scaled(gain) for value, gain in by_value.items()}
-    return by_value
+    return by_value, noise.amount(gains) / _ROUNDING
 
 
 def _with_products(
