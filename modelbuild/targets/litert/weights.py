@@ -64,7 +64,8 @@ def _gpu_dequantizes(encoding: Encoding, operator: OperatorDef, position: int) -
 def _hybrid(net: SubgraphBuilder, weight: Value, encoding: Encoding, name: str) -> TensorDef | None:
     """Returns weights that the operator reads as integers, if they have a form that it takes."""
     axis, is_matrix = _HYBRID[name], weight.rank == 2
-    if name == "FULLY_CONNECTED" and has_block_kernel(weight, encoding):
+    is_centred = encoding.element == "int4" and not encoding.zero_point.any() and encoding.scale.min() > 0
+    if name == "FULLY_CONNECTED" and is_centred and has_block_kernel(weight, encoding):
         tensor = _in_int4(net.constant(encoding.encode(weight.array)))
         tensor.block_scales = net.constant(encoding.scale, np.float16)
         return tensor
