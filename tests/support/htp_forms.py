@@ -56,6 +56,16 @@ OTHERS = {
     "erf": ("Erf", lambda g, x: g.Erf(x)),
     "softsign": ("Softsign", lambda g, x: g.Softsign(x)),
     "product": ("ReduceProd", lambda g, x: g.ReduceProd(g.Add(g.Sigmoid(x), 0.5), axes=[2])),
+    "nearest on a boundary": (
+        "Resize",
+        lambda g, x: g.Resize(g.Tile(x, repeats=(1, 1, 1, 7)), size=(6, 12), mode="nearest", coordinates="asymmetric"),
+    ),
+    "reduced axis of 1": (None, lambda g, x: g.ReduceMax(g.Reshape(x, shape=(4, 1, 6, 6)), axes=(0, 1))),
+    "table by activations": (
+        None,
+        lambda g, x: g.MatMul(g.Gather(weights(10, 6), integers(g, x), axis=0), g.Reshape(x, shape=(4, 6, 6))),
+    ),
+    "scale and shift": (None, lambda g, x: g.Add(g.Mul(x, np.full((1,) * 4, 0.17)), np.full((1,) * 4, 1.24))),
     "arg min": ("ArgMin", lambda g, x: g.ArgMin(g.Cast(integers(g, x), to="float32"), axis=1)),
     "hard sigmoid": (None, lambda g, x: g.Reshape(g.HardSigmoid(x, alpha=0.3, beta=0.4), shape=(4, 36))),
     "softmax before a range": (None, lambda g, x: wide(g, g.Softmax(g.Mul(x, 3.0), axis=1))),

@@ -16,7 +16,7 @@ from modelbuild.lowering.legalization import Action, standard_rewrite
 from modelbuild.lowering.rewrites import convolutions, movement, pools, ranks, special_functions, volumes
 from modelbuild.lowering.rewrites.resizing import resize_by_gather, resizes_alike
 from modelbuild.targets.onnx import htp_rewrites
-from modelbuild.targets.onnx.htp_hazards import MAX_RANK, NEAREST_FORMS, averages_rightly
+from modelbuild.targets.onnx.htp_hazards import MAX_RANK, averages_rightly
 
 _MERGEABLE = frozenset(
     {"MatMul", "Pad", "Tile", "Transpose"}
@@ -92,7 +92,9 @@ def _average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape,
 def _resize(x: Value, **attrs: Any) -> Action:
     """Picks attributes that the HTP follows and that read the same cells. It ignores scales and exclude_outside."""
     if attrs["mode"] == "nearest":
-        forms = [{"coordinates": coordinates, "rounding": rounding} for coordinates, rounding in NEAREST_FORMS]
+        # At other ratios, which cell is nearest can depend on how the HTP rounds a position.
+        repeats = all(new % old == 0 for old, new in zip(x.dims[2:], attrs["size"], strict=True))
+        forms = [{"coordinates": "asymmetric", "rounding": "floor"}] if repeats else []
     else:
         forms = [{"coordinates": coordinates} for coordinates in ("half_pixel", "asymmetric", "align_corners")]
     forms = [{**attrs, **form, "scales": (), "exclude_outside": False} for form in forms]
@@ -110,6 +112,19 @@ def _cumulative_sum(x: Value, *, axis: int, exclusive: bool, reverse: bool) -> A
     return None if axis == x.rank - 1 else movement.along_last_axis  # along any other, it is wrong
 
 
+def _affine(*operands: Value) -> Action:
+    """Makes a constant of one element a scalar. With axes, a Mul and an Add of such are merged wrongly."""
+    constant, x = sorted(operands, key=lambda value: not value.is_constant)
+    has_idle_axes = constant.is_constant and constant.size == 1 and 0 < constant.rank <= x.rank
+    return htp_rewrites.with_scalar if has_idle_axes else None
+
+
+def _reduction(x: Value, *, axes: Shape) -> Action:
+    """Leaves out the axes of size 1, with which the HTP can reduce along others."""
+    wide = [axis for axis in axes if x.dims[axis] != 1]
+    return partial(htp_rewrites.with_attributes, {"axes": wide}) if len(wide) < len(axes) else None
+
+
 def _arg_min(x: Value, **attrs: Any) -> Action:
     return htp_rewrites.arg_min_by_negating if x.is_float else _arg_max(x, **attrs)
 
@@ -123,6 +138,8 @@ def _always(op: str) -> Callable[..., Action]:
 
 
 _RULES: dict[str, Callable[..., Action]] = {
+    **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), _reduction),
+    **dict.fromkeys(("Add", "Mul", "Sub"), _affine),
     "ArgMax": _arg_max,
     "ArgMin": _arg_min,
     "AveragePool": _average_pool,

@@ -14,7 +14,7 @@ from modelbuild.runtime.onnx_contents import tensor_info
 
 MAX_RANK = 5
 # The coordinate_transformation_mode and nearest_mode that the HTP follows.
-NEAREST_FORMS = (("asymmetric", "floor"), ("half_pixel", "round_prefer_ceil"), ("align_corners", "round_prefer_ceil"))
+_NEAREST_FORMS = (("asymmetric", "floor"), ("half_pixel", "round_prefer_ceil"), ("align_corners", "round_prefer_ceil"))
 
 
 def hazards(path: Path) -> list[Fault]:
@@ -78,7 +78,7 @@ def _resize(
     **_: Any,
 ) -> Iterator[str]:
     form = coordinate_transformation_mode.decode(), nearest_mode.decode()
-    if mode == b"nearest" and form not in NEAREST_FORMS:
+    if mode == b"nearest" and form not in _NEAREST_FORMS:
         yield f"the HTP picks other cells than {form[0]} with {form[1]} does"
     if exclude_outside:
         yield "the HTP ignores exclude_outside"

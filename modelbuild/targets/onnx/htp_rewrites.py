@@ -15,6 +15,10 @@ def with_attributes(attrs: Mapping[str, Any], g: Builder, x: Value, **_: Any) ->
     return g.again(x, **attrs)
 
 
+def with_scalar(g: Builder, *operands: Value) -> Value:
+    return g.again(*(g.Reshape(value, shape=()) if value.is_constant else value for value in operands))
+
+
 def bias_to_add(g: Builder, x: Value, weight: Value, bias: Value, **_: Any) -> Value:
     """Builds a Conv or ConvTranspose with a bias of zeros, then an Add."""
     spread = g.Reshape(bias, shape=with_size((1,) * x.rank, 1, bias.size))

@@ -7,9 +7,10 @@ import numpy as np
 
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.decompositions import move_axis
-from modelbuild.graph.operators.elementwise import COMPARISONS
+from modelbuild.graph.operators.elementwise import COMPARISONS, STEPS
 from modelbuild.lowering.legalization import Action, lower_nodes, standard_rewrite
 from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
+from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.lowering.quantization_config import WEIGHTED, QuantizationConfig, WeightType
 from modelbuild.lowering.rewrites import special_functions
 from modelbuild.spec.precision import UINT16
@@ -63,8 +64,8 @@ def legalize_qdq(graph: Graph, options: Options) -> Graph:
     graph = htp_qdq.settle(legalize(graph, options))
     if options.soc in WITHOUT_FLOAT16:
         quantize_norms(graph)
-    logarithms = [node for node in graph if node.op_type == "Log" and node.operands[0].made_by("FakeQuantize")]
-    return lower_nodes(graph, dict.fromkeys(logarithms, _log_in_float), runtime=RUNTIME)
+    actions = {node: _quantized_in_uint16(node) for node in graph if options.precision == UINT16}
+    return lower_nodes(graph, actions, runtime=RUNTIME)
 
 
 def quantization_config(options: Options) -> QuantizationConfig:
@@ -80,6 +81,20 @@ def quantization_config(options: Options) -> QuantizationConfig:
         constant_types=dict.fromkeys(("Gather", "PRelu"), WeightType()),  # tables stay small, and a slope must be
         ties_tables=False,  # the compiler stores each operator's weights in a layout of its own
     )
+
+
+def _quantized_in_uint16(node: Node) -> Action:
+    if node.op_type == "FakeQuantize" and PerTensorParams(**node.attrs).element == "uint8":
+        return _widened
+    return _log_in_float if node.op_type == "Log" and node.operands[0].made_by("FakeQuantize") else None
+
+
+def _widened(g: Builder, x: Value, *, scale: float, zero_point: int) -> Value:
+    """Requantizes the rows of an 8-bit table to 16 bits, since not every operator takes operands of both."""
+    lookup = x.made_by("Gather")
+    rows = g.again(x) if lookup and lookup.operands[0].is_constant else x
+    ratio = STEPS["uint16"] // STEPS["uint8"]
+    return g.FakeQuantize(rows, scale=scale / ratio, zero_point=zero_point * ratio, element="uint16")
 
 
 def _log_in_float(g: Builder, x: Value) -> Value:

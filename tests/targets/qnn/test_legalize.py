@@ -74,7 +74,7 @@ def test_a_norms_weights_are_quantized_only_for_a_chip_without_float(soc, types)
     graph, feeds = legalize_qdq(make(), Options(soc=soc)), feeds_for(make())
     (norm,) = nodes(graph, "LayerNormalization")
     assert [value.quant_params and value.quant_params.zero_point.dtype for value in norm.operands[1:]] == types
-    assert_close(run_graph(graph, feeds), run_graph(make(), feeds), 0.02)
+    assert_close(run_graph(graph, feeds), run_graph(make(), feeds), 0.03)  # one step of the result
 
 
 def test_a_bound_beyond_int32_saturates():
