@@ -69,7 +69,7 @@ def _power_of_any_sign(g: Builder, *operands: Value) -> Value:
     x, power = (g.Cast(value, to=np.float32) for value in operands)
     halves = g.Mul(power, 0.5)
     fraction = g.Sub(halves, g.Floor(halves))
-    sign = g.Where(g.Equal(fraction, 0), 1.0, g.Where(g.Equal(fraction, 0.5), *np.float32([-1, math.nan])))
+    sign = g.Where(g.Equal(fraction, 0), 1.0, g.Where(g.Equal(fraction, 0.5), g.constant(-1.0), math.nan))
     y = g.Where(g.Equal(power, 0), 1.0, g.Mul(g.Pow(g.Abs(x), power), g.Where(g.Less(x, 0), sign, 1.0)))
     return y if operands[0].is_float else g.Cast(g.Round(y), to=operands[0].element)
 

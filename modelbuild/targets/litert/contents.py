@@ -9,6 +9,8 @@ from modelbuild.formats.tflite import writing
 from modelbuild.formats.tflite.model import ABSENT, Model, Operator, Signature, Tensor
 from modelbuild.runtime.program import Operation, TensorInfo
 
+DEFAULT_SIGNATURE = "serving_default"
+
 _DECODERS = ("DEQUANTIZE", "DENSIFY")
 
 
@@ -74,11 +76,13 @@ class Contents:
     def ending_in(self, operators: Sequence[Operator]) -> bytes:
         """Returns a file of this signature alone, whose outputs are the results of these operators, as real numbers."""
         tensors, ends = list(self.tensors), [index for operator in operators for index in operator.outputs]
-        needed, kept = set(ends), []
+        needed = set(ends)
+        kept: list[Operator] = []
         for operator in reversed(self.subgraph.operators):
             if not needed.isdisjoint(operator.outputs):
                 needed.update(operator.inputs, operator.outputs)
-                kept.insert(0, operator)
+                kept.append(operator)
+        kept.reverse()
         outputs = {tensors[index].name: index for index in ends}
         for name, index in outputs.items():
             if (tensor := tensors[index]).quantization:
@@ -91,7 +95,7 @@ class Contents:
                 needed.add(quantization.details.fields.get("scales", ABSENT))
         tensors = [tensor if index in needed else Tensor("", (0,)) for index, tensor in enumerate(tensors)]
         subgraph = replace(self.subgraph, tensors=tensors, operators=kept, outputs=list(outputs.values()))
-        signature = Signature(self.key or "serving_default", 0, self.inputs, outputs)
+        signature = Signature(DEFAULT_SIGNATURE, 0, self.inputs, outputs)
         return b"".join(writing.write(Model([subgraph], [signature])))
 
     def _by_name(self, indices: Sequence[int]) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import Any
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Node, Value
 from modelbuild.graph.table import OPERATORS, OperatorKind
-from modelbuild.lowering.legalization import Action, LegalizationRules, standard_rewrite
+from modelbuild.lowering.legalization import Action, LegalizationRules, Rewrite, standard_rewrite
 from modelbuild.lowering.rewrites import (
     convolutions,
     movement,
@@ -25,7 +25,8 @@ from modelbuild.targets.litert.spec import Options
 
 _BY_PLANES: dict[str, Action] = {"Conv": volumes.conv_by_planes, "ConvTranspose": volumes.transposed_by_planes}
 _QUICK_TAPS = 25  # the most that XNNPACK's depthwise kernels take in one pass
-_REWRITES = {
+_REWRITES: dict[str, Rewrite] = {
+    "Neg": lambda g, x: g.Mul(x, -1) if x.is_float else g.Sub(0, x),  # NEG loses the sign of a zero
     "Erf": special.erf_by_formula,
     "Asinh": special.asinh_by_log,
     "Acosh": special.acosh_by_log,
@@ -81,9 +82,7 @@ def after_layout(options: Options) -> LegalizationRules:
     rules.guard(partial(_high_rank, options))
     rules.guard(partial(elements.action_for, options))
     rules.guard(gpu.action_for if options.gpu else xnnpack.action_for)
-    rules.of("Reshape")(
-        lambda x, **_: (lambda g, x, shape: g.Reshape(x, shape=shape)) if x.made_by("Reshape") else None
-    )
+    rules.of("Reshape")(lambda x, **_: rewrites.merged_reshapes if x.made_by("Reshape") else None)
     rules.of("Softmax")(partial(_softmax, options))
     return rules
 
@@ -94,16 +93,13 @@ def _in_any_layout(options: Options) -> LegalizationRules:
     for op, rewrite in _REWRITES.items():
         rules.rewrite(op, rewrite)
     rules.of("LSTM")(lambda *operands, **_: recurrent.unrolled_lstm if len(operands) == 6 else standard_rewrite("LSTM"))
-    rules.rewrite("Neg", lambda g, x: g.Mul(x, -1) if x.is_float else g.Sub(0, x))  # NEG loses the sign of a zero
     rules.of("Elu")(lambda x, *, alpha: None if alpha == 1 else standard_rewrite("Elu"))
     rules.of("Pad")(_pad)
     rules.of("Pow")(lambda x, power: rewrites.power_by_products if rewrites.is_simple_power(x, power) else None)
     rules.of("MatMul")(_matmul)
-    rules.of("ArgMax", "ArgMin")(
-        lambda x, *, select_last_index, **_: rewrites.last_index if select_last_index else None
-    )
+    rules.of("ArgMax", "ArgMin")(lambda x, **attrs: rewrites.last_index if attrs["select_last_index"] else None)
     if not options.gpu:
-        rules.of("FakeQuantize")(lambda x, *, element="uint8", **_: _fake_quantize(element))
+        rules.of("FakeQuantize")(_fake_quantize)
         rules.of("TopK")(_top_k)
         rules.of("NonMaxSuppression")(_suppression)
     return rules
@@ -117,7 +113,7 @@ def _pad(x: Value, *, mode: str, value: float, **_: Shape) -> Action:
     return rewrites.merged_pads if is_alike and x.sole_consumer else None
 
 
-def _fake_quantize(element: str) -> Action:
+def _fake_quantize(x: Value, *, element: str = "uint8", **_: float) -> Action:
     return None if element == "uint8" else standard_rewrite("FakeQuantize")
 
 
@@ -128,10 +124,8 @@ def _volumes(node: Node) -> Action:
 
 def _high_rank(options: Options, node: Node) -> Action:
     # Older runtimes abort on a broadcast above rank 4. Only TRANSPOSE gains by the further two axes that it takes.
-    if node.op_type == "Transpose" and not options.gpu and geometry.is_plain_transposition(node):
-        return None
-    if node.op_type == "Transpose" and not options.gpu and node.result.rank > 4:
-        return rewrites.transpose_on_fewest_axes
+    if node.op_type == "Transpose" and node.result.rank > 4 and not options.gpu:
+        return None if geometry.is_plain_transposition(node) else rewrites.transpose_on_fewest_axes
     return ranks.beyond_rank_4(node)
 
 
@@ -150,14 +144,13 @@ def _conv_transpose(
 ) -> Action:
     if max(dilations) > 1:
         return rewrites.dilation_to_zeros
-    # The output's shape is a constant of TRANSPOSE_CONV, so its batch is fixed. The GPU shifts some kernels.
+    # The output's shape is a constant of TRANSPOSE_CONV, so its batch is fixed. The GPU gets some wrong.
     if options.gpu or group > 1 or x.dims[0] < 0 or not (weight.is_constant and bias.is_constant):
         return rewrites.transposed_by_phases
     if any(window["output_padding"]):
         return convolutions.output_padding_to_zeros
-    return (
-        None if geometry.cropping(weight.dims[2:], window["strides"], window["pads"]) else convolutions.crops_to_slice
-    )
+    fits = geometry.cropping(weight.dims[2:], window["strides"], window["pads"])
+    return None if fits else convolutions.crops_to_slice
 
 
 def _max_pool(options: Options, x: Value, *, kernel_shape: Shape, dilations: Shape, **window: Shape) -> Action:

@@ -11,7 +11,7 @@ from modelbuild.formats.tflite import reading
 from modelbuild.formats.tflite.schema import IDENTIFIER
 from modelbuild.runtime.litert_session import LiteRtSession, description
 from modelbuild.runtime.program import Loader, Operation, TensorInfo, require_inputs
-from modelbuild.targets.litert.contents import Contents
+from modelbuild.targets.litert.contents import DEFAULT_SIGNATURE, Contents
 from modelbuild.targets.litert.portability import hazards
 
 
@@ -54,9 +54,7 @@ class _LiteRtProgram:
 
     @cached_property
     def _tracing_session(self) -> LiteRtSession:
-        return LiteRtSession(
-            self._contents.ending_in(self._contents.operators), self._contents.key or "serving_default"
-        )
+        return LiteRtSession(self._contents.ending_in(self._contents.operators), DEFAULT_SIGNATURE)
 
 
 LOADER = Loader(lambda content: content[4:8] == IDENTIFIER, _LiteRtProgram, description, hazards, _LiteRtProgram)

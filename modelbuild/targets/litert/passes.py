@@ -1,6 +1,6 @@
 """The passes that take a fused or a QDQ graph to what the emitter writes, in their order."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
@@ -22,19 +22,21 @@ def lowered(graph: Graph, options: Options) -> Graph:
     runtime = runtime_of(options)
     graph = accuracy.guarded(bind_batch(graph) if options.gpu else graph, options)
     rules = before_layout(options)
-    rules.guard(sums.long_sums)  # not in `legalize`, or the stages of a sum would be quantized
+    # Not in `legalize`, or the stages of a sum would be quantized. A sum of integers does not drift.
+    rules.guard(lambda node: None if node.operands[0].made_by("FakeQuantize") else sums.long_sums(node))
     graph = accuracy.with_indices_from_start(lower(graph, rules, runtime=runtime), options)
-    graph = _with_moves_merged(lower(channels_last(graph), after_layout(options), runtime=runtime))
+    graph = lower(channels_last(graph), after_layout(options), runtime=runtime)
+    # The GPU refuses an operator that reads one tensor twice, and its rules look only through Reshapes.
+    _merge_equal(graph, ("Reshape",) if options.gpu else ("Reshape", "Transpose", "Slice"))
     return with_stored_weights(graph, options)
 
 
-def _with_moves_merged(graph: Graph) -> Graph:
-    """Keeps one of the equal moves that the rewrites of neighbouring nodes made."""
+def _merge_equal(graph: Graph, ops: Collection[str]) -> None:
+    """Keeps one of the equal nodes that the rewrites of their neighbours made."""
     first: dict[Hashable, Value] = {}
     for node in graph:
-        if node.op_type in ("Reshape", "Transpose", "Slice") and not node.result.is_graph_output():
+        if node.op_type in ops and not node.result.is_graph_output():
             kept = first.setdefault((node.op_type, *node.operands, *node.attrs.values()), node.result)
             if kept is not node.result:
                 graph.replace(node.result, kept)
     graph.prune()
-    return graph

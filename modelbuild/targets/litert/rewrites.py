@@ -116,6 +116,11 @@ def max_pads_by_growing(chain: list[Node], extra: Shape, g: Builder, x: Value, *
     return g.Slice(pooled, axes=(2, 3), starts=(0, 0), ends=g.replacing.result.dims[2:])
 
 
+def merged_reshapes(g: Builder, x: Value, *, shape: Shape) -> Value:
+    """Builds the Reshape again, which joins it to one that a rewrite has since put before it."""
+    return g.again(x)
+
+
 def merged_pads(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
     assert x.producer is not None
     return g.again(*x.producer.operands, pads=np.add(x.producer.attrs["pads"], pads))

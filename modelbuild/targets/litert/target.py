@@ -7,13 +7,12 @@ from modelbuild.formats.tflite import writing
 from modelbuild.formats.tflite.model import Model, Signature, Subgraph
 from modelbuild.graph import Graph
 from modelbuild.targets.litert import quantization
+from modelbuild.targets.litert.contents import DEFAULT_SIGNATURE
 from modelbuild.targets.litert.cuts import cuts
 from modelbuild.targets.litert.emitter.assembly import subgraph
 from modelbuild.targets.litert.passes import legalize, lowered
 from modelbuild.targets.litert.spec import SPEC, Options
 from modelbuild.targets.protocol import EmittedModel, Target
-
-DEFAULT_SIGNATURE = "serving_default"
 
 
 def emit(graph: Graph, options: Options) -> EmittedModel:

@@ -66,7 +66,7 @@ def _is_per_channel(tensor: Tensor) -> bool:
 
 
 def _is_dilated(use: _Use) -> bool:
-    return max(use.options.get("dilation_h_factor", 1), use.options.get("dilation_w_factor", 1)) > 1
+    return any(use.options.get(name, 1) > 1 for name in ("dilation_h_factor", "dilation_w_factor"))
 
 
 def _scales_up(use: _Use) -> bool:

@@ -21,7 +21,7 @@ _NAMES = {
     "GreaterOrEqual": "GREATER_EQUAL",
     "Where": "SELECT_V2",
 }
-_CLAMPS = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
+_CLAMPS: dict[tuple[float, float], str] = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 _FUSING = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "SUB", "MUL", "DIV"})
 _ACTIVATION = "fused_activation_function"
 _QUOTIENT_ROUNDS = 3  # each finds at least 22 more bits

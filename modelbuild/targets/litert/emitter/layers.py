@@ -32,7 +32,7 @@ def conv(
     dilations: Shape,
     group: int,
 ) -> TensorDef:
-    options = {
+    options: dict[str, Any] = {
         "padding": geometry.padding(x.dims[1:3], weight.dims[2:], strides, pads, dilations),
         "stride_h": strides[0],
         "stride_w": strides[1],
@@ -50,12 +50,10 @@ def conv_transpose(
     net: SubgraphBuilder, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, **_: Any
 ) -> TensorDef:
     filters, biases = _weights(net, x, weight, bias, _INPUTS_LAST)
-    options = {
-        "padding": geometry.cropping(weight.dims[2:], strides, pads),
-        "stride_h": strides[0],
-        "stride_w": strides[1],
-    }
-    return net.add("TRANSPOSE_CONV", net.node.result.dims, filters, x, biases, **options)
+    padding, shape = geometry.cropping(weight.dims[2:], strides, pads), net.node.result.dims
+    return net.add(
+        "TRANSPOSE_CONV", shape, filters, x, biases, padding=padding, stride_h=strides[0], stride_w=strides[1]
+    )
 
 
 @emits("Gemm")

@@ -156,6 +156,5 @@ def params_of(constant: Value) -> PerTensorParams | None:
     params = constant.quant_params
     if params is None or params.scale.size > 1 or params.zero_point.itemsize > 1:
         return None
-    return PerTensorParams.of(
-        params.scale.item(), params.zero_point.item() + 128 * (params.zero_point.dtype == np.int8)
-    )
+    shift = 128 * (params.zero_point.dtype == np.int8)
+    return PerTensorParams.of(params.scale.item(), params.zero_point.item() + shift)
