@@ -36,5 +36,6 @@ SPEC = TargetSpec(
     variants={"LiteRT CPU": Options(), "LiteRT GPU": Options(runtime="gpu"), "LiteRT int8": Options(INT8)},
     dynamic_batch=lambda options: not options.gpu,
     rounds_unpredictably=lambda options: options.gpu,
+    keeps_dynamic_range=True,
     has_signatures=True,
 )
