@@ -19,6 +19,7 @@ from modelbuild.check.verdict import RanOn, Verdict
 from modelbuild.graph.shapes import at_batch
 from modelbuild.runtime import running
 from modelbuild.runtime.manifest import Manifest, Port
+from modelbuild.spec.precision import INT8_WEIGHTS
 from modelbuild.spec.target import target_spec
 
 _UNFIT = 3  # times the loss that real samples may show, since random inputs pass even right ranges
@@ -64,7 +65,8 @@ def compare(
 def tolerances_of(manifest: Manifest, model: Baseline, given: OutputLimits, *, on_device: bool = False) -> Tolerances:
     """Lays the user's limits over the defaults for the artifact's precision or the source's, if that is coarser."""
     spec, options = target_spec(manifest.target), manifest.target_options
-    precision = max(model.expected.precision, options.precision, key=lambda each: each.resolution)
+    kept = [INT8_WEIGHTS] if model.expected.dynamic_range and spec.keeps_dynamic_range else []
+    precision = max(model.expected.precision, options.precision, *kept, key=lambda each: each.resolution)
     known = not (on_device and spec.rounds_unpredictably(options)) and not _lacks_qdq(manifest, model)
     return Tolerances.of(precision, given, noise_is_known=known)
 

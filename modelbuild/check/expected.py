@@ -56,6 +56,7 @@ class Expected:
     channels_last: bool  # where the source's images keep their classes
     constant_outputs: Sequence[str] = ()
     samples_differ: bool = False  # enough for the outputs to be expected to differ too
+    dynamic_range: bool = False  # whether the source has products that round their inputs at run time
     # Where the right outputs allow for what quantizing costs: the least relative size of that on any input, by output.
     quantizing_errors: Mapping[str, float] | None = None
 

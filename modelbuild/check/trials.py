@@ -24,6 +24,7 @@ from modelbuild.graph.dynamic_range import quantizes_at_run_time
 from modelbuild.graph.shapes import at_batch, shown
 from modelbuild.graph.table import RANDOM
 from modelbuild.spec.precision import FP16, FP32, INT8_WEIGHTS, UINT8, Precision
+from modelbuild.spec.source import source_spec
 
 _FIRST_CALLS = 8
 _LEAST_DIFFERENCE = 0.25  # between samples, relative to the spread of their values
@@ -77,6 +78,7 @@ def expect(
         random_outputs=[value.label for value in graph.fetches if value in random],
         precision=UINT8,
         channels_last=graph.metadata.channels_last,
+        dynamic_range=quantizes_at_run_time(graph),
         constant_outputs=[value.label for value in graph.fetches if value not in variable],
     )
     first = list(islice(expected.calls(), _FIRST_CALLS))
@@ -120,10 +122,12 @@ def random_values(graph: Graph) -> set[Value]:
 
 
 def _float_precision(source_model: ReferenceModel, results: Arrays) -> Precision:
-    if quantizes_at_run_time(source_model.graph):
+    metadata = source_model.graph.metadata
+    in_float = metadata.frontend and source_spec(metadata.frontend).dequantizes_weights
+    if not in_float and quantizes_at_run_time(source_model.graph):
         return INT8_WEIGHTS
     gives_half = any(result.dtype == np.float16 for result in results.values())
-    return FP16 if gives_half or (source_model.sources and source_model.graph.metadata.rounds_to_half) else FP32
+    return FP16 if gives_half or (source_model.sources and metadata.rounds_to_half) else FP32
 
 
 def _trials(graph: Graph, compute: Compute, samples: Iterable[Arrays]) -> Iterator[Trial]:

@@ -30,6 +30,7 @@ class SourceSpec(NamedTuple):
     companions: Callable[[Path], Sequence[str]] = lambda file: ()  # files or folders beside it, by its content alone
     has_signatures: bool = False  # whether its `open_model` takes `signature`, to choose among a file's several graphs
     may_pass_2_gib: bool = False  # whether a file can be larger than protobuf allows
+    dequantizes_weights: bool = False  # whether its reference runs dynamic-range products in float, and so is exact
     why_no_reference: str | None = None  # for a format whose folder has no `reference.py`
     preparation: Preparation | None = None
     distributions: Mapping[str, str] = {}  # for an import that pip names otherwise, a pattern of those names

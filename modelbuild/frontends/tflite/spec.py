@@ -10,4 +10,5 @@ SPEC = SourceSpec(
     channels_last=True,
     has_signatures=True,
     may_pass_2_gib=True,
+    dequantizes_weights=True,
 )

@@ -7,6 +7,7 @@ import pytest
 
 from modelbuild.formats.tflite.flatbuffer import Member
 from modelbuild.formats.tflite.model import Quantization, Tensor
+from tests.support.checking import check_file, convert
 from tests.support.graphs import assert_close, feeds_for, run_graph, weights
 from tests.support.sources import read, reference, refusal
 from tests.support.tflite_files import Net, assert_as_litert, fed, held, one_operator, saved, scales
@@ -151,3 +152,10 @@ def test_tensors_that_share_a_buffer_are_one_weight(tmp_path):
     net.op("FULLY_CONNECTED", net.op("FULLY_CONNECTED", fed(1, 80), weights(80, 80), None), weights(80, 80), None)
     first, second = (node.operands[1] for node in read(saved(tmp_path, net)) if node.op_type == "Gemm")
     assert first is second
+
+
+@pytest.mark.parametrize(("target", "limits"), [("netdef", {"max_error": 1e-3}), ("onnx", {"min_cosine": 0.98})])
+def test_a_hybrid_source_is_held_to_fp32_on_a_target_that_computes_in_float(tmp_path, target, limits):
+    weight = held(STEPS, scales(CHANNEL_SCALES))
+    path = one_operator(tmp_path, "FULLY_CONNECTED", fed(2, 32), weight, weights(4))
+    assert check_file(convert(path, to=target))["limits"] == limits
