@@ -53,6 +53,7 @@ STAGES = [name for name in CODE.reach("modelbuild.stages.*", ()).modules if name
 FOLDERS = [*(f"frontends.{name}" for name in SOURCES), *(f"targets.{name}" for name in TARGETS)]
 BUILDS_ON = {
     "frontends.kaldi": "frontends.onnx",
+    "frontends.tflite": "frontends.tensorflow",
     "modelbuild.stages.custom_frontend": "frontends.onnx",
     "targets.qnn": "targets.onnx",
 }
