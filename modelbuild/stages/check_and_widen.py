@@ -28,18 +28,15 @@ def run(
     except ModelError as error:
         failure = error
     with TemporaryDirectory(prefix="modelbuild-", ignore_cleanup_errors=True) as folder:
-        qdq, manifest, layers, report = (
-            Path(folder, checking[k].name) for k in ("qdq", "manifest", "layers", "report")
-        )
-        files = [Path(folder, file.name) for file in checking["files"]]
+        moved = {name: Path(folder, checking[name].name) for name in ("qdq", "manifest", "layers", "report")}
+        qdq, files = moved["qdq"], [Path(folder, file.name) for file in checking["files"]]
+        checking.update(moved, files=files)
         try:
             quantize.run(
                 fused=fused, statistics=statistics, ranges=ranges, calibration=calibration, qdq=qdq, **quantizing
             )
-            emit.run(graphs=[qdq], files=files, manifest=manifest, layers=[layers], **emitting)
-            check.run(
-                **checking | {"files": files, "manifest": manifest, "layers": layers, "qdq": qdq, "report": report}
-            )
+            emit.run(graphs=[qdq], files=files, manifest=moved["manifest"], layers=[moved["layers"]], **emitting)
+            check.run(**checking)
         except ModelError:
             raise failure from None
     raise ModelError(f'{failure}\nThe same check passes with precision="{emitting["options"]["precision"]}".')

@@ -18,9 +18,8 @@ from modelbuild.lowering.rewrites.resizing import resize_by_gather, resizes_alik
 from modelbuild.targets.onnx import htp_rewrites
 from modelbuild.targets.onnx.htp_hazards import MAX_RANK, averages_rightly
 
-_MERGEABLE = frozenset(
-    {"MatMul", "Pad", "Tile", "Transpose"}
-)  # whose axes can be merged, though no attribute names them
+# Their axes can be merged, though no attribute names them.
+_MERGEABLE = frozenset({"MatMul", "Pad", "Tile", "Transpose"})
 
 
 def action_for(node: Node) -> Action:
@@ -91,6 +90,7 @@ def _average_pool(x: Value, *, kernel_shape: Shape, strides: Shape, pads: Shape,
 
 def _resize(x: Value, **attrs: Any) -> Action:
     """Picks attributes that the HTP follows and that read the same cells. It ignores scales and exclude_outside."""
+    forms: list[dict[str, Any]]
     if attrs["mode"] == "nearest":
         # At other ratios, which cell is nearest can depend on how the HTP rounds a position.
         repeats = all(new % old == 0 for old, new in zip(x.dims[2:], attrs["size"], strict=True))

@@ -34,7 +34,7 @@ def hazards(path: Path, options: Options) -> list[Fault]:
         return []
     from modelbuild.targets.onnx import htp_hazards, portability
 
-    return (portability if options.for_sentis else htp_hazards).hazards(path)
+    return portability.hazards(path) if options.for_sentis else htp_hazards.hazards(path)
 
 
 class _OnnxProgram:

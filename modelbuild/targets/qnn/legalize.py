@@ -104,7 +104,7 @@ def _log_in_float(g: Builder, x: Value) -> Value:
 
 def _tensors(node: Node) -> Action:
     for value in (*node.operands, *node.results):
-        if value.rank > MAX_RANK and (value.is_graph_output() or value in node.graph.feeds):
+        if value.rank > MAX_RANK and (value.is_graph_output() or not (value.producer or value.is_constant)):
             return f"{value.label!r} has rank {value.rank}, expected at most {MAX_RANK} in an input or an output"
         if value.element.name not in _ELEMENTS and not value.is_constant:
             return f"a tensor has type {value.element}, expected one of {', '.join(_ELEMENTS)}"
@@ -126,9 +126,15 @@ def _operator(node: Node) -> Action:
         return _cast_by_int32
     if op in _FLOAT_ONLY and not node.result.is_float:
         return _FLOAT_ONLY[op]
-    if op in _NATIVE and not (op == "GridSample" and (node.result.rank != 4 or node.attrs["mode"] == "cubic")):
+    if op in _NATIVE and not _is_rarer_form(node):
         return None
     return _LACKING.get(op) or standard_rewrite(op) or f"{RUNTIME} has no {op}, and no exact form of it"
+
+
+def _is_rarer_form(node: Node) -> bool:
+    if node.op_type == "GridSample":
+        return node.result.rank != 4 or node.attrs["mode"] == "cubic"
+    return node.op_type in ("LSTM", "GRU") and not node.operands[-1].is_float  # with a length for each sequence
 
 
 def _in_uint16(node: Node) -> Action:
