@@ -96,7 +96,10 @@ class Contents:
         tensors = [tensor if index in needed else Tensor("", (0,)) for index, tensor in enumerate(tensors)]
         subgraph = replace(self.subgraph, tensors=tensors, operators=kept, outputs=list(outputs.values()))
         signature = Signature(DEFAULT_SIGNATURE, 0, self.inputs, outputs)
-        return b"".join(writing.write(Model([subgraph], [signature])))
+        try:
+            return b"".join(writing.write(Model([subgraph], [signature])))
+        except (KeyError, ValueError) as error:
+            raise ModelError(f"the file cannot be cut, since it has an unknown operator or type: {error}") from None
 
     def _by_name(self, indices: Sequence[int]) -> dict[str, int]:
         return {self.tensors[index].name: index for index in indices}

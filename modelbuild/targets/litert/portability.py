@@ -49,7 +49,7 @@ def _faults(subgraph: Subgraph, options: Options) -> Iterator[Fault]:
     for operator in subgraph.operators:
         for index in operator.inputs:
             readers[index].add(operator.name)
-    for operator in filter(lambda each: each.outputs, subgraph.operators):
+    for operator in filter(lambda each: each.outputs and set(each.inputs) - {ABSENT}, subgraph.operators):
         inputs = [tensors[index] for index in operator.inputs if index != ABSENT]
         result, read_by = tensors[operator.outputs[0]], readers[operator.outputs[0]]
         reasons = list(_on_any_runtime(operator, inputs, result))

@@ -19,7 +19,7 @@ __all__ = ["EMITTERS", "subgraph"]
 
 def subgraph(graph: Graph, options: Options) -> tuple[Subgraph, EmittedModel]:
     """Returns a graph's subgraph, and its ports in a model that has no files yet."""
-    net = SubgraphBuilder(options, quantized.quantized_type(graph))
+    net = SubgraphBuilder(options, quantized.quantized_type(graph), weights.tensor_for)
     inputs = {value: net.tensor(value.dims, value.element) for value in graph.feeds}
     net.tensors |= inputs
     for node in graph:

@@ -50,10 +50,9 @@ def conv_transpose(
     net: SubgraphBuilder, x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, **_: Any
 ) -> TensorDef:
     filters, biases = _weights(net, x, weight, bias, _INPUTS_LAST)
-    padding, shape = geometry.cropping(weight.dims[2:], strides, pads), net.node.result.dims
-    return net.add(
-        "TRANSPOSE_CONV", shape, filters, x, biases, padding=padding, stride_h=strides[0], stride_w=strides[1]
-    )
+    operands = net.node.result.dims, filters, x, biases
+    padding = geometry.cropping(weight.dims[2:], strides, pads)
+    return net.add("TRANSPOSE_CONV", *operands, padding=padding, stride_h=strides[0], stride_w=strides[1])
 
 
 @emits("Gemm")

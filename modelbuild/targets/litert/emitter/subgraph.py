@@ -16,7 +16,6 @@ from modelbuild.formats.tflite.model import Quantization
 from modelbuild.graph import Node, Value
 from modelbuild.graph.folding import activation_params
 from modelbuild.lowering.per_tensor import PerTensorParams
-from modelbuild.targets.litert import weights
 from modelbuild.targets.litert.spec import Options
 
 
@@ -43,6 +42,8 @@ class OperatorDef:
 
 # A list of numbers stands for an int32 constant.
 Operand: TypeAlias = Value | TensorDef | Sequence[Any]
+# Returns the tensor that a float operator reads for a constant, given the position of that input.
+Store: TypeAlias = Callable[["SubgraphBuilder", Value, OperatorDef, int], TensorDef]
 
 # Each takes the builder, a node's operands and, by keyword, its attributes, and returns the tensors of its results.
 EMITTERS: OpTable[str, Callable[..., TensorDef | Sequence[TensorDef]]] = OpTable()
@@ -54,8 +55,8 @@ class SubgraphBuilder:
 
     node: Node  # being emitted
 
-    def __init__(self, options: Options, quantized_type: str) -> None:
-        self.options = options
+    def __init__(self, options: Options, quantized_type: str, store: Store) -> None:
+        self.options, self._store = options, store
         self.quantized_type = quantized_type  # of every quantized activation: INT8 or UINT8
         self.params: PerTensorParams | None = None  # of the node's results, if it runs quantized
         self.operators: list[OperatorDef] = []
@@ -145,7 +146,7 @@ class SubgraphBuilder:
             return self.quantized_constant(operand.array, params_of(operand) or self.params)
         key = operand, operator.name, position  # so that the steps of a loop share their weights' tensors
         if key not in self._constants:
-            self._constants[key] = weights.tensor_for(self, operand, operator, position)
+            self._constants[key] = self._store(self, operand, operator, position)
         if operator.name == "FULLY_CONNECTED" and self._constants[key].type in ("INT8", "INT4"):
             operator.options["asymmetric_quantize_inputs"] = True
         return self._constants[key]
