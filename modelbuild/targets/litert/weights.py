@@ -1,9 +1,5 @@
 """The tensors that float operators read for their constants, each as narrow as its encoding and the runtime allow."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from modelbuild.base.arrays import Array
@@ -12,10 +8,8 @@ from modelbuild.formats.tflite.model import ABSENT, Quantization
 from modelbuild.graph import Encoding, Value
 from modelbuild.lowering.narrow_weights import encoding_of
 from modelbuild.lowering.stored import FEWEST_BYTES
+from modelbuild.targets.litert.emitter.subgraph import OperatorDef, SubgraphBuilder, TensorDef
 from modelbuild.targets.litert.weights_forms import as_rows, gains_from_integers, has_block_kernel, is_plain, symmetric
-
-if TYPE_CHECKING:
-    from modelbuild.targets.litert.emitter.subgraph import OperatorDef, SubgraphBuilder, TensorDef
 
 # The operators that take integer weights as their second input and give floats, with the axis that has the scales.
 _HYBRID = {"FULLY_CONNECTED": 0, "CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "EMBEDDING_LOOKUP": 0}
