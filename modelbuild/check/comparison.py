@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +20,7 @@ from modelbuild.check.verdict import RanOn, Verdict
 from modelbuild.graph.shapes import at_batch
 from modelbuild.runtime import running
 from modelbuild.runtime.manifest import Manifest, Port
+from modelbuild.runtime.program import Program
 from modelbuild.spec.precision import INT8_WEIGHTS
 from modelbuild.spec.target import target_spec
 
@@ -50,7 +52,7 @@ def compare(
         def runs() -> Iterator[tuple[Arrays, ReferenceCall]]:
             return zip(got, chain.from_iterable(map(expected.calls, batches)), strict=True)
 
-        judge = Judge(model, manifest, tolerances, runs)
+        judge = Judge(model, manifest, tolerances, runs, partial(_traced, program, manifest))
     verdict = replace(
         verdict,
         artifact=_format_of(path, manifest) if runner else program.description,
@@ -125,6 +127,13 @@ def _replayed(run: Callable[[Arrays], Arrays], manifest: Manifest, calls: Iterab
         results = {port.name: _as_source(port, raw) for port in manifest.outputs}
         state = {fed: results[made] for fed, made in manifest.state.items()}
         yield results
+
+
+def _traced(program: Program | Runner, manifest: Manifest, feeds: Arrays) -> list[Array]:
+    if isinstance(program, Runner):
+        return []
+    tensors = program.trace(running.artifact_feeds(manifest, feeds))
+    return [tensors[made.name] for step in program.operations() for made in step.outputs if made.name in tensors]
 
 
 def _as_source(port: Port, raw: Arrays) -> Array:

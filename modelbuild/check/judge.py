@@ -15,6 +15,7 @@ from modelbuild.check.expected import Expected, ReferenceCall
 from modelbuild.check.metrics import Tally, Tolerances, violations
 from modelbuild.check.near_ties import Doubt, NearTies
 from modelbuild.check.noise import noise_passes, rows_for, unmasked
+from modelbuild.check.own_scores import OwnScores, Trace, without_ties
 from modelbuild.check.variation import Variation
 from modelbuild.check.verdict import Finding
 from modelbuild.fusion.dynamic_range import fuse_dynamic_range
@@ -45,6 +46,9 @@ class Baseline:
         feeds = [call.feeds for call in islice(self.expected.calls(), _SPREAD_CALLS)]
         return NearTies(self._graph, [value.label for value in self._graph.fetches], feeds, margin)
 
+    def own_scores(self, trace: Trace, margin: float) -> OwnScores | None:
+        return OwnScores(self._graph, trace, margin) if OwnScores.suits(self._graph) else None
+
     def noise(self, precision: Precision) -> Iterator[Arrays]:
         # A quantized source equals its QDQ graph, which therefore shows no noise.
         qdq = read_graph(self.qdq) if self.qdq and not self.expected.precision.needs_calibration else None
@@ -68,10 +72,13 @@ class _Output:
         self.is_float = False
         self._parts = parts
 
-    def add(self, got: Array, wanted: Array, doubt: Doubt | None) -> None:
+    def add(self, got: Array, wanted: Array, doubt: Doubt | None, followed: Array | None) -> None:
         if got.shape != wanted.shape:
             self.misshapen = self.misshapen or f"the shape is {list(got.shape)}, expected {list(wanted.shape)}"
             return
+        if followed is not None:
+            got, excused = without_ties(got, wanted, followed)
+            self.near_ties += excused
         if doubt:
             got, excused = doubt.excuse(got, wanted)
             self.near_ties += excused
@@ -84,7 +91,10 @@ class _Output:
 
 
 class Judge:
-    """`runs` gives, on each pass, the artifact's outputs by its ports' names with the call that they answer."""
+    """`runs` gives, on each pass, the artifact's outputs by its ports' names with the call that they answer.
+
+    `trace` gives all of the artifact's tensors for some inputs, or none if a runner hides them.
+    """
 
     def __init__(
         self,
@@ -92,6 +102,7 @@ class Judge:
         manifest: Manifest,
         tolerances: Tolerances,
         runs: Callable[[], Iterable[tuple[Arrays, ReferenceCall]]],
+        trace: Trace,
     ) -> None:
         self._model, self._expected, self._manifest = model, model.expected, manifest
         self._tolerances, self._runs = tolerances, runs
@@ -102,12 +113,12 @@ class Judge:
             port: rows_for(count, v.size) for name, v in parts.numbers.items() for port in self._ports([name])
         }
         self._caveats: list[str] = []
-        self._outputs = self._gathered(list(self._parts), None)
+        self._outputs = self._gathered(list(self._parts))
         self.findings = self._findings(self._outputs)
         if suspects := [name for name, finding in self.findings.items() if finding.problems and finding.figures]:
             ties = model.near_ties(tolerances.tie)
             if doubtful := [name for name in suspects if name in self._ports(ties.names)]:
-                excused = self._gathered(doubtful, ties)
+                excused = self._gathered(doubtful, ties, model.own_scores(trace, tolerances.tie))
                 self._outputs |= excused
                 self.findings |= self._findings(excused)
 
@@ -129,7 +140,9 @@ class Judge:
         ports = {port.name for port in self._manifest.outputs}
         return [port for name in names for port in (name, *self._manifest.splits.get(name, ())) if port in ports]
 
-    def _gathered(self, names: Sequence[str], ties: NearTies | None) -> dict[str, _Output]:
+    def _gathered(
+        self, names: Sequence[str], ties: NearTies | None = None, scores: OwnScores | None = None
+    ) -> dict[str, _Output]:
         outputs = {
             name: _Output(
                 self._parts[name], self._probabilities[name], self._rows[name], self._tolerances, self._expected
@@ -139,8 +152,9 @@ class Judge:
         for got, call in self._runs():
             wanted = self._manifest.with_parts(call.results)
             doubts = self._by_port(ties.doubts(call.feeds)) if ties else {}
+            followed = self._manifest.with_parts(scores.outputs(call.feeds)) if scores else {}
             for name, output in outputs.items():
-                output.add(got[name], wanted[name], doubts.get(name))
+                output.add(got[name], wanted[name], doubts.get(name), followed.get(name))
         return outputs
 
     def _by_port(self, doubts: Mapping[str, Doubt]) -> dict[str, Doubt]:

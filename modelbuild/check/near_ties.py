@@ -18,9 +18,11 @@ from modelbuild.base.op_table import OpTable
 from modelbuild.check.decisions import spread_of
 from modelbuild.check.references.core import GraphReference, ancestors, unchanged, values_by_name
 from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.graph.selection import LOWEST
 from modelbuild.graph.table import OPERATORS, OperatorKind
 
-_ROUNDING_ERROR = 2.0**-22  # a few steps of float32 below 1
+ROUNDING_ERROR = 2.0**-22  # a few steps of float32 below 1
+SATURATING = ("Sigmoid", "Softplus")
 _CHOICES = ("ArgMax", "ArgMin", "TopK")
 _MOST_RANKS = 4  # that a near-tie may move an entry of a TopK
 MOVERS = frozenset({"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Tile", "Transpose"})
@@ -40,9 +42,11 @@ class Doubt(NamedTuple):
         variants = np.nan_to_num(self.variants.astype(np.float32)).astype(np.float64)
         with np.errstate(invalid="ignore"):
             gap = np.abs(got.astype(np.float64) - wanted)
-            excused = (gap > 0) & (gap <= np.ptp(variants, axis=0))
+            reach = np.ptp(variants, axis=0)
+            excused = (gap > 0) & (gap <= reach)
             if self.label_margin is not None:  # a tie of the labels 0 and 19 says nothing for 7
                 slack = self.label_margin * np.abs(variants) * (wanted.dtype.kind == "f")
+                excused |= (reach > slack.max(axis=0)) & (gap > reach)  # the farthest variant, and its own rounding
                 excused &= (np.abs(got - variants) <= slack).any(axis=0)
         return np.where(excused, wanted, got), int(excused.sum())
 
@@ -53,7 +57,7 @@ class NearTies:
     def __init__(self, graph: Graph, names: Sequence[str], feeds: Sequence[Arrays], margin: float) -> None:
         self._margin = margin
         values = values_by_name(graph)
-        decisions = set(filter(_decides, ancestors([values[name] for name in names])))
+        decisions = set(filter(decides, ancestors([values[name] for name in names])))
         doubtful = downstream(graph, decisions)
         choices = [node for node in graph if node in decisions and node.op_type in _CHOICES]
         self._labels = {value.label for value in downstream(graph, set(choices), _keeps_labels)}
@@ -74,7 +78,7 @@ class NearTies:
         }
 
 
-def _decides(node: Node) -> bool:
+def decides(node: Node) -> bool:
     keeps_fractions = node.op_type == "Cast" and node.result.element.kind in "fb"
     return node.op_type in (*_PUSHES, "TopK") and node.operands[0].is_float and not keeps_fractions
 
@@ -108,7 +112,7 @@ def _pushed(
     ranks: int, margin: float, spreads: Mapping[Node, float], g: Builder, node: Node, operands: list[Value]
 ) -> Sequence[Value]:
     """Pushes a decision down or up by the sign of `ranks`, which is also how far a TopK looks."""
-    if not (ranks and _decides(node)):
+    if not (ranks and decides(node)):
         return unchanged(g, node, operands)
     width = margin * spreads.get(node, 1)
     if node.op_type == "TopK":
@@ -124,7 +128,7 @@ def _neighbouring_ranks(g: Builder, node: Node, x: Value, *, ranks: int, width: 
     scores, indices = (g.Gather(value, np.arange(k), axis=axis) for value in ranked)
     others = np.clip(np.arange(k) + ranks, 0, longer - 1)
     other_scores, other_indices = (g.Gather(value, others, axis=axis) for value in ranked)
-    gaps, most = g.Abs(g.Sub(scores, other_scores)), g.Add(g.Mul(g.Abs(scores), _ROUNDING_ERROR), width)
+    gaps, most = g.Abs(g.Sub(scores, other_scores)), g.Add(g.Mul(g.Abs(scores), ROUNDING_ERROR), width)
     return scores, g.Where(g.And(g.Greater(gaps, 0.0), g.LessOrEqual(gaps, most)), other_indices, indices)
 
 
@@ -138,7 +142,7 @@ def _runner_up(g: Builder, node: Node, operands: list[Value], push: float) -> Va
     """Chooses the entry next to the best, or when pushed up the one after that, if its score is within the push."""
     (x,), axes = operands, [node.attrs["axis"]]
     best = g.ReduceMax(x, axes=axes) if node.op_type == "ArgMax" else g.ReduceMin(x, axes=axes)
-    gaps, width = g.Abs(g.Sub(x, best)), g.Add(g.Mul(g.Abs(best), _ROUNDING_ERROR), abs(push))
+    gaps, width = g.Abs(g.Sub(x, best)), g.Add(g.Mul(g.Abs(best), ROUNDING_ERROR), abs(push))
     choice, passed = g.repeat(node, x)[0], g.constant(0.0)
     for _ in range(2 if push > 0 else 1):
         behind = g.Where(g.Greater(gaps, passed), gaps, math.inf)
@@ -163,7 +167,7 @@ def _thresholds(g: Builder, node: Node, operands: list[Value], push: float) -> V
     overlap, score = node.attrs["iou_threshold"], node.attrs["score_threshold"]
     pushed = {
         "iou_threshold": min(overlap * (1 + push), 1.0),
-        "score_threshold": score * (1 - math.copysign(1, score) * push),
+        "score_threshold": max(score * (1 - math.copysign(1, score) * push), min(score, LOWEST)),
     }
     return g.apply(node.op_type, *operands, **{**node.attrs, **pushed})[0]
 
@@ -173,17 +177,17 @@ def _sign(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     return g.Sign(_shifted(g, operands[0], push, tie=0))
 
 
-@_PUSHES.register("Sigmoid", "Softplus")
+@_PUSHES.register(*SATURATING)
 def _saturating(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     # Near 0 these are computed to an absolute error, which is all there is to a detector's scores on noise.
-    return g.Add(*g.repeat(node, *operands), math.copysign(_ROUNDING_ERROR, push))
+    return g.Add(*g.repeat(node, *operands), math.copysign(ROUNDING_ERROR, push))
 
 
 @_PUSHES.register("ReduceSum", "ReduceMean")
 def _cancelling(g: Builder, node: Node, operands: list[Value], push: float) -> Value:
     # Terms that cancel leave only their rounding, which depends on the order that they are added in.
     (total,), (magnitude,) = g.repeat(node, *operands), g.repeat(node, g.Abs(*operands))
-    rounding = g.Mul(magnitude, math.copysign(_ROUNDING_ERROR, push))
+    rounding = g.Mul(magnitude, math.copysign(ROUNDING_ERROR, push))
     # Other sums stay: a pushed mean, once subtracted, would undo the push of a sum after it.
     cancels = g.Less(g.Abs(g.Mul(total, push)), g.Abs(rounding))
     return g.Where(cancels, g.Add(total, rounding), total)

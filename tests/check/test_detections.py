@@ -73,3 +73,33 @@ def test_run_keeps_each_sample_of_a_trimmed_output_apart(tmp_path, inputs):
     outputs = command("run", artifact, inputs, "--json").json["outputs"]
     assert [outputs[f"best/{sample}"]["shape"] for sample in range(3)] == [[2], [1], [0]]
     assert command("run", artifact, inputs).status == 0
+
+
+_CROWDED = """(float[1,3,16,16] x) => (float[kept,4] y) {{
+    logits = Conv(x, weight, bias)
+    listed = Reshape(logits, all)
+    scores = Sigmoid(listed)
+    is_high = Greater(scores, least)
+    high = Compress(scores, is_high)
+    placed = Compress<axis=0>({boxes}, is_high)
+    batched = Unsqueeze(placed, first)
+    rows = Unsqueeze(high, first_two)
+    chosen = NonMaxSuppression(batched, rows, most, overlap)
+    index = Gather<axis=1>(chosen, two)
+    y = Gather(placed, index)
+}}"""
+
+
+@pytest.mark.parametrize(("boxes", "weight", "passes"), [("right", 1, True), ("moved", 1, False), ("right", -1, False)])
+def test_a_detector_whose_scores_all_nearly_tie_is_judged_on_its_own_scores(tmp_path, boxes, weight, passes):
+    random = np.random.default_rng(0)
+    corners = random.uniform(0, 20, (256, 2))
+    right, kernel = np.hstack([corners, corners + 5]), random.normal(size=(1, 3, 1, 1)) * 5e-5
+    constants = {"right": right, "moved": right + 0.5, "bias": [-4.595], "least": 0.01, "overlap": [0.3]}
+    constants |= {"most": [12], "all": [-1], "first": [0], "first_two": [0, 1], "two": 2}
+    built = source(tmp_path / "built.onnx", _CROWDED.format(boxes=boxes), weight=kernel * weight, **constants)
+    model = source(tmp_path / "m.onnx", _CROWDED.format(boxes="right"), weight=kernel, **constants)
+    inputs = samples(tmp_path / "x.npz", x=random.normal(size=(4, 1, 3, 16, 16)))
+    done = command("check", convert(built, "--no-check", to="barracuda"), model, "--samples", inputs, "--json")
+    assert done.json["passed"] == passes
+    assert done.json["outputs"]["y"]["near_ties"] or not passes
