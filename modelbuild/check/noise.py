@@ -29,6 +29,7 @@ _STEPS = STEPS["uint8"]
 _MASK = -9000.0  # models add -10,000 or less
 _LARGEST_ROUNDED = 1e30
 _DITHER = 0.01  # enough to change how every tensor rounds, and too little to change what the model sees
+_JITTER = 0.02  # of a step: it turns a few roundings the other way, as a runtime's arithmetic does
 _MOST_PASSES, _FEWEST_PASSES, _MOST_CALLS = 16, 2, 128
 _MOST_ROWS, _LARGEST_ROW = 16, 4096
 # A target may compute these in several steps, as it may any composite, and round after each.
@@ -62,7 +63,11 @@ def noise_passes(expected: Expected, graph: Graph, qdq: Graph | None, precision:
     try:
         exact = GraphReference(graph, names)
         rounding = _rounding_in_products if precision == INT8_WEIGHTS else _rounding(precision)
-        twin = GraphReference(qdq, names) if qdq is not None else GraphReference(graph, names, rounding)
+        if qdq is None:
+            twin = GraphReference(graph, names, rounding)
+        else:
+            has_token_ids = not all(value.is_float for value in qdq.feeds)
+            twin = GraphReference(qdq, names, _jittered if has_token_ids else unchanged)
         # Where the reference allows for the twin's error on its own inputs, only what changes in that is noise.
         allowed = list(runs(dict)) if expected.quantizing_errors is not None else None
         for index in range(min(max(_MOST_CALLS // count, _FEWEST_PASSES), _MOST_PASSES)):
@@ -135,6 +140,14 @@ def _dithered(random: Generator, steps: Mapping[str, float], feeds: Arrays) -> A
         return np.asarray(tensor * (1 - _DITHER * shrinking) + steps.get(name, 0) * (shift - 0.5))
 
     return {name: dithered(name, tensor) if tensor.dtype.kind == "f" else tensor for name, tensor in feeds.items()}
+
+
+def _jittered(g: Builder, node: Node, operands: list[Value]) -> Sequence[Value]:
+    """Moves what is about to be quantized by a sliver of a step, anew on each run. Integers cannot be dithered."""
+    if node.op_type == "FakeQuantize":
+        reach = _JITTER * node.attrs["scale"]
+        operands = [g.Add(operands[0], g.RandomUniformLike(operands[0], low=-reach, high=reach, seed=1))]
+    return unchanged(g, node, operands)
 
 
 def _rounding(precision: Precision) -> Callable[[Builder, Node, list[Value]], list[Value]]:

@@ -1,16 +1,21 @@
 """What stays in float in a transformer, how outliers are smoothed, and what 16 bits make of masks."""
 
+from itertools import islice
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
 from modelbuild.base.errors import ModelError
+from modelbuild.check.noise import noise_passes
 from modelbuild.graph import Builder
 from modelbuild.quantize import running
 from modelbuild.quantize.fallback.transformers import transformer_nodes
+from modelbuild.spec.precision import UINT8
 from tests.support import transformers
-from tests.support.graphs import graph_of, ops, weights
+from tests.support.graphs import graph_of, ops, run_graph, weights
 from tests.support.quantizing import Bench, nodes, span
 from tests.support.transformers import LENGTH, LOWEST, encoder, layer_norm, rms_norm, sentences
 
@@ -146,3 +151,14 @@ def test_what_float16_cannot_hold_is_refused(tmp_path, in_16_bits, size):
     assert "Pow" in ops(in_16_bits(bench))
     with pytest.raises(ModelError, match="Pow 'y': the node runs in float16"):
         in_16_bits(bench, float_type="float16")
+
+
+def test_the_noise_of_a_model_with_token_ids_differs_from_pass_to_pass(tmp_path):
+    bench = Bench(tmp_path, encoder()).calibrate(sentences(8))
+    calls = [SimpleNamespace(feeds=feeds) for feeds in sentences(2)]
+    expected = SimpleNamespace(counts={1: 2}, calls=lambda: calls, quantizing_errors=None)
+    qdq = bench.quantize("onnx")
+    first, second = (noise["y"] for noise in islice(noise_passes(expected, bench.graph, qdq, UINT8), 2))
+    assert not np.allclose(first, second, rtol=0.1, atol=0)
+    plain = run_graph(qdq, calls[0].feeds)["y"] - run_graph(bench.graph, calls[0].feeds)["y"]
+    assert first[0].mean() == pytest.approx(np.square(plain).mean(), rel=0.3)
