@@ -87,6 +87,12 @@ other(
     s=(2, 2, 30),
 )
 other(
+    "boxes_with_no_area",
+    lambda g, x, s: g.NonMaxSuppression(g.Relu(x), s, max_boxes=30, iou_threshold=0.3, score_threshold=-9),
+    x=(1, 30, 4),
+    s=(1, 1, 30),
+)
+other(
     "boxes_that_may_not_touch",
     lambda g, x, s: g.NonMaxSuppression(x, s, max_boxes=9, iou_threshold=0, score_threshold=-9),
     x=(1, 30, 4),
