@@ -29,6 +29,10 @@ def _read_output(g, x):
     return [y, g.Mul(y, 3.0), y, x]
 
 
+def _masked_at_the_start(mask):
+    return np.where(np.tri(9, k=-1), mask, 0)
+
+
 def _lstm(g, x, hidden):
     return g.apply("LSTM", x, weights(1, 12, 5), weights(1, 12, 3), weights(1, 24), hidden, g.Tanh(hidden))
 
@@ -64,6 +68,13 @@ one_part("two_classes", lambda g, x: g.Softmax(g.Gemm(x, weights(2, 3), weights(
 one_part("softmax_in_the_middle", lambda g, x: g.Softmax(x, axis=1), x=(2, 3, 4))
 one_part("product_with_itself", lambda g, x: g.MatMul(x, g.Transpose(x, perm=(0, 1, 3, 2))))
 one_part("constant_on_the_left", lambda g, x: g.MatMul(weights(3, 6), x))
+one_part("mask_of_infinities", lambda g, x: g.Softmax(g.Add(x, _masked_at_the_start(-np.inf)), axis=1), x=(9, 9))
+one_part(
+    "mask_of_lowest",
+    lambda g, x: g.Softmax(g.Add(g.Gemm(x, weights(9, 2), weights(9)), _masked_at_the_start(-3.4e38)), axis=1),
+    x=(9, 2),
+)
+one_part("odd_multiplier", lambda g, x: conv(g, x, 15, kernel=(1, 1), group=5), x=(1, 5, 3, 3))
 one_part("steep_leak", lambda g, x: g.LeakyRelu(x, alpha=1.5))
 one_part("outputs_that_are_read", _read_output)
 one_part("rank_6", lambda g, x: g.Add(g.Transpose(x, perm=(1, 0, 3, 2, 5, 4)), weights(2, 1, 2)), x=(2, 2, 2, 3, 2, 3))

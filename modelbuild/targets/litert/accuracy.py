@@ -8,8 +8,8 @@ import numpy as np
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.intervals import Interval, Intervals
 from modelbuild.lowering.integers import exact_integers
-from modelbuild.lowering.legalization import Action, expand, lower_nodes
-from modelbuild.lowering.non_finite import keep_non_finite
+from modelbuild.lowering.legalization import Action, expand, lower_nodes, standard_rewrite
+from modelbuild.lowering.non_finite import Risk, Risks, keep_non_finite
 from modelbuild.lowering.quantization_config import WEIGHTED
 from modelbuild.targets.litert.legalize import runtime_of
 from modelbuild.targets.litert.rewrites import is_simple_power
@@ -27,8 +27,8 @@ def guarded(graph: Graph, options: Options) -> Graph:
     runtime = runtime_of(options)
     graph = expand(graph, "ScatterElements", runtime=runtime)
     if options.gpu:
-        known = Intervals(graph := exact_integers(graph, runtime=runtime))
-        graph = lower_nodes(graph, {node: _on_gpu(node, known) for node in graph}, runtime=runtime)
+        risks = Risks(graph := exact_integers(graph, runtime=runtime))
+        graph = lower_nodes(graph, {node: _on_gpu(node, risks) for node in graph}, runtime=runtime)
     graph = lower_nodes(graph, dict.fromkeys(_sigmoids_of_masks(graph), _saturating), runtime=runtime)
     finite_starts = _FINITE_STARTS_ON_GPU if options.gpu else ()
     return keep_non_finite(graph, runtime=runtime, lose_nan=_LOSE_NAN, lose_infinity=finite_starts)
@@ -54,9 +54,11 @@ def _saturating(g: Builder, x: Value) -> Value:
     return gate if g.replacing.op_type == "Sigmoid" else g.Mul(x, gate)
 
 
-def _on_gpu(node: Node, known: Intervals) -> Action:
+def _on_gpu(node: Node, risks: Risks) -> Action:
     x = node.operands[0]
-    if node.op_type == "Pow" and known[x].low <= 0 and not is_simple_power(*node.operands):
+    if node.op_type == "Softmax" and risks[x] & (Risk.INFINITY | Risk.FROM_INPUT):
+        return standard_rewrite("Softmax")  # the kernel gives NaN for some rows that are only partly masked
+    if node.op_type == "Pow" and risks.intervals[x].low <= 0 and not is_simple_power(*node.operands):
         power = node.operands[1]
         return None if power.is_constant and (power.array % 1).all() else _power_of_any_sign
     earlier = x.made_by("Cast")  # a float that passes through int64 to lose its fraction may be too large for int32

@@ -134,8 +134,8 @@ def _conv(
 ) -> Action:
     if options.gpu and not (weight.is_constant and bias.is_constant):
         return standard_rewrite("Conv")
-    if options.gpu and group > 1 and weight.dims[1] > 1:
-        return convolutions.groups_to_slices
+    if options.gpu and group > 1 and weight.dims[:2] != (group, 1):
+        return convolutions.groups_to_slices if weight.dims[1] > 1 else convolutions.multiplier_to_gather
     return None if geometry.padding(x.dims[2:], weight.dims[2:], strides, pads, dilations) else convolutions.pads_to_pad
 
 

@@ -101,6 +101,8 @@ def _on_gpu(operator: Operator, inputs: Sequence[Tensor], result: Tensor, read_b
         yield "the GPU merges it into the pool that follows, which then leaves the zeros out"
     if name in ("PAD", "PADV2") and inputs[0].shape[0] != result.shape[0]:
         yield "the GPU pads the first axis wrongly"
+    if name == "DEPTHWISE_CONV_2D" and options["depth_multiplier"] > 1:
+        yield f"its multiplier is {options['depth_multiplier']}, and the GPU mixes up the channels for some above 1"
     if name == "LEAKY_RELU" and not 0 <= options["alpha"] <= 1:
         yield f"its slope is {options['alpha']}, and the GPU is right only from 0 to 1"
     if name == "ARG_MAX" and inputs[0].shape[-1] % 4 and _numbers(inputs[1]) == [len(inputs[0].shape) - 1]:

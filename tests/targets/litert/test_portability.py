@@ -96,6 +96,7 @@ def test_forms_that_some_runtime_gets_wrong(tmp_path, name, tensors, options, sa
         ("PAD", [X, numbers(*[0] * 8), X], {}, {"then": "MAX_POOL_2D"}, "merges it into the pool"),
         ("PAD", [X, numbers(1, *[0] * 7), tensor(2, 4, 4, 4)], {}, {}, "first axis"),
         ("RELU", [X, X], {}, {"then": "TANH", "also_output": True}, "an output that an operator reads too"),
+        ("DEPTHWISE_CONV_2D", [X, tensor(1, 1, 1, 12), tensor(12), X], {"depth_multiplier": 3}, {}, "multiplier is 3"),
         ("LEAKY_RELU", [X, X], {"alpha": 1.5}, {}, "slope is 1.5"),
         ("CUMSUM", [X, numbers(1), X], {"reverse": True}, {}, "ignores `exclusive`"),
         ("ARG_MAX", [tensor(2, 3), numbers(1), tensor(2, kind="INT32")], {}, {}, "searches the zeros"),
