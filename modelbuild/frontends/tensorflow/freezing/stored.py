@@ -41,6 +41,7 @@ def import_extra(module: str, purpose: str) -> Any:
     """Imports TensorFlow or Keras for the CPU, whatever back end the user's own Keras is set to."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # given a GPU, Keras traces other operators and kernels round more
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # else some CPUs get other kernels, and a notice on every import
     os.environ["KERAS_BACKEND"] = "tensorflow"
     try:
         return import_module(module)
