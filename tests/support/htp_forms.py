@@ -55,7 +55,6 @@ OTHERS = {
     "dilated average": ("AveragePool", lambda g, x: g.AveragePool(x, kernel_shape=(2, 2), dilations=(2, 2))),
     "erf": ("Erf", lambda g, x: g.Erf(x)),
     "softsign": ("Softsign", lambda g, x: g.Softsign(x)),
-    "product": ("ReduceProd", lambda g, x: g.ReduceProd(g.Add(g.Sigmoid(x), 0.5), axes=[2])),
     "nearest on a boundary": (
         "Resize",
         lambda g, x: g.Resize(g.Tile(x, repeats=(1, 1, 1, 7)), size=(6, 12), mode="nearest", coordinates="asymmetric"),
@@ -66,6 +65,10 @@ OTHERS = {
         lambda g, x: g.MatMul(g.Gather(weights(10, 6), integers(g, x), axis=0), g.Reshape(x, shape=(4, 6, 6))),
     ),
     "scale and shift": (None, lambda g, x: g.Add(g.Mul(x, np.full((1,) * 4, 0.17)), np.full((1,) * 4, 1.24))),
+    "weighted sum": (
+        None,
+        lambda g, x: g.Add(g.Mul(x, np.full((1, 1, 6, 1), 0.125)), g.Mul(g.Tanh(x), np.full((1, 1, 6, 1), 0.375))),
+    ),
     "arg min": ("ArgMin", lambda g, x: g.ArgMin(g.Cast(integers(g, x), to="float32"), axis=1)),
     "hard sigmoid": (None, lambda g, x: g.Reshape(g.HardSigmoid(x, alpha=0.3, beta=0.4), shape=(4, 36))),
     "softmax before a range": (None, lambda g, x: wide(g, g.Softmax(g.Mul(x, 3.0), axis=1))),

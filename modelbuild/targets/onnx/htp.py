@@ -10,7 +10,7 @@ from typing import Any
 
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Builder, Node, Value
-from modelbuild.graph.shapes import extent
+from modelbuild.graph.shapes import broadcast, extent
 from modelbuild.graph.table import OPERATORS, OperatorKind
 from modelbuild.lowering.legalization import Action, standard_rewrite
 from modelbuild.lowering.rewrites import convolutions, movement, pools, ranks, special_functions, volumes
@@ -113,9 +113,9 @@ def _cumulative_sum(x: Value, *, axis: int, exclusive: bool, reverse: bool) -> A
 
 
 def _affine(*operands: Value) -> Action:
-    """Makes a constant of one element a scalar. With axes, a Mul and an Add of such are merged wrongly."""
+    """Makes a constant that holds one number a scalar. With axes, a Mul by it is merged wrongly into an Add."""
     constant, x = sorted(operands, key=lambda value: not value.is_constant)
-    has_idle_axes = constant.is_constant and constant.size == 1 and 0 < constant.rank <= x.rank
+    has_idle_axes = constant.rank and constant.scalar is not None and broadcast(x.dims, constant.dims) == x.dims
     return htp_rewrites.with_scalar if has_idle_axes else None
 
 
@@ -151,7 +151,6 @@ _RULES: dict[str, Callable[..., Action]] = {
     "LogSoftmax": lambda x, *, axis: standard_rewrite("LogSoftmax") if x.dims[axis] == 1 else None,
     "MaxPool": _max_pool,
     "Reciprocal": _always("Reciprocal"),  # which fails to compile after a DequantizeLinear
-    "ReduceProd": lambda x, **_: htp_rewrites.product_by_halves,
     "Resize": _resize,
     "ScatterElements": _always("ScatterElements"),  # the HTP copies quantized updates without rescaling them
     "Softsign": _always("Softsign"),

@@ -46,6 +46,9 @@ class _Tensors:
     def shape(self, name: str) -> Shape:
         return tensor_info(self._infos[name]).shape if name in self._infos else ()
 
+    def is_float(self, name: str) -> bool:
+        return name in self._infos and tensor_info(self._infos[name]).dtype == "float32"
+
     def constant(self, name: str) -> Array | None:
         return numpy_helper.to_array(self._constants[name]) if name in self._constants else None
 
@@ -112,7 +115,7 @@ def _conv(node: onnx.NodeProto, tensors: _Tensors, *, output_padding: Shape = ()
 
 
 def _pad(node: onnx.NodeProto, tensors: _Tensors, *, mode: bytes = b"constant") -> Iterator[str]:
-    if mode == b"constant":
+    if mode == b"constant" and tensors.is_float(node.output[0]):  # one of integers is refused
         yield "the HTP can leave part of the padding unset"
 
 

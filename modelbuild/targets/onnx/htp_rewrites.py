@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from modelbuild.base.arrays import Shape
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.decompositions import cut, flip, pad
 from modelbuild.graph.shapes import with_size
@@ -16,7 +15,7 @@ def with_attributes(attrs: Mapping[str, Any], g: Builder, x: Value, **_: Any) ->
 
 
 def with_scalar(g: Builder, *operands: Value) -> Value:
-    return g.again(*(g.Reshape(value, shape=()) if value.is_constant else value for value in operands))
+    return g.again(*(g.constant(value.array.flat[0]) if value.is_constant else value for value in operands))
 
 
 def bias_to_add(g: Builder, x: Value, weight: Value, bias: Value, **_: Any) -> Value:
@@ -41,16 +40,6 @@ def last_index_by_flipping(g: Builder, x: Value, *, axis: int, **_: bool) -> Val
 def arg_min_by_negating(g: Builder, x: Value, **attrs: Any) -> Value:
     """Avoids the HTP's ArgMin of floats, which is wrong after some Slices and Gathers."""
     return g.ArgMax(g.Neg(x), **attrs)
-
-
-def product_by_halves(g: Builder, x: Value, *, axes: Shape) -> Value:
-    """Multiplies one half of an axis by the other, until one element is left."""
-    for axis in axes:
-        while (size := x.dims[axis]) > 1:
-            half = size // 2
-            products = g.Mul(cut(g, x, axis, 0, half), cut(g, x, axis, half, 2 * half))
-            x = g.Concat(products, cut(g, x, axis, 2 * half, size), axis=axis)
-    return x
 
 
 def unequal_to_zero(g: Builder, x: Value, **_: Any) -> Value:

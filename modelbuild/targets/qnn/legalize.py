@@ -40,6 +40,7 @@ _LACKING: dict[str, Action] = {
     "Asinh": special_functions.asinh_by_log,
     "Atanh": special_functions.atanh_by_log,
     "NonMaxSuppression": "there is no kernel for it, and float16 cannot rank boxes and their overlaps exactly",
+    "ReduceProd": "there is no kernel for it, and partial products have no range that integers or float16 could hold",
 }
 # The operators that take no integers, and what is done there.
 _FLOAT_ONLY: dict[str, Action] = {

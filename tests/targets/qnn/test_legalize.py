@@ -27,7 +27,7 @@ def of_integers(body, element="int64"):
 
 @pytest.mark.parametrize("options", SPEC.variants.values(), ids=SPEC.variants)
 def test_few_operators_are_refused_in_their_typical_use(options):
-    assert OPERATORS.keys() - TARGET.operators(options).keys() == {*RANDOM, "NonMaxSuppression"}
+    assert OPERATORS.keys() - TARGET.operators(options).keys() == {*RANDOM, "NonMaxSuppression", "ReduceProd"}
 
 
 @pytest.mark.parametrize(
