@@ -2,11 +2,9 @@
 
 import math
 
-import numpy as np
-
 from modelbuild.base.errors import require
 from modelbuild.graph.builder import Builder
-from modelbuild.graph.decompositions import cut, split_evenly
+from modelbuild.graph.decompositions import cut, split_evenly, stack
 from modelbuild.graph.shapes import fixed_size, shown, with_size
 from modelbuild.graph.structure import Value
 
@@ -45,10 +43,10 @@ def rotated(g: Builder, x: Value, cos: Value, sin: Value, *, interleaved: bool) 
     pairs, size = cos.dims[-1], x.dims[-1]
     require(2 * pairs <= size, f"the caches hold {pairs} angles for each position, expected at most {size // 2}")
     turning = cut(g, x, -1, 0, 2 * pairs)
-    cos, sin = g.Concat(cos, cos, axis=-1), g.Concat(g.Neg(sin), sin, axis=-1)
     if interleaved:
-        partners = g.Gather(turning, np.arange(2 * pairs) ^ 1, axis=-1)
-        cos, sin = (g.Gather(table, np.arange(2 * pairs).reshape(2, -1).T.ravel(), axis=-1) for table in (cos, sin))
+        first, second = (g.Slice(turning, axes=[-1], starts=[start], ends=[size], steps=[2]) for start in (0, 1))
     else:
-        partners = g.Concat(*split_evenly(g, turning, -1, 2)[::-1], axis=-1)
-    return g.Concat(g.Add(g.Mul(turning, cos), g.Mul(partners, sin)), cut(g, x, -1, 2 * pairs, size), axis=-1)
+        first, second = split_evenly(g, turning, -1, 2)
+    parts = [g.Sub(g.Mul(cos, first), g.Mul(sin, second)), g.Add(g.Mul(sin, first), g.Mul(cos, second))]
+    turned = g.Reshape(stack(g, parts, -1), shape=turning.dims) if interleaved else g.Concat(*parts, axis=-1)
+    return g.Concat(turned, cut(g, x, -1, 2 * pairs, size), axis=-1)

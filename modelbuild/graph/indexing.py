@@ -19,7 +19,7 @@ def gather_elements(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> V
 
 def gather_nd(g: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     """Picks the slices that the tuples along the last axis of `indices` name."""
-    return g.Gather(_rows(g, x, batch_dims + indices.dims[-1]), _row_positions(g, x, indices, batch_dims), axis=0)
+    return g.Gather(_rows(g, x, batch_dims + _tuple_size(indices)), _row_positions(g, x, indices, batch_dims), axis=0)
 
 
 def take_along(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
@@ -49,7 +49,7 @@ def scatter_elements(
 
 def scatter_nd(g: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     """Writes the slices that the tuples along the last axis of `indices` name."""
-    depth = indices.dims[-1]
+    depth = _tuple_size(indices)
     if indices.is_constant and reduction == "none":
         row = math.prod(x.dims[depth:])
         return _scattered(g, x, _row_positions(g, x, indices, 0).array[..., None] * row + counted((row,)), updates)
@@ -68,6 +68,7 @@ def update_along(g: Builder, x: Value, update: Value, start: Value, *, axis: int
     `start` is one integer, or one for each entry of the first axis. If `circular`, the positions wrap round.
     """
     axis = normal_axis(axis, x.rank)
+    require(update.rank == x.rank, f"the update has shape {shown(update.dims)}, expected rank {x.rank}")
     count, size, ones = fixed_size(update.dims, axis), fixed_size(x.dims, axis), (1,) * x.rank
     require(count <= size, f"the update has {count} entries along axis {axis}, expected at most {size}")
     positions = g.Reshape(start, shape=with_size(ones, 0, start.size))
@@ -94,6 +95,11 @@ def from_start(g: Builder, indices: Value, sizes: Array) -> Value:
     if indices.is_constant:
         require(((-sizes <= indices.array) & (indices.array < sizes)).all(), f"an index is out of range for {sizes}")
     return g.Where(g.Less(indices, 0), g.Add(indices, sizes), indices)
+
+
+def _tuple_size(indices: Value) -> int:
+    require(indices.rank > 0, "the indices are a scalar, expected tuples along a last axis")
+    return fixed_size(indices.dims, -1)
 
 
 def _rows(g: Builder, x: Value, depth: int) -> Value:

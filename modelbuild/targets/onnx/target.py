@@ -5,6 +5,7 @@ from modelbuild.graph.files import serialized
 from modelbuild.lowering.narrow_weights import narrow_weights
 from modelbuild.targets.onnx.cuts import cuts
 from modelbuild.targets.onnx.fused_forms import spell_for_fusion
+from modelbuild.targets.onnx.kernels import use_kernels
 from modelbuild.targets.onnx.legalize import IN_FLOAT, keep_infinities, legalize, legalize_qdq, quantization_config
 from modelbuild.targets.onnx.opset import opset_for
 from modelbuild.targets.onnx.spec import SPEC, Options
@@ -20,6 +21,7 @@ def emit(graph: Graph, options: Options) -> EmittedModel:
         graph = legalize(spell_for_fusion(keep_infinities(graph), opset), options)
     narrow_weights(graph, options.precision, shares_transposes=True)
     store_weights(graph, options, opset)
+    use_kernels(graph, options, opset)
     return written(graph, opset)
 
 

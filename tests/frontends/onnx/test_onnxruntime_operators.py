@@ -325,3 +325,31 @@ def test_features_as_scikit_learn_prepares_them(tmp_path):
 def test_an_optional_tensor_that_is_given(tmp_path):
     nodes = "given = OptionalHasElement(x) same = OptionalGetElement(x) y = Where(given, same, zero)"
     assert_as_onnxruntime(onnx_file(tmp_path, f"(float[3] x) => (y) {{ {nodes} }}", zero=np.float32(0)))
+
+
+@pytest.mark.parametrize(
+    ("node", "parts"),
+    [
+        ("BiasAdd(x, b, x)", "s = Add(x, b) y = Add(s, x)"),
+        ("BiasSplitGelu(x, b)", "s = Add(x, b) l, r = Split<axis = -1, num_outputs = 2>(s) g = Gelu(r) y = Mul(l, g)"),
+        ("GemmFastGelu(x, w, b)", 'p = MatMul(x, w) s = Add(p, b) y = Gelu<approximate = "tanh">(s)'),
+    ],
+)
+def test_operators_that_have_no_cpu_kernel_equal_their_definitions(tmp_path, node, parts):
+    constants = {"b": weights(4), "w": weights(4, 4)}
+    path, feeds = source(tmp_path, "y", f"com.microsoft.{node}", {"x": (2, 3, 4)}, **constants)
+    defined = onnx_file(tmp_path, f"(float[2, 3, 4] x) => (y) {{ {parts} }}", 20, **constants)
+    assert_close(run(read(path), feeds), in_onnxruntime(defined, feeds))
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("ScatterND(x, at, x)", "the indices are a scalar"),
+        ("GatherND(x, at)", "the indices are a scalar"),
+        ("TensorScatter(x, row)", "the update has shape [4], expected rank 3"),
+    ],
+)
+def test_operands_of_the_wrong_rank_are_named(tmp_path, node, message):
+    path, _ = source(tmp_path, "y", node, {"x": (2, 3, 4), "row": (4,)}, 24, at=np.int64(0))
+    assert message in refusal(path)
