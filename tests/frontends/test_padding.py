@@ -1,6 +1,7 @@
 """Results whose length the data decides, in the forms that exporters write, against onnxruntime on the source."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from tests.support.graphs import assert_close, feeds_for, run_graph
@@ -166,3 +167,12 @@ def test_what_the_padding_would_change_is_refused_by_name(node, operator, reason
     message = refusal(tail_file(tmp_path, f"y = Identity(kept)  {node}"))
     assert f"{operator} 'z'" in message
     assert reason in message
+
+
+@pytest.mark.parametrize("sort", [0, 1])
+def test_unique_sorts_and_so_takes_a_long_input(tmp_path, sort):
+    nodes = f"y, a, b, c = Unique<sorted={sort}>(x)  z = Concat<axis=0>(b, a, c)"
+    path = onnx_file(tmp_path, f"(int64[50000] x) => (y, z) {{ {nodes} }}")
+    feeds = {"x": np.random.default_rng(0).integers(-9000, 9000, 50_000)}
+    wanted = dict(zip("yz", onnxruntime.InferenceSession(path).run(None, feeds), strict=True))
+    assert_close(trimmed(read(path), feeds), wanted, 0)

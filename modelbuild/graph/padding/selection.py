@@ -6,13 +6,12 @@ import numpy as np
 
 from modelbuild.base.errors import require
 from modelbuild.graph import Builder, Value, selection
-from modelbuild.graph.decompositions import flatten, move_axis, reduce, stack, unsqueeze
+from modelbuild.graph.decompositions import check_iterations, cut, flatten, move_axis, stack, unstack
 from modelbuild.graph.indexing import counted, flat
 from modelbuild.graph.padding.lengths import Size, bounds, counted_by
 from modelbuild.graph.padding.tensors import TWO_AXES, Padded, agreed, filled, padded, plain
 from modelbuild.graph.shapes import fixed_size, normal_axis
-
-MOST_UNIQUE_PAIRS = 2**24  # of elements, which Unique compares all at once
+from modelbuild.graph.table import BOOL
 
 
 def non_max_suppression(
@@ -65,22 +64,30 @@ def unique(g: Builder, x: Value, *, axis: int | None = None, sort: bool = True) 
     x, axis = (flat(g, x), 0) if axis is None else (x, normal_axis(axis, x.rank))
     rows = flatten(g, move_axis(g, x, axis, 0))
     size, width = fixed_size(rows.dims, 0), fixed_size(rows.dims, 1)
-    found = f"it would compare {size * size * width:,} pairs of elements"
-    require(size * size * width <= MOST_UNIQUE_PAIRS, f"{found}, past the limit of {MOST_UNIQUE_PAIRS:,}")
+    check_iterations(width)
 
-    def as_ones(mask: Value) -> Value:
-        return g.Cast(mask, to=np.int64)
+    def ascending(keys: Value) -> Value:
+        return selection.top_k(g, keys, size, largest=False)[1]
 
-    # How early the first column comes in which one row is below another. The row that leads is the lesser.
-    is_below = as_ones(g.Less(unsqueeze(g, rows, [1]), unsqueeze(g, rows, [0])))
-    lead = reduce(g, "ReduceMax", g.Mul(is_below, np.arange(width, 0, -1)), [2], keepdims=False)
-    lag, numbers = g.Transpose(lead, perm=(1, 0)), counted((size, 1))
-    firsts = g.ArgMax(as_ones(g.Equal(lead, lag)), axis=1)
-    is_first = g.Equal(firsts, numbers)
-    precedes = g.Greater(lead, lag) if sort else g.Less(numbers, g.Reshape(firsts, shape=(1, size)))
-    inverse = g.ReduceSum(as_ones(g.And(is_first, precedes)), axes=[0])
-    members = as_ones(g.Equal(inverse, numbers))
-    length = counted_by(selection.count_true(g, is_first), size)
-    indices, counts = flat(g, g.ArgMax(members, axis=1)), flat(g, g.ReduceSum(members, axes=[1]))
+    def taken(values: Value, indices: Value) -> Value:
+        return g.Gather(values, indices, axis=0)
+
+    order = g.constant(counted((size,)))
+    for column in reversed(unstack(g, g.Cast(rows, to=np.int32) if rows.element == BOOL else rows, 1)):
+        order = taken(order, ascending(taken(column, order)))  # stable, so the first column counts most
+    ranked = taken(rows, order)
+    differs = g.Cast(g.Not(g.Equal(cut(g, ranked, 0, 1, size), cut(g, ranked, 0, 0, size - 1))), to=np.int64)
+    steps = flat(g, g.ReduceMax(differs, axes=[1]))
+    groups = g.CumSum(g.Concat([0], steps, axis=0), axis=0)  # which distinct slice each ranked one is
+    is_first = g.Cast(g.Concat([1], steps, axis=0), to=BOOL)
+    count, starts = selection.count_true(g, is_first), g.NonZero(is_first)
+    is_real = g.Less(counted((size,)), count)
+    indices, starts = taken(order, starts), g.Where(is_real, starts, size)
+    counts = g.Sub(g.Concat(cut(g, starts, 0, 1, size), [size], axis=0), starts)
+    if not sort:
+        by_arrival = ascending(g.Where(is_real, indices, size))
+        indices, counts = taken(indices, by_arrival), taken(counts, by_arrival)
+        groups = taken(ascending(by_arrival), groups)
+    length = counted_by(count, size)
     distinct = padded(g, g.Gather(x, indices, axis=axis), axis, length)
-    return [distinct, padded(g, indices, 0, length), flat(g, inverse), padded(g, counts, 0, length)]
+    return [distinct, padded(g, indices, 0, length), taken(groups, ascending(order)), padded(g, counts, 0, length)]
