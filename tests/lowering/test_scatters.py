@@ -7,6 +7,7 @@ import pytest
 
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Builder
+from modelbuild.graph.files.onnx_export import onnx_form
 from modelbuild.graph.shapes import at_batch, with_size
 from modelbuild.lowering.legalization import lower_nodes, standard_rewrite
 from tests.support.graphs import ops, run_graph
@@ -69,3 +70,15 @@ def test_only_positions_that_come_at_run_time_grow_quadratically(reduction):
     rewritten(scatter_graph((10_000, 2), (10_000, 1), 0, reduction, np.arange(10_000)[:, None] // 2))
     with pytest.raises(ModelError, match="matched with 10,000 updates, past the limit of 67,108,864 pairs"):
         rewritten(scatter_graph((10_000, 2), (10_000, 1), 0, reduction))
+
+
+@pytest.mark.parametrize(
+    ("rows", "op"), [([2, 0, -1], "ScatterND"), ([3, 0, -1], "ScatterElements"), (None, "ScatterElements")]
+)
+def test_only_distinct_rows_are_reduced_by_the_threads_of_scatter_nd(rows, op):
+    graph = scatter_graph((4, 2), (3, 1), 0, "add", rows and np.array(rows)[:, None])
+    (node,) = graph
+    assert (onnx_form(node, 20).op or node.op_type) == op
+    feeds = {v.label: np.ones(v.dims, v.element) for v in graph.feeds}
+    wanted = by_loop(feeds["x"], np.array(rows or [1] * 3)[:, None], feeds["updates"], 0, "add")
+    np.testing.assert_array_equal(run_graph(graph, feeds)["y"], wanted)

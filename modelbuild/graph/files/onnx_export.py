@@ -190,12 +190,23 @@ def _scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int, re
     attributes = {"reduction": None if reduction == "none" else reduction}
     depth = 1 + max(at for at, size in enumerate(indices.dims) if size != 1 or at == axis)
     # onnxruntime's ScatterND copies whole rows, but its threads lose updates when they reduce into the same one.
-    if (reduction == "none" or updates.dims[axis] == 1) and x.size > 0 and math.prod(x.dims[depth:]) > 1:
+    if (
+        (reduction == "none" or _are_distinct(indices, axis, x.dims[axis]))
+        and x.size > 0
+        and math.prod(x.dims[depth:]) > 1
+    ):
         tuples = _index_tuples(indices, updates.dims[:depth], axis)
         return OnnxForm([x, tuples, updates], attributes, "ScatterND")
     wide = indices if indices.element.itemsize >= 4 else Computed("Cast", _cast(indices, to="int64"))
     spread = wide if indices.dims == updates.dims else Computed("Expand", _form(wide, _shape_of(updates)))
     return _form(x, spread, updates, axis=axis, **attributes)
+
+
+def _are_distinct(indices: Value, axis: int, size: int) -> bool:
+    """Tells whether it is certain that no two indices along the axis name the same position."""
+    if not indices.is_constant:
+        return indices.dims[axis] == 1
+    return bool(np.diff(np.sort(indices.array.astype(np.int64) % size, axis), axis=axis).all())
 
 
 def _index_tuples(indices: Value, rows: Shape, axis: int) -> OnnxInput:

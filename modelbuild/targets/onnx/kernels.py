@@ -3,6 +3,7 @@
 This is the last pass, since no other knows these operators.
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -41,7 +42,7 @@ def _gather_elements(
     if is_dynamic(x.dims) or g.replacing.operands[0].rank != 1 or not indices.rank == x.rank == g.replacing.result.rank:
         return None
     for axis in range(x.rank):
-        if (size.scalar, stride.scalar if stride else 1) != (x.dims[axis], np.prod(x.dims[axis + 1 :])):
+        if (size.scalar, stride.scalar if stride else 1) != (x.dims[axis], math.prod(x.dims[axis + 1 :])):
             continue
         box = with_size(indices.dims, axis, 1)
         firsts = counted(x.dims)[tuple(map(slice, box))]
