@@ -45,11 +45,12 @@ class OwnScores:
         tensors = self._trace(feeds)
         batch = next((len(feeds[value.label]) for value in self._graph.feeds if value.dims[:1] == (-1,)), 1)
         given = {score.label: np.full(at_batch(score.dims, batch), np.nan, np.float32) for score in self._scores}
-        while True:
+        for _ in range(len(given) + 1):
             results = self._reference.run(feeds | {f"{name}:given": scores for name, scores in given.items()})
             earlier, given = given, {name: self._tying(results.pop(f"{name}:right"), tensors) for name in given}
             if all(np.array_equal(earlier[name], given[name], equal_nan=True) for name in given):
                 return results
+        return {}  # random scores never settle
 
     def _with_given_scores(self, g: Builder, node: Node, operands: list[Value]) -> Sequence[Value]:
         """Makes each tensor of scores an output, and lets an input replace it wherever that is not NaN."""
