@@ -15,6 +15,8 @@ from modelbuild.graph.table import OperatorKind, Signature, defines, gives
 RESIZE_COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric", "align_corners")
 RESIZE_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
 
+_LONG_STRIDE = 64  # shorter ones stay as the source has them, and as stored locks do
+
 
 def _image(x: Value, *ranks: int) -> None:
     require(x.rank in (ranks or (4,)), lambda: f"the input has shape {shown(x.dims)}, expected an image")
@@ -40,6 +42,9 @@ def window_of(x: Value, kernel: Shape, strides: Ints, pads: Ints, dilations: Int
     strides, dilations = _steps(strides, count, "strides", 1), _steps(dilations, count, "dilations", 1)
     pads = _steps(pads, 2 * count, "pads", 0)
     dilations = tuple(dilation if k > 1 else 1 for k, dilation in zip(kernel, dilations, strict=True))
+    # Any stride that leaves the padded input gives one window, and a huge one would overflow a file's fields.
+    padded = (size + pads[axis] + pads[axis + count] for axis, size in enumerate(x.dims[2:]))
+    strides = tuple(min(stride, max(size, _LONG_STRIDE)) for stride, size in zip(strides, padded, strict=True))
     sizes, ends = [], []
     for axis, size in enumerate(x.dims[2:]):
         span = extent(kernel[axis], dilations[axis])

@@ -147,3 +147,9 @@ def test_a_pool_that_onnx_and_onnxruntime_disagree_on_is_refused(tmp_path):
     )
     assert "AveragePool 'y': ONNX and onnxruntime divide" in refusal(model(tmp_path, "[1, 2, 8]", node, 19))
     assert_as_onnxruntime(model(tmp_path, "[1, 2, 9]", node, 19))
+
+
+def test_a_stride_far_past_the_input_is_shortened(tmp_path):
+    nodes = f"y = MaxPool<kernel_shape = [2, 3], strides = [2, {2**30}], pads = [0, 1, 0, 0]>(x)"
+    (pool,) = assert_as_onnxruntime(onnx_file(tmp_path, f"(float[1, 2, 5, 5] x) => (y) {{ {nodes} }}"))
+    assert pool.attrs["strides"] == (2, 64)
