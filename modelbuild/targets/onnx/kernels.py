@@ -4,7 +4,6 @@ This is the last pass, since no other knows these operators.
 """
 
 import math
-from functools import partial
 
 import numpy as np
 
@@ -23,12 +22,13 @@ _x, _cos, _sin, _indices = map(Wildcard, ("x", "cos", "sin", "indices"))
 def use_kernels(graph: Graph, options: Options, opset: int) -> None:
     if options.for_sentis or options.precision.needs_calibration:
         return
-    rules = [_gather_elements]
-    if opset >= OPSET_WITH_ROTARY or options.opset is None:
-        rotary = partial(_rotary_embedding, is_standard=opset >= OPSET_WITH_ROTARY)
-        rules.append(fuses(_HALVES)(lambda g, **found: rotary(g, interleaved=0, **found)))
-        rules.append(fuses(_NEIGHBOURS)(lambda g, **found: rotary(g, interleaved=1, **found)))
-    apply_rules(graph, rules)
+
+    @fuses(_HALVES, _NEIGHBOURS)
+    def rotary_embedding(g: Builder, x: Value, cos: Value, sin: Value) -> Value | None:
+        is_standard = opset >= OPSET_WITH_ROTARY
+        return _rotary(g, x, cos, sin, is_standard=is_standard) if is_standard or options.opset is None else None
+
+    apply_rules(graph, [_gather_elements, rotary_embedding])
 
 
 _from_start = op.Where(op.Less(_indices, 0), op.Add(_indices, Constant("size")), _indices)
@@ -39,6 +39,7 @@ _along = op.Mul(_from_start, Constant("stride")) | _from_start
 def _gather_elements(
     g: Builder, x: Value, indices: Value, size: Value, stride: Value | None = None, origins: Value | None = None
 ) -> Value | None:
+    """Finds the axis along which a Gather of row-major positions picks."""
     if is_dynamic(x.dims) or g.replacing.operands[0].rank != 1 or not indices.rank == x.rank == g.replacing.result.rank:
         return None
     for axis in range(x.rank):
@@ -61,9 +62,7 @@ _evens, _odds = (op.Slice(_x, axes=(3,), starts=(start,), steps=(2,)) for start 
 _NEIGHBOURS = op.Reshape(op.Concat(*map(op.Reshape, _turned(_evens, _odds)), axis=4))
 
 
-def _rotary_embedding(
-    g: Builder, x: Value, cos: Value, sin: Value, *, interleaved: int, is_standard: bool
-) -> Value | None:
+def _rotary(g: Builder, x: Value, cos: Value, sin: Value, *, is_standard: bool) -> Value | None:
     """Writes ONNX's operator or else onnxruntime's own. The heads may lie before or after the positions."""
     if not g.replacing.came_from("RotaryEmbedding", "GroupQueryAttention") or is_dynamic(x.dims) or x.rank != 4:
         return None
@@ -76,6 +75,7 @@ def _rotary_embedding(
         return None
     caches = [g.Reshape(table, shape=(batch * count, size // 2)) for table in (cos, sin)]
     positions = g.constant(counted((batch, count)), np.int64)
+    interleaved = int(g.replacing.op_type == "Reshape")  # in which only the pattern for neighbours ends
     signature = gives(rows.dims, x.element, interleaved=interleaved, num_heads=heads)
     if is_standard:
         node = g.insert("RotaryEmbedding", [rows, *caches, positions], signature)
