@@ -10,6 +10,7 @@ from modelbuild.targets.netdef.emitter import accuracy, activations, int32, kald
 from modelbuild.targets.netdef.emitter.net import EMITTERS, NetBuilder
 from modelbuild.targets.netdef.emitter.tensors import Buffer, BufferView, OperatorDef
 from modelbuild.targets.netdef.emitter.writing import Writer
+from modelbuild.targets.netdef.faster.choice import Chooser
 from modelbuild.targets.netdef.spec import Options
 from modelbuild.targets.protocol import EmittedModel, port_for
 
@@ -24,8 +25,9 @@ def assemble(graph: Graph, options: Options) -> EmittedModel:
         tensors |= {value: net.copied(x) for value, x in tensors.items() if not value.is_float}
     in_int32 = set() if options.gpu else int32.chosen_nodes(graph)
     on_cpu = accuracy.divisions_by_zero(graph) if options.gpu else set()
+    chooser = Chooser(graph, options)
     for node in graph:
-        _emit(net, node, tensors, in_int32=node in in_int32, on_cpu=node in on_cpu)
+        _emit(net, chooser, node, tensors, in_int32=node in in_int32, on_cpu=node in on_cpu)
     outputs = _outputs(net, graph, tensors)
     operators = activations.joined(_needed(net.operators, outputs.values()), outputs.values())
     writer = Writer(options, *({value.label: buffer for value, buffer in ends.items()} for ends in (inputs, outputs)))
@@ -50,7 +52,9 @@ def _outer_kind(value: Value, options: Options) -> DataType:
     return DataType.FLOAT if value.is_float or options.gpu else DataType.INT32
 
 
-def _emit(net: NetBuilder, node: Node, tensors: dict[Value, BufferView], *, in_int32: bool, on_cpu: bool) -> None:
+def _emit(
+    net: NetBuilder, chooser: Chooser, node: Node, tensors: dict[Value, BufferView], *, in_int32: bool, on_cpu: bool
+) -> None:
     net.source = node.sources[-1].name if node.sources else node.op_type
     for value in node.operands:
         if value not in tensors:
@@ -62,6 +66,8 @@ def _emit(net: NetBuilder, node: Node, tensors: dict[Value, BufferView], *, in_i
     results = int32.emitted(net, node, operands) if in_int32 else quantized.with_own_params(net, node, operands)
     if results is None:
         operands = [net.floats(x) if x.is_uint8 and not quantized.takes_uint8(node, x) else x for x in operands]
+        results = chooser.emitted(net, node, operands)
+    if results is None:
         results = EMITTERS[node.op_type](net, *operands, **node.attrs, **{"on_cpu": True} if on_cpu else {})
     for value, result in zip(node.results, [results] if isinstance(results, BufferView) else results, strict=True):
         tensors[value] = result.reshaped(*value.dims)

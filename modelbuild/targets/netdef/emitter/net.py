@@ -247,7 +247,7 @@ def _owner(x: BufferView) -> object:
 
 def _kind_of(type: str, position: int) -> DataType:
     """Returns the type that a float operator reads one of its inputs as."""
-    if position > 0 and type in ("Gather", "Split", "StridedSlice", "SumGroup", "Tile"):
+    if position > 0 and type in ("Gather", "Reshape", "Split", "StridedSlice", "SumGroup", "Tile"):
         return DataType.INT32
     return DataType.UINT8 if (type, position) == ("Select", 0) else DataType.FLOAT
 

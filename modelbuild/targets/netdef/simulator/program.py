@@ -7,8 +7,9 @@ from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import listing, require
 from modelbuild.formats.mace.format import DTYPES, Container, DataType, Message
 from modelbuild.runtime.program import Operation, TensorInfo
+from modelbuild.targets.netdef import cost
 from modelbuild.targets.netdef.simulator import execution, loading
-from modelbuild.targets.netdef.simulator.context import KernelContext
+from modelbuild.targets.netdef.simulator.context import KernelContext, permuted
 from modelbuild.targets.netdef.simulator.loading import LoadedNet
 
 
@@ -78,6 +79,8 @@ def _run(net: LoadedNet, known: Arrays) -> Arrays:
 
 def _operations(net: LoadedNet) -> Iterator[Operation]:
     uncounted = dict(net.constants)  # a shared weight counts for its first consumer
+    costed = not net.for_gpu and not net.quantized and all(op.declared_shapes for op in net.ops)
+    transposed: set[str] = set()
     for op in net.ops:
         operator = op.definition
         shapes = op.declared_shapes or [()] * len(operator.output)
@@ -91,7 +94,22 @@ def _operations(net: LoadedNet) -> Iterator[Operation]:
             macs=_macs(op, [(net.slots.get(name) or net.constants[name]).shape for name in operator.input], shapes[0]),
             weight_bytes=sum(uncounted.pop(name).nbytes for name in operator.input if name in uncounted),
             falls_back=net.for_gpu and not op.on_gpu,
+            cost=_cost(net, op, transposed) if costed else 0,
+            cost_unit=cost.UNIT if costed else "",
         )
+
+
+def _cost(net: LoadedNet, op: KernelContext, transposed: set[str]) -> int:
+    """Estimates an operator, with each Transpose that MACE inserts before it and has not yet `transposed`."""
+    inputs, calls = [], []
+    for position, name in enumerate(op.definition.input):
+        shape, order = (net.slots.get(name) or net.constants[name]).shape, net.input_order(op, position)
+        inputs.append(permuted(shape, order) if order else shape)
+        if order and name in net.slots and name not in transposed:
+            transposed.add(name)
+            calls.append(cost.Call("Transpose", [shape], inputs[-1:], {}))
+    calls.append(cost.Call(op.type, inputs, [net.slots[name].shape for name in op.definition.output], op.arguments))
+    return sum(map(cost.instructions, calls))
 
 
 def _macs(op: KernelContext, inputs: Sequence[Shape], output: Shape) -> int:
