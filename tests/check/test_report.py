@@ -12,6 +12,7 @@ model = env.Model("build/cnn", "cnn.onnx")
 env.ModelReport("out/models.html", [
     env.NetDef("out/gpu/m", model, runtime="gpu", precision="fp16", budget={"macs": 59392}),
     env.Barracuda("out/unity/m", model, check=False),
+    env.NetDef("out/cpu/m", model),
     env.NetDef("out/odd", "odd.onnx", runtime="gpu"),
 ])
 """
@@ -51,9 +52,10 @@ def test_it_shows_sizes_fusions_fallbacks_checks_and_a_plot(project):
         "Compared with the source model in onnxruntime",
         "unity/m.nn not checked",
         "second (Conv2D)",
+        "Dearest layers Layer Operator Estimated arm64 instructions",
     ):
         assert shown in page.text
-    assert page.tags.count("svg") == 3
+    assert page.tags.count("svg") == 4
 
 
 def test_it_stands_alone_and_names_stay_text(project):

@@ -62,7 +62,9 @@ def test_inspect_an_artifact(model):
     assert found["inputs"] == [{"name": "image", "shape": [1, 8, 8, 4], "dtype": "float32"}]
     assert (found["operators"]["Conv2D"], found["macs"]) == (3, 29_696)
     assert found["bytes"] == artifact.stat().st_size + artifact.with_suffix(".data").stat().st_size
-    assert "29,696 multiply-adds" in command("inspect", artifact, "--layers").out
+    shown = command("inspect", artifact, "--layers").out
+    assert "29,696 multiply-adds" in shown
+    assert f"an estimated {found['estimate']['cost']:,} arm64 instructions" in shown
 
 
 def test_inspect_a_source_at_its_own_size_and_at_another(model):

@@ -17,7 +17,7 @@ UNIT = "arm64 instructions"
 Steps: TypeAlias = Iterator[tuple[str, float]]  # the name of a rate, and how often it is paid
 
 # The undilated kernels and strides that have their own NEON code, and how many output channels it makes at once.
-_TUNED = {
+_TUNED: Mapping[tuple[Shape, int], tuple[str, int]] = {
     ((3, 3), 1): ("3x3", 2),
     ((3, 3), 2): ("3x3 stride 2", 1),
     ((5, 5), 1): ("5x5", 4),

@@ -133,8 +133,8 @@ def test_a_net_without_weights_still_has_a_weight_file_that_mace_accepts(tmp_pat
 
 
 def test_all_that_has_no_exact_form_is_refused_at_once(tmp_path):
-    graph = graph_of(lambda g, x, w: [g.Sin(x), g.Conv(x, w, np.zeros(2))], x=IMAGE, w=(2, 6, 1, 1))
-    with pytest.raises(ModelError, match=r"(?s)MACE has no Sin.*weights at build time"):
+    graph = graph_of(lambda g, x: [g.RandomNormalLike(x), g.RandomUniformLike(x)], x=IMAGE)
+    with pytest.raises(ModelError, match=r"(?s)MACE has no RandomNormalLike.*MACE has no RandomUniformLike"):
         emit(graph, tmp_path)
 
 
@@ -147,4 +147,4 @@ def test_the_table_of_operators_follows_the_options():
     assert TARGET.operators(Options())["HardSigmoid"] == "native"
     assert TARGET.operators(Options("gpu"))["HardSigmoid"] == "rewritten"
     assert TARGET.operators(Options(precision=UINT8))["HardSigmoid"] == "float"
-    assert "Sin" not in TARGET.operators(Options())
+    assert "Multinomial" not in TARGET.operators(Options())

@@ -10,6 +10,8 @@ import pytest
 import modelbuild
 from modelbuild.formats.mace import format
 from modelbuild.targets.netdef import loader
+from modelbuild.targets.netdef.simulator import movement
+from modelbuild.targets.netdef.simulator.context import KernelContext
 from tests.support.graphs import feeds_for, graph_of
 from tests.support.netdef import emit
 from tests.support.netdef_graphs import IMAGE, conv, dense
@@ -110,6 +112,14 @@ def test_a_bare_net_is_held_to_the_limits_of_1_0(tmp_path):
     emitted = emit(graph_of(lambda g, x: g.DepthToSpace(x, blocksize=2, mode="CRD"), x=(1, 8, 2, 2)), tmp_path)
     with pytest.raises(modelbuild.ModelError, match=r"MACE 1\.0 lacks"):
         loader.load(rewritten(emitted.path, tmp_path, bare, "1.0"))
+
+
+def test_a_reshape_of_1_0_ignores_has_data_format():
+    def reshaped(version):
+        op = KernelContext(format.NetDef().op.add(), {"has_data_format": 1}, version)
+        return movement.reshape(op, np.zeros(24), np.array([1, 2, 3, 4])).shape
+
+    assert (reshaped("1.0"), reshaped("1.1")) == ((1, 2, 3, 4), (1, 4, 2, 3))
 
 
 def test_operations_count_work_and_tell_what_leaves_the_gpu(tmp_path):

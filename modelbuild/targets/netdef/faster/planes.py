@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from modelbuild.base.arrays import Shape
-from modelbuild.graph.shapes import TO_CHANNELS_LAST, extent, with_size
+from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, extent, permuted, with_size
 from modelbuild.targets.netdef.emitter import geometry
 from modelbuild.targets.netdef.emitter.net import KernelLayout, NetBuilder
 from modelbuild.targets.netdef.emitter.tensors import BufferView, integers
@@ -58,8 +58,9 @@ def regrouped(net: NetBuilder, x: BufferView, *dims: int) -> BufferView:
     """Returns a view of the planes' memory in another shape."""
     if dims == x.dims:
         return x
-    inputs = [x, integers(dims)] if net.options.version == "1.0" else [x]
-    return net.add("Reshape", inputs, dims, KernelLayout.IMAGE, dim=dims, has_data_format=int(len(dims) == 4))
+    held = permuted(dims, TO_CHANNELS_FIRST) if len(dims) == 4 else dims  # MACE 1.0 would not remap it
+    inputs = [x, integers(held)] if net.options.version == "1.0" else [x]
+    return net.add("Reshape", inputs, dims, KernelLayout.IMAGE, dim=held)
 
 
 def joined(net: NetBuilder, parts: Sequence[BufferView]) -> BufferView:

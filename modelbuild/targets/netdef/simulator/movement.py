@@ -34,7 +34,8 @@ def reshape(
     elif op.version == "1.0" or not dim:
         require(shape is not None, "the operator has one input, expected the shape as input 1")
         dim = () if shape is None else tuple(_integers(shape))
-    sizes = [size or x.shape[axis] for axis, size in enumerate(op.per_axis(dim))]
+    held = dim if op.version == "1.0" else op.per_axis(dim)  # 1.0 ignores has_data_format here
+    sizes = [size or x.shape[axis] for axis, size in enumerate(held)]
     if op.on_gpu and has_data_format and framework_type in (Framework.ONNX, Framework.PYTORCH):
         return x.transpose(TO_NCHW).reshape(permuted(sizes, TO_NCHW)).transpose(TO_NHWC)
     return x.reshape(sizes)

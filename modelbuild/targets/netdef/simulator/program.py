@@ -109,7 +109,8 @@ def _cost(net: LoadedNet, op: KernelContext, transposed: set[str]) -> int:
             transposed.add(name)
             calls.append(cost.Call("Transpose", [shape], inputs[-1:], {}))
     calls.append(cost.Call(op.type, inputs, [net.slots[name].shape for name in op.definition.output], op.arguments))
-    return sum(map(cost.instructions, calls))
+    with loading.blaming(op.definition):
+        return sum(map(cost.instructions, calls))
 
 
 def _macs(op: KernelContext, inputs: Sequence[Shape], output: Shape) -> int:
