@@ -30,6 +30,31 @@ def unrolled_lstm(
     return _results(g, *unrolled(g, step, x, [hidden, cell], lengths, reverse=reverse))
 
 
+def lstm_with_inputs_at_once(
+    g: Builder,
+    x: Value,
+    weight: Value,
+    recurrence: Value,
+    bias: Value,
+    hidden: Value,
+    cell: Value,
+    lengths: Value | None = None,
+    *,
+    reverse: bool = False,
+) -> list[Value]:
+    """Unrolls an LSTM after one product for the inputs of all its steps, which do not depend on the state."""
+    weight, recurrence, bias = (squeeze(g, v, [0]) for v in (weight, recurrence, bias))
+    shares = dense(g, x, weight, g.Add(*split_evenly(g, bias, 0, 2)))
+    transposed = g.Transpose(recurrence, perm=(1, 0))
+
+    def step(share: Value, hidden: Value, cell: Value) -> Sequence[Value]:
+        admit, emit, keep, candidate = split_evenly(g, g.Add(share, g.MatMul(hidden, transposed)), 1, 4)
+        cell = g.Add(g.Mul(g.Sigmoid(keep), cell), g.Mul(g.Sigmoid(admit), g.Tanh(candidate)))
+        return g.Mul(g.Sigmoid(emit), g.Tanh(cell)), cell
+
+    return _results(g, *unrolled(g, step, shares, [hidden, cell], lengths, reverse=reverse))
+
+
 @standard("GRU")
 def unrolled_gru(
     g: Builder,

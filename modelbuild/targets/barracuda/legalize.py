@@ -17,11 +17,12 @@ from modelbuild.lowering.rewrites import (
     pools,
     products,
     ranks,
+    recurrent,
     resizing,
     special_functions,
     volumes,
 )
-from modelbuild.targets.barracuda import accuracy, rewrites
+from modelbuild.targets.barracuda import accuracy, costs, rewrites
 from modelbuild.targets.barracuda.emitter import EMITTERS
 from modelbuild.targets.barracuda.geometry import columns_reach_image
 from modelbuild.targets.barracuda.model import Activation, Release, Type, first_release
@@ -70,6 +71,7 @@ def _before_layout(release: Release) -> LegalizationRules:
     rules.rewrite("Asinh", special_functions.asinh_by_log, override=True)
     rules.rewrite("Atanh", special_functions.atanh_by_log, override=True)
     rules.rewrite("Sinh", rewrites.sinh_with_series, override=True)
+    rules.of("LSTM")(_lstm)
     if release is Release.V1:
         rules.of("MatMul", override=True)(_matmul_without_layer)
     else:
@@ -116,6 +118,12 @@ def _extreme_index(x: Value, *, axis: int, select_last_index: bool) -> Action:
 
 def _cumulative_sum(x: Value, *, axis: int, **_: bool) -> Action:
     return rewrites.cumulative_sum_by_shifts if x.dims[axis] > _LARGEST_TRIANGLE else standard_rewrite("CumSum")
+
+
+def _lstm(x: Value, weight: Value, *_: Value, **__: bool) -> Action:
+    (steps, batch, features), gates = map(abs, x.dims), weight.dims[1]
+    at_once = costs.product_cost(steps * batch, features, gates) < steps * costs.product_cost(batch, features, gates)
+    return recurrent.lstm_with_inputs_at_once if at_once else standard_rewrite("LSTM")
 
 
 def _normalization(rewrite: Rewrite, x: Value, scale: Value, shift: Value, **_: float) -> Action:

@@ -135,7 +135,7 @@ def test_masks_and_residuals_cost_no_further_layers():
         return g.ReduceMax(g.Relu(g.Add(hidden, g.Tanh(hidden))), axes=[1]), g.Gemm(shares, weights(2, 4), weights(2))
 
     kinds = assert_converts(graph_of(body, x=(-1, 4))).kinds
-    assert sorted(kinds) == ["Add", "Add", "Dense", "Dense", "Load", "ReduceMax", "Relu", "Softmax", "Tanh"]
+    assert sorted(kinds) == ["Add", "Dense", "Dense", "ReduceMax", "Relu", "ScaleBias", "Softmax", "Tanh"]
 
 
 @newest_and_oldest

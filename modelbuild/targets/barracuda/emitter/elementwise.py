@@ -5,6 +5,8 @@ from functools import partial
 
 from modelbuild.graph import Value
 from modelbuild.graph.operators.elementwise import FLOAT_FUNCTIONS
+from modelbuild.targets.barracuda.costs import ARITHMETIC
+from modelbuild.targets.barracuda.emitter.broadcasts import arithmetic
 from modelbuild.targets.barracuda.emitter.network import Network, combine, emits, expand
 from modelbuild.targets.barracuda.emitter.tensor import LayerOutput, folded
 from modelbuild.targets.barracuda.model import Activation, Release, Type
@@ -28,7 +30,7 @@ def _function(function: Activation, net: Network, result: Value, x: LayerOutput,
 
 
 def _layer(kind: Type, net: Network, result: Value, *operands: LayerOutput) -> LayerOutput:
-    return combine(net, kind, *operands)
+    return arithmetic(net, kind, *operands) if kind in ARITHMETIC else combine(net, kind, *operands)
 
 
 for _op, _activation in (FUNCTIONS | PARAMETRIC).items():
@@ -59,7 +61,7 @@ def softplus(net: Network, result: Value, x: LayerOutput) -> LayerOutput:
 
 @emits("Div")
 def divide(net: Network, result: Value, a: LayerOutput, b: LayerOutput) -> LayerOutput:
-    quotient = combine(net, Type.Div, a, b)
+    quotient = arithmetic(net, Type.Div, a, b)
     return quotient if result.is_float else truncate(net, quotient)
 
 
@@ -68,7 +70,7 @@ def power(net: Network, result: Value, base: LayerOutput, exponent: LayerOutput)
     if exponent.content is not None and exponent.content.size == 1:
         raised = net.activate(Activation.Pow, base, alpha=float(exponent.content.item()))
     else:
-        raised = combine(net, Type.Pow, base, exponent)
+        raised = arithmetic(net, Type.Pow, base, exponent)
     return raised if result.is_float else truncate(net, raised)
 
 

@@ -1,11 +1,12 @@
 """Operators that move elements."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Value
 from modelbuild.graph.shapes import keeps_order, permuted, with_size
+from modelbuild.targets.barracuda.emitter.copies import cut, has_fixed_items, joined, padded, picked, swapped, tiled
 from modelbuild.targets.barracuda.emitter.network import Network, combine, emits
 from modelbuild.targets.barracuda.emitter.tensor import PLACES, LayerOutput, folded
 from modelbuild.targets.barracuda.model import Release, Type
@@ -26,12 +27,26 @@ def transpose(net: Network, result: Value, x: LayerOutput, *, perm: Shape) -> La
 
 @emits("Concat")
 def concat(net: Network, result: Value, *parts: LayerOutput, axis: int) -> LayerOutput:
-    place = net.axis(Type.Concat, PLACES[result.rank][axis])
-    return net.add(Type.Concat, folded(result.dims), *map(net.view, parts), axis=place)
+    return joined(net, parts, axis)
 
 
 @emits("Gather")
 def gather(net: Network, result: Value, x: LayerOutput, indices: LayerOutput, *, axis: int) -> LayerOutput:
+    if indices.content is None or x.content is not None:
+        return _gather_layer(net, result, x, indices, axis)
+    cells = {axis: indices.content.ravel().tolist()}
+    return net.cheapest(lambda: _gather_layer(net, result, x, indices, axis), lambda: _by_blocks(net, x, cells))
+
+
+def _by_blocks(net: Network, x: LayerOutput, taken: Mapping[int, Sequence[int]]) -> LayerOutput | None:
+    if not has_fixed_items(x.dims) or any(x.dims[axis] < 0 for axis in taken):
+        return None
+    for axis, cells in taken.items():
+        x = picked(net, x, axis, cells)
+    return x
+
+
+def _gather_layer(net: Network, result: Value, x: LayerOutput, indices: LayerOutput, axis: int) -> LayerOutput:
     if indices.content is None:  # Barracuda does not count negative indices from the end
         wrap = combine(net, Type.Mul, combine(net, Type.Less, indices, 0), x.dims[axis])
         indices = combine(net, Type.Add, indices, wrap)
@@ -51,28 +66,26 @@ def slice_(
     net: Network, result: Value, x: LayerOutput, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape
 ) -> LayerOutput:
     bounds = zip(axes, starts, ends, steps, strict=True)
-    return cut(net, x, {axis: range(x.dims[axis])[start:end:step] for axis, start, end, step in bounds})
-
-
-def cut(net: Network, x: LayerOutput, taken: Mapping[int, range]) -> LayerOutput:
-    dims = tuple(len(taken[axis]) if axis in taken else size for axis, size in enumerate(x.dims))
-    placed = {PLACES[x.rank][axis]: cells for axis, cells in taken.items()}
-    spans = [placed.get(place, range(0)) for place in range(4)]  # 0 to 0 is a whole axis, even a dynamic one
-    starts, steps = [cells.start for cells in spans], [cells.step for cells in spans]
-    ends = [cells.start + len(cells) * cells.step for cells in spans]
-    return net.add(Type.StridedSlice, folded(dims), net.view(x), pad=starts, pool=ends, stride=steps)
+    taken = {axis: range(x.dims[axis])[start:end:step] for axis, start, end, step in bounds}
+    return net.cheapest(lambda: cut(net, x, taken), lambda: _by_blocks(net, x, taken))
 
 
 @emits("Tile")
 def tile(net: Network, result: Value, x: LayerOutput, *, repeats: Shape) -> LayerOutput:
-    return net.add(Type.Tile, folded(result.dims), net.view(x), pool=folded(repeats))
+    return net.cheapest(
+        lambda: net.add(Type.Tile, folded(result.dims), net.view(x), pool=folded(repeats)),
+        lambda: tiled(net, x, result.dims),
+    )
 
 
 @emits("Pad")
 def pad(net: Network, result: Value, x: LayerOutput, *, pads: Shape, mode: str, value: float) -> LayerOutput:
     sides = [dict(zip(PLACES[x.rank], side, strict=True)) for side in (pads[: x.rank], pads[x.rank :])]
     amounts = [side.get(place, 0) for side in sides for place in (2, 1, 3)]  # width, height, channels
-    return net.add(_PAD_LAYERS[mode], folded(result.dims), net.view(x), pad=amounts, beta=value)
+    return net.cheapest(
+        lambda: net.add(_PAD_LAYERS[mode], folded(result.dims), net.view(x), pad=amounts, beta=value),
+        lambda: padded(net, x, pads, value) if mode == "constant" else None,
+    )
 
 
 def permute(net: Network, x: LayerOutput, perm: Shape) -> LayerOutput:
@@ -80,13 +93,17 @@ def permute(net: Network, x: LayerOutput, perm: Shape) -> LayerOutput:
     if keeps_order(x.dims, perm):
         return x.reshaped(*dims)
     if net.release is Release.V1:
-        return _by_swaps(net, x, perm).reshaped(*dims)
+        return _by_swaps(net, x, perm, _swap_middle).reshaped(*dims)
     moves = dict(zip(PLACES[x.rank], permuted(PLACES[x.rank], perm), strict=True))
     order = [moves.get(place, place) for place in range(4)]
-    return net.add(Type.Transpose, folded(dims), net.view(x), pool=order).reshaped(*dims)
+    movable = has_fixed_items(x.dims) and has_fixed_items(dims)
+    return net.cheapest(
+        lambda: net.add(Type.Transpose, folded(dims), net.view(x), pool=order),
+        lambda: _by_swaps(net, x, perm, swapped) if movable else None,
+    ).reshaped(*dims)
 
 
-def _by_swaps(net: Network, x: LayerOutput, perm: Shape) -> LayerOutput:
+def _by_swaps(net: Network, x: LayerOutput, perm: Shape, swap: Callable[..., LayerOutput]) -> LayerOutput:
     """Brings one run of axes after another to its place."""
     sizes = x.dims
     wanted = [axis for axis in perm if sizes[axis] != 1]
@@ -97,7 +114,7 @@ def _by_swaps(net: Network, x: LayerOutput, perm: Shape) -> LayerOutput:
             while end < len(order) and order[end] == wanted[place + end - start]:
                 end += 1
             outer, passed, moved, inner = order[:place], order[place:start], order[start:end], order[end:]
-            x = _swap_middle(net, x, *(math.prod(permuted(sizes, run)) for run in (outer, passed, moved, inner)))
+            x = swap(net, x, *(math.prod(permuted(sizes, run)) for run in (outer, passed, moved, inner)))
             order = outer + moved + passed + inner
     return x
 

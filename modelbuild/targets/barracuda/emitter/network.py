@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from modelbuild.formats.equal_arrays import EqualArrays
 from modelbuild.graph import Graph, Node
 from modelbuild.graph.intervals import Intervals
 from modelbuild.graph.shapes import broadcast, is_dynamic, with_rank
+from modelbuild.targets.barracuda.costs import cost
 from modelbuild.targets.barracuda.emitter.bounds import intervals_through_layers
 from modelbuild.targets.barracuda.emitter.tensor import LayerOutput, folded
 from modelbuild.targets.barracuda.model import FOUR_AXIS_TYPES, IMAGE_AXES, Activation, Dataset, Layer, Release, Type
@@ -22,8 +23,28 @@ from modelbuild.targets.barracuda.model import FOUR_AXIS_TYPES, IMAGE_AXES, Acti
 _ONE = (1, 1, 1, 1)
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 _HALF_EXPONENT = 15  # every magnitude below 2**15 is a finite half
-_SAMPLED_WEIGHTS = 256
 _MOST_EXACT_ELEMENTS = 4096  # a larger float constant counts as a weight
+_WORTHWHILE = 0.8  # of an earlier form's cost; the estimates are too rough to act on a smaller gain
+_MOST_READS = 512  # in a form that stands in for another, since each is a job or a GPU dispatch
+
+# A way to compute a tensor, which adds its layers. It returns None if it does not apply.
+Form: TypeAlias = Callable[[], LayerOutput | None]
+
+
+class _GivenUpError(Exception):
+    """Ends a form that can no longer be the cheapest."""
+
+
+class _Usage(NamedTuple):
+    cost: float
+    reads: float  # the inputs of all the layers
+
+
+class _Trial(NamedTuple):
+    result: LayerOutput
+    layers: list[Layer]
+    made: list[tuple[object, LayerOutput]]
+    usage: _Usage
 
 
 class Network:
@@ -35,7 +56,7 @@ class Network:
         self.layers: list[Layer] = []
         self._fresh_name = fresh_name
         self._made: dict[object, LayerOutput] = {}
-        self._seen: set[object] = set()
+        self._used, self._limit = _Usage(0, 0), _Usage(math.inf, math.inf)  # of the form that is being tried
 
     @cached_property
     def intervals(self) -> Intervals:
@@ -59,6 +80,18 @@ class Network:
                 groups[node] = [node]
         return {node for group in groups.values() if group[-1].op_type != "Gather" for node in group}
 
+    @cached_property
+    def recurring(self) -> set[Node]:
+        """The dense layers whose weight another one has too, as the steps of an unrolled loop do."""
+        groups: EqualArrays[list[Node]] = EqualArrays()
+        found: set[Node] = set()
+        for node in self._graph:
+            if node.op_type == "Gemm":
+                group = groups.get(node.operands[1].array) or groups.add(node.operands[1].array, [])
+                group.append(node)
+                found.update((group[0], node) if len(group) > 1 else ())
+        return found
+
     def input(self, name: str, dims: Shape) -> LayerOutput:
         self.inputs.append(LayerOutput(dims, name, folded(dims)))
         return self.inputs[-1]
@@ -69,8 +102,45 @@ class Network:
         """Adds a layer whose result has the four sizes `shape`. It reads `inputs` as they are held: see `view`."""
         name = self._fresh_name()
         datasets = [Dataset(name, self._storable(values)) for values in weights]
-        self.layers.append(Layer(name, kind, [tensor.layer for tensor in inputs], datasets, **fields))
+        layer = Layer(name, kind, [tensor.layer for tensor in inputs], datasets, **fields)
+        self.layers.append(layer)
+        shapes = [tuple(map(abs, sizes)) for sizes in (*(tensor.held for tensor in inputs), shape)]
+        self._spend(_Usage(cost(layer, shapes[:-1], shapes[-1]), len(inputs)))
         return LayerOutput(shape, name, shape)
+
+    def cheapest(self, *forms: Form) -> LayerOutput:
+        """Keeps the layers of the form with the least estimated cost. The first form must apply to every case."""
+        best: _Trial | None = None
+        for form in forms:
+            limit = _Usage(best.usage.cost * _WORTHWHILE, _MOST_READS) if best else _Usage(math.inf, math.inf)
+            best = self._tried(form, limit) or best
+        if best is None:  # which happens only within another form
+            raise _GivenUpError
+        self.layers += best.layers
+        self._made.update(best.made)
+        self._spend(best.usage)
+        return best.result
+
+    def _tried(self, form: Form, limit: _Usage) -> _Trial | None:
+        """Builds a form and takes its layers out again. Returns None if it does not apply or is over the limit."""
+        count, known, used, outer = len(self.layers), len(self._made), self._used, self._limit
+        self._used = _Usage(0, 0)
+        self._limit = _Usage(min(limit.cost, outer.cost - used.cost), min(limit.reads, outer.reads - used.reads))
+        try:
+            result = form()
+        except _GivenUpError:
+            result = None
+        finally:
+            made = [self._made.popitem() for _ in range(len(self._made) - known)]
+            layers, usage = self.layers[count:], self._used
+            del self.layers[count:]
+            self._used, self._limit = used, outer
+        return _Trial(result, layers, made, usage) if result else None
+
+    def _spend(self, usage: _Usage) -> None:
+        self._used = _Usage(self._used.cost + usage.cost, self._used.reads + usage.reads)
+        if self._used.cost > self._limit.cost or self._used.reads > self._limit.reads:
+            raise _GivenUpError
 
     def activate(self, function: Activation, x: LayerOutput, **fields: Any) -> LayerOutput:
         held = self.view(x, x.held or folded(x.dims))
@@ -94,19 +164,20 @@ class Network:
         """Returns a constant of four axes in the file's own precision. In half precision only MatMul can read it."""
         return self._once(("load", *_identity(values)), lambda: self.add(Type.Load, values.shape, weights=[values]))
 
-    def repeats(self, weights: Array) -> bool:
-        """Tells whether weights that start alike were asked about before. Mistaking two for one does no harm."""
-        key, count = (weights.shape, weights.flat[:_SAMPLED_WEIGHTS].tobytes()), len(self._seen)
-        self._seen.add(key)
-        return len(self._seen) == count
+    def rounds(self, values: Array) -> bool:
+        """Tells whether a dataset would lose digits of these values."""
+        with np.errstate(over="ignore"):
+            return self.half and bool((values.astype(np.float16) != values).any())
 
     def named_constant(self, values: Array) -> LayerOutput:
         """Adds a constant in a layer that nothing else reads: a Load, unless that would round it."""
-        with np.errstate(over="ignore"):
-            rounded = self.half and bool(self.inputs) and (values.astype(np.float16) != values).any()
-        if rounded:
+        if self.inputs and self.rounds(values):
             return self.add(Type.Nop, values.shape, self._constant(values))
         return self.add(Type.Load, values.shape, weights=[values])
+
+    def can_fill(self, dims: Shape) -> bool:
+        """Tells whether `filled` can make this shape. A dynamic one needs an input to take the batch from."""
+        return not is_dynamic(dims) or any(x.held[0] == -1 for x in self.inputs)
 
     def filled(self, dims: Shape, value: float) -> LayerOutput:
         """Adds a tensor of one value, which takes no room in the file and may follow the dynamic batch."""

@@ -59,7 +59,7 @@ for _activation in (Activation.Softmax, Activation.LogSoftmax):
 
 @emits("Gemm")
 def dense(net: Network, result: Value, x: LayerOutput, weight: LayerOutput, bias: LayerOutput) -> LayerOutput:
-    if result.producer in net.tied or (net.release > Release.V1 and net.repeats(weight.array)):
+    if result.producer in net.tied or (net.release > Release.V1 and result.producer in net.recurring):
         # Dense layers cannot share datasets, and an unrolled loop would store its weights once for each step.
         return combine(net, Type.Add, matmul(net, result, x, LayerOutput.constant(weight.array.T)), bias)
     rows = x if x.held[:1] == x.dims[:1] else net.view(x)  # Dense flattens H, W and C itself

@@ -9,6 +9,7 @@ import numpy as np
 from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import ModelError
 from modelbuild.runtime.program import Operation, TensorInfo, require_inputs
+from modelbuild.targets.barracuda import costs
 from modelbuild.targets.barracuda.model import Activation, BarracudaModel, Layer, Type
 from modelbuild.targets.barracuda.simulator import activations, arithmetic, linear, movement, spatial  # noqa: F401
 from modelbuild.targets.barracuda.simulator.axes import bounded, compact, spread, widen
@@ -63,6 +64,8 @@ class Worker:
                 outputs=(TensorInfo(layer.name, self.shapes[layer.name]),),
                 macs=_multiply_adds(layer, self.shapes),
                 weight_bytes=sum(dataset.values.nbytes for dataset in layer.datasets),
+                cost=costs.cost(layer, [self.shapes[name] for name in layer.inputs], self.shapes[layer.name]),
+                cost_unit=costs.UNIT,
             )
             for layer in self.layers
         ]
