@@ -126,7 +126,7 @@ def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, d
             return action
     elif channels > DEEPEST_INPUT:
         return rewrites.channels_to_rows
-    elif _window_sums_size(x, kernel, strides, pads) > _MOST_WINDOW_SUMS:
+    elif _window_sums_size(x.dims, kernel, strides, pads) > _MOST_WINDOW_SUMS:
         return convolutions.pads_to_pad if any(pads) else rewrites.in_halves
     # A kernel fills one row more than its top padding, which must not reach into the tensor before.
     has_room = pads[0] != _BORDER and (not is_depthwise or max(pads) <= _BORDER)
@@ -135,10 +135,15 @@ def conv(x: Value, weight: Value, bias: Value, *, strides: Shape, pads: Shape, d
     return None if has_room and padding_mode(x.dims[2:], kernel, strides, pads) else convolutions.pads_to_pad
 
 
-def _window_sums_size(x: Value, kernel: Shape, strides: Shape, pads: Shape) -> int:
+def _window_sums_size(dims: Shape, kernel: Shape, strides: Shape, pads: Shape) -> int:
     """Measures a convolution's scratch memory: an int32 for each input column, in each row of its result."""
-    rows = (x.dims[2] + pads[0] + pads[2] - kernel[0]) // strides[0] + 1
-    return x.dims[0] * rows * 4 * BLOCK * math.ceil((x.dims[3] + pads[1] + pads[3] + 11) / BLOCK)
+    rows = (dims[2] + pads[0] + pads[2] - kernel[0]) // strides[0] + 1
+    return dims[0] * rows * 4 * BLOCK * math.ceil((dims[3] + pads[1] + pads[3] + 11) / BLOCK)
+
+
+def takes_pointwise_conv(dims: Shape) -> bool:
+    """Tells whether a 1x1 convolution of an NCHW image needs no rewrite."""
+    return dims[1] <= DEEPEST_INPUT and _window_sums_size(dims, (1, 1), (1, 1), (0, 0, 0, 0)) <= _MOST_WINDOW_SUMS
 
 
 def _depthwise(weight: Value, strides: Shape, channels: int) -> Action:
@@ -180,7 +185,7 @@ def conv_transpose(
         return convolutions.dilation_to_zeros
     if any(output_padding):
         return convolutions.output_padding_to_zeros
-    is_huge = _window_sums_size(x, (1, 1), (1, 1), weight.dims[2:] * 2) > _MOST_WINDOW_SUMS
+    is_huge = _window_sums_size(x.dims, (1, 1), (1, 1), weight.dims[2:] * 2) > _MOST_WINDOW_SUMS
     if weight.dims[3] > WIDEST_FILTER * strides[1] or x.dims[1] > DEEPEST_INPUT or is_huge:
         return convolutions.transposed_to_conv
     within_kernel = all(crop < span for crop, span in zip(pads, weight.dims[2:] * 2, strict=True))

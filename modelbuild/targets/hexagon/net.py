@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -35,6 +35,7 @@ class QuantizedTensor:
     shape: Shape
     range: Range | None  # None where the DSP measures it on each run
     has_full_margin: bool = True  # see `emitter.margins`
+    is_in_d32: bool = False  # see `costs`
 
     @property
     def known_range(self) -> Range:
@@ -116,6 +117,13 @@ class HexagonNet:
         ports = _quantized_ports(shape, data_type)
         data, low, high = self._node(operator, name, self._wire(operator, operands), ports, padding)
         return QuantizedTensor(data, low, high, shape, ends)
+
+    def add_split(self, name: str, x: QuantizedTensor, count: int) -> list[QuantizedTensor]:
+        """Appends a Split into equal parts of the depth. Its last two ports carry the range of them all."""
+        operator, shape = "QuantizedSplit_8", (*x.shape[:3], x.shape[3] // count)
+        part, *ends = _quantized_ports(shape, DataType.UINT8)
+        *parts, low, high = self._node(operator, name, self._wire(operator, {"axis": 3, "x": x}), [part] * count + ends)
+        return [replace(x, data=data, min=low, max=high, shape=shape, is_in_d32=True) for data in parts]
 
     def add_plain(
         self, operator: str, name: str, shape: Sequence[int], operands: Mapping[str, NnlibOperand], data_type: DataType

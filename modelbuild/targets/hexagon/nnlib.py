@@ -71,6 +71,7 @@ _SIGNATURES = {
     "QuantizedTile_8": "x repeats x.range",
     "QuantizedPad_8": "x x.range pads | value",
     "MirrorPad_8": "x pads x.range",
+    "QuantizedSlice_8": "x begin size x.range",
     "QuantizedStridedSlice_8": "x begin end strides begin_mask end_mask shrink_mask x.range",
     "SpaceToBatchND_8": "x block pads x.range",
     "BatchToSpaceND_8": "x block crops x.range",

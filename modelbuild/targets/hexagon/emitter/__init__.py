@@ -4,7 +4,15 @@ from modelbuild.graph import Graph, Value
 from modelbuild.lowering.layout import channels_last
 from modelbuild.lowering.legalization import lower
 from modelbuild.runtime.manifest import Port
-from modelbuild.targets.hexagon.emitter import elementwise, floats, layers, movement, normalizations, pooling  # noqa: F401
+from modelbuild.targets.hexagon.emitter import (  # noqa: F401
+    elementwise,
+    floats,
+    layers,
+    movement,
+    normalizations,
+    pooling,
+    selections,
+)
 from modelbuild.targets.hexagon.emitter.emission import Emission, folded
 from modelbuild.targets.hexagon.legalize import AFTER_LAYOUT, MOVES, RUNTIME
 from modelbuild.targets.hexagon.net import HexagonNet, Plain

@@ -1,7 +1,7 @@
 """The state of one emission, and the table of the functions that emit each core operator."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +9,7 @@ from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.op_table import F, OpTable
 from modelbuild.formats.mace.format import DataType
 from modelbuild.graph import Node, Value
+from modelbuild.targets.hexagon.costs import Step
 from modelbuild.targets.hexagon.emitter import margins, ranges
 from modelbuild.targets.hexagon.legalize import MOVES, QUANTIZATION
 from modelbuild.targets.hexagon.net import Extent, HexagonNet, NnlibOperand, Plain, QuantizedTensor
@@ -42,6 +43,7 @@ class Emission:
         self.held: dict[Value, QuantizedTensor | Plain] = {}
         self._floats: dict[tuple[Value, Shape | None], Plain] = {}
         self._derived: dict[tuple[QuantizedTensor, Range | Shape | None], QuantizedTensor] = {}
+        self._shared: dict[Hashable, Sequence[QuantizedTensor]] = {}
 
     def emit(self, node: Node) -> None:
         self.node = node
@@ -152,10 +154,21 @@ class Emission:
         assert ends is None or isinstance(ends, Range)
         if margins.needs_full_margin(operator, padding):
             operands |= {name: self.with_margin(x) for name, x in operands.items() if isinstance(x, QuantizedTensor)}
-        read = [x for operand in operands.values() for x in (operand if isinstance(operand, list) else [operand])]
-        inputs_have_margin = all(x.has_full_margin for x in read if isinstance(x, QuantizedTensor))
+        listed = (x for operand in operands.values() for x in (operand if isinstance(operand, list) else [operand]))
+        read = [x for x in listed if isinstance(x, QuantizedTensor)]
         result = self.net.add(operator, self.name, dims, operands, padding=padding, ends=ends)
-        return replace(result, has_full_margin=margins.leaves_full_margin(operator, result.shape, inputs_have_margin))
+        step = Step(operator, read[0].shape if read else result.shape, result.shape)
+        return replace(
+            result,
+            has_full_margin=margins.leaves_full_margin(operator, result.shape, all(x.has_full_margin for x in read)),
+            is_in_d32=step.is_in_d32(any(x.is_in_d32 for x in read)),
+        )
+
+    def once(self, key: Hashable, make: Callable[[], Sequence[QuantizedTensor]]) -> Sequence[QuantizedTensor]:
+        """Returns the results of an operator that several nodes read, and adds it for the first of them."""
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
 
     def int32_op(self, operator: str, dims: Sequence[int], **operands: NnlibOperand) -> QuantizedTensor:
         return self.net.add(operator, f"{self.name}/sums", dims, operands, data_type=DataType.INT32)
@@ -190,7 +203,7 @@ class Emission:
             operands: dict[str, NnlibOperand] = {"x": x, "window": Extent(1, 1), "stride": Extent(1, 1)}
             name = f"{x.data.name}/margin"
             copy = self.net.add("QuantizedMaxPool_8", name, x.shape, operands, padding=NnlibPadding.VALID, ends=x.range)
-            self._derived[x, None] = copy
+            self._derived[x, None] = replace(copy, is_in_d32=True)
         return self._derived.get((x, None), x)
 
     def scaled(self, x: QuantizedTensor, factor: float) -> QuantizedTensor:

@@ -18,7 +18,8 @@ _THRIFTY = frozenset(
     | {"SpaceToBatchND_8", "BatchToSpaceND_8", "DepthToSpace_8"}
 )
 _WITHOUT_BLOCKS = frozenset(
-    {"QuantizedClamp_8", "QuantizedMean_8", "QuantizedReshape", "QuantizedStridedSlice_8", "Transpose_8", "Gather_8"}
+    {"QuantizedClamp_8", "QuantizedMean_8", "QuantizedReshape", "Transpose_8", "Gather_8"}
+    | {"QuantizedSlice_8", "QuantizedStridedSlice_8"}
 )
 
 

@@ -47,11 +47,6 @@ def joined(e: Emission, xs: list[QuantizedTensor], axis: int, ends: Range) -> Qu
     return e.op(nnlib.CONCAT, dims, axis=axis, xs=xs, gives=ends)
 
 
-@emits("Slice")
-def slice_(e: Emission, x: Value, **attrs: Shape) -> QuantizedTensor:
-    return sliced(e, e.shaped(x), kept_indices(x, **attrs))
-
-
 def sliced(e: Emission, x: QuantizedTensor, kept: Mapping[int, range]) -> QuantizedTensor:
     return e.op("QuantizedStridedSlice_8", x=x, **slice_operands(x.shape, kept))
 
@@ -76,12 +71,7 @@ def kept_indices(x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Sh
     return {axis + 4 - x.rank: range(x.dims[axis])[cut] for axis, cut in cuts}
 
 
-@emits("Gather")
-def gather(e: Emission, x: Value, indices: Value, *, axis: int) -> QuantizedTensor:
-    return _picked(e, e.shaped(x), indices.array.ravel(), axis + 4 - x.rank)
-
-
-def _picked(e: Emission, x: QuantizedTensor, indices: Array, axis: int) -> QuantizedTensor:
+def gathered(e: Emission, x: QuantizedTensor, indices: Array, axis: int) -> QuantizedTensor:
     dims = with_size(x.shape, axis, len(indices))
     return e.op("Gather_8", dims, indices=indices.astype(np.int32), table=x, axis=axis, rank=1, gives=x.range)
 
@@ -92,7 +82,7 @@ def tile(e: Emission, x: Value, *, repeats: Shape) -> QuantizedTensor:
     if not nnlib.tiles_wrongly(result.shape, repeats):
         return e.op("QuantizedTile_8", e.dims, x=result, repeats=repeats)
     for axis, indices in tile_indices(result.shape, repeats):
-        result = _picked(e, result, indices, axis)
+        result = gathered(e, result, indices, axis)
     return result
 
 
@@ -115,9 +105,9 @@ def channel_shuffle(e: Emission, x: Value, *, group: int) -> QuantizedTensor:
     return e.op("QuantizedChannelShuffle_8", e.dims, groups=group, x=e.shaped(x))
 
 
-@emits("DepthToSpace", "SpaceToDepth")
-def depth_and_space(e: Emission, x: Value, *, blocksize: int, **_: str) -> QuantizedTensor:
-    return e.op(f"{e.node.op_type}_8", e.dims, x=e.shaped(x), block=blocksize)
+@emits("SpaceToDepth")
+def space_to_depth(e: Emission, x: Value, *, blocksize: int) -> QuantizedTensor:
+    return e.op("SpaceToDepth_8", e.dims, x=e.shaped(x), block=blocksize)
 
 
 @emits("SpaceToBatch")

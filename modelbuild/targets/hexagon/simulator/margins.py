@@ -13,7 +13,7 @@ from modelbuild.targets.hexagon.simulator.table import height_and_width, window_
 _FULL = 4
 _INHERITING = (
     *("QuantizedAdd", "QuantizedSub", "QuantizedMul", "QuantizedBatchNorm", "QuantizedPRelu"),
-    *("QuantizedSigmoid", "QuantizedTanh", "QuantizedHardSwish", "Requantize_8to8"),
+    *("QuantizedSigmoid", "QuantizedTanh", "QuantizedHardSwish", "Requantize_8to8", "QuantizedSplit"),
 )
 
 
@@ -39,7 +39,7 @@ def check_margins(nodes: Sequence[NnlibNode], constants: Mapping[NodeInput, Arra
             elif node.type == nnlib.CONCAT and node.shapes[0][1:3].count(1) == 1:
                 margins[NodeInput(node.id)] = 0  # a single row or column gets none
             elif node.type.startswith(_INHERITING):
-                margins[NodeInput(node.id)] = margin
+                margins |= {NodeInput(node.id, port): margin for port in range(max(len(node.shapes) - 2, 1))}
             if margin < needed:
                 raise ModelError(
                     f"the kernel needs {needed} spare columns beside its input, and the operators before it leave "

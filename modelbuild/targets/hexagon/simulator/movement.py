@@ -104,6 +104,19 @@ def mirror_pad(node: NnlibNode, *, x: Quantized, pads: Array) -> Quantized:
     raise ModelError(f"the padding mode is {node.padding}, expected a mirror mode (3 or 4)")
 
 
+@simulates("QuantizedSlice_8")
+def block(node: NnlibNode, *, x: Quantized, begin: Array, size: Array) -> Quantized:
+    """Cuts the last axes, as many as `begin` has entries. A size of -1 takes the rest of an axis."""
+    starts, counts = integers(begin), integers(size)
+    require(len(starts) == len(counts) <= 4, f"begin is {starts} and size {counts}, expected one length of up to 4")
+    spans = [slice(None)] * (4 - len(starts))
+    for start, count, whole in zip(starts, counts, x.values.shape[-len(starts) :], strict=True):
+        end = whole if count == -1 else start + count
+        require(0 <= start < end <= whole, f"the slice from {start} to {end} does not lie in an axis of {whole}")
+        spans.append(slice(start, end))
+    return x.with_values(x.values[tuple(spans)])
+
+
 @simulates("QuantizedStridedSlice_8", "StridedSlice_f")
 def strided_slice(
     node: NnlibNode,

@@ -9,7 +9,7 @@ from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import ModelError, require
 from modelbuild.formats.mace import format as netdef
 from modelbuild.runtime.program import Operation, TensorInfo
-from modelbuild.targets.hexagon import nnlib
+from modelbuild.targets.hexagon import costs, nnlib
 from modelbuild.targets.hexagon.nnlib import Range, four_dimensional
 from modelbuild.targets.hexagon.simulator import convolution, elementwise, floating, movement, pooling, table, unfused  # noqa: F401
 from modelbuild.targets.hexagon.simulator.margins import check_margins
@@ -47,6 +47,7 @@ class HexagonProgram:
             for node in self._nodes
             for port in _data_ports(node)
         }
+        packets = dict(self._packets(tensors))
         return [
             Operation(
                 name=node.name,
@@ -55,6 +56,8 @@ class HexagonProgram:
                 outputs=tuple(tensors[NodeInput(node.id, port)] for port in _data_ports(node)),
                 macs=self._macs(node, tensors),
                 weight_bytes=sum(self._constants[edge].nbytes for edge in node.inputs if edge in self._constants),
+                cost=packets[node.id],
+                cost_unit=costs.UNIT,
             )
             for node in self._nodes
         ]
@@ -125,18 +128,47 @@ class HexagonProgram:
                 raise ModelError(f"the input {tensor.name!r} holds NaN or infinity, which the DSP cannot quantize")
             yield from table.ports(quantize_input(value))
 
-    def _macs(self, node: NnlibNode, tensors: Mapping[NodeInput, TensorInfo]) -> int:
+    def _operand_edges(self, node: NnlibNode) -> dict[str, NodeInput]:
+        """Returns the edge that brings each operand's values; of a list, the last."""
         if node.type in nnlib.EDGES_PER_TENSOR:
-            return 0
+            return {}
+        return {slot.operand: edge for slot, edge in zip(table.slots(node), node.inputs, strict=True) if not slot.part}
+
+    def _packets(self, tensors: Mapping[NodeInput, TensorInfo]) -> Iterator[tuple[int, int]]:
+        """Yields each node's id and estimated cost. The first node that needs a conversion of layout pays for it."""
+        in_d32: set[int] = set()
+        converted: set[NodeInput] = set()
+        for node in self._nodes:
+            read = [edge for edge in node.inputs if edge in tensors]
+            shapes = [four_dimensional(shape) for shape in (*(tensors[edge].shape for edge in read), *node.shapes[:1])]
+            given = {name: self._constants.get(edge) for name, edge in self._operand_edges(node).items()}
+            weight, perm = given.get("w"), given.get("perm")
+            step = costs.Step(
+                node.type,
+                shapes[0],
+                shapes[-1],
+                () if weight is None else weight.shape,
+                () if perm is None else table.integers(perm),
+            )
+            if blocked := step.is_in_d32(any(edge.node in in_d32 for edge in read)):
+                in_d32.add(node.id)
+            foreign = {edge for edge in read if (edge.node in in_d32) != blocked} - converted
+            converted |= foreign
+            conversions = sum(costs.conversion(four_dimensional(tensors[edge].shape)) for edge in foreign)
+            yield node.id, step.packets(blocked) + conversions
+
+    def _macs(self, node: NnlibNode, tensors: Mapping[NodeInput, TensorInfo]) -> int:
         shapes: dict[str, Shape] = {
-            slot.operand: tensors[edge].shape if edge in tensors else self._constants[edge].shape
-            for slot, edge in zip(table.slots(node), node.inputs, strict=True)
-            if not slot.part and (edge in tensors or edge in self._constants)
+            name: tensors[edge].shape if edge in tensors else self._constants[edge].shape
+            for name, edge in self._operand_edges(node).items()
+            if edge in tensors or edge in self._constants
         }
         if "MatMul" in node.type:
             return math.prod(node.shapes[0]) * shapes["a"][3]
+        if "w" not in shapes:
+            return 0
         pixels = shapes["x"] if "TransposeConv" in node.type else node.shapes[0]
-        return math.prod(pixels[:3]) * math.prod(shapes["w"]) if "w" in shapes else 0
+        return math.prod(pixels[:3]) * math.prod(shapes["w"])
 
 
 def _data_ports(node: NnlibNode) -> range:
