@@ -43,18 +43,23 @@ def moments(
     gain: Node | None = None,
 ) -> Value | None:
     """Fuses (x - mean) / sqrt(variance + epsilon) into an instance norm over an image, or a layer norm."""
+    if (normalized := standardized(g, x, axes, epsilon)) is None:
+        return None
+    scaled = normalized if scale is None else g.Mul(normalized, scale)
+    return scaled if shift is None else g.Add(scaled, shift)
+
+
+def standardized(g: Builder, x: Value, axes: Shape, epsilon: float) -> Value | None:
+    """Builds an instance norm or a layer norm with no scale or shift, if the axes suit either."""
     if could_be_images(x) and len(axes) == 2 and 0 not in axes:
         (channel,) = {1, 2, 3} - set(axes)
         perm, ones = (0, channel, *axes), np.ones(x.dims[channel])
         normalized = g.InstanceNormalization(g.Transpose(x, perm=perm), ones, 0 * ones, epsilon=epsilon)
-        normalized = g.Transpose(normalized, perm=inverse(perm))
-    elif axes == tuple(range(axes[0], x.rank)) and min(x.dims[axes[0] :]) > 0:
+        return g.Transpose(normalized, perm=inverse(perm))
+    if axes == tuple(range(axes[0], x.rank)) and min(x.dims[axes[0] :]) > 0:
         ones = np.ones(x.dims[axes[0] :])
-        normalized = g.LayerNormalization(x, ones, 0 * ones, axis=axes[0], epsilon=epsilon)
-    else:
-        return None
-    scaled = normalized if scale is None else g.Mul(normalized, scale)
-    return scaled if shift is None else g.Add(scaled, shift)
+        return g.LayerNormalization(x, ones, 0 * ones, axis=axes[0], epsilon=epsilon)
+    return None
 
 
 _energy = op.ReduceSum(op.Mul(x, x), axes=axes)

@@ -14,6 +14,7 @@ from modelbuild.fusion import (
 )
 from modelbuild.fusion.constants import fold_resized_constants
 from modelbuild.fusion.dynamic_range import fuse_dynamic_range
+from modelbuild.fusion.standardizing import fuse_standardizing
 from modelbuild.fusion.tied import keep_tables_tied
 from modelbuild.graph import Graph
 from modelbuild.graph.rules import apply_rules
@@ -29,6 +30,9 @@ def fuse(graph: Graph) -> Graph:
     apply_rules(graph, unpooling.RULES)
     keep_tables_tied(graph)
     graph = fuse_as_lock_format_1(graph)
+    if fuse_standardizing(graph):
+        graph = _without_transposes(graph)
+        apply_rules(graph, (*simplify.RULES, *affine.RULES))
     simplify.merge_duplicates(graph)  # each of an attention's three dense layers has reshaped the same input
     return graph
 
