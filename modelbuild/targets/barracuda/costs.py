@@ -56,7 +56,7 @@ def _time(work: Mapping[str, float]) -> int:
 def _work(layer: Layer, inputs: Sequence[Shape], result: Shape) -> dict[str, float]:
     """Counts each kind of step that a layer takes."""
     kind, size = layer.type, math.prod(result)
-    pixels, read = size // result[-1], max(map(math.prod, inputs), default=0)
+    pixels, read = math.prod(result[:-1]), max(map(math.prod, inputs), default=0)
     kernel = layer.datasets[0].values.shape if layer.datasets else ()
     if kind in (Type.Load, Type.Nop):
         return {}

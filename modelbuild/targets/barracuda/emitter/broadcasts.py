@@ -32,7 +32,8 @@ def _by_scale_bias(net: Network, kind: Type, a: LayerOutput, b: LayerOutput) -> 
         return None
     axis = next((axis for axis, size in enumerate(constant.dims) if size > 1), x.rank - 1)
     channels = math.prod(x.dims[axis:])
-    if min(x.dims[axis:]) < 0 or channels > max(constant.content.size, _LONGEST_SPREAD):
+    has_rows = min(x.dims[axis:]) > 0 and sum(size < 0 for size in x.dims) < 2
+    if not has_rows or channels > max(constant.content.size, _LONGEST_SPREAD):
         return None
     values = np.broadcast_to(constant.array.reshape(constant.dims[axis:]), x.dims[axis:]).astype(np.float32)
     if net.rounds(values):

@@ -4,14 +4,14 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Value
-from modelbuild.targets.barracuda.emitter.copies import cut, has_fixed_items, joined, padded, picked
+from modelbuild.targets.barracuda.emitter.copies import cut, joined, padded, picked
 from modelbuild.targets.barracuda.emitter.network import Network, emits
 from modelbuild.targets.barracuda.emitter.spatial import channels, to_space, window
 from modelbuild.targets.barracuda.emitter.tensor import LayerOutput
 from modelbuild.targets.barracuda.geometry import columns_reach_image
 from modelbuild.targets.barracuda.model import Type
 
-_DEEPEST_PATCH = 256  # elements; this bounds the memory that the patches take
+_MOST_PATCH_ELEMENTS = 2**23  # of one item, which bounds the memory that this form adds
 
 
 @emits("Conv")
@@ -34,7 +34,7 @@ def _conv(
 
     def on_patches() -> LayerOutput | None:
         # Conv2D passes over its whole result for each cell of the kernel, which few input channels do not repay.
-        if kernel.shape[:2] == (1, 1) or kernel[..., 0].size > _DEEPEST_PATCH or not has_fixed_items(dims):
+        if kernel.shape[:2] == (1, 1) or kernel[..., 0].size * dims[1] * dims[2] > _MOST_PATCH_ELEMENTS:
             return None
         patches = padded(net, x, (0, *pads[:2], 0, 0, *pads[2:], 0))
         if patches is None:

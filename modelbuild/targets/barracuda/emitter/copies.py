@@ -38,7 +38,7 @@ def joined(net: Network, parts: Sequence[LayerOutput], axis: int) -> LayerOutput
 
 
 def has_fixed_items(dims: Shape) -> bool:
-    """Tells whether no axis but the first is dynamic, which all the functions below need."""
+    """Tells whether no axis but the first is dynamic, which the functions below need."""
     return min(dims[1:], default=1) > 0
 
 
@@ -131,7 +131,7 @@ def swapped(net: Network, x: LayerOutput, outer: int, first: int, second: int, i
 
 def padded(net: Network, x: LayerOutput, pads: Shape, value: float = 0.0) -> LayerOutput | None:
     """Pads axes of fixed size with a constant. `pads` has all the amounts before, then all those after."""
-    if not net.can_fill(x.dims):
+    if not has_fixed_items(x.dims) or not net.can_fill(x.dims):
         return None
 
     def border(dims: Shape) -> LayerOutput:

@@ -140,7 +140,7 @@ class HexagonProgram:
         converted: set[NodeInput] = set()
         for node in self._nodes:
             read = [edge for edge in node.inputs if edge in tensors]
-            shapes = [four_dimensional(shape) for shape in (*(tensors[edge].shape for edge in read), *node.shapes[:1])]
+            shapes = [_sizes(shape) for shape in (*(tensors[edge].shape for edge in read), *node.shapes[:1]) or [()]]
             given = {name: self._constants.get(edge) for name, edge in self._operand_edges(node).items()}
             weight, perm = given.get("w"), given.get("perm")
             step = costs.Step(
@@ -154,7 +154,7 @@ class HexagonProgram:
                 in_d32.add(node.id)
             foreign = {edge for edge in read if (edge.node in in_d32) != blocked} - converted
             converted |= foreign
-            conversions = sum(costs.conversion(four_dimensional(tensors[edge].shape)) for edge in foreign)
+            conversions = sum(costs.conversion(_sizes(tensors[edge].shape)) for edge in foreign)
             yield node.id, step.packets(blocked) + conversions
 
     def _macs(self, node: NnlibNode, tensors: Mapping[NodeInput, TensorInfo]) -> int:
@@ -169,6 +169,11 @@ class HexagonProgram:
             return 0
         pixels = shapes["x"] if "TransposeConv" in node.type else node.shapes[0]
         return math.prod(pixels[:3]) * math.prod(shapes["w"])
+
+
+def _sizes(declared: Shape) -> Shape:
+    """Returns four positive sizes, whatever a damaged file declares."""
+    return tuple(max(size, 1) for size in four_dimensional(declared)[:4])
 
 
 def _data_ports(node: NnlibNode) -> range:
