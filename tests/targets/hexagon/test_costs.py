@@ -75,6 +75,14 @@ def test_random_networks_give_the_same_bytes_in_either_form(seed, tmp_path_facto
     np.testing.assert_equal(chosen.run(), general.run())
 
 
+@pytest.mark.parametrize(("name", "shape"), [("shallow_pixels", (1, 48, 48, 3)), ("odd_channels", (1, 24, 24, 48))])
+def test_an_output_keeps_the_shape_of_an_image(name, shape, tmp_path):
+    channels, body, _ = FORMS[name]
+    built = build(graph_of(lambda g, x: body(g, conv(g, x, channels, (1, 1))), x=(1, 8, 24, 24)), tmp_path)
+    assert "Transpose_8" in built.operators
+    assert [output.shape for output in detection.load(built.path).outputs] == [shape]
+
+
 def test_the_estimate_is_near_the_librarys_count(tmp_path):
     built = build(graph_of(lambda g, x: conv(g, conv(g, x, 48, (1, 1)), 48, (1, 1)), x=(1, 48, 44, 44)), tmp_path)
     last = detection.load(built.path).operations()[-2]

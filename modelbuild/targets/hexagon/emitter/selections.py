@@ -77,7 +77,8 @@ def _cheapest(e: Emission, x: Value, forms: Iterable[_Form]) -> QuantizedTensor:
             total += step.packets(in_d32) / (alike if index < form.shared else 1)
         return total + (in_d32 != wants_d32) * costs.conversion(form.steps[-1].result)
 
-    return min(forms, key=packets).emit()
+    best = min(forms, key=packets)
+    return e.reshaped(best.emit(), best.steps[-1].result)  # an output reaches the app in the shape that it is held in
 
 
 def _is_read_in_d32(value: Value) -> bool:
@@ -126,7 +127,7 @@ def _block(e: Emission, x: QuantizedTensor, begin: Shape, size: Shape) -> Quanti
 
 
 def _transposing(x: QuantizedTensor, shape: Shape, perm: Shape, dims: Shape) -> list[Step]:
-    """Returns the steps of `_transposed`, and the Reshape that a consumer then needs."""
+    """Returns the steps of `_transposed`, and the Reshape to `dims` that follows."""
     moved = Step("Transpose_8", shape, permuted(shape, perm), perm=perm)
     return [Step("QuantizedReshape", x.shape, shape), moved, Step("QuantizedReshape", dims, dims)]
 
