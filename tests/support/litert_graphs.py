@@ -24,6 +24,16 @@ def _stem(g, x):
     return g.MaxPool(features, kernel_shape=(3, 3), strides=(2, 2), pads=(1, 1, 1, 1))
 
 
+def _odd_pool(g, x, size=2, **attrs):
+    features = g.Relu(conv(g, x, **attrs or {"pads": (1, 1, 1, 1)}))
+    return g.MaxPool(features, kernel_shape=(size, size), strides=(size, size))
+
+
+def _pyramid(g, x, small):
+    upsampled = g.Resize(small, size=x.dims[2:], mode="nearest", coordinates="asymmetric")
+    return g.Relu(conv(g, g.Concat(x, upsampled, g.Tanh(x), axis=1), kernel=(1, 1)))
+
+
 def _read_output(g, x):
     y = conv(g, x)
     return [y, g.Mul(y, 3.0), y, x]
@@ -39,6 +49,14 @@ def _lstm(g, x, hidden):
 
 one_part("stem", _stem, x=(1, 3, 16, 12))
 one_part("stem_of_mixed_sizes", _stem, x=(-1, 3, 14, 12))
+one_part("odd_pool", _odd_pool, x=(-1, 3, 7, 6))
+one_part("pool_that_skips_more_than_the_padding", lambda g, x: _odd_pool(g, x, 4), x=(1, 3, 7, 10))
+one_part(
+    "odd_pool_after_strides",
+    lambda g, x: _odd_pool(g, x, strides=(2, 1), dilations=(1, 2), pads=(1, 2, 1, 2)),
+    x=(1, 3, 9, 7),
+)
+one_part("pyramid", _pyramid, x=(-1, 3, 4, 6), small=(-1, 64, 2, 2))
 one_part("pool_of_negatives", lambda g, x: g.MaxPool(x, kernel_shape=(3, 3), strides=(2, 2), pads=(1, 1, 1, 1)))
 one_part("zeros_before_max_pool", lambda g, x: g.MaxPool(g.Pad(x, pads=BORDER), kernel_shape=(2, 2)))
 one_part("zeros_before_average", lambda g, x: g.AveragePool(g.Pad(x, pads=BORDER), kernel_shape=(2, 2)))
@@ -49,6 +67,7 @@ one_part("grey", lambda g, x: g.Relu(conv(g, x, kernel=(5, 5), pads=(2, 2, 2, 2)
 one_part(
     "grey_with_strides", lambda g, x: conv(g, x, kernel=(2, 4), strides=(1, 2), pads=(0, 1, 1, 1)), x=(1, 1, 5, 12)
 )
+one_part("grey_padded_by_one", lambda g, x: g.Relu(conv(g, x, pads=(1, 1, 1, 1))), x=(-1, 1, 6, 8))
 one_part("grey_without_padding", lambda g, x: conv(g, x), x=(1, 1, 5, 12))
 one_part("groups", lambda g, x: conv(g, x, 6, group=2))
 one_part("multiplier", lambda g, x: conv(g, x, 12, group=4, strides=(2, 1), dilations=(1, 2)))
@@ -58,6 +77,7 @@ one_part("deconv_by_channel", lambda g, x: deconv(g, x, kernel=(4, 4), group=4, 
 one_part("pixel_shuffle", lambda g, x: g.DepthToSpace(conv(g, x, 8), blocksize=2, mode="CRD"))
 one_part("channel_shuffle", lambda g, x: g.ChannelShuffle(conv(g, x, 6), group=2))
 one_part("every_other_channel", lambda g, x: [cut(g, conv(g, x, 12), 1, first, 12, 2) for first in (0, 1)])
+one_part("every_third_of_any_batch", lambda g, x: cut(g, x, 2, 1, 6, 3), x=(-1, 2, 6))
 one_part("every_other_pixel", lambda g, x: g.Slice(conv(g, x), axes=(2, 3), starts=(1, 0), ends=(4, 4), steps=(2, 2)))
 one_part("backwards", lambda g, x: decompositions.flip(g, x, 2), x=(-1, 2, 5))
 one_part("columns", lambda g, x: g.Concat(*(cut(g, x, 1, at, at + 1) for at in (2, 0)), axis=1), x=(70, 3))

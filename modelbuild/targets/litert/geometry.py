@@ -9,7 +9,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Node
-from modelbuild.graph.shapes import same_pads, simplest_transposition
+from modelbuild.graph.shapes import extent, same_pads, simplest_transposition
 from modelbuild.lowering.rewrites.resizing import resize_taps, resizes_alike
 
 MAX_TRANSPOSED_RANK = 6
@@ -37,6 +37,15 @@ def growth_to_same(sizes: Shape, kernel: Shape, strides: Shape, pads: Shape) -> 
         )
 
     return next(filter(fits, product(*map(range, strides))), None)
+
+
+def sizes_to_pool(conv: Node, kernel: Shape, strides: Shape) -> Shape:
+    """Returns how small less padding can make a Conv's result, if an unpadded pool is to keep all its windows."""
+    (image, weight, _), attrs, sizes = conv.operands, conv.attrs, []
+    for axis, size in enumerate(conv.result.dims[2:]):
+        room = image.dims[2 + axis] + attrs["pads"][axis] - extent(weight.dims[2 + axis], attrs["dilations"][axis])
+        sizes.append(max(size - (size - kernel[axis]) % strides[axis], room // attrs["strides"][axis] + 1))
+    return tuple(sizes)
 
 
 def cropping(kernel: Shape, strides: Shape, pads: Shape) -> str | None:

@@ -157,11 +157,20 @@ def _max_pool(options: Options, x: Value, *, kernel_shape: Shape, dilations: Sha
     if max(dilations) > 1 or max(kernel_shape) == 1:
         return pools.max_of_floats_by_slices
     if geometry.padding(x.dims[2:], kernel_shape, window["strides"], window["pads"], dilations):
-        return None
+        return _unread_edges(options, x, kernel_shape, **window)
     extra = geometry.growth_to_same(x.dims[2:], kernel_shape, window["strides"], window["pads"])
     if extra and (chain := rewrites.conv_behind(x)):
         return partial(rewrites.max_pads_by_growing, chain, extra)
     return pools.max_pads_to_pad if options.gpu else rewrites.max_pads_by_edge
+
+
+def _unread_edges(options: Options, x: Value, kernel: Shape, *, strides: Shape, pads: Shape) -> Action:
+    # The Conv then needs a PAD. Only XNNPACK merges that into it, and not where it reads pixels as channels.
+    chain = rewrites.conv_behind(x)
+    if options.gpu or any(pads) or not chain or chain[0].operands[0].dims[1] == 1:
+        return None
+    sizes = geometry.sizes_to_pool(chain[0], kernel, strides)
+    return partial(rewrites.pool_of_smaller_conv, chain, sizes) if sizes != x.dims[2:] else None
 
 
 def _average_pool(options: Options, x: Value, *, kernel_shape: Shape, dilations: Shape, **window: Shape) -> Action:

@@ -7,7 +7,7 @@ from modelbuild.graph.batches import bind_batch
 from modelbuild.lowering.layout import channels_last
 from modelbuild.lowering.legalization import lower
 from modelbuild.lowering.rewrites import sums
-from modelbuild.targets.litert import accuracy
+from modelbuild.targets.litert import accuracy, upsampling
 from modelbuild.targets.litert.legalize import after_layout, before_layout, for_quantizer, runtime_of
 from modelbuild.targets.litert.spec import Options
 from modelbuild.targets.litert.weights_passes import with_stored_weights
@@ -24,6 +24,8 @@ def lowered(graph: Graph, options: Options) -> Graph:
     rules = before_layout(options)
     # Not in `legalize`, or the stages of a sum would be quantized. A sum of integers does not drift.
     rules.guard(lambda node: None if node.operands[0].made_by("FakeQuantize") else sums.long_sums(node))
+    if not options.gpu:  # nor this, since its two partial sums would be quantized
+        rules.guard(upsampling.action_for)
     graph = accuracy.with_indices_from_start(lower(graph, rules, runtime=runtime), options)
     graph = lower(channels_last(graph), after_layout(options), runtime=runtime)
     # The GPU refuses an operator that reads one tensor twice, and its rules look only through Reshapes.

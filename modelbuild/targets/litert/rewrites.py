@@ -101,19 +101,30 @@ def max_pads_by_growing(chain: list[Node], extra: Shape, g: Builder, x: Value, *
 
     Only the pool's smaller result is then copied, to drop the windows that met them.
     """
+    sizes = tuple(size + more for size, more in zip(x.dims[2:], extra, strict=True))
+    pads = same_pads(sizes, window["kernel_shape"], window["strides"], (1, 1))
+    pooled = g.again(_with_sizes(g, chain, sizes), pads=pads)
+    return g.Slice(pooled, axes=(2, 3), starts=(0, 0), ends=g.replacing.result.dims[2:])
+
+
+def pool_of_smaller_conv(chain: list[Node], sizes: Shape, g: Builder, x: Value, **_: Shape) -> Value:
+    """Has the Conv before a pool leave out the last rows and columns, which no window reaches."""
+    return g.again(_with_sizes(g, chain, sizes))
+
+
+def _with_sizes(g: Builder, chain: list[Node], sizes: Shape) -> Value:
+    """Builds a Conv and the functions after it again, with the padding at the ends that gives it these sizes."""
     conv, *functions = chain
     image, weight, _ = conv.operands
     strides, dilations, pads = (conv.attrs[name] for name in ("strides", "dilations", "pads"))
-    sizes = tuple(size + more for size, more in zip(x.dims[2:], extra, strict=True))
     reach = [(sizes[axis] - 1) * strides[axis] + extent(weight.dims[2 + axis], dilations[axis]) for axis in (0, 1)]
     ends = [max(reach[axis] - image.dims[2 + axis] - pads[axis], 0) for axis in (0, 1)]
     own, g.sources = g.sources, conv.sources
-    (grown,) = g.repeat(conv, *conv.operands, pads=(*pads[:2], *ends))
+    (y,) = g.repeat(conv, *conv.operands, pads=(*pads[:2], *ends))
     for function in functions:
-        (grown,) = g.repeat(function, grown)
+        (y,) = g.repeat(function, y)
     g.sources = own
-    pooled = g.again(grown, pads=same_pads(sizes, window["kernel_shape"], window["strides"], (1, 1)))
-    return g.Slice(pooled, axes=(2, 3), starts=(0, 0), ends=g.replacing.result.dims[2:])
+    return y
 
 
 def merged_reshapes(g: Builder, x: Value, *, shape: Shape) -> Value:

@@ -82,14 +82,14 @@ def _column_by_transpose(g: Builder, x: Value, **bounds: Shape) -> Value:
 
 
 def _steps_by_reshape(g: Builder, x: Value, *, axes: Shape, starts: Shape, ends: Shape, steps: Shape) -> Value:
-    """Gives each step an axis of its own. Single elements are transposed first, since copying them is slow."""
+    """Gives each step an axis of its own. Single elements are slow to copy, so all are transposed as one matrix."""
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if step == 1:
             x = cut(g, x, axis, start, end)
             continue
         outer, count, inner = math.prod(x.dims[:axis]), x.dims[axis] // step, math.prod(x.dims[axis + 1 :])
         if inner == 1:
-            phases = g.Transpose(g.Reshape(x, shape=(outer, count, step)), perm=(0, 2, 1))
+            phases = g.Transpose(g.Reshape(x, shape=(1, outer * count, step)), perm=(0, 2, 1))
         else:
             phases = g.Reshape(x, shape=(outer * count, step, inner))
         x = g.Reshape(cut(g, phases, 1, start, start + 1), shape=with_size(x.dims, axis, count))
@@ -171,6 +171,11 @@ def _packed_pixels(
     """Reads neighbouring pixels of a one-channel image as channels, so that each tap of the kernel does more work."""
     count, dims = _packing(g.replacing), g.replacing.result.dims
     block, (outputs, _, rows, columns) = count * strides[1], weight.dims
+    span = (count - 1) * strides[1] + columns
+    if -pads[1] % block > -span % block:  # padding first starts each window on a block, which saves a tap
+        top, left, bottom, right = pads
+        plane = g.Reshape(x, shape=x.dims[:3])  # or PAD would copy each pixel alone
+        x, pads = g.Pad(plane, pads=(0, top, left, 0, bottom, right + -(left + right) % block)), (0, 0, 0, 0)
     before = math.ceil(pads[1] / block)
     starts = [before * block - pads[1] + index * strides[1] for index in range(count)]
     taps = math.ceil((starts[-1] + columns) / block)

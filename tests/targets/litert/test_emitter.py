@@ -45,6 +45,22 @@ def test_slow_forms_are_replaced(tmp_path, name, operators):
     assert Built(EXAMPLES[name](), tmp_path).operators == operators
 
 
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("odd_pool", [((3, 3), (6, 6))]),
+        ("pool_that_skips_more_than_the_padding", [((3, 3), (6, 9))]),
+        ("odd_pool_after_strides", [((3, 3), (4, 6))]),
+        ("grey_padded_by_one", [((3, 2), (6, 4))]),
+        ("pyramid", [((1, 1), (4, 6)), ((1, 1), (2, 2))]),
+    ],
+)
+def test_convolutions_have_no_more_taps_and_pixels_than_they_need(tmp_path, name, shapes):
+    subgraph = Built(EXAMPLES[name](), tmp_path).subgraph
+    layers = [(each.inputs[1], each.outputs[0]) for each in subgraph.operators if each.name == "CONV_2D"]
+    assert [tuple(subgraph.tensors[index].shape[1:3] for index in layer) for layer in layers] == shapes
+
+
 def test_a_classifier_needs_no_transpose_and_no_activation_of_its_own(tmp_path):
     def body(g, x):
         features = g.Relu(g.Add(x, g.Clip(conv(g, x, pads=(1, 1, 1, 1)), low=0, high=6)))

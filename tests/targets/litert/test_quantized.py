@@ -23,6 +23,12 @@ def deconv(g, x):
     return g.ConvTranspose(x, quantized_weights(g, 4, 3, 3, 3, axis=1), weights(3), strides=(2, 2), pads=(1, 1, 0, 0))
 
 
+def pyramid(g, x):
+    small = q(g, g.Tile(cut(g, cut(g, x, 2, 0, 3), 3, 0, 4), repeats=(1, 16, 1, 1)))
+    upsampled = q(g, g.Resize(small, size=x.dims[2:], mode="nearest", coordinates="asymmetric"))
+    return g.Conv(q(g, g.Concat(x, upsampled, axis=1)), quantized_weights(g, 2, 68, 1, 1), weights(2))
+
+
 def dense(g, x):
     return g.Gemm(q(g, flatten(g, x)), quantized_weights(g, 5, 192), weights(5))
 
@@ -37,6 +43,13 @@ CASES = {
     "groups": (lambda g, x: conv(g, x, 6, group=2), "CONV_2D", "INT8"),
     "depthwise": (lambda g, x: conv(g, x, 8, group=4), "DEPTHWISE_CONV_2D", "INT8"),
     "grey": (lambda g, x: conv(g, cut(g, x, 1, 0, 1), pads=(1, 1, 1, 1)), "CONV_2D", "INT8"),
+    "conv with rows that a pool skips": (
+        lambda g, x: g.MaxPool(q(g, conv(g, x, pads=(1, 1, 1, 1))), kernel_shape=(5, 3), strides=(5, 3)),
+        "PAD",
+        "INT8",
+    ),
+    "every other channel": (lambda g, x: conv(g, q(g, cut(g, x, 1, 1, 4, 2))), "TRANSPOSE", "INT8"),
+    "conv of an upsampled image": (pyramid, "CONV_2D", "INT8"),
     "weights with a zero point": (lambda g, x: conv(g, x, grid=UINT8), "CONV_2D", "UINT8"),
     "weights with a scale for each input": (lambda g, x: conv(g, x, grid={"axis": 1}), "CONV_2D", "FLOAT32"),
     "float weights": (lambda g, x: g.Conv(x, weights(2, 4, 1, 1), weights(2)), "CONV_2D", "FLOAT32"),
