@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     files, options = arguments.files, flags.options(arguments, model.OPTIONS)
     require_files(*files)
-    artifact_signature = options["signature"] if manifest_path(files[0]).exists() else None
+    artifact_signature = options["signature"] if files[0].is_file() and manifest_path(files[0]).exists() else None
     reads_source = any(value for name, value in options.items() if not (name == "signature" and artifact_signature))
     may_be_artifact = files[0].is_file() and files_of(files[0])[: len(files)] == files and not reads_source
     summary = (may_be_artifact and _as_artifact(files[0], artifact_signature)) or _as_source(files, options)

@@ -25,7 +25,7 @@ describes an operator's typical use. The target's own page gives the limits on i
 |---|---|
 | native | the runtime has a kernel for it |
 | rewritten | it becomes other operators that give the same numbers |
-| float | it runs in float, inside a uint8 model |
+| float | it runs in float, inside a quantized model |
 | - | it is not supported, and the build fails with its name |
 
 {targets}

@@ -25,7 +25,11 @@ _MACS: dict[str, Callable[..., int]] = {
 }
 # Applied to constants alone, these are a way to store one.
 _DECODERS = ("Cast", "Concat", "DequantizeLinear", "Floor", "Mul", "Reshape", "Slice", "Sub", "Transpose")
-_NARROW = {onnx.TensorProto.FLOAT16: "fp16", onnx.TensorProto.INT8: "int8", onnx.TensorProto.INT4: "int4"}
+_NARROW: dict[int, str] = {
+    onnx.TensorProto.FLOAT16: "fp16",
+    onnx.TensorProto.INT8: "int8",
+    onnx.TensorProto.INT4: "int4",
+}
 
 
 def multiply_adds(op: str, result: Shape, operands: Sequence[Shape]) -> int:

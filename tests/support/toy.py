@@ -7,7 +7,7 @@ from tests.support.project import CHECKOUT, Project
 
 _STAGES = (
     *("prepare", "frontend", "custom_frontend", "fuse", "calibrate", "write_lock", "read_lock", "quantize"),
-    *("emit", "reference", "check", "budget", "unity_class"),
+    *("trial_for_lock", "emit", "reference", "check", "budget", "unity_class"),
 )
 _STAGE = """from modelbuild.stages.toy import run_as
 
