@@ -109,12 +109,15 @@ def tile(net: NetBuilder, x: BufferView, *, repeats: Shape) -> BufferView:
     return net.add("Tile", [x, integers(repeats)], dims, KernelLayout.EITHER)
 
 
+def tiled_alike(net: NetBuilder, *operands: BufferView) -> list[BufferView]:
+    """Returns the operands, each repeated to the shape that they broadcast to."""
+    dims = broadcast(*(x.dims for x in operands))
+    aligned = [x.reshaped(*with_rank(x.dims, len(dims))) for x in operands]
+    return [x if x.dims == dims else tile(net, x, repeats=tuple(map(floordiv, dims, x.dims))) for x in aligned]
+
+
 @emits("Where")
 def where(net: NetBuilder, condition: BufferView, a: BufferView, b: BufferView) -> BufferView:
     # MACE's Select copies elements, so it is right for infinities and NaN. It takes operands of one shape.
-    dims = broadcast(condition.dims, a.dims, b.dims)
-    operands = [x.reshaped(*with_rank(x.dims, len(dims))) for x in (condition, a, b)]
-    flags, *branches = (
-        x if x.dims == dims else tile(net, x, repeats=tuple(map(floordiv, dims, x.dims))) for x in operands
-    )
-    return net.add("Select", [net.as_bytes(flags), *branches], dims)
+    flags, *branches = tiled_alike(net, condition, a, b)
+    return net.add("Select", [net.as_bytes(flags), *branches], flags.dims)

@@ -1,7 +1,6 @@
 """Arithmetic that broadcasts. MACE's general kernel works out both operands' indices for each element."""
 
 import math
-from operator import floordiv
 
 from modelbuild.formats.mace.format import Eltwise
 from modelbuild.graph.shapes import broadcast, with_rank
@@ -35,9 +34,4 @@ def by_vector(type: Eltwise, net: NetBuilder, a: BufferView, b: BufferView) -> B
 
 def by_tile(type: Eltwise, net: NetBuilder, a: BufferView, b: BufferView) -> BufferView | None:
     """Repeats each operand to the result's shape first."""
-    dims = broadcast(a.dims, b.dims)
-    operands = [x.reshaped(*with_rank(x.dims, len(dims))) for x in (a, b)]
-    tiled = (
-        x if x.dims == dims else movement.tile(net, x, repeats=tuple(map(floordiv, dims, x.dims))) for x in operands
-    )
-    return arithmetic.binary(type, net, *tiled)
+    return arithmetic.binary(type, net, *movement.tiled_alike(net, a, b))

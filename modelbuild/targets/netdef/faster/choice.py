@@ -57,9 +57,8 @@ class Chooser:
         if key not in self._rankings:
             self._rankings[key] = self._ranked(node, operands)
         forms = self._rankings[key]
-        if not forms or (
-            node.op_type == "MaxPool" and self._risks[node.operands[0]]
-        ):  # only MACE's pool skips each NaN
+        # Only MACE's own pool skips every NaN.
+        if forms and node.op_type == "MaxPool" and self._risks[node.operands[0]]:
             return None
         return next(filter(None, (form(net, *operands, **node.attrs) for form in forms)), None)
 
@@ -69,7 +68,6 @@ class Chooser:
 
     def _ranked(self, node: Node, operands: Sequence[BufferView]) -> list[Form]:
         """Returns the forms that beat the plain one, the cheapest first."""
-
         room = max(_SMALL_TENSOR, *(_MOST_GROWTH * math.prod(value.dims) for value in (*node.operands, *node.results)))
 
         def cost_of(form: Form) -> float:
