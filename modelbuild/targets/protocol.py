@@ -43,7 +43,7 @@ class Target(Generic[OptionsT]):
     emit: Callable[[Graph, OptionsT], EmittedModel]  # of a fused or a QDQ graph
     legalize: Callable[[Graph, OptionsT], Graph]  # to the operators that it takes; the quantizer starts from this
     quantization: Callable[[OptionsT], QuantizationConfig] | None = None  # what its quantized kernels can do
-    in_float: Callable[[str], bool] = lambda op: False  # whether a quantized artifact leaves an operator in float
+    in_float: Callable[[str, OptionsT], bool] = lambda op, options: False  # whether it stays so when quantized
     # (main file, the most cuts or None): for each of `runs_of` the operators that can end a model, the last one's
     # name, and the main file cut after it with the results of them all as its outputs
     cuts: Callable[[Path, int | None], Iterator[tuple[str, bytes]]] | None = None
@@ -72,7 +72,7 @@ class Target(Generic[OptionsT]):
             with suppress(ModelError):
                 graph = example(op) if self.spec.dynamic_batch(options) else bind_batch(example(op))
                 is_native = any(node.op_type == op for node in self.legalize(graph, options))
-                is_float = options.precision.needs_calibration and self.in_float(op)
+                is_float = options.precision.needs_calibration and self.in_float(op, options)
                 table[op] = "float" if is_float else "native" if is_native else "rewritten"
         return table
 

@@ -20,7 +20,7 @@ TARGET = Target(
     emit,
     legalize,
     lambda options: QUANTIZATION,
-    in_float=lambda op: op in IN_FLOAT,
+    in_float=lambda op, _: op in IN_FLOAT,
     cuts=cuts,
     cut_index=cut_index,
 )

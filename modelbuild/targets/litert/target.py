@@ -38,7 +38,7 @@ TARGET = Target(
     emit,
     legalize,
     lambda options: quantization.CONFIG,
-    in_float=lambda op: op not in quantization.OPERATORS,
+    in_float=lambda op, _: op not in quantization.OPERATORS,
     cuts=cuts,
     emit_signatures=write,
 )

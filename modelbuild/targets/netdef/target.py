@@ -31,7 +31,7 @@ TARGET = Target(
     emit,
     legalize,
     lambda options: quantized.QUANTIZATION,
-    in_float=lambda op: op not in quantized.OPERATORS,
+    in_float=lambda op, _: op not in quantized.OPERATORS,
     cuts=cuts,
     cut_index=cut_index,
 )

@@ -37,5 +37,5 @@ def written(graph: Graph, opset: int) -> EmittedModel:
 
 
 TARGET = Target(
-    SPEC, emit, legalize, quantization_config, in_float=lambda op: op in IN_FLOAT, cuts=cuts, returns_inputs=True
+    SPEC, emit, legalize, quantization_config, in_float=lambda op, _: op in IN_FLOAT, cuts=cuts, returns_inputs=True
 )

@@ -69,6 +69,10 @@ def legalize_qdq(graph: Graph, options: Options) -> Graph:
     return lower_nodes(graph, actions, runtime=RUNTIME)
 
 
+def in_float(op: str, options: Options) -> bool:
+    return op in onnx_legalize.IN_FLOAT and not (options.precision == UINT16 and op in _SMOOTH)
+
+
 def quantization_config(options: Options) -> QuantizationConfig:
     config = onnx_legalize.quantization_config(OnnxOptions(options.precision))
     onnx_has_kernel, quantized = config.has_kernel, _SMOOTH if options.precision == UINT16 else ()
