@@ -15,7 +15,7 @@ from modelbuild.quantize import running
 from modelbuild.quantize.fallback.transformers import transformer_nodes
 from modelbuild.spec.precision import UINT8
 from tests.support import transformers
-from tests.support.graphs import graph_of, ops, run_graph, weights
+from tests.support.graphs import feeds_for, graph_of, ops, run_graph, weights
 from tests.support.quantizing import Bench, nodes, span
 from tests.support.transformers import LENGTH, LOWEST, encoder, layer_norm, rms_norm, sentences
 
@@ -71,7 +71,17 @@ def test_smoothing_leaves_room_where_few_values_were_seen(tmp_path):
 
     bench = Bench(tmp_path, graph_of(body, x=(1, 32))).calibrate(4, method="minmax")
     (norm,) = nodes(bench.quantize("onnx"), "LayerNormalization")
-    assert span(norm.result.sole_consumer.result)[1] > 2.5  # each channel is now about a standard normal
+    assert 2.5 < span(norm.result.sole_consumer.result)[1] < 10  # each channel is now about a standard normal
+
+
+@pytest.mark.parametrize("samples", [8, 16])
+def test_smoothing_does_not_take_the_chance_peaks_of_few_tokens_for_outliers(tmp_path, samples):
+    bench = Bench(tmp_path, transformers.decoder_step()).calibrate(samples)
+    qdq = bench.quantize("onnx", calibration=[bench.samples])
+    unseen = [feeds_for(bench.graph, 1, seed) for seed in range(100, 116)]
+    got, wanted = (np.ravel([run_graph(graph, feeds)["y"] for feeds in unseen]) for graph in (qdq, bench.graph))
+    assert qdq.metadata.float_layers == []
+    assert got @ wanted / np.linalg.norm(got) / np.linalg.norm(wanted) > UINT8.limits["min_cosine"]
 
 
 def test_rotary_positions_are_no_embedding(tmp_path):

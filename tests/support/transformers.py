@@ -76,3 +76,16 @@ def fragile():
     x = layer(g, "fragile", "Gemm", g.Add(x, 200.0), weight - weight.mean(1, keepdims=True), np.zeros(WIDTH))
     g.output(g.Tanh(dense(g, random, layer_norm(g, x, np.ones(WIDTH)), WIDTH, "last")), "y")
     return g.finish()
+
+
+def decoder_step(*, width=64, units=512, blocks=2):
+    """The gated feed-forward blocks of a decoder, on one token. Their units are all alike, and each is seldom loud."""
+    g, random = Builder(), np.random.default_rng(0)
+    x = g.input("x", (1, width))
+    for block in range(blocks):
+        y = rms_norm(g, x, np.ones(width))
+        gate, up = (dense(g, random, y, units, f"{block}/{name}", 2.0) for name in ("gate", "up"))
+        gate = g.Sub(gate, 2.0)
+        x = g.Add(x, dense(g, random, g.Mul(g.Mul(gate, g.Sigmoid(gate)), up), width, f"{block}/down"))
+    g.output(x, "y")
+    return g.finish()

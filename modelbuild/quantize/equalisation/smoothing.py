@@ -19,6 +19,8 @@ from modelbuild.quantize.layers import WeightedLayer
 from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 _INPUT_MUST_SAVE, _RESULT_MUST_SAVE = 1.5, 2  # the factors of noise that are worth the time of a Mul
+_RARE = 1000  # one new value in so many may pass the level that loud channels are turned down to
+_BEYOND_CHANCE = 16  # times the median. So loud a channel is an outlier, however few its values
 
 
 def smooth(
@@ -42,11 +44,11 @@ def smooth(
     gains: dict[Value, Array] = {}
     for x, nodes in readers.items():
         if (x.producer is None or x.producer in floats) and _has_channels(x, stats[x]):
-            gains |= _smooth_input(graph, stats, nodes, "Gemm" in config.per_channel, _headroom(x, samples))
+            gains |= _smooth_input(graph, stats, nodes, "Gemm" in config.per_channel, _count(x, samples))
     for layer in layers:
         y = layer.node.result
         if y.consumers and all(node in floats for node in y.consumers) and layer.bias and _has_channels(y, stats[y]):
-            _smooth_result(graph, stats, layer, _headroom(y, samples))
+            _smooth_result(graph, stats, layer, _count(y, samples))
     return gains
 
 
@@ -54,10 +56,14 @@ def _has_channels(value: Value, entry: TensorStatistics) -> bool:
     return entry.is_bounded and entry.dims == along(1, value.dims)
 
 
-def _headroom(value: Value, samples: int) -> float:
+def _count(value: Value, samples: int) -> int:
+    """Returns how many values calibration saw in each channel."""
+    return samples * abs(value.size // value.dims[1])
+
+
+def _headroom(count: int) -> float:
     """Returns the factor to widen a smoothed range by. Every channel now fills it, and few values understate each."""
-    values = samples * abs(value.size // value.dims[1])
-    return min(1 + 4 / math.sqrt(values), 2)
+    return min(1 + 4 / math.sqrt(count), 2)
 
 
 def _widened(entry: TensorStatistics, headroom: float) -> TensorStatistics:
@@ -65,12 +71,13 @@ def _widened(entry: TensorStatistics, headroom: float) -> TensorStatistics:
 
 
 def _smooth_input(
-    graph: Graph, stats: dict[Value, TensorStatistics], readers: Sequence[Node], per_channel: bool, headroom: float
+    graph: Graph, stats: dict[Value, TensorStatistics], readers: Sequence[Node], per_channel: bool, count: int
 ) -> dict[Value, Array]:
     """Puts a gain into the normalisation before the layers if only they read it, and otherwise into a new Mul."""
     x = scaled = readers[0].operands[0]
     weights = np.concatenate([node.operands[1].array for node in readers])
-    gain, saving = _input_gain(stats[x], np.abs(weights), per_channel, headroom)
+    gain, saving = _input_gain(stats[x], np.abs(weights), per_channel, count)
+    headroom = _headroom(count)
     chain = _chain_to_scale(x) if len(readers) == len(x.consumers) and not x.is_graph_output() else []
     if saving <= (1 if chain else _INPUT_MUST_SAVE):
         return {}
@@ -91,11 +98,11 @@ def _smooth_input(
     return gains
 
 
-def _input_gain(x: TensorStatistics, sizes: Array, per_channel: bool, headroom: float) -> tuple[Array, float]:
+def _input_gain(x: TensorStatistics, sizes: Array, per_channel: bool, count: int) -> tuple[Array, float]:
     """Returns the gain with the least rounding noise from input and weights together, and the factor that it saves."""
     energy = total(np.square(sizes), (0,))
 
-    def noise(gain: Array, room: float = headroom) -> float:
+    def noise(gain: Array, room: float) -> float:
         scaled = x.scaled(gain)
         peaks = (sizes / gain.astype(np.float32)).max(1).astype(np.float64)
         widths = 2 * (peaks if per_channel else np.full_like(peaks, peaks.max()))
@@ -103,9 +110,10 @@ def _input_gain(x: TensorStatistics, sizes: Array, per_channel: bool, headroom: 
         return float(by_input + total(np.square(widths)).item() * total(scaled.variance).item())
 
     # SmoothQuant's migration strengths of 1/2, 3/4 and 1.
-    full = 1 / _above_typical(x.extent)
+    full = 1 / _loudness(x.extent, count)
     half = np.sqrt(full * _above_typical(sizes.max(0, keepdims=True)))
-    least, gain = min(((noise(g), g) for g in map(steadied, (half, np.sqrt(half * full), full))), key=lambda e: e[0])
+    gains = map(steadied, (half, np.sqrt(half * full), full))
+    least, gain = min(((noise(gain, _headroom(count)), gain) for gain in gains), key=lambda entry: entry[0])
     return gain, noise(np.ones(x.dims), 1) / least if least else 1.0
 
 
@@ -121,11 +129,11 @@ def _chain_to_scale(x: Value) -> list[Value]:
     return chain if len(constants) == len(scaling.operands) - 1 else []
 
 
-def _smooth_result(graph: Graph, stats: dict[Value, TensorStatistics], layer: WeightedLayer, headroom: float) -> None:
+def _smooth_result(graph: Graph, stats: dict[Value, TensorStatistics], layer: WeightedLayer, count: int) -> None:
     """Turns the loud channels down in the weights, and up again in a Mul."""
     (x, _, bias), y = layer.node.operands, layer.node.result
-    loudness = steadied(_above_typical(stats[y].extent))
-    even = _widened(stats[y], headroom).scaled(1 / loudness)
+    loudness = steadied(_loudness(stats[y].extent, count))
+    even = _widened(stats[y], _headroom(count)).scaled(1 / loudness)
     noise = total(np.square(even.width * loudness)).item()
     if noise * _RESULT_MUST_SAVE >= stats[y].width * stats[y].width * loudness.size:
         return
@@ -136,6 +144,20 @@ def _smooth_result(graph: Graph, stats: dict[Value, TensorStatistics], layer: We
     g.replace(y, restored)
     graph.prune([layer.node])
     stats |= {inner: even, restored: stats.pop(y)}
+
+
+def _loudness(extents: Array, count: int) -> Array:
+    """Returns how far to turn down each channel, whose extent was measured on `count` values.
+
+    With few values a channel is loud mostly by chance, and any other may be as loud on the next input. A level that a
+    share of the channels passed in `count` values is passed by about `share / count` of all values, whatever their
+    distribution. So the level rises from the median until that is rare.
+    """
+    above = _above_typical(extents)
+    ordinary = np.sort(above[above <= _BEYOND_CHANCE])
+    passing = ordinary.size * count // _RARE
+    level = ordinary[max(ordinary.size - 1 - passing, 0)]
+    return np.asarray(np.maximum(above / level, 1))
 
 
 def _above_typical(sizes: Array) -> Array:
