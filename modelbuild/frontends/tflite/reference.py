@@ -1,15 +1,15 @@
 """Expected outputs from LiteRT's own kernels, running the operators of the user's file."""
 
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, import_failure, require
+from modelbuild.base.isolated import Crashed, Isolated
 from modelbuild.formats.tflite.model import NUMPY_TYPES
 from modelbuild.formats.tflite.writing import write
 from modelbuild.frontends.source import Subgraph, stand_in
-from modelbuild.frontends.tflite.interpreter import Crashed, Interpreter
+from modelbuild.frontends.tflite.interpreter import Interpreter
 from modelbuild.frontends.tflite.network import load
 from modelbuild.frontends.tflite.runnable import runnable
 from modelbuild.frontends.tflite.tensors import is_quantized, params
@@ -33,16 +33,17 @@ class Reference:
             main = model.subgraphs[0]
             # XNNPACK rounds otherwise than the built-in kernels do, so it runs only where it must.
             xnnpack = any(operator.custom_code in _ONLY_IN_XNNPACK for operator in main.operators)
-            self._interpreter = Interpreter(write(model), xnnpack=xnnpack)
+            self._interpreter = Isolated(Interpreter)
+            version = self._interpreter.call("load", b"".join(write(model)), xnnpack)
         unfed = set(main.inputs).difference(self._feeds.values())
         self._fixed = {index: self._stored(index, stand_in(tensors[index].shape)) for index in unfed}
-        self.description = f"LiteRT {self._interpreter.version}" + ", with its weights dequantized" * was_hybrid
+        self.description = f"LiteRT {version}" + ", with its weights dequantized" * was_hybrid
 
     def run(self, feeds: Arrays) -> Arrays:
         fed = {self._feeds[name]: self._stored(self._feeds[name], array) for name, array in feeds.items()}
         fetches = [self._in_place.get(index, index) for index in self._fetches.values()]
         with _reported("run"):
-            results = self._interpreter.run(self._fixed | fed, fetches)
+            results = self._interpreter.call("run", self._fixed | fed, fetches)
         return {
             name: self._real(index, array) for name, index, array in zip(self._fetches, fetches, results, strict=True)
         }
@@ -64,10 +65,8 @@ def _reported(verb: str) -> Iterator[None]:
     except ImportError as error:
         raise import_failure(error, "ai_edge_litert", "litert", "Running a .tflite model") from None
     except Crashed as crash:
-        (status,) = crash.args
-        if status == -9:  # killed, as when memory runs out. That says nothing about the model.
+        if crash.status == -9:  # killed, as when memory runs out. That says nothing about the model.
             raise MemoryError from None
-        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        raise ModelError(f"LiteRT cannot {verb} it: its process ended ({how}).") from None
-    except (LookupError, RuntimeError, ValueError) as error:
+        raise ModelError(f"LiteRT cannot {verb} it: its process ended ({crash}).") from None
+    except (LookupError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(f"LiteRT cannot {verb} it: {str(error)[:400]}") from None

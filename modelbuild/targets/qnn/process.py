@@ -4,22 +4,16 @@ A compiled file's bytes depend on how many sessions its process has made before.
 standard streams, and aborts on some models.
 """
 
-import os
-import pickle
 import platform
 import re
 import signal
-import subprocess
-import sys
-import weakref
-from contextlib import ExitStack, suppress
 from importlib.util import find_spec
-from tempfile import TemporaryFile
 from typing import Any
 
 from modelbuild.base.errors import BrokenInstallation, Interrupted, ModelError, missing_extra
+from modelbuild.base.isolated import Crashed, Isolated
 from modelbuild.runtime.session import plain_message
-from modelbuild.targets.qnn import provider
+from modelbuild.targets.qnn.provider import Provider
 
 _PURPOSE = "Compiling or running a model for Qualcomm's HTP"
 _PLATFORM = "Linux x86_64"  # the only one with the emulator
@@ -42,49 +36,24 @@ def require_provider() -> None:
         raise missing_extra("qnn", _PURPOSE)
 
 
-class ProviderProcess:
-    """The provider, set to one chip. The process ends with `close`, or when this object is collected."""
+class ProviderProcess(Isolated):
+    """The provider, set to one chip."""
 
     def __init__(self, soc_model: int) -> None:
         require_provider()
-        with ExitStack() as stack:
-            self._log = stack.enter_context(TemporaryFile())
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", provider.__file__, str(soc_model)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            )
-            stack.enter_context(suppress(BrokenPipeError))  # from the rest of a request that a crash left unread
-            stack.enter_context(self._process)
-            stack.callback(self._process.kill)
-            self.close = weakref.finalize(self, stack.pop_all().close)
+        super().__init__(Provider)
         try:
-            self._reply()
+            self.call("start", soc_model)
         except ProviderError as error:
-            reason = error.log.strip().rpartition("\n")[2] or error
-            raise BrokenInstallation(f"onnxruntime-qnn is installed, but fails to start: {reason}") from None
+            raise BrokenInstallation(f"onnxruntime-qnn is installed, but fails to start: {error}") from None
 
     def call(self, method: str, *arguments: object) -> Any:
-        """Calls a method of the script's `_Provider`."""
-        assert self._process.stdin
-        with suppress(BrokenPipeError):  # the missing reply explains it
-            pickle.dump((method, *arguments), self._process.stdin)
-            self._process.stdin.flush()
-        return self._reply()
-
-    def _reply(self) -> Any:
-        assert self._process.stdout
         try:
-            result, error = pickle.load(self._process.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            if (status := self._process.wait()) in (-signal.SIGINT, -signal.SIGKILL, -signal.SIGTERM):
-                raise Interrupted(f"the process of the QNN provider was ended by signal {-status}") from None
-            result, error = None, f"the library crashed with status {status}"
-        if error is None:
-            return result
-        self._log.seek(0)
-        raise ProviderError(
-            plain_message(error), re.sub(r"\x1b\[[\d;]*m", "", self._log.read().decode(errors="replace"))
-        )
+            return super().call(method, *arguments)
+        except Crashed as crash:
+            if crash.status in (-signal.SIGINT, -signal.SIGKILL, -signal.SIGTERM):
+                raise Interrupted(f"the process of the QNN provider was ended by signal {-crash.status}") from None
+            message = f"the library crashed with status {crash.status}"
+        except Exception as error:  # onnxruntime's errors have no base class of their own
+            message = plain_message(str(error))
+        raise ProviderError(message, re.sub(r"\x1b\[[\d;]*m", "", self.log))

@@ -1,19 +1,10 @@
-"""The script that drives onnxruntime's QNN provider, in a process that `process.py` starts.
+"""onnxruntime's QNN provider, which `process.py` runs as an `Isolated`."""
 
-Each request is a pickled method name with its arguments, and each reply a pickled result with an error's text or None.
-It imports nothing of modelbuild, which need not be on the search path.
-"""
-
-import os
-import pickle
-import signal
-import sys
-from contextlib import suppress
 from typing import Any
 
 
-class _Provider:
-    def __init__(self, soc_model: int) -> None:
+class Provider:
+    def start(self, soc_model: int) -> None:
         import onnxruntime
         import onnxruntime_qnn
 
@@ -38,24 +29,3 @@ class _Provider:
 
     def run(self, feeds: dict[str, Any]) -> Any:
         return self._session.run(None, feeds)
-
-
-def _serve() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # the library prints on standard output
-    provider = _Provider(int(sys.argv[1]))
-    reply: tuple[Any, str | None] = None, None
-    with suppress(EOFError, BrokenPipeError):
-        while True:
-            pickle.dump(reply, replies)
-            replies.flush()
-            method, *arguments = pickle.load(sys.stdin.buffer)
-            try:
-                reply = getattr(provider, method)(*arguments), None
-            except Exception as error:  # onnxruntime's errors have no base class of their own
-                reply = None, str(error)
-
-
-if __name__ == "__main__":
-    _serve()

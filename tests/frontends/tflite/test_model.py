@@ -100,7 +100,7 @@ def test_buffer_past_two_gigabytes(tmp_path, monkeypatch):
 
 def test_crash_in_litert_is_an_error(tmp_path):
     running = reference("tflite", one_operator(tmp_path, "NEG", fed(3)), ["t0"], ["t1"])
-    os.kill(running._interpreter._process.pid, signal.SIGTERM)
+    os.kill(running._interpreter.process.pid, signal.SIGTERM)
     with pytest.raises(ModelError, match="LiteRT cannot run it: its process ended"):
         running.run({"t0": weights(3)})
 

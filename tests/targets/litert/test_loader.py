@@ -6,11 +6,13 @@ import sys
 import numpy as np
 import pytest
 
+import modelbuild
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.tflite import reading
 from modelbuild.runtime.program import TensorInfo
 from modelbuild.targets.litert.loader import LOADER
 from modelbuild.targets.litert.target import TARGET
+from tests.support.checking import convert, source
 from tests.support.graphs import assert_close, feeds_for, graph_of, weights
 from tests.support.litert import CPU, Built, in_onnxruntime, quantized_weights
 
@@ -89,3 +91,10 @@ modelbuild.run({str(built.path)!r}, {{"x": numpy.zeros((1, 32))}}, raw=True)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_an_input_may_be_called_self(tmp_path):
+    artifact = convert(
+        source(tmp_path / "m.onnx", "(float[1,8] self) => (float[1,8] y) { y = Neg(self) }"), to="litert"
+    )
+    assert_close(modelbuild.run(artifact, {"self": weights(1, 8)}), {"y": -weights(1, 8)})

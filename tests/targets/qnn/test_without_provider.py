@@ -152,6 +152,6 @@ def test_a_provider_that_fails_to_import_is_a_broken_installation(tmp_path, monk
     (tmp_path / "onnxruntime_qnn.py").write_text("print('chatter', flush=True); raise ImportError('glibc is too old')")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(process, "require_provider", lambda: None)
-    with pytest.raises(BrokenInstallation, match="fails to start: ImportError: glibc is too old"):
+    with pytest.raises(BrokenInstallation, match="fails to start: glibc is too old"):
         ProviderProcess(57)
     assert capfd.readouterr() == ("", "")

@@ -97,7 +97,9 @@ def _needed(operators: Sequence[OperatorDef], outputs: Collection[TensorDef]) ->
 
 def _names(operators: Sequence[OperatorDef], ports: dict[TensorDef, str]) -> dict[TensorDef, str]:
     """Names every tensor, the ports first. Constants need none, and an inner tensor is named after its source."""
-    names, taken = dict(ports), set(ports.values())
+    taken = set(ports.values())
+    # LiteRT's Python runner takes the inputs as keywords of a method.
+    names = {tensor: unique_name(name, taken) if name == "self" else name for tensor, name in ports.items()}
     for index, operator in enumerate(operators):
         names |= {tensor: "" for tensor in operator.inputs if tensor not in names}
         source = operator.node.sources[-1].name if operator.node.sources else operator.name
