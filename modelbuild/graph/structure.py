@@ -236,6 +236,10 @@ class Graph:
                 yield node
             node = node._next  # which a removed node keeps
 
+    def values(self) -> list[Value]:
+        """Returns the inputs, and then every result in running order."""
+        return [*self.feeds, *(value for node in self for value in node.results)]
+
     def add_output(self, value: Value) -> None:
         value._is_output = True
         self.fetches.append(value)

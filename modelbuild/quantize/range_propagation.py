@@ -126,7 +126,7 @@ def propagate_ranges(
             derived = ranges.loose(node) if is_guessed else [TensorStatistics.unknown(v.rank) for v in node.results]
         for value, entry, fallback in zip(node.results, given, derived, strict=True):
             ranges[value] = entry or fallback
-    return {value: ranges[value] for value in (*graph.feeds, *(v for node in graph for v in node.results))}
+    return {value: ranges[value] for value in graph.values()}
 
 
 def unmeasured(value: Value) -> TensorStatistics:

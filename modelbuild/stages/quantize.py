@@ -142,7 +142,7 @@ class Quantization:
         if self._statistics:  # a range file has no statistics for single channels
             known = quantizer.equalise(graph, known, self._statistics.samples)
             self._expected_noise = quantizer.expected_noise
-        measurable = {value.label for value in _values(graph)}
+        measurable = {value.label for value in graph.values()}
         refusal = f"{self.target} cannot run this model in {self._configured.precision}"
         try:
             quantized, left = quantizer.quantize(graph, known, strict=self.ranges is not None)
@@ -190,12 +190,8 @@ def _judge(graph: Graph, samples: Sequence[Arrays], tolerances: Tolerances) -> C
     return lambda got, wanted: all(holds(name, got[name], wanted[name]) for name in wanted)
 
 
-def _values(graph: Graph) -> list[Value]:
-    return [*graph.feeds, *(value for node in graph for value in node.results)]
-
-
 def _spans(graph: Graph, spans: Mapping[str, Sequence[float]]) -> StatisticsByName:
-    listed = ((value, spans.get(bare_name(value.label))) for value in _values(graph))
+    listed = ((value, spans.get(bare_name(value.label))) for value in graph.values())
     return {value.label: TensorStatistics.between(span[0], span[1], value.rank) for value, span in listed if span}
 
 

@@ -33,7 +33,7 @@ from tests.support.emitting import emit_graph
 CHECKED, CALIBRATED = 8, 16  # samples, none of which is used for both
 BEYOND_NOISE = 5  # times the error of the right artifacts, on some output
 THRESHOLDS = (3, BEYOND_NOISE, 10)
-PRECISIONS = ("fp32", "fp16", "uint8")
+PRECISIONS = ("fp32", "fp16", "int8-weights", "uint8")
 MODES = ("samples", "no samples")
 RIGHT_ARTIFACTS = [
     *(("onnx", {"precision": precision}) for precision in PRECISIONS),
@@ -243,7 +243,7 @@ def main():
         if case.name in arguments.models or not (arguments.models or case.name.startswith("tflite")):
             with tempfile.TemporaryDirectory() as work:
                 subject = Subject(case, Path(work))
-                for precision in PRECISIONS if subject.is_quantizable else PRECISIONS[:2]:
+                for precision in PRECISIONS if subject.is_quantizable else PRECISIONS[:3]:
                     measure(subject, precision, arguments.repeats, rights, faults)
     print("| | Faults |", *(f"Found, of those over {least} times the noise |" for least in THRESHOLDS), end=" ")
     print("Right artifacts that failed |\n|---|" + "--:|" * (len(THRESHOLDS) + 2))

@@ -46,7 +46,7 @@ def ending_at(graph: Graph, outputs: Sequence[str], rewrite: Rewrite = unchanged
 
 
 def values_by_name(graph: Graph) -> dict[str, Value]:
-    return {value.label: value for value in (*graph.feeds, *(value for node in graph for value in node.results))}
+    return {value.label: value for value in graph.values()}
 
 
 def ancestors(values: Sequence[Value]) -> set[Node]:

@@ -67,7 +67,7 @@ class _Scope:
         self.constants: Arrays = {}
         self.encodings: dict[str, list[Any]] = {}  # by constant, with the parameters named among the constants
         self._opset, self._functions, self._notes = opset, functions, notes
-        self._taken = {value.label for value in graph.feeds} | {value.label for node in graph for value in node.results}
+        self._taken = {value.label for value in graph.values()}
         self._matrices: EqualArrays[object] = EqualArrays()
         self._names: dict[object, str] = {}
         for node in graph:
