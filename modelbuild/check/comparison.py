@@ -84,7 +84,8 @@ def _unseen(verdict: Verdict, model: Baseline, manifest: Manifest) -> Iterator[s
         yield f"the check compares no numbers, since every output is random. {hint}"
     elif verdict.not_compared:
         yield f"the check does not compare {listing(verdict.not_compared)}, being random."
-    if model.expected.quantizing_errors is not None:
+    rounds_weights = manifest.target_options.precision == INT8_WEIGHTS and model.expected.samples == "random"
+    if rounds_weights or model.expected.quantizing_errors is not None:
         yield "random inputs cannot show how much accuracy quantizing costs. Give real ones in `samples`."
     if _lacks_qdq(manifest, model):
         yield "a small fault cannot be told from uint8's noise without the --lock or --calibration of the build."

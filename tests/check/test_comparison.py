@@ -219,3 +219,11 @@ def test_files_that_are_no_samples_are_named(tmp_path):
         "left out of the check, as neither arrays nor images: 'b.heic'"
         in command("convert", cnn(tmp_path / "m.onnx"), *flags).err
     )
+
+
+def test_int8_weights_on_random_inputs_is_a_weak_check(tmp_path):
+    model = source(tmp_path / "m.onnx", unary("y = MatMul(x, w)", "1,64", "float[1,64]"), w=weights(64, 64))
+    (reason,) = check_file(convert(model, "--precision", "int8-weights"))["weak"]
+    assert reason.startswith("random inputs cannot show how much accuracy quantizing costs")
+    inputs = samples(tmp_path / "x.npz", x=weights(8, 64))
+    assert check_file(convert(model, "--precision", "int8-weights", "--samples", inputs))["weak"] == []
