@@ -48,6 +48,7 @@ class QuantizationConfig:
     scale_spread: float = math.inf  # the most that a layer's largest weight scale may be, over its smallest
     max_multiplier: float = math.inf  # input scale * weight scale / output scale stays below it
 
+    narrow_right_operand: bool = False  # whether a MatMul cuts a computed right operand to 8 bits, like weights
     fixed_params: Mapping[str, tuple[float, int]] = field(default_factory=dict)  # by operator: scale and zero point
     keeps_params: frozenset[str] = frozenset()  # operators whose results have their first operand's parameters
     own_range: frozenset[str] = frozenset()  # operators whose results never take a consumer's parameters

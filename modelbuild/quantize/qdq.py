@@ -61,6 +61,8 @@ class QdqBuilder:
         operands = [self._operand(node, value) for value in (node.operands[:1] if layer else node.operands)]
         if (forced := _forced_value(node)) and not _params_of(operands[0]).holds(forced):
             operands[0] = self._quantize(operands[0], self._own_params(node.result))
+        if node.op_type == "MatMul" and self._config.narrow_right_operand and operands[-1].made_by("FakeQuantize"):
+            operands[1:] = [self._in_8_bits(operand) for operand in operands[1:]]
         activation = self._activation_after(node)
         chosen = [
             self._result_params(node, operands[0], value, activation) if value.is_float else None
@@ -114,6 +116,12 @@ class QdqBuilder:
         if value.made_by("FakeQuantize") and _params_of(value) == params:
             return value
         return self._g.restore("FakeQuantize", [value], params._asdict()).result
+
+    def _in_8_bits(self, value: Value) -> Value:
+        params = _params_of(value)
+        return (
+            value if params.element == "uint8" else self._quantize(value, PerTensorParams.over(params.low, params.high))
+        )
 
     def _activation_after(self, node: Node) -> Node | None:
         """Returns the Relu or Clip that the node might do by saturating."""

@@ -84,6 +84,7 @@ def quantization_config(options: Options) -> QuantizationConfig:
         has_kernel=lambda node: node.op_type in quantized or onnx_has_kernel(node),
         per_channel=dict.fromkeys(WEIGHTED, WeightType("int8", -127, 127, zero_point=0)),
         constant_types=dict.fromkeys(("Gather", "PRelu"), WeightType()),  # tables stay small, and a slope must be
+        narrow_right_operand=True,
         ties_tables=False,  # the compiler stores each operator's weights in a layout of its own
     )
 
@@ -145,7 +146,8 @@ def _is_rarer_form(node: Node) -> bool:
 def _in_uint16(node: Node) -> Action:
     op, last = node.op_type, node.operands[-1]
     # HardSigmoid's result has a fixed scale, which a Reshape that follows takes for its own.
-    if op in ("HardSigmoid", "LRN") or (op == "PRelu" and not last.is_constant):
+    # Softplus can be off by 0.01, quantized or in float, which is hundreds of 16-bit steps.
+    if op in ("HardSigmoid", "LRN", "Softplus") or (op == "PRelu" and not last.is_constant):
         return standard_rewrite(op)
     if op == "Min" and last.is_float and last.scalar == 0 and node.operands[0].dims == node.result.dims:
         return lambda g, x, zero: g.Clip(x, high=0)  # the Min wraps round at the top of its range
