@@ -7,6 +7,7 @@ from modelbuild.check.summary import Summary
 from modelbuild.graph import Graph, Node, Source, Value
 from modelbuild.graph.composite import body_graph
 from modelbuild.graph.table import OPERATORS
+from modelbuild.lowering.per_tensor import PerTensorParams
 from modelbuild.runtime.onnx_contents import multiply_adds
 from modelbuild.runtime.program import Operation, TensorInfo
 
@@ -37,8 +38,20 @@ def _operation(source: Source, nodes: Sequence[Node], counted: set[Value]) -> Op
         inputs=tuple(value.label for value in operands if not value.is_constant),
         outputs=tuple(map(_tensor, results)),
         macs=sum(map(_multiply_adds, nodes)),
-        weight_bytes=sum(value.array.nbytes for value in weights),
+        weight_bytes=sum(map(_stored_bytes, weights)),
+        widening_bytes=sum(value.array.nbytes // 2 for value in weights if _is_float16(value)),
     )
+
+
+def _stored_bytes(constant: Value) -> int:
+    """The graph holds floats, however narrow the source's weights are."""
+    if constant.quant_params:
+        return constant.size * constant.quant_params.zero_point.itemsize
+    return -(-constant.size * constant.encoding.bits // 8) if constant.encoding else constant.array.nbytes
+
+
+def _is_float16(constant: Value) -> bool:
+    return constant.encoding is not None and constant.encoding.element == "float16"
 
 
 def _multiply_adds(node: Node) -> int:
@@ -48,4 +61,7 @@ def _multiply_adds(node: Node) -> int:
 
 
 def _tensor(value: Value) -> TensorInfo:
-    return TensorInfo(value.label, tuple(max(size, -1) for size in value.dims), value.element.name)
+    element = value.element.name
+    if value.producer and value.producer.op_type == "FakeQuantize" and not value.is_graph_output():
+        element = PerTensorParams(**value.producer.attrs).element
+    return TensorInfo(value.label, tuple(max(size, -1) for size in value.dims), element)

@@ -44,6 +44,7 @@ class Contents:
         self._model = onnx.load(path, format="protobuf", load_external_data=False)
         self._sizes = {tensor.name: _stored_bytes(tensor) for tensor in self._model.graph.initializer}
         self._weights = {name: {name} for name in self._sizes}  # the stored tensors that each constant is made from
+        self._dequantized: set[str] = set()  # the decoded constants that onnxruntime does not compute ahead
         self._nodes = []
         for node in self._model.graph.node:
             if node.op_type == "Constant":
@@ -51,6 +52,8 @@ class Contents:
                 self._weights[node.output[0]] = {node.output[0]}
             elif node.op_type in _DECODERS and all(name in self._weights for name in node.input if name):
                 self._weights[node.output[0]] = self._stored_for(node)
+                if node.op_type == "DequantizeLinear" or not self._dequantized.isdisjoint(node.input):
+                    self._dequantized.add(node.output[0])
             else:
                 self._nodes.append(node)
 
@@ -69,6 +72,10 @@ class Contents:
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
         shapes |= {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
         uncounted = dict(self._sizes)  # a weight that several operators read counts once
+        folded = (self._weights.keys() & tensors.keys()) - self._sizes.keys() - self._dequantized
+        growth = {
+            name: tensors[name].nbytes - sum(map(self._sizes.__getitem__, self._weights[name])) for name in folded
+        }
         operations = []
         for node in self._nodes:
             results = tuple(tensors.get(name, TensorInfo(name, ())) for name in node.output if name)
@@ -81,6 +88,7 @@ class Contents:
                     outputs=results,
                     macs=multiply_adds(node.op_type, results[0].shape, operands),
                     weight_bytes=sum(uncounted.pop(name, 0) for name in self._stored_for(node)),
+                    widening_bytes=sum(max(growth.pop(name, 0), 0) for name in node.input),
                 )
             )
         return operations

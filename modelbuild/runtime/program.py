@@ -1,9 +1,12 @@
 """What a simulator makes of an artifact's bytes."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import Fault, ModelError, listing
@@ -16,6 +19,11 @@ class TensorInfo:
     name: str
     shape: Shape
     dtype: str = "float32"
+
+    @property
+    def nbytes(self) -> int:
+        """Its size, with a dynamic batch counted as 1."""
+        return abs(math.prod(self.shape)) * np.dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Operation:
     falls_back: bool = False  # runs on the CPU although the artifact asks for the GPU
     cost: int = 0  # the estimated work of one run, where the target has a cost model for this artifact
     cost_unit: str = ""  # what `cost` counts, such as "arm64 instructions"
+    widening_bytes: int = 0  # by which its weights grow, where the runtime turns them into float32 as it loads them
 
 
 class Program(Protocol):
@@ -71,6 +80,7 @@ class Loader(NamedTuple):
     # What no one run can show: the forms in a file that another back end or release gets wrong, under its options.
     hazards: Callable[[Path, Any], Sequence[Fault]] = lambda path, options: ()
     load_signature: Callable[[Path, str], Program] | None = None  # by its name, where `load` opens the first
+    is_native: bool = False  # whether `load` uses the real runtime and emulates nothing, so that a run may be timed
 
 
 def require_inputs(given: Collection[str], inputs: Collection[str], *, optional: Collection[str]) -> None:

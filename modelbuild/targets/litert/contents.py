@@ -55,11 +55,14 @@ class Contents:
 
     def operations(self) -> list[Operation]:
         counted: set[int] = set()  # by address, so that a weight that several operators read counts once
+        decoded = {index for index, behind in self._stored.items() if index not in behind}
         operations = []
         for operator in self.operators:
             inputs = [index for index in operator.inputs if index != ABSENT]
             stored = [self.tensors[index].data for given in inputs for index in self._stored.get(given, ())]
             sizes = {data.ctypes.data: data.nbytes for data in stored if data is not None}
+            growth = sum(self.info(index).nbytes - self._stored_bytes(index) for index in decoded.intersection(inputs))
+            decoded.difference_update(inputs)
             operations.append(
                 Operation(
                     name=self.tensors[operator.outputs[0]].name,
@@ -68,6 +71,7 @@ class Contents:
                     outputs=tuple(map(self.info, operator.outputs)),
                     macs=_multiply_adds(operator, self.tensors),
                     weight_bytes=sum(size for address, size in sizes.items() if address not in counted),
+                    widening_bytes=growth,
                 )
             )
             counted.update(sizes)
@@ -100,6 +104,9 @@ class Contents:
             return b"".join(writing.write(Model([subgraph], [signature])))
         except (KeyError, ValueError) as error:
             raise ModelError(f"the file cannot be cut, since it has an unknown operator or type: {error}") from None
+
+    def _stored_bytes(self, index: int) -> int:
+        return sum(data.nbytes for behind in self._stored[index] if (data := self.tensors[behind].data) is not None)
 
     def _by_name(self, indices: Sequence[int]) -> dict[str, int]:
         return {self.tensors[index].name: index for index in indices}

@@ -57,4 +57,6 @@ class _LiteRtProgram:
         return LiteRtSession(self._contents.ending_in(self._contents.operators), DEFAULT_SIGNATURE)
 
 
-LOADER = Loader(lambda content: content[4:8] == IDENTIFIER, _LiteRtProgram, description, hazards, _LiteRtProgram)
+LOADER = Loader(
+    lambda content: content[4:8] == IDENTIFIER, _LiteRtProgram, description, hazards, _LiteRtProgram, is_native=True
+)
