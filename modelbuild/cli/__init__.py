@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 from modelbuild.base import logs
 from modelbuild.base.errors import UsageError
@@ -34,13 +34,14 @@ MODEL_AT_FAULT, WRONG_CALL, INTERRUPTED = 1, 2, 130
 
 def main(words: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
-    arguments = _parser(words[0] if words else "").parse_args(words)
+    arguments = _parser(words).parse_args(words)
     logs.configure(verbose=arguments.verbose)
     try:
         with redirect_stdout(_PlainOutput(sys.stdout)):
             status: int = arguments.main(arguments) or 0
         sys.stdout.flush()
     except KeyboardInterrupt:
+        _fail_in_json(words, "interrupted")
         return INTERRUPTED
     except BrokenPipeError:  # the reader, `head` say, has had enough; Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -48,9 +49,19 @@ def main(words: Sequence[str] | None = None) -> int:
     except Exception as error:
         from modelbuild.execution.call import explain, wants_traceback
 
-        print(f"modelbuild {words[0]}: {explain(error, traceback=wants_traceback())}", file=sys.stderr)
+        message = explain(error, traceback=wants_traceback())
+        print(f"modelbuild {words[0]}: {message}", file=sys.stderr)
+        _fail_in_json(words, message)
         return WRONG_CALL if isinstance(error, UsageError) else MODEL_AT_FAULT
     return status
+
+
+def _fail_in_json(words: Sequence[str], message: str) -> None:
+    """With `--json`, standard output holds one object whatever happens."""
+    if "--json" in words:
+        import json
+
+        print(json.dumps({"error": message}))
 
 
 class _PlainOutput(io.TextIOBase):
@@ -64,14 +75,19 @@ class _PlainOutput(io.TextIOBase):
         return len(text)
 
 
-def _parser(chosen: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="modelbuild", description="Build neural networks for phones and games.")
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            _fail_in_json(words, message)
+            super().error(message)
+
+    parser = Parser(prog="modelbuild", description="Build neural networks for phones and games.")
     parser.add_argument("--version", action="version", version=f"modelbuild {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         # An abbreviation that works today would stop working when a flag is added.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name == chosen:
+        if name in words[:1]:
             module = import_module(f"modelbuild.cli.{name}")
             module.configure(command)
             command.add_argument("-v", "--verbose", action="store_true", help="say why steps run and fusions do not")

@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from modelbuild.base import progress
 from modelbuild.base.errors import Interrupted
 from modelbuild.execution.call import Outcome, StageCall
 from modelbuild.execution.interpreter import Interpreter
@@ -78,7 +79,7 @@ class Pool:
 
 
 class _Worker:
-    """It shares the driver's standard error, which is how a stage's progress reaches the terminal."""
+    """It shares the driver's standard error, so that a stage's log and warnings are seen."""
 
     def __init__(self, interpreter: Interpreter, module: str, threads: int) -> None:
         defaults = dict.fromkeys(_THREAD_LIMITS, str(threads)) | {"TF_CPP_MIN_LOG_LEVEL": "3"}
@@ -102,7 +103,9 @@ class _Worker:
         try:
             self._requests.write(json.dumps(call).encode() + b"\n")
             self._requests.flush()
-            outcome: Outcome = json.loads(self._replies.readline())
+            while isinstance(reply := json.loads(self._replies.readline()), list):
+                progress.forward(progress.Report(*reply))
+            outcome: Outcome = reply
         except (OSError, ValueError):
             return None
         return outcome

@@ -1,4 +1,4 @@
-"""A worker's life: a line of JSON in for each call, and a line out for its outcome."""
+"""A worker's life: a line of JSON in for each call, a line out for each report of progress, and one for its outcome."""
 
 import gc
 import json
@@ -10,6 +10,7 @@ from importlib import import_module
 from queue import SimpleQueue
 from typing import BinaryIO
 
+from modelbuild.base import progress
 from modelbuild.execution.call import StageCall, perform
 
 # Stages build large graphs and free little, so the usual collection after every 700 objects is wasted on them.
@@ -26,7 +27,8 @@ def serve(first_module: str) -> None:
     gc.freeze()
     _reply(replies, "ready")
     while True:
-        outcome = perform(calls.get())
+        with progress.reporting_to(lambda report: _reply(replies, report)):
+            outcome = perform(calls.get())
         gc.collect()  # graphs are cyclic and hold mapped files, which Windows will not let the driver replace
         gc.freeze()
         sys.stdout.flush()
