@@ -86,16 +86,18 @@ def _operations(net: LoadedNet) -> Iterator[Operation]:
         shapes = op.declared_shapes or [()] * len(operator.output)
         types = [DTYPES.get(kind, DTYPES[DataType.FLOAT]) for kind in op.output_types]
         names = ["float32" if dtype.kind == "f" and not op.on_gpu else dtype.name for dtype in types]
+        weights = [uncounted.pop(name) for name in operator.input if name in uncounted]
         yield Operation(
             operator.name,
             operator.type,
             tuple(operator.input),
             tuple(map(TensorInfo, operator.output, shapes, names)),
             macs=_macs(op, [(net.slots.get(name) or net.constants[name]).shape for name in operator.input], shapes[0]),
-            weight_bytes=sum(uncounted.pop(name).nbytes for name in operator.input if name in uncounted),
+            weight_bytes=sum(weight.nbytes for weight in weights),
             falls_back=net.for_gpu and not op.on_gpu,
             cost=_cost(net, op, transposed) if costed else 0,
             cost_unit=cost.UNIT if costed else "",
+            widening_bytes=sum(weight.nbytes for weight in weights if weight.dtype == "float16" and not op.on_gpu),
         )
 
 
