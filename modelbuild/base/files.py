@@ -3,6 +3,7 @@
 import os
 import re
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
@@ -30,11 +31,17 @@ def is_visible(name: str) -> bool:
 
 
 def files_under(top: Path) -> list[Path]:
-    """Lists the visible files of a folder and its subfolders, sorted by path. A broken link is listed as a file.
+    """Lists the visible files of a folder and its subfolders, sorted by path. A broken link is listed as a file."""
+    return sorted((file for _, files in _walk(top) for file in files), key=lambda file: file.parts)
 
-    Links are followed, but each folder is read once, and a link up to a folder that holds the link is passed over.
-    """
-    files: list[Path] = []
+
+def folders_under(top: Path) -> list[Path]:
+    """Lists the folders that `files_under` reads, empty ones and `top` too."""
+    return [folder for folder, _ in _walk(top)]
+
+
+def _walk(top: Path) -> Iterator[tuple[Path, list[Path]]]:
+    """Follows links, but reads each folder once, and passes over a link up to a folder that holds the link."""
     real_top = top.resolve()
     visited = set(real_top.parents)
     pending = deque([(top, real_top)])
@@ -43,6 +50,7 @@ def files_under(top: Path) -> list[Path]:
         if real in visited:
             continue
         visited.add(real)
+        files = []
         for path in sorted(path for path in folder.iterdir() if is_visible(path.name)):
             if not path.is_dir():
                 files.append(path)
@@ -50,4 +58,4 @@ def files_under(top: Path) -> list[Path]:
                 pending.appendleft((path, path.resolve()))
             elif not real.is_relative_to(target := path.resolve()):
                 pending.append((path, target))  # last, so that a folder is listed under its own name if it has one
-    return sorted(files, key=lambda file: file.parts)
+        yield folder, files

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from modelbuild.base import progress
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, listing
 from modelbuild.check.expected import Expected, ReferenceCall
@@ -35,7 +36,8 @@ def compare(
     tolerances = tolerances_of(manifest, model, given, on_device=runner is not None)
     has_dynamic_batch = any(-1 in port.shape for port in manifest.inputs)
     batches = [batch for batch in expected.counts if batch == 1 or has_dynamic_batch]
-    samples = {"origin": expected.samples, "count": sum(map(expected.counts.__getitem__, batches)), "batches": batches}
+    count = sum(map(expected.counts.__getitem__, batches))
+    samples = {"origin": expected.samples, "count": count, "batches": batches}
     ran_on = _ran_on(manifest.target, runner)
     verdict = Verdict(
         manifest.target, expected.basis, samples, tolerances.limits, ran_on=ran_on, signature=manifest.signature
@@ -45,12 +47,14 @@ def compare(
             _require_same_outputs(manifest, manifest.with_parts(next(expected.calls()).results))
             program = runner or running.load(path, manifest.target, manifest.signature)
             replays = (_replayed(program.run, manifest, expected.calls(batch)) for batch in batches)
-            got = Spool(Path(folder, "outputs"), chain.from_iterable(replays))
+            results = progress.track(chain.from_iterable(replays), "running the artifact", "samples", count)
+            got = Spool(Path(folder, "outputs"), results)
         except ModelError as error:
             return replace(verdict, problems=[str(error).removeprefix(f"{path}: ")])
 
         def runs() -> Iterator[tuple[Arrays, ReferenceCall]]:
-            return zip(got, chain.from_iterable(map(expected.calls, batches)), strict=True)
+            pairs = zip(got, chain.from_iterable(map(expected.calls, batches)), strict=True)
+            return progress.track(pairs, "comparing outputs", "samples", count)
 
         judge = Judge(model, manifest, tolerances, runs, partial(_traced, program, manifest))
     verdict = replace(

@@ -1,6 +1,5 @@
 """How two artifacts differ: in interface, operators, size and numbers."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -89,10 +88,10 @@ def _fed_shapes(side: ArtifactInterface) -> dict[str, tuple[int, ...]]:
 
 
 def _numbers(old: ArtifactInterface, new: ArtifactInterface, paths: Sequence[Path]) -> dict[str, Metrics]:
-    tallies: dict[str, Tally] = defaultdict(Tally)
+    tallies: dict[str, Tally] = {}
     for sample in old.samples(paths, random_count=_RANDOM_SAMPLES):
         before, after = old.step(sample), new.step(sample)
         for name, result in before.items():
             if name in after and after[name].shape == result.shape:
-                tallies[name].add(after[name], result)
+                tallies.setdefault(name, Tally(name)).add(after[name], result)
     return {name: tally.metrics() for name, tally in tallies.items()}

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from modelbuild.base import progress
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import listing
+from modelbuild.check.classes import has_no_classes
 from modelbuild.check.decisions import Decisions
 from modelbuild.check.expected import Expected, ReferenceCall
 from modelbuild.check.metrics import Tally, Tolerances, violations
@@ -62,15 +64,15 @@ class _Output:
     """All that is gathered about one output."""
 
     def __init__(
-        self, parts: Array, probabilities: Array, rows: int, tolerances: Tolerances, expected: Expected
+        self, name: str, parts: Array, probabilities: Array, rows: int, tolerances: Tolerances, expected: Expected
     ) -> None:
-        self.tally = Tally(channels_last=expected.channels_last)
+        self.tally = Tally(name, channels_last=expected.channels_last, limits=tolerances.limits)
         self.variation = Variation(parts, probabilities, rows)
         self.decisions = Decisions(tolerances.tie, are_probabilities=bool(probabilities.all()))
         self.misshapen: str | None = None
         self.near_ties = 0
         self.is_float = False
-        self._parts = parts
+        self._name, self._parts = name, parts
 
     def add(self, got: Array, wanted: Array, doubt: Doubt | None, followed: Array | None) -> None:
         if got.shape != wanted.shape:
@@ -86,7 +88,7 @@ class _Output:
         if wanted.dtype.kind == "f" and wanted.size and wanted.shape == self._parts.shape:
             self.is_float = True
             self.variation.add(got, unmasked(wanted))
-            if self._parts.min() == self._parts.max():
+            if self._parts.min() == self._parts.max() and not has_no_classes(self._name, wanted):
                 self.decisions.add(got, wanted)
 
 
@@ -132,6 +134,8 @@ class Judge:
             yield f"{listing(still)} hardly changed from one input to the next. Give varied, real inputs in `samples`."
         yield from dict.fromkeys(self._caveats)
         metrics = {name: output.tally.metrics() for name, output in outputs.items()}
+        if "min_top1_agreement" in self._tolerances.limits and all(m.top1_agreement is None for m in metrics.values()):
+            yield "min_top1_agreement tests nothing, since no output scores classes. Set min_cosine or min_sqnr."
         if undefined := [name for name, output in outputs.items() if 2 * metrics[name].compared < output.tally.size]:
             yield f"the source gives NaN for most of {listing(undefined)}, and those elements are not compared."
 
@@ -145,7 +149,7 @@ class Judge:
     ) -> dict[str, _Output]:
         outputs = {
             name: _Output(
-                self._parts[name], self._probabilities[name], self._rows[name], self._tolerances, self._expected
+                name, self._parts[name], self._probabilities[name], self._rows[name], self._tolerances, self._expected
             )
             for name in names
         }
@@ -207,7 +211,8 @@ class Judge:
             return any((excess[name] > ratio**2 * explained[name]).any() for name in excess)
 
         passes = self._model.noise(self._tolerances.precision) if unexcused or exceeds(1) else ()
-        for count, noise in enumerate(map(self._manifest.with_parts, passes), start=1):
+        noises = map(self._manifest.with_parts, progress.track(passes, "measuring rounding noise", "passes"))
+        for count, noise in enumerate(noises, start=1):
             for name, variation in variations.items():
                 join = variation.with_jumps if self._tolerances.precision == INT8_WEIGHTS else np.maximum
                 explained[name] = join(explained[name], variation.explained(noise[name]))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -72,7 +72,6 @@ def trace_layers(
     if not ports:
         return Layers(expected.basis, [])
     sources, basis = source_model.run([port.name for port in ports], lambda run: list(map(run, feeds)))
-    inner_limits = {name: limit for name, limit in tolerances.limits.items() if name != "min_top1_agreement"}
 
     def got(port: Port) -> list[Array]:
         gain = np.asarray(table.gains.get(port.name, 1), np.float32)
@@ -82,17 +81,17 @@ def trace_layers(
         ours, wanted = got(port), [arrays[port.name] for arrays in sources]
         if doubts and port.name in doubts[0]:
             ours = [doubt[port.name].excuse(*pair)[0] for doubt, *pair in zip(doubts, ours, wanted, strict=True)]
-        return measure(ours, wanted, channels_last=expected.channels_last)
+        return replace(measure(ours, wanted), top1_agreement=None)  # an inner layer scores no classes
 
     # A frontend may hold a tensor with other axes than its framework does.
     alike = [port for port in ports if sources[0][port.name].shape == got(port)[0].shape]
     metrics = {port: metrics_of(port) for port in alike}
-    if suspects := [port for port in alike if any(violations(metrics[port], inner_limits))]:
+    if suspects := [port for port in alike if any(violations(metrics[port], tolerances.limits))]:
         ties = NearTies(source_model.graph, [port.name for port in suspects], feeds, tolerances.tie)
         doubts = list(map(ties.doubts, feeds))
         metrics |= {port: metrics_of(port, doubts) for port in suspects}
     measured = {port.artifact_name: (port.name, found) for port, found in metrics.items()}
-    return Layers(basis, _in_running_order(program.operations(), measured, inner_limits))
+    return Layers(basis, _in_running_order(program.operations(), measured, tolerances.limits))
 
 
 def only_converts(operation: Operation) -> bool:

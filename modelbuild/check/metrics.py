@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self, TypeAlias
 
 import numpy as np
 
-from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.arrays import Array
+from modelbuild.check.classes import class_axis
 from modelbuild.spec.precision import Precision
 
 OutputLimits: TypeAlias = Mapping[str, float]
@@ -61,16 +63,20 @@ class Metrics:
     cosine: float
     sqnr: float  # decibels
     gain: float  # the ratio of the norms
-    top1_agreement: float | None  # None for a tensor that has nothing to rank
+    top1_agreement: float | None  # None for floats that do not score classes
     not_finite: int  # elements that are NaN or infinite where the reference is not, or the other way round
     compared: int  # elements on which the reference is defined
+    labels: bool = False  # whether it holds integers or booleans
 
 
 class Tally:
     """Gathers the metrics for one tensor, a sample at a time."""
 
-    def __init__(self, *, channels_last: bool = False) -> None:
-        self._channels_last = channels_last
+    def __init__(self, name: str = "", *, channels_last: bool = False, limits: OutputLimits | None = None) -> None:
+        """A limit on top-1 agreement says that the model scores classes."""
+        expected = "min_top1_agreement" in (limits or {})
+        self._find_class_axis = partial(class_axis, name, channels_last=channels_last, expected=expected)
+        self._class_axis: int | None = None
         self.size = 0
         self.varied = False  # whether any sample's right values differ from the first's
         self._first: Array | None = None
@@ -82,7 +88,9 @@ class Tally:
         """Counts one sample. The shapes agree."""
         self._are_labels = wanted.dtype.kind != "f"
         self.size += wanted.size
-        self._first = wanted if self._first is None else self._first
+        if self._first is None:
+            self._first = wanted
+            self._class_axis = None if self._are_labels else self._find_class_axis(wanted)
         self.varied |= wanted.shape == self._first.shape and not np.array_equal(wanted, self._first)
         ours, theirs = (np.ravel(side).astype(np.float64) for side in (got, wanted))
         defined = ~np.isnan(theirs)  # runtimes differ on what becomes of a NaN
@@ -99,7 +107,7 @@ class Tally:
         self._peak = max(self._peak, float(np.abs(theirs).max(initial=0)))
         self._finite += error.size
         self._equal += int((error == 0).sum())
-        if (axis := class_axis(wanted.shape, channels_last=self._channels_last)) is not None:
+        if (axis := self._class_axis) is not None and wanted.size:
             chosen = np.take_along_axis(wanted, got.argmax(axis, keepdims=True), axis)
             self._hits += int((chosen == wanted.max(axis, keepdims=True)).sum())  # any of a tie is right
             self._rows += chosen.size
@@ -117,12 +125,19 @@ class Tally:
             gain, agreement = math.sqrt(power / signal), self._hits / self._rows if self._rows else None
         else:  # zeros have no direction, so only nearness to them counts
             cosine, gain, agreement = max(1 - worst, 0), 1.0, None
-        return Metrics(worst, min(cosine, 1), sqnr, gain, agreement, self._not_finite, self._compared)
+        return Metrics(worst, min(cosine, 1), sqnr, gain, agreement, self._not_finite, self._compared, self._are_labels)
 
 
-def measure(got: Sequence[Array], wanted: Sequence[Array], *, channels_last: bool = False) -> Metrics:
+def measure(
+    got: Sequence[Array],
+    wanted: Sequence[Array],
+    name: str = "",
+    *,
+    channels_last: bool = False,
+    limits: OutputLimits | None = None,
+) -> Metrics:
     """Returns the metrics for one tensor over several samples, whose shapes agree."""
-    tally = Tally(channels_last=channels_last)
+    tally = Tally(name, channels_last=channels_last, limits=limits)
     for ours, theirs in zip(got, wanted, strict=True):
         tally.add(ours, theirs)
     return tally.metrics()
@@ -143,9 +158,3 @@ def violations(metrics: Metrics, limits: OutputLimits) -> Iterator[str]:
         least = min(_LEAST_GAIN, 1 - math.sqrt(2 - 2 * limits["min_cosine"]))
         if metrics.gain < least or metrics.gain * least > 1:
             yield f"the values are {metrics.gain:.3g} times as large as they should be"
-
-
-def class_axis(shape: Shape, *, channels_last: bool) -> int | None:
-    """Returns classes are an image's channels, and otherwise the last axis that has several entries."""
-    axes = [axis for axis, size in enumerate(shape) if size > 1]
-    return 1 if len(shape) == 4 and not channels_last and 1 in axes else max(axes, default=None)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from modelbuild.base import progress
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError
 from modelbuild.base.limits import MAX_CHECKED_ELEMENTS
@@ -135,7 +136,7 @@ def _trials(graph: Graph, compute: Compute, samples: Iterable[Arrays]) -> Iterat
     first = list(islice(samples, _LEAST_STEPS + _BATCH))
     if graph.state and len(first) < _LEAST_STEPS:
         samples = first = list(islice(cycle(first), _LEAST_STEPS))
-    yield Trial(1, _calls(graph, compute, samples, 1))
+    yield Trial(1, _calls(graph, compute, progress.track(samples, "running the source model", "samples"), 1))
     if has_dynamic_batch(graph):
         batches = [_batched(graph, first, start) for start in range(_LEAST_STEPS if graph.state else 1)]
         yield Trial(_BATCH, _calls(graph, compute, batches, _BATCH))

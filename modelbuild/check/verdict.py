@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
+from modelbuild.base.amounts import sample_count
 from modelbuild.base.errors import ModelError
 from modelbuild.check.expected import Basis
 from modelbuild.check.metrics import Metrics, OutputLimits
@@ -13,7 +14,6 @@ from modelbuild.check.metrics import Metrics, OutputLimits
 T = TypeVar("T")
 
 FORMAT = 1
-_ORIGINS = {"random": "random input", "samples": "sample", "calibration": "calibration sample"}
 
 
 @dataclass(frozen=True)
@@ -86,11 +86,10 @@ class Verdict:
 
     @property
     def summary(self) -> str:
-        count, origin = self.samples["count"], _ORIGINS[self.samples["origin"]]
         compared = "only shapes compared" if self.shapes_only else "compared"
         if self.ran_on and self.ran_on.kind == "runner":
             compared = f"run by `{self.ran_on.description}` and {compared}"
-        return f"{compared} with {self.reference.description}, on {count} {origin}{'s' * (count > 1)}"
+        return f"{compared} with {self.reference.description}, on {sample_count(self.samples)}"
 
     @property
     def notes(self) -> list[str]:

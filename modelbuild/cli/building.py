@@ -3,12 +3,14 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from modelbuild.base.errors import UsageError
 from modelbuild.base.messages import shown
+from modelbuild.console.announcement import announcement
+from modelbuild.console.display import showing
 from modelbuild.execution import guard
 from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.runner import note_lines
@@ -24,7 +26,8 @@ def work_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def carry_out(steps: Iterable[Step], cache_dir: Path | None = None) -> None:
+def carry_out(steps: Iterable[Step], cache_dir: Path | None = None, *, announce: bool = False) -> list[str]:
+    """Returns the lines of the steps' notes, which it has printed. It prints only on standard error."""
     distinct, digest_cache = list({step.output_paths[0]: step for step in steps}.values()), DigestCache()
     optional = {path for step in distinct for path in step.may_lack}
     for path in sorted(sources_of(distinct) - optional):
@@ -32,8 +35,29 @@ def carry_out(steps: Iterable[Step], cache_dir: Path | None = None) -> None:
             raise UsageError(f"{shown(path)}: there is no such file")
     guard.refuse(guard.conflicts_of_plan(distinct, digest_cache))
     settings = Settings.from_variables(lambda name: os.environ.get(name, ""))._replace(cache_dir=cache_dir)
-    with closing(BuildSession(digest_cache, in_process=True)) as session:
+    notes: list[str] = []
+    with _stdout_to_stderr(), closing(BuildSession(digest_cache, in_process=True)) as session:
         for step in distinct:
-            job = session.job(step, settings, {})
-            result = session.retrieve(job, settings) or session.run(job, settings, published_after(step, distinct))
-            sys.stderr.write(note_lines(step, result.notes))
+            with showing(step.title):
+                job = session.job(step, settings, {})
+                result = session.retrieve(job, settings) or session.run(job, settings, published_after(step, distinct))
+            lines = note_lines(step, result.notes)
+            notes += lines.splitlines()
+            sys.stderr.write(lines + (announcement(step, digest_cache) if announce else ""))
+    return notes
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """As in a worker, so that what a user's reader or a native library prints cannot damage a command's output."""
+    assert sys.__stdout__
+    sys.__stdout__.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.__stdout__.flush()
+        os.dup2(original, 1)
+        os.close(original)

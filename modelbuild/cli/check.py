@@ -17,16 +17,16 @@ from modelbuild.check.verdict import Verdict
 from modelbuild.cli import MODEL_AT_FAULT, flags
 from modelbuild.cli.building import carry_out, work_folder
 from modelbuild.cli.reporting import (
-    METRIC_HEADINGS,
     add_json_flag,
     add_signature_flag,
-    metric_cells,
     print_json,
+    print_metrics,
     print_table,
     printable,
     require_artifacts,
     require_files,
 )
+from modelbuild.console.display import showing
 from modelbuild.graph.files import read_graph
 from modelbuild.plan import checking, quantization
 from modelbuild.plan.artifact import Artifact
@@ -106,7 +106,8 @@ def _checked(
         baseline = Baseline(Expected.read(reference.output_paths[0]), model.graph, qdq, bool(model.options["ranges"]))
         runner = options["runner"] and Runner(options["runner"], files_of(path.absolute()), manifest.signature)
         limits = options["limit"] or {}
-        verdict = compare(path, manifest, baseline, limits, runner)
+        with showing(f"Check {path.name}"):
+            verdict = compare(path, manifest, baseline, limits, runner)
         ran = verdict.outputs or verdict.not_compared
         if not (by_layer and ran):
             return verdict, None
@@ -115,7 +116,8 @@ def _checked(
             print(f"{path}: note: {_OTHER_GAINS}", file=sys.stderr)
         source = ReferenceModel(sources, read_graph(model.graph), model.options["signature"])
         tolerances = tolerances_of(manifest, baseline, limits)
-        return verdict, trace_layers(path, manifest, table, source, baseline.expected, tolerances)
+        with showing(f"Check {path.name} by layer"):
+            return verdict, trace_layers(path, manifest, table, source, baseline.expected, tolerances)
 
 
 def _planned(path: Path, manifest: Manifest, sources: list[Path], options: Values, work: Path) -> Artifact:
@@ -138,18 +140,14 @@ def _print_verdict(path: Path, verdict: Verdict, layers: Layers | None) -> None:
     print(f"{path}: {verdict.artifact}\n{verdict.summary}")
     if layers:
         _print_layers(layers)
-    rows = [
-        (name, *metric_cells(found.figures), "BAD" * bool(found.problems)) for name, found in verdict.outputs.items()
-    ]
-    print_table(("output", *METRIC_HEADINGS, ""), rows)
+    rows = [([name], found.figures, "BAD" * bool(found.problems)) for name, found in verdict.outputs.items()]
+    print_metrics(["output"], rows)
     print("", *verdict.notes, *map(printable, verdict.faults), verdict.outcome, sep="\n")
 
 
 def _print_layers(found: Layers) -> None:
-    rows = [
-        (one.name, one.operator, *metric_cells(one.figures)[:3], "BAD" * bool(one.problems)) for one in found.layers
-    ]
-    print_table(("layer", "operator", *METRIC_HEADINGS[:3], ""), rows)
+    rows = [([one.name, one.operator], one.figures, "BAD" * bool(one.problems)) for one in found.layers]
+    print_metrics(["layer", "operator"], rows)
     costliest = [(layer.name, layer.operator, f"{layer.added_error:.1e}") for layer in found.costliest]
     print_table(("costliest layers", "operator", ">added error"), costliest)
     print("", *found.reference.notes, sep="\n")

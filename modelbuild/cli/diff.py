@@ -7,11 +7,10 @@ from typing import Any
 
 from modelbuild.check.difference import Change, Difference, difference
 from modelbuild.cli.reporting import (
-    METRIC_HEADINGS,
     add_json_flag,
     add_signature_flag,
-    metric_cells,
     print_json,
+    print_metrics,
     print_table,
     require_artifacts,
     require_files,
@@ -56,10 +55,10 @@ def _print_tables(found: Difference) -> None:
         ("cost", ">old", ">new", ">change"),
         [(name, old, new, f"{new / old - 1:+.1%}" if old else "-") for name, (old, new) in found.costs.items()],
     )
-    print_table(
-        ("output", *METRIC_HEADINGS, ""),
+    print_metrics(
+        ["output"],
         [
-            (name, *metric_cells(metrics), f"{metrics.not_finite} not finite" if metrics.not_finite else "")
+            ([name], metrics, f"{metrics.not_finite} not finite" if metrics.not_finite else "")
             for name, metrics in found.numbers.items()
         ],
     )

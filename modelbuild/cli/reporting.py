@@ -1,15 +1,19 @@
 """What the reporting commands share: their arguments, and plain tables."""
 
+from __future__ import annotations
+
 import argparse
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from modelbuild.base.errors import UsageError
-from modelbuild.check.metrics import Metrics
 
-METRIC_HEADINGS = (">max error", ">cosine", ">SQNR (dB)", ">top-1")
+if TYPE_CHECKING:
+    from modelbuild.check.metrics import Metrics
+
+_METRIC_HEADINGS = ("max error", "cosine", "SQNR (dB)", "top-1", "equal")
 
 
 def add_signature_flag(parser: argparse.ArgumentParser, flag: str = "--signature") -> None:
@@ -53,8 +57,25 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def metric_cells(metrics: Metrics | None) -> list[str]:
-    if metrics is None:
-        return ["-"] * len(METRIC_HEADINGS)
-    agreement = "-" if metrics.top1_agreement is None else f"{metrics.top1_agreement:.1%}"
-    return [f"{metrics.max_error:.1e}", f"{metrics.cosine:.6f}", f"{metrics.sqnr:.1f}", agreement]
+def print_metrics(headings: Sequence[str], rows: Sequence[tuple[Sequence[str], Metrics | None, str]]) -> None:
+    """Prints a table of names, metrics and a remark. A metric that fits no row gets no column."""
+    cells = [_metric_cells(metrics) if metrics else {} for _, metrics, _ in rows]
+    columns = [heading for heading in _METRIC_HEADINGS if any(heading in row for row in cells)]
+    print_table(
+        [*headings, *(f">{heading}" for heading in columns), ""],
+        [
+            [*names, *(row.get(heading, "-") for heading in columns), remark]
+            for (names, _, remark), row in zip(rows, cells, strict=True)
+        ],
+    )
+
+
+def _metric_cells(metrics: Metrics) -> dict[str, str]:
+    if metrics.labels:
+        return {"equal": f"{metrics.cosine:.1%}"}
+    cells = {
+        "max error": f"{metrics.max_error:.1e}",
+        "cosine": f"{metrics.cosine:.6f}",
+        "SQNR (dB)": f"{metrics.sqnr:.1f}",
+    }
+    return cells if metrics.top1_agreement is None else cells | {"top-1": f"{metrics.top1_agreement:.1%}"}

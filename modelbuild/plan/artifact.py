@@ -27,6 +27,7 @@ class Artifact:
     published: ArtifactPaths
     gates: tuple[Step, ...] = ()  # further steps that must succeed before it is published
     stage_options: Mapping[str, Values] = field(default_factory=dict)  # further keywords, by stage
+    is_part: bool = False  # of another artifact, so that users are told only of that one
 
     @cached_property
     def emitted_options(self) -> Values:
@@ -45,6 +46,10 @@ class Artifact:
     @cached_property
     def entry_points(self) -> list[EntryPoint]:
         return [EntryPoint(self, signature, model) for signature, model in self.models.items()]
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        return tuple(source for model in self.models.values() for source in model.sources)
 
     @property
     def has_signatures(self) -> bool:

@@ -12,7 +12,7 @@ from modelbuild.plan.artifact import Artifact, EntryPoint, signature_infix
 from modelbuild.plan.artifact_paths import ArtifactPaths
 from modelbuild.plan.catalog import TARGETS
 from modelbuild.plan.model import Model
-from modelbuild.plan.step import Step, extended, publish, stem_of
+from modelbuild.plan.step import Product, Step, extended, publish, stem_of
 from modelbuild.spec.options import Table, Values, pick
 from modelbuild.spec.target import TargetSpec
 
@@ -118,6 +118,8 @@ def _publish(artifact: Artifact, checks: Sequence[Step]) -> Step:
     staged, published = artifact.staged, artifact.published
     copies = dict(zip(staged.files, published.files, strict=True)) | {staged.manifest: published.manifest}
     verdicts = tuple(path for step in checks for path in step.output_paths)
-    if staged.report in verdicts:
-        return publish(copies | {staged.report: published.report}, published.markers, after=verdicts)
-    return publish(copies, published.markers, after=verdicts, obsoletes=(published.report,))
+    report = published.report if staged.report in verdicts else None
+    product = None if artifact.is_part else Product(published.files, artifact.sources, report)
+    if report:
+        return publish(copies | {staged.report: report}, published.markers, after=verdicts, product=product)
+    return publish(copies, published.markers, after=verdicts, obsoletes=(published.report,), product=product)

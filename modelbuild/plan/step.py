@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from modelbuild.base.errors import UsageError
 from modelbuild.plan.markers import Marker
@@ -12,6 +12,14 @@ Files: TypeAlias = Mapping[str, Path | tuple[Path, ...] | None]
 
 # The one stage with no module: it copies the input `files` to the output `copies`, silently and uncached.
 PUBLISH = "publish"
+
+
+class Product(NamedTuple):
+    """An artifact in its place, for the line that tells users of it."""
+
+    files: tuple[Path, ...]  # that the runtime loads, the main file first
+    sources: tuple[Path, ...]
+    report: Path | None  # the check file, if it is checked
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,13 @@ class Step:
     markers: Mapping[Path, Marker] = field(default_factory=dict)  # for each of its files outside the work folder
     precious: bool = False  # its outputs are kept in version control, so no failure removes them
     volatile: bool = False  # it reads what no signature covers, so every build runs it and no cache holds it
+    product: Product | None = None  # the artifact that it puts in place
     secrets: Mapping[str, str] = field(default_factory=dict, compare=False)  # options that are never signed or shipped
+
+    @property
+    def title(self) -> str:
+        """Names it by a file that it writes, since the steps of several artifacts may have one subject."""
+        return f"{self.name} {self.output_paths[0].name}"
 
     @property
     def module(self) -> str:
@@ -66,10 +80,12 @@ def publish(
     *,
     after: tuple[Path, ...] = (),
     obsoletes: tuple[Path, ...] = (),
+    product: Product | None = None,
 ) -> Step:
     """The step that puts finished files where users look for them, once the files in `after` exist too."""
     files = {"files": tuple(copies), "after": after}
-    return Step("Publish", PUBLISH, files, {"copies": tuple(copies.values())}, obsoletes=obsoletes, markers=markers)
+    outputs = {"copies": tuple(copies.values())}
+    return Step("Publish", PUBLISH, files, outputs, obsoletes=obsoletes, markers=markers, product=product)
 
 
 def published_after(failed: Step, steps: Sequence[Step]) -> list[Path]:

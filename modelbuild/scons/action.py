@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -132,7 +132,8 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
     def _retrieve(self, target: SConsNode) -> bool:
         try:
             settings = self._settings(target)
-            result = session().retrieve(self._guarded_job(target, settings), settings)
+            with self._showing_progress():
+                result = session().retrieve(self._guarded_job(target, settings), settings)
         except (ModelError, OSError) as error:
             raise _failure(target, error) from None
         if result is None:
@@ -153,16 +154,26 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
             settings = self._settings(target[0])
             stale = (path for call in self.declarations for path in published_after(self.step, call.steps))
             why = _reasons(target[0]) if settings.verbose else ()
-            self._finish(session().run(self._guarded_job(target[0], settings), settings, stale, why))
+            with self._showing_progress():
+                result = session().run(self._guarded_job(target[0], settings), settings, stale, why)
+            self._finish(result)
         except (ModelError, OSError) as error:
             return _failure(target[0], error)
         return None
 
+    def _showing_progress(self) -> AbstractContextManager[None]:
+        from modelbuild.console.display import showing
+
+        return showing(self.step.title) if SCons.Action.print_actions else nullcontext()
+
     def _finish(self, result: StepResult) -> None:
+        from modelbuild.console.announcement import announcement
         from modelbuild.execution.runner import note_lines
 
         self.written = dict(zip(self.step.output_paths, result.digests, strict=True))
         sys.stderr.write(note_lines(self.step, result.notes))
+        if SCons.Action.print_actions:
+            sys.stdout.write(encodable(announcement(self.step, session().digest_cache), sys.stdout))
 
 
 def _reasons(target: SConsNode) -> list[str]:

@@ -9,7 +9,7 @@ RIGHT = weights(4, 10)
 
 
 def problems(got, wanted, limits):
-    return "; ".join(violations(measure([np.asarray(got)], [np.asarray(wanted)]), limits))
+    return "; ".join(violations(measure([np.asarray(got)], [np.asarray(wanted)], limits=limits), limits))
 
 
 def test_figures_of_a_known_error():
@@ -67,5 +67,5 @@ def test_sqnr_and_top1_limits():
 def test_an_images_classes_are_its_channels():
     wanted = weights(1, 5, 4, 6)
     got = wanted + 10 * weights(1, 1, 4, 6)
-    assert measure([got], [wanted]).top1_agreement == 1
-    assert measure([got], [wanted], channels_last=True).top1_agreement < 1
+    assert measure([got], [wanted], "logits").top1_agreement == 1
+    assert measure([got], [wanted], "logits", channels_last=True).top1_agreement < 1

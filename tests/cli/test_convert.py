@@ -20,7 +20,9 @@ def test_flags_give_the_same_bytes_as_keywords(toy):
     project.write("two.npy", "2")
     project.build()
     done = convert(project, "a.onnx", "--to", "NetDef", "-o", "shell/a.pb", *FLAGS.split())
-    assert (done.status, done.log) == (0, "a.onnx: note: worth knowing\nshell/a.pb\nshell/a.data\n")
+    note, line, *files = done.log.splitlines()
+    assert (done.status, note, files) == (0, "a.onnx: note: worth knowing", ["shell/a.pb", "shell/a.data"])
+    assert line.startswith("Built shell/a.pb: ")
     names = project.files("scons")
     assert project.files("shell") == names
     assert project.contents(*(f"shell/{n}" for n in names)) == project.contents(*(f"scons/{n}" for n in names))

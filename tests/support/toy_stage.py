@@ -16,6 +16,16 @@ from modelbuild.base.errors import ModelError
 
 # A comment by which the guard takes any toy output for one of modelbuild's own.
 _MARKERS = '#"format": 1, "target": "format": 1, "passed": Written by modelbuild \x12\nmodelbuild\nmodelbuild-lock 1'
+_CHECK_FILE = {
+    "format": 1,
+    "passed": True,
+    "shapes_only": False,
+    "samples": {"origin": "random", "count": 2},
+    "limits": {},
+    "outputs": {},
+    "ran_on": {"kind": "simulator", "description": "a toy"},
+    "weak": [],
+}
 
 
 def run_as(stage, arguments):
@@ -33,6 +43,8 @@ def run_as(stage, arguments):
     digest = hashlib.sha256(json.dumps([stage, options, lines]).encode()).hexdigest()
     for index, path in enumerate(outputs):
         path.write_text("".join(f"{line}\n" for line in [f"{digest}/{index}" * 40, *orders, _MARKERS]))
+        if stage == "check":
+            path.write_text(json.dumps({**_CHECK_FILE, "artifact": digest}))
     own = [order.split(": ")[1].split() for order in orders if order.startswith(f"{stage}: ")]
     return [note for verb, *words in own if (note := _ORDERS[verb](outputs, *words))]
 

@@ -6,12 +6,12 @@ from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
-from modelbuild.base import limits
+from modelbuild.base import limits, progress
 from modelbuild.base.errors import ModelError
 from modelbuild.execution.connections import FAILURES, RETRIES, address, connections, login, reason
 
 _PATIENCE_SECONDS = 60
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 16
 
 
 def run(*, file: Path, url: str, sha256: str | None) -> None:
@@ -35,6 +35,9 @@ def _chunks(url: SplitResult, named: str) -> Iterator[bytes]:
             response = pool.urlopen("GET", location, headers=login(url), retries=RETRIES, preload_content=False)
             if response.status != HTTPStatus.OK:
                 raise ModelError(f"cannot download {named}: HTTP status {response.status}")
-            yield from response.stream(_CHUNK_BYTES)
+            with progress.task("downloading", progress.BYTES, response.length_remaining) as advance:
+                for chunk in response.stream(_CHUNK_BYTES):
+                    advance(len(chunk))
+                    yield chunk
     except FAILURES as error:
         raise ModelError(f"cannot download {named}: {reason(error)}") from None

@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import replace
 
+from modelbuild.base import progress
 from modelbuild.graph import Graph
 from modelbuild.targets.protocol import EmittedModel
 from modelbuild.targets.qnn import target
@@ -15,7 +16,10 @@ from modelbuild.targets.qnn.spec import SOC_MODELS, Options
 
 def emit(graph: Graph, options: Options) -> EmittedModel:
     def compiled(model: bytes) -> bytes:
-        with closing(ProviderProcess(SOC_MODELS[options.soc])) as provider:
+        with (
+            progress.task(f"compiling for {options.soc}"),
+            closing(ProviderProcess(SOC_MODELS[options.soc])) as provider,
+        ):
             return bytes(provider.call("compile", model))
 
     qdq = target.emit_qdq(graph, options)

@@ -1,0 +1,1 @@
+"""What SCons and the command line both tell users: progress, and what was built."""
