@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from modelbuild.base.amounts import sample_count
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import Language, spoken_json
 from modelbuild.check.expected import Basis
 from modelbuild.check.metrics import Metrics, OutputLimits
 
@@ -108,7 +109,8 @@ class Verdict:
         }
         verdict = {"format": FORMAT, "passed": self.passed, "shapes_only": self.shapes_only}
         entries = {name: entry for name, entry in asdict(self).items() if name != "signature" or entry}
-        return {**verdict, **entries, "outputs": outputs}
+        # A cache shares the file among all callers, so it has one language.
+        return dict(spoken_json({**verdict, **entries, "outputs": outputs}, Language.KEYWORDS))
 
     def write(self, path: Path) -> None:
         path.write_bytes(json.dumps(self.as_json(), indent=2, allow_nan=False).encode() + b"\n")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.base.errors import ModelError, UsageError
+from modelbuild.base.mentions import Language, spoken
 from modelbuild.check.comparison import compare, tolerances_of
 from modelbuild.check.expected import Expected
 from modelbuild.check.interface import whole_tensors
@@ -38,7 +39,7 @@ from modelbuild.runtime.manifest import LayerTable, Manifest, manifest_path
 from modelbuild.spec.options import Option, Table, Values, resolve
 
 _HOW: Table = {
-    "limit": Option(checking.LIMITS, "a limit in place of the default, as in check={...}"),
+    "limit": Option(checking.LIMITS, "a limit in place of the default, as convert's --check gives"),
     **checking.RUNNER,
 }
 _BUILT_WITH: Table = {**MODEL_OPTIONS, **quantization.TARGET_OPTIONS}
@@ -142,7 +143,8 @@ def _print_verdict(path: Path, verdict: Verdict, layers: Layers | None) -> None:
         _print_layers(layers)
     rows = [([name], found.figures, "BAD" * bool(found.problems)) for name, found in verdict.outputs.items()]
     print_metrics(["output"], rows)
-    print("", *verdict.notes, *map(printable, verdict.faults), verdict.outcome, sep="\n")
+    remarks = [spoken(remark, Language.FLAGS) for remark in (*verdict.notes, *verdict.faults)]
+    print("", *map(printable, remarks), verdict.outcome, sep="\n")
 
 
 def _print_layers(found: Layers) -> None:

@@ -15,6 +15,7 @@ import SCons.Subst
 
 from modelbuild.base.errors import ModelError
 from modelbuild.base.files import files_under, is_visible
+from modelbuild.base.mentions import Language, spoken
 from modelbuild.base.messages import encodable
 from modelbuild.execution import inputs
 from modelbuild.execution.call import StepResult, explain
@@ -58,7 +59,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
             generated = [_listing(folder) for folder in self._generated_folders]
             return session().recipe(self.step, context.settings(env)) + ascii([scanned, generated]).encode()
         except (ModelError, OSError) as error:
-            raise SCons.Errors.StopError(explain(error)) from None
+            raise SCons.Errors.StopError(spoken(explain(error), Language.KEYWORDS)) from None
 
     def get_implicit_deps(
         self, target: list[SConsNode], source: list[SConsNode], env: Any, executor: Any = None
@@ -183,7 +184,7 @@ def _reasons(target: SConsNode) -> list[str]:
 
 
 def _failure(target: SConsNode, error: Exception) -> Any:
-    return SCons.Errors.BuildError(target, explain(error), status=2)
+    return SCons.Errors.BuildError(target, spoken(explain(error), Language.KEYWORDS), status=2)
 
 
 def _listing(folder: Path) -> list[tuple[str, str | None]]:
