@@ -15,6 +15,7 @@ from typing import NoReturn, TextIO
 
 from modelbuild.base import logs
 from modelbuild.base.errors import UsageError
+from modelbuild.base.mentions import Language, spoken
 from modelbuild.base.messages import encodable, escaped
 from modelbuild.version import __version__
 
@@ -49,7 +50,7 @@ def main(words: Sequence[str] | None = None) -> int:
     except Exception as error:
         from modelbuild.execution.call import explain, wants_traceback
 
-        message = explain(error, traceback=wants_traceback())
+        message = spoken(explain(error, traceback=wants_traceback()), Language.FLAGS)
         print(f"modelbuild {words[0]}: {message}", file=sys.stderr)
         _fail_in_json(words, message)
         return WRONG_CALL if isinstance(error, UsageError) else MODEL_AT_FAULT

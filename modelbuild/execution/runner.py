@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from modelbuild.base.errors import Interrupted, ModelError
+from modelbuild.base.mentions import Language, spoken
 from modelbuild.base.messages import displayable, shown
 from modelbuild.execution.atomic_outputs import AtomicOutputs
 from modelbuild.execution.call import Outcome, StageCall, StepResult, describe, explain, notes_of
@@ -46,6 +47,7 @@ def run(job: Job, backend: Backend, signer: Signer, cache: Cache | None, stale: 
         except (ModelError, OSError) as error:
             _withdraw(step, drafts, None if isinstance(error, Interrupted) else stale)
             message = _about_subject(step, explain(error), drafts)
+            message = spoken(message, step.language) if step.language else message  # else the driver speaks it
             raise (type(error) if isinstance(error, ModelError) else ModelError)(message) from None
 
 
@@ -58,9 +60,9 @@ def retrieve(job: Job, cache: Cache, digest_cache: DigestCache) -> StepResult | 
     return None
 
 
-def note_lines(step: Step, notes: Sequence[str]) -> str:
+def note_lines(step: Step, notes: Sequence[str], language: Language = Language.KEYWORDS) -> str:
     about = f"{shown(step.subject)}: " if step.subject else ""
-    return displayable("".join(f"{about}note: {note}\n" for note in notes))
+    return displayable("".join(f"{about}note: {spoken(note, step.language or language)}\n" for note in notes))
 
 
 def _undisturbed(job: Job, backend: Backend, signer: Signer, drafts: AtomicOutputs) -> StepResult:

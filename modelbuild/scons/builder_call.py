@@ -12,6 +12,7 @@ import SCons.Node.FS
 import SCons.Util
 
 from modelbuild.base.errors import ModelError, UsageError
+from modelbuild.base.mentions import Language, spoken
 from modelbuild.base.messages import displayable
 from modelbuild.plan.command import names_file
 from modelbuild.plan.step import Step, sources_of
@@ -131,7 +132,8 @@ def as_method(name: str, builder: Callable[[BuilderCall], Any]) -> Callable[...,
             call = BuilderCall(env, target, source, keywords)
             nodes = builder(call)
         except ModelError as error:
-            raise SCons.Errors.StopError(f"{_caller()}: {name}: {displayable(str(error)).rstrip()}") from None
+            message = displayable(spoken(str(error), Language.KEYWORDS))
+            raise SCons.Errors.StopError(f"{_caller()}: {name}: {message.rstrip()}") from None
         call.declaration.returns(nodes)
         return nodes
 
