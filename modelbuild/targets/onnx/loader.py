@@ -71,4 +71,4 @@ class _OnnxProgram:
         return Session(self._contents.with_every_output(), folder=self._path.parent)
 
 
-LOADER = Loader(recognizes, _OnnxProgram, description, hazards)
+LOADER = Loader(recognizes, _OnnxProgram, description, hazards, is_native=True)
