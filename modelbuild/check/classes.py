@@ -33,7 +33,7 @@ def class_axis(name: str, values: Array, *, channels_last: bool, expected: bool 
     if values.ndim > 2 and values.shape[-1] == 1 and (values.ndim == 3 or len(axes) > 1):
         return None  # one score for each anchor or pixel
     width = values.shape[axis]
-    seems_logits = len(axes) == 1 and width > _MOST_COORDINATES and width % _EMBEDDING_MULTIPLE
+    seems_logits = _is_signed_vector(values) and width > _MOST_COORDINATES and width % _EMBEDDING_MULTIPLE
     return axis if seems_logits or _says(name, _CLASS_WORDS) else None
 
 
@@ -41,8 +41,7 @@ def has_no_classes(name: str, values: Array) -> bool:
     """Tells whether an output is named as something else, or is a signed vector of length 1, as embeddings are."""
     if _says(name, _CLASS_WORDS):
         return False
-    is_signed_vector = values.size == max(values.shape, default=0) and (values < 0).any()
-    is_normalized = is_signed_vector and abs(np.linalg.norm(values.astype(float)) - 1) < 1e-3
+    is_normalized = _is_signed_vector(values) and abs(np.linalg.norm(values.astype(float)) - 1) < 1e-3
     return bool(is_normalized) or _says(name.rpartition("/")[2], _OTHER_WORDS)  # a scope names only a part of the model
 
 
@@ -50,7 +49,11 @@ def _says(name: str, words: re.Pattern[str]) -> bool:
     return any(words.fullmatch(word.lower()) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
 
 
+def _is_signed_vector(values: Array) -> bool:
+    return values.size == max(values.shape, default=0) and bool((values < 0).any())
+
+
 def _is_distribution(values: Array, axis: int) -> bool:
     """Tells whether the values along an axis are probabilities, or their logarithms."""
     probabilities = np.exp(values) if (values <= 0).all() else values
-    return bool((probabilities >= 0).all() and np.allclose(probabilities.sum(axis, float), 1, atol=0.02))
+    return bool((probabilities >= 0).all() and np.allclose(probabilities.sum(axis, float), 1, atol=0.05))
