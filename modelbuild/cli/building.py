@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from modelbuild.base.errors import UsageError
+from modelbuild.base.mentions import Language
 from modelbuild.base.messages import shown
 from modelbuild.console.announcement import announcement
 from modelbuild.console.display import showing
@@ -41,7 +42,7 @@ def carry_out(steps: Iterable[Step], cache_dir: Path | None = None, *, announce:
             with showing(step.title):
                 job = session.job(step, settings, {})
                 result = session.retrieve(job, settings) or session.run(job, settings, published_after(step, distinct))
-            lines = note_lines(step, result.notes)
+            lines = note_lines(step, result.notes, Language.FLAGS)
             notes += lines.splitlines()
             sys.stderr.write(lines + (announcement(step, digest_cache) if announce else ""))
     return notes

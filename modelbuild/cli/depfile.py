@@ -16,7 +16,7 @@ from modelbuild.execution.inputs import files_of_model
 from modelbuild.plan.markers import Marker
 from modelbuild.plan.step import Step, sources_of
 
-_FIRST_LINE = rb"\A[^\n]+: \\\n  /?\S"  # which must serve as the marker, since Ninja allows no comment
+_FIRST_LINE = rb"\A[^\n]+: \\\n  \S"  # which must serve as the marker, since Ninja allows no comment
 _UNSPELLABLE = re.compile(r"[\n\r\t;|]|\\\Z")
 
 
@@ -40,7 +40,8 @@ class Depfile:
 
 def rule(target: str, prerequisites: Sequence[str]) -> str:
     """Each prerequisite also gets an empty rule, as with `gcc -MP`. Make would otherwise stop once one is deleted."""
-    names = list(map(_escaped, prerequisites))
+    # Make takes the rule for an assignment if its first prerequisite has an equals sign.
+    names = sorted(map(_escaped, prerequisites), key=lambda name: "=" in name)
     return " \\\n  ".join([f"{_escaped(target)}:", *names]) + "\n" + "".join(f"\n{name}:\n" for name in names)
 
 

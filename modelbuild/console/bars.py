@@ -58,7 +58,8 @@ class Bars:
     def write_above(self, stream: TextIO, text: str) -> int:
         """Writes other output in place of the bars, which the next frame draws again below it."""
         with self._lock:
-            self._send(_ERASE_BELOW)
+            if not self._is_mid_line:
+                self._send(_ERASE_BELOW)
             if text and stream.isatty():
                 self._is_mid_line = not text.endswith("\n")
             return stream.write(text)

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from modelbuild.base import progress
 from modelbuild.base.amounts import file_size
-from modelbuild.base.messages import displayable, encodable
+from modelbuild.base.messages import displayable
 
 _SECONDS_BETWEEN_FRAMES = 0.125
 _SECONDS_BEFORE_A_BAR = 1.0
@@ -65,8 +65,7 @@ class Lines:
             pause = min(max(row.last_line, _SECONDS_BEFORE_A_LINE), _MOST_SECONDS_BETWEEN_LINES)
             if row.seconds >= row.last_line + pause:
                 row.last_line = row.seconds
-                line = f"[{row.elapsed}] {row.title}: {row.status or 'still running'}\n"
-                sys.stderr.write(encodable(line, sys.stderr))
+                sys.stderr.write(f"[{row.elapsed}] {row.title}: {row.status or 'still running'}\n")
 
     def close(self) -> None:
         pass

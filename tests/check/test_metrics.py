@@ -64,6 +64,57 @@ def test_sqnr_and_top1_limits():
     assert not problems(got, wanted, {"min_sqnr": 20, "min_top1_agreement": 0.5})
 
 
+def softmax(values, axis):
+    return np.exp(values) / np.exp(values).sum(axis, keepdims=True)
+
+
+def normalized(values):
+    return values / np.linalg.norm(values)
+
+
+def top1(name, values, **keywords):
+    return measure([-values], [values], name, **keywords).top1_agreement
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("y", weights(1, 10)),
+        ("y", weights(1, 1000, 1, 1)),
+        ("y", softmax(weights(1, 2), 1)),
+        ("y", np.log(softmax(weights(1, 7, 64), 2))),
+        ("y", softmax(weights(1, 3, 8, 8), 1)),
+        ("pred_logits", weights(1, 20, 128)),
+        ("BoxPredictor/ClassPredictor", weights(1, 20, 3)),
+        ("features/dense", weights(1, 10)),
+    ],
+)
+def test_class_scores_have_a_top1(name, values):
+    assert top1(name, values) == 0
+
+
+@pytest.mark.parametrize("limits", [{}, {"min_top1_agreement": 0.9}])
+@pytest.mark.parametrize(
+    ("name", "values", "channels_last"),
+    [
+        ("logits", weights(1, 1, 8, 8), False),
+        ("logits", weights(1, 8, 8, 1), True),
+        ("pred_boxes", weights(1, 20, 4), False),
+        ("faceLandmarks", weights(1, 10), False),
+        ("y", normalized(weights(1, 100)), False),
+        ("y", weights(1, 1), False),
+    ],
+)
+def test_what_cannot_be_class_scores_never_has_a_top1(name, values, channels_last, limits):
+    assert top1(name, values, channels_last=channels_last, limits=limits) is None
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (1, 512), (1, 20, 4), (1, 20, 1), (1, 3, 8, 8), (1, 8, 8, 1), (1, 8, 8)])
+def test_a_doubtful_output_has_a_top1_only_if_a_limit_asks_for_one(shape):
+    assert top1("y", weights(*shape)) is None
+    assert top1("y", weights(*shape), limits={"min_top1_agreement": 0.9}) == 0
+
+
 def test_an_images_classes_are_its_channels():
     wanted = weights(1, 5, 4, 6)
     got = wanted + 10 * weights(1, 1, 4, 6)
