@@ -1,7 +1,10 @@
 """The errors that reach users as a message, with no traceback."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+from modelbuild.base.mentions import Language, mention, spoken
 
 _MOST_NAMES_LISTED = 40
 
@@ -31,6 +34,32 @@ class Fault:
     reason: str
 
 
+class Unsupported(ModelError):
+    """Some nodes are at fault. The message lists them too."""
+
+    def __init__(self, message: str, faults: Sequence[Fault] = ()) -> None:
+        super().__init__(message)
+        self.faults = faults
+
+
+class SignatureNeeded(ModelError):
+    """A model has several signatures, and none of them was chosen."""
+
+    def __init__(self, message: str, signatures: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.signatures = signatures
+
+
+@contextmanager
+def errors_in(language: Language) -> Iterator[None]:
+    """Has the errors that leave the block spell their options in one language."""
+    try:
+        yield
+    except ModelError as error:
+        error.args = (spoken(str(error), language),)
+        raise
+
+
 def require(holds: object, otherwise: str | Callable[[], str]) -> None:
     """Raises ModelError unless a condition holds. Pass the message as a function where it is costly to format."""
     if not holds:
@@ -43,13 +72,26 @@ def require_choice(name: str, found: object, choices: Collection[object]) -> Non
         raise ModelError(f"{name}={found!r} is not supported, expected one of {list(choices)}")
 
 
-def unsupported(summary: str, faults: Iterable[Fault], hint: str) -> ModelError:
+def unsupported(summary: str, faults: Iterable[Fault], hint: str) -> Unsupported:
     """Returns one error for all the nodes at fault, with a line for each operator and reason."""
-    groups: dict[tuple[str, str], dict[str, None]] = {}
-    for fault in faults:
-        groups.setdefault((fault.operator, fault.reason), {})[fault.node] = None
-    lines = [f"  {operator} {listing(nodes)}: {reason}" for (operator, reason), nodes in groups.items()]
-    return ModelError("\n".join([f"{summary}:", *lines, hint]))
+    faults = list(faults)
+    lines = [f"  {operator} {listing(nodes)}: {reason}" for (operator, reason), nodes in grouped(faults).items()]
+    return Unsupported("\n".join([f"{summary}:", *lines, hint]), faults)
+
+
+def grouped(faults: Iterable[Fault]) -> dict[tuple[str, str], list[str]]:
+    """Returns the nodes at fault, each once, by operator and reason."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for fault in dict.fromkeys(faults):
+        groups.setdefault((fault.operator, fault.reason), []).append(fault.node)
+    return groups
+
+
+def no_signature(subject: str, key: str, signatures: Iterable[str]) -> SignatureNeeded:
+    """Returns the error for a signature that a source model lacks."""
+    signatures = list(signatures)
+    hint = f"Set {mention('signature')} to one of {listing(signatures)}."
+    return SignatureNeeded(f"{subject} has no signature {key!r}. {hint}", signatures)
 
 
 def listing(names: Iterable[str]) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import mention
 from modelbuild.check import input_ranges
 from modelbuild.check.expected import ReferenceCall, Trial
 from modelbuild.check.random_inputs import (
@@ -98,7 +99,7 @@ def exciting_trials(
         if not fewest_undefined and most_movement >= _ENOUGH_MOVEMENT:
             break
     if not best:
-        raise ModelError(f"{failure} The inputs were random; `samples` gives real ones.")
+        raise ModelError(f"{failure} The inputs were random; {mention('samples')} gives real ones.")
     distributions, trials = best
     doubts = [
         _doubt(c.results[name][mask]) for c in trials[0].calls for name, mask in probabilities.items() if mask.any()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.base.errors import UsageError
+from modelbuild.base.mentions import flag
 from modelbuild.spec.kinds import BOOLEAN
 from modelbuild.spec.options import Option, Table, resolve
 
@@ -18,12 +19,12 @@ def add(parser: argparse.ArgumentParser, title: str, table: Table) -> None:
     for name, option in table.items():
         collected: dict[str, Any] = {"dest": _PREFIX + name, "help": option.help.replace("%", "%%")}
         if option.kind is not BOOLEAN:
-            group.add_argument(_flag(name), action="append", metavar=option.kind.metavar, **collected)
+            group.add_argument(flag(name), action="append", metavar=option.kind.metavar, **collected)
         elif not option.default:
-            group.add_argument(_flag(name), action="append_const", const="true", **collected)
+            group.add_argument(flag(name), action="append_const", const="true", **collected)
         if option.default is True:
             collected["help"] = f"turn off {name}"
-            group.add_argument(_flag(f"no_{name}"), action="append_const", const="false", **collected)
+            group.add_argument(flag(f"no_{name}"), action="append_const", const="false", **collected)
 
 
 def given(arguments: argparse.Namespace) -> dict[str, list[str]]:
@@ -35,17 +36,13 @@ def given(arguments: argparse.Namespace) -> dict[str, list[str]]:
 def options(arguments: argparse.Namespace, table: Table) -> dict[str, Any]:
     """Every option of the table, checked."""
     texts = given(arguments)
-    if foreign := [_flag(name) for name in texts if name not in table]:
+    if foreign := [flag(name) for name in texts if name not in table]:
         raise UsageError(f"{foreign[0]} is not an option of this target. --help says which targets have it.")
     return resolve(table, {name: _value(table[name], texts[name]) for name in texts}, locate)
 
 
 def locate(value: str | Iterable[str]) -> list[Path]:
     return [Path(name).absolute() for name in ([value] if isinstance(value, str) else value)]
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def _value(option: Option, texts: list[str]) -> Any:

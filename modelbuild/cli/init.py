@@ -8,12 +8,14 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from modelbuild.base.errors import ModelError, UsageError
+from modelbuild.base.errors import ModelError, UsageError, errors_in
+from modelbuild.base.mentions import Language
 from modelbuild.base.messages import displayable
 from modelbuild.cli import flags
 from modelbuild.cli.building import carry_out, work_folder
 from modelbuild.cli.discovery import find_models
 from modelbuild.cli.reporting import printable
+from modelbuild.frontends import pytorch
 from modelbuild.plan.catalog import SOURCES, TARGETS
 from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
 from modelbuild.spec.options import resolve
@@ -37,9 +39,8 @@ def main(arguments: argparse.Namespace) -> None:
     with chdir(folder):
         models = list(find_models(Path()))
         if not models:
-            raise UsageError(
-                f"{folder} holds no model, expected one of: {', '.join(s.title for s in SOURCES.values())}"
-            )
+            formats = ", ".join(spec.title for spec in SOURCES.values())
+            raise UsageError(f"{folder} holds no model, expected one of: {formats}.{pytorch.advice_by_name(Path())}")
         target = TARGETS[arguments.to]
         calls = [_entry(target, stem, sources) for stem, sources in zip(_stems(models), models, strict=True)]
     with (folder / "SConstruct").open("x", encoding="utf-8", newline="\n") as file:
@@ -63,7 +64,8 @@ def _entry(target: TargetSpec[Any], stem: str, sources: list[Path]) -> str:
     call = f"env.{target.builder}({_literal(f'build/{stem}')}, {source})\n"
     print(f"Trying {sources[0]}", file=sys.stderr)
     try:
-        _try(target, sources)
+        with errors_in(Language.KEYWORDS):  # the SConstruct is where they are mended
+            _try(target, sources)
     except ModelError as error:
         print(f"{displayable(str(error))}\nIts line in the SConstruct is commented out.", file=sys.stderr)
         return "".join(f"# {printable(line)}\n" for line in str(error).splitlines()) + f"# {call}"

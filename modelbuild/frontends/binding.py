@@ -8,6 +8,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError, require
+from modelbuild.base.mentions import Blank, mention
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.source import Declared, SourceModel
 from modelbuild.graph import Builder, Value, check_folded_size, core_type
@@ -66,7 +67,8 @@ class Binding:
             dims = self._model.declared(tensor).dims
             if dims is not None and _departs(shape, dims):
                 name = self._written[tensor]
-                yield f"`inputs` gives {name!r} the shape {list(shape)}, but the model declares {_shown(dims)}."
+                given = f"{mention('inputs')} gives {name!r} the shape {list(shape)}"
+                yield f"{given}, but the model declares {_shown(dims)}."
 
     def _own(self, name: str) -> str:
         return self._model.find(name) or name
@@ -95,16 +97,17 @@ class Binding:
             require(None not in shape[1:], f"the shape is {_shown(shape)}, but only its first size may be None")
             return tuple(self._open_batch(0) if size is None else size for size in shape)
         if declared.dims is None:
-            raise ModelError(f"the model gives no shape for it. Write one, as in inputs={{{tensor!r}: [1, ...]}}")
+            example = mention("inputs", {tensor: [1, Blank("sizes")]})
+            raise ModelError(f"the model gives no shape for it. Write one, as in {example}")
         sizes = [self._size(size, axis) for axis, size in enumerate(declared.dims)]
         if None in sizes:
-            wanted = ", ".join(
-                f"<{symbol or 'size'}>" if size is None else str(abs(size))
+            wanted = [
+                Blank(str(symbol or "size")) if size is None else abs(size)
                 for symbol, size in zip(declared.dims, sizes, strict=True)
-            )
+            ]
             raise ModelError(
                 f"the shape {_shown(declared.dims)} has dynamic sizes other than the batch. "
-                f"Write the sizes in: inputs={{{tensor!r}: [{wanted}]}}"
+                f"Write the sizes in: {mention('inputs', {tensor: wanted})}"
             )
         return tuple(size for size in sizes if size is not None)
 
@@ -152,4 +155,5 @@ def _bound(name: str, value: Any, declared: Declared) -> Array:
         return array.reshape(dims) if array.size == np.prod(dims) else np.broadcast_to(array, dims)
     except (ValueError, ModelError) as error:
         wanted = declared.element + ("" if declared.dims is None else _shown(declared.dims))
-        raise ModelError(f"`constants` gives {name!r} a value that does not fit its type, {wanted}.") from error
+        problem = f"{mention('constants')} gives {name!r} a value that does not fit its type, {wanted}."
+        raise ModelError(problem) from error

@@ -14,6 +14,7 @@ import onnx
 
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError, listing, require
+from modelbuild.base.mentions import mention
 from modelbuild.base.scripts import is_script
 from modelbuild.custom import OPSET
 from modelbuild.frontends.dataflow import SourceNode
@@ -32,8 +33,8 @@ def load_readers(paths: Sequence[Path]) -> Iterator[Readers]:
         readers, scripts = Readers(), list(filter(is_script, paths))
         marked = [(reader, path) for path in scripts for reader in _marked(path)]
         if not marked:
-            names = listing(path.name for path in paths)
-            raise ModelError(f"`readers` names {names}, and no function there is under modelbuild.custom.reads.")
+            names = f"{mention('readers')} names {listing(path.name for path in paths)}"
+            raise ModelError(f"{names}, and no function there is under modelbuild.custom.reads.")
         for reader, path in marked:
             readers(*vars(reader)["_operators_read"], override=True)(_adapted(reader, path))
         yield readers
@@ -43,7 +44,7 @@ def _marked(path: Path) -> list[Callable[..., Any]]:
     try:
         defined = runpy.run_path(str(path)).values()
     except (Exception, SystemExit) as error:
-        raise ModelError(f"a file of `readers` cannot be run: {_failure(error, path)}") from error
+        raise ModelError(f"a file of {mention('readers')} cannot be run: {_failure(error, path)}") from error
     return [entry for entry in defined if callable(entry) and "_operators_read" in getattr(entry, "__dict__", ())]
 
 

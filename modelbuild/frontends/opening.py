@@ -7,7 +7,9 @@ from pathlib import Path
 
 from modelbuild.base import limits
 from modelbuild.base.errors import ModelError, UsageError
+from modelbuild.base.mentions import mention
 from modelbuild.formats.protobuf import wire
+from modelbuild.frontends import pytorch
 from modelbuild.frontends.source import SourceModel
 from modelbuild.frontends.table import Readers
 from modelbuild.spec.source import SourceSpec, source_spec
@@ -16,15 +18,13 @@ LFS_POINTER = rb"version https://git-lfs"
 
 _HEAD_BYTES = 1 << 16
 _PROTOBUF_STARTS = b"\x08\x0a\x12\xa2"
-_EXPORT = "Export it to ONNX."
+_TOO_LARGE = "the file is past the limit of 2 GiB."
 _OTHER_FILES = {
     LFS_POINTER: "a Git LFS pointer, not the model itself. Fetch the model with: git lfs pull",
     rb"/annex/objects/": "a git-annex pointer, not the model itself. Fetch the model with: git annex get",
     rb"(?is)\s*<(!doctype|html|\?xml)": "a web page or XML, not a model. If it was downloaded, fetch the raw file.",
-    rb"PK\x03\x04": f"a zip archive, such as a PyTorch checkpoint, not a model that can be read. {_EXPORT}",
-    rb"\x80[\x02-\x05]": f"a Python pickle, such as a PyTorch checkpoint. {_EXPORT}",
-    rb'(?s)....\0\0\0\0\{"': f"a safetensors file, which holds weights but no graph. {_EXPORT}",
-    rb"GGUF": f"a GGUF file. {_EXPORT}",
+    rb"PK\x03\x04": "a zip archive that is damaged, or is not a model. If it holds one, unpack it first.",
+    rb"GGUF": "a GGUF file. Export the model to ONNX.",
     rb"\x1f\x8b": "compressed with gzip. Unpack it first.",
     rb"(\0B)?<(Nnet3?|TransitionModel)>": "a model in Kaldi's own format. Convert it with kaldi2onnx first.",
     rb"(?sm).*^base_lr *:": "a Caffe solver. Give the prototxt of the net, which is often called deploy.prototxt.",
@@ -44,7 +44,8 @@ def open_model(
     if len(sources) > spec.most_files:
         raise ModelError(f"{len(sources)} source files were given, expected {spec.most_files} for {spec.title}.")
     if signature and not spec.has_signatures:
-        raise UsageError(f"signature is for a SavedModel or a .tflite file, but the source is in {spec.title} format.")
+        found = f"the source is in {spec.title} format"
+        raise UsageError(f"{mention('signature')} is for a SavedModel or a .tflite file, but {found}.")
     chosen = {"signature": signature} if signature else {}
     model: SourceModel = import_module(f"modelbuild.frontends.{frontend}.model").open_model(sources, custom, **chosen)
     return model
@@ -57,10 +58,15 @@ def _problem(path: Path, spec: SourceSpec | None, *, has_partner: bool) -> str |
         return f"the file cannot be read: {error.strerror}."
     if not content:
         return "the file is empty. Export or fetch it again."
-    if len(content) > limits.MAX_FILE_BYTES and not (spec and spec.may_pass_2_gib):
-        return "the file is past the limit of 2 GiB."
+    is_too_large = len(content) > limits.MAX_FILE_BYTES
     if spec and spec.recognizes(content):
-        return None
+        return _TOO_LARGE if is_too_large and not spec.may_pass_2_gib else None
+    if description := pytorch.description(path):
+        return f"the file is {description}"
+    return (_TOO_LARGE if is_too_large else _unrecognized(content, spec, has_partner)) + pytorch.advice_by_name(path)
+
+
+def _unrecognized(content: memoryview, spec: SourceSpec | None, has_partner: bool) -> str:
     for start, description in _OTHER_FILES.items():
         if re.match(start, content[:_HEAD_BYTES]):
             return f"the file is {description}"

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from typing import Any, Self
 
 from modelbuild.base.errors import ModelError, UsageError, listing
+from modelbuild.base.mentions import mention
 from modelbuild.frontends.source import SourceModel
 
 
@@ -19,6 +20,7 @@ class Request:
     outputs_matching: str | None = None
     constants: Mapping[str, Any] = field(default_factory=dict)
     state: Mapping[str, str] = field(default_factory=dict)
+    taken_for_nhwc: Sequence[str] = ()  # the inputs whose layout a deployment file does not state
     optional_outputs: Sequence[str] = ()
     optional_constants: Mapping[str, Any] = field(default_factory=dict)
     optional_state: Mapping[str, str] = field(default_factory=dict)
@@ -33,7 +35,7 @@ class Request:
         _check_names(model, "outputs", self.outputs, model.outputs())
         bound = {model.find(name) for name in self.constants}
         if both := [name for name in (*self.inputs, *self.state) if model.find(name) in bound]:
-            raise UsageError(f"{listing(both)} cannot be both an input and one of `constants`.")
+            raise UsageError(f"{listing(both)} cannot be both an input and one of {mention('constants')}.")
 
         named = {model.find(name) for name in (*self.inputs, *self.constants)} | {None}
         constants = {name: value for name, value in self.optional_constants.items() if model.find(name) not in named}
@@ -43,6 +45,7 @@ class Request:
         return replace(
             type(self)(),
             inputs=self.inputs,
+            taken_for_nhwc=self.taken_for_nhwc,
             outputs=list(outputs.values()),
             constants={**constants, **self.constants},
             state={inputs.get(model.find(fed), fed): outputs[model.find(made)] for fed, made in pairs.items()},
@@ -59,7 +62,9 @@ class Request:
         """Returns each output's name as it will come out, by the model's own."""
         chosen = [*self.outputs, *self._matching(model)] or self._default_outputs(model)
         if not chosen:
-            raise ModelError("the model has no outputs of its own. Name the tensors that you want with `outputs`.")
+            raise ModelError(
+                f"the model has no outputs of its own. Name those that you want with {mention('outputs')}."
+            )
         outputs: dict[str | None, str] = {}
         for name in (*chosen, *carried, *(model.loose_constants() if self.keep_constants else ())):
             outputs.setdefault(model.find(name) or name, name)
@@ -76,12 +81,12 @@ class Request:
         try:
             pattern = re.compile(self.outputs_matching)
         except re.error as error:
-            raise UsageError(f"outputs_matching is not a regular expression: {error}.") from None
+            raise UsageError(f"{mention('outputs_matching')} is not a regular expression: {error}.") from None
         fed = {*model.inputs(), *map(model.find, self.inputs)}
         if matching := [name for name in model.tensors() if pattern.fullmatch(name) and name not in fed]:
             return matching
         raise ModelError(
-            f"outputs_matching={self.outputs_matching!r} matches the whole name of no tensor. "
+            f"{mention('outputs_matching', self.outputs_matching)} matches the whole name of no tensor. "
             f"The model's outputs are {listing(model.outputs())}."
         )
 
@@ -90,7 +95,7 @@ def _check_names(model: SourceModel, option: str, names: Iterable[str], usual: S
     unknown = [name for name in names if model.find(name) is None]
     if not unknown:
         return
-    message = f"`{option}` names {listing(unknown)}, but the model has no such tensor."
+    message = f"{mention(option)} names {listing(unknown)}, but the model has no such tensor."
     if usual:
         message += f" It declares {listing(usual)}."
     tensors = model.tensors()

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
-from modelbuild.base.errors import Fault, ModelError, listing, unsupported
+from modelbuild.base.errors import Fault, ModelError, unsupported
+from modelbuild.base.mentions import mention
 from modelbuild.graph import Builder, Value
 
 _FILLER = 3  # neither 0 nor 1, so that a sum or a product that was dropped by mistake shows
@@ -83,12 +84,13 @@ def unreadable(faults: Iterable[Fault], reached: Sequence[str] = ()) -> ModelErr
     """Returns the error for all the nodes that cannot be read. `reached` are the last tensors that can be computed."""
     faults = list(faults)
     if all(fault.operator in ("Input", "Placeholder") for fault in faults):
-        hint = "Give each a shape in `inputs`, or a value in `constants`."
+        hint = f"Give each a shape in {mention('inputs')}, or a value in {mention('constants')}."
         return unsupported("these inputs cannot be bound", faults, hint)
     if all(fault.operator == "Tensor" for fault in faults):
         return unsupported("these tensors cannot be read", faults, "Mend that, or export the model again.")
-    cut = f"before them with outputs=[{listing(reached)}]" if reached else "around them with `inputs` and `outputs`"
-    hint = f"Export the model without them, cut it {cut}, or read an operator yourself with `readers`."
+    around = f"around them with {mention('inputs')} and {mention('outputs')}"
+    cut = f"before them with {mention('outputs', list(reached))}" if reached else around
+    hint = f"Export the model without them, cut it {cut}, or read an operator yourself with {mention('readers')}."
     return unsupported("these nodes cannot be read", faults, hint)
 
 

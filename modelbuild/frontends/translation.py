@@ -1,14 +1,18 @@
 """From a source model and a request to the core graph."""
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import mention
 from modelbuild.frontends.binding import DYNAMIC, Binding
 from modelbuild.frontends.dataflow import Faulty
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.source import SourceModel, unreadable
+from modelbuild.frontends.unstated_layout import layout_hints
 from modelbuild.graph import Builder, Graph
 from modelbuild.graph.padding.builder import PaddingBuilder, add_outputs
 from modelbuild.graph.padding.early_stop import stop_early
 from modelbuild.graph.shapes import shown
+
+_STATE = mention("state")
 
 
 def translate(model: SourceModel, request: Request) -> Graph:
@@ -35,12 +39,13 @@ def translate(model: SourceModel, request: Request) -> Graph:
 
 
 def _translated(g: Builder, model: SourceModel, request: Request, binding: Binding) -> Graph:
+    hints = list(layout_hints(model, request))
     try:
         values = model.translate(g, binding, [model.find(name) or name for name in request.outputs])
         binding.finish()
     except ModelError as error:
         cause = unreadable(error.faults, error.reached) if isinstance(error, Faulty) else error
-        raise ModelError("\n".join([str(cause), *binding.overrides()])) from error
+        raise ModelError("\n".join([str(cause), *binding.overrides(), *hints])) from error
     for name, value in zip(request.outputs, values, strict=True):
         if not value.size:
             raise ModelError(f"the output {name!r} is empty, with shape {shown(value.dims)}.")
@@ -60,8 +65,8 @@ def _check_state(graph: Graph) -> None:
     ports = {value.label: value for value in (*graph.feeds, *graph.fetches)}
     for fed, made in graph.state.items():
         if fed in graph.metadata.empty_inputs:
-            raise ModelError(f"`state` feeds {ports[made]} back into {fed!r}, which is empty.")
+            raise ModelError(f"{_STATE} feeds {ports[made]} back into {fed!r}, which is empty.")
         if made in graph.metadata.valid:
-            raise ModelError(f"`state` feeds {made!r} back into {fed!r}, but the data decides its length.")
+            raise ModelError(f"{_STATE} feeds {made!r} back into {fed!r}, but the data decides its length.")
         if (ports[fed].dims, ports[fed].element) != (ports[made].dims, ports[made].element):
-            raise ModelError(f"`state` feeds {ports[made]} back into {ports[fed]}, but their types or shapes differ.")
+            raise ModelError(f"{_STATE} feeds {ports[made]} back into {ports[fed]}, but their types or shapes differ.")

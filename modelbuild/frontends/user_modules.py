@@ -9,6 +9,7 @@ from pathlib import Path
 
 from modelbuild.base.errors import ModelError
 from modelbuild.base.files import files_under
+from modelbuild.base.mentions import mention
 from modelbuild.base.scripts import imported_names, imports_of, is_script
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
@@ -36,7 +37,7 @@ def isolated(readers: Sequence[Path]) -> Iterator[None]:
     if untracked := sorted(file for file in imported if file.resolve() not in tracked):
         raise ModelError(
             f"a reader imports {untracked[0]}, so a change to that file must rebuild the model. "
-            "Add the file, or its package's folder, to `readers`."
+            f"Add the file, or its package's folder, to {mention('readers')}."
         )
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from modelbuild.base.arrays import Shape
+from modelbuild.base.mentions import Blank, mention
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.intervals import SELECTING, Interval, Intervals, is_narrow, of_type, rounded_down
 from modelbuild.graph.operators.elementwise import COMPARISONS
@@ -25,7 +26,8 @@ _EXACT = Interval(-LARGEST_EXACT, LARGEST_EXACT)
 _PRODUCTS = frozenset({"Mul", "Pow", "ReduceProd", "MatMul"})
 _ARITHMETIC = _PRODUCTS | {"Add", "Sub", "ReduceSum", "CumSum"}
 _KEEPS_RELATIVE_ERROR = SELECTING | {"Abs", "Cast", "Concat", "Max", "Min", "Neg", "Pad", "ReduceSum", "Where"}
-_HINT = "If the integer inputs keep it smaller, declare their bounds with input_ranges={name: [min, max]}."
+_BOUNDS = mention("input_ranges", {"NAME": [Blank("min"), Blank("max")]})
+_HINT = f"If the integer inputs keep it smaller, declare their bounds with {_BOUNDS}."
 
 
 class _Need(IntEnum):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from modelbuild.base.errors import Fault, ModelError, unsupported
+from modelbuild.base.mentions import mention
 from modelbuild.base.op_table import F, OpTable
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.builder import as_values
@@ -124,6 +125,8 @@ def _where_to_cut(graph: Graph, refused: dict[Node, str]) -> str:
         else:
             nearest |= {value: names if value.is_anonymous else [value.label] for value in node.results}
     if not cut:
-        return "Name a later tensor in inputs={...} and compute the start in the app, or choose another target."
+        return f"Name a later tensor in {mention('inputs')} and compute the start in the app, or choose another target."
     outputs = list(dict.fromkeys([*cut, *(value.label for value in graph.fetches if value in nearest)]))
-    return f"Cut the model with outputs={outputs} and compute the rest in the app, or choose another target."
+    return (
+        f"Cut the model with {mention('outputs', outputs)} and compute the rest in the app, or choose another target."
+    )

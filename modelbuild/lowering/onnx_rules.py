@@ -7,6 +7,7 @@ from operator import add
 from typing import Any
 
 from modelbuild.base.arrays import Shape
+from modelbuild.base.mentions import mention
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.operators.elementwise import COMPARISONS
 from modelbuild.graph.operators.reductions import REDUCTIONS
@@ -71,7 +72,7 @@ def _rules(opset: int, guards: tuple[Callable[[Node], Action], ...]) -> Legaliza
     @rules.of(*RANDOM)
     def random(*_: Value, **__: Any) -> Action:
         last = _LAST_OPSET_WITH_RANDOM_KERNELS
-        return None if opset <= last else f"onnxruntime draws random numbers only up to opset={last}"
+        return None if opset <= last else f"onnxruntime draws random numbers only up to {mention('opset', last)}"
 
     @rules.of("AveragePool")
     def average_pool(x: Value, *, kernel_shape: Shape, pads: Shape, dilations: Shape, **_: Any) -> Action:

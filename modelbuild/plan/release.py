@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.base.errors import UsageError
+from modelbuild.base.mentions import LOCKING, mention
 from modelbuild.plan import command
 from modelbuild.plan.artifact import Artifact, EntryPoint
 from modelbuild.plan.artifact_paths import ArtifactPaths
@@ -57,7 +58,7 @@ def _require_releasable(entry: EntryPoint) -> None:
     if entry.qdq and options["calibration"] and not options["lock"]:
         raise UsageError(
             f"{name} is calibrated without a lock, so its bytes vary with the CPU. "
-            'Give its model lock="...", and run `scons lock-models`.'
+            f"Give its model a {mention('lock')}, and run {LOCKING}."
         )
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from modelbuild.base.arrays import Arrays
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, errors_in
+from modelbuild.base.mentions import Language
 from modelbuild.formats.protobuf import wire
 from modelbuild.plan.catalog import TARGETS, narrowest_first
 from modelbuild.runtime import running
@@ -36,6 +37,7 @@ def load(path: Path, signature: str | None = None) -> Program:
     raise ModelError(f"{path}: the file is not a whole artifact, expected one of: {builders}")
 
 
+@errors_in(Language.KEYWORDS)
 def run(
     artifact: str | PathLike[str], inputs: Mapping[str, ArrayLike], *, raw: bool = False, signature: str | None = None
 ) -> Arrays:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from modelbuild.base.errors import UsageError
+from modelbuild.base.mentions import flag, mention, phrase
 from modelbuild.spec.kinds import PATH, PATHS, Kind, Unfit, nearest
 
 
@@ -64,4 +65,6 @@ def _accepted(name: str, kind: Kind, value: Any, locate: Locate) -> Any:
         return paths[0] if kind is PATH else paths
     except Unfit as unfit:
         reason = str(unfit) or f"expected {kind.description}"
-        raise UsageError(f"{name}={reprlib.repr(value)}: {reason}") from None
+        found, form = reprlib.repr(value), f". Write it as {flag(name)} {kind.metavar}" * ("=" in kind.metavar)
+        keywords, flags = f"{name}={found}: {reason}", f"{flag(name)} {found}: {reason.rstrip('.')}{form}"
+        raise UsageError(phrase(keywords=keywords, flags=flags, keys=f"{mention(name)} is {found}: {reason}")) from None

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import mention
 from modelbuild.check.summary import Summary
 from modelbuild.runtime import running
 from modelbuild.runtime.manifest import subject
@@ -22,6 +23,6 @@ def run(
     ]
     if excesses:
         heading = f"{subject(files[0], target, entry_point)} is over its budget:"
-        hint = "Lower the precision or the input's size, cut the model with `outputs`, or raise the budget."
+        hint = f"Lower the precision or the input's size, cut the model with {mention('outputs')}, or raise the budget."
         raise ModelError("\n".join([heading, *excesses, hint]))
     costs.write_bytes(json.dumps(spent, indent=2).encode() + b"\n")

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import Blank, mention
 from modelbuild.check.comparison import compare, tolerances_of
 from modelbuild.check.expected import Expected
 from modelbuild.check.judge import Baseline
@@ -16,9 +17,10 @@ from modelbuild.graph.files import read_graph
 from modelbuild.plan.command import join_files
 from modelbuild.runtime.manifest import LayerTable, Manifest, subject
 
-_LAYERS = "To see every layer, build it with check=False and run: modelbuild check --layers ARTIFACT SOURCE"
-_CUTS = "To find the first wrong layer, build it with check=False and run: modelbuild check ARTIFACT --cuts FOLDER"
-_LIMITS = "If you can accept the difference, set its limit with check={...}."
+_UNCHECKED = f"build it with {mention('check', False)}"
+_LAYERS = f"To see every layer, {_UNCHECKED} and run: modelbuild check --layers ARTIFACT SOURCE"
+_CUTS = f"To find the first wrong layer, {_UNCHECKED} and run: modelbuild check ARTIFACT --cuts FOLDER"
+_LIMITS = f"If you can accept the difference, set its limit with {mention('check', {'NAME': Blank('limit')})}."
 
 
 def run(

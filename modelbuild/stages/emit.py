@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import mention
 from modelbuild.graph import Graph
 from modelbuild.graph.files import read_graph
 from modelbuild.runtime.manifest import LayerTable, Manifest, manifest_text
@@ -56,5 +57,6 @@ def _batch_notes(graph: Graph) -> list[str]:
     if not (obstacle := graph.metadata.batch_fixed):
         return []
     if graph.metadata.batch_required:
-        raise ModelError(f"the batch cannot stay dynamic:\n  {obstacle}\nWrite a size in place of None in `inputs`.")
+        hint = f"Write a size in place of None in {mention('inputs')}."
+        raise ModelError(f"the batch cannot stay dynamic:\n  {obstacle}\n{hint}")
     return [f"the batch is 1, since it cannot stay dynamic. {obstacle}"]

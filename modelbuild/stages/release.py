@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import mention
 from modelbuild.formats.protobuf import wire
 from modelbuild.shipping import release
 
@@ -31,7 +32,8 @@ def run(
         if json.loads(report.read_bytes())["shapes_only"]:
             raise ModelError(
                 f"{report.name.removesuffix('.check.json')} was never compared with its source, since every output is "
-                "random. Add a tensor from before the random operator to `outputs`, or release it with check=False."
+                f"random. Add a tensor from before the random operator to {mention('outputs')}, "
+                f"or release it with {mention('check', False)}."
             )
     for file, original in zip(files, checked, strict=True):
         if not cmp(file, original, shallow=False):

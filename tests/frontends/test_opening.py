@@ -1,10 +1,13 @@
+import io
 import random
 import shutil
+import zipfile
 
 import pytest
 
 from modelbuild.base import limits
 from modelbuild.base.errors import ModelError
+from tests.support.checking import command
 from tests.support.sources import case, format_name, read, refusal
 
 
@@ -35,7 +38,7 @@ def test_graphdef_is_told_from_caffe(tmp_path, content):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
         (b"\n<!DOCTYPE html><html>", "web page"),
         (b"\x1c\0\0\0TFL3", "truncated"),
-        (b"PK\x03\x04", "PyTorch"),
+        (b"PK\x03\x04", "zip archive"),
         (b"<Nnet3> input-node", "kaldi2onnx"),
         (b'net: "train.prototxt"\nbase_lr: 0.01', "Caffe solver"),
         (b"hello, world", "not a model in a format that modelbuild reads"),
@@ -75,3 +78,38 @@ def test_damage_is_never_a_traceback(tmp_path, name):
         except ModelError:
             refused += 1
     assert refused > 20
+
+
+def archive(*members):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as file:
+        for member in members:
+            file.writestr(member, b"cos\nabort\n(tR.")  # a pickle that ends the process that loads it
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("name", ["net.pt", "net.bin", "net.onnx", "net.keras", "net"])
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (archive("net/data.pkl", "net/data/0"), "checkpoint"),
+        (archive("net/data.pkl", "net/constants.pkl"), "TorchScript"),
+        (archive("net/archive_format", "net/data.pkl", "net/extra/config.json"), "torch.export.load"),
+        (archive("serialized_exported_program.json"), "torch.export.load"),
+        (b"\x80\x02cos\nabort\n(tR.", "pickle"),
+        (b'\x08\0\0\0\0\0\0\0{"a":{}}', "safetensors"),
+        (b"\x1c\0\0\0ET12", "ExecuTorch"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_pytorch_file_is_told_how_to_export_whatever_its_name(tmp_path, name, content, words):
+    (tmp_path / name).write_bytes(content)
+    said = command("convert", tmp_path / name, "--to", "onnx", "-o", tmp_path / "out").err
+    assert (words in said, "torch.onnx.export" in said, "Keras" in said) == (True, True, False)
+
+
+@pytest.mark.parametrize("given", ["net/net.ckpt", "net"])
+def test_a_name_suggests_pytorch_where_the_content_tells_nothing(tmp_path, given):
+    (tmp_path / "net").mkdir()
+    (tmp_path / "net/net.ckpt").write_bytes(archive("net/data.pkl")[:40])
+    said = command("convert", tmp_path / given, "--to", "onnx", "-o", tmp_path / "out").err
+    assert ("If the model is PyTorch's" in said, "Keras" in said) == (True, False)

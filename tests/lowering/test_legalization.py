@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from modelbuild import ModelError
+from modelbuild.base.mentions import Language, spoken
 from modelbuild.graph import Source
 from modelbuild.lowering.legalization import LegalizationRules, lower
 from modelbuild.targets.netdef.spec import SPEC
@@ -34,7 +35,7 @@ def test_rewrites_go_on_until_all_is_taken_and_names_survive():
 def test_all_refused_nodes_are_named_as_the_source_has_them_with_where_to_cut():
     with pytest.raises(ModelError) as raised:
         lower(chain("Tanh", "Gelu", "Tanh", "Log", "Log"), taking("Tanh", "Mul", "Add"), runtime="Tiny")
-    assert str(raised.value).splitlines()[1:] == [
+    assert spoken(str(raised.value), Language.KEYWORDS).splitlines()[1:] == [
         "  Gelu 'node1': Tiny has no Erf, and no exact form of it",
         "  Log 'node3', 'node4': Tiny has no Log, and no exact form of it",
         "Cut the model with outputs=['tensor0'] and compute the rest in the app, or choose another target.",

@@ -61,7 +61,7 @@ def test_a_signature_is_chosen_and_a_wrong_one_lists_the_others(frozen, tmp_path
     tf.saved_model.save(module, tmp_path / "saved", signatures)
     graph = read(frozen(tmp_path / "saved", signature="shift"))
     assert run_graph(graph, {"x": np.float32([1, 2])})["x_1"].tolist() == [4, 5]
-    with pytest.raises(ModelError, match="Set `signature` to one of 'scale', 'shift'"):
+    with pytest.raises(ModelError, match=r"`signature`.* to one of 'scale', 'shift'"):
         frozen(tmp_path / "saved")
 
 

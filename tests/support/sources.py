@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import Language, spoken
 from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.source import Subgraph
 from modelbuild.graph.files import read_graph
@@ -69,7 +70,7 @@ def reference(frontend, sources, inputs, outputs):
 def refusal(sources, **options):
     with pytest.raises(ModelError) as raised:
         read(sources, **options)
-    return str(raised.value)
+    return spoken(str(raised.value), Language.KEYWORDS)
 
 
 def assert_as_onnxruntime(path, tolerance=1e-5, **options):

@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeAlias
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import Fault, ModelError
 from modelbuild.base.limits import MAX_ITERATIONS, MAX_NESTING, MAX_NODES
+from modelbuild.base.mentions import mention
 from modelbuild.frontends.tensorflow.nodes import Library, NodeDef, TensorName
 
 _WRITES_VARIABLE = re.compile(r"Assign.*|(Resource)?(Apply.*|Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update))|CountUpTo")
@@ -145,7 +146,8 @@ class Flow:
             return _DEAD
         failures = [operand for operand in operands if isinstance(operand, Failed)]
         if _WRITES_VARIABLE.fullmatch(node.operator):
-            reason = "the node changes a variable on each run; make that state an input and an output, and give `state`"
+            hint = f"make that state an input and an output, and give {mention('state')}"
+            reason = f"the node changes a variable on each run; {hint}"
             return Failed(Fault(node.name, node.operator, reason), is_effect=True)
         if failures:
             objection = self._reader.objection(node)
@@ -269,10 +271,10 @@ _CONTROL: dict[str, Callable[[Flow, _Frame, NodeDef], Task]] = {
     "Switch": Flow._switch,
     "While": Flow._while,
 }
-_UNKNOWN_BRANCH = "the condition is not known at build time; bind the input that decides it in `constants`"
+_UNKNOWN_BRANCH = f"the condition is not known at build time; bind the input that decides it in {mention('constants')}"
 _UNKNOWN_LENGTH = (
-    "the loop's length is not known at build time; fix the sequence's size in `inputs`, "
-    "or bind the input that sets it in `constants`"
+    f"the loop's length is not known at build time; fix the sequence's size in {mention('inputs')}, "
+    f"or bind the input that sets it in {mention('constants')}"
 )
 _TOO_LONG = f"the loop runs more than the limit of {MAX_ITERATIONS} times"
 _TOO_DEEP = f"the node lies within more than the limit of {MAX_NESTING} loops and branches"

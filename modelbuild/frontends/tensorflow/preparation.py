@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
-from modelbuild.base.errors import UsageError
+from modelbuild.base.errors import ModelError, UsageError
+from modelbuild.base.mentions import mention
 from modelbuild.formats.protobuf import wire
+from modelbuild.frontends import pytorch
 from modelbuild.frontends.tensorflow.files import is_saved_model
 from modelbuild.frontends.tensorflow.freezing.frozen import freeze
 from modelbuild.frontends.tensorflow.freezing.keras_config import UNZIPPED_FILES
@@ -21,10 +23,13 @@ def is_stored_model(source: Path) -> bool:
 
 def load(source: Path, signature: str | None) -> StoredModel:
     """Loads a SavedModel's signature, or a Keras file's model."""
+    if source.is_file() and (description := pytorch.description(source)):  # only its name suggested Keras
+        raise ModelError(f"the file is {description}")
     if not _is_keras_file(source):
         return load_saved_model(source, signature)
     if signature:
-        raise UsageError("the source is a Keras file, and only a SavedModel has signatures. Leave `signature` out.")
+        hint = f"Leave {mention('signature')} out."
+        raise UsageError(f"the source is a Keras file, and only a SavedModel has signatures. {hint}")
     return load_keras_file(source)
 
 

@@ -12,11 +12,10 @@ TEXT_FORM = TEXT_START + rb"(?:node|library|versions?|saved_model_schema_version
 
 _NODE = 1  # of GraphDef
 _KERAS_SUFFIXES = (".h5", ".hdf5", ".keras")
-_KERAS_STARTS = (b"\x89HDF\r\n\x1a\n", b"PK\x03\x04")
+_HDF5_START, _ZIP_START = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"
 _UNZIPPED_KERAS = ("config.json", "model.weights.h5")
 _SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 _SAVED_MODEL_STARTS = (b"\x08\x01\x12", b"saved_model_schema_version")
-_OTHER_ZIP_FILES = (".pt", ".pth", ".npz")  # left to the frontend's step, which says what they are
 
 
 def _recognizes(content: memoryview) -> bool:
@@ -33,9 +32,21 @@ def _needs_freezing(source: Path) -> bool:
     """Decides by content, or by name for a source that another builder has yet to generate."""
     if source.is_dir():
         return True
-    if start := _start(source):
-        return start.startswith(_KERAS_STARTS + _SAVED_MODEL_STARTS) and source.suffix not in _OTHER_ZIP_FILES
+    start = _start(source)
+    if start.startswith(_ZIP_START):
+        return source.suffix.lower() in _KERAS_SUFFIXES or _is_keras_archive(source)
+    if start:
+        return start.startswith((_HDF5_START, *_SAVED_MODEL_STARTS))
     return source.suffix.lower() in ("", *_KERAS_SUFFIXES) or source.name in _SAVED_MODEL_NAMES
+
+
+def _is_keras_archive(source: Path) -> bool:
+    """Any other archive, such as PyTorch's, is left to the frontend's step, which says what it is."""
+    import zipfile
+
+    with suppress(zipfile.BadZipFile, ValueError, NotImplementedError), zipfile.ZipFile(source) as archive:
+        return set(_UNZIPPED_KERAS) <= set(archive.namelist())
+    return False
 
 
 def _start(source: Path) -> bytes:

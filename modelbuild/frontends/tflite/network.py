@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from modelbuild.base.errors import ModelError, listing, require
+from modelbuild.base.errors import no_signature, require
+from modelbuild.base.mentions import mention
 from modelbuild.formats.protobuf.wire import mapped
 from modelbuild.formats.tflite.model import Model, Signature, Subgraph
 from modelbuild.formats.tflite.reading import read
@@ -87,9 +88,9 @@ def _named(subgraph: Subgraph, indices: Sequence[int]) -> list[tuple[str, int]]:
 def _signature(model: Model, wanted: str | None) -> Signature | None:
     signatures = {signature.key: signature for signature in model.signatures}
     if not signatures:
-        require(not wanted, "the model has no signatures. Leave `signature` out.")
+        require(not wanted, f"the model has no signatures. Leave {mention('signature')} out.")
         return None
     key = wanted or (next(iter(signatures)) if len(signatures) == 1 else _DEFAULT_SIGNATURE)
     if key not in signatures:
-        raise ModelError(f"the model has no signature {key!r}. Set `signature` to one of {listing(signatures)}.")
+        raise no_signature("the model", key, signatures)
     return signatures[key]

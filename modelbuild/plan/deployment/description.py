@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from modelbuild.base.mentions import mention_builder
 from modelbuild.plan.deployment.section import Section, parse
 
 DEFAULT_NET = "default_graph"
@@ -41,7 +42,7 @@ _UNHONOURED_VALUES = {
     ("runtime", "hta"): "only Qualcomm's closed HTA library runs such a model, so it cannot be checked. "
     "Use runtime: dsp, or cpu",
     ("runtime", "htp"): "MACE compiles such a model on the phone with Qualcomm's QNN library, so it cannot be checked. "
-    "Use runtime: dsp, or cpu, or compile the model for the HTP with env.Qnn",
+    f"Use runtime: dsp, or cpu, or compile the model for the HTP with {mention_builder('Qnn')}",
 }
 _NET_KEYS = (
     *("platform", "model_file_path", "model_sha256_checksum", "weight_file_path", "weight_sha256_checksum"),
@@ -89,6 +90,7 @@ class DeployedNet:
     validation_inputs: Sequence[File]
     validation_outputs: Sequence[File]
     min_cosine: float | None
+    states_formats: bool  # whether the file gives input_data_formats, which is NHWC by default
     notes: Sequence[str]  # where the artifact departs from the one that MACE's own converter would write
 
     def source_order(self, tensor: DeclaredTensor) -> list[int]:
@@ -188,6 +190,7 @@ def _net(name: str, net: Section, *, is_alone: bool) -> DeployedNet:
         validation_inputs=_data_files(net, "validation_inputs_data", inputs),
         validation_outputs=_data_files(net, "validation_outputs_data", outputs),
         min_cosine=_threshold(net, "uint8" if is_uint8 and runtime == "cpu" else runtime),
+        states_formats="input_data_formats" in net,
         notes=[_BF16_NOTE] if not is_uint8 and net.text("data_type", "").lower() == "bf16_fp32" else [],
     )
 

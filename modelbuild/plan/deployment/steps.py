@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, errors_in
+from modelbuild.base.mentions import Language
 from modelbuild.base.messages import redacted
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.artifact_paths import ArtifactPaths
@@ -28,7 +29,7 @@ from modelbuild.plan.deployment.description import (
 from modelbuild.plan.embedding import Toolchain, data_steps
 from modelbuild.plan.markers import GENERATED_TEXT, marked
 from modelbuild.plan.pipeline import MODEL_OPTIONS, plan_artifact, steps_of, target_options
-from modelbuild.plan.step import Files, Step, publish
+from modelbuild.plan.step import Files, Product, Step, publish
 from modelbuild.spec.options import Values, resolve
 
 _HEADERS = "include/mace/public"  # where apps built on MACE's own output include them from
@@ -58,6 +59,7 @@ class Places:
     downloads: Path
 
 
+@errors_in(Language.KEYS)
 def plan(places: Places, toolchain: Toolchain) -> Plan:
     try:
         deployment = describe(places.file.read_bytes())
@@ -69,7 +71,7 @@ def plan(places: Places, toolchain: Toolchain) -> Plan:
         raise ModelError(f"{places.file.name}: {error}") from None
     if deployment.graph_as_code:
         planner.code(deployment, layouts, toolchain)
-    return planner.plan
+    return replace(planner.plan, steps=[replace(step, language=Language.KEYS) for step in planner.plan.steps])
 
 
 class _Planner:
@@ -84,10 +86,10 @@ class _Planner:
         if not others and first.name == DEFAULT_NET and all(t.alias == t.name for t in (*first.inputs, *first.outputs)):
             self.plan.artifacts.append(self._net(first, published.stem, work))
             return published
-        parts = [self._net(net, work / f"net{index}", work / "staged") for index, net in enumerate(model.nets)]
-        self._chain(
-            model, [part.published for part in parts], replace(published, stem=work / "chained" / model.name), published
-        )
+        parts = [
+            self._net(net, work / f"net{index}", work / "staged", is_part=True) for index, net in enumerate(model.nets)
+        ]
+        self._chain(model, parts, replace(published, stem=work / "chained" / model.name), published)
         return published
 
     def code(self, deployment: Deployment, layouts: Sequence[ArtifactPaths], toolchain: Toolchain) -> None:
@@ -107,7 +109,7 @@ class _Planner:
         markers = marked(GENERATED_TEXT, *self.plan.headers)
         self.plan.steps.append(Step("Embed", "deployment.factory", {}, headers, options, markers=markers))
 
-    def _net(self, net: DeployedNet, stem: Path, work: Path) -> Artifact:
+    def _net(self, net: DeployedNet, stem: Path, work: Path, *, is_part: bool = False) -> Artifact:
         target, sources = TARGETS[net.target], [self._local(file) for file in net.sources]
         samples = self._samples(net, work / f"{stem.name}.samples.npz")
         given = {
@@ -143,10 +145,11 @@ class _Planner:
         )
         images = {t.name: net.source_shape(t) for t in (*net.inputs, *net.outputs) if net.source_order(t) == FROM_NHWC}
         added: dict[str, Values] = {
+            "frontend": {"taken_for_nhwc": [] if net.states_formats else [tensor.name for tensor in net.inputs]},
             "emit": {"images": images},
             "quantize": {"default_input_range": _DEFAULT_INPUT_RANGE},
         }
-        planned = replace(planned, gates=(gate,), stage_options=added)
+        planned = replace(planned, gates=(gate,), stage_options=added, is_part=is_part)
         self.plan.steps += steps_of(planned)
         return planned
 
@@ -161,11 +164,12 @@ class _Planner:
         return samples
 
     def _chain(
-        self, model: DeployedModel, parts: Sequence[ArtifactPaths], staged: ArtifactPaths, published: ArtifactPaths
+        self, model: DeployedModel, artifacts: Sequence[Artifact], staged: ArtifactPaths, published: ArtifactPaths
     ) -> None:
         def whole(layout: ArtifactPaths) -> tuple[Path, ...]:
             return (*layout.files, layout.manifest, layout.report)
 
+        parts = [artifact.published for artifact in artifacts]
         nets = [
             {"name": net.name, "inputs": _aliases(net.inputs), "outputs": _aliases(net.outputs)} for net in model.nets
         ]
@@ -187,7 +191,9 @@ class _Planner:
             },
             subject=self._places.file,
         )
-        self.plan.steps += [chain, publish(dict(zip(whole(staged), whole(published), strict=True)), published.markers)]
+        product = Product(published.files, tuple(path for part in artifacts for path in part.sources), published.report)
+        copies = dict(zip(whole(staged), whole(published), strict=True))
+        self.plan.steps += [chain, publish(copies, published.markers, product=product)]
 
     def _local(self, file: File) -> Path:
         """MACE reads a path from where it runs. One that is there beside the deployment file is taken first."""

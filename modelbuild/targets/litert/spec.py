@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from modelbuild.base.errors import UsageError
+from modelbuild.base.mentions import mention
 from modelbuild.spec.kinds import choice
 from modelbuild.spec.options import option
 from modelbuild.spec.precision import FP16, FP32, INT8, INT8_WEIGHTS, Precision
@@ -19,7 +20,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.gpu and self.precision.needs_calibration:
             raise UsageError(
-                'LiteRT\'s GPU computes in floats. Use runtime="cpu" for int8, or precision="int8-weights" for the GPU.'
+                f"LiteRT's GPU computes in floats. Use {mention('runtime', 'cpu')} for int8, "
+                f"or {mention('precision', 'int8-weights')} for the GPU."
             )
 
     @property

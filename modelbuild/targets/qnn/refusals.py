@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import onnx
 
 from modelbuild.base.errors import ModelError, unsupported
+from modelbuild.base.mentions import mention, mention_builder
 from modelbuild.graph import Graph, Node
 from modelbuild.targets.onnx.cuts import cut_at
 from modelbuild.targets.onnx.htp_qdq import quantizer_of
@@ -18,8 +19,8 @@ _UNSUPPORTED = re.compile(
     r"does not support OrtNodeUnit for \w+ node '(.*?)(?:_token_\d+)?': (.*?)(?:\w+ node `.*)?$", re.MULTILINE
 )
 _HINT = (
-    "Cut the model before that part with outputs=, or build it with "
-    'env.Onnx(precision="uint8"), whose runtime can leave that part to the CPU.'
+    f"Cut the model before that part with {mention('outputs')}, or build it with "
+    f"{mention_builder('Onnx', precision='uint8')}, whose runtime can leave that part to the CPU."
 )
 
 

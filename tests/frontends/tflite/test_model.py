@@ -40,7 +40,7 @@ def test_signature_is_chosen_as_for_a_saved_model(tmp_path):
     assert (ops(chosen), labels(chosen.feeds), labels(chosen.fetches)) == (["Exp"], ["x"], ["power"])
     assert "one of 'exp', 'negate'" in refusal(two_signatures(tmp_path, "negate"))
     assert "has no signatures" in refusal(one_operator(tmp_path, "NEG", fed(3)), signature="exp")
-    with pytest.raises(UsageError, match="signature is for a SavedModel or a"):
+    with pytest.raises(UsageError, match=r"`signature`.* is for a SavedModel or a"):
         read(case("onnx_lstm")[0], tmp_path, signature="exp")
 
 

@@ -107,7 +107,7 @@ def test_a_failed_check_names_uint16_only_if_that_passes(tmp_path, stand_in, mon
     monkeypatch.setattr(StandIn, "wrong_in", wrong_in)
     with pytest.raises(ModelError, match="failed its check") as failure:
         built(tmp_path, dense, x=(1, 8))
-    assert ('passes with precision="uint16"' in str(failure.value)) == (TensorProto.UINT16 not in wrong_in)
+    assert ('precision="uint16"' in str(failure.value)) == (TensorProto.UINT16 not in wrong_in)
 
 
 @pytest.mark.parametrize(

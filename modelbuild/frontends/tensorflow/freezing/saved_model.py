@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
-from modelbuild.base.errors import ModelError, listing
+from modelbuild.base.errors import ModelError, no_signature
+from modelbuild.frontends import pytorch
 from modelbuild.frontends.tensorflow.files import Message, read_saved_model
 from modelbuild.frontends.tensorflow.freezing.stored import StoredModel, import_extra
 from modelbuild.frontends.tensorflow.nodes import Library, NodeDef, TensorName, ancestors
@@ -40,6 +41,8 @@ def _graph_file(folder: Path) -> Path:
     for name in ("saved_model.pb", "saved_model.pbtxt"):
         if (folder / name).is_file():
             return folder / name
+    if advice := pytorch.advice_by_name(folder):
+        raise ModelError(f"the folder holds no model in a format that modelbuild reads.{advice}")
     raise ModelError(
         "the folder holds neither a SavedModel's saved_model.pb nor a Keras model's model.weights.h5. "
         "Give a model's file or folder."
@@ -61,7 +64,7 @@ def _signature(meta_graph: Message, wanted: str | None) -> Message:
         raise ModelError("the SavedModel has no signature. Export it again with `signatures=`.")
     key = wanted or (next(iter(signatures)) if len(signatures) == 1 else _DEFAULT_SIGNATURE)
     if key not in signatures:
-        raise ModelError(f"the SavedModel has no signature {key!r}. Set `signature` to one of {listing(signatures)}.")
+        raise no_signature("the SavedModel", key, signatures)
     return signatures[key]
 
 
