@@ -171,7 +171,7 @@ def test_other_samples_or_settings_make_it_stale(bench, tmp_path):
         ({"preprocess": {"scale": [2.0]}}, "preprocess"),
         ({"method": 99.9}, "calibration_method"),
     ]:
-        with pytest.raises(ModelError, match=f"no longer fits the model's {what}.*lock-models"):
+        with pytest.raises(ModelError, match=f"no longer fits the model's .*{what}.*lock-models"):
             bench.build(**changes)
 
 

@@ -169,7 +169,7 @@ def test_float_layers_that_cannot_be(tmp_path):
 
 
 def test_no_ranges_at_all(tmp_path):
-    with pytest.raises(ModelError, match="Give the model calibration="):
+    with pytest.raises(ModelError, match=r"Give the model .*`calibration`"):
         Bench(tmp_path, graph_of(small_network, x=(1, 3, 8, 8))).quantize()
 
 

@@ -41,7 +41,7 @@ def test_an_inputs_range_can_come_from_the_build(bench):
     bench.ranges.write_text(LINES.partition("\n")[2])
     qdq = bench.quantize(ranges=bench.ranges, input_ranges={"x:0": [-1, 4.1]})
     assert span(qdq.feeds[0].sole_consumer.result) == pytest.approx((-1, 4.1))
-    with pytest.raises(ModelError, match="input_ranges names 'z', but its inputs are 'x'"):
+    with pytest.raises(ModelError, match=r"input_ranges.* names 'z', but its inputs are 'x'"):
         bench.quantize(ranges=bench.ranges, input_ranges={"z": [0, 1]})
 
 

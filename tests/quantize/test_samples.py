@@ -160,7 +160,7 @@ def test_inputs_that_do_not_fit_the_files(tmp_path):
         ([tmp_path / "s.npz"], g.graph, None, "numbers that are not int32"),
         ([image], model(x=(1, 3, 2, 2), z=(1, 3)), None, "the model reads 'x', 'z'"),
         ([image], model(x=(1, 10)), None, "not plainly an image"),
-        ([image], model(x=(1, 3, 8, 3)), None, "Add layout="),
+        ([image], model(x=(1, 3, 8, 3)), None, "--preprocess layout=NCHW"),
         ([image], model(x=(1, 3, 2, 2)), {"mean": [1, 2]}, "2 values of mean"),
     ]:
         with pytest.raises(ModelError, match=cause):
