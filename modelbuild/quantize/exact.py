@@ -5,17 +5,24 @@ order. `np.sum`, `@` and `**` promise none of that.
 """
 
 from collections.abc import Iterable
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
+
+_MANY_SUMS = 1024  # from which on it is quicker to advance them all together
 
 
 def total(x: Array, axes: Iterable[int] | None = None) -> Array:
     """Returns the float64 sum along `axes`, which stay with size 1."""
     x = np.asarray(x, np.float64)
     for axis in range(x.ndim) if axes is None else axes:
-        if x.shape[axis] > 1:
+        if x.shape[axis] > 1 and x.size >= _MANY_SUMS * x.shape[axis]:
+            first, *others = np.moveaxis(x, axis, 0)
+            x = np.expand_dims(reduce(iadd, others, first.copy("K")), axis)
+        elif x.shape[axis] > 1:
             x = np.cumsum(x, axis).take([-1], axis)  # a running sum has only one order
     return x
 

@@ -1,6 +1,7 @@
 """One view of every operator that multiplies channels by constant weights."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,10 +9,13 @@ from typing import Self
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.parallel import in_parallel
 from modelbuild.graph import Node, Value
 from modelbuild.lowering.quantization_config import WEIGHTED
 from modelbuild.quantize.exact import along
 from modelbuild.quantize.tensor_statistics import TensorStatistics
+
+_BLOCK = 1 << 17  # weights
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,21 @@ class WeightedLayer:
         if self._inputs_first:
             return self.weight.array.reshape(self.groups, inputs, outputs, -1).swapaxes(1, 2)
         return self.weight.array.reshape(self.groups, outputs, inputs, -1)
+
+    def in_blocks(self, function: Callable[..., Sequence[Array]], *arrays: Array) -> list[Array]:
+        """Calls `function(matrix, *arrays)` for a few outputs at a time, on every core, and joins each of its results.
+
+        Its temporaries then fit the processor's cache. The arrays broadcast against the matrix.
+        """
+        if self.matrix.size <= _BLOCK:
+            return list(function(self.matrix, *arrays))
+        outputs = self.matrix.shape[1]
+        step = max(1, _BLOCK * outputs // self.matrix.size)
+
+        def block(start: int) -> Sequence[Array]:
+            return function(*(x[:, start : start + step] if x.shape[1] > 1 else x for x in (self.matrix, *arrays)))
+
+        return [np.concatenate(parts, 1) for parts in zip(*in_parallel(block, range(0, outputs, step)), strict=True)]
 
     def stored(self, matrix: Array) -> Array:
         """Returns a matrix in the layout of the node's weight."""

@@ -203,14 +203,19 @@ def _product(node: Node, known: RangePropagation) -> TensorStatistics | None:
 
 
 def _layer(layer: WeightedLayer, x: TensorStatistics) -> TensorStatistics:
-    weights = layer.matrix
+    least, most, coverage, variance = np.minimum(x.low, 0), np.maximum(x.high, 0), layer.coverage(), x.variance
+
+    def sums(weights: Array) -> list[Array]:
+        parts = np.maximum(weights, 0), np.minimum(weights, 0), np.square(weights)
+        rising, falling, squares = (total(part, (3,)) for part in parts)
+        ends = rising * least + falling * most, rising * most + falling * least
+        moments = total(weights * coverage, (3,)) * x.mean, squares * variance, (rising - falling) * np.sqrt(variance)
+        return [total(terms, (2,)) for terms in (*ends, *moments)]
+
+    low, high, mean, apart, together = layer.in_blocks(sums)
     bias = layer.bias.array.reshape(layer.groups, -1, 1, 1) if layer.bias else 0
-    ends = weights * np.minimum(x.low, 0), weights * np.maximum(x.high, 0)
-    low, high = total(np.minimum(*ends), (3, 2)), total(np.maximum(*ends), (3, 2))
-    mean = total(weights * x.mean * layer.coverage(), (3, 2))
     # Neighbouring inputs move together, so the deviation is taken halfway between no correlation and full.
-    apart = np.sqrt(total(np.square(weights) * x.variance, (3, 2)))
-    deviation = np.sqrt(apart * total(np.abs(weights) * np.sqrt(x.variance), (3, 2)))
+    deviation = np.sqrt(np.sqrt(apart) * together)
     reach = _LAYER_DEVIATIONS * deviation
     arrays = (np.maximum(low, mean - reach) + bias, np.minimum(high, mean + reach) + bias, mean + bias, deviation)
     return TensorStatistics.of(*(array.reshape(layer.output_channels) for array in arrays))

@@ -55,17 +55,22 @@ def quantized_layer(
     scale, zero_point = _chosen(layer, storage, per_channel, own_scale)
     scale = np.maximum(scale, np.maximum(least if per_channel else least.max(), scale.max() / config.scale_spread))
     scale = scale.astype(np.float32)
-    exact = layer.matrix / scale.astype(np.float64)
-    rounded = np.clip(_rounded(exact), storage.low - zero_point, storage.high - zero_point)
+    means, coverage = layer.seen(x).mean, layer.coverage()
 
+    def quantized(matrix: Array, scale: Array) -> tuple[Array, Array]:
+        exact = matrix / scale.astype(np.float64)
+        rounded = np.clip(_rounded(exact), storage.low - zero_point, storage.high - zero_point)
+        # Rounding errors meet inputs whose mean is not 0, and so shift every result of a channel alike.
+        shift = total(total((rounded - exact) * coverage, (3,)) * means, (2,)) * scale
+        return (rounded * scale).astype(np.float32), shift
+
+    matrix, shift = layer.in_blocks(quantized, scale)
     shape = (-1,) if per_channel else ()
     zero_points = np.full(scale.shape, zero_point, storage.element).reshape(shape)
     params = QuantParams(scale.reshape(shape), zero_points, layer.output_axis if per_channel else None)
-    weight = Builder.constant(layer.stored(rounded * scale), quant_params=params)
+    weight = Builder.constant(layer.stored(matrix), quant_params=params)
     if layer.bias is None:
         return [weight]
-    # Rounding errors meet inputs whose mean is not 0, and so shift every result of a channel alike.
-    shift = total((rounded - exact) * layer.seen(x).mean * layer.coverage(), (3, 2)) * scale
     bias_scale = np.asarray(np.float32(x_params.scale) * params.scale)
     bias_params = QuantParams(bias_scale, np.zeros(bias_scale.shape, np.int32), 0 if per_channel else None)
     return [weight, _constant(bias_params.quantize((bias - shift).ravel()), bias_params)]
@@ -119,13 +124,22 @@ def _rounded(exact: Array) -> Array:
     The cells under a kernel are alike, so the sum of its errors does more harm than their sizes. Each round sends the
     weight that was nearest to a tie the other way.
     """
-    rounded = np.rint(exact)
-    for _ in range(_MOST_FLIPS if exact.shape[3] > 1 else 0):
-        errors = rounded - exact
-        drift = total(errors, (3,))
-        excess = errors * np.sign(drift)
-        tap = excess.argmax(3, keepdims=True)
-        cost = (1 - _CORRELATION) * (1 - 2 * np.take_along_axis(excess, tap, 3))
-        helps = (cost < _CORRELATION * (2 * np.abs(drift) - 1)) & (np.take_along_axis(excess, tap, 3) > 0.25)
-        np.put_along_axis(rounded, tap, np.take_along_axis(rounded, tap, 3) - np.sign(drift) * helps, 3)
-    return np.asarray(rounded)
+    taps = exact.shape[3]
+    if taps == 1:
+        return np.asarray(np.rint(exact))
+    kernels = np.ascontiguousarray(exact).reshape(-1, taps)
+    rounded = np.rint(kernels)
+    errors, unsettled = rounded - kernels, np.arange(len(kernels))
+    for _ in range(_MOST_FLIPS):
+        drift = total(errors, (1,)).ravel()
+        far = np.flatnonzero(np.abs(drift) > 0.5)  # a flip would take any other further from 0
+        unsettled, drift = unsettled[far], drift[far]
+        excess = errors.take(far, 0) * np.sign(drift)[:, None]
+        tap = excess.argmax(1)
+        most = excess.take(tap + taps * np.arange(len(far)))
+        cost = (1 - _CORRELATION) * (1 - 2 * most)
+        helps = np.flatnonzero((cost < _CORRELATION * (2 * np.abs(drift) - 1)) & (most > 0.25))
+        unsettled = unsettled[helps]
+        rounded.ravel()[taps * unsettled + tap[helps]] -= np.sign(drift[helps])
+        errors = rounded.take(unsettled, 0) - kernels.take(unsettled, 0)
+    return np.asarray(rounded.reshape(exact.shape))
