@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.base.errors import UsageError
+from modelbuild.base.mentions import mention
 from modelbuild.plan.artifact import EntryPoint
 from modelbuild.plan.markers import LOCK, Marker, marked
 from modelbuild.plan.model import FRONTEND_OPTIONS, Model
@@ -58,7 +59,8 @@ def steps(model: Model, qdq: Path, target: str, emitted: Values, options: Values
     """The steps that write `qdq`. `emitted` are the target's own options, and `options` are all of the builder's."""
     lock, ranges, calibration = (model.options[name] for name in ("lock", "ranges", "calibration"))
     if ranges and (lock or calibration):
-        raise UsageError("ranges stands in place of calibration and a lock, so give one or the other")
+        others = f"{mention('calibration')} and {mention('lock')}"
+        raise UsageError(f"{mention('ranges')} stands in place of {others}, so give one or the other")
     measuring = [_read_lock(model)] if lock else [_calibrate(model)] if calibration else []
     statistics = measuring[0].outputs["statistics"] if measuring else None
     samples = () if lock else calibration or ()

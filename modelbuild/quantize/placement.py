@@ -4,6 +4,7 @@ from collections.abc import Container, Sequence
 from fnmatch import fnmatchcase
 
 from modelbuild.base.errors import ModelError, listing
+from modelbuild.base.mentions import mention
 from modelbuild.graph import Graph, Node
 from modelbuild.lowering.quantization_config import WEIGHTED, QuantizationConfig
 from modelbuild.quantize.fallback.transformers import is_embedding
@@ -23,7 +24,8 @@ def name_of(layer: Node) -> str:
 def check_names(graph: Graph, patterns: Sequence[str]) -> None:
     if unknown := [pattern for pattern in patterns if not any(_is_named(node, pattern) for node in graph)]:
         layers = [name_of(node) for node in graph if node.op_type in WEIGHTED]
-        raise ModelError(f"float_layers names the unknown {listing(unknown)}. The layers are {listing(layers)}.")
+        named = f"{mention('float_layers')} names the unknown {listing(unknown)}"
+        raise ModelError(f"{named}. The layers are {listing(layers)}.")
 
 
 def unbounded(stats: StatisticsByValue) -> set[Node]:

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import mention
 from modelbuild.stages import check, emit, quantize
 
 
@@ -39,4 +40,5 @@ def run(
             check.run(**checking)
         except ModelError:
             raise failure from None
-    raise ModelError(f'{failure}\nThe same check passes with precision="{emitting["options"]["precision"]}".')
+    wider = mention("precision", emitting["options"]["precision"])
+    raise ModelError(f"{failure}\nThe same check passes with {wider}.")

@@ -12,6 +12,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, listing, unsupported
+from modelbuild.base.mentions import LOCKING, mention, mention_builder, phrase
 from modelbuild.check.metrics import Tolerances, measure, violations
 from modelbuild.check.near_ties import NearTies
 from modelbuild.check.noise import unmasked
@@ -32,9 +33,12 @@ from modelbuild.quantize.statistics import RELOCK, Statistics, Trial
 from modelbuild.quantize.tensor_statistics import StatisticsByName, TensorStatistics
 from modelbuild.targets.protocol import target_named
 
-_SAMPLES = "Give the model calibration=, a few inputs like those that it will see."
-_ELSEWHERE = "Cut the model before that part with outputs=, or run it in float with env.NetDef or env.Onnx."
-_UNTRIED = "the lock has no trial of this target with these limits. `scons lock-models` finds what must be in float."
+_CALIBRATE = f"Give the model {mention('calibration')}, a few inputs like those that it will see."
+_SAMPLES = phrase(keywords=_CALIBRATE, flags=_CALIBRATE, keys=f"Give the model a {mention('ranges')}.")
+_FLOAT_TARGETS = f"{mention_builder('NetDef')} or {mention_builder('Onnx')}"
+_IN_FLOAT = phrase(keywords=_FLOAT_TARGETS, flags=_FLOAT_TARGETS, keys="`runtime: cpu` and `quantize: 0`")
+_ELSEWHERE = f"Cut the model before that part with {mention('outputs')}, or run it in float with {_IN_FLOAT}."
+_UNTRIED = f"the lock has no trial of this target with these limits. {LOCKING} finds what must be in float."
 _TRIAL_SAMPLES = 8  # the same that the check takes from the calibration
 
 
@@ -70,8 +74,8 @@ class Quantization:
         self._configured = self._runtime.spec.configure(self.options)
         self._config = self._runtime.quantization(self._configured)
         if self.float_layers and not self._config.can_mix:
-            hint = "Cut the model with outputs= instead."
-            raise ModelError(f"{self.target} has no float kernels for float_layers. {hint}")
+            hint = f"Cut the model with {mention('outputs')} instead."
+            raise ModelError(f"{self.target} has no float kernels for {mention('float_layers')}. {hint}")
         self._unused: Graph | None = read_graph(self.fused)  # quantizing changes a graph, so each is used once
         self._last: tuple[Sequence[str], Graph] | None = None
         self._is_always_tried = self._config.always_controls_accuracy or bool(transformer_nodes(self._unused))
@@ -165,7 +169,8 @@ class Quantization:
         known = _with_input_ranges(graph, known, self.input_ranges or {})
         if (default := self.default_input_range) and (assumed := _without_range(graph, known)):
             known = _with_input_ranges(graph, known, dict.fromkeys(assumed, default))
-            self.notes.append(f"{listing(assumed)} has no range, so {default} is assumed. Set input_ranges.")
+            hint = f"Set {mention('input_ranges')}."
+            self.notes.append(f"{listing(assumed)} has no range, so {default} is assumed. {hint}")
         if (pixels := PixelRange.of(graph, self.preprocess)) and pixels.name in known:
             pixels.require_held_by(*known[pixels.name].span, measured=bool(self.statistics) and not self.input_ranges)
         if not (self.statistics or self.ranges or trained or any(node.op_type == "FakeQuantize" for node in graph)):
@@ -198,7 +203,7 @@ def _spans(graph: Graph, spans: Mapping[str, Sequence[float]]) -> StatisticsByNa
 def _with_input_ranges(graph: Graph, known: StatisticsByName, spans: Mapping[str, Sequence[float]]) -> StatisticsByName:
     inputs = {bare_name(value.label): value for value in graph.feeds}
     if unknown := [name for name in spans if bare_name(name) not in inputs]:
-        raise ModelError(f"input_ranges names {listing(unknown)}, but its inputs are {listing(inputs)}")
+        raise ModelError(f"{mention('input_ranges')} names {listing(unknown)}, but its inputs are {listing(inputs)}")
     known = dict(known)
     for name, (low, high) in spans.items():
         value = inputs[bare_name(name)]
@@ -227,9 +232,8 @@ def _unmeasurable(values: Sequence[Value], refusal: str) -> ModelError:
 
 def _lacking(values: Sequence[Value], ranges: Path | None) -> ModelError:
     names = listing(value.label for value in values)
-    inputs = (
-        " An input's range can be given as input_ranges=." if any(value.producer is None for value in values) else ""
-    )
+    has_input = any(value.producer is None for value in values)
+    inputs = f" An input's range can be given in {mention('input_ranges')}." if has_input else ""
     if ranges:
         return ModelError(f"the range file {ranges} lacks {names}. Add a line of name@@min,max for each.{inputs}")
     return ModelError(f"the model is quantized only in part, and has no range for {names}. {_SAMPLES}{inputs}")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.base.errors import ModelError, listing
+from modelbuild.base.mentions import LOCKING, mention
 from modelbuild.fusion.passes import fuse_as_lock_format_1
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
@@ -47,15 +48,15 @@ def run(
     keyed = Statistics.keyed(today, found, {"samples": stored.samples})
     statistics.write_bytes(replace(keyed, trials=stored.trials).text().encode())
     estimated = f"the release that wrote the lock did not measure {listing(missing)}, so those ranges are estimates."
-    return [f"{estimated} `scons lock-models` measures them."] if missing else []
+    return [f"{estimated} {LOCKING} measures them."] if missing else []
 
 
 def _check_settings(
     stored: Statistics, lock: Path, samples: Samples | None, preprocess: Mapping[str, Any] | None, method: object
 ) -> None:
-    declared: dict[str, tuple[str, object]] = {"method": ("calibration_method", method)} if method else {}
+    declared: dict[str, tuple[str, object]] = {"method": (mention("calibration_method"), method)} if method else {}
     if samples or preprocess:
-        declared["preprocess"] = ("preprocess", preprocess)
+        declared["preprocess"] = (mention("preprocess"), preprocess)
     if samples:
         declared["digest"] = ("calibration samples", samples.digest())
     for key, (what, setting) in declared.items():

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from modelbuild.base.arrays import Shape
+from modelbuild.base.mentions import mention
 from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.intervals import is_narrow
 from modelbuild.graph.selection import LOWEST
@@ -15,13 +16,14 @@ from modelbuild.lowering.legalization import Action, standard_rewrite
 from modelbuild.lowering.rewrites import convolutions, patches, pools, products, ranking, resizing, volumes
 from modelbuild.targets.onnx.portability import SENTIS_MAX_RANK
 
+_OTHERS = f"Other runtimes take {mention('opset', 17)}"
 _MOST_SEPARATE_GROUPS = 4  # with more, one Conv over the spread input costs less than a layer for each group
 
 
 def action_for(node: Node) -> Action:
     """Judges a node before the opset's own rules do."""
     if (rank := max(value.rank for value in (*node.operands, *node.results))) > SENTIS_MAX_RANK:
-        return f"a tensor has rank {rank}, and Sentis takes at most {SENTIS_MAX_RANK}. Other runtimes take opset=17"
+        return f"a tensor has rank {rank}, and Sentis takes at most {SENTIS_MAX_RANK}. {_OTHERS}"
     rule = _RULES.get(node.op_type)
     return rule(*node.operands, **node.attrs) if rule else None
 
@@ -64,7 +66,7 @@ def _top_k(x: Value, **_: Any) -> Action:
         return None
     widening = x.made_by("Cast")  # which onnxruntime's own rule has put before 8- and 16-bit integers
     is_small = widening is not None and is_narrow(widening.operands[0].element)
-    return _top_k_of_floats if is_small else "Sentis ranks only floats. Other runtimes take opset=17"
+    return _top_k_of_floats if is_small else f"Sentis ranks only floats. {_OTHERS}"
 
 
 def _top_k_of_floats(g: Builder, x: Value, **_: Any) -> tuple[Value, Value]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from modelbuild.base.mentions import mention
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.intervals import Intervals, is_narrow, of_type
 from modelbuild.lowering.integers import input_bounds
@@ -21,7 +22,9 @@ def in_sentis_types(graph: Graph, *, runtime: str) -> Graph:
     if integral:
         known = Intervals(graph, dict(input_bounds(graph)))
         actions = {node: _action(node, known) for node in integral}
-        lower_nodes(graph, actions, runtime=runtime, hint="For other runtimes than Sentis, use opset=17.")
+        lower_nodes(
+            graph, actions, runtime=runtime, hint=f"For other runtimes than Sentis, use {mention('opset', 17)}."
+        )
     _store_constants_readably(graph)
     return graph
 
