@@ -93,8 +93,9 @@ def test_make_and_ninja_read_each_name_as_it_was_meant(tmp_path, tool, name):
     assert "touch out" not in run(tool, cwd=tmp_path)
     os.utime(sample, (2**32, 2**32))
     assert "touch out" in run(tool, cwd=tmp_path)
-    sample.unlink()
-    assert "touch out" in run(tool, cwd=tmp_path)
+    if tool == "ninja" or "=" not in name:  # which Make cannot have in a target, as the manual says
+        sample.unlink()
+        assert "touch out" in run(tool, cwd=tmp_path)
 
 
 def test_the_depfile_lists_locks_readers_and_runners_but_nothing_that_was_written(toy, monkeypatch):
