@@ -25,6 +25,7 @@ _PREAMBLE = """\
 # What calibration measured. `scons lock-models` writes this file; keep it in version control.
 # Under each tensor, a line for each channel: low, high, mean, standard deviation.
 """
+_ROW = f"%.6g %.6g %.{MEAN_DIGITS}g %.{DEVIATION_DIGITS}g"
 _HEADING = re.compile(r"modelbuild-lock (\d+)")
 _SETTING = re.compile(r"(samples|digest|method|preprocess|source|outputs) (.+)")
 _TENSOR = re.compile(r'tensor (".*") (?:axis (\d+)|whole) ([0-9a-f]+)')
@@ -117,9 +118,9 @@ class Statistics:
         for fingerprint, (name, axis, rows, extremes) in self.tensors.items():
             yield f"\ntensor {json.dumps(name)} {'whole' if axis is None else f'axis {axis}'} {fingerprint}"
             for index, (low, high, mean, deviation) in enumerate(rows):
-                yield f"{low + 0:.6g} {high + 0:.6g} {mean + 0:.{MEAN_DIGITS}g} {deviation:.{DEVIATION_DIGITS}g}"
+                yield _ROW % (low + 0, high + 0, mean + 0, deviation)  # adding 0 drops the sign of -0
                 if index in extremes:
-                    yield "#+ extremes {:.6g} {:.6g}".format(*(end + 0 for end in extremes[index]))
+                    yield f"#+ extremes {extremes[index][0] + 0:.6g} {extremes[index][1] + 0:.6g}"
         yield "\nend"
 
     @classmethod
@@ -144,16 +145,16 @@ class Statistics:
         last: Measurement | None = None
         for number, line in lines[1:-1]:
             try:
-                if tensor := _TENSOR.fullmatch(line):
+                if last and line[0] not in "t#":
+                    last.rows.append(_row(line))
+                elif tensor := _TENSOR.fullmatch(line):
                     axis = int(tensor[2]) if tensor[2] else None
                     last = tensors[tensor[3]] = Measurement(json.loads(tensor[1]), axis, [], {})
                 elif trial := _TRIAL.fullmatch(line):
                     trials.append(Trial.parse(trial[1]))
                 elif last and last.rows and (extremes := _EXTREMES.fullmatch(line)):
                     last.extremes[len(last.rows) - 1] = _row(f"{extremes[1]} 0 0")[:2]
-                elif last:
-                    last.rows.append(_row(line))
-                elif setting := _SETTING.fullmatch(line):
+                elif not last and (setting := _SETTING.fullmatch(line)):
                     settings[setting[1]] = _setting(setting[1], setting[2])
                 else:
                     raise ValueError(line)
@@ -182,7 +183,7 @@ def _setting(key: str, text: str) -> Any:
 
 
 def _row(line: str) -> list[float]:
-    low, high, _, deviation = row = [float(word) for word in line.split()]
+    low, high, _, deviation = row = list(map(float, line.split()))
     if not all(map(math.isfinite, row)) or low > high or deviation < 0:
         raise ValueError(line)
     return row
