@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import LOCKING
 from modelbuild.graph import Graph, Value
 from modelbuild.quantize.exact import along
 from modelbuild.quantize.fingerprints import fingerprints
@@ -19,7 +20,7 @@ from modelbuild.quantize.tracing import is_traceable
 
 FORMAT = 2
 MEAN_DIGITS, DEVIATION_DIGITS = 4, 3
-RELOCK = "Run `scons lock-models` (or `modelbuild convert --write-lock`), and commit the lock."
+RELOCK = f"Run {LOCKING}, and commit the lock."
 
 _PREAMBLE = """\
 # What calibration measured. `scons lock-models` writes this file; keep it in version control.

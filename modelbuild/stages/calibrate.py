@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from modelbuild.base.errors import ModelError, listing
+from modelbuild.base.mentions import mention
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.files import read_graph
 from modelbuild.quantize.calibration import calibrate
@@ -25,7 +26,7 @@ def run(
 ) -> list[str]:
     """Write the statistics, and the same ranges as a MACE range file."""
     if not calibration:
-        raise ModelError("the lock cannot be written without samples. Give the model calibration=.")
+        raise ModelError(f"the lock cannot be written without samples. Give the model {mention('calibration')}.")
     graph = bind_batch(read_graph(fused))
     samples = Samples(calibration, graph, preprocess)
     measured = calibrate(graph, samples, method)

@@ -8,6 +8,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import mention
 from modelbuild.quantize.samples.arrays import SampleInput, sole_input
 
 IMAGE_SUFFIXES = (
@@ -30,7 +31,8 @@ class Preprocessor:
         channels = {"NCHW": dims[-3], "NHWC": dims[-1]} if len(dims) in (3, 4) else {}
         layouts = [name for name in channels if channels[name] in _CHANNELS and options.get("layout", name) == name]
         if len(layouts) != 1:
-            hint = 'Add layout="NCHW" or "NHWC" to preprocess.' if layouts else "Give the samples as an .npz."
+            choices = " or ".join(mention("preprocess", {"layout": layout}) for layout in layouts)
+            hint = f"Say which, with {choices}." if layouts else "Give the samples as an .npz."
             image = f"{options['layout']} image" if "layout" in options else "image"
             raise ModelError(
                 f"{first}: the input {self._input.name!r} of {list(dims)} is not plainly "
@@ -40,7 +42,7 @@ class Preprocessor:
         self._channels, height, width = dims[-3:] if self._channels_first else (dims[-1], *dims[-3:-1])
         background = np.array(options["background"], np.float64) if "background" in options else None
         if background is not None and background.size not in (1, 3):
-            raise ModelError(f"preprocess has {background.size} values of background, expected 1 or 3")
+            raise ModelError(f"{mention('preprocess')} has {background.size} values of background, expected 1 or 3")
         resize = options.get("resize", "stretch")
         self._pictures = PictureReader(IMAGE_SUFFIXES, self._channels, (width, height), resize, background)
         self._reversed = options.get("channels") == "BGR" and self._channels > 1
@@ -61,9 +63,8 @@ class Preprocessor:
     def _per_channel(self, options: Mapping[str, Any], key: str, default: float) -> Array:
         values = np.array(options.get(key, default), np.float64).ravel()
         if values.size not in (1, self._channels):
-            raise ModelError(
-                f"preprocess has {values.size} values of {key}, for the {self._channels} channel(s) of an image"
-            )
+            found = f"{mention('preprocess')} has {values.size} values of {key}"
+            raise ModelError(f"{found}, for the {self._channels} channel(s) of an image")
         return values
 
     def _rounded(self, path: Path, image: Array) -> Array:
@@ -72,10 +73,12 @@ class Preprocessor:
         rounded, bounds = np.ceil(image - 0.5), np.iinfo(element)  # a mean of 127.5 gives -128 to 127
         wanted = f"the input {self._input.name!r} is {element}"
         if np.abs(self._scale).max() * 255 < _FEWEST_LEVELS:
-            raise ModelError(f"{path}: {wanted}, and the scale of preprocess rounds the picture away. Remove it.")
+            scale = f"the scale of {mention('preprocess')}"
+            raise ModelError(f"{path}: {wanted}, and {scale} rounds the picture away. Remove it.")
         if rounded.min() < bounds.min or rounded.max() > bounds.max:
             raise ModelError(
                 f"{path}: the values run from {image.min():g} to {image.max():g}, but {wanted}, from {bounds.min} "
-                f"to {bounds.max}. Give preprocess a mean and scale that fit, such as mean={128 * (bounds.min < 0)}."
+                f"to {bounds.max}. Give a mean and scale that fit, "
+                f"such as {mention('preprocess', {'mean': 128 * int(bounds.min < 0)})}."
             )
         return rounded

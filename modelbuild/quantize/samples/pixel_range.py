@@ -7,6 +7,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import mention
 from modelbuild.graph import Graph
 
 _WHITE = 255
@@ -30,7 +31,8 @@ class PixelRange(NamedTuple):
             return None
         mean, scale = np.ravel(preprocess.get("mean", 0)), np.ravel(preprocess.get("scale", 1))
         if mean.size != scale.size and min(mean.size, scale.size) > 1:
-            raise ModelError(f"preprocess has {mean.size} values of mean and {scale.size} of scale, expected as many")
+            found = f"{mean.size} values of mean and {scale.size} of scale"
+            raise ModelError(f"{mention('preprocess')} has {found}, expected as many")
         ends = (np.array([[0], [_WHITE]]) - mean) * scale
         return cls(inputs[0].label, float(ends.min()), float(ends.max()))
 
@@ -50,9 +52,9 @@ class PixelRange(NamedTuple):
         if high - low > _WIDEST * width or held < (_LEAST_MEASURED if measured else _LEAST_DECLARED) * width:
             raise ModelError(
                 f"the input {self.name!r} has the range {low:g} to {high:g}, but {self._gives}. The manifest passes "
-                "preprocess on to the app, so correct whichever does not describe the app's inputs."
+                "the preprocessing on to the app, so correct whichever does not describe the app's inputs."
             )
 
     @property
     def _gives(self) -> str:
-        return f"preprocess gives numbers from {self.low:g} to {self.high:g}"
+        return f"{mention('preprocess')} gives numbers from {self.low:g} to {self.high:g}"
