@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from modelbuild.base import progress
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, listing
+from modelbuild.base.mentions import mention
 from modelbuild.check.expected import Expected, ReferenceCall
 from modelbuild.check.judge import Baseline, Judge
 from modelbuild.check.metrics import OutputLimits, Tolerances
@@ -84,15 +85,16 @@ def _lacks_qdq(manifest: Manifest, model: Baseline) -> bool:
 
 def _unseen(verdict: Verdict, model: Baseline, manifest: Manifest) -> Iterator[str]:
     if verdict.shapes_only:
-        hint = "Add a tensor from before the random operator to `outputs`."
+        hint = f"Add a tensor from before the random operator to {mention('outputs')}."
         yield f"the check compares no numbers, since every output is random. {hint}"
     elif verdict.not_compared:
         yield f"the check does not compare {listing(verdict.not_compared)}, being random."
     rounds_weights = manifest.target_options.precision == INT8_WEIGHTS and model.expected.samples == "random"
     if rounds_weights or model.expected.quantizing_errors is not None:
-        yield "random inputs cannot show how much accuracy quantizing costs. Give real ones in `samples`."
+        yield f"random inputs cannot show how much accuracy quantizing costs. Give real ones in {mention('samples')}."
     if _lacks_qdq(manifest, model):
-        yield "a small fault cannot be told from uint8's noise without the --lock or --calibration of the build."
+        ranges = f"{mention('lock')} or {mention('calibration')}"
+        yield f"a small fault cannot be told from uint8's noise without the {ranges} of the build."
 
 
 def _unfit_ranges(expected: Expected, tolerances: Tolerances) -> Iterator[str]:
@@ -100,7 +102,8 @@ def _unfit_ranges(expected: Expected, tolerances: Tolerances) -> Iterator[str]:
         if error > _UNFIT * tolerances.loss and name not in expected.random_outputs:
             yield (
                 f"the ranges do not fit the model: on every input within the inputs' ranges, quantizing moves {name!r} "
-                f"by at least {error:.2g} times its size. Measure them again, or give real inputs in `samples`."
+                f"by at least {error:.2g} times its size. "
+                f"Measure them again, or give real inputs in {mention('samples')}."
             )
 
 

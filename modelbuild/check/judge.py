@@ -11,6 +11,7 @@ import numpy as np
 from modelbuild.base import progress
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import listing
+from modelbuild.base.mentions import mention
 from modelbuild.check.classes import has_no_classes
 from modelbuild.check.decisions import Decisions
 from modelbuild.check.expected import Expected, ReferenceCall
@@ -27,6 +28,7 @@ from modelbuild.graph.files import read_graph
 from modelbuild.runtime.manifest import Manifest
 from modelbuild.spec.precision import INT8_WEIGHTS, Precision
 
+_SAMPLES = mention("samples")
 _SPREAD_CALLS = 8
 _FEW_PASSES, _HOPELESS = 4, 10  # an error of so many times what those passes explain needs no further ones
 
@@ -129,9 +131,9 @@ class Judge:
         skipped = {*self.random, *self._ports(self._expected.constant_outputs)}
         outputs = {name: output for name, output in self._outputs.items() if name not in skipped}
         if outputs and self._expected.counts[1] == 1:
-            yield "one sample cannot show that the outputs follow the inputs. Give several in `samples`."
+            yield f"one sample cannot show that the outputs follow the inputs. Give several in {_SAMPLES}."
         elif still := [n for n, o in outputs.items() if not (o.variation.moved if o.is_float else o.tally.varied)]:
-            yield f"{listing(still)} hardly changed from one input to the next. Give varied, real inputs in `samples`."
+            yield f"{listing(still)} hardly changed from one input to the next. Give varied, real inputs in {_SAMPLES}."
         yield from dict.fromkeys(self._caveats)
         metrics = {name: output.tally.metrics() for name, output in outputs.items()}
         if "min_top1_agreement" in self._tolerances.limits and all(m.top1_agreement is None for m in metrics.values()):
@@ -177,7 +179,9 @@ class Judge:
         for name, problems in self._beyond_noise(variations, excusable).items():
             found[name] = replace(found[name], problems=problems)
             if name in excusable and not problems:
-                self._caveats.append(f"rounding alone takes {name!r} past its limits on random inputs. Give `samples`.")
+                self._caveats.append(
+                    f"rounding alone takes {name!r} past its limits on random inputs. Give {_SAMPLES}."
+                )
         return found
 
     def _finding(self, output: _Output) -> Finding:
@@ -185,7 +189,7 @@ class Judge:
             return Finding(None, [output.misshapen])
         metrics, tolerances = output.tally.metrics(), self._tolerances
         if not metrics.compared:
-            return Finding(metrics, ["the reference is NaN throughout. Give `samples` on which the model is defined"])
+            return Finding(metrics, [f"the reference is NaN throughout. Give {_SAMPLES} on which the model is defined"])
         problems = list(violations(metrics, tolerances.limits))
         if output.is_float and self._expected.samples != "random":  # random inputs may well stir too little
             problems += output.variation.losses(tolerances, samples_differ=self._expected.samples_differ)

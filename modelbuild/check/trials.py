@@ -11,6 +11,7 @@ from modelbuild.base import progress
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError
 from modelbuild.base.limits import MAX_CHECKED_ELEMENTS
+from modelbuild.base.mentions import mention
 from modelbuild.check.excitation import declared_distributions, exciting_trials
 from modelbuild.check.expected import Expected, ReferenceCall, Trial, write_trials
 from modelbuild.check.near_ties import downstream
@@ -104,7 +105,7 @@ def _require_checkable(graph: Graph) -> None:
         if abs(value.size) > MAX_CHECKED_ELEMENTS:
             raise ModelError(
                 f"the tensor {name!r} of {shown(value.dims)} is past the check's limit of {MAX_CHECKED_ELEMENTS:,} "
-                "elements. Give smaller sizes in `inputs`, or build with check=False."
+                f"elements. Give smaller sizes in {mention('inputs')}, or build with {mention('check', False)}."
             )
 
 
