@@ -9,7 +9,6 @@ Each quantizer, of a tensor or of weights, adds `scale ** 2 * exposure`:
 The sum over all quantizers is convex in the logarithms of the gains, so plain descent finds its minimum.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +45,7 @@ class Noise:
         return np.arange(self._count - count, self._count)
 
     def amount(self, gains: Array) -> float:
-        return math.fsum(self._terms(gains).noise)
+        return total(self._terms(gains).noise).item()
 
     def descended(self, gains: Array, least: Array, most: Array, steps: int) -> Array:
         """Returns better gains, within their bounds."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Set
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from modelbuild.quantize.tensor_statistics import StatisticsByValue, TensorStati
 
 _ROUNDING = 12 * 255**2  # the square of a range, over the variance of rounding to 8 bits within it
 _ROUNDS = 5
-_STEPS = 40  # to a round
+_STEPS = 10  # to a round; four times as many lower the noise by under 0.1%
 _ALL_MUST_SAVE, _EACH_MUST_SAVE = 1.4, 1.03  # factors of noise
 
 
@@ -27,10 +28,7 @@ class _Solution(NamedTuple):
     ties: Ties
     noise: Noise
     gains: Array  # by label
-
-    @property
-    def amount(self) -> float:
-        return self.noise.amount(self.gains)
+    amount: float  # of noise
 
 
 def equalise(
@@ -45,11 +43,11 @@ def equalise(
     products = add_before_joins(graph, stats, uint8 - fixed)
     uint8 = {*uint8, *(node for node in products if config.has_kernel is None or config.has_kernel(node))}
     plain = _solved(graph, stats, config, uint8, fixed)
-    ties, noise, gains = _with_products(graph, stats, config, uint8, fixed, plain.amount) or plain
+    ties, _, gains, amount = _with_products(graph, stats, config, uint8, fixed, plain.amount) or plain
     _apply(ties, gains)
     by_value = {value: gains[ties[value]] for value in stats if (gains[ties[value]] != 1).any()}
     stats |= {value: stats[value].scaled(gain) for value, gain in by_value.items()}
-    return by_value, noise.amount(gains) / _ROUNDING
+    return by_value, amount / _ROUNDING
 
 
 def _with_products(
@@ -91,16 +89,17 @@ def _solved(
         for weight in weights:
             weight.add_peaks(gains)
         gains = noise.descended(gains, ties.least, ties.most, _STEPS)
-    return _Solution(ties, noise, steadied(gains))
+    gains = steadied(gains)
+    return _Solution(ties, noise, gains, noise.amount(gains))
 
 
 def _pays(product: Node, solution: _Solution, uint8: Set[Node]) -> bool:
     """Tells whether the noise would be markedly more if the uint8 side of a product had the gains of its float side."""
-    (ties, noise, gains), x, y = solution, product.operands[0], product.result
+    (ties, noise, gains, amount), x, y = solution, product.operands[0], product.result
     inner, outer = (ties.of_channels(v, product.operands[1].dims) for v in ((x, y) if x.producer in uint8 else (y, x)))
     without = gains.copy()
     without[inner] = np.where(inner == PINNED, 1, gains[outer])
-    return noise.amount(without) > _EACH_MUST_SAVE * solution.amount
+    return noise.amount(without) > _EACH_MUST_SAVE * amount
 
 
 def _is_rounded(node: Node, value: Value, config: QuantizationConfig, uint8: Set[Node]) -> bool:
@@ -130,7 +129,7 @@ class _Weights:
         self, layer: WeightedLayer, config: QuantizationConfig, ties: Ties, noise: Noise, harm: Mapping[Value, Array]
     ) -> None:
         self._noise = noise
-        self._sizes = np.abs(layer.matrix).max(3, keepdims=True)
+        self._sizes = layer.in_blocks(_largest_taps)[0]
         self._counted = np.zeros(self._sizes.shape, bool)
         self._over, self._under = _labels(layer, ties)
         self._per_channel = layer.node.op_type in config.per_channel
@@ -162,6 +161,11 @@ class _Weights:
             )
 
 
+def _largest_taps(matrix: Array) -> list[Array]:
+    """Compares a tap at a time, since NumPy's `max` is slow along a short axis."""
+    return [reduce(np.maximum, np.moveaxis(np.abs(matrix), 3, 0))[..., None]]
+
+
 def _labels(layer: WeightedLayer, ties: Ties) -> tuple[Array, Array]:
     """Returns the labels of the layer's outputs and of its inputs, laid out to broadcast against its matrix."""
     outputs = layer.by_output(ties.of_channels(layer.node.result, layer.output_channels))
@@ -173,7 +177,8 @@ def _apply(ties: Ties, gains: Array) -> None:
         over, under = (gains[labels] for labels in _labels(layer, ties))
         if layer.bias is not None:
             layer.node.replace_input_with(2, Builder.constant(layer.bias.array * over.ravel()))
-        layer.node.replace_input_with(1, Builder.constant(layer.stored(layer.matrix * (over / under))))
+        (matrix,) = layer.in_blocks(lambda block, a, b: [(block * (a / b)).astype(np.float32)], over, under)
+        layer.node.replace_input_with(1, Builder.constant(layer.stored(matrix)))
     for node in ties.shifts:
         index = int(node.operands[1].is_constant)
         node.replace_input_with(index, Builder.constant(node.operands[index].array * gains[ties[node.result]]))

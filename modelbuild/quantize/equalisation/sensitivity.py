@@ -53,8 +53,9 @@ def _backward(node: Node, harm: Mapping[Value, Array], stats: StatisticsByValue)
         return _moved_back(node, harm, stats)
     if layer := WeightedLayer.of(node):
         outputs = layer.by_output(shared_out(harm[node.result], layer.output_channels))
-        inputs = total(total(np.square(layer.matrix) * layer.coverage(), (3,)) * outputs, (1,))
-        return [(layer.input, inputs.reshape(layer.input_channels))]
+        coverage = layer.coverage()
+        (shares,) = layer.in_blocks(lambda matrix, harms: [total(np.square(matrix) * coverage, (3,)) * harms], outputs)
+        return [(layer.input, total(shares, (1,)).reshape(layer.input_channels))]
     if rule := _RULES.get(node.op_type, _by_slope if is_elementwise(node) and len(operands) == 1 else None):
         return [(value, rule(node, value, harm[node.result], stats)) for value in operands]
     # With nothing better to go by, the ratio of noise to signal is the same before the node as after it.
