@@ -3,10 +3,13 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_share: int | None = None
 
 
 def cores() -> int:
@@ -14,10 +17,16 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def set_share(threads: int) -> None:
+    """Takes this worker's share of the cores, which changes as other steps begin and end."""
+    global _share
+    _share = threads
+
+
 def thread_count() -> int:
-    """Returns how many threads a step may keep busy. The driver shares the cores out among its workers."""
+    """Returns how many threads a step may keep busy now: its share, or else OMP_NUM_THREADS, or else every core."""
     given = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(given)) if given.isdecimal() else cores()
+    return _share or (max(1, int(given)) if given.isdecimal() else cores())
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -25,18 +34,22 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 
     It pays where `function` spends its time in NumPy, onnxruntime or Pillow, which release Python's lock.
     """
-    if (threads := thread_count()) == 1:
-        yield from map(function, items)
-        return
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    pool, pending = ThreadPoolExecutor(threads), deque[Future[R]]()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
+    remaining, pending = iter(items), deque[Future[R]]()
+    for first in remaining:
+        if (threads := thread_count()) == 1:
+            yield function(first)
+            continue
+        pool = ThreadPoolExecutor(threads)
+        try:
+            for item in chain([first], remaining):
+                pending.append(pool.submit(function, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+                if thread_count() != threads:  # finish these, and go on with the new share
+                    break
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
