@@ -184,8 +184,8 @@ def _product(a: _Polynomial, b: _Polynomial) -> _Polynomial | None:
 
 def _power(a: _Polynomial, exponent: float) -> _Polynomial | None:
     """Raises a constant, a power of the variance, or the variance plus a number."""
-    if a.keys() == {_ONE, _VARIANCE} and np.size(epsilon := np.unique(a[_ONE] / a[_VARIANCE])) == 1:
-        a = {_Term(variance=1, epsilon=epsilon.item()): a[_VARIANCE]}
+    if a.keys() == {_ONE, _VARIANCE} and np.ptp(epsilon := np.ravel(a[_ONE] / a[_VARIANCE])) == 0:
+        a = {_Term(variance=1, epsilon=epsilon.item(0)): a[_VARIANCE]}
     if len(a) != 1:
         return None
     ((term, factor),) = a.items()

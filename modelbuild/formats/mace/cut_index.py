@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
-
 from modelbuild.formats.mace import format as netdef
 
 
 def cut_index(cuts: Mapping[str, bytes]) -> dict[str, bytes]:
+    import yaml
+
     return {"outputs.yml": yaml.safe_dump({"subgraphs": [_subgraph(*cut) for cut in cuts.items()]}).encode()}
 
 

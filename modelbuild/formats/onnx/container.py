@@ -3,19 +3,20 @@
 from collections.abc import Mapping
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
 
 from modelbuild.base import limits
 from modelbuild.base.arrays import Array, Chunks
 from modelbuild.base.errors import ModelError
+from modelbuild.formats.onnx.elements import element_type
+from modelbuild.formats.onnx.messages import GraphProto, ModelProto, TensorProto
 from modelbuild.formats.protobuf import wire
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
 _WORTH_MAPPING = 4096
 
 
-def split(content: memoryview) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
+def split(content: memoryview) -> tuple[ModelProto, dict[int, memoryview]]:
     """Returns a model whose large initializers lack `raw_data`, and that data by the initializer's position."""
     payloads: dict[int, memoryview] = {}
     pieces: Chunks = []
@@ -40,28 +41,26 @@ def split(content: memoryview) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
             position += is_initializer
         pieces += _nested(_GRAPH, graph)
     try:
-        return onnx.ModelProto.FromString(b"".join(pieces)), payloads
+        return ModelProto.FromString(b"".join(pieces)), payloads
     except DecodeError as error:
         raise wire.WireError("the file is damaged, or not an ONNX model") from error
 
 
-def joined(model: onnx.ModelProto, graph: onnx.GraphProto, initializers: Mapping[str, Array]) -> Chunks:
+def joined(model: ModelProto, graph: GraphProto, initializers: Mapping[str, Array]) -> Chunks:
     """Returns the bytes of `model` holding `graph` holding `initializers`."""
     members: Chunks = [graph.SerializeToString(deterministic=True)]
     for name, array in initializers.items():
-        described = onnx.TensorProto(name=name, dims=array.shape, data_type=element_type(array.dtype))
+        described = TensorProto(name=name, dims=array.shape, data_type=element_type(array.dtype))
         raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-        if array.dtype.name.endswith("int4"):  # which the file packs in pairs
-            raw = memoryview(onnx.numpy_helper.from_array(array).raw_data)
+        if described.data_type in (TensorProto.INT4, TensorProto.UINT4):  # which the file packs in pairs
+            from onnx import numpy_helper
+
+            raw = memoryview(numpy_helper.from_array(array).raw_data)
         members += _nested(_INITIALIZER, [described.SerializeToString(), *_nested(_RAW_DATA, [raw])])
     chunks: Chunks = [model.SerializeToString(deterministic=True), *_nested(_GRAPH, members)]
     if sum(map(len, chunks)) > limits.MAX_FILE_BYTES:
         raise ModelError(f"the model takes {sum(map(len, chunks)):,} bytes, past the limit of 2 GiB")
     return chunks
-
-
-def element_type(element: np.dtype[np.generic]) -> int:
-    return onnx.helper.np_dtype_to_tensor_dtype(element)
 
 
 def _nested(number: int, payload: Chunks) -> Chunks:

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator
 
-import onnx
+from modelbuild.formats.onnx.messages import GraphProto, NodeProto
 
 
-def keep_nodes(graph: onnx.GraphProto, inputs: Collection[str], outputs: Collection[str]) -> set[str]:
+def keep_nodes(graph: GraphProto, inputs: Collection[str], outputs: Collection[str]) -> set[str]:
     """Removes the nodes that are not between the tensors, and returns the names of all else that is read."""
     producers = {name: position for position, node in enumerate(graph.node) for name in node.output if name}
     read: set[str] = set()
@@ -24,13 +24,13 @@ def keep_nodes(graph: onnx.GraphProto, inputs: Collection[str], outputs: Collect
     return read
 
 
-def keep_initializers(graph: onnx.GraphProto, names: Collection[str]) -> None:
+def keep_initializers(graph: GraphProto, names: Collection[str]) -> None:
     for position in reversed(range(len(graph.initializer))):
         if graph.initializer[position].name not in names:
             del graph.initializer[position]
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def _reads(node: NodeProto) -> Iterator[str]:
     """Yields a node's operands, and whatever its subgraphs read or return, which may come from outside them."""
     yield from node.input
     for attribute in node.attribute:

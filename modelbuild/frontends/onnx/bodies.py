@@ -4,10 +4,9 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
-from onnx import SparseTensorProto as SparseTensor
-from onnx import TensorProto as Tensor
-
+from modelbuild.formats.onnx.messages import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
+from modelbuild.formats.onnx.messages import SparseTensorProto as SparseTensor
+from modelbuild.formats.onnx.messages import TensorProto as Tensor
 from modelbuild.formats.protobuf.wire import require_text
 from modelbuild.frontends.dataflow import SourceNode, producers_of
 

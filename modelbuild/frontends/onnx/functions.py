@@ -1,19 +1,24 @@
 """The definitions of operators that have no reader: the model's own functions, and those in ONNX's standard."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-import onnx
-from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
-from onnx.defs import OpSchema
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from modelbuild.base.errors import ModelError, listing
-from modelbuild.formats.onnx.container import element_type
+from modelbuild.formats.onnx.elements import element_type
+from modelbuild.formats.onnx.messages import AttributeProto, FunctionProto, NodeProto, TypeProto
 from modelbuild.frontends.onnx.bodies import STANDARD_DOMAINS
 from modelbuild.graph import Value
+
+if TYPE_CHECKING:
+    from onnx.defs import OpSchema
 
 
 def standard_schema(node: NodeProto, opset: int) -> OpSchema | None:
     """Returns the schema of a node's operator, if ONNX defines it in terms of others."""
+    import onnx
+
     if node.domain not in STANDARD_DOMAINS or not onnx.defs.has(str(node.op_type), opset):
         return None
     schema = onnx.defs.get_schema(node.op_type, opset)
@@ -24,6 +29,8 @@ def standard_function(
     schema: OpSchema, node: NodeProto, attributes: Sequence[AttributeProto], operands: Sequence[Value | None]
 ) -> FunctionProto:
     """Returns ONNX's definition of a node, which may depend on its attributes and on its operands' types."""
+    import onnx
+
     if unknown := [attribute.name for attribute in attributes if attribute.name not in schema.attributes]:
         raise ModelError(f"the attribute {listing(unknown)} is not supported")
     if schema.has_function:  # type: ignore[attr-defined]
@@ -43,6 +50,8 @@ def standard_function(
 
 
 def _type(operand: Value | None) -> TypeProto:
+    from onnx import helper
+
     if operand is None:
         return TypeProto()
     dims = [size if size >= 0 else None for size in operand.dims]

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, NodeProto
-
 from modelbuild.base import limits
 from modelbuild.base.errors import ModelError, listing, require
+from modelbuild.formats.onnx.messages import AttributeProto, FunctionProto, NodeProto
 from modelbuild.frontends.dataflow import Faulty, SourceNode, Walk
 from modelbuild.frontends.onnx.bodies import GraphBody, qualified, standard_opset
 from modelbuild.frontends.onnx.functions import standard_function, standard_schema

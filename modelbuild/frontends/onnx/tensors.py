@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError, require
 from modelbuild.base.files import external_file
+from modelbuild.formats.onnx.elements import numpy_type
+from modelbuild.formats.onnx.messages import SparseTensorProto, TensorProto
 from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.opening import LFS_POINTER
 from modelbuild.graph import Builder, Value, check_folded_size
@@ -20,6 +21,12 @@ from modelbuild.graph.shapes import shown
 NARROW = "narrow"  # in a constant's `notes`: the file's type, where it has fewer bits than NumPy can hold
 
 _NAMES = {"float": "float32", "double": "float64"}
+# The usual types that a tensor without `raw_data` lists just as they are, and the field that does.
+_LISTS: dict[int, str] = {
+    TensorProto.FLOAT: "float_data",
+    TensorProto.INT32: "int32_data",
+    TensorProto.INT64: "int64_data",
+}
 _UNREADABLE = ("undefined", "string", "complex64", "complex128")
 
 
@@ -34,7 +41,7 @@ def type_name(code: int) -> str:
 @cache
 def _stored_type(code: int) -> np.dtype[Any]:
     require(type_name(code) not in _UNREADABLE, f"tensors of type {type_name(code)} are not supported")
-    return helper.tensor_dtype_to_np_dtype(code)
+    return numpy_type(code)
 
 
 class Storage:
@@ -61,12 +68,15 @@ class Storage:
         elif payload is None and tensor.HasField("raw_data"):
             payload = memoryview(tensor.raw_data)
         try:
-            if payload is None:
-                return numpy_helper.to_array(tensor)
-            if element.isbuiltin == 2:  # it may pack several elements into a byte
-                whole = TensorProto(dims=dims, data_type=tensor.data_type, raw_data=bytes(payload))
-                return numpy_helper.to_array(whole)
-            return np.frombuffer(payload, element).reshape(dims)
+            if payload is None and tensor.data_type in _LISTS:
+                return np.array(getattr(tensor, _LISTS[tensor.data_type]), element).reshape(dims)
+            if payload is not None and element.isbuiltin != 2:
+                return np.frombuffer(payload, element).reshape(dims)
+            from onnx import numpy_helper
+
+            if payload is not None:  # it may pack several elements into a byte
+                tensor = TensorProto(dims=dims, data_type=tensor.data_type, raw_data=bytes(payload))
+            return numpy_helper.to_array(tensor)
         except (ValueError, TypeError, OverflowError) as error:
             raise ModelError(f"the data is not {type_name(tensor.data_type)} of shape {shown(dims)}") from error
 

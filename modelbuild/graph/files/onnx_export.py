@@ -9,7 +9,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.op_table import F, OpTable
-from modelbuild.formats.onnx.container import element_type
+from modelbuild.formats.onnx.elements import element_type
 from modelbuild.graph.operators.reductions import REDUCTIONS
 from modelbuild.graph.shapes import with_size
 from modelbuild.graph.structure import Node, Value

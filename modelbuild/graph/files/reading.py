@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import helper
 
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.onnx import container
+from modelbuild.formats.onnx.elements import numpy_type
+from modelbuild.formats.onnx.messages import ModelProto, TensorProto
 from modelbuild.formats.protobuf import wire
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import plain
@@ -26,7 +26,7 @@ def read_graph(path: Path) -> Graph:
         raise ModelError(f"{path} is not a graph that this modelbuild wrote. Remove it and build again.") from error
 
 
-def _rebuilt(model: onnx.ModelProto, payloads: dict[int, memoryview]) -> Graph:
+def _rebuilt(model: ModelProto, payloads: dict[int, memoryview]) -> Graph:
     g = Builder()
     about = json.loads({entry.key: entry.value for entry in model.metadata_props}[DOMAIN])
     g.graph.state, g.graph.metadata = about["state"], GraphMetadata(**about["metadata"])
@@ -35,7 +35,7 @@ def _rebuilt(model: onnx.ModelProto, payloads: dict[int, memoryview]) -> Graph:
     for port in model.graph.input:
         tensor = port.type.tensor_type
         dims = [-int(dim.dim_param.rstrip("*N") or 1) if dim.dim_param else dim.dim_value for dim in tensor.shape.dim]
-        values[port.name] = g.input(port.name, dims, helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+        values[port.name] = g.input(port.name, dims, numpy_type(tensor.elem_type))
     for proto in model.graph.node:
         for name in proto.output:
             g.graph.reserve_name(name)
@@ -59,6 +59,6 @@ def _rebuilt(model: onnx.ModelProto, payloads: dict[int, memoryview]) -> Graph:
     return g.graph
 
 
-def _array(tensor: onnx.TensorProto, payload: memoryview | None) -> Array:
-    element = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+def _array(tensor: TensorProto, payload: memoryview | None) -> Array:
+    element = numpy_type(tensor.data_type)
     return np.frombuffer(tensor.raw_data if payload is None else payload, element).reshape(tensor.dims)

@@ -10,12 +10,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from modelbuild.base.arrays import Array, Arrays, Chunks, Shape
 from modelbuild.formats.equal_arrays import EqualArrays
 from modelbuild.formats.onnx import container
+from modelbuild.formats.onnx.elements import element_type
+from modelbuild.formats.onnx.messages import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+)
 from modelbuild.graph.composite import body_graph
 from modelbuild.graph.encoding import Encoding
 from modelbuild.graph.files.onnx_export import Computed, OnnxForm, OnnxInput, onnx_form
@@ -30,6 +40,7 @@ DOMAIN = "modelbuild"  # of the composites, and the key of the notes
 _MICROSOFT = "com.microsoft"
 _OPSET_WITH_16_BITS = 21
 _IR_VERSION_WITH_NOTES = 10
+_IR_VERSIONS = {13: 7, 14: 7, 15: 8, 16: 8, 17: 8, 18: 8, 19: 9, 20: 9, 21: 10, 22: 10, 23: 11}  # the oldest, by opset
 _SHARED_ELEMENTS = 8  # equal parameters of up to this size are written once
 
 
@@ -40,19 +51,19 @@ def write_graph(graph: Graph, path: Path) -> None:
 
 def serialized(graph: Graph, *, opset: int = OPSET, notes: bool = True, exposed: Sequence[Value] = ()) -> Chunks:
     """Returns the bytes of a channels-first graph. `exposed` values become further outputs, for measuring."""
-    functions: dict[bytes, onnx.FunctionProto] = {}
+    functions: dict[bytes, FunctionProto] = {}
     scope = _Scope(graph, opset, functions, notes)
     outputs = list(dict.fromkeys([*graph.fetches, *exposed]))
     listed = set(outputs)
-    proto = onnx.GraphProto(name="model", node=scope.nodes)
+    proto = GraphProto(name="model", node=scope.nodes)
     proto.input.extend(map(_described, graph.feeds))
     proto.output.extend(map(_described, outputs))
     proto.value_info.extend(_described(value) for node in graph for value in node.results if value not in listed)
     imports = _imports(opset, bool(functions))
-    model = onnx.ModelProto(producer_name="modelbuild", opset_import=imports, functions=functions.values())
-    model.ir_version = _IR_VERSION_WITH_NOTES if notes or functions else helper.find_min_ir_version_for(imports)
+    model = ModelProto(producer_name="modelbuild", opset_import=imports, functions=functions.values())
+    model.ir_version = _IR_VERSION_WITH_NOTES if notes or functions else _IR_VERSIONS[opset]
     if any(node.domain == _MICROSOFT for node in scope.nodes):
-        model.opset_import.append(helper.make_opsetid(_MICROSOFT, 1))
+        model.opset_import.add(domain=_MICROSOFT, version=1)
     if notes:
         about = {"state": graph.state, "metadata": vars(graph.metadata), "encodings": scope.encodings}
         model.metadata_props.add(key=DOMAIN, value=json.dumps(about))
@@ -62,8 +73,8 @@ def serialized(graph: Graph, *, opset: int = OPSET, notes: bool = True, exposed:
 class _Scope:
     """Holds the nodes and constants of a graph, or of a composite's body."""
 
-    def __init__(self, graph: Graph, opset: int, functions: dict[bytes, onnx.FunctionProto], notes: bool) -> None:
-        self.nodes: list[onnx.NodeProto] = []
+    def __init__(self, graph: Graph, opset: int, functions: dict[bytes, FunctionProto], notes: bool) -> None:
+        self.nodes: list[NodeProto] = []
         self.constants: Arrays = {}
         self.encodings: dict[str, list[Any]] = {}  # by constant, with the parameters named among the constants
         self._opset, self._functions, self._notes = opset, functions, notes
@@ -94,7 +105,7 @@ class _Scope:
             note = [node.op_type, operands, node.attrs, node.sources, [value.moved for value in node.results]]
             proto.metadata_props.add(key=DOMAIN, value=json.dumps(note))
 
-    def _export(self, op: str, form: OnnxForm, outputs: list[str]) -> onnx.NodeProto:
+    def _export(self, op: str, form: OnnxForm, outputs: list[str]) -> NodeProto:
         names = [self._name(entry, f"{outputs[0]}:{index}") for index, entry in enumerate(form.inputs)]
         while not names[-1]:
             names.pop()
@@ -102,13 +113,11 @@ class _Scope:
 
     def _add(
         self, op: str, inputs: list[str], outputs: list[str], /, domain: str | None = None, **attributes: Any
-    ) -> onnx.NodeProto:
-        node = onnx.NodeProto(op_type=op, input=inputs, output=outputs, name=outputs[0], domain=domain)
+    ) -> NodeProto:
+        node = NodeProto(op_type=op, input=inputs, output=outputs, name=outputs[0], domain=domain)
         for name, value in sorted(attributes.items()):
-            if isinstance(value, tuple):  # the commonest, and `make_attribute` is slow to tell its type
-                node.attribute.add(name=name, type=onnx.AttributeProto.INTS, ints=value)
-            elif value is not None:
-                node.attribute.append(helper.make_attribute(name, value))
+            if value is not None:
+                node.attribute.append(_attribute(name, value))
         self.nodes.append(node)
         return node
 
@@ -159,10 +168,10 @@ class _Scope:
         graph = body_graph(body, node.operands, node.attrs)
         scope = _Scope(graph, self._opset, self._functions, notes=False)
         constants = [
-            helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.asarray(array)))
+            NodeProto(op_type="Constant", output=[name], attribute=[_attribute("value", np.asarray(array))])
             for name, array in scope.constants.items()
         ]
-        function = onnx.FunctionProto(
+        function = FunctionProto(
             name=node.op_type,
             domain=DOMAIN,
             input=[value.label for value in graph.feeds],
@@ -178,15 +187,28 @@ class _Scope:
         return self._functions[key].name
 
 
-def _imports(opset: int, composites: bool) -> list[onnx.OperatorSetIdProto]:
-    return [helper.make_opsetid("", opset), *[helper.make_opsetid(DOMAIN, 1)] * composites]
+def _imports(opset: int, composites: bool) -> list[OperatorSetIdProto]:
+    return [OperatorSetIdProto(domain="", version=opset), *[OperatorSetIdProto(domain=DOMAIN, version=1)] * composites]
 
 
-def _described(value: Value) -> onnx.ValueInfoProto:
-    return onnx.ValueInfoProto(name=value.label, type=_tensor_type(value.dims, value.element))
+def _attribute(name: str, value: Shape | str | float | Array) -> AttributeProto:
+    if isinstance(value, tuple | list):
+        return AttributeProto(name=name, type=AttributeProto.INTS, ints=value)
+    if isinstance(value, str):
+        return AttributeProto(name=name, type=AttributeProto.STRING, s=value.encode())
+    if isinstance(value, int | np.integer):
+        return AttributeProto(name=name, type=AttributeProto.INT, i=int(value))
+    if isinstance(value, np.ndarray):
+        tensor = TensorProto(dims=value.shape, data_type=element_type(value.dtype), raw_data=value.tobytes())
+        return AttributeProto(name=name, type=AttributeProto.TENSOR, t=tensor)
+    return AttributeProto(name=name, type=AttributeProto.FLOAT, f=float(value))
+
+
+def _described(value: Value) -> ValueInfoProto:
+    return ValueInfoProto(name=value.label, type=_tensor_type(value.dims, value.element))
 
 
 @lru_cache(maxsize=256)
-def _tensor_type(dims: Shape, element: np.dtype[Any]) -> onnx.TypeProto:
-    sizes = [size if size >= 0 else batch_symbol(size) for size in dims]
-    return helper.make_tensor_type_proto(container.element_type(element), sizes)
+def _tensor_type(dims: Shape, element: np.dtype[Any]) -> TypeProto:
+    sizes = [{"dim_value": size} if size >= 0 else {"dim_param": batch_symbol(size)} for size in dims]
+    return TypeProto(tensor_type={"elem_type": element_type(element), "shape": {"dim": sizes}})
