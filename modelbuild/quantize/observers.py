@@ -1,98 +1,111 @@
-"""Gathering one tensor's statistics, sample by sample, and choosing each channel's range from them."""
+"""Gathering one tensor's statistics in one pass over the samples, and choosing each channel's range from them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Value
 from modelbuild.quantize.exact import along, ratio
+from modelbuild.quantize.tails import Tail
 from modelbuild.quantize.tensor_statistics import NO_RANGE, TensorStatistics
 
-_BINS = 256
 _MOST_CHANNELS = 16384
-_BLOCK = 1 << 20  # values that are worked on at once, since each takes several float64 temporaries
+_BLOCK = 1 << 14  # values of a channel that are added up in float32
+_SAFE_TO_SQUARE = 2.0**50  # in float32
 _SMALLEST_PICTURE = 24 * 24
+_STEPS = 255
 # Widening a range by d adds 2 * d * width / _ROUNDING to the mean squared error of rounding.
-_ROUNDING = 12 * 255**2
+_ROUNDING = 12 * _STEPS**2
 _SHARERS = 4  # channels that bear that cost, since the widest sets the scale for the others
+_MOST_CLIPPED = 1 / 2048  # of the values at each end. The least error clips a third as many of a normal distribution
+_LEAST_GAIN = 1 / 64  # of the range; clipping that cannot save so much is not tried
 _ENOUGH_INPUTS = 16
 _PLENTY = 2000  # independent values, past which a channel's extremes are not expected to grow
 _HEADROOM = 0.2
 _PRIOR_DEVIATIONS = 3
 
 
-class Observer:
-    """Extremes and moments on a first pass over the samples; on a second, a histogram between the extremes."""
+class Moments(NamedTuple):
+    """What some samples held in each channel. An infinity, as in a mask, or a NaN counts as 0."""
 
-    def __init__(self, value: Value) -> None:
-        self._axis = _channel_axis(value)
-        self._dims = along(self._axis, value.dims)
-        channels = math.prod(self._dims)
-        self._cells = value.size // channels
-        self._allowance = _BINS * min(channels, _SHARERS) / _ROUNDING  # the mean excess worth clipping, in bins
-        self._samples = 0
-        self._low, self._high = np.full(channels, np.inf), np.full(channels, -np.inf)
-        self._mean, self._squares = np.zeros(channels), np.zeros(channels)
-        self._histogram: Array | None = None
-        self._infinite_below = self._infinite_above = False
-
-    @property
-    def count(self) -> int:
-        """Of the values seen in each channel."""
-        return self._samples * self._cells
-
-    @property
-    def can_afford_clipping(self) -> bool:
-        """Whether there are so many values that clipping the rarest could lower the squared error noticeably."""
-        return self.count * self._allowance > 4
+    samples: int
+    low: Array
+    high: Array
+    mean: Array
+    variance: Array
+    infinite_below: bool = False  # NaN sets both
+    infinite_above: bool = False
 
     @property
     def is_finite(self) -> bool:
-        return not (self._infinite_below or self._infinite_above)
+        return not (self.infinite_below or self.infinite_above)
 
-    def add(self, tensor: Array) -> None:
-        """Takes a sample in. An infinity, as in a mask, or a NaN leaves the range open, and counts as 0 in the rest."""
-        rows = self._rows(tensor)
-        low, high = rows.min(1), rows.max(1)
-        if not np.isfinite([low, high]).all():
-            self._infinite_below |= not low.min() > -np.inf
-            self._infinite_above |= not high.max() < np.inf
+    def merged(self, other: "Moments") -> "Moments":
+        samples = self.samples + other.samples
+        share, shift = other.samples / samples, other.mean - self.mean
+        return Moments(
+            samples,
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+            self.mean + share * shift,
+            (1 - share) * (self.variance + share * shift * shift) + share * other.variance,
+            self.infinite_below or other.infinite_below,
+            self.infinite_above or other.infinite_above,
+        )
+
+
+class Observer:
+    """Watches a tensor on so many `samples`. Its `method` of clipping is "mse", "minmax" or a percentile."""
+
+    def __init__(self, value: Value, samples: int, method: str | float) -> None:
+        self._axis, self._samples, self._method = _channel_axis(value), samples, method
+        self._dims = along(self._axis, value.dims)
+        self._channels = math.prod(self._dims)
+        self._cells = value.size // self._channels
+        self._allowance = min(self._channels, _SHARERS) / _ROUNDING  # the mean excess worth clipping, over the range
+        self._seen = Moments(0, *(np.full(self._channels, start) for start in (np.inf, -np.inf, 0.0, 0.0)))
+        share = self._most_clipped()
+        self._tails = [Tail(sign, share, self._channels, self._cells, samples) for sign in (-1, 1)] if share else []
+
+    @property
+    def is_finite(self) -> bool:
+        return self._seen.is_finite
+
+    def measure(self, tensors: Sequence[Array], seeds: Sequence[int]) -> Moments:
+        """Looks at the tensor on some samples, which each have a seed, from any thread. The result is for `add`."""
+        batch = np.stack(tensors) if len(tensors) > 1 else tensors[0][None]
+        rows = batch if self._axis is None else batch.swapaxes(1, self._axis + 1)
+        rows = rows.reshape(len(batch), self._channels, self._cells)
+        low, high = _ends(rows)
+        lowest, highest = low.min(), high.max()
+        if not (-np.inf < lowest and highest < np.inf):
             rows = np.nan_to_num(rows, posinf=0, neginf=0)
-            low, high = rows.min(1), rows.max(1)
-        self._low, self._high = np.minimum(self._low, low), np.maximum(self._high, high)
-        mean = rows.mean(1, np.float64)
-        shift = mean - self._mean
-        self._samples += 1
-        self._mean += shift / self._samples
-        centred = (block - mean[:, None] for block in _blocks(rows))
-        squares = sum(np.einsum("ij,ij->i", block, block) for block in centred)
-        self._squares += squares / self._cells + shift * (mean - self._mean)
+            moments = _mean_and_variance(rows, np.float64)
+            return Moments(len(rows), *_ends(rows), *moments, not lowest > -np.inf, not highest < np.inf)
+        for tail, ends in zip(self._tails, (low, high), strict=False):
+            tail.add(rows, ends, seeds)
+        element = np.float32 if max(-lowest, highest) < _SAFE_TO_SQUARE else np.float64
+        return Moments(len(rows), low, high, *_mean_and_variance(rows, element))
 
-    def add_to_histogram(self, tensor: Array) -> None:
-        for rows in _blocks(self._rows(tensor)):
-            bins = (rows - self._low[:, None]) * ratio(np.array(_BINS), self._high - self._low)[:, None]
-            index = np.clip(bins, 0, _BINS - 1).astype(np.intp) + _BINS * np.arange(len(rows))[:, None]
-            counts = np.bincount(index.ravel(), minlength=_BINS * len(rows)).reshape(-1, _BINS)
-            self._histogram = counts if self._histogram is None else self._histogram + counts
+    def add(self, moments: Moments) -> None:
+        """Counts samples in. The last bits of the sums depend on the order of these calls."""
+        self._seen = self._seen.merged(moments)
 
     def extremes(self) -> TensorStatistics:
-        low = np.full_like(self._low, -NO_RANGE) if self._infinite_below else self._low
-        return self._stats_of(low, np.full_like(self._high, NO_RANGE) if self._infinite_above else self._high)
+        """Returns the range that was seen, which an infinity or a NaN leaves open."""
+        seen = self._seen
+        low = np.full_like(seen.low, -NO_RANGE) if seen.infinite_below else seen.low
+        return self._stats_of(low, np.full_like(seen.high, NO_RANGE) if seen.infinite_above else seen.high)
 
-    def percentile(self, percent: float) -> TensorStatistics:
-        """Returns the range whose ends each leave out at most `100 - percent` of the values."""
-        assert self._histogram is not None
-        allowed = self.count * (1 - percent / 100)
-        return self._stats_of(*self._trimmed(*(counts.cumsum(1) <= allowed for counts in self._from_each_end())))
-
-    def least_error(self) -> TensorStatistics:
-        """Puts each end where moving it would save as much error in rounding as it adds in clipping."""
-        if self._histogram is None:
+    def clipped(self) -> TensorStatistics:
+        """Returns the range that the method chooses."""
+        if not (self._tails and self.is_finite):
             return self.extremes()
-        beyond = (counts.cumsum(1).cumsum(1) / self.count for counts in self._from_each_end())  # mean excess, in bins
-        return self._stats_of(*self._trimmed(*(excess <= self._allowance for excess in beyond)))
+        low, high = map(self._least_error if self._method == "mse" else Tail.innermost, self._tails)
+        return self._stats_of(low, np.maximum(low, high))
 
     def with_headroom(self, seen: TensorStatistics, possible: TensorStatistics) -> TensorStatistics:
         """Widens the range to what other inputs are likely to bring. The fewer values were seen, the more that is."""
@@ -111,32 +124,51 @@ class Observer:
         """Keeps an input's extremes, since any other range would blur the 256 levels that inputs often have,
         unless there are very few samples and they are not pixels, which have nowhere else to go.
         """
-        is_picture = len(self._low) <= 4 and self._cells >= _SMALLEST_PICTURE
+        is_picture = self._channels <= 4 and self._cells >= _SMALLEST_PICTURE
         share = 0 if is_picture else max(0, 1 / self._samples - 1 / _ENOUGH_INPUTS) / 2
-        margin = share * (max(self._high.max(), 0) - min(self._low.min(), 0))
-        return self._stats_of(self._low - margin * (self._low.min() < 0), self._high + margin)
+        low, high = self._seen.low, self._seen.high
+        margin = share * (max(high.max(), 0) - min(low.min(), 0))
+        return self._stats_of(low - margin * (low.min() < 0), high + margin)
 
-    def _rows(self, tensor: Array) -> Array:
-        return np.moveaxis(np.atleast_1d(tensor), self._axis or 0, 0).reshape(len(self._low), -1)
+    def _most_clipped(self) -> float:
+        """Returns the share of the values that the method may leave out at each end."""
+        if self._method == "mse":
+            return _MOST_CLIPPED if self._samples * self._cells * self._allowance > _LEAST_GAIN else 0
+        return 0 if self._method == "minmax" else (100 - float(self._method)) / 100
 
-    def _from_each_end(self) -> tuple[Array, Array]:
-        assert self._histogram is not None
-        return self._histogram, self._histogram[:, ::-1]
+    def _least_error(self, tail: Tail) -> Array:
+        """Puts an end where moving it would save as much error in rounding as it adds in clipping.
 
-    def _trimmed(self, below: Array, above: Array) -> tuple[Array, Array]:
-        """Returns the extremes, without the bins that are marked at each end."""
-        width = (self._high - self._low) / _BINS
-        low = self._low + width * np.count_nonzero(below, 1)
-        return low, np.maximum(low, self._high - width * np.count_nonzero(above, 1))
+        It moves by whole steps only, and so errs outwards, which is the cheaper side on inputs beyond the samples.
+        """
+        width = self._seen.high - self._seen.low
+        step, extreme = width / _STEPS, self._seen.high if tail.sign > 0 else self._seen.low
+        best = tail.with_mean_excess(self._allowance * width)
+        return np.asarray(extreme + step * np.trunc(ratio(best - extreme, step)))
 
     def _stats_of(self, low: Array, high: Array) -> TensorStatistics:
-        deviation = np.sqrt(np.maximum(self._squares, 0) / self._samples)
-        return TensorStatistics.of(*(array.reshape(self._dims) for array in (low, high, self._mean, deviation)))
+        arrays = (low, high, self._seen.mean, np.sqrt(self._seen.variance))
+        return TensorStatistics.of(*(array.reshape(self._dims) for array in arrays))
 
 
-def _blocks(rows: Array) -> Iterator[Array]:
-    width = _BLOCK // len(rows)
-    return (rows[:, start : start + width] for start in range(0, rows.shape[1], width))
+def _ends(rows: Array) -> tuple[Array, Array]:
+    """Returns the extremes of each channel in `[samples, channels, cells]`. NumPy is slow on many short rows."""
+    low, high = (rows.min(0), rows.max(0)) if len(rows) > 1 else (rows[0], rows[0])
+    return low.min(1), high.max(1)
+
+
+def _mean_and_variance(rows: Array, element: type[np.floating]) -> tuple[Array, Array]:
+    """Sums a block of one sample at a time, about one of its values, so that float32 has more digits than a lock."""
+    samples, _, cells = rows.shape
+    pivots = rows[..., cells // 2]
+    sums = np.zeros((2, *pivots.shape))
+    for start in range(0, cells, _BLOCK):
+        centred = np.subtract(rows[..., start : start + _BLOCK], pivots[..., None], dtype=element)
+        sums += np.einsum("sci->sc", centred), np.einsum("sci,sci->sc", centred, centred)
+    shifts, squares = sums / cells
+    means = pivots + shifts
+    mean = means.sum(0) / samples
+    return mean, (np.maximum(squares - shifts * shifts, 0) + np.square(means - mean)).sum(0) / samples
 
 
 def _channel_axis(value: Value) -> int | None:

@@ -14,10 +14,15 @@ _STRETCH_BYTES = 32 << 20  # of the tensors that one session returns at once
 
 
 class Runner:
-    """Computes a graph's outputs and the `wanted` tensors. State that a sample lacks comes from the sample before."""
+    """Computes a graph's outputs and the `wanted` tensors. State that a sample lacks comes from the sample before.
 
-    def __init__(self, graph: Graph, wanted: Collection[Value] = ()) -> None:
+    Several threads may run a graph that has no state at once. If it is `optimized`, onnxruntime may use its faster
+    layout for convolutions, but not in a quantized graph, whose float weights it would quantize too.
+    """
+
+    def __init__(self, graph: Graph, wanted: Collection[Value] = (), *, optimized: bool = False) -> None:
         self._graph, self._shown = graph, {*graph.fetches, *wanted}
+        optimized = optimized and not any(node.op_type == "FakeQuantize" for node in graph)
         stretches = list(_stretches(graph, self._shown))
         self._last_reader = {
             value: index for index, nodes in enumerate(stretches) for n in nodes for value in n.operands
@@ -27,8 +32,8 @@ class Runner:
             made = dict.fromkeys(value for node in nodes for value in node.results)
             read = list({v: None for node in nodes for v in node.operands if not v.is_constant and v not in made})
             returned = [value for value in made if value in self._shown or self._last_reader.get(value, 0) > index]
-            model = serialized(legalize_for_onnxruntime(_part(nodes, read, returned), OPSET), notes=False)
-            session = Session(b"".join(model), arena=len(stretches) == 1)
+            model = serialized(legalize_for_onnxruntime(part_of(nodes, read, returned), OPSET), notes=False)
+            session = Session(b"".join(model), optimized=optimized, arena=len(stretches) == 1)
             self._sessions.append((session, read, returned))
         self.reset()
 
@@ -69,7 +74,7 @@ def _stretches(graph: Graph, shown: Set[Value]) -> Iterator[list[Node]]:
         yield nodes
 
 
-def _part(nodes: Sequence[Node], read: Sequence[Value], returned: Sequence[Value]) -> Graph:
+def part_of(nodes: Sequence[Node], read: Sequence[Value], returned: Sequence[Value]) -> Graph:
     """Returns a copy of some nodes as a graph of its own. Quantized weights become the floats that they stand for."""
     g = Builder()
     for value in returned:

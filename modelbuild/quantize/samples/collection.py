@@ -1,7 +1,8 @@
 """The samples in a list of files and folders."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -42,12 +43,16 @@ class Samples:
         return sum(map(len, self._arrays)) + len(self._batch_starts())
 
     def __iter__(self) -> Iterator[Arrays]:
+        return (read() for read in self.readers())
+
+    def readers(self) -> Iterator[Callable[[], Arrays]]:
+        """Yields a function that returns each sample, so that other threads can decode the images."""
         for file in self._arrays:
-            yield from file
+            yield from (feeds.copy for feeds in file)
         if preprocessor := self._preprocessor:
             images = cycle(self._images)  # the first images fill up the last batch
             for _ in self._batch_starts():
-                yield preprocessor.feeds(list(islice(images, preprocessor.batch)))
+                yield partial(preprocessor.feeds, list(islice(images, preprocessor.batch)))
 
     def digest(self) -> str:
         """Digests the samples alone: not their names, their order, or how arrays are spread over files and compressed.
