@@ -25,7 +25,7 @@ class StageCall(TypedDict):
 
 class Outcome(TypedDict, total=False):
     notes: list[str]
-    digests: list[str]  # of the outputs, where they are known without reading them
+    digests: dict[str, str]  # by path, of the outputs that need not be read to know them
     error: str
     kind: str  # the name of the error's class
 

@@ -4,15 +4,16 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any, TypeAlias, TypeVar
 
 T = TypeVar("T")
 Stamp: TypeAlias = list[int] | None
 
-_FORMAT = 1  # raise it when any fact comes to be computed differently
+_FORMAT = 2  # raise it when any fact comes to be computed differently
 _SECOND = 10**9
 # A file can change twice within one tick of its file system's clock and keep its stamp.
 _FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
@@ -35,6 +36,12 @@ def stamp(path: str | Path, *, follow_symlinks: bool = True) -> Stamp:
         return None
 
 
+def joint_stamp(stamps: Iterable[Stamp]) -> list[int]:
+    """Returns a stamp that changes when any of some files does. Its times are the latest of theirs."""
+    sizes, modified, changed, _ = columns = tuple(zip(*filter(None, stamps), strict=True))
+    return [len(sizes), max(modified), max(changed), hash(columns)]
+
+
 class DigestCache:
     """Facts about files, by size, times and inode. Losing it costs time and nothing else."""
 
@@ -45,26 +52,28 @@ class DigestCache:
 
     def digest(self, path: Path) -> str | None:
         """The SHA-256 of a file, or None where there is no regular file. Reading a pipe might never end."""
-        return self.fact(path, "sha256", sha256) if is_file(path) else None
+        try:
+            status = path.stat()
+        except (OSError, ValueError):
+            return None
+        return self.fact_as_of(path, _stamp(status), "sha256", sha256) if S_ISREG(status.st_mode) else None
 
     def fact(self, path: Path, name: str, compute: Callable[[Path], T]) -> T:
         """`compute(path)`, which must be JSON and depend on the file's content alone."""
-        status = path.stat()
+        return self.fact_as_of(path, _stamp(path.stat()), name, compute)
+
+    def fact_as_of(self, path: Path, current: list[int], name: str, compute: Callable[[Path], T]) -> T:
+        """As `fact`, for a caller that has the stamp already. For a folder, that is the `joint_stamp` of its files."""
         facts = self._files.get(str(path), {})
-        if facts.get("stamp") != _stamp(status):
-            facts = {"stamp": _stamp(status)}
+        if facts.get("stamp") != current:
+            facts = {"stamp": current}
         if name not in facts:
-            settled = _is_settled(status)
+            settled = _is_settled(current)
             facts[name] = compute(path)
             if settled:
                 self._keep(path, facts)
         value: T = facts[name]
         return value
-
-    def known(self, path: str, current: Stamp, name: str) -> Any:
-        """Returns a fact if it is stored, for a caller that has the file's stamp already."""
-        facts = self._files.get(path, {})
-        return facts.get(name) if facts.get("stamp") == current else None
 
     def must_read(self, path: Path) -> bool:
         """Whether this is a file that is new, or has been touched."""
@@ -101,6 +110,6 @@ def _stamp(status: os.stat_result) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
-def _is_settled(status: os.stat_result) -> bool:
-    now, times = time.time_ns(), (status.st_mtime_ns, status.st_ctime_ns)
+def _is_settled(current: list[int]) -> bool:
+    now, (_, *times, _) = time.time_ns(), current
     return all(abs(now - then) > (_FINE_TICK if then % _SECOND else _COARSE_TICK) for then in times)

@@ -31,8 +31,8 @@ def on_this_machine(perform: Callable[[StageCall], Outcome]) -> Backend:
     return lambda job, drafts: perform(describe(job.step, lambda path: str(drafts[path])))
 
 
-def run(job: Job, backend: Backend, signer: Signer, cache: Cache | None, stale: Iterable[Path]) -> StepResult:
-    """Runs the step and caches its result.
+def run(job: Job, backend: Backend, signer: Signer | None, cache: Cache | None, stale: Iterable[Path]) -> StepResult:
+    """Runs the step and caches its result. Without a `signer`, nothing is hashed and the result has no digests.
 
     A failure raises `ModelError`, leaves nothing for a later step, and removes the artifacts' files in `stale`.
     """
@@ -42,7 +42,7 @@ def run(job: Job, backend: Backend, signer: Signer, cache: Cache | None, stale: 
             result = _undisturbed(job, backend, signer, drafts)
             if cache:  # from the drafts, which no other build can replace
                 cache.store(job.key, list(drafts.paths.values()), result)
-            _commit(step, drafts, result, signer.digest_cache)
+            _commit(step, drafts, result, signer.digest_cache if signer else None)
             return result
         except (ModelError, OSError) as error:
             _withdraw(step, drafts, None if isinstance(error, Interrupted) else stale)
@@ -65,48 +65,51 @@ def note_lines(step: Step, notes: Sequence[str], language: Language = Language.K
     return displayable("".join(f"{about}note: {spoken(note, step.language or language)}\n" for note in notes))
 
 
-def _undisturbed(job: Job, backend: Backend, signer: Signer, drafts: AtomicOutputs) -> StepResult:
+def _undisturbed(job: Job, backend: Backend, signer: Signer | None, drafts: AtomicOutputs) -> StepResult:
     """A result that was made from just the inputs and the code that the job's key describes.
 
     Comparing contents afterwards would miss an edit that was undone, so a step whose input was touched runs again.
     """
     for _ in range(_ATTEMPTS):
         before = _stamps(job)
-        if changed := signer.changed_input(job):
+        if signer and (changed := signer.changed_input(job)):
             raise Interrupted(f"{changed} changed during the build. Build again.")
         outcome = _copy(job, drafts) if job.step.stage == PUBLISH else backend(job, drafts.paths)
-        if changed_code := signer.changed_code(job.step.module, job.step.folders):
+        if signer and (changed_code := signer.changed_code(job.step.module, job.step.folders)):
             raise Interrupted(f"{changed_code} was changed during the build. Start the build again.")
         touched = [path for path, now in _stamps(job).items() if now != before[path]]
         if not touched:
             notes = [_with_users_paths(note, drafts) for note in notes_of(outcome)]
-            return StepResult(outcome.get("digests") or [sha256(draft) for draft in drafts.paths.values()], notes)
+            known, hashed = outcome.get("digests", {}), drafts.paths.values() if signer else ()
+            return StepResult([known.get(str(draft)) or sha256(draft) for draft in hashed], notes)
     raise Interrupted(f"{touched[0]} changed during the build. Build again.")
 
 
 def _stamps(job: Job) -> dict[Path, tuple[Stamp, Stamp]]:
     """Folders count too, since a sample may come and go, and links, since they may be pointed elsewhere and back."""
-    paths = {*job.files, *job.digests}
-    paths.update(file.parent for given, files in job.files.items() if given not in job.digests for file in files)
+    paths = {*job.files, *(file for files in job.files.values() for file in files)}
+    paths.update(file.parent for given, files in job.files.items() if given not in files for file in files)
     return {path: (stamp(path), stamp(path, follow_symlinks=False)) for path in sorted(paths)}
 
 
 def _copy(job: Job, drafts: AtomicOutputs) -> Outcome:
     if missing := [path for path, digest in job.digests.items() if not digest]:  # a failure that `scons -i` ignored
         raise ModelError(f"{missing[0]} was not built")
-    sources = job.step.input_paths[: len(drafts.paths)]
-    for source, draft in zip(sources, drafts.paths.values(), strict=True):
+    copies = dict(zip(drafts.paths.values(), job.step.input_paths, strict=False))
+    for draft, source in copies.items():
         shutil.copyfile(source, draft)
-    return Outcome(notes=[], digests=[str(job.digests[source]) for source in sources])
+    known = {str(draft): digest for draft, source in copies.items() if (digest := job.digests.get(source))}
+    return Outcome(notes=[], digests=known)
 
 
-def _commit(step: Step, drafts: AtomicOutputs, result: StepResult, digest_cache: DigestCache) -> None:
+def _commit(step: Step, drafts: AtomicOutputs, result: StepResult, digest_cache: DigestCache | None) -> None:
     for path in step.obsoletes:
         path.unlink(missing_ok=True)
     written = [draft.stat() for draft in drafts.paths.values()]
     drafts.commit()
-    for path, digest, status in zip(drafts.paths, result.digests, written, strict=True):
-        digest_cache.record(path, digest, status)
+    if digest_cache:
+        for path, digest, status in zip(drafts.paths, result.digests, written, strict=True):
+            digest_cache.record(path, digest, status)
 
 
 def _withdraw(step: Step, drafts: AtomicOutputs, stale: Iterable[Path] | None) -> None:

@@ -13,7 +13,7 @@ from modelbuild.base import logs
 from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.settings import Settings
-from modelbuild.execution.signature import Job, Signer
+from modelbuild.execution.signature import Job, Signer, unsigned_job
 from modelbuild.plan.step import PUBLISH, Step
 
 if TYPE_CHECKING:
@@ -29,7 +29,11 @@ _log = logging.getLogger(__name__)
 
 
 class BuildSession:
-    """Safe to use from several threads. With `in_process`, stages need no worker unless the settings name one."""
+    """Safe to use from several threads.
+
+    `in_process` is for a driver that runs every step and records none. Stages then need no worker and no signature,
+    unless the settings name an interpreter, a cache or a cluster.
+    """
 
     def __init__(self, digest_cache: DigestCache, *, in_process: bool = False) -> None:
         self.digest_cache = digest_cache
@@ -47,6 +51,8 @@ class BuildSession:
         return self._signer(settings).recipe(step)
 
     def job(self, step: Step, settings: Settings, seen: Mapping[Path, str]) -> Job:
+        if self._in_process and not (settings.python or settings.cache_dir or settings.remote or settings.cluster):
+            return unsigned_job(step, self.digest_cache, self.digest_cache.digest)
         return self._signer(settings).job(step, seen)
 
     def expect(self, step: Step, settings: Settings) -> None:
@@ -71,7 +77,7 @@ class BuildSession:
             _log.debug(
                 "%s %s runs, since %s", job.step.name, job.step.output_paths[0].name, " and ".join([*why, cached])
             )
-        return runner.run(job, backend, self._signer(settings), cache, stale)
+        return runner.run(job, backend, self._signer(settings) if job.key else None, cache, stale)
 
     def retrieve(self, job: Job, settings: Settings) -> StepResult | None:
         """Put a step's cached outputs in place, or return None."""
@@ -110,13 +116,16 @@ class BuildSession:
         return self._once(("pool", settings.python), start)
 
     def _backend(self, step: Step, settings: Settings) -> Backend:
-        from modelbuild.execution import call, cluster, runner
+        from modelbuild.execution import call, runner
 
         perform = call.perform if self._in_process and not settings.python else self._pool(settings).perform
         if step.local:
             return runner.on_this_machine(self._one_at_a_time(perform))
-        is_shipped = settings.cluster and not step.secrets
-        return cluster.backend(perform, settings) if is_shipped else runner.on_this_machine(perform)
+        if settings.cluster and not step.secrets:
+            from modelbuild.execution import cluster
+
+            return cluster.backend(perform, settings)
+        return runner.on_this_machine(perform)
 
     def _one_at_a_time(self, perform: Callable[[C], T]) -> Callable[[C], T]:
         def locked(call: C) -> T:

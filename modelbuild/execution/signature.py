@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from modelbuild.base.scripts import is_script
 from modelbuild.execution.code import Code
@@ -15,16 +15,28 @@ from modelbuild.execution.inputs import files_of, script_imports, source_format
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.plan.step import Files, Step
 
+Digest: TypeAlias = Callable[[Path], str | None]
 
-@dataclass(frozen=True)
-class Job:
+
+class Job(NamedTuple):
     """A step with its inputs as they are now."""
 
     step: Step
     files: Mapping[Path, Sequence[Path]]  # that each input stands for
-    digests: Mapping[Path, str | None]  # of all those files; None for one that is missing
-    toolchain: Mapping[str, str]
-    key: str
+    # The rest is empty in a job that is not signed.
+    digests: Mapping[Path, str | None] = {}  # of all those files; None for one that is missing
+    toolchain: Mapping[str, str] = {}
+    key: str = ""
+
+
+def unsigned_job(step: Step, digest_cache: DigestCache, digest: Digest) -> Job:
+    """Returns a job that can run but has no key, which spares hashing where nothing will keep the result."""
+    step = _with_frontend(step, digest_cache)
+    files = {given: files_of(step, given, digest_cache) for given in step.input_paths}
+    if step.listed:
+        listings = [_listing(given, files[given], digest) for given in step.listed]
+        step = replace(step, options={**step.options, "listings": [[e for e in each if e[1]] for each in listings]})
+    return Job(step, files)
 
 
 class Signer:
@@ -46,19 +58,15 @@ class Signer:
 
     def job(self, step: Step, seen: Mapping[Path, str]) -> Job:
         """`seen` has the digests on which the decision to run the step rested, which are the ones to record."""
+        digest = cache(lambda file: seen.get(file) or self.digest_cache.digest(file))
         step = _with_frontend(step, self.digest_cache)
-        files = {given: files_of(step, given, self.digest_cache) for given in step.input_paths}
-        digests = {file: seen.get(file) or self.digest_cache.digest(file) for group in files.values() for file in group}
-        listings = {
-            given: [(file.relative_to(given.parent).as_posix(), digests[file]) for file in files[given]]
-            for given in step.input_paths
-        }
-        contents = [listings[given] for given in step.input_paths]
-        key = hashlib.sha256(self.recipe(step) + json.dumps(contents).encode()).hexdigest()
-        if step.listed:
-            present = [[entry for entry in listings[given] if entry[1]] for given in step.listed]
-            step = replace(step, options={**step.options, "listings": present})
-        return Job(step, files, digests, self.toolchain(step.module, step.folders), key)
+        job = unsigned_job(step, self.digest_cache, digest)
+        contents = [_listing(given, job.files[given], digest) for given in step.input_paths]
+        return job._replace(
+            digests={file: digest(file) for group in job.files.values() for file in group},
+            toolchain=self.toolchain(step.module, step.folders),
+            key=hashlib.sha256(self.recipe(step) + json.dumps(contents).encode()).hexdigest(),
+        )
 
     def changed_input(self, job: Job) -> Path | None:
         """An input that is no longer as the job's key describes it."""
@@ -82,6 +90,10 @@ def _with_frontend(step: Step, digest_cache: DigestCache) -> Step:
         return step
     spec = source_format(step.source, digest_cache)
     return replace(step, options={**step.options, "frontend": spec and spec.name}, source=())
+
+
+def _listing(given: Path, files: Sequence[Path], digest: Digest) -> list[tuple[str, str | None]]:
+    return [(file.relative_to(given.parent).as_posix(), digest(file)) for file in files]
 
 
 def _names(files: Files) -> dict[str, Any]:

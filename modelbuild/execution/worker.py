@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from typing import BinaryIO
 
 from modelbuild.base import progress
+from modelbuild.base.writing import hashing
 from modelbuild.execution.call import StageCall, perform
 
 # Stages build large graphs and free little, so the usual collection after every 700 objects is wasted on them.
@@ -27,8 +28,9 @@ def serve(first_module: str) -> None:
     gc.freeze()
     _reply(replies, "ready")
     while True:
-        with progress.reporting_to(lambda report: _reply(replies, report)):
+        with progress.reporting_to(lambda report: _reply(replies, report)), hashing() as digests:
             outcome = perform(calls.get())
+        outcome["digests"] = digests
         gc.collect()  # graphs are cyclic and hold mapped files, which Windows will not let the driver replace
         gc.freeze()
         sys.stdout.flush()

@@ -1,16 +1,16 @@
 """Where the files of one artifact lie."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from modelbuild.base.frozen import frozen
 from modelbuild.plan.markers import CHECK_FILE, MANIFEST, PRODUCER, Marker, marked
 from modelbuild.plan.step import extended
 
 PARTS = ("graph", "weights")  # an artifact's files, as C symbols name them
 
 
-@dataclass(frozen=True)
+@frozen
 class ArtifactPaths:
     """An artifact's files around one stem: where it is written and checked, or where it is published."""
 

@@ -1,8 +1,9 @@
 """From an artifact to a C header and a C file to link."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
+from modelbuild.base.frozen import frozen
 from modelbuild.plan.artifact import Artifact
 from modelbuild.plan.artifact_paths import PARTS
 from modelbuild.plan.markers import GENERATED_TEXT, marked
@@ -13,7 +14,7 @@ from modelbuild.spec.options import Option, Table
 OPTIONS: Table = {"incbin": Option(BOOLEAN, "let the assembler read the files, instead of writing them out as C")}
 
 
-@dataclass(frozen=True)
+@frozen
 class Toolchain:
     """What the C file must suit. The defaults suit any compiler."""
 

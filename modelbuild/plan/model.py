@@ -1,11 +1,12 @@
 """From a source model to its fused graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
 
 from modelbuild.base.errors import UsageError
+from modelbuild.base.frozen import frozen
 from modelbuild.plan.catalog import SOURCES, format_to_prepare
 from modelbuild.plan.markers import PRODUCER, marked
 from modelbuild.plan.step import Step, extended
@@ -37,7 +38,7 @@ OPTIONS: Table = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Model:
     """A source with its options. What users may read of it lies at `stem`, and its other files in `work`."""
 

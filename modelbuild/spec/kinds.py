@@ -4,16 +4,17 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
+
+from modelbuild.base.frozen import frozen
 
 
 class Unfit(Exception):
     """A value is not of its kind. A message, if there is one, says more than the kind's own description."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Kind:
     """A set of values. `accept` gives each one form, as JSON, so that equal meanings have equal signatures."""
 

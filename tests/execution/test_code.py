@@ -8,12 +8,18 @@ from graphlib import TopologicalSorter
 
 import pytest
 
-from modelbuild.execution.code import PACKAGE, Code, imported_names
+from modelbuild.execution.code import PACKAGE, Code
 from modelbuild.execution.digest_cache import DigestCache
+from modelbuild.execution.import_graph import imported_names
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.plan.catalog import SOURCES, TARGETS
 
 CODE = Code(DigestCache())
+
+
+def modules_of(root, folders=()):
+    files = [file for file in CODE.reach(root, folders).files if file.endswith(".py")]
+    return {f"modelbuild.{file[:-3].removesuffix('/__init__').replace('/', '.')}" for file in files}
 
 
 def parsed_imports(source):
@@ -49,7 +55,7 @@ def test_less_usual_imports(source, name):
     assert name in imported_names(source, "modelbuild.a.b")
 
 
-STAGES = [name for name in CODE.reach("modelbuild.stages.*", ()).modules if name.startswith("modelbuild.stages.")]
+STAGES = [name for name in modules_of("modelbuild.stages.*") if name.startswith("modelbuild.stages.")]
 FOLDERS = [*(f"frontends.{name}" for name in SOURCES), *(f"targets.{name}" for name in TARGETS)]
 BUILDS_ON = {
     "frontends.kaldi": "frontends.onnx",
@@ -62,7 +68,7 @@ BUILDS_ON = {
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_a_step_is_signed_against_no_frontend_or_target_but_its_own(folder):
     for stage in STAGES:
-        modules = CODE.reach(stage, [folder]).modules
+        modules = modules_of(stage, [folder])
         others = set(FOLDERS) - {folder, BUILDS_ON.get(folder), BUILDS_ON.get(stage)}
         assert not modules & {"modelbuild.plan.catalog", *(f"modelbuild.{other}" for other in others)}, stage
 
@@ -78,7 +84,7 @@ def test_a_step_is_signed_against_no_frontend_or_target_but_its_own(folder):
     ],
 )
 def test_code_that_is_picked_by_name_is_signed(stage, folder, module):
-    assert f"modelbuild.{module}" in CODE.reach(f"modelbuild.stages.{stage}", [folder]).modules
+    assert f"modelbuild.{module}" in modules_of(f"modelbuild.stages.{stage}", [folder])
 
 
 def test_only_stages_that_may_import_tensorflow_depend_on_it():

@@ -2,7 +2,7 @@ import hashlib
 import os
 import time
 
-from modelbuild.execution.digest_cache import DigestCache
+from modelbuild.execution.digest_cache import DigestCache, joint_stamp
 from tests.support.waiting import until
 
 
@@ -43,3 +43,9 @@ def test_a_digest_is_not_recorded_for_a_file_that_another_build_has_replaced(tmp
     theirs.replace(ours)
     digest_cache.record(ours, "our digest", written)
     assert digest_cache.digest(ours) == hashlib.sha256(b"theirs").hexdigest()
+
+
+def test_a_joint_stamp_changes_when_any_file_changes_comes_or_goes():
+    old, new, added = [5, 10, 10, 1], [5, 90, 90, 2], [5, 10, 20, 3]
+    groups = [[old, new], [old], [old, new, added], [[6, 10, 10, 1], new], [[5, 10, 11, 1], new]]
+    assert len({tuple(joint_stamp(group)) for group in groups}) == len(groups)

@@ -35,8 +35,8 @@ def audited(request):
     outcome = perform(request)
     loaded = [name for name in sys.modules if name.startswith("modelbuild.")]
     folders = Step("", "", {}, {}, request["options"]).folders
-    signed = reach(request["module"], folders).modules
-    missed = set(loaded) - signed - {"modelbuild.base.errors"}
+    signed = {str(code.PACKAGE / file) for file in reach(request["module"], folders).files}
+    missed = {name for name in loaded if sys.modules[name].__file__ not in signed} - {"modelbuild.base.errors"}
     unsigned[f"{request['module']} {folders}"] = sorted(missed)
     for name in loaded:
         del sys.modules[name]

@@ -1,0 +1,12 @@
+import hashlib
+
+from modelbuild.base.writing import hashing, write_chunks
+
+
+def test_a_file_is_hashed_as_it_is_written_and_only_on_request(tmp_path):
+    chunks = [b"head", memoryview(bytes(range(256)) * 4096), b""]
+    with hashing() as digests:
+        write_chunks(tmp_path / "hashed", chunks)
+    write_chunks(tmp_path / "plain", chunks)
+    assert (tmp_path / "hashed").read_bytes() == (tmp_path / "plain").read_bytes() == b"".join(chunks)
+    assert digests == {str(tmp_path / "hashed"): hashlib.sha256(b"".join(chunks)).hexdigest()}
