@@ -8,22 +8,23 @@ from typing import Any
 
 from modelbuild.base.errors import ModelError
 from modelbuild.runtime.manifest import Manifest, Port
-from modelbuild.shipping.source_text import c_string
+from modelbuild.shipping.source_text import c_identifier, c_string, distinct, listed
 
 _MOST_AXES = 8
 
 
 def header(prefix: str, *signatures: Manifest) -> str:
     """It holds no size of a file, so that new weights recompile nothing that includes it."""
-    tables = [line for manifest in signatures for line in _interface(prefix, manifest)]
+    tables = [line for index, manifest in enumerate(signatures) for line in _interface(prefix, manifest, index)]
     template = Template(Path(__file__).with_name("embed.h.in").read_text(encoding="ascii"))
     return template.substitute(prefix=prefix, guard=f"MODELBUILD_{prefix}_H", tables="\n".join(tables))
 
 
-def _interface(prefix: str, manifest: Manifest) -> Iterator[str]:
+def _interface(prefix: str, manifest: Manifest, index: int) -> Iterator[str]:
     if manifest.signature:
         prefix = f"{prefix}_{manifest.signature}"
         yield f"static const char {prefix}_signature[] = {c_string(manifest.signature)};"
+        yield f"enum {{ {prefix}_signature_index = {index} }};"
     names = {port.name: port.artifact_name for port in (*manifest.inputs, *manifest.outputs)}
     state = [f"{{{c_string(names[read])}, {c_string(names[written])}}}" for read, written in manifest.state.items()]
     padded = [
@@ -31,11 +32,18 @@ def _interface(prefix: str, manifest: Manifest) -> Iterator[str]:
         for port in manifest.outputs
         if port.valid
     ]
-    yield from _table(prefix, "modelbuild_tensor", "input", [_tensor(port) for port in manifest.inputs])
-    yield from _table(prefix, "modelbuild_tensor", "output", [_tensor(port) for port in manifest.outputs])
+    yield from _tensors(prefix, "input", manifest.inputs)
+    yield from _tensors(prefix, "output", manifest.outputs)
     yield from _table(prefix, "modelbuild_state", "state", state)
     yield from _table(prefix, "modelbuild_padding", "padded_output", padded)
     yield from _preprocessing(prefix, manifest.preprocess or {})
+
+
+def _tensors(prefix: str, noun: str, ports: Sequence[Port]) -> Iterator[str]:
+    """Yields a table of tensors after each one's index in it, so that a renamed tensor is a compile error."""
+    names = distinct((c_identifier(f"{noun}_{port.name}") for port in ports), [f"{noun}_count"])
+    yield from (f"enum {{ {prefix}_{name} = {index} }};" for index, name in enumerate(names))
+    yield from _table(prefix, "modelbuild_tensor", noun, [_tensor(port) for port in ports])
 
 
 def _tensor(port: Port) -> str:
@@ -47,7 +55,7 @@ def _tensor(port: Port) -> str:
 
 
 def _braced(numbers: Sequence[int]) -> str:
-    return f"{{{', '.join(map(str, numbers)) or 0}}}"
+    return f"{{{listed(numbers) or 0}}}"
 
 
 def _table(prefix: str, struct: str, noun: str, rows: Sequence[str]) -> Iterator[str]:
@@ -64,5 +72,4 @@ def _preprocessing(prefix: str, preprocess: Mapping[str, Any]) -> Iterator[str]:
         if isinstance(setting, str):
             yield f"static const char {prefix}_preprocess_{key}[] = {c_string(setting)};"
         else:
-            numbers = ", ".join(f"{float(number)!r}f" for number in setting)
-            yield f"static const float {prefix}_preprocess_{key}[] = {{{numbers}}};"
+            yield f"static const float {prefix}_preprocess_{key}[] = {{{listed(map(float, setting))}}};"

@@ -243,3 +243,16 @@ int main(void) {
 """)
     printed("gcc", "-std=c99", *STRICT, tmp_path / "main.c", "-o", tmp_path / "app")
     assert printed(tmp_path / "app").decode() == f"{name}|{name}|4 3 60|2.5 1e-05 BGR"
+
+
+@needs("gcc")
+def test_each_tensor_has_an_index_of_its_own_by_its_name_in_the_source(tmp_path):
+    ports = [
+        Port(name, (1,), "float32", f"{name}!", (1,), "float32", (0,)) for name in ("a/b", "count", "a:b", "7", "é")
+    ]
+    generate(tmp_path, incbin=True, manifest=Manifest("netdef", {}, [], ports))
+    indices = ", ".join(f"my_model_output_{name}" for name in ("a_b", "count_", "a_b_", "7", "u00e9", "count"))
+    main = f'#include <stdio.h>\n#include "gen/my-model.h"\nint main(void) {{ printf("{"%d" * 6}", {indices}); }}\n'
+    (tmp_path / "main.c").write_text(main)
+    printed("gcc", "-std=c99", *STRICT, tmp_path / "main.c", "-o", tmp_path / "app")
+    assert printed(tmp_path / "app") == b"012345"

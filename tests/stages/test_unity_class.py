@@ -77,3 +77,14 @@ def test_names_outside_ascii_keep_their_identifiers_whatever_stands_beside_them(
 def test_it_compiles_without_a_warning(tmp_path):
     generated(tmp_path, Manifest("barracuda", {}, list(map(port, AWKWARD_NAMES)), []), name="Inputs", namespace="class")
     subprocess.run(["mcs", "-target:library", "-warnaserror", "Model.cs"], cwd=tmp_path, check=True)
+
+
+def test_preprocessing_has_a_class_that_never_takes_the_name_of_the_outer_one(tmp_path):
+    manifest = Manifest("onnx", {}, [], [], preprocess={"mean": [1, 2.5], "channels": "BGR"})
+    lines = [line.strip() for line in generated(tmp_path, manifest, name="Preprocess").splitlines()]
+    assert [line for line in lines[1:] if line not in "{}"] == [
+        "public static class Preprocess",
+        "public static class Preprocess_",
+        "public static readonly float[] Mean = { 1.0f, 2.5f };",
+        'public const string Channels = "BGR";',
+    ]
