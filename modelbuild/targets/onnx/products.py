@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
 
 from modelbuild.base.arrays import Array
+from modelbuild.formats.onnx.elements import numpy_type
+from modelbuild.formats.onnx.messages import TensorProto
 from modelbuild.graph import Builder, Encoding, Node, Value
 from modelbuild.graph.table import FLOAT, Signature, gives
 from modelbuild.lowering.stored import Stored
@@ -79,7 +80,7 @@ class Products:
 
     def _dequantized(self, g: Builder, x: Value, weights: Array, encoding: Encoding) -> Value:
         """Writes DequantizeLinear and MatMul. onnxruntime fuses them, and quantizes the input in short blocks."""
-        element = helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(encoding.element.upper()))
+        element = numpy_type(TensorProto.DataType.Value(encoding.element.upper()))
         attrs = {"axis": 0, "block_size": encoding.blocks[1]} if 1 in encoding.axes else {"axis": 1}
         scale, zero_point = (
             entries.T if 1 in encoding.axes else entries.ravel() for entries in _per_output(encoding, len(weights))
