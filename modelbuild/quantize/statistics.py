@@ -17,6 +17,7 @@ from modelbuild.quantize.exact import along
 from modelbuild.quantize.fingerprints import fingerprints
 from modelbuild.quantize.tensor_statistics import StatisticsByName, TensorStatistics
 from modelbuild.quantize.tracing import is_traceable
+from modelbuild.quantize.tuning.outcome import UNTUNED, Tuning
 
 FORMAT = 2
 MEAN_DIGITS, DEVIATION_DIGITS = 4, 3
@@ -71,16 +72,19 @@ class Trial(NamedTuple):
     options: Mapping[str, Any]  # the target's
     limits: Mapping[str, float]  # that the user gave the check
     float_layers: Sequence[str]
+    tuning: Tuning = UNTUNED
 
     def text(self) -> str:
-        return json.dumps(self._asdict(), sort_keys=True)
+        fields = self._asdict()
+        tuning = fields.pop("tuning").to_json()
+        return json.dumps(fields | ({"tuning": tuning} if tuning else {}), sort_keys=True)
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        match json.loads(text):
+        match stored := json.loads(text):
             case {"target": str(target), "options": dict(options), "limits": dict(limits), "float_layers": list(names)}:
                 if all(isinstance(name, str) for name in names):
-                    return cls(target, options, limits, names)
+                    return cls(target, options, limits, names, Tuning.from_json(stored.get("tuning", {})))
         raise ValueError(text)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Set
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -9,16 +10,18 @@ import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.lowering.per_tensor import clamp_of
 from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, QuantizationConfig
 from modelbuild.quantize.equalisation.noise import Noise
 from modelbuild.quantize.equalisation.products import add_at_borders, add_before_joins, remove_product
 from modelbuild.quantize.equalisation.sensitivity import sensitivities, shared_out
 from modelbuild.quantize.equalisation.ties import PINNED, Ties
-from modelbuild.quantize.exact import steadied
+from modelbuild.quantize.exact import ratio, steadied
 from modelbuild.quantize.layers import WeightedLayer
 from modelbuild.quantize.tensor_statistics import StatisticsByValue, TensorStatistics
 
 _ROUNDING = 12 * 255**2  # the square of a range, over the variance of rounding to 8 bits within it
+_MOST_DEVIATIONS = 7  # beyond which a channel's peak says nothing about its neighbours
 _ROUNDS = 5
 _STEPS = 10  # to a round; four times as many lower the noise by under 0.1%
 _ALL_MUST_SAVE, _EACH_MUST_SAVE = 1.4, 1.03  # factors of noise
@@ -81,7 +84,7 @@ def _solved(
             if value.is_float and node not in fixed and _is_rounded(node, value, config, uint8):
                 # An activation that is off passes no noise on, as the sensitivity before it has allowed for.
                 rounded = node.operands[0] if node.op_type in ("Relu", "Clip") else value
-                _add_tensor(noise, ties[value], stats[value], harm[rounded] / config.fineness**2)
+                _add_tensor(noise, ties[value], _with_reach(node, value, stats), harm[rounded] / config.fineness**2)
     weights = [_Weights(layer, config, ties, noise, harm) for layer in ties.layers if layer.node in uint8]
 
     gains = np.ones(len(ties.least))
@@ -109,6 +112,20 @@ def _is_rounded(node: Node, value: Value, config: QuantizationConfig, uint8: Set
     is_clamped = consumer is not None and consumer in uint8 and consumer.op_type in ("Relu", "Clip")
     is_folded = is_clamped and node.op_type in config.saturates
     return not is_folded and node.op_type not in REARRANGING | SELECTING
+
+
+def _with_reach(node: Node, value: Value, stats: StatisticsByValue) -> TensorStatistics:
+    """Returns a result's statistics, with room for the channels of a Relu that the samples seldom turned on.
+
+    Such a channel has shown only the foot of its peaks. If its gain filled the range with that, the first input that
+    it responds to would be clipped. The operand tells more: it is taken to reach as many deviations as its neighbours.
+    """
+    x, y = stats.get(node.operands[0]), stats[value]
+    if node.op_type not in ("Relu", "Clip") or x is None or x.dims != y.dims:
+        return y
+    deviations = min(ratio(x.high - x.mean, x.deviation).max(), _MOST_DEVIATIONS)
+    reach = np.minimum(x.mean + deviations * x.deviation, clamp_of(node)[1])
+    return replace(y, high=np.maximum(y.high, reach))
 
 
 def _add_tensor(noise: Noise, labels: Array, entry: TensorStatistics, harm: Array) -> None:
