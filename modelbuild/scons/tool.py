@@ -18,6 +18,7 @@ BUILDERS = {
     "ModelConfig": "deployment",
     "ModelRelease": "release",
     "UnityClass": "unity",
+    "AndroidClass": "android",
 }
 
 
