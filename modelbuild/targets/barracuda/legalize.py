@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from modelbuild.base.arrays import Shape
+from modelbuild.base.mentions import mention
 from modelbuild.graph import Graph, Value
 from modelbuild.lowering.layout import channels_last
 from modelbuild.lowering.legalization import Action, LegalizationRules, Rewrite, lower, standard_rewrite
@@ -109,7 +110,7 @@ def _first_release(op: str) -> Release:
 
 def _later(op: str) -> str:
     version = _first_release(op).version
-    return f'{op} came with Barracuda {version}, so version="{version}" takes it'
+    return f"{op} came with Barracuda {version}, so {mention('version', version)} takes it"
 
 
 def _extreme_index(x: Value, *, axis: int, select_last_index: bool) -> Action:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import mention
 from modelbuild.graph import Builder, Graph, decompositions
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, with_size
 
@@ -43,7 +44,8 @@ def _split_state(graph: Graph) -> dict[str, list[str]]:
     before = next(value for value in graph.feeds if value.label == _STATE_INPUT)
     after = next(value for value in graph.fetches if value.label == written)
     if not before.rank or before.dims[-1] % 2:
-        raise ModelError(f"ML-Agents' state is an LSTM's two halves, and {before} has none. Leave out the profile.")
+        hint = f"Leave out {mention('profile')}."
+        raise ModelError(f"ML-Agents' state is an LSTM's two halves, and {before} has none. {hint}")
     splits = {name: [name + suffix for suffix in _HALVES] for name in (_STATE_INPUT, written)}
     g = Builder(graph)
     half = with_size(before.dims, before.rank - 1, before.dims[-1] // 2)

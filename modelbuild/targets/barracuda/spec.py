@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from modelbuild.base.errors import UsageError
+from modelbuild.base.mentions import mention
 from modelbuild.spec.kinds import choice
 from modelbuild.spec.options import option
 from modelbuild.spec.precision import FP16, FP32, Precision
@@ -36,7 +37,7 @@ class Options:
         if not self.version:  # ML-Agents 1.x ships 1.0
             object.__setattr__(self, "version", "1.0" if self.profile and not half else "3.0")
         if half and self.version != "3.0":
-            raise UsageError(f"fp16 weights need Barracuda 3.0, and version is {self.version!r}")
+            raise UsageError(f"fp16 weights need Barracuda 3.0, and {mention('version')} is {self.version!r}")
 
 
 SPEC = TargetSpec(

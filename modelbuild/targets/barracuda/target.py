@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.mentions import mention
 from modelbuild.graph import Graph
 from modelbuild.spec.precision import FP16
 from modelbuild.targets.barracuda import ml_agents
@@ -18,7 +19,7 @@ def emit(graph: Graph, options: Options) -> EmittedModel:
     if options.profile and (obstacle := graph.metadata.batch_fixed):
         raise ModelError(
             f"ML-Agents runs all its agents in one batch, but the batch cannot stay dynamic:\n  {obstacle}\n"
-            "For a fixed number of agents, give each input a whole shape in `inputs`."
+            f"For a fixed number of agents, give each input a whole shape in {mention('inputs')}."
         )
     release = Release.named(options.version)
     interface = ml_agents.adapt(graph) if options.profile else ml_agents.AgentInterface(graph.state)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from modelbuild.base.errors import UsageError
+from modelbuild.base.mentions import mention
 from modelbuild.spec.kinds import BOOLEAN, choice
 from modelbuild.spec.options import option
 from modelbuild.spec.precision import FP16, FP32, UINT8, Precision
@@ -21,7 +22,8 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.gpu and self.quantized:
-            raise UsageError('MACE runs uint8 on the CPU only. Use runtime="cpu", or precision="fp16" for the GPU.')
+            hint = f"Use {mention('runtime', 'cpu')}, or {mention('precision', 'fp16')} for the GPU."
+            raise UsageError(f"MACE runs uint8 on the CPU only. {hint}")
 
     @property
     def gpu(self) -> bool:

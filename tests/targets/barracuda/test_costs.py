@@ -36,7 +36,7 @@ REPLACED = {
     "bilinear": (lambda g, x: g.Resize(x, size=(48, 48), mode="linear"), "Upsample2D"),
     "depth_to_space": (lambda g, x: g.DepthToSpace(x, blocksize=2, mode="DCR"), "DepthToSpace"),
     "tile": (lambda g, x: g.Tile(x, repeats=(1, 1, 11, 1)), "Tile"),
-    "pad": (lambda g, x: g.Pad(x, pads=(0, 0, 1, 2, 0, 8, 0, 1), value=3), "Border2D"),
+    "pad": (lambda g, x: g.Pad(x, pads=(0, 0, 1, 2, 0, 2, 0, 1), value=3), "Border2D"),
 }
 
 

@@ -138,7 +138,7 @@ def test_a_refusal_names_the_node_and_the_release_that_takes_it():
     g = Builder()
     g.sources = (Source("phase", "Sin"),)
     g.output(g.Sin(g.input("x", (1, 3))), "y")
-    with pytest.raises(ModelError, match=r"""Barracuda 1\.0 cannot.*\n  Sin 'phase': .*version="2\.0" takes it"""):
+    with pytest.raises(ModelError, match=r"""Barracuda 1\.0 cannot.*\n  Sin 'phase': .*version="2\.0".* takes it"""):
         Converted(g.finish(), version="1.0")
 
 

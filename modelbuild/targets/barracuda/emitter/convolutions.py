@@ -1,17 +1,22 @@
 """Convolutions, in the form that is estimated to be fastest. Kernels are `[height, width, inputs, outputs]`."""
 
+import math
+from functools import partial, reduce
+from itertools import product, starmap
+
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Value
+from modelbuild.targets.barracuda.emitter.conv_sizes import ConvSizes, with_other_pixels, with_pieces_as_filters
 from modelbuild.targets.barracuda.emitter.copies import cut, joined, padded, picked
-from modelbuild.targets.barracuda.emitter.network import Network, emits
+from modelbuild.targets.barracuda.emitter.network import Network, combine, emits
 from modelbuild.targets.barracuda.emitter.spatial import channels, to_space, window
 from modelbuild.targets.barracuda.emitter.tensor import LayerOutput
 from modelbuild.targets.barracuda.geometry import columns_reach_image
 from modelbuild.targets.barracuda.model import Type
 
-_MOST_PATCH_ELEMENTS = 2**23  # of one item, which bounds the memory that this form adds
+_MOST_ELEMENTS = 2**23  # in one item of a tensor that a form adds, which bounds its memory
 
 
 @emits("Conv")
@@ -20,31 +25,63 @@ def conv(
 ) -> LayerOutput:
     kernel = weight.array.transpose(2, 3, 1, 0)
     if group == 1:
-        return _conv(net, result.dims, x, kernel, bias.array, steps["strides"], steps["pads"])
+        return _conv(net, x, kernel, bias.array, steps["strides"], steps["pads"])
     return net.add(
         Type.DepthwiseConv2D, result.dims, net.view(x), weights=[kernel, channels(bias.array)], **window(**steps)
     )
 
 
-def _conv(
-    net: Network, dims: Shape, x: LayerOutput, kernel: Array, bias: Array, strides: Shape, pads: Shape
-) -> LayerOutput:
-    def layer(image: LayerOutput, filters: Array, strides: Shape, pads: Shape) -> LayerOutput:
-        return net.add(Type.Conv2D, dims, net.view(image), weights=[filters, channels(bias)], **window(strides, pads))
+def _conv(net: Network, x: LayerOutput, kernel: Array, bias: Array, strides: Shape, pads: Shape) -> LayerOutput:
+    operands = net, x, kernel, bias, ConvSizes(x.dims, kernel.shape, strides, pads)
+    return net.cheapest(*(partial(form, *operands) for form in (*_WHOLE_KERNEL, _by_pieces)))
 
-    def on_patches() -> LayerOutput | None:
-        # Conv2D passes over its whole result for each cell of the kernel, which few input channels do not repay.
-        if kernel.shape[:2] == (1, 1) or kernel[..., 0].size * dims[1] * dims[2] > _MOST_PATCH_ELEMENTS:
-            return None
-        patches = padded(net, x, (0, *pads[:2], 0, 0, *pads[2:], 0))
-        if patches is None:
-            return None
-        for axis, span, stride in zip((1, 2), kernel.shape, strides, strict=False):
-            reads = [range(start, start + dims[axis] * stride, stride) for start in range(span)]
-            patches = joined(net, [picked(net, patches, axis, cells) for cells in reads], 3)
-        return layer(patches, kernel.swapaxes(0, 1).reshape(1, 1, -1, dims[3]), (1, 1), (0, 0, 0, 0))
 
-    return net.cheapest(lambda: layer(x, kernel, strides, pads), on_patches)
+def _by_layer(net: Network, x: LayerOutput, kernel: Array, bias: Array, sizes: ConvSizes) -> LayerOutput:
+    image, weights = net.view(x, sizes.image), [kernel.reshape(sizes.kernel), channels(bias)]
+    return net.add(Type.Conv2D, sizes.result, image, weights=weights, **window(sizes.strides, sizes.pads))
+
+
+def _on_other_pixels(net: Network, x: LayerOutput, kernel: Array, bias: Array, sizes: ConvSizes) -> LayerOutput | None:
+    other = with_other_pixels(sizes)
+    return _by_layer(net, x, kernel, bias, other) if other else None
+
+
+def _on_patches(net: Network, x: LayerOutput, kernel: Array, bias: Array, sizes: ConvSizes) -> LayerOutput | None:
+    """Makes each window a pixel. Conv2D passes over its result for each cell, which few input channels do not repay."""
+    dims, depth = sizes.result, kernel[..., 0].size
+    if sizes.cells == 1 or depth * dims[1] * dims[2] > _MOST_ELEMENTS:
+        return None
+    patches = padded(net, x, (0, *sizes.pads[:2], 0, 0, *sizes.pads[2:], 0))
+    if patches is None:
+        return None
+    for axis, span, stride in zip((1, 2), kernel.shape, sizes.strides, strict=False):
+        reads = [range(start, start + dims[axis] * stride, stride) for start in range(span)]
+        patches = joined(net, [picked(net, patches, axis, cells) for cells in reads], 3)
+    return _by_layer(net, patches, kernel.swapaxes(0, 1), bias, ConvSizes(patches.dims, (1, 1, depth, dims[3])))
+
+
+_WHOLE_KERNEL = (_by_layer, _on_other_pixels, _on_patches)
+
+
+def _by_pieces(net: Network, x: LayerOutput, kernel: Array, bias: Array, sizes: ConvSizes) -> LayerOutput | None:
+    """Applies all the pieces of a kernel at each place, and adds up their shifted results. It suits few filters."""
+    inner = with_pieces_as_filters(sizes)
+    if inner is None or math.prod(inner.result[1:]) > _MOST_ELEMENTS:
+        return None
+    (height, width, _, filters), (rows, columns) = kernel.shape, inner.kernel[:2]
+    corners = list(product(range(0, height, rows), range(0, width, columns)))
+    pieces = np.concatenate([kernel[top : top + rows, left : left + columns] for top, left in corners], axis=3)
+    biases = np.pad(bias, (0, pieces.shape[3] - filters))
+    results = net.cheapest(*(partial(form, net, x, pieces, biases, inner) for form in _WHOLE_KERNEL))
+
+    def share(index: int, corner: tuple[int, int]) -> LayerOutput:
+        top, left = (cell // stride for cell, stride in zip(corner, sizes.strides, strict=True))
+        first, count = left * len(corners) + index, len(corners)
+        slots = results.reshaped(*inner.result[:2], inner.result[2] * count, filters)
+        own = picked(net, slots, 2, range(first, first + sizes.result[2] * count, count))
+        return picked(net, own, 1, range(top, top + sizes.result[1]))
+
+    return reduce(partial(combine, net, Type.Add), starmap(share, enumerate(corners)))
 
 
 @emits("ConvTranspose")
@@ -86,12 +123,12 @@ def _by_phases(
     net: Network, dims: Shape, x: LayerOutput, kernel: Array, bias: Array, strides: Shape, crops: Shape
 ) -> LayerOutput | None:
     """Computes a transposed convolution by a plain one, with a set of filters for each place within a stride."""
-    cells, blocks, before, after = [], [], [], []
+    cells, starts, before, after = [], [], [], []
     for size, wanted, span, stride, crop in zip(x.dims[1:3], dims[1:3], kernel.shape, strides, crops, strict=False):
         cells.append(-(-span // stride))
         skipped = min(crop // stride, cells[-1] - 1)  # whole blocks that the crop would remove
         end = max(-(-(crop + wanted) // stride), size)
-        blocks.append((end - skipped, crop - skipped * stride))
+        starts.append(crop - skipped * stride)
         before.append(cells[-1] - 1 - skipped)
         after.append(end - size)
     if not columns_reach_image(x.dims[2], cells[1], 1, before[1], after[1]):
@@ -100,9 +137,8 @@ def _by_phases(
     filled[: kernel.shape[0], : kernel.shape[1]] = kernel
     phases = filled.reshape(cells[0], strides[0], cells[1], strides[1], *kernel.shape[2:])[::-1, :, ::-1]
     filters = phases.transpose(0, 2, 4, 1, 3, 5).reshape(*cells, x.dims[3], -1)
-    deep = (dims[0], blocks[0][0], blocks[1][0], filters.shape[3])
     biases = np.tile(bias, strides[0] * strides[1])
-    image = to_space(net, _conv(net, deep, x, filters, biases, (1, 1), (*before, *after)), strides)
-    for axis, (_, start) in enumerate(blocks, start=1):
+    image = to_space(net, _conv(net, x, filters, biases, (1, 1), (*before, *after)), strides)
+    for axis, start in enumerate(starts, start=1):
         image = picked(net, image, axis, range(start, start + dims[axis]))
     return image

@@ -65,6 +65,9 @@ def picked(net: Network, x: LayerOutput, axis: int, indices: Sequence[int]) -> L
 
 
 def _runs(indices: Sequence[int]) -> Iterator[range]:
+    if isinstance(indices, range) and indices.step > 0:
+        yield indices
+        return
     run = range(indices[0], indices[0] + 1)
     for index in indices[1:]:
         step = index - run[-1]

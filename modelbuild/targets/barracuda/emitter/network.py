@@ -10,6 +10,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError, require
+from modelbuild.base.mentions import mention
 from modelbuild.base.op_table import OpTable
 from modelbuild.formats.equal_arrays import EqualArrays
 from modelbuild.graph import Graph, Node
@@ -241,7 +242,9 @@ class Network:
     def _storable(self, values: Array) -> Array:
         if self.half and values.dtype != np.float16:
             largest = np.abs(values[np.isfinite(values)]).max(initial=0)
-            require(largest <= _LARGEST_HALF, f'a weight of {largest:g} is too large for precision="fp16"')
+            require(
+                largest <= _LARGEST_HALF, f"a weight of {largest:g} is too large for {mention('precision', 'fp16')}"
+            )
         return values
 
 

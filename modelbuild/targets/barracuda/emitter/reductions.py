@@ -6,6 +6,7 @@ from functools import partial
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Value
 from modelbuild.graph.shapes import with_size
+from modelbuild.targets.barracuda.emitter.copies import joined, picked
 from modelbuild.targets.barracuda.emitter.elementwise import truncate
 from modelbuild.targets.barracuda.emitter.movement import permute
 from modelbuild.targets.barracuda.emitter.network import Network, combine, emits, expand
@@ -69,13 +70,30 @@ def dense(net: Network, result: Value, x: LayerOutput, weight: LayerOutput, bias
 
 @emits("MatMul")
 def matmul(net: Network, result: Value, a: LayerOutput, b: LayerOutput) -> LayerOutput:
-    *stack, rows, columns = result.dims
-    depth = a.dims[-1]
     if math.prod(b.dims[:-2]) == 1:
-        left, shape = net.view(a, (math.prod(a.dims[:-1]), 1, 1, depth)), (depth, 1, 1, columns)
-        right = net.view(b, shape) if b.content is None else net.load(b.content.reshape(shape))
-        return net.add(Type.MatMul, (left.held[0], 1, 1, columns), left, right, pool=(2, 2))
-    # At rank 4 the matrices are H by W, so with one channel they lie as the core graph has them.
+        return _product(net, a, b)
+    *stack, rows, columns = result.dims
     count = math.prod(stack)
-    operands = [net.view(expand(net, x, (*stack, *x.dims[-2:])), (count, *x.dims[-2:], 1)) for x in (a, b)]
-    return net.add(Type.MatMul, (count, rows, columns, 1), *operands, pool=(4, 4))
+    left, right = (expand(net, x, (*stack, *x.dims[-2:])).reshaped(count, *x.dims[-2:]) for x in (a, b))
+
+    def by_layer() -> LayerOutput:
+        # At rank 4 the matrices are H by W, so with one channel they lie as the core graph has them.
+        operands = [net.view(x, (*x.dims, 1)) for x in (left, right)]
+        return net.add(Type.MatMul, (count, rows, columns, 1), *operands, pool=(4, 4))
+
+    def one_by_one() -> LayerOutput | None:
+        # Only a single product has the kernel that is tuned for the CPU.
+        if min(*left.dims, columns) < 0 or left.content is not None or right.content is not None:
+            return None
+        products = [_product(net, *(picked(net, x, 0, [item]) for x in (left, right))) for item in range(count)]
+        return joined(net, products, 0)
+
+    return net.cheapest(by_layer, one_by_one)
+
+
+def _product(net: Network, a: LayerOutput, b: LayerOutput) -> LayerOutput:
+    """Multiplies all the rows of `a` by one matrix."""
+    depth, columns = b.dims[-2:]
+    left, shape = net.view(a, (math.prod(a.dims[:-1]), 1, 1, depth)), (depth, 1, 1, columns)
+    right = net.view(b, shape) if b.content is None else net.load(b.content.reshape(shape))
+    return net.add(Type.MatMul, (left.held[0], 1, 1, columns), left, right, pool=(2, 2))
