@@ -4,22 +4,18 @@ The cursor rests above the bars, and each frame erases only from there down. `ri
 which would take with it the warnings of a compiler that runs at the same time.
 """
 
-from __future__ import annotations
-
 import sys
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
-from typing import TYPE_CHECKING, Any, TextIO, cast
+from typing import Any, TextIO, cast
 
 from rich.console import Console
 from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-if TYPE_CHECKING:
-    from modelbuild.console.display import Row
+from modelbuild.console.row import Row
 
 _ERASE_BELOW = "\x1b[J"
 _MOST_BAR_WIDTH = 24
@@ -69,13 +65,14 @@ class Bars:
         self._terminal.flush()
 
     def _table(self, rows: Sequence[Row]) -> Table:
-        table = Table.grid(*(Column() for _ in range(4)), padding=(0, 1))
+        # A narrow terminal shortens only the columns that may wrap, so the numbers stay whole.
+        columns = [Column(no_wrap=True), Column(no_wrap=True), Column(), Column(), Column(no_wrap=True)]
+        table = Table.grid(*columns, padding=(0, 1))
         width = min(_MOST_BAR_WIDTH, self._console.width // 6)
         for row in rows:
-            bar = ProgressBar(row.report.total or None, row.report.done, width, animation_time=time.monotonic())
-            table.add_row(_cell(row.elapsed, "progress.elapsed"), bar, _cell(row.title, "bold"), _cell(row.status))
-        for column in table.columns[:2]:
-            column.no_wrap = True  # so that a narrow terminal shortens the words instead
+            bar = ProgressBar(row.report.total or None, row.report.done, width)
+            words = [_cell(row.title, "bold"), _cell(row.activity), _cell(row.count)]
+            table.add_row(_cell(row.elapsed, "progress.elapsed"), bar, *words)
         return table
 
 

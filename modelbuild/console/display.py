@@ -6,49 +6,16 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from typing import Protocol
 
 from modelbuild.base import progress
-from modelbuild.base.amounts import file_size
 from modelbuild.base.messages import displayable
+from modelbuild.console.row import Row
 
 _SECONDS_BETWEEN_FRAMES = 0.125
 _SECONDS_BEFORE_A_BAR = 1.0
 _SECONDS_BEFORE_A_LINE = 5.0
 _MOST_SECONDS_BETWEEN_LINES = 60.0
-
-
-@dataclass(eq=False)
-class Row:
-    """One running step."""
-
-    title: str
-    started: float = field(default_factory=time.monotonic)
-    report: progress.Report = field(default_factory=progress.Report)
-    last_line: float = 0.0  # how long it had run when a plain line was last printed
-
-    def update(self, report: progress.Report) -> None:
-        self.report = report
-
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self.started
-
-    @property
-    def elapsed(self) -> str:
-        return "{}:{:02}".format(*divmod(int(self.seconds), 60))
-
-    @property
-    def status(self) -> str:
-        """What the step is doing, as in `measuring ranges, 12/200 samples`."""
-        activity, done, total, unit = self.report
-        amounts = [done, total] if total else [done] if done else []
-        if unit == progress.BYTES:
-            count = "/".join(map(file_size, amounts))
-        else:
-            count = f"{'/'.join(map(str, amounts))} {unit}".strip() if amounts else ""
-        return displayable(", ".join(filter(None, [activity, count])))
 
 
 class Screen(Protocol):
@@ -65,7 +32,8 @@ class Lines:
             pause = min(max(row.last_line, _SECONDS_BEFORE_A_LINE), _MOST_SECONDS_BETWEEN_LINES)
             if row.seconds >= row.last_line + pause:
                 row.last_line = row.seconds
-                sys.stderr.write(f"[{row.elapsed}] {row.title}: {row.status or 'still running'}\n")
+                status = ", ".join(filter(None, [row.activity, row.count])) or "still running"
+                sys.stderr.write(f"[{row.elapsed}] {row.title}: {status}\n")
 
     def close(self) -> None:
         pass

@@ -10,7 +10,8 @@ from modelbuild.base import progress
 from modelbuild.base.progress import Report
 from modelbuild.console import display
 from modelbuild.console.bars import Bars
-from modelbuild.console.display import Lines, Row, showing
+from modelbuild.console.display import Lines, showing
+from modelbuild.console.row import Row
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.pool import Pool
 
@@ -60,8 +61,19 @@ def test_a_workers_reports_reach_the_caller_and_stay_out_of_its_notes(tmp_path, 
         (Report("compiling \x1b[2J"), "compiling \\x1b[2J"),
     ],
 )
-def test_a_report_in_words(report, status):
-    assert Row("Check", report=report).status == status
+def test_a_report_in_words(monkeypatch, capsys, report, status):
+    monkeypatch.setattr(Row, "seconds", 7)
+    Lines().draw([Row("Check a", report=report)])
+    assert capsys.readouterr().err == f"[0:07] Check a: {status}\n"
+
+
+def test_a_narrow_terminal_keeps_each_bar_on_one_line_with_its_numbers(terminal, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    monkeypatch.setattr(sys, "stderr", terminal)
+    bars = Bars()
+    bars.draw([Row(f"Check {'long' * 20}", report=Report("running the artifact", 128, 3000, "samples"))])
+    bars.close()
+    assert (terminal.getvalue().count("\n"), "128/3000 samples" in terminal.getvalue()) == (1, True)
 
 
 def test_plain_lines_start_late_and_grow_sparse(monkeypatch, capsys):

@@ -1,6 +1,7 @@
 """`env.ModelConfig`, through real builds."""
 
 import hashlib
+import re
 import shutil
 import subprocess
 import threading
@@ -135,7 +136,8 @@ def test_subgraphs_chain_by_their_aliases(project):
     configure(
         project, subgraphs={"head": ENDS | head, "trunk": ENDS | trunk | {"runtime": "gpu", "data_type": "fp32_fp32"}}
     )
-    assert project.modelbuild("convert", "--config", "conf/m.yml", "-o", "out").status == 0
+    done = project.modelbuild("convert", "--config", "conf/m.yml", "-o", "out")
+    assert (done.status, re.findall(r"^Built (\S+):", done.log, re.M)) == (0, ["out/shapes/model/shapes.pb"])
     assert_right(project)
     container = netdef.read(*project.contents("out/shapes/model/shapes.pb"))
     assert [(net.name, netdef.arguments(net)["runtime_type"]) for net in container.nets] == [("trunk", 2), ("head", 0)]
