@@ -45,4 +45,6 @@ class Decisions:
 
 def spread_of(scores: Array, axis: int) -> Array:
     """Measures how far each row's finite scores spread, to which an offset adds nothing. Two spread by their gap."""
-    return np.asarray(2 * np.ma.filled(np.ma.masked_invalid(scores.astype(np.float64)).std(axis), 0))
+    finite = np.isfinite(scores)
+    counted = finite | ~finite.any(axis, keepdims=True)  # a row with none is all zeros
+    return np.asarray(2 * np.where(finite, scores, 0).astype(np.float64).std(axis, where=counted))
