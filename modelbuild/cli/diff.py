@@ -1,6 +1,7 @@
 """`modelbuild diff`: how two artifacts differ. That they do is no fault, so the status stays 0."""
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ def main(arguments: argparse.Namespace) -> None:
         print("\nThey are the same, byte for byte.")
     else:
         _print_tables(found)
+        print("", *_remarks(found, is_random=not arguments.samples), sep="\n")
 
 
 def _with_named_pairs(entry: Any) -> Any:
@@ -48,8 +50,7 @@ def _with_named_pairs(entry: Any) -> Any:
 
 
 def _print_tables(found: Difference) -> None:
-    changed_ports = [(what, old or "-", new or "-") for what, (old, new) in found.interface.items()]
-    print_table(("interface", "old", "new"), changed_ports)
+    print_table(("interface", "buffer", "", ""), _interface_rows(found))
     print_table(("operator", ">old", ">new"), [(operator, *counts) for operator, counts in found.operators.items()])
     print_table(
         ("cost", ">old", ">new", ">change"),
@@ -62,10 +63,29 @@ def _print_tables(found: Difference) -> None:
             for name, metrics in found.numbers.items()
         ],
     )
-    unchanged = [
-        part for part, changes in (("interface", found.interface), ("operators", found.operators)) if not changes
-    ]
-    if unchanged:
-        print(f"\nThe same {' and '.join(unchanged)}.")
+
+
+def _interface_rows(found: Difference) -> Iterator[tuple[str, ...]]:
+    for what, (old, new) in found.interface.items():
+        changes = (
+            (", ".join(f"other {change}" for change in found.buffer_changes[what]) or "the same")
+            if what in found.buffer_changes
+            else ""
+        )
+        yield what, changes, "old", old or "-"
+        yield "", "", "new", new or "-"
+
+
+def _remarks(found: Difference, *, is_random: bool) -> Iterator[str]:
+    if unchanged := [part for part in ("interface", "operators") if not getattr(found, part)]:
+        yield f"The same {' and '.join(unchanged)}."
+    if found.raw:
+        yield "A manifest is missing, so tensors were matched by the artifacts' own names and layouts."
     if found.not_compared:
-        print(f"\nThe numbers were not compared: {found.not_compared}.")
+        yield f"The numbers were not compared: {found.not_compared}."
+    elif is_random:
+        yield f"Both ran on {found.samples} random inputs. Give --samples to compare them on real ones."
+    else:
+        yield f"Both ran on {found.samples} sample{'s' * (found.samples > 1)}."
+    for name, reason in found.skipped.items():
+        yield f"Not compared: the output {name!r}, whose {reason}."
