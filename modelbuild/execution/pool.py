@@ -10,6 +10,7 @@ from pathlib import Path
 
 from modelbuild.base import progress
 from modelbuild.base.errors import Interrupted
+from modelbuild.base.parallel import cores
 from modelbuild.execution.call import Outcome, StageCall
 from modelbuild.execution.interpreter import Interpreter
 
@@ -26,6 +27,7 @@ class Pool:
         self._changed = threading.Condition()
         self._workers: list[_Worker] = []
         self._idle: list[_Worker] = []
+        self._busy: list[_Worker] = []
         self._starting = 0
         self._waiting = 0
 
@@ -39,6 +41,8 @@ class Pool:
         worker = self._acquire(call["module"])
         outcome = worker.perform(call)
         with self._changed:
+            self._busy.remove(worker)
+            self._share_cores()
             if outcome is None:
                 self._workers.remove(worker)
             else:
@@ -60,12 +64,19 @@ class Pool:
                     if self._starting < self._waiting and len(self._workers) < self._size:
                         self._start(module)
                     self._changed.wait()
-                return self._idle.pop()
+                self._busy.append(self._idle.pop())
+                self._share_cores()
+                return self._busy[-1]
             finally:
                 self._waiting -= 1
 
+    def _share_cores(self) -> None:
+        """Divide the cores among the steps that are running, unless the user has set the number of threads."""
+        for worker in () if "OMP_NUM_THREADS" in os.environ else self._busy:
+            worker.give(max(1, cores() // len(self._busy)))
+
     def _start(self, module: str) -> None:
-        worker = _Worker(self._interpreter, module, threads=max(1, _cores() // self._size))
+        worker = _Worker(self._interpreter, module, threads=max(1, cores() // self._size))
         self._workers.append(worker)
         self._starting += 1
         threading.Thread(target=self._offer_when_ready, args=(worker,), daemon=True).start()
@@ -110,6 +121,11 @@ class _Worker:
             return None
         return outcome
 
+    def give(self, threads: int) -> None:
+        with suppress(OSError, ValueError):  # `perform` tells of a dead worker
+            self._requests.write(b"%d\n" % threads)
+            self._requests.flush()
+
     def cause_of_death(self) -> Outcome:
         with suppress(OSError):
             self._requests.close()
@@ -121,7 +137,3 @@ class _Worker:
 
     def kill(self) -> None:
         self._process.kill()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -10,19 +10,17 @@ from importlib import import_module
 from queue import SimpleQueue
 from typing import BinaryIO
 
-from modelbuild.base import progress
+from modelbuild.base import parallel, progress
+from modelbuild.base.collector import collect_rarely
 from modelbuild.base.writing import hashing
 from modelbuild.execution.call import StageCall, perform
-
-# Stages build large graphs and free little, so the usual collection after every 700 objects is wasted on them.
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def serve(first_module: str) -> None:
     requests, replies = _private_pipes()
     calls: SimpleQueue[StageCall] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests, calls), daemon=True).start()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    collect_rarely()
     with suppress(Exception):  # the call itself will meet the same failure, and report it
         import_module(first_module)
     gc.freeze()
@@ -49,7 +47,10 @@ def _listen(requests: BinaryIO, calls: SimpleQueue[StageCall]) -> None:
     """The pipe closes when the driver ends, however it ends, and the worker then goes too."""
     for line in requests:
         with suppress(ValueError):  # half a line, from a driver that was killed
-            calls.put(json.loads(line))
+            if isinstance(request := json.loads(line), int):
+                parallel.set_share(request)
+            else:
+                calls.put(request)
     os._exit(0)
 
 
