@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays, Chunks, Shape
+from modelbuild.base.writing import write_chunks
 from modelbuild.formats.equal_arrays import EqualArrays
 from modelbuild.formats.onnx import container
 from modelbuild.formats.onnx.elements import element_type
@@ -45,8 +46,7 @@ _SHARED_ELEMENTS = 8  # equal parameters of up to this size are written once
 
 
 def write_graph(graph: Graph, path: Path) -> None:
-    with path.open("wb") as file:
-        file.writelines(serialized(graph))
+    write_chunks(path, serialized(graph))
 
 
 def serialized(graph: Graph, *, opset: int = OPSET, notes: bool = True, exposed: Sequence[Value] = ()) -> Chunks:
