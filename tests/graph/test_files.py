@@ -11,8 +11,8 @@ from modelbuild.graph.table import OPERATORS
 from tests.support.graphs import feeds_for, graph_of, run_graph, weights
 
 
-def reread(graph, folder):
-    write_graph(graph, folder / "graph.onnx")
+def reread(graph, folder, runnable=True):
+    write_graph(graph, folder / "graph.onnx", runnable=runnable)
     return read_graph(folder / "graph.onnx")
 
 
@@ -22,7 +22,10 @@ def test_each_operator_is_valid_onnx_and_comes_back_the_same(op, tmp_path):
     outputs = run_graph(graph, feeds_for(graph, batch=2))
     declared = [(at_batch(value.dims, 2), value.element) for value in graph.fetches]
     assert [(array.shape, array.dtype) for array in outputs.values()] == declared
-    assert b"".join(serialized(reread(graph, tmp_path))) == b"".join(serialized(graph))
+    for runnable in (True, False):
+        again = reread(graph, tmp_path, runnable)
+        assert b"".join(serialized(again)) == b"".join(serialized(graph))
+        assert repr(again) == repr(graph)  # which tells a list from a tuple
 
 
 def test_sources_state_facts_and_the_free_batch_survive(tmp_path):

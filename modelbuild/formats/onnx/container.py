@@ -14,32 +14,29 @@ from modelbuild.formats.protobuf import wire
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
 _WORTH_MAPPING = 4096
+_PACKED_IN_PAIRS = (TensorProto.INT4, TensorProto.UINT4)
 
 
 def split(content: memoryview) -> tuple[ModelProto, dict[int, memoryview]]:
     """Returns a model whose large initializers lack `raw_data`, and that data by the initializer's position."""
     payloads: dict[int, memoryview] = {}
     pieces: Chunks = []
-    position = 0
+    position, initializer = 0, wire.tag_of(_INITIALIZER)
     for field in wire.fields(content):
         if (field.number, field.kind) != (_GRAPH, wire.LENGTH_DELIMITED):
             pieces.append(field.encoded)
             continue
         graph: Chunks = []
-        for member in wire.fields(field.payload):
-            is_initializer = (member.number, member.kind) == (_INITIALIZER, wire.LENGTH_DELIMITED)
-            if is_initializer and len(member.payload) >= _WORTH_MAPPING:
-                description: Chunks = []
-                for part in wire.fields(member.payload):
-                    if part.number == _RAW_DATA:
-                        payloads[position] = part.payload
-                    else:
-                        description.append(part.encoded)
-                graph += _nested(_INITIALIZER, description)
-            else:
-                graph.append(member.encoded)
-            position += is_initializer
-        pieces += _nested(_GRAPH, graph)
+        members, copied = field.payload, 0
+        for tag, first, start, end in wire.spans(members):
+            if tag == initializer and end - start >= _WORTH_MAPPING:
+                parts = list(wire.fields(members[start:end]))
+                payloads.update((position, part.payload) for part in parts if part.number == _RAW_DATA)
+                description: Chunks = [part.encoded for part in parts if part.number != _RAW_DATA]
+                graph += [members[copied:first], *_nested(_INITIALIZER, description)]
+                copied = end
+            position += tag == initializer
+        pieces += _nested(_GRAPH, [*graph, members[copied:]])
     try:
         return ModelProto.FromString(b"".join(pieces)), payloads
     except DecodeError as error:
@@ -50,13 +47,16 @@ def joined(model: ModelProto, graph: GraphProto, initializers: Mapping[str, Arra
     """Returns the bytes of `model` holding `graph` holding `initializers`."""
     members: Chunks = [graph.SerializeToString(deterministic=True)]
     for name, array in initializers.items():
-        described = TensorProto(name=name, dims=array.shape, data_type=element_type(array.dtype))
-        raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-        if described.data_type in (TensorProto.INT4, TensorProto.UINT4):  # which the file packs in pairs
+        code = element_type(array.dtype)
+        if code in _PACKED_IN_PAIRS:
             from onnx import numpy_helper
 
             raw = memoryview(numpy_helper.from_array(array).raw_data)
-        members += _nested(_INITIALIZER, [described.SerializeToString(), *_nested(_RAW_DATA, [raw])])
+        else:
+            raw = array.ravel().view(np.uint8).data
+        head = TensorProto(name=name, dims=array.shape, data_type=code).SerializeToString()
+        head += wire.header(_RAW_DATA, len(raw))
+        members += [wire.header(_INITIALIZER, len(head) + len(raw)) + head, raw]
     chunks: Chunks = [model.SerializeToString(deterministic=True), *_nested(_GRAPH, members)]
     if sum(map(len, chunks)) > limits.MAX_FILE_BYTES:
         raise ModelError(f"the model takes {sum(map(len, chunks)):,} bytes, past the limit of 2 GiB")

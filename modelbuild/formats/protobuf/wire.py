@@ -6,6 +6,7 @@ Only the standard library is used here, since SCons scans ONNX files with it.
 import mmap
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -45,25 +46,31 @@ def mapped(path: Path) -> memoryview:
 
 def fields(message: memoryview) -> Iterator[Field]:
     """Yields the fields of a message, in file order."""
-    position = 0
-    while position < len(message):
-        tag, start = _read_varint(message, position)
-        number, kind = tag >> 3, tag & 7
+    for tag, first, start, end in spans(message):
+        yield Field(tag >> 3, tag & 7, message[start:end], message[first:end])
+
+
+def spans(message: memoryview) -> Iterator[tuple[int, int, int, int]]:
+    """Yields each field's `tag`, the positions at which it and its payload start, and that at which both end."""
+    first, length = 0, len(message)
+    while first < length:
+        tag, start = message[first], first + 1
+        if tag >= 0x80:
+            tag, start = _read_varint(message, first)
+        kind = tag & 7
         if kind == LENGTH_DELIMITED:
             size, start = _read_varint(message, start)
             end = start + size
         elif kind == VARINT:
             end = _read_varint(message, start)[1]
-        elif kind in _FIXED_SIZES:
-            end = start + _FIXED_SIZES[kind]
         else:
-            raise WireError(f"the file is not a protobuf message: byte {position} starts no valid field")
-        if not number:
-            raise WireError(f"the file is not a protobuf message: byte {position} starts no valid field")
-        if end > len(message):
+            end = start + _FIXED_SIZES.get(kind, 0)
+        if tag < 8 or (end == start and kind != LENGTH_DELIMITED):
+            raise WireError(f"the file is not a protobuf message: byte {first} starts no valid field")
+        if end > length:
             raise WireError("the file ends in the middle of a field, so it is truncated or in another format")
-        yield Field(number, kind, message[start:end], message[position:end])
-        position = end
+        yield tag, first, start, end
+        first = end
 
 
 def leading_messages(content: memoryview) -> Iterator[Field]:
@@ -85,9 +92,15 @@ def require_text(*names: str | bytes) -> None:
         raise ModelError("a name in the model is not text, so the file is damaged. Export or fetch it again.")
 
 
+def tag_of(number: int) -> int:
+    """Returns the tag of a length-delimited field."""
+    return number << 3 | LENGTH_DELIMITED
+
+
+@lru_cache(maxsize=1024)
 def header(number: int, size: int) -> bytes:
     """Returns what precedes the payload of a length-delimited field."""
-    return varint(number << 3 | LENGTH_DELIMITED) + varint(size)
+    return varint(tag_of(number)) + varint(size)
 
 
 def varint(value: int) -> bytes:
@@ -98,11 +111,13 @@ def varint(value: int) -> bytes:
     return bytes([*encoded, value])
 
 
-def _read_varint(message: memoryview, start: int) -> tuple[int, int]:
-    value = 0
-    for position in range(start, min(start + 10, len(message))):
+def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
+    value = shift = 0
+    while position < len(message) and shift < 70:
         byte = message[position]
-        value |= (byte & 0x7F) << 7 * (position - start)
+        position += 1
         if byte < 0x80:
-            return value, position + 1
+            return value | byte << shift, position
+        value |= (byte & 0x7F) << shift
+        shift += 7
     raise WireError("the file ends in the middle of a number, so it is truncated or in another format")
