@@ -1,6 +1,6 @@
-"""Unrolling a recurrent layer."""
+"""Unrolling a recurrent layer, and the arithmetic of an LSTM's step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.decompositions import squeeze, unsqueeze, unstack
@@ -36,3 +36,10 @@ def unrolled(
     if ends is not None:
         states = [g.Where(g.Greater(ends, 0), state, 0.0) for state in states]
     return history[::order], list(states)
+
+
+def lstm_states(g: Builder, gates: Iterable[Value], cell: Value) -> tuple[Value, Value]:
+    """Returns an LSTM's next hidden and cell states, from the gates i, o, f and c before their activations."""
+    admit, emit, keep, candidate = gates
+    cell = g.Add(g.Mul(g.Sigmoid(keep), cell), g.Mul(g.Sigmoid(admit), g.Tanh(candidate)))
+    return g.Mul(g.Sigmoid(emit), g.Tanh(cell)), cell

@@ -7,6 +7,7 @@ from modelbuild.base.errors import require
 from modelbuild.graph import decompositions
 from modelbuild.graph.builder import Builder
 from modelbuild.graph.composite import composite
+from modelbuild.graph.recurrence import lstm_states
 from modelbuild.graph.shapes import shown, with_size
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import OperatorKind
@@ -86,9 +87,7 @@ def _gates(g: Builder, count: int, weight: Value, bias: Value) -> list[tuple[Val
 def lstm_cell(g: Builder, x: Value, hidden: Value, cell: Value, weight: Value, bias: Value) -> tuple[Value, Value]:
     """Returns the next hidden and cell states. `weight` is `[4 * size, features + size]`, with gates i, o, f, c."""
     joined = g.Concat(x, hidden, axis=1)
-    admit, emit, keep, candidate = (decompositions.dense(g, joined, *gate) for gate in _gates(g, 4, weight, bias))
-    cell = g.Add(g.Mul(g.Sigmoid(keep), cell), g.Mul(g.Sigmoid(admit), g.Tanh(candidate)))
-    return g.Mul(g.Sigmoid(emit), g.Tanh(cell)), cell
+    return lstm_states(g, (decompositions.dense(g, joined, *gate) for gate in _gates(g, 4, weight, bias)), cell)
 
 
 @composite("GRUCell")

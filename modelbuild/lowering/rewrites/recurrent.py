@@ -1,10 +1,10 @@
 """Recurrent layers, unrolled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.decompositions import dense, split_evenly, squeeze, unsqueeze
-from modelbuild.graph.recurrence import unrolled
+from modelbuild.graph.recurrence import lstm_states, unrolled
 from modelbuild.lowering.rewrites.standard import standard
 
 
@@ -30,6 +30,15 @@ def unrolled_lstm(
     return _results(g, *unrolled(g, step, x, [hidden, cell], lengths, reverse=reverse))
 
 
+def _states_by_gates(g: Builder, gates: Value, cell: Value) -> Sequence[Value]:
+    return lstm_states(g, split_evenly(g, gates, 1, 4), cell)
+
+
+def lstm_cell_by_one_product(g: Builder, x: Value, hidden: Value, cell: Value, *weights: Value) -> Sequence[Value]:
+    """Computes an LSTMCell with one product for all four gates."""
+    return _states_by_gates(g, dense(g, g.Concat(x, hidden, axis=1), *weights), cell)
+
+
 def lstm_with_inputs_at_once(
     g: Builder,
     x: Value,
@@ -41,16 +50,18 @@ def lstm_with_inputs_at_once(
     lengths: Value | None = None,
     *,
     reverse: bool = False,
+    states: Callable[[Builder, Value, Value], Sequence[Value]] = _states_by_gates,
 ) -> list[Value]:
-    """Unrolls an LSTM after one product for the inputs of all its steps, which do not depend on the state."""
+    """Unrolls an LSTM after one product for the inputs of all its steps, which do not depend on the state.
+
+    `states` computes the next hidden and cell states from the four gates, side by side, and the cell state.
+    """
     weight, recurrence, bias = (squeeze(g, v, [0]) for v in (weight, recurrence, bias))
     shares = dense(g, x, weight, g.Add(*split_evenly(g, bias, 0, 2)))
     transposed = g.Transpose(recurrence, perm=(1, 0))
 
     def step(share: Value, hidden: Value, cell: Value) -> Sequence[Value]:
-        admit, emit, keep, candidate = split_evenly(g, g.Add(share, g.MatMul(hidden, transposed)), 1, 4)
-        cell = g.Add(g.Mul(g.Sigmoid(keep), cell), g.Mul(g.Sigmoid(admit), g.Tanh(candidate)))
-        return g.Mul(g.Sigmoid(emit), g.Tanh(cell)), cell
+        return states(g, g.Add(share, g.MatMul(hidden, transposed)), cell)
 
     return _results(g, *unrolled(g, step, shares, [hidden, cell], lengths, reverse=reverse))
 
