@@ -21,7 +21,8 @@ _OTHER_BUILDERS = {
     "EmbedModel": ("stem, artifact", "a C header, and a C file that holds the model", "shipping"),
     "ModelConfig": ("folder, yml", "the models of a MACE deployment file", "deployment"),
     "ModelRelease": ("zip, artifacts", "a reproducible archive", "shipping"),
-    "UnityClass": ("file, artifact", "a C# class of tensor names and shapes", "barracuda"),
+    "UnityClass": ("file, artifact", "a C# class of tensor names and shapes", "loading"),
+    "AndroidClass": ("file, artifact", "a Java class of tensor names and shapes, for Kotlin too", "loading"),
 }
 
 
