@@ -7,15 +7,15 @@ import stat
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from filecmp import cmp
 from io import BufferedIOBase
+from itertools import pairwise
 from lzma import LZMAError
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, cast
-from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+from typing import IO, Any, cast
+from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from modelbuild.base.errors import ModelError
+from modelbuild.formats.protobuf import wire
 from modelbuild.version import __version__
 
 SUMS, PROVENANCE = "SHA256SUMS", "provenance.intoto.json"
@@ -52,7 +52,7 @@ def write(archive: Path, members: Mapping[str, memoryview], parameters: Mapping[
     _pack(archive, ((name, contents[name]) for name in (*digests, SUMS)))
 
 
-def _pack(archive: Path, members: Iterable[tuple[str, bytes | memoryview]]) -> None:
+def _pack(archive: Path | IO[bytes], members: Iterable[tuple[str, bytes | memoryview]]) -> None:
     """Members are stored, not deflated, since builds of zlib differ in the bytes that they make."""
     with ZipFile(archive, "w") as zipped:
         for name, content in members:
@@ -94,12 +94,44 @@ def verify(archive: Path) -> tuple[list[str], list[str]]:
 def _is_as_packed(archive: Path, digests: Mapping[str, str]) -> bool:
     """Sums do not cover a zip file's headers, comments and gaps. Packing is reproducible, so that covers them."""
     ordered = {name: digests[name] for name in sorted(digests, key=lambda name: (name == PROVENANCE, name))}
-    with ZipFile(archive) as zipped, TemporaryDirectory() as folder:
-        if any(entry.compress_type != ZIP_STORED for entry in zipped.infolist()):
-            return False
-        members = ((name, _sums_text(ordered) if name == SUMS else zipped.read(name)) for name in (*ordered, SUMS))
-        _pack(again := Path(folder, "again.zip"), members)
-        return cmp(archive, again, shallow=False)
+    with ZipFile(archive) as zipped:
+        entries = zipped.infolist()
+    if [entry.filename for entry in entries] != [*ordered, SUMS]:
+        return False
+    content = wire.mapped(archive)
+    members: list[tuple[str, bytes | memoryview]] = [
+        (entry.filename, content[following.header_offset - entry.file_size : following.header_offset])
+        for entry, following in pairwise(entries)
+    ]
+    again = _Outline()
+    _pack(cast(IO[bytes], again), [*members, (SUMS, _sums_text(ordered))])
+    return again.size == len(content) and all(
+        content[at : at + len(piece)] == piece for at, piece in again.pieces.items()
+    )
+
+
+class _Outline:
+    """A file that keeps what is written to it by position, except for views of the archive's own members."""
+
+    def __init__(self) -> None:
+        self.pieces: dict[int, bytes] = {}
+        self.size = self._position = 0
+
+    def write(self, piece: bytes | memoryview) -> int:
+        if piece and isinstance(piece, bytes):
+            self.pieces[self._position] = piece
+        self._position += len(piece)
+        self.size = max(self.size, self._position)
+        return len(piece)
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        self._position = position
+
+    def flush(self) -> None:
+        pass
 
 
 def _disagreements(found: Mapping[str, str | None], claimed: Mapping[str, str], claimant: str) -> list[str]:
