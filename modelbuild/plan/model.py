@@ -68,7 +68,7 @@ class Model:
 
     @cached_property
     def graph(self) -> Path:
-        return self.file(".graph.onnx")
+        return self.file(".graph")
 
     @cached_property
     def fused(self) -> Path:
