@@ -7,6 +7,7 @@ from typing import Any
 
 from modelbuild.base.errors import ModelError
 from modelbuild.base.mentions import mention
+from modelbuild.base.writing import write_chunks
 from modelbuild.graph import Graph
 from modelbuild.graph.files import read_graph
 from modelbuild.runtime.manifest import LayerTable, Manifest, manifest_text
@@ -39,8 +40,7 @@ def run(
     notes = [note for core in cores.values() if emitter.spec.dynamic_batch(configured) for note in _batch_notes(core)]
     emitted = emitter.artifacts(cores, configured)
     for path, chunks in zip(files, emitted[0].files, strict=True):
-        with path.open("wb") as file:
-            file.writelines(chunks)
+        write_chunks(path, chunks)
     described = []
     for model, core, made, table in zip(models, cores.values(), emitted, layers, strict=True):
         ports = made.inputs, made.outputs, made.state
