@@ -104,7 +104,8 @@ def exciting_trials(
     doubts = [
         _doubt(c.results[name][mask]) for c in trials[0].calls for name, mask in probabilities.items() if mask.any()
     ]
-    is_faint = quantized or np.median(doubts or 1) < _SATURATED
+    middle = len(doubts) // 2  # np.median would import numpy.ma, which is slow
+    is_faint = quantized or np.sort(doubts or [1])[[middle, ~middle]].mean() < _SATURATED
     if is_faint and count > _FEWEST_SAMPLES and not graph.state:
         with suppress(ModelError):
             pool = list(run(list(islice(random_samples(graph, distributions), _POOL * count)))[0].calls)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import helper
 
 from modelbuild.base.arrays import Arrays
 from modelbuild.base.files import external_file
 from modelbuild.formats.onnx import container
+from modelbuild.formats.onnx.elements import element_type
+from modelbuild.formats.onnx.messages import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from modelbuild.formats.onnx.subgraphs import keep_initializers, keep_nodes
 from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.source import Subgraph, stand_in
@@ -26,15 +26,15 @@ class Reference:
         (source,), inputs, outputs, elements, _ = subgraph
         model, payloads = container.split(wire.mapped(source))
         graph = model.graph
-        types = {name: container.element_type(element) for name, element in elements.items()} | _declared(model)
+        types = {name: element_type(element) for name, element in elements.items()} | _declared(model)
         read = keep_nodes(graph, inputs, outputs)
         self._fixed = _mapped_weights(graph, payloads, read) | _stand_ins(graph, read)
         keep_initializers(graph, read.difference(self._fixed))
         for field in ("input", "output", "value_info"):
             graph.ClearField(field)
         for name in (*inputs, *self._fixed):
-            graph.input.append(helper.make_tensor_value_info(name, types.get(name, onnx.TensorProto.FLOAT), None))
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+            graph.input.add(name=name).type.tensor_type.elem_type = types.get(name, TensorProto.FLOAT)
+        graph.output.extend(ValueInfoProto(name=name) for name in outputs)
         model.ir_version = _IR_VERSION
         folder = _resolve_links(model, source)
         self._session = Session(model.SerializeToString(), folder=folder)
@@ -44,7 +44,7 @@ class Reference:
         return self._session.run(self._fixed | feeds)
 
 
-def _resolve_links(model: onnx.ModelProto, source: Path) -> Path:
+def _resolve_links(model: ModelProto, source: Path) -> Path:
     """Names each file of external data by its real path, and returns the folder that those paths start from.
 
     onnxruntime refuses a link that leaves the model's folder, as each file in a download cache does.
@@ -61,12 +61,12 @@ def _resolve_links(model: onnx.ModelProto, source: Path) -> Path:
     return folder
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
     yield from graph.initializer
     yield from _attribute_tensors(graph.node)
 
 
-def _attribute_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+def _attribute_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
     for attribute in (attribute for node in nodes for attribute in node.attribute):
         if attribute.HasField("t"):
             yield attribute.t
@@ -74,28 +74,28 @@ def _attribute_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorP
             yield from _tensors(attribute.g)
 
 
-def _declared(model: onnx.ModelProto) -> dict[str, int]:
+def _declared(model: ModelProto) -> dict[str, int]:
     graph = model.graph
     types = {info.name: info.type.tensor_type.elem_type for info in (*graph.value_info, *graph.input)}
     types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
     return {name: element for name, element in types.items() if element}
 
 
-def _mapped_weights(graph: onnx.GraphProto, payloads: Mapping[int, memoryview], read: set[str]) -> Arrays:
+def _mapped_weights(graph: GraphProto, payloads: Mapping[int, memoryview], read: set[str]) -> Arrays:
     """Returns the large initializers, to be fed as inputs, which spares three copies of each."""
     # With scales that are not constant, onnxruntime's MatMulNBits gives wrong numbers at accuracy_level=4.
     fed = read.difference(name for node in graph.node if node.op_type == "MatMulNBits" for name in node.input)
     weights = {}
     for position, payload in payloads.items():
         tensor = graph.initializer[position]
-        if tensor.name in fed and tensor.data_type == onnx.TensorProto.FLOAT:
+        if tensor.name in fed and tensor.data_type == TensorProto.FLOAT:
             weights[tensor.name] = np.require(np.frombuffer(payload, np.float32), requirements="A").reshape(tensor.dims)
         elif tensor.name in read:
             tensor.raw_data = bytes(payload)
     return weights
 
 
-def _stand_ins(graph: onnx.GraphProto, read: set[str]) -> Arrays:
+def _stand_ins(graph: GraphProto, read: set[str]) -> Arrays:
     """Returns values for the unfed inputs. onnxruntime wants one even where only an untaken branch reads it."""
     unfed = read.difference(tensor.name for tensor in graph.initializer)
     ports = [port for port in graph.input if port.name in unfed]

@@ -4,9 +4,10 @@ import math
 from functools import reduce
 
 import numpy as np
-from onnx import TensorProto, helper
 
 from modelbuild.base.errors import require
+from modelbuild.formats.onnx.elements import numpy_type
+from modelbuild.formats.onnx.messages import TensorProto
 from modelbuild.frontends.onnx.readers.table import element_for, number, reads
 from modelbuild.frontends.onnx.tensors import NARROW
 from modelbuild.graph import Builder, Value, near_zero
@@ -106,7 +107,7 @@ def cast(g: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = 
     """Casts a tensor. `saturate` and `round_mode` concern only 8-bit floats, which are refused."""
     if x.is_constant and to in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
         with np.errstate(over="ignore"):
-            return g.constant(x.array.astype(helper.tensor_dtype_to_np_dtype(to)).astype(np.float32))
+            return g.constant(x.array.astype(numpy_type(to)).astype(np.float32))
     return g.Cast(x, to=element_for(to))
 
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import TensorProto
 
 from modelbuild.base.errors import require
+from modelbuild.formats.onnx.messages import TensorProto
 from modelbuild.frontends.onnx.readers.table import element_for, number, reads
 from modelbuild.graph import Builder, Value, batches, check_folded_size, decompositions
 

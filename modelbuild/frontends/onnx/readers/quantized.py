@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from modelbuild.base.errors import require, require_choice
+from modelbuild.formats.onnx.messages import TensorProto
 from modelbuild.frontends.onnx.readers.table import ORT, number, reads
 from modelbuild.frontends.onnx.tensors import NARROW, type_name
 from modelbuild.graph import Builder, Encoding, QuantParams, Value, core_type, decompositions
