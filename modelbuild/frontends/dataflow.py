@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from modelbuild.base.errors import Fault, ModelError, listing
 from modelbuild.frontends.source import Feeds
 from modelbuild.graph import Builder, Source, Value
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -73,6 +75,16 @@ def ordered(
             path[node] = None
             pending.append(iter(node.inputs))
     return list(done)
+
+
+def reachable(roots: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
+    """Returns the roots and all that `neighbours` leads to from them."""
+    reached, pending = set(), list(roots)
+    while pending:
+        if (item := pending.pop()) not in reached:
+            reached.add(item)
+            pending += neighbours(item)
+    return reached
 
 
 class Walk:
