@@ -70,7 +70,7 @@ class Subgraph(NamedTuple):
 class Reference(Protocol):
     """Runs a subgraph in its own framework. A frontend's `reference.py` has such a class, under this name.
 
-    Making or running one raises `ModelError` where that cannot be done.
+    Making or running one raises `ModelError` where that cannot be done. Several threads may run it at once.
     """
 
     description: str  # the framework and its version

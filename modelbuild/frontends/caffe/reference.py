@@ -1,5 +1,6 @@
 """A Caffe model's outputs, as OpenCV computes them."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -35,6 +36,8 @@ _MISREAD: dict[str, dict[str, Any]] = {
     "Swish": {"beta": 1},
 }
 
+_ONE_THREAD = threading.Lock()  # a net keeps its inputs and outputs in itself
+
 
 class Reference:
     """Runs the layers between `inputs` and `outputs` in OpenCV, with none of them in place."""
@@ -66,12 +69,12 @@ class Reference:
         self._cv2 = cv2
 
     def run(self, feeds: Mapping[str, Array]) -> Arrays:
-        with _explained(self._cv2):
+        with _ONE_THREAD, _explained(self._cv2):
             for name, tensor in self._inputs.items():
                 blob = np.ascontiguousarray(feeds[name], np.float32)
                 self._net.setInput(self._cv2.Mat(blob, wrap_channels=False), tensor)
             results = self._net.forward(list(self._taps.values()))
-        return {name: np.array(result) for name, result in zip(self._taps, results, strict=True)}
+            return {name: np.array(result) for name, result in zip(self._taps, results, strict=True)}
 
 
 def _require_own_weights(net: CaffeNet, stored: Mapping[str, list[Array]]) -> None:
