@@ -26,4 +26,4 @@ def run(
     translated = translate(open_model(frontend, sources, custom or Readers(), signature), request)
     assert frontend  # or the model could not have been opened
     translated.metadata.frontend, translated.metadata.channels_last = frontend, source_spec(frontend).channels_last
-    write_graph(translated, graph)
+    write_graph(translated, graph, runnable=False)
