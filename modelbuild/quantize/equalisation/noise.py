@@ -45,7 +45,7 @@ class Noise:
         return np.arange(self._count - count, self._count)
 
     def amount(self, gains: Array) -> float:
-        return total(self._terms(gains).noise).item()
+        return total(self._terms(gains).noise).item() if self._count else 0.0
 
     def descended(self, gains: Array, least: Array, most: Array, steps: int) -> Array:
         """Returns better gains, within their bounds."""
