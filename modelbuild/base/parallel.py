@@ -9,6 +9,7 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
+_MOST_THREADS = 16  # each holds a run's memory, and more would mostly wait for Python's lock
 _share: int | None = None
 
 
@@ -26,7 +27,7 @@ def set_share(threads: int) -> None:
 def thread_count() -> int:
     """Returns how many threads a step may keep busy now: its share, or else OMP_NUM_THREADS, or else every core."""
     given = os.environ.get("OMP_NUM_THREADS", "")
-    return _share or (max(1, int(given)) if given.isdecimal() else cores())
+    return min(_share or (max(1, int(given)) if given.isdecimal() else cores()), _MOST_THREADS)
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

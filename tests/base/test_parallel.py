@@ -3,12 +3,13 @@ import threading
 import pytest
 
 from modelbuild.base import parallel
-from modelbuild.base.parallel import cores, in_parallel, thread_count
+from modelbuild.base.parallel import in_parallel, thread_count
 
 
-@pytest.mark.parametrize(("given", "expected"), [("3", 3), ("0", 1), ("", cores()), ("many", cores())])
+@pytest.mark.parametrize(("given", "expected"), [("3", 3), ("0", 1), ("64", 16), ("", 5), ("many", 5)])
 def test_the_thread_count_follows_omp_num_threads(monkeypatch, given, expected):
     monkeypatch.setenv("OMP_NUM_THREADS", given)
+    monkeypatch.setattr(parallel, "cores", lambda: 5)
     assert thread_count() == expected
 
 
