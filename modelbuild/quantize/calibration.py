@@ -1,7 +1,7 @@
 """Running the float graph on the samples, and measuring its tensors."""
 
 import math
-import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -12,7 +12,6 @@ import numpy as np
 from modelbuild.base import progress
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError
-from modelbuild.base.parallel import in_parallel
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.lowering.quantization_config import WEIGHTED
 from modelbuild.quantize.elementwise import is_elementwise
@@ -21,15 +20,16 @@ from modelbuild.quantize.observers import Moments, Observer
 from modelbuild.quantize.range_propagation import RangePropagation, unmeasured
 from modelbuild.quantize.running import Runner
 from modelbuild.quantize.samples import Samples
+from modelbuild.quantize.samples.collection import Deferred
 from modelbuild.quantize.statistics import Measurement, measured_values
 from modelbuild.quantize.tensor_statistics import TensorStatistics
 
-# Consecutive samples, each with its number and a function that reads it.
-_Batch: TypeAlias = Sequence[tuple[int, Callable[[], Arrays]]]
+_Batch: TypeAlias = Sequence[tuple[int, Deferred]]  # consecutive samples, each with its number
 
-_BATCH_VALUES = 8 << 20  # in the tensors of one batch
+_BATCH_INPUT_VALUES = 2 << 20
 _LARGEST_BATCH = 32
-_FEWEST_BATCHES = 8  # to share among the cores
+_FEWEST_BATCHES = 16  # to share among the cores
+_HELD_OF_EACH, _HELD_IN_ALL = 192 << 10, 16 << 20  # values of the tensors that a thread has yet to measure
 
 
 def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value, Measurement]:
@@ -37,8 +37,9 @@ def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value
     unclipped = searched_for_peaks(graph)
     if method == "mse":  # a transformer's rare, large values are no noise: its attention depends on them
         unclipped.update(graph.feeds, (value for node in transformer_nodes(graph) for value in node.results))
-    count = len(samples)
-    observers = {v: Observer(v, count, "minmax" if v in unclipped else method) for v in measured_values(graph)}
+    count, observers = len(samples), dict[Value, Observer]()
+    for value in measured_values(graph):
+        observers[value] = Observer(value, count, "minmax" if value in unclipped else method, observers)
     _observe(graph, samples, observers)
     if method != "mse":
         return {value: Measurement.of(value, observer.clipped()) for value, observer in observers.items()}
@@ -48,53 +49,56 @@ def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value
 
 def _observe(graph: Graph, samples: Samples, observers: Mapping[Value, Observer]) -> None:
     """Measures batches on every core. Neither the batches nor the order in which they are added depend on the cores."""
-    fitting = _BATCH_VALUES // (1 + sum(value.size for value in observers))
+    fitting = _BATCH_INPUT_VALUES // sum((value.size for value in graph.feeds), 1)
     size = max(1, min(fitting, _LARGEST_BATCH, math.ceil(len(samples) / _FEWEST_BATCHES)))
-    numbered = enumerate(samples.readers())
+    numbered = enumerate(samples.deferred())
     batches = iter(lambda: list(islice(numbered, size)), [])
     with progress.task("measuring ranges", "samples", len(samples)) as advance:
-        measure = partial(_measure, Runner(graph, observers, optimized=True), observers, advance)
-        for measured in map(measure, batches) if graph.state else in_parallel(measure, batches):
-            for observer, moments in measured:
+        runner = Runner(graph, observers, optimized=True)
+        for measured in runner.map(partial(_measure, runner, observers, advance), batches):
+            for observer, moments in measured.items():
                 observer.add(moments)
 
 
 def _measure(
     runner: Runner, observers: Mapping[Value, Observer], advance: Callable[[int], None], batch: _Batch
-) -> list[tuple[Observer, Moments]]:
-    """Runs a batch. A NaN is no fault where the model drops it, as a Where that guards a division does."""
-    samples = {index: read() for index, read in batch}
-    seeds = list(map(_seed, samples.values()))
-    *earlier, last = (_tensors(runner, *numbered) for numbered in samples.items())
-    measured, first_nans = [], dict[int, Value]()
-    for results in zip(*map(list, earlier), last, strict=True):  # a large model's sole sample is never held whole
-        value, tensors = results[0][0], [tensor for _, tensor in results]
-        if observer := observers.get(value):
-            measured.append((observer, moments := observer.measure(tensors, seeds)))
-            if moments.is_finite:
-                continue
-        for index in (index for index, tensor in zip(samples, tensors, strict=True) if np.isnan(tensor).any()):
-            first = first_nans.setdefault(index, value)
-            if value.is_graph_output():
-                raise ModelError(
-                    f"the tensor {first.label!r} is NaN on calibration sample {index}, and so is the output "
-                    f"{value.label!r}. Check that the samples are prepared as the model expects, "
-                    "or cut the model there."
-                )
-    advance(len(batch))
+) -> dict[Observer, Moments]:
+    """Runs a batch. A small tensor is held back for several samples, since each look at it has a fixed cost."""
+    most_held = min(_HELD_OF_EACH, _HELD_IN_ALL // max(len(observers), 1))
+    held: defaultdict[Observer, list[Array]] = defaultdict(list)
+    latest: dict[Observer, Moments] = {}
+    measured: dict[Observer, Moments] = {}
+    seeds = []
+    for index, sample in batch:
+        seeds.append(sample.seed)
+        for value, tensor in _tensors(runner, index, sample.read()):
+            if observer := observers.get(value):
+                held[observer].append(tensor)
+                if (len(held[observer]) + 1) * value.size > most_held or len(seeds) == len(batch):
+                    tensors = held.pop(observer)
+                    latest[observer] = new = observer.measure(tensors, seeds[-len(tensors) :], latest)
+                    measured[observer] = measured[observer].merged(new) if observer in measured else new
+        advance(1)
     return measured
 
 
-def _seed(sample: Arrays) -> int:
-    """Returns a number that follows from the sample alone, and not from its place among the others."""
-    return sum(zlib.crc32(array.tobytes()) for array in sample.values())
-
-
 def _tensors(runner: Runner, index: int, sample: Arrays) -> Iterator[tuple[Value, Array]]:
+    """Runs a sample. A NaN is no fault where the model drops it, as a Where that guards a division does."""
+    feeds = runner.state | sample
     try:
-        yield from runner.run(sample)
+        for value, tensor in runner.run(feeds):
+            if value.is_graph_output() and np.isnan(tensor).any():
+                break
+            yield value, tensor
+        else:
+            return
     except ModelError as error:
         raise ModelError(f"calibration sample {index} failed: {error}") from error
+    first = next((earlier for earlier, tensor in runner.run(feeds) if np.isnan(tensor).any()), value)
+    raise ModelError(
+        f"the tensor {first.label!r} is NaN on calibration sample {index}, and so is the output {value.label!r}. "
+        "Check that the samples are prepared as the model expects, or cut the model there."
+    )
 
 
 def searched_for_peaks(graph: Graph) -> set[Value]:

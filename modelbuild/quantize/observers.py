@@ -1,20 +1,22 @@
 """Gathering one tensor's statistics in one pass over the samples, and choosing each channel's range from them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.graph import Value
+from modelbuild.lowering.per_tensor import clamp_of
 from modelbuild.quantize.exact import along, ratio
 from modelbuild.quantize.tails import Tail
 from modelbuild.quantize.tensor_statistics import NO_RANGE, TensorStatistics
 
 _MOST_CHANNELS = 16384
 _BLOCK = 1 << 14  # values of a channel that are added up in float32
-_SAFE_TO_SQUARE = 2.0**50  # in float32
+_LEAST_VARIANCE = 1 / 128  # of the mean square, for float32 to give its leading digits
+_CLAMPS = ("Relu", "Clip")
 _SMALLEST_PICTURE = 24 * 24
 _STEPS = 255
 # Widening a range by d adds 2 * d * width / _ROUNDING to the mean squared error of rounding.
@@ -58,37 +60,49 @@ class Moments(NamedTuple):
 
 
 class Observer:
-    """Watches a tensor on so many `samples`. Its `method` of clipping is "mse", "minmax" or a percentile."""
+    """Watches a tensor on so many `samples`. Its `method` of clipping is "mse", "minmax" or a percentile.
 
-    def __init__(self, value: Value, samples: int, method: str | float) -> None:
+    The result of a Relu or a Clip takes its extremes and its tails from its operand, if that is among the `others`.
+    """
+
+    def __init__(self, value: Value, samples: int, method: str | float, others: Mapping[Value, "Observer"]) -> None:
         self._axis, self._samples, self._method = _channel_axis(value), samples, method
         self._dims = along(self._axis, value.dims)
         self._channels = math.prod(self._dims)
         self._cells = value.size // self._channels
         self._allowance = min(self._channels, _SHARERS) / _ROUNDING  # the mean excess worth clipping, over the range
         self._seen = Moments(0, *(np.full(self._channels, start) for start in (np.inf, -np.inf, 0.0, 0.0)))
-        share = self._most_clipped()
-        self._tails = [Tail(sign, share, self._channels, self._cells, samples) for sign in (-1, 1)] if share else []
+        clamp = value.made_by(*_CLAMPS)
+        operand = others.get(clamp.operands[0]) if clamp and clamp.operands[0].sole_consumer else None
+        is_alike = operand and not operand._operand and (operand._axis, operand._method) == (self._axis, method)
+        self._operand: Observer | None = operand if is_alike else None
+        self._bounds = clamp_of(clamp) if clamp else (-math.inf, math.inf)
+        self._tails: Sequence[Tail] = self._operand._tails if self._operand else self._new_tails(value)
 
     @property
     def is_finite(self) -> bool:
         return self._seen.is_finite
 
-    def measure(self, tensors: Sequence[Array], seeds: Sequence[int]) -> Moments:
-        """Looks at the tensor on some samples, which each have a seed, from any thread. The result is for `add`."""
+    def measure(self, tensors: Sequence[Array], seeds: Sequence[int], latest: Mapping["Observer", Moments]) -> Moments:
+        """Looks at the tensor on some samples, which each have a seed, from any thread. The result is for `add`.
+
+        `latest` has what the operand's observer found on the same samples.
+        """
         batch = np.stack(tensors) if len(tensors) > 1 else tensors[0][None]
         rows = batch if self._axis is None else batch.swapaxes(1, self._axis + 1)
         rows = rows.reshape(len(batch), self._channels, self._cells)
+        if self._operand and (before := latest[self._operand]).is_finite:
+            low, high = np.clip([before.low, before.high], *np.float32(self._bounds))
+            return Moments(len(rows), low, high, *_mean_and_variance(rows))
         low, high = _ends(rows)
-        lowest, highest = low.min(), high.max()
-        if not (-np.inf < lowest and highest < np.inf):
+        below, above = not low.min() > -np.inf, not high.max() < np.inf
+        if below or above:
             rows = np.nan_to_num(rows, posinf=0, neginf=0)
-            moments = _mean_and_variance(rows, np.float64)
-            return Moments(len(rows), *_ends(rows), *moments, not lowest > -np.inf, not highest < np.inf)
-        for tail, ends in zip(self._tails, (low, high), strict=False):
-            tail.add(rows, ends, seeds)
-        element = np.float32 if max(-lowest, highest) < _SAFE_TO_SQUARE else np.float64
-        return Moments(len(rows), low, high, *_mean_and_variance(rows, element))
+            low, high = _ends(rows)
+        elif not self._operand:
+            for tail in self._tails:
+                tail.add(rows, high if tail.sign > 0 else low, seeds)
+        return Moments(len(rows), low, high, *_mean_and_variance(rows), below, above)
 
     def add(self, moments: Moments) -> None:
         """Counts samples in. The last bits of the sums depend on the order of these calls."""
@@ -102,10 +116,13 @@ class Observer:
 
     def clipped(self) -> TensorStatistics:
         """Returns the range that the method chooses."""
-        if not (self._tails and self.is_finite):
+        if not (self._operand or self).is_finite:
             return self.extremes()
-        low, high = map(self._least_error if self._method == "mse" else Tail.innermost, self._tails)
-        return self._stats_of(low, np.maximum(low, high))
+        ends = {-1: self._seen.low, 1: self._seen.high}
+        for tail in self._tails:
+            end = self._least_error(tail, ends[tail.sign]) if self._method == "mse" else tail.innermost()
+            ends[tail.sign] = np.clip(end, self._seen.low, self._seen.high)
+        return self._stats_of(ends[-1], np.maximum(ends[-1], ends[1]))
 
     def with_headroom(self, seen: TensorStatistics, possible: TensorStatistics) -> TensorStatistics:
         """Widens the range to what other inputs are likely to bring. The fewer values were seen, the more that is."""
@@ -130,20 +147,25 @@ class Observer:
         margin = share * (max(high.max(), 0) - min(low.min(), 0))
         return self._stats_of(low - margin * (low.min() < 0), high + margin)
 
-    def _most_clipped(self) -> float:
-        """Returns the share of the values that the method may leave out at each end."""
-        if self._method == "mse":
-            return _MOST_CLIPPED if self._samples * self._cells * self._allowance > _LEAST_GAIN else 0
-        return 0 if self._method == "minmax" else (100 - float(self._method)) / 100
+    def _new_tails(self, value: Value) -> list[Tail]:
+        """Returns a tail for each end that the method may clip."""
+        shape = self._channels, self._cells, self._samples
+        if self._method != "mse":
+            share = 0 if self._method == "minmax" else (100 - float(self._method)) / 100
+            return [Tail(sign, share, *shape) for sign in (-1, 1) if share]
+        if self._samples * self._cells * self._allowance <= _LEAST_GAIN:
+            return []
+        reader = value.sole_consumer  # a Relu cuts the lower end itself
+        is_rectified = reader is not None and reader.op_type in _CLAMPS and clamp_of(reader)[0] == 0
+        return [Tail(sign, _MOST_CLIPPED, *shape) for sign in ((1,) if is_rectified else (-1, 1))]
 
-    def _least_error(self, tail: Tail) -> Array:
+    def _least_error(self, tail: Tail, extreme: Array) -> Array:
         """Puts an end where moving it would save as much error in rounding as it adds in clipping.
 
         It moves by whole steps only, and so errs outwards, which is the cheaper side on inputs beyond the samples.
         """
         width = self._seen.high - self._seen.low
-        step, extreme = width / _STEPS, self._seen.high if tail.sign > 0 else self._seen.low
-        best = tail.with_mean_excess(self._allowance * width)
+        best, step = tail.with_mean_excess(self._allowance * width), width / _STEPS
         return np.asarray(extreme + step * np.trunc(ratio(best - extreme, step)))
 
     def _stats_of(self, low: Array, high: Array) -> TensorStatistics:
@@ -157,18 +179,25 @@ def _ends(rows: Array) -> tuple[Array, Array]:
     return low.min(1), high.max(1)
 
 
-def _mean_and_variance(rows: Array, element: type[np.floating]) -> tuple[Array, Array]:
-    """Sums a block of one sample at a time, about one of its values, so that float32 has more digits than a lock."""
+def _mean_and_variance(rows: Array) -> tuple[Array, Array]:
+    """Sums in float32 within a sample alone, so that the order of the samples does not reach the digits of a lock."""
     samples, _, cells = rows.shape
-    pivots = rows[..., cells // 2]
-    sums = np.zeros((2, *pivots.shape))
-    for start in range(0, cells, _BLOCK):
-        centred = np.subtract(rows[..., start : start + _BLOCK], pivots[..., None], dtype=element)
-        sums += np.einsum("sci->sc", centred), np.einsum("sci,sci->sc", centred, centred)
-    shifts, squares = sums / cells
-    means = pivots + shifts
-    mean = means.sum(0) / samples
-    return mean, (np.maximum(squares - shifts * shifts, 0) + np.square(means - mean)).sum(0) / samples
+    blocks = [rows[..., start : start + _BLOCK] for start in range(0, cells, _BLOCK)]
+    parts = [(block.shape[2] / (samples * cells), *_row_moments(block)) for block in blocks]
+    mean = sum(share * means.sum(0) for share, means, _ in parts)
+    return mean, sum(share * (variances + np.square(means - mean)).sum(0) for share, means, variances in parts)
+
+
+def _row_moments(rows: Array) -> tuple[Array, Array]:
+    """Returns the mean and variance along the last axis. Only rows that float32 is too coarse for go to float64."""
+    sums = np.einsum("sci->sc", rows), np.einsum("sci,sci->sc", rows, rows)
+    means, powers = np.divide(sums, rows.shape[2], dtype=np.float64)
+    with np.errstate(invalid="ignore"):  # sums may have overflowed
+        variances = powers - means * means
+    if (coarse := np.isinf(powers) | (variances < powers * _LEAST_VARIANCE)).any():
+        exact = rows[coarse].astype(np.float64)
+        means[coarse], variances[coarse] = exact.mean(1), exact.var(1)
+    return means, variances
 
 
 def _channel_axis(value: Value) -> int | None:

@@ -1,14 +1,19 @@
 """Running a graph in onnxruntime a stretch at a time, so that all its tensors can be seen in little memory."""
 
-from collections.abc import Collection, Iterator, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
+from typing import TypeVar
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.parallel import in_parallel
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.files import OPSET, serialized
 from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
 from modelbuild.runtime.session import Session
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _STRETCH_BYTES = 32 << 20  # of the tensors that one session returns at once
 
@@ -16,8 +21,8 @@ _STRETCH_BYTES = 32 << 20  # of the tensors that one session returns at once
 class Runner:
     """Computes a graph's outputs and the `wanted` tensors. State that a sample lacks comes from the sample before.
 
-    Several threads may run a graph that has no state at once. If it is `optimized`, onnxruntime may use its faster
-    layout for convolutions, but not in a quantized graph, whose float weights it would quantize too.
+    If it is `optimized`, onnxruntime may use its faster layout for convolutions, but not in a quantized graph, whose
+    float weights it would quantize too.
     """
 
     def __init__(self, graph: Graph, wanted: Collection[Value] = (), *, optimized: bool = False) -> None:
@@ -40,14 +45,19 @@ class Runner:
     def reset(self) -> None:
         """Sets the state to zero."""
         carried = (value for value in self._graph.feeds if value.label in self._graph.state)
-        self._state = {value.label: np.zeros(np.abs(value.dims), value.element) for value in carried}
+        self.state = {value.label: np.zeros(np.abs(value.dims), value.element) for value in carried}
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Maps a function that calls `run`: on every core, unless there is state, which starts from zero."""
+        self.reset()
+        return map(function, items) if self.state else in_parallel(function, items)
 
     def run(self, sample: Arrays) -> Iterator[tuple[Value, Array]]:
         """Yields each tensor as soon as it is computed."""
-        for value, tensor in self._computed(self._state | sample):
+        for value, tensor in self._computed(self.state | sample):
             for read, written in self._graph.state.items():
                 if written == value.label:
-                    self._state[read] = tensor.reshape(self._state[read].shape)
+                    self.state[read] = tensor.reshape(self.state[read].shape)
             if value in self._shown:
                 yield value, tensor
 

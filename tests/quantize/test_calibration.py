@@ -138,7 +138,7 @@ def test_the_samples_are_run_once(tmp_path, monkeypatch):
 def test_memory_does_not_grow_with_the_samples(tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     graph, peaks = doubling(1, 2, 32, 32), []
-    for count in (256, 2048):
+    for count in (512, 4096):
         np.save(tmp_path / "x.npy", np.random.default_rng(0).standard_normal((count, 2, 32, 32), np.float32))
         tracemalloc.start()
         calibrate(graph, Samples([tmp_path / "x.npy"], graph), "mse")
@@ -151,9 +151,9 @@ def test_memory_does_not_grow_with_the_samples(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e4, 1), (7.7, 0), (0, 1e30)])
 def test_moments_keep_the_digits_of_a_lock(dims, offset, scale):
     x = (offset + scale * np.random.default_rng(0).normal(size=(5, *dims))).astype(np.float32)
-    observer = Observer(graph_of(lambda g, x: g.Neg(x), x=dims).feeds[0], len(x), "minmax")
+    observer = Observer(graph_of(lambda g, x: g.Neg(x), x=dims).feeds[0], len(x), "minmax", {})
     for batch in (x[:3], x[3:4], x[4:]):
-        observer.add(observer.measure(list(batch), [0] * len(batch)))
+        observer.add(observer.measure(list(batch), [0] * len(batch), {}))
     channels = np.moveaxis(x, 2 if len(dims) == 4 else -1, 0).reshape(3, -1).astype(np.float64)
     for got, reduce in zip(observer.extremes(), (np.min, np.max, np.mean, np.std), strict=True):
         np.testing.assert_allclose(got.ravel(), reduce(channels, 1), rtol=1e-9, atol=2e-5 * scale + 1e-12)
@@ -191,3 +191,20 @@ def test_a_layer_between_quantized_tensors_is_measured_with_its_own_weights(tmp_
     bench = Bench(tmp_path, graph_of(body, x=(1, 1, 2, 2)))
     bench.calibrate([{"x": np.full((1, 1, 2, 2), 100)}], method="minmax")
     assert profile(bench, "exact").high.ravel() == pytest.approx([0.1, 100])
+
+
+@pytest.mark.parametrize("method", ["minmax", 99])
+@pytest.mark.parametrize("mask", [0, -np.inf, np.inf])
+def test_a_clamp_that_borrows_from_its_operand_has_its_own_statistics(tmp_path, method, mask):
+    def body(g, x):
+        masked = g.Add(x, np.where(np.arange(20) == 3, mask, 0.0))
+        return g.Clip(g.name(g.Clip(masked, low=-1, high=7.7), "once"), low=0.5, high=3)
+
+    x = weights(9, 1, 3, 20, 20) * np.float32([0.1, 1, 90]).reshape(3, 1, 1)
+    bench = Bench(tmp_path, graph_of(body, x=x.shape[1:])).calibrate([{"x": sample} for sample in x], method=method)
+    x[..., 3] += mask
+    for name, bounds in (("once", (-1, 7.7)), ("y", (0.5, 3))):
+        ordered = np.sort(x.clip(*bounds).swapaxes(0, 2).reshape(3, -1))
+        cut = 36 if method == 99 and (name == "y" or not mask) else 0
+        wanted = ordered[:, cut], ordered[:, -1 - cut], ordered.mean(1), ordered.std(1)
+        np.testing.assert_allclose(np.reshape(list(profile(bench, name)), (4, 3)), wanted, rtol=5e-3, atol=1e-6)

@@ -3,9 +3,9 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,13 @@ from modelbuild.quantize.samples.images import IMAGE_SUFFIXES, Preprocessor
 from modelbuild.quantize.samples.pixel_range import PixelRange
 
 _FORMS = "Samples are .npz or .npy files, or images, or a folder of those."
+
+
+class Deferred(NamedTuple):
+    """A sample that any thread may read."""
+
+    seed: int  # follows from its content, and not from its place among the others
+    read: Callable[[], Arrays]
 
 
 class Samples:
@@ -35,6 +42,7 @@ class Samples:
         self._arrays = [ArrayFile(file, inputs, pixels) for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
         self._images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
         self._preprocessor = Preprocessor(self._images[0], inputs, preprocess or {}) if self._images else None
+        self._array_digests: list[bytes] = []
         if not len(self):
             others = f", only {listing(file.name for file in self.skipped[:5])}" if self.skipped else ""
             raise ModelError(f"{', '.join(map(str, paths))}: there are no samples{others}. {_FORMS}")
@@ -43,25 +51,33 @@ class Samples:
         return sum(map(len, self._arrays)) + len(self._batch_starts())
 
     def __iter__(self) -> Iterator[Arrays]:
-        return (read() for read in self.readers())
+        yield from chain(*self._arrays)
+        yield from (read() for _, read in self._image_batches())
 
-    def readers(self) -> Iterator[Callable[[], Arrays]]:
-        """Yields a function that returns each sample, so that other threads can decode the images."""
-        for file in self._arrays:
-            yield from (feeds.copy for feeds in file)
-        if preprocessor := self._preprocessor:
-            images = cycle(self._images)  # the first images fill up the last batch
-            for _ in self._batch_starts():
-                yield partial(preprocessor.feeds, list(islice(images, preprocessor.batch)))
+    def deferred(self) -> Iterator[Deferred]:
+        """Yields the samples so that other threads can decode the images. `digest` then need not read the arrays."""
+        digests = []
+        for feeds in chain(*self._arrays):
+            digests.append(_digest(feeds))
+            yield Deferred(int.from_bytes(digests[-1]), feeds.copy)
+        self._array_digests = digests
+        for images, read in self._image_batches():
+            yield Deferred(sum(int.from_bytes(_file_digest(image)) for image in images), read)
 
     def digest(self) -> str:
         """Digests the samples alone: not their names, their order, or how arrays are spread over files and compressed.
 
         An image counts by its bytes, since decoders differ in the last bit.
         """
-        parts = [_digest(feeds) for file in self._arrays for feeds in file]
-        parts += [hashlib.sha256(image.read_bytes()).digest() for image in self._images]
+        parts = [*(self._array_digests or map(_digest, chain(*self._arrays))), *map(_file_digest, self._images)]
         return hashlib.sha256(b"".join(sorted(parts))).hexdigest()
+
+    def _image_batches(self) -> Iterator[tuple[list[Path], Callable[[], Arrays]]]:
+        if preprocessor := self._preprocessor:
+            images = cycle(self._images)  # the first images fill up the last batch
+            for _ in self._batch_starts():
+                batch = list(islice(images, preprocessor.batch))
+                yield batch, partial(preprocessor.feeds, batch)
 
     def _batch_starts(self) -> range:
         return range(0, len(self._images), self._preprocessor.batch if self._preprocessor else 1)
@@ -72,6 +88,13 @@ def _digest(feeds: Arrays) -> bytes:
     for _, array in sorted(feeds.items()):
         digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
     return digest.digest()
+
+
+def _file_digest(path: Path) -> bytes:
+    try:
+        return hashlib.sha256(path.read_bytes()).digest()
+    except OSError as error:
+        raise ModelError(f"{path}: the file cannot be read ({error.strerror}). Replace or remove it.") from error
 
 
 def _files_in(path: Path) -> list[Path]:

@@ -53,15 +53,16 @@ class Preprocessor:
         pixels = np.stack([self._pictures.read(path) for path in paths])
         if self._reversed:
             pixels = pixels[..., [2, 1, 0, 3][: self._channels]]
-        tensor = (pixels - self._mean) * self._scale
+        planes = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))  # NumPy is slow along a last axis of 3
+        tensor = (planes - self._mean) * self._scale
         if self._input.element.kind in "iu":
             tensor = np.stack([self._rounded(path, image) for path, image in zip(paths, tensor, strict=True)])
-        if self._channels_first:
-            tensor = tensor.transpose(0, 3, 1, 2)
+        if not self._channels_first:
+            tensor = tensor.transpose(0, 2, 3, 1)
         return {self._input.name: np.ascontiguousarray(tensor, self._input.element).reshape(self._input.dims)}
 
     def _per_channel(self, options: Mapping[str, Any], key: str, default: float) -> Array:
-        values = np.array(options.get(key, default), np.float64).ravel()
+        values = np.array(options.get(key, default), np.float64).reshape(-1, 1, 1)
         if values.size not in (1, self._channels):
             found = f"{mention('preprocess')} has {values.size} values of {key}"
             raise ModelError(f"{found}, for the {self._channels} channel(s) of an image")
