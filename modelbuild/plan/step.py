@@ -48,7 +48,7 @@ class Step:
     precious: bool = False  # its outputs are kept in version control, so no failure removes them
     volatile: bool = False  # it reads what no signature covers, so every build runs it and no cache holds it
     product: Product | None = None  # the artifact that it puts in place
-    language: Language | None = None  # of its messages, where its options are not written in the driver's own
+    language: Language | None = field(default=None, compare=False)  # of its messages, if not the driver's own
     secrets: Mapping[str, str] = field(default_factory=dict, compare=False)  # options that are never signed or shipped
 
     @property
