@@ -184,7 +184,7 @@ def test_uint8_goes_by_the_source_with_samples_and_without(tmp_path):
     report = check_file(tmp_path / "locked.pb")
     assert report["reference"]["kind"] == "source"
     assert "how much accuracy quantizing costs" in report["weak"][0]
-    assert report["weak"][0] in done.err
+    assert report["weak"][0].replace("`samples`", "--samples") in done.err
 
 
 def test_the_first_check_file_format_still_opens(tmp_path):

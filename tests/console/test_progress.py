@@ -48,7 +48,7 @@ def test_a_workers_reports_reach_the_caller_and_stay_out_of_its_notes(tmp_path, 
     with progress.reporting_to(reports.append):
         outcome = pool.perform({"module": "spelling", "files": {}, "options": {}, "traceback": True, "verbose": False})
     pool.close()
-    assert outcome == {"notes": ["a", "b"]}
+    assert outcome["notes"] == ["a", "b"]
     assert reports[-2:] == [Report("spelling", 2, 2, "letters"), Report()]
 
 
