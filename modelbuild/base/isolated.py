@@ -11,6 +11,7 @@ import runpy
 import signal
 import subprocess
 import sys
+import threading
 import weakref
 from contextlib import ExitStack, suppress
 from tempfile import TemporaryFile
@@ -29,6 +30,7 @@ class Isolated:
     """Makes an instance of `served` in a new process, which ends with `close` or when this object is collected."""
 
     def __init__(self, served: type) -> None:
+        self._one_call = threading.Lock()
         with ExitStack() as stack:
             self._log = stack.enter_context(TemporaryFile())
             self.process = subprocess.Popen(
@@ -53,13 +55,14 @@ class Isolated:
         """Calls a method there. An error of a built-in class is raised here as it is, and any other as RuntimeError."""
         assert self.process.stdin
         assert self.process.stdout
-        with suppress(BrokenPipeError):  # the missing reply explains it
-            pickle.dump((method, *arguments), self.process.stdin)
-            self.process.stdin.flush()
-        try:
-            result, error = pickle.load(self.process.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            raise Crashed(self.process.wait()) from None
+        with self._one_call:
+            with suppress(BrokenPipeError):  # the missing reply explains it
+                pickle.dump((method, *arguments), self.process.stdin)
+                self.process.stdin.flush()
+            try:
+                result, error = pickle.load(self.process.stdout)
+            except (EOFError, pickle.UnpicklingError):
+                raise Crashed(self.process.wait()) from None
         if error:
             raise error
         return result

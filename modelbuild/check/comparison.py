@@ -1,7 +1,7 @@
 """Running an artifact's bytes on the reference's inputs, and judging what comes out."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ from modelbuild.base import progress
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, listing
 from modelbuild.base.mentions import mention
+from modelbuild.base.parallel import in_parallel
 from modelbuild.check.expected import Expected, ReferenceCall
 from modelbuild.check.judge import Baseline, Judge
 from modelbuild.check.metrics import OutputLimits, Tolerances
@@ -47,7 +48,7 @@ def compare(
         try:
             _require_same_outputs(manifest, manifest.with_parts(next(expected.calls()).results))
             program = runner or running.load(path, manifest.target, manifest.signature)
-            replays = (_replayed(program.run, manifest, expected.calls(batch)) for batch in batches)
+            replays = (_replayed(program, manifest, expected.calls(batch)) for batch in batches)
             results = progress.track(chain.from_iterable(replays), "running the artifact", "samples", count)
             got = Spool(Path(folder, "outputs"), results)
         except ModelError as error:
@@ -127,14 +128,17 @@ def _require_same_outputs(manifest: Manifest, wanted: Arrays) -> None:
         raise ModelError(f"the artifact's outputs are {listing(names)}, but the model's are {listing(wanted)}")
 
 
-def _replayed(run: Callable[[Arrays], Arrays], manifest: Manifest, calls: Iterable[ReferenceCall]) -> Iterator[Arrays]:
+def _replayed(program: Program | Runner, manifest: Manifest, calls: Iterable[ReferenceCall]) -> Iterator[Arrays]:
     """Yields the artifact's outputs at each call. It carries its own state, so that errors add up as in use."""
     state: Arrays = {}
-    for call in calls:
-        raw = run(running.artifact_feeds(manifest, call.feeds | state))
+
+    def run(call: ReferenceCall) -> Arrays:
+        raw = program.run(running.artifact_feeds(manifest, call.feeds | state))
         results = {port.name: _as_source(port, raw) for port in manifest.outputs}
-        state = {fed: results[made] for fed, made in manifest.state.items()}
-        yield results
+        state.update((fed, results[made]) for fed, made in manifest.state.items())
+        return results
+
+    return map(run, calls) if manifest.state or isinstance(program, Runner) else in_parallel(run, calls)
 
 
 def _traced(program: Program | Runner, manifest: Manifest, feeds: Arrays) -> list[Array]:

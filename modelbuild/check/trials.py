@@ -12,6 +12,7 @@ from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError
 from modelbuild.base.limits import MAX_CHECKED_ELEMENTS
 from modelbuild.base.mentions import mention
+from modelbuild.base.parallel import in_parallel
 from modelbuild.check.excitation import declared_distributions, exciting_trials
 from modelbuild.check.expected import Expected, ReferenceCall, Trial, write_trials
 from modelbuild.check.near_ties import downstream
@@ -144,7 +145,10 @@ def _trials(graph: Graph, compute: Compute, samples: Iterable[Arrays]) -> Iterat
 
 
 def _calls(graph: Graph, compute: Compute, samples: Iterable[Arrays], batch: int) -> Iterator[ReferenceCall]:
-    """Runs the samples in order. State starts from the first sample's, or from zero."""
+    """Yields the calls in the order of the samples. State starts from the first sample's, or from zero."""
+    if not (graph.state or random_values(graph)):  # no run depends on the one before
+        yield from in_parallel(lambda feeds: ReferenceCall(feeds, compute(feeds)), samples)
+        return
     zeros = {v.label: np.zeros(at_batch(v.dims, batch), v.element) for v in graph.feeds if v.label in graph.state}
     state: Arrays = {}
     for sample in samples:

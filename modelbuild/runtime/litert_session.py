@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
@@ -15,6 +16,7 @@ from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, import_failure
 
 _STDERR = 2
+_ONE_THREAD = threading.Lock()  # an interpreter has one set of tensors, and the process one standard error
 _SOURCE_LINE = re.compile(r"\S+\.(cc|h):\d+ ")
 
 
@@ -33,14 +35,14 @@ class LiteRtSession:
         litert = import_module("ai_edge_litert.interpreter")
         source = {"model_content": model} if isinstance(model, bytes) else {"model_path": os.fsencode(model)}
         kernels = litert.OpResolverType["BUILTIN_WITHOUT_DEFAULT_DELEGATES" if builtin_kernels else "AUTO"]
-        with _explained("load"):
+        with _ONE_THREAD, _explained("load"):
             self._interpreter = litert.Interpreter(**source, num_threads=1, experimental_op_resolver_type=kernels)
             self._runner = None if signature is None else self._interpreter.get_signature_runner(signature)
 
     def run(self, feeds: Mapping[str, Array]) -> Arrays:
         """Returns every output. The inputs must have the types that the file declares, and are resized to fit."""
         feeds = {name: np.require(value, requirements=["C", "A"]) for name, value in feeds.items()}
-        with _explained("run"):
+        with _ONE_THREAD, _explained("run"):
             return self._runner(**feeds) if self._runner else self._run_first_subgraph(feeds)
 
     def _run_first_subgraph(self, feeds: Mapping[str, Array]) -> Arrays:
