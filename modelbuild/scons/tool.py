@@ -1,5 +1,6 @@
 """What `Environment(tools=["modelbuild"])` adds."""
 
+import atexit
 import os
 from functools import partial
 from importlib import import_module
@@ -9,6 +10,9 @@ from modelbuild.execution.settings import VARIABLES
 from modelbuild.plan.catalog import TARGETS
 from modelbuild.scons import artifacts, models
 from modelbuild.scons.builder_call import BuilderCall, as_method
+from modelbuild.scons.exiting import skip_last_collection
+
+atexit.register(skip_last_collection)
 
 # Beside the targets' builders. Each names a module here with `build(call)`, which is imported if it is called.
 BUILDERS = {

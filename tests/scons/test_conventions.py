@@ -206,3 +206,28 @@ def test_site_init_loads_the_checkouts_own_copy(toy, toy_package):
     project.write("SConstruct", "Environment(tools=['modelbuild']).Model('models/a', 'a.onnx')")
     (project / "models").mkdir()
     assert "by a toy" in project.build("-u", cwd="models", PYTHONPATH=CHECKOUT).log
+
+
+WITH_A_FINALIZER = """
+class Cycle:
+    def __del__(self, open=open):
+        open('finalized', 'w').close()
+held = Cycle()
+held.itself = held
+"""
+COUNTING = "import atexit, gc\natexit.register(lambda: print('skipped', gc.get_freeze_count() > 0))\n"
+
+
+@pytest.mark.parametrize("has_finalizer", [False, True])
+def test_the_last_collection_is_skipped_unless_a_finalizer_waits_for_it(toy, has_finalizer):
+    project = toy(NETDEF + WITH_A_FINALIZER * has_finalizer, a="weights")
+    project.write("SConstruct", COUNTING + (project / "SConstruct").read_text())
+    assert f"skipped {not has_finalizer}" in project.build().log
+    assert (project / "finalized").exists() == has_finalizer
+
+
+def test_a_build_with_nothing_to_do_does_not_make_the_default_environment(toy):
+    asking = "import atexit, SCons.Defaults\natexit.register(lambda: print('made', SCons.Defaults._default_env))\n"
+    project = toy(asking + NETDEF, a="weights")
+    project.build()
+    assert "made None" in project.build().log
