@@ -24,7 +24,7 @@ _ROUNDING = 12 * 255**2  # the square of a range, over the variance of rounding 
 _MOST_DEVIATIONS = 7  # beyond which a channel's peak says nothing about its neighbours
 _ROUNDS = 5
 _STEPS = 10  # to a round; four times as many lower the noise by under 0.1%
-_ALL_MUST_SAVE, _EACH_MUST_SAVE = 1.4, 1.03  # factors of noise
+_ALL_MUST_SAVE, _EACH_MUST_SAVE = 1.4, 1.003  # factors of noise. In a deep model, many small savings add up
 
 
 class _Solution(NamedTuple):
@@ -35,9 +35,17 @@ class _Solution(NamedTuple):
 
 
 def equalise(
-    graph: Graph, stats: dict[Value, TensorStatistics], config: QuantizationConfig, uint8: Set[Node], fixed: Set[Node]
+    graph: Graph,
+    stats: dict[Value, TensorStatistics],
+    config: QuantizationConfig,
+    uint8: Set[Node],
+    fixed: Set[Node],
+    *,
+    at_any_cost: bool = False,
 ) -> tuple[dict[Value, Array], float]:
     """Rescales the graph's weights and the statistics in place. The `fixed` nodes stay as they are.
+
+    With `at_any_cost`, a product is added wherever it lowers the noise, by however little.
 
     Returns the gains of the tensors that have any, and an estimate of the outputs' noise relative to their power.
     """
@@ -46,7 +54,7 @@ def equalise(
     products = add_before_joins(graph, stats, uint8 - fixed)
     uint8 = {*uint8, *(node for node in products if config.has_kernel is None or config.has_kernel(node))}
     plain = _solved(graph, stats, config, uint8, fixed)
-    ties, _, gains, amount = _with_products(graph, stats, config, uint8, fixed, plain.amount) or plain
+    ties, _, gains, amount = _with_products(graph, stats, config, uint8, fixed, plain.amount, at_any_cost) or plain
     _apply(ties, gains)
     by_value = {value: gains[ties[value]] for value in stats if (gains[ties[value]] != 1).any()}
     stats |= {value: stats[value].scaled(gain) for value, gain in by_value.items()}
@@ -60,13 +68,15 @@ def _with_products(
     uint8: Set[Node],
     fixed: Set[Node],
     amount_without: float,
+    at_any_cost: bool,
 ) -> _Solution | None:
     """Solves with products at the borders of float, if those are worth their time. Else the graph is unchanged."""
     products = add_at_borders(graph, stats, config, uint8, fixed)
+    all_must_save, each_must_save = (1, 1) if at_any_cost else (_ALL_MUST_SAVE, _EACH_MUST_SAVE)
     while products:
         solution = _solved(graph, stats, config, uint8, fixed)
-        worthwhile = solution.amount * _ALL_MUST_SAVE < amount_without
-        idle = [product for product in products if not (worthwhile and _pays(product, solution, uint8))]
+        worthwhile = solution.amount * all_must_save < amount_without
+        idle = [product for product in products if not (worthwhile and _pays(product, solution, uint8, each_must_save))]
         if not idle:
             return solution
         for product in idle:
@@ -96,13 +106,13 @@ def _solved(
     return _Solution(ties, noise, gains, noise.amount(gains))
 
 
-def _pays(product: Node, solution: _Solution, uint8: Set[Node]) -> bool:
-    """Tells whether the noise would be markedly more if the uint8 side of a product had the gains of its float side."""
+def _pays(product: Node, solution: _Solution, uint8: Set[Node], must_save: float) -> bool:
+    """Tells whether the noise would grow that much if the uint8 side of a product had the gains of its float side."""
     (ties, noise, gains, amount), x, y = solution, product.operands[0], product.result
     inner, outer = (ties.of_channels(v, product.operands[1].dims) for v in ((x, y) if x.producer in uint8 else (y, x)))
     without = gains.copy()
     without[inner] = np.where(inner == PINNED, 1, gains[outer])
-    return noise.amount(without) > _EACH_MUST_SAVE * amount
+    return noise.amount(without) > must_save * amount
 
 
 def _is_rounded(node: Node, value: Value, config: QuantizationConfig, uint8: Set[Node]) -> bool:

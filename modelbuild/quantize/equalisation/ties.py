@@ -171,8 +171,9 @@ def _alike(ties: Ties, node: Node) -> Array | None:
     if not b.is_constant:
         ties.join(labels, ties[b])
     elif b.scalar != 0:
-        if b.quant_params is not None or surplus_axes(labels.shape, with_rank(b.dims, labels.ndim)):
-            return None  # the constant would have to grow
+        growth = surplus_axes(labels.shape, with_rank(b.dims, labels.ndim))
+        if b.quant_params is not None or (growth and not (b.size == 1 and labels.ndim == 4 and growth == (1,))):
+            return None  # the constant would have to grow, by more than an entry for each of an image's channels
         ties.shifts.append(node)
     return labels
 
