@@ -14,6 +14,8 @@ from modelbuild.console.display import Lines, showing
 from modelbuild.console.row import Row
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.pool import Pool
+from tests.support.checking import cnn, convert, samples
+from tests.support.graphs import weights
 
 
 class Terminal(io.StringIO):
@@ -50,6 +52,14 @@ def test_a_workers_reports_reach_the_caller_and_stay_out_of_its_notes(tmp_path, 
     pool.close()
     assert outcome["notes"] == ["a", "b"]
     assert reports[-2:] == [Report("spelling", 2, 2, "letters"), Report()]
+
+
+def test_calibration_and_the_check_count_their_samples(tmp_path, monkeypatch):
+    reports = set()
+    monkeypatch.setattr(Row, "update", lambda row, report: reports.add((row.title.split()[0], *report[1:])))
+    data = samples(tmp_path / "s.npz", image=weights(5, 4, 8, 8))
+    convert(cnn(tmp_path / "m.onnx"), "--precision", "uint8", "--calibration", data)
+    assert {(step, 5, 5, "samples") for step in ("Calibrate", "Reference", "Check")} <= reports
 
 
 @pytest.mark.parametrize(
