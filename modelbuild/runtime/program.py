@@ -65,7 +65,10 @@ class Program(Protocol):
         """Returns the operators in the order that they run."""
 
     def run(self, feeds: Mapping[str, Array]) -> Arrays:
-        """Returns the outputs in order, then the memory outputs, in the artifact's own names and layouts."""
+        """Returns the outputs in order, then the memory outputs, in the artifact's own names and layouts.
+
+        Several threads may call it at once.
+        """
 
     def trace(self, feeds: Mapping[str, Array]) -> Arrays:
         """Returns every tensor that a run computes, as floats, in the shapes that `operations` gives."""
