@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import onnx
-from onnx import helper
-
 from modelbuild.base.arrays import Shape
+from modelbuild.formats.onnx import container
+from modelbuild.formats.onnx.elements import numpy_type
+from modelbuild.formats.onnx.messages import ModelProto, NodeProto, TensorProto, ValueInfoProto
+from modelbuild.formats.protobuf import wire
 from modelbuild.runtime.program import Operation, TensorInfo
 
 
@@ -25,10 +26,11 @@ _MACS: dict[str, Callable[..., int]] = {
 }
 # Applied to constants alone, these are a way to store one.
 _DECODERS = ("Cast", "Concat", "DequantizeLinear", "Floor", "Mul", "Reshape", "Slice", "Sub", "Transpose")
+_INDICES = (TensorProto.INT32, TensorProto.INT64)  # shapes may depend on their values
 _NARROW: dict[int, str] = {
-    onnx.TensorProto.FLOAT16: "fp16",
-    onnx.TensorProto.INT8: "int8",
-    onnx.TensorProto.INT4: "int4",
+    TensorProto.FLOAT16: "fp16",
+    TensorProto.INT8: "int8",
+    TensorProto.INT4: "int4",
 }
 
 
@@ -41,7 +43,11 @@ def multiply_adds(op: str, result: Shape, operands: Sequence[Shape]) -> int:
 
 class Contents:
     def __init__(self, path: Path) -> None:
-        self._model = onnx.load(path, format="protobuf", load_external_data=False)
+        self._content = wire.mapped(path)
+        self._model, payloads = container.split(self._content)  # shape inference would copy the weights repeatedly
+        for index, payload in payloads.items():
+            if (tensor := self._model.graph.initializer[index]).data_type in _INDICES:
+                tensor.raw_data = bytes(payload)
         self._sizes = {tensor.name: _stored_bytes(tensor) for tensor in self._model.graph.initializer}
         self._weights = {name: {name} for name in self._sizes}  # the stored tensors that each constant is made from
         self._dequantized: set[str] = set()  # the decoded constants that onnxruntime does not compute ahead
@@ -67,7 +73,9 @@ class Contents:
         return f"ONNX, opset {opset}" + (f", {_NARROW[largest.data_type]} weights" if largest else "")
 
     def operations(self) -> list[Operation]:
-        graph = onnx.shape_inference.infer_shapes(self._model, data_prop=True).graph
+        from onnx import shape_inference
+
+        graph = shape_inference.infer_shapes(self._model, data_prop=True).graph
         tensors = {info.name: tensor_info(info) for info in (*graph.input, *graph.value_info, *graph.output)}
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
         shapes |= {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
@@ -93,7 +101,7 @@ class Contents:
             )
         return operations
 
-    def _stored_for(self, node: onnx.NodeProto) -> set[str]:
+    def _stored_for(self, node: NodeProto) -> set[str]:
         return {stored for name in node.input for stored in self._weights.get(name, ())}
 
     def with_every_output(self) -> bytes:
@@ -101,18 +109,16 @@ class Contents:
         listed = {port.name for port in self._model.graph.output}
         inner = [{"name": name} for node in self._nodes for name in node.output if name and name not in listed]
         # Protobuf merges the messages of a concatenation.
-        return self._model.SerializeToString() + onnx.ModelProto(graph={"output": inner}).SerializeToString()
+        return b"".join([self._content, ModelProto(graph={"output": inner}).SerializeToString()])
 
 
-def tensor_info(info: onnx.ValueInfoProto) -> TensorInfo:
+def tensor_info(info: ValueInfoProto) -> TensorInfo:
     declared = info.type.tensor_type
     shape = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in declared.shape.dim)
-    return TensorInfo(
-        info.name, shape, helper.tensor_dtype_to_np_dtype(declared.elem_type or onnx.TensorProto.FLOAT).name
-    )
+    return TensorInfo(info.name, shape, numpy_type(declared.elem_type or TensorProto.FLOAT).name)
 
 
-def _stored_bytes(tensor: onnx.TensorProto) -> int:
-    if tensor.data_type in (onnx.TensorProto.INT4, onnx.TensorProto.UINT4):
+def _stored_bytes(tensor: TensorProto) -> int:
+    if tensor.data_type in (TensorProto.INT4, TensorProto.UINT4):
         return -(-math.prod(tensor.dims) // 2)
-    return tensor.data_type and math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    return tensor.data_type and math.prod(tensor.dims) * numpy_type(tensor.data_type).itemsize
