@@ -1,6 +1,7 @@
 """The session of this SCons process, and the settings that an environment and SCons' flags amount to."""
 
 import atexit
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from modelbuild.execution.session import BuildSession
 from modelbuild.execution.settings import VARIABLES, Settings
 
 _DIGEST_CACHE_NAME = ".modelbuild.digests"
+_ONE_JOB = threading.Lock()
 
 
 @cache
@@ -47,7 +49,8 @@ def _settings(texts: tuple[str, ...], jobs: int) -> Settings:
 def settings_with_caches(env: Any, *, cached: bool) -> Settings:
     if not (cached and SCons.CacheDir.cache_enabled):
         return settings(env)._replace(remote=None)
-    folder = env.get_CacheDir().path
+    with _ONE_JOB:  # this may make SCons' default environment, which two jobs cannot do at once
+        folder = env.get_CacheDir().path
     return settings(env)._replace(cache_dir=folder and _top() / folder, cache_read_only=SCons.CacheDir.cache_readonly)
 
 

@@ -32,8 +32,6 @@ def declare(env: Any, step: Step) -> StepAction:
         target.attributes.keep_targetinfo = True  # to free a little memory, SCons would judge it a second time
         target.set_precious()  # the old file stays until the new one is whole
         target.set_local()  # a stage cannot look in a Repository
-    for node in (*targets, *sources):
-        _lend_environment(env, node)
     if step.volatile:
         env.AlwaysBuild(targets)
     if SCons.Script.GetOption("clean"):
@@ -43,12 +41,6 @@ def declare(env: Any, step: Step) -> StepAction:
         leftovers += [path for path in step.obsoletes if step.markers[path].is_present()]
         env.Clean(targets, list(map(str, leftovers)))
     return action
-
-
-def _lend_environment(env: Any, node: SConsNode) -> None:
-    """To scan a folder that has no environment, SCons would make its default one, and probe for compilers again."""
-    while (node := getattr(node, "dir", None)) and (executor := node.get_executor()).env is None:
-        executor.env = env
 
 
 def _target(env: Any, path: Path) -> SConsNode:

@@ -226,8 +226,15 @@ def test_the_last_collection_is_skipped_unless_a_finalizer_waits_for_it(toy, has
     assert (project / "finalized").exists() == has_finalizer
 
 
-def test_a_build_with_nothing_to_do_does_not_make_the_default_environment(toy):
-    asking = "import atexit, SCons.Defaults\natexit.register(lambda: print('made', SCons.Defaults._default_env))\n"
-    project = toy(asking + NETDEF, a="weights")
-    project.build()
-    assert "made None" in project.build().log
+def test_parallel_jobs_make_the_default_environment_once(toy):
+    slow = """
+import time, SCons.Environment
+make = SCons.Environment.Base.__init__
+def slowly(*arguments, **keywords):
+    print('making an environment')
+    time.sleep(0.3)
+    make(*arguments, **keywords)
+SCons.Environment.Base.__init__ = slowly
+"""
+    project = toy(f"{NETDEF}\nenv.NetDef('out/b', 'b.onnx'){slow}", a="one", b="two")
+    assert project.build("-j2", "all-models").log.count("making an environment") == 1
