@@ -86,7 +86,7 @@ def _per_channel(channels: Shape, *arrays: Array) -> list[Array]:
         sizes = zip(with_rank(array.shape, len(channels)), channels, strict=False)
         if array.ndim > len(channels) or any(size not in (1, wanted) for size, wanted in sizes):
             return []
-    return [np.broadcast_to(array, channels) for array in arrays] if all(np.isfinite(a).all() for a in arrays) else []
+    return [np.full(channels, array) for array in arrays] if all(np.isfinite(a).all() for a in arrays) else []
 
 
 def _folded(g: Builder, layer: Node, scale: Array, shift: Array) -> Value | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, cast
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -50,7 +51,7 @@ class Builder:
     def apply(self, op: str, /, *operands: Operand, **attrs: Any) -> Sequence[Value]:
         values = self._values(op, operands)
         signature = self._signature(op, values, attrs)
-        if all(value.is_constant or value.by_batch for value in values):
+        if all(map(_is_known, values)):
             if op in folding.FOLDABLE:
                 # Remembered, so that what each step of an unrolled loop derives from one weight is stored once.
                 key = (op, *signature.attrs.values(), *(value.identity for value in values[1:]))
@@ -59,9 +60,11 @@ class Builder:
                 return values[0].derived[key]
             if (body := OPERATORS[op].body) and not self.graph.channels_last:
                 return as_values(body(self, *values, **signature.attrs))
-        if not any(math.prod(dims) for dims, _ in signature.results):
+        if 0 in signature.results[0][0] and all(0 in dims for dims, _ in signature.results):
             return [self.constant(np.zeros(np.abs(dims), element)) for dims, element in signature.results]
-        require(not any(value.by_batch for value in values), "the node computes with the size of the dynamic batch")
+        for value in values:
+            if value.by_batch:
+                raise ModelError("the node computes with the size of the dynamic batch")
         if op in CANONICALIZERS and (simpler := CANONICALIZERS[op](self, *values, **signature.attrs)) is not None:
             return as_values(simpler)
         return self.insert(op, values, signature).results
@@ -95,12 +98,13 @@ class Builder:
     ) -> Value:
         """Makes a constant. Floats become float32, and an array of the right type is not copied."""
         array = np.asarray(content, element)
-        if array.dtype == np.float16 and array.ndim > 1:
-            encoding = Encoding.of("float16", array.shape)
-        if array.dtype.kind == "f" and array.dtype != FLOAT:
+        if (kind := array.dtype.kind) not in "fiub":
+            raise ModelError(f"the core graph has no {array.dtype} tensors")
+        if kind == "f" and array.dtype != FLOAT:
+            if array.dtype == np.float16 and array.ndim > 1:
+                encoding = Encoding.of("float16", array.shape)
             with np.errstate(over="ignore"):
                 array = array.astype(FLOAT)
-        require(array.dtype.kind in "fiub", lambda: f"the core graph has no {array.dtype} tensors")
         value = Value(array.shape, array.dtype)
         value.content, value.quant_params, value.encoding = array, quant_params, encoding
         return value
@@ -161,8 +165,8 @@ class Builder:
         return self.restore("Identity", [value], {}).result
 
     def _values(self, op: str, operands: Sequence[Operand]) -> list[Value]:
-        if all(isinstance(operand, Value) for operand in operands):
-            return cast("list[Value]", list(operands))
+        if len(values := [operand for operand in operands if isinstance(operand, Value)]) == len(operands):
+            return values
         data = operands[1:] if op == "Where" else () if op == "Gather" else operands
         beside = next((operand.element for operand in data if isinstance(operand, Value)), None)
         return [
@@ -183,9 +187,10 @@ class Builder:
     def insert(self, op: str, values: list[Value], signature: Signature) -> Node:
         """Adds a node unchecked. A target's last pass may add its format's own operators in this way."""
         stem = self.sources[-1].name if self.sources else op
-        results = [Value(dims, element, self.graph.fresh_name(stem)) for dims, element in signature.results]
-        for result in results:
-            _check_size(result.dims)
+        results = []
+        for dims, element in signature.results:
+            results.append(Value(dims, element, self.graph.fresh_name(stem)))
+            _check_size(dims)
         node = Node(op, values, results, signature.attrs, self.sources)
         if self._after is None:
             self.graph.append(node)
@@ -206,6 +211,12 @@ def check_folded_size(dims: Shape, element: np.dtype[Any]) -> None:
         raise ModelError(f"a constant of {shown(dims)} is past the limit of {limits.MAX_FOLDED_BYTES >> 20} MiB")
 
 
+def _is_known(value: Value) -> bool:
+    """Tells whether a value is known at build time."""
+    return value.content is not None or bool(value.by_batch)
+
+
+@lru_cache(maxsize=1024)
 def _check_size(dims: Shape) -> None:
     if abs(math.prod(dims)) > limits.MAX_TENSOR_ELEMENTS:
         raise ModelError(f"a tensor of {shown(dims)} is past the limit of {limits.MAX_TENSOR_ELEMENTS:,} elements")

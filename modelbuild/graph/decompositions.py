@@ -244,7 +244,7 @@ def standardize(g: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Va
 def scale_shift(g: Builder, x: Value, scale: Array, shift: Array, axis: int = 1) -> Value:
     """Computes `x * scale + shift`, with vectors that run along one axis."""
     axis = normal_axis(axis, x.rank)
-    scale, shift = (np.broadcast_to(vector, x.dims[axis]) for vector in (scale, shift))
+    scale, shift = (np.full(x.dims[axis], vector) for vector in (scale, shift))
     if x.rank == 4 and axis == 1:
         return g.BatchNormalization(x, scale, shift)
     spread = with_size((1,) * x.rank, axis, x.dims[axis])

@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from modelbuild.graph.structure import Node, Value
 from modelbuild.graph.table import COMMUTATIVE, OPERATORS
@@ -18,11 +18,10 @@ from modelbuild.graph.table import COMMUTATIVE, OPERATORS
 _NUMBER_TOLERANCE = 1e-6  # exporters print 1/6 and the like to about seven digits
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(NamedTuple):
     """Holds what a pattern has met so far."""
 
-    bound: Mapping[str, Any] = field(default_factory=dict)
+    bound: Mapping[str, Any] = {}
     nodes: tuple[Node, ...] = ()  # the matched nodes that the rule will make redundant
     kept: tuple[Value, ...] = ()  # inner values that the rule replaces too
 

@@ -39,7 +39,8 @@ def at_batch(dims: Iterable[int], batch: int) -> Shape:
 
 
 def normal_axis(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    if not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is out of range for rank {rank}")
     return int(axis) % rank
 
 
@@ -105,7 +106,7 @@ def broadcast(*shapes: Shape) -> Shape:
 def inferred_size(dims: Shape, others: Sequence[int]) -> int:
     """Returns the size that, beside `others`, holds as many elements as `dims`."""
     whole, rest = math.prod(dims), math.prod(others)
-    require(rest and whole % rest == 0, f"{shown(dims)} does not divide into {shown(others)} and one more size")
+    require(rest and whole % rest == 0, lambda: f"{shown(dims)} does not divide into {shown(others)} and one more size")
     return whole // rest
 
 

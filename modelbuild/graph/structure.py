@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import math
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
@@ -19,7 +18,6 @@ from modelbuild.graph.encoding import Encoding
 from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.shapes import permuted, shown
 
-_GENERATED_NAME = re.compile(r"(.*)~(\d+)", re.DOTALL)
 _COMPARED_BYTES = 1 << 14
 
 
@@ -70,7 +68,7 @@ class Value:
 
     def __init__(self, dims: Shape, element: np.dtype[Any], name: str | None = None) -> None:
         self.name = name
-        self.dims = dims
+        self.dims, self.rank = dims, len(dims)
         self.element = element
         self.content: Array | None = None
         self.quant_params: QuantParams | None = None  # a constant's content lies on it
@@ -81,7 +79,7 @@ class Value:
         self.producer: Node | None = None  # that computes it
         self.position = 0  # among that node's results
         self.notes: dict[str, Any] = {}  # that one reader of a frontend leaves for another
-        self._uses: dict[Use, None] = {}
+        self._uses: dict[tuple[Node, int], None] = {}
         self._is_output = False
 
     @property
@@ -91,15 +89,11 @@ class Value:
 
     @property
     def is_anonymous(self) -> bool:
-        return not self.name or _GENERATED_NAME.fullmatch(self.name) is not None
+        return not self.name or ("~" in self.name and self.name.rpartition("~")[2].isdecimal())
 
     @property
     def origin(self) -> Origin:
         return self.moved or Origin(self.dims, tuple(range(self.rank)))
-
-    @property
-    def rank(self) -> int:
-        return len(self.dims)
 
     @property
     def size(self) -> int:
@@ -139,14 +133,14 @@ class Value:
         return self.dims, self.element, self.content.tobytes()
 
     def uses(self) -> Sequence[Use]:
-        return tuple(self._uses)
+        return tuple(map(Use._make, self._uses))
 
     def is_graph_output(self) -> bool:
         return self._is_output
 
     @property
     def consumers(self) -> Sequence[Node]:
-        return tuple({use.node: None for use in self._uses})
+        return tuple({node: None for node, _ in self._uses})
 
     @property
     def sole_consumer(self) -> Node | None:
@@ -189,13 +183,13 @@ class Node:
         self._previous: Node | None = None
         self._next: Node | None = None
         for position, operand in enumerate(self.operands):
-            operand._uses[Use(self, position)] = None
+            operand._uses[self, position] = None
         for position, result in enumerate(results):
             result.producer, result.position = self, position
 
     def replace_input_with(self, position: int, value: Value) -> None:
-        del self.operands[position]._uses[Use(self, position)]
-        value._uses[Use(self, position)] = None
+        del self.operands[position]._uses[self, position]
+        value._uses[self, position] = None
         self.operands = (*self.operands[:position], value, *self.operands[position + 1 :])
 
     def came_from(self, *operators: str) -> bool:
@@ -220,7 +214,7 @@ class Graph:
         self.channels_last = channels_last  # how spatial operators read their first operand; weights never change
         self.state: dict[str, str] = {}  # input to output, carried from step to step
         self.metadata = GraphMetadata()
-        self._generated: Counter[str] = Counter()
+        self._generated: dict[str, int] = {}  # the last number after each stem
         self._first: Node | None = None
         self._last: Node | None = None
         self._length = 0
@@ -252,7 +246,7 @@ class Graph:
         """Makes every node that reads `old` read `new`, and likewise the application."""
         if old.is_graph_output():
             self.replace_output(old, new)
-        for node, position in old.uses():
+        for node, position in list(old._uses):
             node.replace_input_with(position, new)
 
     def append(self, node: Node) -> None:
@@ -275,7 +269,7 @@ class Graph:
     def remove(self, node: Node) -> None:
         """Takes out a node whose results nothing reads."""
         for position, operand in enumerate(node.operands):
-            del operand._uses[Use(node, position)]
+            del operand._uses[node, position]
         self._link(node._previous, node._next)
         node.graph, node.operands = None, ()
         self._length -= 1
@@ -312,25 +306,30 @@ class Graph:
         return graph
 
     def fresh_name(self, stem: str) -> str:
-        self._generated[stem] += 1
-        return f"{stem}~{self._generated[stem]}"
+        number = self._generated[stem] = self._generated.get(stem, 0) + 1
+        return f"{stem}~{number}"
 
     def reserve_name(self, name: str) -> None:
         """Keeps `fresh_name` from making a name that came from outside."""
-        if match := _GENERATED_NAME.fullmatch(name):
-            self._generated[match[1]] = max(self._generated[match[1]], int(match[2]))
+        stem, mark, number = name.rpartition("~")
+        if mark and number.isdecimal():
+            self._generated[stem] = max(self._generated.get(stem, 0), int(number))
 
     def prune(self, candidates: Iterable[Node] | None = None) -> None:
         """Removes each of `candidates` (by default, any node) that nothing reads, then whatever only they read."""
         pending = list(self if candidates is None else candidates)
         while pending:
             node = pending.pop()
-            if node.graph is self and not any(value._uses or value._is_output for value in node.results):
+            if node.graph is self and not node.result._uses and all(map(_is_unread, node.results)):
                 pending += [value.producer for value in node.operands if value.producer is not None]
                 self.remove(node)
 
     def __repr__(self) -> str:
         return "\n".join([f"inputs {self.feeds}", *map(repr, self), f"outputs {self.fetches}"])
+
+
+def _is_unread(value: Value) -> bool:
+    return not value._uses and not value._is_output
 
 
 def unique_name(name: str, taken: set[str]) -> str:

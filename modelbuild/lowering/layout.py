@@ -7,6 +7,7 @@ nothing can absorb the difference.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,7 @@ def channels_first(graph: Graph) -> Graph:
     return _Layout(graph, channels_last=False).rebuilt({})
 
 
+@cache
 def _plain(rank: int) -> Shape:
     return tuple(range(rank))
 
@@ -95,31 +97,28 @@ class _Layout:
     def _wished_orders(self) -> dict[Value, Shape]:
         """Returns the order that suits each value that is linked to a spatial operator by nodes that adapt."""
         wishes: dict[Value, Shape] = {}
+        peers: dict[Node, list[Value]] = {}  # that want one order, until they have it
         nodes = list(self._old)
         for node in nodes:
-            if OPERATORS[node.op_type].kind is OperatorKind.SPATIAL and node.result.rank == 4:
+            rank = node.result.rank
+            if OPERATORS[node.op_type].kind is OperatorKind.SPATIAL and rank == 4:
                 wishes[node.operands[0]] = wishes[node.result] = self._image
+            elif _adapts(node) or (node.op_type == "Gather" and node.operands[1].rank == 1):
+                peers[node] = [v for v in (*node.results, *node.operands) if v.rank == rank and not v.is_constant]
         for node in [*reversed(nodes), *nodes, *reversed(nodes)]:
             x, y = node.operands[0], node.result
             if node.op_type == "Transpose" and y in wishes:
                 wishes.setdefault(x, permuted(node.attrs["perm"], wishes[y]))
             elif node.op_type == "Transpose" and x in wishes:
                 wishes[y] = permuted(inverse(node.attrs["perm"]), wishes[x])
-            elif _adapts(node) or (node.op_type == "Gather" and node.operands[1].rank == 1):
-                peers = [v for v in (*node.results, *node.operands) if v.rank == y.rank and not v.is_constant]
-                if wish := next((wishes[value] for value in peers if value in wishes), None):
-                    wishes |= {value: wish for value in peers if value not in wishes}
+            elif node in peers and (wish := next(filter(None, map(wishes.get, peers[node])), None)):
+                for value in peers.pop(node):
+                    wishes.setdefault(value, wish)
         return wishes
 
     def _placed(self, node: Node) -> Sequence[_Held]:
-        special: dict[str, Callable[..., _Held]] = {
-            "Gather": self._gather,
-            "Gemm": self._gemm,
-            "Reshape": self._reshape,
-            "Transpose": self._transpose,
-        }
-        if node.op_type in special:
-            return [special[node.op_type](*node.operands, result=node.result, **node.attrs)]
+        if node.op_type in _SPECIAL:
+            return [_SPECIAL[node.op_type](self, *node.operands, result=node.result, **node.attrs)]
         if _adapts(node):
             return self._adapted(node)
         operands = [self._as(value, _plain(value.rank)) for value in node.operands[1:]]
@@ -198,6 +197,14 @@ class _Layout:
             encoding = weight.encoding and weight.encoding.taken(1, columns)
             weight = self._g.constant(weight.array[:, columns], quant_params=weight.quant_params, encoding=encoding)
         return _Held(self._g.Gemm(self._as(x, (0, 1)), self._as(weight, (0, 1)), self._as(bias, (0,))), (0, 1))
+
+
+_SPECIAL: Mapping[str, Callable[..., _Held]] = {
+    "Gather": _Layout._gather,
+    "Gemm": _Layout._gemm,
+    "Reshape": _Layout._reshape,
+    "Transpose": _Layout._transpose,
+}
 
 
 def _renumbered(attrs: Mapping[str, Any], perm: Shape) -> dict[str, Any]:

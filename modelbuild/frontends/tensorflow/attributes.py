@@ -58,8 +58,8 @@ def decode_tensor(tensor: Message) -> Array:
     name = "uint8" if name == "quint8" else name  # its range is in other tensors
     if name not in _ELEMENT_FIELDS:
         raise ModelError(f"tensors of type {name} are not supported")
-    shape = [dim.size for dim in tensor.tensor_shape.dim]
-    if min(shape, default=0) < 0:
+    shape = [dim.size for dim in tensor.tensor_shape.dim[:]]
+    if shape and min(shape) < 0:
         raise ModelError(f"the shape {shape} has a negative size")
     field = _ELEMENT_FIELDS[name]
     stored = np.dtype("uint16" if field == "half_val" else name)  # 16-bit floats are stored as their bits
@@ -107,7 +107,7 @@ def decode_attribute(attribute: Message) -> Any:
 
 
 def _decode_list(lists: Message) -> tuple[Any, ...]:
-    return tuple(_DECODERS[field.name](item) for field, items in lists.ListFields() for item in items)
+    return tuple([_DECODERS[field.name](item) for field, items in lists.ListFields() for item in items[:]])
 
 
 _DECODERS: dict[str, Callable[[Any], Any]] = {

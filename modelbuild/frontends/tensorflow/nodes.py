@@ -70,8 +70,7 @@ def in_model_scope(tensor: TensorName, names: Collection[str]) -> TensorName:
     return tensor._replace(node=scoped[0]) if len(scoped) == 1 else tensor
 
 
-@dataclass(frozen=True, slots=True)
-class NodeDef:
+class NodeDef(NamedTuple):
     """Represents one operation. Its attributes stay AttrValue messages, since they hold most of a file's bytes."""
 
     name: str
@@ -166,16 +165,17 @@ class Library:
 
 
 def _node(definition: Message, tensor: Callable[[str], TensorName]) -> NodeDef:
-    references = list(definition.input)
-    attributes = {entry.key: entry.value for entry in definition.attr}
-    require_text(definition.name, definition.op, *references, *attributes)
+    # A slice copies a repeated field in one call, several times faster than iterating over it.
+    name, operator, references = definition.name, definition.op, definition.input[:]
+    attributes = {entry.key: entry.value for entry in definition.attr[:]}
+    require_text(name, operator, *references, *attributes)
     return NodeDef(
-        definition.name,
-        definition.op,
-        inputs=tuple(tensor(name) for name in references if not name.startswith("^")),
-        controls=tuple(name[1:] for name in references if name.startswith("^")),
+        name,
+        operator,
+        tuple([tensor(reference) for reference in references if reference[:1] != "^"]),
+        tuple([reference[1:] for reference in references if reference[:1] == "^"]),
         # An attribute with a leading underscore is an annotation, which TensorFlow's kernels never see.
-        attributes={name: value for name, value in attributes.items() if not name.startswith("_")},
+        {key: value for key, value in attributes.items() if key[:1] != "_"},
     )
 
 

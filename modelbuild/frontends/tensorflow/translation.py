@@ -63,7 +63,7 @@ class _NodeReader:
             return self._read_once(node, operands)
         results = self._read(node, operands)
         for port, result in enumerate(results):
-            if isinstance(result, Value):
+            if isinstance(result, Value) and result.producer:
                 self._g.name(result, str(TensorName(node.name, port)))
         return results
 

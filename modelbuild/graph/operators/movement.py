@@ -22,7 +22,7 @@ def reshape(x: Value, *, shape: Sequence[int]) -> Signature:
 
 @defines("Transpose")
 def transpose(x: Value, *, perm: Sequence[int]) -> Signature:
-    axes = tuple(normal_axis(axis, x.rank) for axis in perm)
+    axes = tuple([normal_axis(axis, x.rank) for axis in perm])
     require(sorted(axes) == list(range(x.rank)), lambda: f"perm={list(axes)} is not a permutation for {shown(x.dims)}")
     return gives(permuted(x.dims, axes), x.element, perm=axes)
 

@@ -4,11 +4,12 @@
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import ModelError, require, require_choice
-from modelbuild.graph.shapes import Ints, extent, integers, is_dynamic, shown
+from modelbuild.graph.shapes import Ints, extent, integers, shown
 from modelbuild.graph.structure import Value
 from modelbuild.graph.table import OperatorKind, Signature, defines, gives
 
@@ -19,8 +20,10 @@ _LONG_STRIDE = 64  # shorter ones stay as the source has them, and as stored loc
 
 
 def _image(x: Value, *ranks: int) -> None:
-    require(x.rank in (ranks or (4,)), lambda: f"the input has shape {shown(x.dims)}, expected an image")
-    require(not is_dynamic(x.dims[1:]), lambda: f"{shown(x.dims)} has the dynamic batch outside its first axis")
+    if x.rank not in (ranks or (4,)):
+        raise ModelError(f"the input has shape {shown(x.dims)}, expected an image")
+    if min(x.dims[1:]) < 0:
+        raise ModelError(f"{shown(x.dims)} has the dynamic batch outside its first axis")
 
 
 def _per_channel(channels: int, *vectors: Value) -> None:
@@ -38,21 +41,28 @@ def _steps(given: Ints, count: int, name: str, least: int) -> Shape:
 
 def window_of(x: Value, kernel: Shape, strides: Ints, pads: Ints, dilations: Ints) -> tuple[Shape, dict[str, Any]]:
     """Returns the result's spatial sizes, and the attributes without the end padding that no window reaches."""
-    count = x.rank - 2
+    given = [None if entries is None else tuple(entries) for entries in (strides, pads, dilations)]
+    sizes, strides, pads, dilations = _window(x.dims, kernel, *given)
+    return sizes, {"strides": strides, "pads": pads, "dilations": dilations}
+
+
+@lru_cache(maxsize=1024)  # each pass makes a layer again
+def _window(dims: Shape, kernel: Shape, strides: Ints, pads: Ints, dilations: Ints) -> tuple[Shape, ...]:
+    count = len(dims) - 2
     strides, dilations = _steps(strides, count, "strides", 1), _steps(dilations, count, "dilations", 1)
     pads = _steps(pads, 2 * count, "pads", 0)
     dilations = tuple(dilation if k > 1 else 1 for k, dilation in zip(kernel, dilations, strict=True))
     # Any stride that leaves the padded input gives one window, and a huge one would overflow a file's fields.
-    padded = (size + pads[axis] + pads[axis + count] for axis, size in enumerate(x.dims[2:]))
+    padded = (size + pads[axis] + pads[axis + count] for axis, size in enumerate(dims[2:]))
     strides = tuple(min(stride, max(size, _LONG_STRIDE)) for stride, size in zip(strides, padded, strict=True))
     sizes, ends = [], []
-    for axis, size in enumerate(x.dims[2:]):
+    for axis, size in enumerate(dims[2:]):
         span = extent(kernel[axis], dilations[axis])
         room = size + pads[axis] + pads[axis + count] - span
-        require(room >= 0, lambda: f"the window {shown(kernel)} is larger than its input of {shown(x.dims)}")
+        require(room >= 0, lambda: f"the window {shown(kernel)} is larger than its input of {shown(dims)}")
         sizes.append(room // strides[axis] + 1)
         ends.append(max(0, pads[axis + count] - room % strides[axis]))
-    return tuple(sizes), {"strides": strides, "pads": (*pads[:count], *ends), "dilations": dilations}
+    return tuple(sizes), strides, (*pads[:count], *ends), dilations
 
 
 def _check_weight(x: Value, weight: Value, group: int, *, transposed: bool) -> None:

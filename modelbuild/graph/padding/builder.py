@@ -8,7 +8,7 @@ import numpy as np
 from modelbuild.graph import Builder, Operand, Source, Value
 from modelbuild.graph.padding import propagation, shape_arithmetic
 from modelbuild.graph.padding.lengths import Length, are_equal, as_scalar
-from modelbuild.graph.padding.tensors import DataDependent, Padded, Sizes, filled, plain
+from modelbuild.graph.padding.tensors import Padded, Sizes, filled, plain
 from modelbuild.graph.structure import unique_name
 
 
@@ -16,7 +16,7 @@ class PaddingBuilder(Builder):
     """Also takes padded tensors and their shapes as operands."""
 
     def apply(self, op: str, /, *operands: Operand, **attrs: Any) -> Sequence[Value]:
-        if not any(isinstance(operand, DataDependent) for operand in operands):
+        if {Padded, Sizes}.isdisjoint(map(type, operands)):
             return super().apply(op, *operands, **attrs)
         values = self._values(op, operands)
         if any(isinstance(value, Padded) for value in values):

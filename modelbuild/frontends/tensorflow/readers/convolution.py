@@ -22,12 +22,15 @@ from modelbuild.graph.shapes import extent, same_pads, shown
 
 def _spatial(entries: Sequence[int], data_format: str, name: str, neutral: int = 1) -> Shape:
     """Returns the spatial entries of an attribute that has one for every axis."""
-    entries = entries or [neutral] * len(data_format)
-    require(len(entries) == len(data_format), f"{name}={list(entries)} does not fit {data_format}")
+    if not entries:
+        return (neutral,) * (len(data_format) - 2)
+    require(len(entries) == len(data_format), lambda: f"{name}={list(entries)} does not fit {data_format}")
     channels = entries[-1] if is_channels_last(data_format) else entries[1]
-    require(entries[0] == channels == neutral, f"{name}={list(entries)} reaches across the batch or the channels")
+    require(
+        entries[0] == channels == neutral, lambda: f"{name}={list(entries)} reaches across the batch or the channels"
+    )
     spatial = tuple(size for size, axis in zip(entries, data_format, strict=True) if axis not in "NC")
-    require(min(spatial) >= neutral, f"{name}={list(entries)} has an entry below {neutral}")
+    require(min(spatial) >= neutral, lambda: f"{name}={list(entries)} has an entry below {neutral}")
     return spatial
 
 
@@ -42,7 +45,7 @@ def _window(
 ) -> dict[str, Any]:
     """Returns the core attributes of a window that moves over an input of these spatial sizes."""
     require_choice("padding", padding, ("SAME", "VALID", "EXPLICIT"))
-    require(len(kernel) == len(sizes), f"a window of {shown(kernel)} does not fit {data_format}")
+    require(len(kernel) == len(sizes), lambda: f"a window of {shown(kernel)} does not fit {data_format}")
     strides, dilations = _spatial(strides, data_format, "strides"), _spatial(dilations, data_format, "dilations")
     befores, afters = (_spatial(explicit_paddings[side::2], data_format, "explicit_paddings", 0) for side in (0, 1))
     pads = same_pads(sizes, kernel, strides, dilations) if padding == "SAME" else befores + afters
@@ -52,7 +55,7 @@ def _window(
 def _core_weight(g: Builder, weight: Value, op: str) -> Value:
     """Reorders `[H, W, a, b]` to `[b, a, H, W]`. A depthwise filter gets a group for each of its `a` channels."""
     ranks = (4,) if "Depthwise" in op else (4, 5)
-    require(weight.rank in ranks and weight.size, f"{shown(weight.dims)} is not the shape of a {op} filter")
+    require(weight.rank in ranks and weight.size, lambda: f"{shown(weight.dims)} is not the shape of a {op} filter")
     if "Depthwise" in op:
         weight = g.Reshape(weight, shape=(*weight.dims[:2], 1, weight.dims[2] * weight.dims[3]))
     return transposed(g, weight, [weight.rank - 1, weight.rank - 2, *range(weight.rank - 2)])

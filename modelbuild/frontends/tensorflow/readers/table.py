@@ -86,7 +86,7 @@ def is_channels_last(data_format: str) -> bool:
 
 def to_core(g: Builder, x: Value, data_format: str = "NHWC") -> Value:
     """Returns an image or a volume with its channels first."""
-    require(x.rank == len(data_format), f"{shown(x.dims)} is not {data_format}")
+    require(x.rank == len(data_format), lambda: f"{shown(x.dims)} is not {data_format}")
     return decompositions.move_axis(g, x, -1, 1) if is_channels_last(data_format) else x
 
 
@@ -97,5 +97,5 @@ def from_core(g: Builder, x: Value, data_format: str = "NHWC") -> Value:
 
 def along_channels(g: Builder, entries: Value, rank: int, data_format: str) -> Value:
     """Returns a vector with one entry for each channel, shaped to broadcast against a tensor of the given rank."""
-    require(entries.rank == 1, f"a parameter has shape {shown(entries.dims)}, expected a vector")
+    require(entries.rank == 1, lambda: f"a parameter has shape {shown(entries.dims)}, expected a vector")
     return entries if is_channels_last(data_format) else g.Reshape(entries, shape=entries.dims + (1,) * (rank - 2))
