@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 from modelbuild.base.errors import ModelError
 from modelbuild.base.limits import MAX_NESTING, MAX_NODES
 from modelbuild.formats.protobuf.wire import require_text
+from modelbuild.frontends.dataflow import reachable
 from modelbuild.frontends.tensorflow.attributes import decode_attribute
 from modelbuild.frontends.tensorflow.files import MESSAGES, Message
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
 _CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 _TYPE_ATTRIBUTES = ("DstT", "out_type", "output_type", "dtype", "element_dtype", "Tout", "Tparams", "T", "Tidx")
@@ -106,6 +108,10 @@ class Library:
     def inline(self, definitions: Iterable[Message]) -> dict[str, NodeDef]:
         """Returns the nodes of a graph. A call becomes its function's nodes, named `call/node`, and an IdentityN."""
         return self._inline(_node(definition, TensorName.parse) for definition in definitions)
+
+    def nodes(self) -> Iterator[NodeDef]:
+        """Yields the nodes of every function, as the file has them."""
+        return (_node(node, TensorName.parse) for function in self._functions.values() for node in function.node_def)
 
     def body(self, name: str) -> FunctionBody:
         """Returns a function, with its own calls inlined."""
@@ -214,13 +220,3 @@ def ancestors(nodes: Mapping[str, NodeDef], roots: Iterable[str]) -> list[NodeDe
 
     reached = reachable(roots, earlier)
     return [node for name, node in nodes.items() if name in reached]
-
-
-def reachable(roots: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    """Returns the roots and every name that `neighbours` leads to from them."""
-    reached, pending = set(), list(roots)
-    while pending:
-        if (name := pending.pop()) not in reached:
-            reached.add(name)
-            pending += neighbours(name)
-    return reached

@@ -9,11 +9,10 @@ from modelbuild.frontends.source import Feeds, unreadable
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tensorflow.attributes import decode_attribute
 from modelbuild.frontends.tensorflow.flow import Failed, Flow, faults
-from modelbuild.frontends.tensorflow.nodes import Library, NodeDef, TensorName
+from modelbuild.frontends.tensorflow.nodes import VARIABLES, Library, NodeDef, TensorName
 from modelbuild.frontends.tensorflow.readers.table import Complex, reads_complex
 from modelbuild.graph import Builder, Source, Value
 
-_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _UNFROZEN = "the node is a variable, and a GraphDef does not hold its value"
 
 
@@ -68,7 +67,7 @@ class _NodeReader:
         return results
 
     def objection(self, node: NodeDef) -> str | None:
-        return _UNFROZEN if node.operator in _VARIABLES else self._readers.objection(node.operator, node.attributes)
+        return _UNFROZEN if node.operator in VARIABLES else self._readers.objection(node.operator, node.attributes)
 
     def constant(self, operand: Any) -> Array | None:
         return operand.content if isinstance(operand, Value) else None
