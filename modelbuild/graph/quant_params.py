@@ -18,9 +18,10 @@ class QuantParams:
 
     def quantize(self, floats: Array) -> Array:
         bounds = np.iinfo(self.zero_point.dtype)
-        steps = np.rint(floats.astype(np.float64) / self._spread(self.scale, floats.ndim))
-        quantized = np.clip(steps + self._spread(self.zero_point, floats.ndim), bounds.min, bounds.max)
-        return np.asarray(quantized, self.zero_point.dtype)
+        steps = np.asarray(np.divide(floats, self._spread(self.scale, floats.ndim), dtype=np.float64))
+        np.rint(steps, out=steps)
+        steps += self._spread(self.zero_point, floats.ndim)
+        return steps.clip(bounds.min, bounds.max, out=steps).astype(self.zero_point.dtype)
 
     def dequantize(self, quantized: Array) -> Array:
         steps = quantized.astype(np.float64) - self._spread(self.zero_point, quantized.ndim)
