@@ -115,6 +115,7 @@ GRAPHS = {
     "nearest_doubled": (IMAGE, lambda g, x: g.Resize(x, size=(27, 20), mode="nearest", coordinates="asymmetric")),
     "nearest_odd": (IMAGE, lambda g, x: g.Resize(x, size=(7, 15), mode="nearest", rounding="round_prefer_floor")),
     "bilinear": (IMAGE, lambda g, x: g.Resize(x, size=(13, 20), mode="linear")),
+    "bilinear_batch": ((2, 36, 5, 4), lambda g, x: g.Resize(x, size=(10, 7), mode="linear")),
     "bilinear_aligned_row": (IMAGE, lambda g, x: g.Resize(x, size=(1, 7), mode="linear", coordinates="align_corners")),
     "bicubic": (IMAGE, lambda g, x: g.Resize(x, size=(12, 12), mode="cubic")),
     "batch_norm": (IMAGE, lambda g, x: g.Relu(g.BatchNormalization(x, weights(6), weights(6, seed=1)))),

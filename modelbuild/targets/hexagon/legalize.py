@@ -7,13 +7,13 @@ from typing import Any
 from modelbuild.base.arrays import Shape
 from modelbuild.graph import Node, Value, decompositions
 from modelbuild.graph.operators.elementwise import FLOAT_FUNCTIONS
-from modelbuild.graph.shapes import broadcast, extent
+from modelbuild.graph.shapes import TO_CHANNELS_LAST, broadcast, extent, permuted
 from modelbuild.lowering.legalization import Action, LegalizationRules, standard_rewrite
 from modelbuild.lowering.quantization_config import REARRANGING, SELECTING, QuantizationConfig, WeightType
 from modelbuild.lowering.rewrites import convolutions, movement, pools, ranks
 from modelbuild.lowering.rewrites.resizing import resize_by_gather, resizes_alike
 from modelbuild.targets.hexagon import rewrites
-from modelbuild.targets.hexagon.nnlib import padding_mode
+from modelbuild.targets.hexagon.nnlib import padding_mode, resize_overruns
 from modelbuild.targets.hexagon.rewrites import BLOCK, DEEPEST_INPUT, WIDEST_FILTER, varying_axes
 
 RUNTIME = "The Hexagon DSP"
@@ -231,9 +231,13 @@ def resize(x: Value, **attrs: Any) -> Action:
         # At other ratios, which cell is nearest can depend on how nnlib rounds.
         repeats = all(new % old == 0 for old, new in zip(x.dims[2:], attrs["size"], strict=True))
         native = repeats and resizes_alike(x.dims[2:], attrs, mode="nearest", coordinates="asymmetric")
-    else:
-        native = bilinear_coordinates(x.dims[2:], attrs) is not None
-    return None if native else resize_by_gather
+        return None if native else resize_by_gather
+    if (coordinates := bilinear_coordinates(x.dims[2:], attrs)) is None:
+        return resize_by_gather
+    overruns = resize_overruns(
+        permuted(x.dims, TO_CHANNELS_LAST), attrs["size"], asymmetric=coordinates == "asymmetric"
+    )
+    return rewrites.with_one_more_block if overruns else None
 
 
 def bilinear_coordinates(sizes: Shape, attrs: dict[str, Any]) -> str | None:

@@ -190,3 +190,13 @@ def padding_mode(
 
     modes = (NnlibPadding.VALID, NnlibPadding.SAME, NnlibPadding.SAME_CAFFE)
     return next((mode for mode in modes if placement(mode.pads(sizes, kernel, strides)) == placement(pads)), None)
+
+
+def resize_overruns(image: Shape, size: Shape, *, asymmetric: bool) -> bool:
+    """Tells whether the bilinear kernel writes past its result, for an NHWC image.
+
+    It takes the blocks of 32 channels in pairs, and counts half a pair too many for each image if none is left over.
+    """
+    batch, height, width, depth = image
+    has_own_kernel = size == (height, width) or (asymmetric and size == (2 * height, 2 * width))
+    return batch != 1 and math.ceil(depth / 32) % 2 == 0 and not has_own_kernel

@@ -119,6 +119,13 @@ def pads_before_blocks(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
     return g.again(g.Pad(x, pads=(0, 0, *pads[:2], 0, 0, *pads[2:])), pads=(0, 0, 0, 0))
 
 
+def with_one_more_block(g: Builder, x: Value, **_: Any) -> Value:
+    """Builds a Resize of channels that reach into one more block, and then drops those that it added."""
+    channels = x.dims[1]
+    wider = g.Pad(x, pads=(0, 0, 0, 0, 0, -channels % BLOCK + 1, 0, 0))
+    return decompositions.cut(g, g.again(wider), 1, 0, channels)
+
+
 def one_window_to_mean(g: Builder, x: Value, *, kernel_shape: Shape, pads: Shape, **_: Any) -> Value:
     """Rewrites an AveragePool with a single window, as the mean of the cells in it."""
     ends = [span - before for span, before in zip(kernel_shape, pads, strict=False)]

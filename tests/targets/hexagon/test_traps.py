@@ -95,5 +95,19 @@ def test_a_short_run_tiled_by_other_than_a_power_of_two_is_refused(depth, times)
         run(tile, (1, 1, 70, depth))
 
 
+def test_a_resize_that_writes_past_its_result_is_refused():
+    def resize(size):
+        def body(net, x):
+            operands = {"x": x, "size": size, "align_corners": 0, "half_pixel": 0}
+            return net.add("QuantizedResizeBilinear_8", "resize", (x.shape[0], *size, x.shape[3]), operands)
+
+        return body
+
+    for size, shape in [((9, 8), (1, 4, 4, 64)), ((9, 8), (2, 4, 4, 65)), ((8, 8), (2, 4, 4, 64))]:
+        assert run(resize(size), shape)["y"].shape[1:3] == size
+    with pytest.raises(ModelError, match="writes past its result"):
+        run(resize((9, 8)), (2, 4, 4, 33))
+
+
 def test_a_pool_of_one_cell_restores_the_margin():
     assert run(lambda n, x: pool(n, pool(n, conv(n, x, (3, 3)), 1), 3))["y"].shape == (1, 8, 8, 40)

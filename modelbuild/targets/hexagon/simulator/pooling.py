@@ -8,7 +8,7 @@ import numpy as np
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError, require
 from modelbuild.runtime.kernels import pooling, resampling
-from modelbuild.targets.hexagon.nnlib import Range
+from modelbuild.targets.hexagon.nnlib import Range, resize_overruns
 from modelbuild.targets.hexagon.simulator.nodes import NnlibNode
 from modelbuild.targets.hexagon.simulator.quantized import Quantized, measured, nudged, quantize
 from modelbuild.targets.hexagon.simulator.table import height_and_width, integer, integers, simulates, window_pads
@@ -63,7 +63,13 @@ def extreme(node: NnlibNode, *, x: Quantized, axes: Array) -> Quantized:
 def resize_bilinear(
     node: NnlibNode, *, x: Quantized, size: Array, align_corners: Array | None = None, half_pixel: Array | None = None
 ) -> Quantized:
-    rows, columns = _positions(x, size, _is_set(align_corners), _is_set(half_pixel))
+    aligned, centred = _is_set(align_corners), _is_set(half_pixel)
+    if resize_overruns(x.shape, tuple(integers(size)), asymmetric=not (aligned or centred)):
+        raise ModelError(
+            f"it resizes {x.shape[0]} images of {x.shape[3]} channels, and nnlib writes past its result "
+            "unless there is one image or an odd number of blocks of 32 channels"
+        )
+    rows, columns = _positions(x, size, aligned, centred)
     return quantize(resampling.bilinear(x.centred, rows, columns), x.range, x.scale)
 
 
