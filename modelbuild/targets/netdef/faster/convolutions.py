@@ -1,10 +1,10 @@
 """Ungrouped convolutions as 1x1 ones, whose matrix product is MACE's fastest kernel. No form adds a zero weight."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,33 +16,33 @@ from modelbuild.targets.netdef.faster import planes
 from modelbuild.targets.netdef.faster.planes import CHANNELS, COLUMNS, ROWS, Window
 
 _LONGEST_KERNEL = 64  # each of its columns takes operators of its own, and each row a list of indices
-_ELEMENTS_AT_ONCE = 2**18  # of an intermediate tensor, unless one column of the kernel needs more
+_ELEMENTS_AT_ONCE = 2**17  # of an intermediate tensor, unless one column of the kernel needs more
+_MOST_BANDS = 16  # each takes operators of its own
+
+# Yields the terms of a convolution's result, for some rows of the padded image and the windows down and across them.
+_Parts: TypeAlias = Callable[[BufferView, Window, Window], Iterator[BufferView]]
 
 
 def by_patches(net: NetBuilder, x: BufferView, weight: BufferView, bias: BufferView, **attrs: Any) -> BufferView | None:
     """Copies each window into the channels (im2col), and multiplies. It suits few input channels."""
-    if not _fits(weight, **attrs):
-        return None
-    down, across = planes.windows(x, weight.dims[2:], **attrs)
-    columns = planes.columns(net, planes.padded(net, x, down, across), across)
 
-    def parts() -> Iterator[BufferView]:
+    def parts(band: BufferView, down: Window, across: Window) -> Iterator[BufferView]:
+        columns = planes.columns(net, band, across)
         for taps in _portions(across, x.dims[0] * x.dims[CHANNELS] * down.kernel * down.results * across.results):
             patches = _rows_as_channels(net, planes.joined(net, list(islice(columns, len(taps)))), down)
             matrix = weight.array[..., taps].transpose(0, 3, 1, 2).reshape(weight.dims[0], -1)
             yield _pointwise(net, patches, matrix, bias.array if taps[0] == 0 else np.zeros(len(matrix)))
 
-    return reduce(partial(arithmetic.add, net), parts())
+    return _in_bands(net, parts, x, weight, **attrs) if _fits(weight, **attrs) else None
 
 
 def by_columns(net: NetBuilder, x: BufferView, weight: BufferView, bias: BufferView, **attrs: Any) -> BufferView | None:
     """Multiplies by each column of the kernel, and adds up the shifted results. It suits few output channels."""
     if not _fits(weight, **attrs) or attrs["strides"][1] > 1:
         return None
-    down, across = planes.windows(x, weight.dims[2:], **attrs)
-    rows, outputs = _rows_as_channels(net, planes.padded(net, x, down, across), down), weight.dims[0]
 
-    def parts() -> Iterator[BufferView]:
+    def parts(band: BufferView, down: Window, across: Window) -> Iterator[BufferView]:
+        rows, outputs = _rows_as_channels(net, band, down), weight.dims[0]
         for taps in _portions(across, math.prod(rows.dims[:CHANNELS]) * outputs):
             matrix = weight.array[..., taps].transpose(3, 0, 1, 2).reshape(len(taps) * outputs, -1)
             products = _pointwise(net, rows, matrix, np.zeros(len(matrix)))
@@ -50,8 +50,23 @@ def by_columns(net: NetBuilder, x: BufferView, weight: BufferView, bias: BufferV
                 own = planes.taken(net, products, CHANNELS, range(index * outputs, (index + 1) * outputs))
                 yield planes.taken(net, own, COLUMNS, across.cells(tap))
 
-    total = reduce(partial(arithmetic.add, net), parts())
+    total = _in_bands(net, parts, x, weight, **attrs)
     return arithmetic.add(net, total, bias) if bias.array.any() else total
+
+
+def _in_bands(net: NetBuilder, parts: _Parts, x: BufferView, weight: BufferView, **attrs: Any) -> BufferView:
+    """Adds up the parts for one band of rows at a time, since they hold a copy of each row for each tap."""
+    down, across = planes.windows(x, weight.dims[2:], **attrs)
+    image = planes.padded(net, x, down, across)
+    copies = math.prod(image.dims) // image.dims[ROWS] * down.kernel * down.results
+    worthwhile = math.isqrt(copies // weight.array.size) or 1  # MACE packs the weights anew for each band
+    height = math.ceil(down.results / min(math.ceil(copies / _ELEMENTS_AT_ONCE), worthwhile, _MOST_BANDS))
+    sums = []
+    for first in range(0, down.results, height):
+        window, top = down._replace(results=min(height, down.results - first)), first * down.stride
+        band = planes.taken(net, image, ROWS, range(top, top + window.span)) if height < down.results else image
+        sums.append(reduce(partial(arithmetic.add, net), parts(band, window, across)))
+    return planes.joined(net, sums, ROWS)
 
 
 def _fits(weight: BufferView, *, group: int, strides: Shape, **_: Any) -> bool:

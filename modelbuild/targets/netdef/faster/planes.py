@@ -63,14 +63,11 @@ def regrouped(net: NetBuilder, x: BufferView, *dims: int) -> BufferView:
     return net.add("Reshape", inputs, dims, KernelLayout.IMAGE, dim=held)
 
 
-def joined(net: NetBuilder, parts: Sequence[BufferView]) -> BufferView:
-    """Returns the channels of all the parts."""
-    dims = with_size(parts[0].dims, CHANNELS, sum(part.dims[CHANNELS] for part in parts))
-    return (
-        parts[0]
-        if len(parts) == 1
-        else net.add("Concat", parts, dims, KernelLayout.IMAGE, axis=CHANNELS, has_data_format=1)
-    )
+def joined(net: NetBuilder, parts: Sequence[BufferView], axis: int = CHANNELS) -> BufferView:
+    if len(parts) == 1:
+        return parts[0]
+    dims = with_size(parts[0].dims, axis, sum(part.dims[axis] for part in parts))
+    return net.add("Concat", parts, dims, KernelLayout.IMAGE, axis=axis, has_data_format=1)
 
 
 def padded(net: NetBuilder, x: BufferView, down: Window, across: Window, value: float = 0.0) -> BufferView:
