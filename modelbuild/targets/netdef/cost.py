@@ -97,7 +97,7 @@ def _bias(call: Call) -> Steps:
 def _matmul(call: Call) -> Steps:
     *batch, rows, columns = call.outputs[0]
     depth = call.inputs[0][-2 if call.arguments.get("transpose_a") else -1]
-    if min(rows, columns) == 1:
+    if (rows == 1 and call.arguments.get("transpose_b")) or (columns == 1 and not call.arguments.get("transpose_a")):
         yield "vector multiply-add", call.size * depth
     else:
         yield from _product(rows, columns, depth, math.prod(batch))

@@ -42,6 +42,7 @@ RATES: Mapping[str, float] = {
     "line of 7": 1.18,
     "line of 7 leftover": 1.46,
     "LocalResponseNorm": 195,
+    "LSTMNonlinear": 74,
     "max pool result": 30.5,
     "max pool tap": 9.2,
     "operator": 3100,

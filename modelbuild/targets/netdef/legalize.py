@@ -21,6 +21,7 @@ from modelbuild.lowering.rewrites import (
 )
 from modelbuild.targets.netdef.emitter import geometry
 from modelbuild.targets.netdef.emitter.assembly import EMITTERS
+from modelbuild.targets.netdef.faster import rewrites
 from modelbuild.targets.netdef.spec import Options
 
 _BY_PLANES: Mapping[str, Action] = {"Conv": volumes.conv_by_planes, "ConvTranspose": volumes.transposed_by_planes}
@@ -55,6 +56,9 @@ def before_layout(options: Options) -> LegalizationRules:
     rules.guard(_inlined_where_mace_differs)
     for op, rewrite in _SPECIAL_FUNCTIONS.items():
         rules.rewrite(op, rewrite)
+    if not (options.gpu or options.quantized):
+        rules.of("Gelu")(rewrites.gelu)
+        rules.of("LSTM")(rewrites.lstm)
     if options.version == "1.0" or options.quantized:
         rules.of("DepthToSpace")(lambda x, *, mode, **_: movement.crd_by_shuffle if mode == "CRD" else None)
     return rules

@@ -1,8 +1,11 @@
 """The other forms of a node, and the choice among them."""
 
+import math
+
 import numpy as np
 import pytest
 
+from modelbuild.formats.mace import format
 from modelbuild.targets.netdef.faster import choice
 from tests.support.graphs import assert_close, feeds_for, graph_of, run_graph, weights
 from tests.support.netdef import emit
@@ -67,10 +70,57 @@ def test_an_infinity_stays_one_and_stays_in_its_windows(index, group, tmp_path, 
 @pytest.mark.parametrize("index", [0, 1])
 def test_a_large_convolution_goes_a_few_columns_at_a_time(index, tmp_path, monkeypatch):
     force(monkeypatch, "Conv", index)
-    attrs = {"dims": (1, 4, 100, 100), "filters": (8, 4, 2, 5)}
+    attrs = {"dims": (1, 4, 70, 70), "filters": (8, 4, 2, 5)}
     feeds, emitted = feeds_for(conv(**attrs)), emit(conv(**attrs), tmp_path)
     assert emitted.types.count("Conv2D") == 2
     assert_close(emitted.run(feeds), run_graph(conv(**attrs), feeds))
+
+
+@pytest.mark.parametrize(("index", "strides"), [(0, (1, 1)), (0, (2, 3)), (1, (1, 1)), (1, (3, 1))])
+def test_a_tall_kernel_goes_a_band_of_rows_at_a_time(index, strides, tmp_path, monkeypatch):
+    force(monkeypatch, "Conv", index)
+    attrs = {"dims": (2, 4, 101, 64), "filters": (3, 4, 9, 2), "pads": (4, 1, 3, 0), "strides": strides}
+    feeds, emitted = feeds_for(conv(**attrs)), emit(conv(**attrs), tmp_path)
+    assert max(np.prod(shape.dims) for op in emitted.net.op for shape in op.output_shape) < 1.1 * 2**17
+    assert_close(emitted.run(feeds), run_graph(conv(**attrs), feeds), 2e-5)
+
+
+def lstm(steps, features, *, fed=False, reverse=False):
+    def body(g, x, state):
+        constants = weights(1, 64, features) / 8, weights(1, 64, 16) / 4, weights(1, 128)
+        cell = state if fed else weights(1, 1, 16)
+        return g.apply("LSTM", x, *constants, state, cell, np.int32([steps - 1]), reverse=reverse)
+
+    return graph_of(body, x=(steps, 1, features), state=(1, 1, 16))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_an_lstm_takes_one_product_and_one_kernel_for_each_step(reverse, tmp_path):
+    feeds, emitted = feeds_for(lstm(6, 20)), emit(lstm(6, 20, reverse=reverse), tmp_path)
+    products = [op for op in emitted.net.op if op.type == "MatMul"]
+    assert (len(products), emitted.types.count("LSTMNonlinear")) == (7, 6)
+    assert all(format.arguments(op)["transpose_b"] for op in products)  # or MACE pads a vector to eight rows
+    assert len({op.input[1] for op in products}) == 2
+    assert_close(emitted.run(feeds), run_graph(lstm(6, 20, reverse=reverse), feeds), 2e-5)
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [(lambda: lstm(2, 2000), {}), (lambda: lstm(6, 20, fed=True), {}), (lambda: lstm(6, 20), {"runtime": "gpu"})],
+    ids=["dearer", "maybe infinite", "gpu"],
+)
+def test_other_lstms_keep_their_gates_apart(make, options, tmp_path):
+    assert "LSTMNonlinear" not in emit(make(), tmp_path, **options).types
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_gelu_is_one_sigmoid_and_right_at_any_size(precision, tmp_path):
+    sizes = np.concatenate([np.linspace(0, 12, 2000), np.logspace(-30, 38, 200)])
+    x = np.float32([sizes, -sizes])
+    emitted = emit(graph_of(lambda g, x: g.Gelu(x), x=x.shape), tmp_path, precision=precision)
+    wanted = x * np.vectorize(math.erfc)(-np.float64(x) / math.sqrt(2)) / 2
+    assert (len(emitted.types), emitted.types.count("Activation")) == (16, 1)
+    assert (np.abs(emitted.run({"x": x})["y"] - wanted) <= 3e-7 * np.abs(np.float64(x))).all()
 
 
 @pytest.mark.parametrize(
@@ -88,7 +138,7 @@ def test_a_slow_kernel_is_replaced(make, tmp_path, monkeypatch):
         {"dims": (1, 32, 48, 48), "filters": (32, 32, 3, 3), "pads": (1, 1, 1, 1)},  # Winograd
         {"dims": (1, 8, 130, 130), "filters": (8, 1, 3, 3), "group": 8},  # no edge to save
         {"dims": (1, 2, 4, 4), "filters": (2, 1, 5, 5), "group": 2, "pads": (2, 2, 2, 2)},  # too little work
-        {"dims": (1, 32, 128, 128), "filters": (1, 32, 9, 3)},  # the patches would take too much memory
+        {"dims": (1, 128, 70, 60), "filters": (24, 128, 32, 9)},  # the patches would take too much memory
     ],
 )
 def test_a_convolution_that_would_not_gain_stays_whole(attrs, tmp_path):

@@ -37,6 +37,8 @@ def dense(
 
 @emits("MatMul")
 def matmul(net: NetBuilder, a: BufferView, b: BufferView) -> BufferView:
+    if a.dims[:-1] == (1,) and b.is_constant and b.rank == 2:  # only a transposed matrix gets the kernel for vectors
+        return net.add("MatMul", [a, b.rearranged((1, 0))], (1, b.dims[1]), transpose_b=1)
     # MACE multiplies equal batches, or a batch and a matrix.
     batch = broadcast(a.dims[:-2], b.dims[:-2])
 
