@@ -7,6 +7,7 @@ from modelbuild.base.arrays import Shape
 from modelbuild.targets.barracuda.model import PADS, Layer, Type
 
 UNIT = "nanoseconds"
+WORTHWHILE = 0.8  # of an earlier form's cost; the estimates are too rough to act on a smaller gain
 
 ARITHMETIC = (Type.Add, Type.Sub, Type.Mul, Type.Div, Type.Pow, Type.Min, Type.Max)
 
@@ -52,6 +53,11 @@ def product_cost(rows: int, depth: int, columns: int) -> int:
 def conv_cost(cells: int, pixels: int, depth: int, columns: int) -> int:
     """Estimates the time of a Conv2D from the number of cells in its kernel, and the product for each."""
     return _time(_conv(cells, pixels, depth, columns))
+
+
+def split_cost(parts: int, rows: int, depth: int) -> int:
+    """Estimates the time to slice so many equal parts out of each row, and to give each an activation."""
+    return parts * _time({"layer": 1, "indexed": rows, "copied": rows * depth})
 
 
 def sum_cost(parts: int, pixels: int, depth: int) -> int:

@@ -73,6 +73,7 @@ def _before_layout(release: Release) -> LegalizationRules:
     rules.rewrite("Atanh", special_functions.atanh_by_log, override=True)
     rules.rewrite("Sinh", rewrites.sinh_with_series, override=True)
     rules.of("LSTM")(_lstm)
+    rules.of("LSTMCell")(_lstm_cell)
     if release is Release.V1:
         rules.of("MatMul", override=True)(_matmul_without_layer)
     else:
@@ -125,6 +126,13 @@ def _lstm(x: Value, weight: Value, *_: Value, **__: bool) -> Action:
     (steps, batch, features), gates = map(abs, x.dims), weight.dims[1]
     at_once = costs.product_cost(steps * batch, features, gates) < steps * costs.product_cost(batch, features, gates)
     return recurrent.lstm_with_inputs_at_once if at_once else standard_rewrite("LSTM")
+
+
+def _lstm_cell(x: Value, hidden: Value, cell: Value, weight: Value, bias: Value) -> Action:
+    batch, (gates, depth) = abs(x.dims[0]), weight.dims
+    joined = costs.product_cost(batch, depth, gates) + costs.split_cost(4, batch, gates // 4)
+    apart = 4 * costs.product_cost(batch, depth, gates // 4)
+    return recurrent.lstm_cell_by_one_product if joined < costs.WORTHWHILE * apart else standard_rewrite("LSTMCell")
 
 
 def _normalization(rewrite: Rewrite, x: Value, scale: Value, shift: Value, **_: float) -> Action:

@@ -7,7 +7,7 @@ from modelbuild.graph import decompositions
 from modelbuild.targets.barracuda.model import Type
 from tests.support import layout_graphs
 from tests.support.barracuda import Converted, assert_converts, every_setting
-from tests.support.graphs import graph_of, weights
+from tests.support.graphs import feeds_for, graph_of, run_graph, weights
 
 IMAGE = (1, 32, 24, 24)
 
@@ -80,6 +80,51 @@ def test_only_a_shallow_image_is_cut_into_patches(channels, kernel):
 
     layers = assert_converts(graph_of(body, x=(1, channels, 48, 48))).model.layers
     assert [layer.datasets[0].values.shape for layer in layers if layer.type is Type.Conv2D] == [kernel]
+
+
+def conv(dims, filters, **attrs):
+    return graph_of(lambda g, x: g.Relu(g.Conv(x, weights(*filters) / 8, weights(filters[0]), **attrs)), x=dims)
+
+
+# The sizes of a convolution, and the kernel that the file has for it.
+RECUT = {
+    "whole_strides": ({"dims": (1, 3, 84, 84), "filters": (16, 3, 8, 8), "strides": (4, 4)}, (8, 2, 12, 16)),
+    "rows_as_filters": ({"dims": (-1, 8, 30, 60), "filters": (8, 8, 3, 19), "pads": (1, 9, 1, 9)}, (1, 19, 8, 24)),
+    "cells_as_filters": ({"dims": (2, 32, 40, 40), "filters": (1, 32, 7, 3), "pads": (3, 1, 2, 0)}, (1, 1, 32, 21)),
+    "long_strided": ({"dims": (1, 1, 1, 9000), "filters": (1, 1, 1, 256), "strides": (1, 2)}, (1, 1, 16, 16)),
+}
+
+
+@every_setting
+@pytest.mark.parametrize("name", RECUT)
+def test_a_kernel_is_cut_to_fill_the_blocks_of_a_product(name, options):
+    attrs, kernel = RECUT[name]
+    layers = assert_converts(conv(**attrs), **options).model.layers
+    assert [layer.datasets[0].values.shape for layer in layers if layer.type is Type.Conv2D] == [kernel]
+
+
+@pytest.mark.parametrize("name", RECUT)
+def test_a_nan_stays_in_its_windows(name):
+    graph = conv(**RECUT[name][0])
+    feeds = feeds_for(graph)
+    feeds["x"][0, 0, 0, 33] = np.nan
+    lost = np.isnan(run_graph(graph, feeds)["y"])
+    assert lost.any()
+    np.testing.assert_equal(np.isnan(Converted(graph).run(feeds)["y"]), lost)
+
+
+@pytest.mark.parametrize(("size", "products"), [(8, 1), (192, 3)])
+def test_only_large_matrices_of_a_stack_are_multiplied_one_by_one(size, products):
+    graph = graph_of(lambda g, a, b: g.MatMul(a, b), a=(3, size, size), b=(3, size, size))
+    assert assert_converts(graph).kinds.count("MatMul") == products
+
+
+@pytest.mark.parametrize(("size", "products"), [(8, 4), (128, 1)])
+def test_a_large_lstm_cell_has_one_product_for_its_gates(size, products):
+    def body(g, x, state):
+        return g.apply("LSTMCell", x, state, state, weights(4 * size, 2 * size) / 8, weights(4 * size))
+
+    assert assert_converts(graph_of(body, x=(-1, size), state=(-1, size))).kinds.count("Dense") == products
 
 
 def test_a_long_list_of_scattered_indices_stays_one_gather():

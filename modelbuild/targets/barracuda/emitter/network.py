@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,13 +10,14 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError, require
+from modelbuild.base.memo import Memo
 from modelbuild.base.mentions import mention
 from modelbuild.base.op_table import OpTable
 from modelbuild.formats.equal_arrays import EqualArrays
 from modelbuild.graph import Graph, Node
 from modelbuild.graph.intervals import Intervals
 from modelbuild.graph.shapes import broadcast, is_dynamic, with_rank
-from modelbuild.targets.barracuda.costs import cost
+from modelbuild.targets.barracuda.costs import WORTHWHILE, cost
 from modelbuild.targets.barracuda.emitter.bounds import intervals_through_layers
 from modelbuild.targets.barracuda.emitter.tensor import LayerOutput, folded
 from modelbuild.targets.barracuda.model import FOUR_AXIS_TYPES, IMAGE_AXES, Activation, Dataset, Layer, Release, Type
@@ -25,7 +26,6 @@ _ONE = (1, 1, 1, 1)
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 _HALF_EXPONENT = 15  # every magnitude below 2**15 is a finite half
 _MOST_EXACT_ELEMENTS = 4096  # a larger float constant counts as a weight
-_WORTHWHILE = 0.8  # of an earlier form's cost; the estimates are too rough to act on a smaller gain
 _MOST_READS = 512  # in a form that stands in for another, since each is a job or a GPU dispatch
 
 # A way to compute a tensor, which adds its layers. It returns None if it does not apply.
@@ -44,7 +44,7 @@ class _Usage(NamedTuple):
 class _Trial(NamedTuple):
     result: LayerOutput
     layers: list[Layer]
-    made: list[tuple[object, LayerOutput]]
+    made: list[tuple[Hashable, LayerOutput]]
     usage: _Usage
 
 
@@ -56,7 +56,7 @@ class Network:
         self.inputs: list[LayerOutput] = []
         self.layers: list[Layer] = []
         self._fresh_name = fresh_name
-        self._made: dict[object, LayerOutput] = {}
+        self._made: Memo[LayerOutput] = Memo()
         self._used, self._limit = _Usage(0, 0), _Usage(math.inf, math.inf)  # of the form that is being tried
 
     @cached_property
@@ -113,7 +113,7 @@ class Network:
         """Keeps the layers of the form with the least estimated cost. The first form must apply to every case."""
         best: _Trial | None = None
         for form in forms:
-            limit = _Usage(best.usage.cost * _WORTHWHILE, _MOST_READS) if best else _Usage(math.inf, math.inf)
+            limit = _Usage(best.usage.cost * WORTHWHILE, _MOST_READS) if best else _Usage(math.inf, math.inf)
             best = self._tried(form, limit) or best
         if best is None:  # which happens only within another form
             raise _GivenUpError
@@ -159,11 +159,13 @@ class Network:
         if x.held == shape:
             return x.reshaped(*shape)
         sizes = [max(size, -1) for size in shape]  # Barracuda infers the dynamic one
-        return self._once((x.layer, shape), lambda: self.add(Type.Reshape, shape, x, pool=sizes))
+        return self._made.once((x.layer, shape), lambda: self.add(Type.Reshape, shape, x, pool=sizes))
 
     def load(self, values: Array) -> LayerOutput:
         """Returns a constant of four axes in the file's own precision. In half precision only MatMul can read it."""
-        return self._once(("load", *_identity(values)), lambda: self.add(Type.Load, values.shape, weights=[values]))
+        return self._made.once(
+            ("load", *_identity(values)), lambda: self.add(Type.Load, values.shape, weights=[values])
+        )
 
     def rounds(self, values: Array) -> bool:
         """Tells whether a dataset would lose digits of these values."""
@@ -190,11 +192,6 @@ class Network:
             result = self.add(Type.Add, (-1, *shape[1:]), result, self._zeros(-1))
         return self.view(result, folded(dims)).reshaped(*dims)
 
-    def _once(self, key: object, make: Callable[[], LayerOutput]) -> LayerOutput:
-        if key not in self._made:
-            self._made[key] = make()
-        return self._made[key]
-
     def _zeros(self, count: int) -> LayerOutput:
         """Adds one zero, or with -1 one for each item of the batch, computed from an input."""
 
@@ -206,11 +203,11 @@ class Network:
             cell = self.add(Type.StridedSlice, shape, source, pad=(0, 0, 0, 0), pool=ends, stride=_ONE)
             return self.add(Type.Less, shape, cell, cell)  # unlike a difference, this is 0 for NaN too
 
-        return self._once(("zeros", count), compute)
+        return self._made.once(("zeros", count), compute)
 
     def _constant(self, values: Array) -> LayerOutput:
         if self.half and self.inputs:
-            return self._once(("widened", *_identity(values)), lambda: self._widened(values))
+            return self._made.once(("widened", *_identity(values)), lambda: self._widened(values))
         return self.load(values)
 
     def _widened(self, values: Array) -> LayerOutput:
@@ -237,7 +234,7 @@ class Network:
     def _number(self, value: float) -> LayerOutput:
         # A layer's own fields stay float32, whatever the weights are.
         clip = Activation.Clip
-        return self._once(("number", value), lambda: self.activate(clip, self._zeros(1), alpha=value, beta=value))
+        return self._made.once(("number", value), lambda: self.activate(clip, self._zeros(1), alpha=value, beta=value))
 
     def _storable(self, values: Array) -> Array:
         if self.half and values.dtype != np.float16:

@@ -1,11 +1,12 @@
 """The state of one emission, and the table of the functions that emit each core operator."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.memo import Memo
 from modelbuild.base.op_table import F, OpTable
 from modelbuild.formats.mace.format import DataType
 from modelbuild.graph import Node, Value
@@ -43,7 +44,7 @@ class Emission:
         self.held: dict[Value, QuantizedTensor | Plain] = {}
         self._floats: dict[tuple[Value, Shape | None], Plain] = {}
         self._derived: dict[tuple[QuantizedTensor, Range | Shape | None], QuantizedTensor] = {}
-        self._shared: dict[Hashable, Sequence[QuantizedTensor]] = {}
+        self.shared: Memo[Sequence[QuantizedTensor]] = Memo()  # the results of operators that several nodes read
 
     def emit(self, node: Node) -> None:
         self.node = node
@@ -163,12 +164,6 @@ class Emission:
             has_full_margin=margins.leaves_full_margin(operator, result.shape, all(x.has_full_margin for x in read)),
             is_in_d32=step.is_in_d32(any(x.is_in_d32 for x in read)),
         )
-
-    def once(self, key: Hashable, make: Callable[[], Sequence[QuantizedTensor]]) -> Sequence[QuantizedTensor]:
-        """Returns the results of an operator that several nodes read, and adds it for the first of them."""
-        if key not in self._shared:
-            self._shared[key] = make()
-        return self._shared[key]
 
     def int32_op(self, operator: str, dims: Sequence[int], **operands: NnlibOperand) -> QuantizedTensor:
         return self.net.add(operator, f"{self.name}/sums", dims, operands, data_type=DataType.INT32)

@@ -111,7 +111,9 @@ def _channel_slices(e: Emission, x: QuantizedTensor, channels: range) -> Iterato
     place, offset = divmod(channels.start, len(channels))
     if channels.step == 1 and not spare and not offset:
         split = partial(e.net.add_split, e.name, x, count)
-        yield _Form([Step("QuantizedSplit_8", x.shape, dims)], lambda: e.once((x, count), split)[place], shared=1)
+        yield _Form(
+            [Step("QuantizedSplit_8", x.shape, dims)], lambda: e.shared.once((x, count), split)[place], shared=1
+        )
     if (channels.step, count, spare) == (2, 2, 0):  # the even or the odd channels, as ShuffleNet takes them
         size = math.prod(dims)
         pairs, halves, half = (1, 1, size, 2), (1, 1, 2, size), (1, 1, 1, size)
@@ -134,7 +136,7 @@ def _transposing(x: QuantizedTensor, shape: Shape, perm: Shape, dims: Shape) -> 
 
 def _transposed(e: Emission, x: QuantizedTensor, shape: Shape, perm: Shape) -> QuantizedTensor:
     source = e.reshaped(x, shape)
-    return e.once((source, perm), lambda: [e.op("Transpose_8", permuted(shape, perm), x=source, perm=perm)])[0]
+    return e.shared.once((source, perm), lambda: [e.op("Transpose_8", permuted(shape, perm), x=source, perm=perm)])[0]
 
 
 def _by_convolution(e: Emission, x: QuantizedTensor, channels: Array) -> Iterator[_Form]:

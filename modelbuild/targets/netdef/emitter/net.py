@@ -4,12 +4,13 @@ Every tensor is the plain row-major array that its shape says, so a rank-4 one i
 images as NCHW instead, which the runtime arranges by itself between operators tagged AUTO and those tagged NHWC.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
 from modelbuild.base.arrays import Shape
+from modelbuild.base.memo import Memo
 from modelbuild.base.op_table import OpTable
 from modelbuild.formats.mace.format import Argument, DataFormat, DataType, Eltwise
 from modelbuild.graph.shapes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, permuted
@@ -38,7 +39,7 @@ class NetBuilder:
     options: Options
     operators: list[OperatorDef] = field(default_factory=list)
     source: str = ""  # the source node that is being emitted
-    _derived: dict[Hashable, BufferView] = field(default_factory=dict)
+    _derived: Memo[BufferView] = field(default_factory=Memo)
 
     def input(self, dims: Shape, kind: DataType) -> BufferView:
         image = len(dims) == 4 and kind == DataType.FLOAT  # MACE has no int32 Transpose to apply at the door
@@ -155,8 +156,8 @@ class NetBuilder:
         if x.dims == x.buffer.dims:
             return x
         if x.is_constant:
-            return self._once(x, lambda: BufferView.of(replace(x.buffer, dims=x.dims, content=x.array)))
-        return self._once(x, lambda: self._reshape(x))
+            return self._derived.once(x, lambda: BufferView.of(replace(x.buffer, dims=x.dims, content=x.array)))
+        return self._derived.once(x, lambda: self._reshape(x))
 
     def _reshape(self, x: BufferView) -> BufferView:
         if x.buffer.params:  # Reshape has no uint8 kernel
@@ -175,10 +176,10 @@ class NetBuilder:
             held = x.as_held
             return self._append(type, kind, [held], [held.dims], DataFormat.NHWC, {}, gives, params)[0]
 
-        return self._once((x.buffer, gives, params), convert).reshaped(*x.dims)
+        return self._derived.once((x.buffer, gives, params), convert).reshaped(*x.dims)
 
     def _off_gpu(self, x: BufferView, tag: DataFormat) -> BufferView:
-        return self._once((x, tag), lambda: self._times_one(x, tag)) if x.buffer.maybe_on_gpu else x
+        return self._derived.once((x, tag), lambda: self._times_one(x, tag)) if x.buffer.maybe_on_gpu else x
 
     def _times_one(self, x: BufferView, tag: DataFormat) -> BufferView:
         """Makes a copy, on the CPU: the GPU takes no constant of rank 0."""
@@ -197,7 +198,7 @@ class NetBuilder:
         if earlier and earlier.arguments["dims"] == TO_CHANNELS_LAST:
             planar = BufferView.of(earlier.inputs[0])
         else:
-            planar = self._once((x, TO_CHANNELS_FIRST), lambda: self._transposed(x, TO_CHANNELS_FIRST))
+            planar = self._derived.once((x, TO_CHANNELS_FIRST), lambda: self._transposed(x, TO_CHANNELS_FIRST))
         shape = permuted(dims, TO_CHANNELS_FIRST)
         (result,) = self._append(type, DataType.FLOAT, [planar, *rest], [shape], DataFormat.NONE, arguments)
         return self._transposed(result, TO_CHANNELS_LAST)
@@ -205,11 +206,6 @@ class NetBuilder:
     def _transposed(self, x: BufferView, perm: Shape) -> BufferView:
         shape = permuted(x.dims, perm)
         return self._append("Transpose", DataType.FLOAT, [x], [shape], DataFormat.NHWC, {"dims": perm})[0]
-
-    def _once(self, key: Hashable, make: Callable[[], BufferView]) -> BufferView:
-        if key not in self._derived:
-            self._derived[key] = make()
-        return self._derived[key]
 
     def _append(
         self,
