@@ -138,7 +138,8 @@ def test_a_slow_kernel_is_replaced(make, tmp_path, monkeypatch):
         {"dims": (1, 32, 48, 48), "filters": (32, 32, 3, 3), "pads": (1, 1, 1, 1)},  # Winograd
         {"dims": (1, 8, 130, 130), "filters": (8, 1, 3, 3), "group": 8},  # no edge to save
         {"dims": (1, 2, 4, 4), "filters": (2, 1, 5, 5), "group": 2, "pads": (2, 2, 2, 2)},  # too little work
-        {"dims": (1, 128, 70, 60), "filters": (24, 128, 32, 9)},  # the patches would take too much memory
+        # The padded image would take too much memory.
+        {"dims": (1, 16, 64, 64), "filters": (16, 1, 3, 3), "group": 16, "dilations": (120, 120), "pads": [120] * 4},
     ],
 )
 def test_a_convolution_that_would_not_gain_stays_whole(attrs, tmp_path):
