@@ -156,3 +156,8 @@ def test_a_shape_in_its_format_builds(tmp_path, shape):
 def test_a_deployment_files_errors_name_its_keys(tmp_path):
     refused = deployed(tmp_path, CONV.format("1,3,8,8"), "input_shapes: [1, 8, 8, 3], quantize: 1").err
     assert ("`quantize_range_file`" in refused, "calibration" in refused) == (True, False)
+
+
+def test_scons_speaks_the_keys_of_a_deployment_file_too(tmp_path):
+    deployed(tmp_path, CONV.format("1,3,8,8"), "input_shapes: [1, 8, 8, 3], quantize: 1")
+    assert "`quantize_range_file`" in Project(tmp_path, "env.ModelConfig('out', 'd.yml')").fails().log

@@ -79,6 +79,16 @@ def unsupported(summary: str, faults: Iterable[Fault], hint: str) -> Unsupported
     return Unsupported("\n".join([f"{summary}:", *lines, hint]), faults)
 
 
+def faults_of(error: ModelError | None) -> Sequence[Fault]:
+    """Returns the nodes that an error blames, if it blames any."""
+    return error.faults if isinstance(error, Unsupported) else ()
+
+
+def hints_of(error: ModelError) -> list[str]:
+    """Returns the lines that follow the list of nodes in an error that has one."""
+    return [line for line in str(error).splitlines()[1:] if not line.startswith(" ")] if faults_of(error) else []
+
+
 def grouped(faults: Iterable[Fault]) -> dict[tuple[str, str], list[str]]:
     """Returns the nodes at fault, each once, by operator and reason."""
     groups: dict[tuple[str, str], list[str]] = {}
@@ -94,11 +104,11 @@ def no_signature(subject: str, key: str, signatures: Iterable[str]) -> Signature
     return SignatureNeeded(f"{subject} has no signature {key!r}. {hint}", signatures)
 
 
-def listing(names: Iterable[str]) -> str:
+def listing(names: Iterable[str], most: int = _MOST_NAMES_LISTED) -> str:
     """Quotes names for a message, and cuts a long list short."""
     quoted = [repr(name) for name in names]
-    surplus = len(quoted) - _MOST_NAMES_LISTED
-    return ", ".join(quoted[:_MOST_NAMES_LISTED]) + (f" and {surplus} more" if surplus > 0 else "")
+    surplus = len(quoted) - most
+    return ", ".join(quoted[:most]) + (f" and {surplus} more" if surplus > 0 else "")
 
 
 def missing_extra(extra: str, purpose: str) -> ModelError:

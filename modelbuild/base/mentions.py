@@ -121,7 +121,7 @@ def _listed(value: object) -> str:
     """Writes a flag's value with commas, or as JSON where a name would be misread."""
     entries = value if isinstance(value, list | tuple) else [value]
     if isinstance(value, str) or all(_is_plain(entry) or not isinstance(entry, str | Mapping) for entry in entries):
-        return ",".join(map(str, entries))
+        return ",".join(json.dumps(entry) if isinstance(entry, bool) else str(entry) for entry in entries)
     return json.dumps(value, default=repr)
 
 

@@ -1,7 +1,6 @@
 """`modelbuild init`: a first SConstruct. Each model is tried, so that the file works as it is written."""
 
 import argparse
-import json
 import sys
 from collections import Counter
 from contextlib import chdir
@@ -11,7 +10,7 @@ from typing import Any
 from modelbuild.base.errors import ModelError, UsageError, errors_in
 from modelbuild.base.mentions import Language
 from modelbuild.base.messages import displayable
-from modelbuild.cli import flags
+from modelbuild.cli import flags, sconstruct
 from modelbuild.cli.building import carry_out, work_folder
 from modelbuild.cli.discovery import find_models
 from modelbuild.cli.reporting import printable
@@ -59,9 +58,7 @@ def _stems(models: list[list[Path]]) -> list[str]:
 
 
 def _entry(target: TargetSpec[Any], stem: str, sources: list[Path]) -> str:
-    quoted = [_literal(source.as_posix()) for source in sources]
-    source = quoted[0] if len(quoted) == 1 else f"[{', '.join(quoted)}]"
-    call = f"env.{target.builder}({_literal(f'build/{stem}')}, {source})\n"
+    call = sconstruct.call(target.builder, f"build/{stem}", sources, {}) + "\n"
     print(f"Trying {sources[0]}", file=sys.stderr)
     try:
         with errors_in(Language.KEYWORDS):  # the SConstruct is where they are mended
@@ -77,9 +74,3 @@ def _try(target: TargetSpec[Any], sources: list[Path]) -> None:
     with work_folder() as work:
         planned = plan_artifact(target, work / "out/model", [source.absolute() for source in sources], options, work)
         carry_out(steps_of(planned))
-
-
-def _literal(path: str) -> str:
-    """A Python string that SCons reads as this very path."""
-    escaped = (f"./{path}" if path.startswith("#") else path).replace("$", "$$")
-    return json.dumps(escaped, ensure_ascii=False) if escaped.isprintable() else ascii(escaped)

@@ -1,21 +1,21 @@
 """`modelbuild inspect`: what an artifact or a source model holds and costs."""
 
 import argparse
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from modelbuild.base.errors import ModelError
 from modelbuild.check.summary import Summary
 from modelbuild.cli import flags
-from modelbuild.cli.building import carry_out, work_folder
+from modelbuild.cli.cost_tables import print_operators, types
 from modelbuild.cli.reporting import add_json_flag, print_json, print_table, require_files
+from modelbuild.formats.protobuf import wire
 from modelbuild.plan import model
-from modelbuild.plan.catalog import SOURCES
+from modelbuild.plan.catalog import SOURCES, TARGETS, format_of
 from modelbuild.runtime import detection
 from modelbuild.runtime.detection import files_of
 from modelbuild.runtime.manifest import manifest_path
-from modelbuild.runtime.program import TensorInfo
-from modelbuild.spec.options import Values
+from modelbuild.runtime.program import Program
+from modelbuild.runtime.running import loader_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,57 +31,38 @@ def main(arguments: argparse.Namespace) -> None:
     artifact_signature = options["signature"] if files[0].is_file() and manifest_path(files[0]).exists() else None
     reads_source = any(value for name, value in options.items() if not (name == "signature" and artifact_signature))
     may_be_artifact = files[0].is_file() and files_of(files[0])[: len(files)] == files and not reads_source
-    summary = (may_be_artifact and _as_artifact(files[0], artifact_signature)) or _as_source(files, options)
-    if arguments.json:
-        print_json(summary.as_json())
+    if not (program := may_be_artifact and _as_artifact(files[0], artifact_signature)):
+        from modelbuild.cli.inspect_source import show_source
+
+        show_source(files, options, as_json=arguments.json, layers=arguments.layers)
+    elif arguments.json:
+        print_json(Summary.of(program, files_of(files[0])).as_json())
     else:
-        print(f"{files[0]}: {summary.description}")
-        _print_tables(summary, layers=arguments.layers)
+        print(f"{files[0]}: {program.description}")
+        _print_artifact(Summary.of(program, files_of(files[0])), layers=arguments.layers)
 
 
-def _as_artifact(path: Path, signature: str | None) -> Summary | None:
-    """Any ONNX file that runs as it is counts as one, unless its costs depend on sizes that it leaves open."""
+def _as_artifact(path: Path, signature: str | None) -> Program | None:
+    """A file that could be either is an artifact only if its manifest lies beside it."""
+    if manifest_path(path).exists() or len(files_of(path)) > 1:
+        return detection.load(path, signature)
+    if (source := SOURCES.get(format_of(path) or "")) and source.written_by:
+        narrower = (name for name, target in TARGETS.items() if target.narrows == source.written_by)
+        if not any(loader_of(name).recognizes(wire.mapped(path)) for name in narrower):
+            return None
     try:
-        program = detection.load(path, signature)
+        return detection.load(path)
     except ModelError:
-        is_no_source = path.suffix in detection.MAIN_SUFFIXES and not any(
-            path.suffix in s.suffixes for s in SOURCES.values()
-        )
-        if is_no_source or manifest_path(path).exists() or len(files_of(path)) > 1:
+        if path.suffix in detection.MAIN_SUFFIXES and not any(path.suffix in s.suffixes for s in SOURCES.values()):
             raise
         return None
-    summary = Summary.of(program, files_of(path))
-    tensors = [*summary.inputs, *(tensor for operation in summary.operations for tensor in operation.outputs)]
-    is_open = any(-1 in tensor.shape[1:] for tensor in tensors) and not manifest_path(path).exists()
-    return None if is_open else summary
 
 
-def _as_source(files: Sequence[Path], options: Values) -> Summary:
-    from modelbuild.check.source_summary import summarize_source
-    from modelbuild.graph.files import read_graph
-
-    with work_folder() as work:
-        source = model.Model(work / "model", [path.absolute() for path in files], options, work)
-        carry_out(step for step in source.steps() if source.fused not in step.output_paths)
-        return summarize_source(read_graph(source.graph), files)
-
-
-def _print_tables(summary: Summary, *, layers: bool) -> None:
+def _print_artifact(summary: Summary, *, layers: bool) -> None:
     ports = [("input", tensor) for tensor in summary.inputs] + [("output", tensor) for tensor in summary.outputs]
     ports += [port for fed, made in summary.memories for port in (("memory in", fed), ("memory out", made))]
-    print_table(("tensor", "name", "type"), [(role, tensor.name, _types([tensor])) for role, tensor in ports])
-    rows = []
-    for operator, count in summary.operators.items():
-        alike = [operation for operation in summary.operations if operation.type == operator]
-        falling_back = sum(operation.falls_back for operation in alike)
-        costs = sum(operation.macs for operation in alike), sum(operation.weight_bytes for operation in alike)
-        rows.append((operator, count, *costs, f"{falling_back} on the CPU" if falling_back else ""))
-    print_table(("operator", ">count", ">multiply-adds", ">weight bytes", ""), rows)
-    if layers:
-        print_table(
-            ("layer", "operator", "result", ">multiply-adds", ">weight bytes"),
-            [(op.name, op.type, _types(op.outputs), op.macs, op.weight_bytes) for op in summary.operations],
-        )
+    print_table(("tensor", "name", "type"), [(role, tensor.name, types([tensor])) for role, tensor in ports])
+    print_operators(summary.operations, layers=layers)
     if estimate := summary.estimate:
         print_table(
             ("dearest layer", "operator", f">{estimate.unit}", ">share"),
@@ -90,7 +71,3 @@ def _print_tables(summary: Summary, *, layers: bool) -> None:
         print(f"\nan estimated {estimate.cost:,} {estimate.unit} a run")
     total = summary.costs
     print(f"\n{total.bytes:,} bytes, {total.macs:,} multiply-adds, {total.peak_memory:,} bytes of memory at the peak")
-
-
-def _types(tensors: Iterable[TensorInfo]) -> str:
-    return ", ".join(f"{tensor.dtype}{list(tensor.shape)}".replace("-1", "N") for tensor in tensors)

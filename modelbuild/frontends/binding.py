@@ -70,6 +70,10 @@ class Binding:
                 given = f"{mention('inputs')} gives {name!r} the shape {list(shape)}"
                 yield f"{given}, but the model declares {_shown(dims)}."
 
+    def sizes(self, dims: Sequence[int | str | None]) -> list[int | None]:
+        """Returns the sizes of a declared shape, with None for each that nothing binds."""
+        return [self._size(size, axis) for axis, size in enumerate(dims)]
+
     def _own(self, name: str) -> str:
         return self._model.find(name) or name
 
@@ -99,7 +103,7 @@ class Binding:
         if declared.dims is None:
             example = mention("inputs", {tensor: [1, Blank("sizes")]})
             raise ModelError(f"the model gives no shape for it. Write one, as in {example}")
-        sizes = [self._size(size, axis) for axis, size in enumerate(declared.dims)]
+        sizes = self.sizes(declared.dims)
         if None in sizes:
             wanted = [
                 Blank(str(symbol or "size")) if size is None else abs(size)

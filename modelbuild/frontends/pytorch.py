@@ -29,7 +29,7 @@ _BY_START = {
 def description(path: Path) -> str | None:
     """Says what a file is and how to export it, if its content is PyTorch's. The text follows "the file is"."""
     content = wire.mapped(path)
-    if content[:4] != b"PK\x03\x04":
+    if bytes(content[:4]) != b"PK\x03\x04":
         return next((text for start, text in _BY_START.items() if re.match(start, content)), None)
     try:
         with zipfile.ZipFile(path) as archive:

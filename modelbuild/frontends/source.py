@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import Fault, ModelError, unsupported
 from modelbuild.base.mentions import mention
 from modelbuild.graph import Builder, Value
+
+if TYPE_CHECKING:
+    from modelbuild.frontends.outline import Outline
 
 _FILLER = 3  # neither 0 nor 1, so that a sum or a product that was dropped by mistake shows
 
@@ -52,6 +55,9 @@ class SourceModel(Protocol):
 
     def loose_constants(self) -> Sequence[str]:
         """Returns the numeric constants that no node reads, in which ML-Agents keeps its settings."""
+
+    def outline(self) -> "Outline":
+        """Returns the nodes and the number of parameters, even of a model that cannot be translated."""
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
         """Builds what `outputs` need, and no more. Raises Faulty or `unreadable` with all the nodes at fault."""

@@ -1,6 +1,6 @@
 """From a source model and a request to the core graph."""
 
-from modelbuild.base.errors import ModelError
+from modelbuild.base.errors import ModelError, Unsupported, faults_of
 from modelbuild.base.mentions import mention
 from modelbuild.frontends.binding import DYNAMIC, Binding
 from modelbuild.frontends.dataflow import Faulty
@@ -45,7 +45,7 @@ def _translated(g: Builder, model: SourceModel, request: Request, binding: Bindi
         binding.finish()
     except ModelError as error:
         cause = unreadable(error.faults, error.reached) if isinstance(error, Faulty) else error
-        raise ModelError("\n".join([str(cause), *binding.overrides(), *hints])) from error
+        raise Unsupported("\n".join([str(cause), *binding.overrides(), *hints]), faults_of(cause)) from error
     for name, value in zip(request.outputs, values, strict=True):
         if not value.size:
             raise ModelError(f"the output {name!r} is empty, with shape {shown(value.dims)}.")

@@ -38,6 +38,10 @@ class _Need(IntEnum):
     EXACT = 2
 
 
+def has_integer_arithmetic(graph: Graph) -> bool:
+    return any(node.op_type in _ARITHMETIC and not node.result.is_float for node in graph)
+
+
 def exact_integers(graph: Graph, *, runtime: str) -> Graph:
     """Makes 8- and 16-bit integers wrap as the source's do, and refuses the nodes that float32 could get wrong."""
     if not any(_is_integer(value) for node in graph for value in (*node.operands, *node.results)):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeAlias
 
+from modelbuild.base.mentions import phrase
 from modelbuild.spec.kinds import Kind, Unfit
 
 Command: TypeAlias = Sequence[str | Path]
@@ -34,6 +35,8 @@ def names_file(word: str | Path) -> bool:
 
 
 def _accept(value: Any) -> Command:
+    if isinstance(value, str):
+        raise Unfit(phrase(keywords=f"expected {COMMAND.description}", flags="a quotation mark is not closed"))
     if not (isinstance(value, list | tuple) and value and value[0]):
         raise Unfit
     if not all(isinstance(word, str | Path) and "\0" not in str(word) for word in value):

@@ -9,7 +9,10 @@ TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*)*+"  # what may come before the
 
 
 class Preparation(NamedTuple):
-    """A step before the frontend, which calls `prepare` in the folder's `preparation.py` to write one file."""
+    """A step before the frontend, which calls `prepare` in the folder's `preparation.py` to write one file.
+
+    If that fails, `modelbuild inspect` calls `open_unprepared` there.
+    """
 
     step: str  # as a build prints it
     suffix: str  # of that file
@@ -26,6 +29,7 @@ class SourceSpec(NamedTuple):
     find_others: Callable[[Path], Iterable[list[Path]]] = lambda folder: ()  # models that are a folder or several files
     most_files: int = 1
     narrows: str | None = None  # the format that recognizes this one's files too
+    written_by: str | None = None  # the target whose loader takes this format's files for artifacts
     channels_last: bool = False  # the layout of its images
     companions: Callable[[Path], Sequence[str]] = lambda file: ()  # files or folders beside it, by its content alone
     has_signatures: bool = False  # whether its `open_model` takes `signature`, to choose among a file's several graphs

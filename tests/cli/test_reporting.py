@@ -73,12 +73,6 @@ def test_inspect_a_source_at_its_own_size_and_at_another(model):
     assert (found["macs"], found["operators"]["Conv"], found["operators"]["Flatten"]) == (4 * 29_696, 3, 1)
 
 
-def test_inspect_gives_no_cost_for_sizes_that_are_left_open(tmp_path):
-    text = "(float[1,4,H,8] x) => (float[1,4,H,8] y) { y = Conv(x, w) }"
-    done = command("inspect", source(tmp_path / "m.onnx", text, w=weights(4, 4, 1, 1)))
-    assert (done.status, "inputs" in done.err) == (1, True)
-
-
 def test_inspect_a_tensorflow_graph():
     found = command("inspect", ROOT / "tests/data/tensorflow/atrous_conv_bias/model.pb", "--json").json
     assert found["description"] == "source model (tensorflow)"

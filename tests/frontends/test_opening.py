@@ -58,7 +58,7 @@ def test_file_past_the_limit_is_refused(tmp_path, monkeypatch):
 def test_caffe_files_come_in_either_order_and_as_a_pair(tmp_path):
     prototxt, caffemodel = case("caffe_add")[0]
     assert repr(read([caffemodel, prototxt], tmp_path)) == repr(read([prototxt, caffemodel], tmp_path))
-    assert "[prototxt, caffemodel]" in refusal(caffemodel, folder=tmp_path)
+    assert "a prototxt and its caffemodel" in refusal(caffemodel, folder=tmp_path)
     assert "no weights" in refusal(prototxt, folder=tmp_path)
     assert "two prototxt files" in refusal([prototxt, prototxt], folder=tmp_path)
 

@@ -15,7 +15,7 @@ from modelbuild.graph.shapes import shown
 NO_WEIGHTS = "the caffemodel has no weights for it"
 WRONG_FILE = "Give the one that belongs to this prototxt"
 
-_WEIGHTED = ("Convolution", "ConvolutionDepthwise", "Deconvolution", "DepthwiseConvolution", "Embed", "InnerProduct")
+WEIGHTED = ("Convolution", "ConvolutionDepthwise", "Deconvolution", "DepthwiseConvolution", "Embed", "InnerProduct")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def fillers_of(op: str, attributes: Mapping[str, Any], bottoms: int) -> list[Fil
     def filler(field: str, default: float = 0.0) -> list[Filler]:
         return [Filler(attributes.get(field, {"value": default}))]
 
-    if op in _WEIGHTED and "weight_filler" in attributes:
+    if op in WEIGHTED and "weight_filler" in attributes:
         return filler("weight_filler") + filler("bias_filler") * bool(attributes.get("bias_term", True))
     defaults = {
         "Bias": filler("filler") * (bottoms == 1),

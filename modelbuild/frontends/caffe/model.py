@@ -6,12 +6,13 @@ from pathlib import Path
 
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.protobuf import wire
-from modelbuild.frontends.caffe.fillers import Filler
+from modelbuild.frontends.caffe.fillers import WEIGHTED, Filler
 from modelbuild.frontends.caffe.net import CaffeNet, attributes_of
 from modelbuild.frontends.caffe.readers import reads
 from modelbuild.frontends.caffe.spec import is_prototxt
 from modelbuild.frontends.caffe.weights import Blob, layer_weights, read_weights
 from modelbuild.frontends.dataflow import SourceNode, Walk
+from modelbuild.frontends.outline import Outline
 from modelbuild.frontends.source import Declared, Feeds
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
@@ -43,6 +44,15 @@ class CaffeModel:
     def loose_constants(self) -> Sequence[str]:
         return ()
 
+    def outline(self) -> Outline:
+        """A layer that the caffemodel has no weights for leaves the number of parameters unknown."""
+        blobs = [blob for blobs in self._weights.values() for blob in blobs]
+        sizes = {blob.ctypes.data: blob.size for blob in blobs if not isinstance(blob, Filler)}  # some are shared
+        weighted = (node for node in self._net.nodes if node.operator in WEIGHTED and node.outputs)
+        is_filled = any(isinstance(blob, Filler) for blob in blobs)
+        is_whole = not is_filled and all(self._weights[node.outputs[0]] for node in weighted)
+        return Outline(self._net.nodes, sum(sizes.values()) if is_whole else None)
+
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
         return Walk(g, _Layers(g, self._readers, self._weights), feeds).run(self._net.producers, outputs)
 
@@ -69,7 +79,7 @@ def parts_of(sources: Sequence[Path]) -> tuple[Path, Path | None]:
     texts = [path for path in sources if is_prototxt(wire.mapped(path))]
     if len(texts) != 1:
         found = "two prototxt files" if texts else "only a Caffe model's weights"
-        raise ModelError(f"the sources are {found}, expected [prototxt, caffemodel].")
+        raise ModelError(f"the sources are {found}, expected a prototxt and its caffemodel.")
     return texts[0], next((path for path in sources if path not in texts), None)
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import onnx
-
+from modelbuild.formats.onnx.messages import ModelProto
 from modelbuild.frontends.dataflow import SourceNode, ordered
 from modelbuild.frontends.kaldi.readers import reads
 from modelbuild.frontends.onnx.model import OnnxModel, read_proto
@@ -22,7 +21,7 @@ def open_model(sources: Sequence[Path], custom: Readers) -> "KaldiModel":
 
 
 class KaldiModel(OnnxModel):
-    def __init__(self, proto: onnx.ModelProto, payloads: Mapping[int, memoryview], path: Path, custom: Readers):
+    def __init__(self, proto: ModelProto, payloads: Mapping[int, memoryview], path: Path, custom: Readers):
         super().__init__(proto, payloads, path, Dialect(reads.extended(custom), lambda node: node.op_type))
         graph = proto.graph
         shapes = {
@@ -48,6 +47,9 @@ class KaldiModel(OnnxModel):
         if faults := [node.fault(_LOST_FRAMES) for node in nodes if self._loses_frames(node)]:
             raise unreadable(faults)
         return super().translate(g, feeds, outputs)
+
+    def _check_opset(self) -> None:
+        """Accepts any, since the operators are not ONNX's."""
 
     def _loses_frames(self, node: SourceNode) -> bool:
         """Returns whether a node keeps frames that later nodes count as dropped, which gives wrong numbers."""

@@ -17,6 +17,7 @@ SPEC = SourceSpec(
     "Kaldi",
     _recognizes,
     narrows="onnx",
+    written_by=ONNX.written_by,
     companions=ONNX.companions,
     why_no_reference="No framework runs what kaldi2onnx writes.",
 )

@@ -25,4 +25,4 @@ def external_data(model: Path) -> list[str]:
     return sorted(found)
 
 
-SPEC = SourceSpec("onnx", "ONNX", _recognizes, suffixes=(".onnx",), companions=external_data)
+SPEC = SourceSpec("onnx", "ONNX", _recognizes, suffixes=(".onnx",), written_by="onnx", companions=external_data)

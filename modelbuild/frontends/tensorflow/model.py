@@ -7,12 +7,15 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from modelbuild.frontends.dataflow import reachable
+from modelbuild.frontends.outline import Outline
 from modelbuild.frontends.source import Declared, Feeds
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tensorflow import nodes
 from modelbuild.frontends.tensorflow.attributes import decode_tensor
 from modelbuild.frontends.tensorflow.files import Message, read_graph
 from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, Library, NodeDef, TensorName
+from modelbuild.frontends.tensorflow.outline import listed, parameters
 from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.frontends.tensorflow.translation import translate
 from modelbuild.graph import Builder, Value
@@ -59,13 +62,17 @@ class FrozenGraph:
 
     def outputs(self) -> Sequence[str]:
         """Returns the unread tensors that depend on an input, but for the loose ends of control flow."""
-        fed = nodes.reachable(self.inputs(), lambda name: self._consumers.get(name, ()))
+        fed = reachable(self.inputs(), lambda name: self._consumers.get(name, ()))
         ends = [node for node in self._top_level if node.name not in self._consumers and not self._is_loose_end(node)]
         return [name for node in [node for node in ends if node.name in fed] or ends for name in _tensors_of(node)]
 
     def loose_constants(self) -> Sequence[str]:
         constants = (node for node in self._top_level if node.operator == "Const" and node.name not in self._consumers)
         return [node.name for node in constants if nodes.element_type(node, 0) != "string"]
+
+    def outline(self) -> Outline:
+        count = parameters([*self._top_level, *self._library.nodes()])
+        return Outline(listed(self._nodes.values(), self.outputs()), count, self.declared)
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
         if trained := {name: span for name in outputs if (span := self._trained_range(TensorName.parse(name)))}:

@@ -6,11 +6,13 @@ from modelbuild.base.errors import ModelError, UsageError
 from modelbuild.base.mentions import mention
 from modelbuild.formats.protobuf import wire
 from modelbuild.frontends import pytorch
+from modelbuild.frontends.outline import UnreadModel
 from modelbuild.frontends.tensorflow.files import is_saved_model
 from modelbuild.frontends.tensorflow.freezing.frozen import freeze
 from modelbuild.frontends.tensorflow.freezing.keras_config import UNZIPPED_FILES
 from modelbuild.frontends.tensorflow.freezing.keras_file import load_keras_file
-from modelbuild.frontends.tensorflow.freezing.saved_model import load_saved_model
+from modelbuild.frontends.tensorflow.freezing.keras_outline import unread_keras_model
+from modelbuild.frontends.tensorflow.freezing.saved_model import load_saved_model, unread_saved_model
 from modelbuild.frontends.tensorflow.freezing.stored import StoredModel
 
 _KERAS_MAGIC = (b"PK\x03\x04", b"\x89HDF")
@@ -31,6 +33,13 @@ def load(source: Path, signature: str | None) -> StoredModel:
         hint = f"Leave {mention('signature')} out."
         raise UsageError(f"the source is a Keras file, and only a SavedModel has signatures. {hint}")
     return load_keras_file(source)
+
+
+def open_unprepared(source: Path, signature: str | None, obstacle: ModelError) -> UnreadModel:
+    """Returns what can be told of a model that `obstacle` kept from being frozen. Raises if it is no whole model."""
+    if _is_keras_file(source):
+        return unread_keras_model(source, obstacle)
+    return unread_saved_model(source, signature, obstacle)
 
 
 def _is_keras_file(source: Path) -> bool:

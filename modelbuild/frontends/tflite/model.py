@@ -8,6 +8,7 @@ from modelbuild.base.errors import ModelError, listing
 from modelbuild.formats.tflite.model import Tensor
 from modelbuild.formats.tflite.reading import item
 from modelbuild.frontends.dataflow import Walk
+from modelbuild.frontends.outline import Outline, parameters_in
 from modelbuild.frontends.source import Declared, Feeds
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tflite.body import Body, Constants
@@ -54,6 +55,13 @@ class LiteModel:
 
     def loose_constants(self) -> Sequence[str]:
         return ()
+
+    def outline(self) -> Outline:
+        """Counts the parameters of the whole file, since a signature's loops and branches are subgraphs too."""
+        tensors = (tensor for subgraph in self._network.model.subgraphs for tensor in subgraph.tensors)
+        stored = {(tensor.name, id(tensor.data)): tensor for tensor in tensors if tensor.data is not None}
+        count = sum(parameters_in(tensor.shape, element(tensor)) for tensor in stored.values())
+        return Outline(dict.fromkeys(self._main.producers.values()), count, self.declared)
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:
         scope = Scope(g, self._readers, self._main, self._body_at)

@@ -37,6 +37,8 @@ _UNHONOURED_KEYS = {
     "micro": "MACE Micro is not a target",
 }
 _UNHONOURED_VALUES = {
+    ("platform", "pytorch"): "PyTorch's files are not read. Export the model with torch.onnx.export, "
+    "and use platform: onnx",
     ("quantize_schema", "int8"): "only MACE Micro, for microcontrollers, has int8 kernels, and MACE's library for "
     "phones has none. Remove the key to build uint8",
     ("runtime", "hta"): "only Qualcomm's closed HTA library runs such a model, so it cannot be checked. "

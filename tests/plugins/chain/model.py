@@ -1,3 +1,5 @@
+from modelbuild.frontends.dataflow import SourceNode
+from modelbuild.frontends.outline import Outline
 from modelbuild.frontends.source import Declared
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Source
@@ -32,6 +34,12 @@ class Chain:
 
     def loose_constants(self):
         return []
+
+    def outline(self):
+        tensors = ["x", *(f"line {line}" for line in range(2, len(self._operators) + 1)), "y"]
+        links = zip(self._operators, tensors, tensors[1:], strict=False)
+        nodes = [SourceNode(f"line {line}", op, [fed], [made], None) for line, (op, fed, made) in enumerate(links, 2)]
+        return Outline(nodes, parameters=0)
 
     def translate(self, g, feeds, outputs):
         value = feeds["x"]

@@ -5,13 +5,14 @@ import shutil
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from modelbuild.base.errors import ModelError, unsupported
 from modelbuild.frontends.tensorflow.freezing.keras_vetting import faults_in, for_inference
 from modelbuild.frontends.tensorflow.freezing.stored import import_extra
 
 UNZIPPED_FILES = ("config.json", "metadata.json", "model.weights.h5")  # what `model.save(zipped=False)` writes
+DAMAGE = (OSError, LookupError, ValueError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,12 @@ class KerasFile:
 
 def vet(source: Path) -> KerasFile:
     """Refuses a file that holds code, with every layer that does."""
-    suffix = "" if source.is_dir() else ".keras" if zipfile.is_zipfile(source) else ".h5"
     try:
-        version, text = {"": _read_members, ".keras": _read_archive, ".h5": _read_hdf5}[suffix](source)
+        suffix, version, text = read_config(source)
         config = json.loads(text, object_hook=for_inference)
         faults = list(faults_in(config, "the model"))
         file = KerasFile(source, suffix, int(version.partition(".")[0]), json.dumps(config))
-    except (OSError, LookupError, ValueError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile) as error:
+    except DAMAGE as error:
         raise ModelError(f"the file is not a whole Keras model ({error}). Save it again with `model.save`.") from None
     if faults:
         raise unsupported(
@@ -47,6 +47,12 @@ def vet(source: Path) -> KerasFile:
             "In the program that defines these layers, export the model as a SavedModel, and give that folder.",
         )
     return file
+
+
+def read_config(source: Path) -> tuple[str, str, str | bytes]:
+    """Returns the suffix of a file's form, the version of Keras that wrote it, and its configuration as JSON."""
+    suffix = "" if source.is_dir() else ".keras" if zipfile.is_zipfile(source) else ".h5"
+    return suffix, *{"": _read_members, ".keras": _read_archive, ".h5": _read_hdf5}[suffix](source)
 
 
 def _read_archive(source: Path) -> tuple[str, bytes]:
@@ -59,7 +65,7 @@ def _read_members(folder: Path | zipfile.Path) -> tuple[str, bytes]:
 
 
 def _read_hdf5(source: Path) -> tuple[str, str | bytes]:
-    with _hdf5(source, "r") as file:
+    with hdf5(source, "r") as file:
         if "model_config" not in file.attrs:
             raise ModelError("the file holds weights but no model. Save it with `model.save`, not `save_weights`.")
         version = file.attrs.get("keras_version", "2")
@@ -83,9 +89,9 @@ def _copy_archive(source: Path, copy: Path, config: str) -> None:
 
 
 def _copy_hdf5(source: Path, copy: Path, config: str) -> None:
-    with _hdf5(shutil.copyfile(source, copy), "r+") as file:
+    with hdf5(shutil.copyfile(source, copy), "r+") as file:
         file.attrs["model_config"] = config
 
 
-def _hdf5(path: Path, mode: str) -> Any:
+def hdf5(path: Path | IO[bytes], mode: str) -> Any:
     return import_extra("h5py", "Reading a Keras file").File(path, mode)

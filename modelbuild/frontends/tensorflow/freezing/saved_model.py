@@ -10,11 +10,16 @@ import numpy as np
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, no_signature
 from modelbuild.frontends import pytorch
+from modelbuild.frontends.outline import UnreadModel
+from modelbuild.frontends.source import Declared
+from modelbuild.frontends.tensorflow.attributes import decode_shape, type_name
 from modelbuild.frontends.tensorflow.files import Message, read_saved_model
 from modelbuild.frontends.tensorflow.freezing.stored import StoredModel, import_extra
-from modelbuild.frontends.tensorflow.nodes import Library, NodeDef, TensorName, ancestors
+from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, VARIABLES, Library, NodeDef, TensorName, ancestors
+from modelbuild.frontends.tensorflow.outline import parameters
 
 _DEFAULT_SIGNATURE = "serving_default"
+_PLUMBING = (*PLACEHOLDERS, *VARIABLES, "Const", "Identity", "IdentityN", "NoOp", "ReadVariableOp")
 
 
 class _Entry(NamedTuple):
@@ -35,6 +40,20 @@ def load_saved_model(source: Path, signature: str | None) -> StoredModel:
     restored = _restored_variables(nodes, TensorName.parse(meta_graph.saver_def.restore_op_name).node)
     variables = _read_checkpoint(file.parent, {name: entry for name, entry in restored if name in needed})
     return StoredModel(meta_graph.graph_def, variables, inputs, outputs)
+
+
+def unread_saved_model(source: Path, signature: str | None, obstacle: ModelError) -> UnreadModel:
+    """Outlines one signature, with neither TensorFlow nor the checkpoint."""
+    meta_graph = _serving_graph(read_saved_model(_graph_file(source) if source.is_dir() else source))
+    called = _signature(meta_graph, signature)
+    fed, made = (
+        {key: Declared(decode_shape(info.tensor_shape), type_name(info.dtype)) for key, info in _ports(side).items()}
+        for side in (called.inputs, called.outputs)
+    )
+    roots = [TensorName.parse(info.name).node for info in _ports(called.outputs).values()]
+    needed = ancestors(Library(meta_graph.graph_def).inline(meta_graph.graph_def.node), roots)
+    work = [node for node in needed if node.operator not in _PLUMBING]
+    return UnreadModel(fed, made, [(node.name, node.operator) for node in work], parameters(needed), obstacle)
 
 
 def _graph_file(folder: Path) -> Path:

@@ -1,0 +1,1 @@
+"""What `modelbuild inspect` finds out about a source model, whether or not it can be converted."""
