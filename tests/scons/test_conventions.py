@@ -237,4 +237,6 @@ def slowly(*arguments, **keywords):
 SCons.Environment.Base.__init__ = slowly
 """
     project = toy(f"{NETDEF}\nenv.NetDef('out/b', 'b.onnx'){slow}", a="one", b="two")
+    project.build()  # for the folders, which SCons would make that environment for before any job starts
+    project.build("-c")
     assert project.build("-j2", "all-models").log.count("making an environment") == 1
