@@ -85,10 +85,11 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     parser = Parser(prog="modelbuild", description="Build neural networks for phones and games.")
     parser.add_argument("--version", action="version", version=f"modelbuild {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
+    chosen = [name for name in words[:1] if name in COMMANDS]
+    for name in chosen or COMMANDS:
         # An abbreviation that works today would stop working when a flag is added.
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name in words[:1]:
+        command = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name], allow_abbrev=False)
+        if chosen:
             module = import_module(f"modelbuild.cli.{name}")
             module.configure(command)
             command.add_argument("-v", "--verbose", action="store_true", help="say why steps run and fusions do not")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from modelbuild.base import logs
-from modelbuild.execution.digest_cache import DigestCache
+from modelbuild.execution.digest_cache import DigestCache, is_file
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.settings import Settings
 from modelbuild.execution.signature import Job, Signer, unsigned_job
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 C = TypeVar("C")
 
+_WORTH_COLLECTING = 16 << 20
 _log = logging.getLogger(__name__)
 
 
@@ -77,7 +79,10 @@ class BuildSession:
             _log.debug(
                 "%s %s runs, since %s", job.step.name, job.step.output_paths[0].name, " and ".join([*why, cached])
             )
-        return runner.run(job, backend, self._signer(settings) if job.key else None, cache, stale)
+        result = runner.run(job, backend, self._signer(settings) if job.key else None, cache, stale)
+        if self._in_process and _input_bytes(job) > _WORTH_COLLECTING:
+            gc.collect()  # graphs are cyclic, so the step's weights would stay in memory beside the next one's
+        return result
 
     def retrieve(self, job: Job, settings: Settings) -> StepResult | None:
         """Put a step's cached outputs in place, or return None."""
@@ -149,3 +154,7 @@ class BuildSession:
             store = self._once(("server", remote), lambda: HttpStore(remote.url, remote.token, settings.timeout))
             tiers.append(self._once(remote, lambda: CacheTier(store, writable=writable and not remote.read_only)))
         return Cache(tiers)
+
+
+def _input_bytes(job: Job) -> int:
+    return sum(file.stat().st_size for files in job.files.values() for file in files if is_file(file))
