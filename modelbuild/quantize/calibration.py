@@ -26,7 +26,7 @@ from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 _Batch: TypeAlias = Sequence[tuple[int, Deferred]]  # consecutive samples, each with its number
 
-_BATCH_INPUT_VALUES = 2 << 20
+_BATCH_INPUT_VALUES = 1 << 20  # a few batches are read ahead for each thread
 _LARGEST_BATCH = 32
 _FEWEST_BATCHES = 16  # to share among the cores
 _HELD_OF_EACH, _HELD_IN_ALL = 192 << 10, 16 << 20  # values of the tensors that a thread has yet to measure
