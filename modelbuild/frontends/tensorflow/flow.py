@@ -17,6 +17,7 @@ from modelbuild.frontends.tensorflow.nodes import Library, NodeDef, TensorName
 
 _WRITES_VARIABLE = re.compile(r"Assign.*|(Resource)?(Apply.*|Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update))|CountUpTo")
 _DEAD = object()  # what a branch that is not taken gives
+_RUNNING = object()  # stands for a node's results until it has them, so only a cycle finds it
 
 Task: TypeAlias = Generator["Task", Any, Any]
 
@@ -92,7 +93,7 @@ class Flow:
         if tensor in scope.given:
             return scope.given[tensor]
         results = yield from self._results(scope, tensor.node)
-        if not isinstance(results, Sequence):
+        if results is _DEAD or isinstance(results, Failed):
             return results
         if tensor.port >= len(results):
             return _fail(scope.nodes[tensor.node], f"output {tensor.port} is not supported")
@@ -106,14 +107,15 @@ class Flow:
             self._steps += 1
             if self._steps > MAX_NODES:
                 raise ModelError(f"with its loops unrolled, the graph has more than the limit of {MAX_NODES} nodes.")
-            node = scope.nodes[name]
-            scope.results[name] = _fail(node, "the node depends on its own result")  # found only by a cycle
-            scope.results[name] = yield self._run(scope, node)
+            scope.results[name] = _RUNNING
+            scope.results[name] = yield self._run(scope, scope.nodes[name])
+        elif scope.results[name] is _RUNNING:
+            scope.results[name] = _fail(scope.nodes[name], "the node depends on its own result")
         return scope.results[name]
 
     def _run(self, scope: _Frame, node: NodeDef) -> Task:
         operator = node.operator.removeprefix("Ref").removeprefix("Stateless")
-        if operator != "Merge":
+        if node.controls and operator != "Merge":
             waits_in = scope.outer if operator == "Enter" and scope.outer else scope
             if obstacle := (yield from self._wait(waits_in, node.controls)):
                 return obstacle
