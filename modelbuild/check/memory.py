@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from modelbuild.runtime.program import Operation, TensorInfo
 
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+_CLAMPS = ("Relu", "Clip")  # which become the bounds of the integer kernel before them
 
 
 def most_alive(operations: Sequence[Operation], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> int:
@@ -40,11 +41,12 @@ def _held_quantized(operations: Sequence[Operation], outputs: Sequence[TensorInf
     for operation in operations:
         for name in consumers.keys() & set(operation.inputs):
             consumers[name].append(operation)
-    held = {
-        name: readers[0].outputs[0]
-        for name, readers in consumers.items()
-        if [reader.type for reader in readers] == [_QUANTIZE]
-    }
+    held: dict[str, TensorInfo] = {}
+    for name, readers in reversed(consumers.items()):
+        if len(readers) == 1 and readers[0].type in (_QUANTIZE, *_CLAMPS) and tensors[name].dtype == "float32":
+            result = held.get(readers[0].outputs[0].name, readers[0].outputs[0])
+            if "int" in result.dtype:
+                held[name] = result
     for operation in operations:
         if operation.type == _DEQUANTIZE and operation.inputs and operation.inputs[0] in tensors:
             name = operation.outputs[0].name
