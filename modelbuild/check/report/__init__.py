@@ -1,1 +1,1 @@
-"""One self-contained page about some artifacts: a survey of each, then the page from all the surveys."""
+"""One self-contained page that compares artifacts: a survey of each, then the page from all the surveys."""

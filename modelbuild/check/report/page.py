@@ -1,53 +1,58 @@
-"""Renders the page from the surveys, and places the marks of its plot of error by layer."""
+"""Renders the page from the templates, and writes its figures for people to read."""
 
-import math
-from collections.abc import Mapping, Sequence
-from functools import partial
+import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import jinja2
 
+from modelbuild.base.amounts import file_size, sample_count
+from modelbuild.base.messages import escaped
+from modelbuild.check.metrics import EXACT_SQNR
+from modelbuild.check.report import plots
+from modelbuild.check.report.comparison import Comparison, statuses
+from modelbuild.check.report.timing import Times
 from modelbuild.version import __version__
 
-_LEAST_ERROR = 1e-8  # below float32's rounding; an exact layer is drawn here
-_MOST_TICKS = 6
+# The tables of layers are what grows with a report, so the artifacts share these rows.
+_LAYER_ROWS, _FEWEST_LAYER_ROWS = 1200, 5
 
 
-def render(title: str, surveys: Mapping[str, Any]) -> str:
-    """Renders `surveys`, keyed by the artifacts' names. Every value is escaped, so a model's names stay text."""
+def render(title: str, models: Sequence[Comparison], times: Times | None = None) -> bytes:
+    """Every value is escaped, so a model's names stay text."""
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        finalize=lambda value: escaped(value) if type(value) is str else value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    units = {"bytes": (" B", " kB", " MB", " GB"), "count_of": ("", " k", " M", " G", " T")}
-    environment.filters |= {"plot": plot} | {name: partial(_scaled, units=units[name]) for name in units}
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    return template.render(title=title, surveys=surveys, version=__version__) + "\n"
+    filters = (file_size, sample_count, statuses, decibels, duration, percent, quantity)
+    environment.filters |= {function.__name__: function for function in filters}
+    candidates = [candidate for model in models for candidate in model.candidates]
+    layer_rows = max(_LAYER_ROWS // len(candidates), _FEWEST_LAYER_ROWS)
+    environment.globals |= {"plots": plots, "times": times, "layer_rows": layer_rows}
+    page = environment.get_template("page.html")
+    text = page.render(title=title, models=models, candidates=candidates, version=__version__)
+    return (re.sub(r"\n\s+", "\n", text) + "\n").encode(errors="xmlcharrefreplace")
 
 
-def _scaled(amount: int, units: Sequence[str]) -> str:
-    power = min((len(str(amount)) - 1) // 3, len(units) - 1)
-    return f"{amount / 1000**power:.{min(power, 1)}f}{units[power]}"
+def quantity(amount: int) -> str:
+    power = min((len(str(amount)) - 1) // 3, 4)
+    return f"{amount / 1000**power:.{min(power, 1)}f} {' kMGT'[power]}".rstrip()
 
 
-class Plot(NamedTuple):
-    """Positions are percentages from the left and from the top, on a logarithmic scale."""
-
-    points: list[tuple[float, float]]
-    ticks: list[tuple[str, float]]
+def decibels(sqnr: float) -> str:
+    return "exact" if sqnr >= EXACT_SQNR else f"{sqnr:.1f} dB"
 
 
-def plot(errors: Sequence[float]) -> Plot:
-    powers = [math.log10(max(error, _LEAST_ERROR)) for error in errors]
-    low = math.floor(min(powers))
-    high = max(math.ceil(max(powers)), low + 1)
-    step = math.ceil((high - low) / _MOST_TICKS)
-    low -= (low - high) % step
+def duration(seconds: float) -> str:
+    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{seconds * scale:.{0 if seconds * scale >= 10 else 1}f} {unit}"
 
-    def height(power: float) -> float:
-        return round(100 * (high - power) / (high - low), 2)
 
-    return Plot(
-        [(round(100 * (index + 0.5) / len(powers), 2), height(power)) for index, power in enumerate(powers)],
-        [(f"1e{power}" if power else "1", height(power)) for power in range(high, low - 1, -step)],
-    )
+def percent(share: float) -> str:
+    """Rounds a share to a whole percentage, but never to none or all unless it is."""
+    rounded = f"{share:,.0%}"
+    return {"0%": "<1%", "100%": ">99%"}.get(rounded, rounded) if 0 < share < 1 else rounded
