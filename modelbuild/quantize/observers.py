@@ -71,7 +71,8 @@ class Observer:
         self._channels = math.prod(self._dims)
         self._cells = value.size // self._channels
         self._allowance = min(self._channels, _SHARERS) / _ROUNDING  # the mean excess worth clipping, over the range
-        self._seen = Moments(0, *(np.full(self._channels, start) for start in (np.inf, -np.inf, 0.0, 0.0)))
+        zeros = np.zeros(self._channels)
+        self._seen = Moments(0, zeros + np.inf, zeros - np.inf, zeros, zeros)
         clamp = value.made_by(*_CLAMPS)
         operand = others.get(clamp.operands[0]) if clamp and clamp.operands[0].sole_consumer else None
         is_alike = operand and not operand._operand and (operand._axis, operand._method) == (self._axis, method)
@@ -92,7 +93,7 @@ class Observer:
         rows = batch if self._axis is None else batch.swapaxes(1, self._axis + 1)
         rows = rows.reshape(len(batch), self._channels, self._cells)
         if self._operand and (before := latest[self._operand]).is_finite:
-            low, high = np.clip([before.low, before.high], *np.float32(self._bounds))
+            low, high = before.low.clip(*self._bounds), before.high.clip(*self._bounds)
             return Moments(len(rows), low, high, *_mean_and_variance(rows))
         low, high = _ends(rows)
         below, above = not low.min() > -np.inf, not high.max() < np.inf
@@ -185,7 +186,8 @@ def _mean_and_variance(rows: Array) -> tuple[Array, Array]:
     blocks = [rows[..., start : start + _BLOCK] for start in range(0, cells, _BLOCK)]
     parts = [(block.shape[2] / (samples * cells), *_row_moments(block)) for block in blocks]
     mean = sum(share * means.sum(0) for share, means, _ in parts)
-    return mean, sum(share * (variances + np.square(means - mean)).sum(0) for share, means, variances in parts)
+    variance = sum(share * (variances + np.square(means - mean)).sum(0) for share, means, variances in parts)
+    return np.asarray(mean), np.asarray(variance)
 
 
 def _row_moments(rows: Array) -> tuple[Array, Array]:
