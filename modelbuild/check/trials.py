@@ -87,7 +87,7 @@ def expect(
     first = list(islice(expected.calls(), _FIRST_CALLS))
     expected = replace(
         expected,
-        precision=UINT8 if is_quantized else _float_precision(source_model, first[0].results),
+        precision=UINT8 if is_quantized else _float_precision(source_model, first[0].results, expected.dynamic_range),
         samples_differ=any(_differ([call.feeds[value.label] for call in first]) for value in sampled_inputs(graph)),
         quantizing_errors=allowance.least_errors([call.feeds for call in first]) if allowance else None,
     )
@@ -124,10 +124,10 @@ def random_values(graph: Graph) -> set[Value]:
         found |= carried
 
 
-def _float_precision(source_model: ReferenceModel, results: Arrays) -> Precision:
+def _float_precision(source_model: ReferenceModel, results: Arrays, dynamic_range: bool) -> Precision:
     metadata = source_model.graph.metadata
     in_float = metadata.frontend and source_spec(metadata.frontend).dequantizes_weights
-    if not in_float and quantizes_at_run_time(source_model.graph):
+    if dynamic_range and not in_float:
         return INT8_WEIGHTS
     gives_half = any(result.dtype == np.float16 for result in results.values())
     return FP16 if gives_half or (source_model.sources and metadata.rounds_to_half) else FP32
