@@ -12,7 +12,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 
-_MANY_SUMS = 1024  # from which on it is quicker to advance them all together
+_MANY_SUMS = 256  # from which on it is quicker to advance them all together
 
 
 def total(x: Array, axes: Iterable[int] | None = None) -> Array:

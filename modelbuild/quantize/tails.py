@@ -24,7 +24,7 @@ class Tail:
         while self._stride < cells and math.gcd(self._stride, cells) > 1:  # or it would miss some columns of an image
             self._stride += 1
         kept = int(self._count * share / self._stride) + 1
-        self._kept = np.full((channels, kept), -np.inf, np.float32)  # times the sign, with the least one first
+        self._kept = np.full((channels, kept), -np.inf, np.float32)  # times the sign, in rising order
         self._lock = threading.Lock()
 
     def add(self, rows: Array, ends: Array, seeds: Sequence[int]) -> None:
@@ -35,9 +35,8 @@ class Tail:
             if reached.size:
                 new = self._beyond(self._looked_at(rows, reached, seeds), floor[reached, None])
                 merged = np.concatenate([self._kept[reached], new], 1)
-                surplus = merged.shape[1] - self._kept.shape[1]
-                merged.partition(surplus)
-                self._kept[reached] = merged[:, surplus:]
+                merged.sort()
+                self._kept[reached] = merged[:, new.shape[1] :]
 
     def innermost(self) -> Array:
         """Returns the end that leaves the whole share out."""
@@ -46,7 +45,7 @@ class Tail:
     def with_mean_excess(self, excess: Array) -> Array:
         """Returns the end that the channel's values pass by so much on average, or else the innermost."""
         # The k largest values pass t by their sum less k * t. The k for which that is most counts just those above t.
-        sums = np.sort(self._kept)[:, ::-1].cumsum(1, np.float64)
+        sums = self._kept[:, ::-1].cumsum(1, np.float64)
         ends = (sums - excess[:, None] * self._count / self._stride) / np.arange(1, sums.shape[1] + 1)
         return np.asarray(self.sign * np.maximum(ends.max(1), self._kept[:, 0]))
 
