@@ -6,10 +6,11 @@ What is measured here differs between CPUs, so a lock records the outcome.
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence, Set
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from modelbuild.base import progress
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.graph import Graph, Node
 from modelbuild.lowering.quantization_config import QuantizationConfig
@@ -17,7 +18,6 @@ from modelbuild.quantize.fallback.transformers import is_layer
 from modelbuild.quantize.placement import name_of
 from modelbuild.quantize.qdq import QdqBuilder
 from modelbuild.quantize.running import Runner
-from modelbuild.quantize.tensor_statistics import StatisticsByValue
 
 Outputs: TypeAlias = Mapping[str, Sequence[Array]]  # on each sample
 
@@ -29,9 +29,9 @@ _RANKING_RUNS = 128  # shared among the layers, and made on the samples with the
 class SwitchedBuilder(QdqBuilder):
     """Gives each layer a boolean input, which chooses between its quantized result and its exact one."""
 
-    def __init__(self, graph: Graph, config: QuantizationConfig, uint8: Set[Node], stats: StatisticsByValue) -> None:
+    def __init__(self, graph: Graph, config: QuantizationConfig, uint8: Set[Node], *others: Any) -> None:
         layers = [node for node in graph if node in uint8 and is_layer(node)]
-        super().__init__(graph, config, set(layers), stats)
+        super().__init__(graph, config, set(layers), *others)
         names = dict.fromkeys(map(name_of, layers))
         self._switches = {name: self._g.input(_SWITCH + name, (), bool) for name in names}
 
@@ -50,10 +50,13 @@ class AccuracyControl:
 
     def __init__(self, graph: Graph, samples: Sequence[Arrays], holds: Callable[[Outputs, Outputs], bool]) -> None:
         self._samples, self._holds = samples, holds
-        self._wanted = _outputs(Runner(graph), samples)
+        self._wanted = outputs_of(Runner(graph), samples)
 
     def is_accurate(self, qdq: Graph) -> bool:
-        return self._holds(_outputs(Runner(qdq), self._samples), self._wanted)
+        return self._holds(outputs_of(Runner(qdq), self._samples), self._wanted)
+
+    def noise(self, qdq: Graph) -> float:
+        return noise_of(outputs_of(Runner(qdq), self._samples), self._wanted)
 
     def float_layers(self, switched: Graph, quantized: Callable[[Sequence[str]], Graph]) -> list[str]:
         """Returns the fewest of the most sensitive layers that must be in float, or none if no layer would be left.
@@ -72,22 +75,25 @@ class AccuracyControl:
 
         def outputs(on: Sequence[str], samples: Sequence[Arrays]) -> Outputs:
             switches = {_SWITCH + name: np.array(False) for name in names} | {_SWITCH + n: np.array(True) for n in on}
-            return _outputs(runner, [sample | switches for sample in samples])
+            return outputs_of(runner, [sample | switches for sample in samples])
 
         def holds(count: int) -> bool:
             return self._holds(outputs(ranked[count:], self._samples), self._wanted)
 
-        worst = sorted(self._samples, key=lambda sample: -_noise(outputs(names, [sample]), outputs([], [sample])))
+        worst = sorted(self._samples, key=lambda sample: -noise_of(outputs(names, [sample]), outputs([], [sample])))
         few = worst[: math.ceil(_RANKING_RUNS / max(len(names), 1))]
-        exact = outputs([], few)
-        ranked = sorted(names, key=lambda name: -_noise(outputs([name], few), exact))
+        exact, tried = outputs([], few), progress.track(names, "ranking layers by their noise", "layers")
+        noise = {name: noise_of(outputs([name], few), exact) for name in tried}
+        ranked = sorted(names, key=lambda name: -noise[name])
         return ranked, bisect_left(range(len(ranked)), True, lo=1, key=holds)
 
 
-def may_miss(limits: Mapping[str, float], expected_noise: float) -> bool:
+def may_miss(limits: Mapping[str, float], graph: Graph, expected_noise: float) -> bool:
     """Tells whether an estimate of the noise, relative to the outputs' power, comes near enough to the limits."""
     allowed = [2 * (1 - limits["min_cosine"]), 10 ** (-limits.get("min_sqnr", 0) / 10), limits.get("max_error", 1) ** 2]
-    return "min_top1_agreement" in limits or expected_noise * _DOUBT > min(allowed)
+    # The estimate takes all errors to be independent, and so falls further short with every layer.
+    doubt = max(_DOUBT, (sum(map(is_layer, graph)) / 2) ** 2)
+    return "min_top1_agreement" in limits or expected_noise * doubt > min(allowed)
 
 
 def with_margin(limits: Mapping[str, float]) -> dict[str, float]:
@@ -100,16 +106,15 @@ def with_margin(limits: Mapping[str, float]) -> dict[str, float]:
     return {name: tightened.get(name, float)(limit) for name, limit in limits.items()}
 
 
-def _outputs(runner: Runner, samples: Sequence[Arrays]) -> Outputs:
-    runner.reset()
+def outputs_of(runner: Runner, samples: Sequence[Arrays]) -> Outputs:
     outputs: dict[str, list[Array]] = {}
-    for sample in samples:
-        for value, tensor in runner.run(sample):
+    for results in runner.map(lambda sample: list(runner.run(sample)), samples):
+        for value, tensor in results:
             outputs.setdefault(value.label, []).append(tensor)
     return outputs
 
 
-def _noise(got: Outputs, wanted: Outputs) -> float:
+def noise_of(got: Outputs, wanted: Outputs) -> float:
     """Adds up each output's squared error relative to its power, or for integers the share that differs."""
     noise = 0.0
     for name, tensors in got.items():

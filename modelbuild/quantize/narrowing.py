@@ -5,7 +5,7 @@ its range. Levels are better spent elsewhere. This also bounds the tensors that 
 """
 
 import math
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from modelbuild.quantize.exact import surplus_axes
 from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 _UNNOTICED = 1 / 2048  # of a result's range: an eighth of a step
+_FLAT_BELOW = ("HardSwish", "Swish", "Gelu")
 _MOST_ZOOMS = 16
 _LEAST_INPUT_SHARE = 2.0**-10  # a runtime saturates an input only up to some thousands of times its range
 _SIGN_SHARE = 1 / 64  # of its operand's range that a Sign keeps. Only what is then under half a step becomes 0
@@ -35,6 +36,17 @@ def narrow(stats: dict[Value, TensorStatistics], exact: Set[Node] = frozenset())
             if value.producer is None and narrowed[value].width < least < math.inf:
                 narrowed[value] = stats[value].within(-least, least)
     return narrowed
+
+
+def narrow_activations(stats: dict[Value, TensorStatistics], nodes: Iterable[Node]) -> dict[Value, TensorStatistics]:
+    """Returns the operands of HardSwish and its like, without the negative values that all give 0.
+
+    This precedes equalisation, which would else make room for those values, and lowering, which may split the
+    activation into parts that each seem to need them.
+    """
+    activations = [node for node in nodes if node.op_type in _FLAT_BELOW and node.operands[0].sole_consumer]
+    operands = {node.operands[0]: node for node in activations if node.operands[0].producer}
+    return {x: _needed(node, x, stats) for x, node in operands.items() if not x.is_graph_output()}
 
 
 def _needed(consumer: Node, value: Value, stats: dict[Value, TensorStatistics]) -> TensorStatistics:

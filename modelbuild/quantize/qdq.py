@@ -1,7 +1,7 @@
 """Rebuilding a lowered graph with quantization parameters on every tensor that a uint8 node reads or writes."""
 
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.operators.elementwise import STEPS
@@ -9,6 +9,7 @@ from modelbuild.lowering.per_tensor import FEWEST_STEPS, PerTensorParams, clamp_
 from modelbuild.lowering.quantization_config import REARRANGING, WEIGHTED, QuantizationConfig
 from modelbuild.quantize.layers import WeightedLayer
 from modelbuild.quantize.tensor_statistics import StatisticsByValue
+from modelbuild.quantize.tuning.rounding import Feedback
 from modelbuild.quantize.weights import quantized_constant, quantized_layer
 
 _BELOW_THE_LIMIT = 1 + 2**-10
@@ -25,8 +26,15 @@ class Unbounded(Exception):
 class QdqBuilder:
     """Builds the QDQ graph. `uint8` are the nodes to quantize."""
 
-    def __init__(self, graph: Graph, config: QuantizationConfig, uint8: Set[Node], stats: StatisticsByValue) -> None:
-        self._graph, self._config, self._uint8, self._stats = graph, config, uint8, stats
+    def __init__(
+        self,
+        graph: Graph,
+        config: QuantizationConfig,
+        uint8: Set[Node],
+        stats: StatisticsByValue,
+        feedback: Mapping[Node, Feedback],
+    ) -> None:
+        self._graph, self._config, self._uint8, self._stats, self._feedback = graph, config, uint8, stats, feedback
         self._g = Builder(graph.emptied())
         self._floats: dict[Value, Value] = {}  # what float nodes read
         self._quantized: dict[Value, Value] = {}  # what uint8 nodes read
@@ -69,8 +77,8 @@ class QdqBuilder:
             for value in node.results
         ]
         if layer and chosen[0]:
-            x_params = _params_of(operands[0])
-            operands += quantized_layer(layer, self._config, self._stats[layer.input], x_params, chosen[0])
+            x, x_params = self._stats[layer.input], _params_of(operands[0])
+            operands += quantized_layer(layer, self._config, x, x_params, chosen[0], self._feedback.get(node))
             chosen[0] = self._coarse_enough(chosen[0], x_params, operands[1])
 
         results = self._g.restore(node.op_type, operands, node.attrs).results

@@ -10,6 +10,7 @@ from modelbuild.lowering.quantization_config import QuantizationConfig, WeightTy
 from modelbuild.quantize.exact import total
 from modelbuild.quantize.layers import WeightedLayer
 from modelbuild.quantize.tensor_statistics import TensorStatistics
+from modelbuild.quantize.tuning.rounding import Feedback, deviation_of
 
 _ACCUMULATOR = 2**29  # for a bias and the output's range together; the rest of int32 is for the products
 _LEAST_SCALE = 2.0**-40
@@ -39,6 +40,7 @@ def quantized_layer(
     x: TensorStatistics,
     x_params: PerTensorParams,
     y_params: PerTensorParams,
+    feedback: Feedback | None = None,
 ) -> list[Value]:
     """Quantizes the layer's weight, and its bias if it has one."""
     if not all(np.isfinite(value.array).all() for value in layer.node.operands[1:]):
@@ -55,16 +57,21 @@ def quantized_layer(
     scale, zero_point = _chosen(layer, storage, per_channel, own_scale)
     scale = np.maximum(scale, np.maximum(least if per_channel else least.max(), scale.max() / config.scale_spread))
     scale = scale.astype(np.float32)
-    means, coverage = layer.seen(x).mean, layer.coverage()
+    seen, coverage = layer.seen(x), layer.coverage()
+    low, high = storage.low - zero_point, storage.high - zero_point
 
     def quantized(matrix: Array, scale: Array) -> tuple[Array, Array]:
         exact = matrix / scale.astype(np.float64)
-        rounded = np.clip(_rounded(exact), storage.low - zero_point, storage.high - zero_point)
+        rounded = np.clip(_rounded(exact), low, high)
+        if feedback:
+            adapted = feedback.rounded(exact, deviation_of(layer, seen), low, high)
+            rounded = np.where(_in_saturating_pair(adapted, layer, storage), rounded, adapted)
         # Rounding errors meet inputs whose mean is not 0, and so shift every result of a channel alike.
-        shift = total(total((rounded - exact) * coverage, (3,)) * means, (2,)) * scale
+        shift = total(total((rounded - exact) * coverage, (3,)) * seen.mean, (2,)) * scale
         return (rounded * scale).astype(np.float32), shift
 
-    matrix, shift = layer.in_blocks(quantized, scale)
+    # Feedback takes a step for each input, so it is quickest on all outputs at once.
+    matrix, shift = quantized(layer.matrix, scale) if feedback else layer.in_blocks(quantized, scale)
     shape = (-1,) if per_channel else ()
     zero_points = np.full(scale.shape, zero_point, storage.element).reshape(shape)
     params = QuantParams(scale.reshape(shape), zero_points, layer.output_axis if per_channel else None)
@@ -95,10 +102,9 @@ def _chosen(layer: WeightedLayer, storage: WeightType, per_channel: bool, own_sc
     axes = (2, 3) if per_channel else None
     low, high = layer.matrix.min(axes, keepdims=True, initial=0), layer.matrix.max(axes, keepdims=True, initial=0)
     scale, zero_point = _fitted(low, high, storage)
-    if storage.pair_limit is not None and layer.matrix.shape[1:3] != (1, 1):  # a depthwise kernel adds no pairs
-        row = layer.matrix.swapaxes(2, 3).reshape(layer.groups, layer.matrix.shape[1], -1, 1)
-        pairs = np.abs(row[:, :, :-1:2] + row[:, :, 1::2]).max(axes, keepdims=True, initial=0)
-        scale = np.maximum(scale, pairs / (storage.pair_limit - 1.5))  # rounding may add to both
+    if limit := _pair_limit(layer, storage):
+        pairs = _pair_sums(layer.matrix).max(axes, keepdims=True, initial=0)
+        scale = np.maximum(scale, pairs / (limit - 1.5))  # rounding may add to both
     if own_scale is None:
         return scale, zero_point
     if storage.zero_point is None:
@@ -106,6 +112,25 @@ def _chosen(layer: WeightedLayer, storage: WeightType, per_channel: bool, own_sc
         fits = highest - lowest <= storage.high - storage.low
         return (own_scale, storage.low - int(lowest)) if fits else (scale, zero_point)
     return np.where(scale <= own_scale * (1 + 2**-16), own_scale, scale), zero_point
+
+
+def _pair_limit(layer: WeightedLayer, storage: WeightType) -> int | None:
+    return None if layer.matrix.shape[1:3] == (1, 1) else storage.pair_limit  # a depthwise kernel adds no pairs
+
+
+def _pair_sums(matrix: Array) -> Array:
+    """Returns the size of the sum of weights 0 and 1, 2 and 3, and so on, in each channels-last dot product."""
+    row = matrix.swapaxes(2, 3).reshape(*matrix.shape[:2], -1, 1)
+    return np.asarray(np.abs(row[:, :, :-1:2] + row[:, :, 1::2]))
+
+
+def _in_saturating_pair(rounded: Array, layer: WeightedLayer, storage: WeightType) -> Array:
+    """Marks both weights of each pair whose sum is over the limit."""
+    groups, outputs, inputs, taps = rounded.shape
+    marks = np.zeros((groups, outputs, taps * inputs, 1), bool)
+    if limit := _pair_limit(layer, storage):
+        marks[:, :, :-1:2] = marks[:, :, 1::2] = _pair_sums(rounded) > limit
+    return marks.reshape(groups, outputs, taps, inputs).swapaxes(2, 3)
 
 
 def _fitted(low: Array, high: Array, storage: WeightType) -> tuple[Array, int]:

@@ -8,7 +8,7 @@ from modelbuild.quantize.pipeline import Quantizer
 from modelbuild.quantize.statistics import Statistics
 from modelbuild.targets.protocol import target_named
 from tests.support.graphs import assert_close, feeds_for, graph_of, run_graph, weights
-from tests.support.quantizing import TARGETS, Bench, nodes
+from tests.support.quantizing import TARGETS, Bench, nodes, span
 
 LOUDNESS = np.array([1, 0.004, 0.2, 0.01], np.float32)
 COLUMN = LOUDNESS.reshape(-1, 1, 1)
@@ -184,3 +184,22 @@ def test_gains_are_recorded_in_the_layout_of_the_source(tmp_path):
 
     qdq = Bench(tmp_path, graph_of(body, x=(1, 3, 5, 6))).calibrate().quantize()
     assert np.shape(qdq.metadata.gains["hidden"]) == (1, 1, 1, 4)
+
+
+def test_a_channel_that_the_samples_seldom_turned_on_has_room_for_its_peaks(tmp_path):
+    graph = graph_of(
+        lambda g, x: g.Gemm(g.Relu(g.Gemm(x, np.eye(8), np.full(8, -2.0))), weights(4, 8), np.zeros(4)), x=(256, 8)
+    )
+    samples = [{"x": weights(256, 8, seed=seed).clip(max=[2.3] + [9] * 7)} for seed in range(16)]
+    bench = Bench(tmp_path, graph).calibrate(samples)
+    assert bench.sqnr(bench.quantize("onnx"), {"x": np.tile(np.float32([3.5] + [0] * 7), (256, 1))}) > 30
+
+
+@pytest.mark.parametrize("target", ["netdef", "hexagon"])
+def test_no_levels_go_to_what_a_hard_swish_turns_into_zero(tmp_path, target):
+    def body(g, x):
+        return g.HardSwish(g.Conv(x, np.ones((4, 1, 1, 1)), np.zeros(4)))
+
+    samples = [{"x": np.minimum(30 * weights(1, 1, 16, 16, seed=seed), 3)} for seed in range(16)]
+    qdq = Bench(tmp_path, graph_of(body, x=(1, 1, 16, 16))).calibrate(samples).quantize(target)
+    assert span(nodes(qdq, "Conv")[0].result.sole_consumer.result)[0] > -4
