@@ -17,7 +17,7 @@ GENERATED = re.compile(r"(<!-- generated: (?P<name>[^>]+) -->\n).*?(<!-- end gen
 # The builders that are not targets have no spec. Each has its arguments, what it writes, and its page.
 _OTHER_BUILDERS = {
     "Model": ("stem, source", "`.fused.onnx`, an optimized graph that several targets can share", "sources"),
-    "ModelReport": ("html, artifacts", "a web page of sizes, operators and errors", "checking"),
+    "ModelReport": ("html, artifacts", "a web page that compares artifacts with their source", "report"),
     "EmbedModel": ("stem, artifact", "a C header, and a C file that holds the model", "shipping"),
     "ModelConfig": ("folder, yml", "the models of a MACE deployment file", "deployment"),
     "ModelRelease": ("zip, artifacts", "a reproducible archive", "shipping"),
