@@ -35,20 +35,20 @@ class PictureReader:
         try:
             # Given a path, Pillow maps an uncompressed TIFF, and then scrambles one that is stored on its side.
             with path.open("rb") as file, Image.open(file, formats=self._formats) as stored:
-                planes = self._planes(stored)
+                resize = _RESIZERS[self._resize]
+                planes = [resize(plane, self._size, Image.Resampling.BILINEAR) for plane in self._planes(stored)]  # type: ignore[operator]
         except _DAMAGED as error:
             reason = "the format is unknown" if isinstance(error, UnidentifiedImageError) else error
             raise ModelError(
                 f"{path}: the file cannot be read as an image ({reason}). Replace or remove it."
             ) from error
-        resize = _RESIZERS[self._resize]
-        return np.dstack([resize(plane, self._size, Image.Resampling.BILINEAR) for plane in planes])  # type: ignore[operator]
+        return np.dstack(planes)
 
-    def _planes(self, stored: Image.Image) -> list[Image.Image]:
+    def _planes(self, image: Image.Image) -> list[Image.Image]:
         """Returns images whose channels, taken together, are the input's."""
-        image = ImageOps.exif_transpose(stored) or stored
+        ImageOps.exif_transpose(image, in_place=True)  # copying a large photo takes half as long as decoding it
         if image.mode.startswith(("I", "F")):
-            grey = Image.fromarray(_deep_levels(stored, np.asarray(image)))
+            grey = Image.fromarray(_deep_levels(image))
             if not image.has_transparency_data:
                 return [grey, grey, grey, Image.new("F", grey.size, 255)][: self._channels]
             opaque = Image.fromarray(np.asarray(image) != image.info["transparency"])
@@ -59,7 +59,8 @@ class PictureReader:
             return [image.convert("RGBA")]
         if image.has_transparency_data:
             image = self._on_background(image.convert("RGBA"))
-        return [image.convert("L" if self._channels == 1 else "RGB")]
+        mode = "L" if self._channels == 1 else "RGB"
+        return [image if image.mode == mode else image.convert(mode)]
 
     def _on_background(self, image: Image.Image) -> Image.Image:
         def on(*levels: int) -> Image.Image:
@@ -72,9 +73,9 @@ class PictureReader:
         return on(0, 0, 0) if is_lost else on_white
 
 
-def _deep_levels(stored: Image.Image, values: Array) -> Array:
+def _deep_levels(stored: Image.Image) -> Array:
     """Scales grey of over 8 bits to floats from 0 to 255. Pillow itself would clip it."""
-    tiff = getattr(stored, "tag_v2", {})
+    values, tiff = np.asarray(stored), getattr(stored, "tag_v2", {})
     if stored.mode.startswith("I;16") or (stored.mode == "I" and not tiff):
         whites = [2 ** tiff.get(BITSPERSAMPLE, [16])[0] - 1]
     else:  # floats and signed or 32-bit integers do not say what is white
