@@ -36,7 +36,7 @@ def _operation(source: Source, nodes: Sequence[Node], counted: set[Value]) -> Op
         name=source.name,
         type=source.operator,
         inputs=tuple(value.label for value in operands if not value.is_constant),
-        outputs=tuple(map(_tensor, results)),
+        outputs=tuple(_tensor(value).with_multiples(value.dims) for value in results),
         macs=sum(map(_multiply_adds, nodes)),
         weight_bytes=sum(map(_stored_bytes, weights)),
         widening_bytes=sum(value.array.nbytes // 2 for value in weights if _is_float16(value)),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from pathlib import Path
 
 from modelbuild.base.arrays import Shape
@@ -73,12 +74,9 @@ class Contents:
         return f"ONNX, opset {opset}" + (f", {_NARROW[largest.data_type]} weights" if largest else "")
 
     def operations(self) -> list[Operation]:
-        from onnx import shape_inference
-
-        graph = shape_inference.infer_shapes(self._model, data_prop=True).graph
-        tensors = {info.name: tensor_info(info) for info in (*graph.input, *graph.value_info, *graph.output)}
+        tensors = self._tensors()
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
-        shapes |= {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
+        shapes |= {tensor.name: tuple(tensor.dims) for tensor in self._model.graph.initializer}
         uncounted = dict(self._sizes)  # a weight that several operators read counts once
         folded = (self._weights.keys() & tensors.keys()) - self._sizes.keys() - self._dequantized
         growth = {
@@ -101,6 +99,15 @@ class Contents:
             )
         return operations
 
+    def _tensors(self) -> dict[str, TensorInfo]:
+        tensors = _inferred(self._model)
+        if not any(-1 in tensor.shape for tensor in tensors.values()):
+            return tensors
+        single = deepcopy(self._model)
+        for batch in (dim for port in single.graph.input for dim in port.type.tensor_type.shape.dim[:1]):
+            batch.dim_value = batch.dim_value or 1
+        return {name: tensors.get(name, fixed).with_multiples(fixed.shape) for name, fixed in _inferred(single).items()}
+
     def _stored_for(self, node: NodeProto) -> set[str]:
         return {stored for name in node.input for stored in self._weights.get(name, ())}
 
@@ -110,6 +117,13 @@ class Contents:
         inner = [{"name": name} for node in self._nodes for name in node.output if name and name not in listed]
         # Protobuf merges the messages of a concatenation.
         return b"".join([self._content, ModelProto(graph={"output": inner}).SerializeToString()])
+
+
+def _inferred(model: ModelProto) -> dict[str, TensorInfo]:
+    from onnx import shape_inference
+
+    graph = shape_inference.infer_shapes(model, data_prop=True).graph
+    return {info.name: tensor_info(info) for info in (*graph.input, *graph.value_info, *graph.output)}
 
 
 def tensor_info(info: ValueInfoProto) -> TensorInfo:

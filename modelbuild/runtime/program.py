@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -24,6 +24,13 @@ class TensorInfo:
     def nbytes(self) -> int:
         """Its size, with a dynamic batch counted as 1."""
         return abs(math.prod(self.shape)) * np.dtype(self.dtype).itemsize
+
+    def with_multiples(self, shape_at_batch_1: Shape) -> "TensorInfo":
+        """Fills in each size that is a multiple of the batch, which would otherwise count as 1."""
+        if len(self.shape) != len(shape_at_batch_1):  # its rank depends on the batch, or was not declared
+            return replace(self, shape=shape_at_batch_1)
+        sizes = zip(self.shape, shape_at_batch_1, strict=True)
+        return replace(self, shape=tuple(abs(real) if abs(real) > 1 else size for size, real in sizes))
 
 
 @dataclass(frozen=True)

@@ -42,3 +42,16 @@ def test_fp16_weights_count_as_the_runtime_holds_them(tmp_path, target, held):
     text = "(float[1,64] x) => (float[1,64] y) { y = Gemm(x, w, b) }"
     model = source(tmp_path / "m.onnx", text, w=weights(64, 64), b=weights(64))
     assert memory_of(convert(model, "--precision", "fp16", "--no-check", to=target))["weights"] == held * 65 * 64
+
+
+@pytest.mark.parametrize("target", ["onnx", "litert", None])
+def test_a_multiple_of_a_dynamic_batch_counts_in_full(tmp_path, target):
+    text = """(float[N,40] x) => (float[N,1] y) {
+        rows = Reshape(x, split) wide = Gemm(rows, w, b) bent = Tanh(wide)
+        joined = Reshape(bent, join) y = ReduceMax<axes=[1]>(joined)
+    }"""
+    model = source(tmp_path / "m.onnx", text, split=[-1, 4], join=[-1, 1000], w=weights(4, 100), b=weights(100))
+    described = [convert(model, "--no-check", to=target)] if target else [model, "--outputs", "y"]
+    found = command("inspect", *described, "--json").json
+    assert found["inputs"][0]["shape"] == [-1, 40]
+    assert (found["macs"], found["peak_memory"] - found["weight_bytes"]) == (10 * 4 * 100, 2 * 10 * 100 * 4)

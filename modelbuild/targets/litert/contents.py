@@ -68,7 +68,7 @@ class Contents:
                     name=self.tensors[operator.outputs[0]].name,
                     type=operator.custom_code or operator.name,
                     inputs=tuple(self.tensors[index].name for index in inputs if index not in self._stored),
-                    outputs=tuple(map(self.info, operator.outputs)),
+                    outputs=tuple(self.info(i).with_multiples(self.tensors[i].shape) for i in operator.outputs),
                     macs=_multiply_adds(operator, self.tensors),
                     weight_bytes=sum(size for address, size in sizes.items() if address not in counted),
                     widening_bytes=growth,
