@@ -24,6 +24,16 @@ from modelbuild.runtime import detection
 
 COPY = [sys.executable, "-c", "import onnx; onnx.save(onnx.load('model.onnx'), 'copy.onnx')"]
 SCONS = [sys.executable, "-m", "SCons", "-Q"]
+MODELBUILD = [sys.executable, "-m", "modelbuild"]
+QUANTIZE = """import numpy
+from onnxruntime.quantization import CalibrationDataReader, quant_pre_process, quantize_static
+class Samples(CalibrationDataReader):
+    feeds = ({'x': sample} for sample in numpy.load('samples.npy'))
+    def get_next(self):
+        return next(self.feeds, None)
+quant_pre_process('model.onnx', 'folded.onnx', skip_symbolic_shape=True)
+quantize_static('folded.onnx', 'peer.onnx', Samples(), per_channel=True)
+"""
 MEGABYTE = 1e6
 
 
@@ -58,8 +68,8 @@ class Network:
         onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
 
 
-def write_chain(path, blocks, channels):
-    net, x = Network(channels, 14), "x"
+def write_chain(path, blocks, channels, size=14):
+    net, x = Network(channels, size), "x"
     for _ in range(blocks):
         x = net.node("Relu", net.block(x, channels, channels))
     net.save(path, x)
@@ -93,7 +103,7 @@ def seconds(work):
 
 
 def timed(command, folder):
-    return seconds(partial(subprocess.run, command, cwd=folder, check=True, stdout=subprocess.DEVNULL))
+    return seconds(partial(subprocess.run, command, cwd=folder, check=True, capture_output=True))
 
 
 def cold(folder, *flags):
@@ -150,6 +160,71 @@ def frozen(folder, arguments):
     blocks = max(1, round(file.stat().st_size / (64 * 64 * 9 * 4)))  # an ONNX file of the same size
     project(folder, netdef(source=f"{str(file)!r}, inputs={{{name!r}: [{sizes}]}}"), (blocks, 64))
     compare("a frozen TensorFlow graph, cold", partial(cold, folder), partial(timed, COPY, folder))
+
+
+def shell(folder, _):
+    write_chain(folder / "model.onnx", 3, 16)
+    convert = [*MODELBUILD, "convert", "model.onnx", "--to", "netdef", "-o", "m"]
+    compare("29 kB from the shell, checked", partial(timed, convert, folder), partial(timed, COPY, folder), rounds=9)
+
+
+def uint8(folder, _):
+    project(folder, "env.Onnx('out/m', 'model.onnx', precision='uint8', calibration='samples.npy', check=False)")
+    peer = partial(timed, [sys.executable, "-c", QUANTIZE], folder)
+    for label, write, shape in (
+        ("9 MB", partial(write_chain, blocks=16, channels=128, size=28), (128, 28, 28)),
+        ("ResNet-18", write_resnet18, (3, 224, 224)),
+    ):
+        write(folder / "model.onnx")
+        np.save(folder / "samples.npy", np.random.default_rng(0).normal(size=(64, 1, *shape)).astype(np.float32))
+        compare(f"{label} to uint8 from 64 samples", partial(cold, folder), peer, rounds=3)
+
+
+def commands(folder, _):
+    """Every command and every float target, at two sizes."""
+    lines = [
+        *(
+            f"convert model.onnx --to {target} -o new --no-check"
+            for target in ("netdef", "barracuda", "onnx", "litert")
+        ),
+        "check m.pb model.onnx",
+        "diff m.pb m.onnx",
+        "run m.pb x.npz -o y.npz",
+        "inspect m.pb",
+        "inspect model.onnx",
+        "verify m.zip",
+    ]
+    body = "m = env.NetDef('m', 'model.onnx')\nenv.Onnx('m', 'model.onnx', check=False)\nenv.ModelRelease('m.zip', m)"
+    for blocks in (20, 200):
+        here = project(folder / str(blocks), f"{body}\nenv.ModelReport('m.html', m)", (blocks, 256))
+        np.savez(here / "x.npz", x=np.ones((1, 256, 14, 14), np.float32))
+        timed(SCONS, here)
+        print(f"{(here / 'model.onnx').stat().st_size / MEGABYTE:.0f} MB:")
+        floor = partial(timed, COPY, here)
+        for line in lines:
+            compare(
+                f"  {line.removesuffix(' -o new --no-check')}",
+                partial(timed, [*MODELBUILD, *line.split()], here),
+                floor,
+                3,
+            )
+        compare("  the report", partial(reported, here), floor, 3)
+        shutil.rmtree(here)
+
+
+def reported(folder):
+    for file in (folder / "m.html", *folder.rglob("*.survey.json")):
+        file.unlink()
+    return timed([*SCONS, "m.html"], folder)
+
+
+def largest(folder, _):
+    project(folder, netdef(), (850, 256))
+    size = (folder / "model.onnx").stat().st_size / MEGABYTE
+    for builder in ("NetDef", "Barracuda", "Onnx", "LiteRT"):
+        project(folder, f"env.{builder}('out/m', 'model.onnx', check=False)")
+        compare(f"2 GB to {builder}: peak memory", lambda: cold_peak(folder) / MEGABYTE, lambda: size, 1, "MB")
+        timed([*SCONS, "-c"], folder)
 
 
 def several(folder, count):
@@ -218,7 +293,10 @@ def linking(folder, _):
     print(f"compiling and linking 50 MB with gcc: {timed(['gcc', 'main.c', 'model_data.c'], folder):.2f} s")
 
 
-ROWS = {row.__name__: row for row in (conversion, frozen, idle, nodes, weights, jobs, simulators, linking)}
+ROWS = {
+    row.__name__: row
+    for row in (conversion, frozen, shell, uint8, idle, nodes, weights, largest, jobs, commands, simulators, linking)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
