@@ -3,6 +3,7 @@
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
+from modelbuild.formats.row_major import row_major
 from modelbuild.fusion.forms import could_be_images, x
 from modelbuild.graph import Builder, Encoding, Node, Value, decompositions
 from modelbuild.graph.patterns import Constant, op
@@ -118,7 +119,11 @@ def scaled_outputs(layer: Node, scale: Array) -> Array:
         group = layer.attrs["group"]
         by_group = weight.reshape(group, len(weight) // group, weight.shape[1], -1)
         return np.reshape(by_group * factors.reshape(group, 1, -1, 1), weight.shape)
-    return np.asarray(weight * factors.reshape(factors.shape + (1,) * (weight.ndim - factors.ndim)))
+    factors = factors.reshape(factors.shape + (1,) * (weight.ndim - factors.ndim))
+    if weight.flags.c_contiguous:
+        return np.asarray(weight * factors)
+    scaled = row_major(weight)  # or writing the file would take a second copy
+    return np.multiply(scaled, factors, out=scaled)
 
 
 RULES = (dense, batch_norm_after_layer, arithmetic_after_layer, batch_norm)

@@ -24,8 +24,10 @@ class QuantParams:
         return steps.clip(bounds.min, bounds.max, out=steps).astype(self.zero_point.dtype)
 
     def dequantize(self, quantized: Array) -> Array:
-        steps = quantized.astype(np.float64) - self._spread(self.zero_point, quantized.ndim)
-        return np.asarray(steps * self._spread(self.scale, quantized.ndim), np.float32)
+        steps = quantized.astype(np.result_type(quantized, self.zero_point, self.scale, np.float32))  # which is exact
+        steps -= self._spread(self.zero_point, quantized.ndim)
+        steps *= self._spread(self.scale, quantized.ndim)
+        return np.asarray(steps, np.float32)
 
     def fake_quantize(self, floats: Array) -> Array:
         return self.dequantize(self.quantize(floats))

@@ -1,9 +1,10 @@
 import subprocess
 import sys
 
+import numpy as np
 import onnx
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper, numpy_helper
 
 from modelbuild.execution.code import Code
 from modelbuild.execution.digest_cache import DigestCache
@@ -40,3 +41,25 @@ def test_an_artifact_has_the_oldest_ir_version_of_its_opset(opset):
     g.output(g.Relu(g.input("x", [1])), "y")
     model = onnx.load_from_string(b"".join(serialized(g.finish(), opset=opset, notes=False)))
     assert model.ir_version == helper.find_min_ir_version_for(model.opset_import)
+
+
+@pytest.mark.parametrize("target", ["netdef", "barracuda"])
+def test_an_ordinary_checked_conversion_imports_none_of_the_slow_modules(tmp_path, target):
+    weight = np.random.default_rng(0).normal(size=(4, 3, 3, 3)).astype(np.float32)
+    nodes = [
+        helper.make_node("Conv", ["x", "weight"], ["features"]),
+        helper.make_node("HardSwish", ["features"], ["active"]),
+        helper.make_node("Reshape", ["active", "shape"], ["scores"]),
+        helper.make_node("Softmax", ["scores"], ["y"]),
+    ]
+    x, y = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, dims)
+        for name, dims in [("x", [1, 3, 3, 3]), ("y", [1, 4])]
+    )
+    stored = [numpy_helper.from_array(weight, "weight"), helper.make_tensor("shape", TensorProto.INT64, [2], [1, 4])]
+    graph = helper.make_graph(nodes, "classifier", [x], [y], stored)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), tmp_path / "model.onnx")
+    code = "import sys; from modelbuild import cli; assert not cli.main(sys.argv[1:]); print(*sys.modules)"
+    imported = python(code, "convert", tmp_path / "model.onnx", "--to", target, "-o", tmp_path / "m").split()
+    assert "onnxruntime" in imported
+    assert not {"onnx", "yaml", "numpy.ma"}.intersection(imported)

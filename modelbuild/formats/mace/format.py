@@ -18,6 +18,7 @@ Argument: TypeAlias = int | float | str | Sequence[int] | Sequence[float]
 _MESSAGES = schema.messages(Path(__file__).with_name("netdef.proto"))
 MultiNetDef, NetDef, OperatorDef = (_MESSAGES[name] for name in ("MultiNetDef", "NetDef", "OperatorDef"))
 
+_FLOATS = (float, np.floating)
 DEFAULT_NET = "default_graph"  # the name under which an app overrides the runtime
 
 
@@ -151,16 +152,18 @@ def write(net: Message, version: str = "1.1") -> bytes:
 
 def add_arguments(owner: Message, arguments: Mapping[str, Argument]) -> None:
     """Gives a net or an operator arguments. MACE reads each from one field only, which the Python type picks."""
+    add = owner.arg.add
     for name, value in arguments.items():
-        if isinstance(value, str):
-            owner.arg.add(name=name, s=value.encode())
-        elif isinstance(value, Sequence):
-            floats = any(isinstance(item, float | np.floating) for item in value)
-            owner.arg.add(name=name, **{"floats" if floats else "ints": value})
-        elif isinstance(value, float | np.floating):
-            owner.arg.add(name=name, f=value)
+        if isinstance(value, (int, np.integer, np.bool_)):
+            add(name=name, i=int(value))
+        elif isinstance(value, _FLOATS):
+            add(name=name, f=value)
+        elif isinstance(value, str):
+            add(name=name, s=value.encode())
+        elif any(isinstance(item, _FLOATS) for item in value):
+            add(name=name, floats=value)
         else:
-            owner.arg.add(name=name, i=int(value))
+            add(name=name, ints=value)
 
 
 def arguments(owner: Message) -> dict[str, Argument]:

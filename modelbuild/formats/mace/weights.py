@@ -11,6 +11,7 @@ from modelbuild.base.limits import MAX_FILE_BYTES
 from modelbuild.formats.equal_arrays import EqualArrays
 from modelbuild.formats.mace.format import DATA_TYPES, DTYPES, Message
 from modelbuild.formats.protobuf import wire
+from modelbuild.formats.row_major import row_major
 
 _ALIGNMENT = 4  # the CPU runtime computes on the file's bytes in place
 
@@ -28,7 +29,7 @@ class WeightFile:
 
         Entries with equal content share their bytes, which MACE only reads.
         """
-        flat = np.ascontiguousarray(array).reshape(-1)
+        flat = row_major(array).reshape(-1)
         if (offset := self._offsets.get(flat)) is None:
             offset = self._offsets.add(flat, self._appended(flat))
         data_type = DATA_TYPES[array.dtype]

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 from google.protobuf.message import DecodeError
 
 from modelbuild.base import limits
@@ -11,6 +10,7 @@ from modelbuild.base.errors import ModelError
 from modelbuild.formats.onnx.elements import element_type
 from modelbuild.formats.onnx.messages import GraphProto, ModelProto, TensorProto
 from modelbuild.formats.protobuf import wire
+from modelbuild.formats.row_major import flat_bytes
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
 _WORTH_MAPPING = 4096
@@ -53,7 +53,7 @@ def joined(model: ModelProto, graph: GraphProto, initializers: Mapping[str, Arra
 
             raw = memoryview(numpy_helper.from_array(array).raw_data)
         else:
-            raw = array.ravel().view(np.uint8).data
+            raw = flat_bytes(array).data
         head = TensorProto(name=name, dims=array.shape, data_type=code).SerializeToString()
         head += wire.header(_RAW_DATA, len(raw))
         members += [wire.header(_INITIALIZER, len(head) + len(raw)) + head, raw]

@@ -1,6 +1,5 @@
 """Writes a .tflite file: a small flatbuffer, followed by the weights, which are never copied into it."""
 
-import hashlib
 import struct
 from collections.abc import Mapping
 
@@ -8,6 +7,8 @@ import numpy as np
 
 from modelbuild.base import limits
 from modelbuild.base.arrays import Array, Chunks
+from modelbuild.formats.equal_arrays import EqualArrays
+from modelbuild.formats.row_major import flat_bytes
 from modelbuild.formats.tflite.flatbuffer import Appended, Member, Table, encode
 from modelbuild.formats.tflite.model import Model, Operator, Signature, Subgraph, Tensor
 from modelbuild.formats.tflite.schema import IDENTIFIER, OPERATORS, OPTIONS_OF, SCHEMA, VERSION
@@ -54,21 +55,20 @@ class _Buffers:
         self.chunks: Chunks = []
         self.size = 0
         self.places: list[tuple[int, int]] = []  # the start and the size of each piece
-        self._indices: dict[bytes, int] = {}
+        self._indices: EqualArrays[int] = EqualArrays()
 
     def add(self, array: Array | None) -> int:
         """Returns the index of the buffer that holds an array's bytes. Buffer 0 is empty."""
         if array is None or not array.size:
             return 0
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-        digest = hashlib.sha256(data).digest()
-        if digest not in self._indices:
-            prefix = bytes(-(self.size + _LENGTH.size) % _ALIGNMENT) + _LENGTH.pack(len(data) % 2**32)
-            self.chunks += [prefix, data]
-            self.places.append((self.size + len(prefix), len(data)))
-            self.size += len(prefix) + len(data)
-            self._indices[digest] = len(self.places)
-        return self._indices[digest]
+        data = flat_bytes(array)
+        if index := self._indices.get(data):
+            return index
+        prefix = bytes(-(self.size + _LENGTH.size) % _ALIGNMENT) + _LENGTH.pack(len(data) % 2**32)
+        self.chunks += [prefix, data.data]
+        self.places.append((self.size + len(prefix), len(data)))
+        self.size += len(prefix) + len(data)
+        return self._indices.add(data, len(self.places))
 
 
 def _subgraph(subgraph: Subgraph, buffers: _Buffers, codes: dict[tuple[str, str, int], int]) -> Table:
