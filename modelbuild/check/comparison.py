@@ -39,7 +39,7 @@ def compare(
     has_dynamic_batch = any(-1 in port.shape for port in manifest.inputs)
     batches = [batch for batch in expected.counts if batch == 1 or has_dynamic_batch]
     count = sum(map(expected.counts.__getitem__, batches))
-    samples = {"origin": expected.samples, "count": count, "batches": batches}
+    samples = {"origin": expected.samples, "count": expected.counts[1], "batches": batches}
     ran_on = _ran_on(manifest.target, runner)
     verdict = Verdict(
         manifest.target, expected.basis, samples, tolerances.limits, ran_on=ran_on, signature=manifest.signature

@@ -21,8 +21,8 @@ from modelbuild.version import __version__
 
 COMMANDS = {
     "convert": "build one artifact, as SCons would",
-    "run": "run an artifact on its simulator",
-    "inspect": "show an artifact's inputs, outputs, operators and cost",
+    "run": "run an artifact on this computer",
+    "inspect": "show the inputs, outputs, operators and cost of a source model or an artifact",
     "check": "compare an artifact with its source model",
     "diff": "show how two artifacts differ",
     "verify": "check a release archive against its sums",

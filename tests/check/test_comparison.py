@@ -66,7 +66,7 @@ def test_a_free_batch_is_tried_with_several_distinct_rows(tmp_path):
     mixing = unary("m = ReduceMax<axes=[0]>(x) y = Add(x, m)", "N,8", "float[N,8]")
     one = samples(tmp_path / "one.npz", x=weights(1, 8))
     found = verdict(tmp_path, unary("y = Add(x, x)", "N,8", "float[N,8]"), mixing, "--samples", one)
-    assert found["samples"]["batches"] == [1, 3]
+    assert found["samples"] == {"origin": "samples", "count": 1, "batches": [1, 3]}
     assert not found["passed"]
 
 
