@@ -37,7 +37,7 @@ def reshape_target(x: Value, shape: Value, *, zero_copies: bool) -> Shape:
     require(len(inferred) <= 1, f"more than one size is left to infer: those of axes {inferred}")
     dims = tuple(-size if per_batch else size for size, per_batch in entries)
     if zero_copies:
-        require(all(dims[x.rank :]), f"the shape {shown(dims)} copies an axis that {shown(x.dims)} lacks")
+        require(all(dims[x.rank :]), lambda: f"the shape {shown(dims)} copies an axis that {shown(x.dims)} lacks")
         dims = tuple(size or x.dims[axis] for axis, size in enumerate(dims))
     for axis in inferred:
         dims = with_size(dims, axis, inferred_size(x.dims, dims[:axis] + dims[axis + 1 :]))

@@ -29,7 +29,8 @@ from modelbuild.graph.structure import Value
 def squeeze(g: Builder, x: Value, axes: Ints = None) -> Value:
     """Drops the given axes of size 1, or all of them."""
     axes = [axis for axis, size in enumerate(x.dims) if size == 1] if axes is None else normal_axes(axes, x.rank)
-    require(all(x.dims[axis] == 1 for axis in axes), f"axes {list(axes)} of {shown(x.dims)} are not all of size 1")
+    are_ones = all(x.dims[axis] == 1 for axis in axes)
+    require(are_ones, lambda: f"axes {list(axes)} of {shown(x.dims)} are not all of size 1")
     return g.Reshape(x, shape=[size for axis, size in enumerate(x.dims) if axis not in axes])
 
 
@@ -106,7 +107,7 @@ def broadcast_to(g: Builder, x: Value, dims: Sequence[int]) -> Value:
 
 def pad(g: Builder, x: Value, pads: Sequence[int], mode: str = "constant", value: float = 0.0) -> Value:
     """Pads a tensor. A negative amount crops, and the mode may also be "symmetric" or "wrap"."""
-    require(len(pads) == 2 * x.rank, f"pads={list(integers(pads))} does not fit {shown(x.dims)}")
+    require(len(pads) == 2 * x.rank, lambda: f"pads={list(integers(pads))} does not fit {shown(x.dims)}")
     for axis, (before, after) in enumerate(zip(pads[: x.rank], pads[x.rank :], strict=True)):
         if min(before, after) < 0:
             x = cut(g, x, axis, max(-before, 0), max(fixed_size(x.dims, axis) + min(after, 0), 0))
@@ -253,6 +254,6 @@ def scale_shift(g: Builder, x: Value, scale: Array, shift: Array, axis: int = 1)
 
 def instance_norm(g: Builder, x: Value, scale: Value, shift: Value, *, epsilon: float) -> Value:
     """Applies InstanceNormalization with any number of spatial axes."""
-    require(x.rank > 2, f"the input has shape {shown(x.dims)}, expected spatial axes after the channels")
+    require(x.rank > 2, lambda: f"the input has shape {shown(x.dims)}, expected spatial axes after the channels")
     image = g.Reshape(x, shape=(*x.dims[:2], math.prod(x.dims[2:-1]), x.dims[-1]))
     return g.Reshape(g.InstanceNormalization(image, scale, shift, epsilon=epsilon), shape=x.dims)

@@ -32,15 +32,19 @@ class Match(NamedTuple):
             yield self
 
 
+def maker_of(value: Value) -> str:
+    """Returns the operator that computes a value, or else "constant" or "input"."""
+    return value.producer.op_type if value.producer else "input" if value.content is None else "constant"
+
+
 class Pattern(ABC):
     @abstractmethod
     def matches(self, value: Value, match: Match) -> Iterator[Match]:
         """Yields every way in which a value extends a match."""
 
-    @property
-    def roots(self) -> frozenset[str]:
-        """Returns the operators that can compute a matching value."""
-        return frozenset()
+    def admits(self, maker: str, *operand_makers: str) -> bool:
+        """Tells whether a value could match, from its `maker_of` alone, and from its operands' if they are given."""
+        return True
 
     def __or__(self, other: Pattern) -> Pattern:
         return _Either(self, other)
@@ -56,8 +60,13 @@ class Wildcard(Pattern):
         return match.binding(self.name, value)
 
 
+class _OfConstants(Pattern):
+    def admits(self, maker: str, *operand_makers: str) -> bool:
+        return maker == "constant"
+
+
 @dataclass(frozen=True)
-class Constant(Pattern):
+class Constant(_OfConstants):
     """Matches any constant. Without a name, the rule does not get it."""
 
     name: str | None = None
@@ -68,7 +77,7 @@ class Constant(Pattern):
 
 
 @dataclass(frozen=True)
-class Scalar(Pattern):
+class Scalar(_OfConstants):
     """Matches a float constant filled with one number, which is what the rule gets."""
 
     name: str
@@ -79,7 +88,7 @@ class Scalar(Pattern):
 
 
 @dataclass(frozen=True)
-class _Number(Pattern):
+class _Number(_OfConstants):
     number: float
 
     def matches(self, value: Value, match: Match) -> Iterator[Match]:
@@ -92,9 +101,8 @@ class _Either(Pattern):
     first: Pattern
     second: Pattern
 
-    @property
-    def roots(self) -> frozenset[str]:
-        return self.first.roots | self.second.roots
+    def admits(self, maker: str, *operand_makers: str) -> bool:
+        return self.first.admits(maker, *operand_makers) or self.second.admits(maker, *operand_makers)
 
     def matches(self, value: Value, match: Match) -> Iterator[Match]:
         yield from self.first.matches(value, match)
@@ -148,9 +156,13 @@ class OpPattern(Pattern):
         """Picks one result of a node that has several."""
         return replace(self, position=position)
 
-    @property
-    def roots(self) -> frozenset[str]:
-        return self.ops
+    def admits(self, maker: str, *operand_makers: str) -> bool:
+        if maker not in self.ops or not operand_makers or isinstance(self.operands, Each):
+            return maker in self.ops
+        for order in (operand_makers, operand_makers[::-1] if maker in COMMUTATIVE else operand_makers):
+            if all(pattern.admits(other) for pattern, other in zip(self.operands, order, strict=False)):
+                return True
+        return False
 
     def matches(self, value: Value, match: Match) -> Iterator[Match]:
         node = value.producer

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from operator import or_
 
 from modelbuild.base.errors import ModelError
 from modelbuild.graph.builder import Builder, as_values
-from modelbuild.graph.patterns import Match, Pattern
+from modelbuild.graph.patterns import Match, Pattern, maker_of
 from modelbuild.graph.structure import Graph, Node, Value
 
 Replacement = Callable[..., Value | Sequence[Value] | None]
@@ -27,15 +27,16 @@ def fuses(*patterns: Pattern) -> Callable[[Replacement], Rule]:
     return lambda replacement: Rule(reduce(or_, patterns), replacement)
 
 
-def apply_rules(graph: Graph, rules: Iterable[Rule]) -> bool:
+def apply_rules(graph: Graph, rules: Sequence[Rule]) -> bool:
     """Sweeps the graph once, and returns whether it changed. New nodes are swept too, so chains collapse at once."""
-    by_root: dict[str, list[Rule]] = {}
-    for rule in rules:
-        for root in rule.pattern.roots:
-            by_root.setdefault(root, []).append(rule)
+
+    @cache
+    def candidates(*makers: str) -> list[Rule]:
+        return [rule for rule in rules if rule.pattern.admits(*makers)]
+
     changed = unsorted = False
     for node in graph:
-        for rule in by_root.get(node.op_type, ()):
+        for rule in candidates(node.op_type) and candidates(node.op_type, *map(maker_of, node.operands)):
             applied = (m for m in rule.pattern.matches(node.result, Match()) if _applied(graph, node, rule, m))
             if match := next(applied, None):
                 changed, unsorted = True, unsorted or bool(match.kept)

@@ -60,7 +60,7 @@ def space_to_batch(g: Builder, x: Value, *, block: Shape, pads: Shape) -> Value:
     """Applies TensorFlow's SpaceToBatchND on an image. `pads` is top, left, bottom, right."""
     padded = g.Pad(x, pads=(0, 0, *pads[:2], 0, 0, *pads[2:]))
     batch, channels, height, width = padded.dims
-    require(min(block) > 0, f"the block is {list(block)}, expected sizes above 0")
+    require(min(block) > 0, lambda: f"the block is {list(block)}, expected sizes above 0")
     rows, columns = height // block[0], width // block[1]
     blocks = g.Reshape(padded, shape=(batch, channels, rows, block[0], columns, block[1]))
     moved = g.Transpose(blocks, perm=(3, 5, 0, 1, 2, 4))
@@ -70,7 +70,7 @@ def space_to_batch(g: Builder, x: Value, *, block: Shape, pads: Shape) -> Value:
 @composite("BatchToSpace", OperatorKind.SPATIAL)
 def batch_to_space(g: Builder, x: Value, *, block: Shape, crops: Shape) -> Value:
     """Applies TensorFlow's BatchToSpaceND on an image. `crops` is top, left, bottom, right."""
-    require(x.rank == 4 and min(block) > 0, f"{shown(x.dims)} holds no blocks of {list(block)}")
+    require(x.rank == 4 and min(block) > 0, lambda: f"{shown(x.dims)} holds no blocks of {list(block)}")
     batch, (channels, rows, columns) = x.dims[0] // (block[0] * block[1]), x.dims[1:]
     moved = g.Transpose(g.Reshape(x, shape=(*block, batch, channels, rows, columns)), perm=(2, 3, 4, 0, 5, 1))
     whole = g.Reshape(moved, shape=(batch, channels, rows * block[0], columns * block[1]))

@@ -70,7 +70,7 @@ def fake_quantize(x: Value, *, scale: float, zero_point: int, element: str = "ui
     """Stands for QuantizeLinear to uint8 or uint16, then DequantizeLinear."""
     require_choice("element", element, tuple(STEPS))
     is_valid = 0 < scale < math.inf and 0 <= zero_point <= STEPS[element]
-    require(is_valid, f"{scale=} and {zero_point=} do not quantize to {element}")
+    require(is_valid, lambda: f"{scale=} and {zero_point=} do not quantize to {element}")
     typed = {} if element == "uint8" else {"element": element}  # locks hold digests of uint8 nodes without it
     return _on_floats(x, scale=float(np.float32(scale)), zero_point=int(zero_point), **typed)
 
@@ -78,7 +78,7 @@ def fake_quantize(x: Value, *, scale: float, zero_point: int, element: str = "ui
 @defines("Cast", kind=OperatorKind.ELEMENTWISE)
 def cast(x: Value, *, to: DTypeLike) -> Signature:
     element = np.dtype(to)
-    require(element == FLOAT or element.kind in "iub", f"the core graph has no {element} tensors")
+    require(element == FLOAT or element.kind in "iub", lambda: f"the core graph has no {element} tensors")
     return gives(x.dims, element, to=element.name)
 
 

@@ -18,7 +18,7 @@ def gemm(x: Value, weight: Value, bias: Value) -> Signature:
 def matmul(a: Value, b: Value) -> Signature:
     """Takes operands of rank 2 or more."""
     fits = min(a.rank, b.rank) >= 2 and a.dims[-1] == b.dims[-2] and a.element == b.element
-    require(fits, f"{a.element}{shown(a.dims)} and {b.element}{shown(b.dims)} do not multiply")
+    require(fits, lambda: f"{a.element}{shown(a.dims)} and {b.element}{shown(b.dims)} do not multiply")
     return gives((*broadcast(a.dims[:-2], b.dims[:-2]), a.dims[-2], b.dims[-1]), a.element)
 
 
@@ -81,7 +81,7 @@ def _recurrent(
         require(operand.dims == dims, f"an operand has shape {shown(operand.dims)}, expected {shown(dims)}")
     if lengths is not None:
         fits = lengths.element == "int32" and lengths.dims == (batch,)
-        require(fits, f"the lengths are {lengths.element}{shown(lengths.dims)}, expected int32{shown([batch])}")
+        require(fits, lambda: f"the lengths are {lengths.element}{shown(lengths.dims)}, expected int32{shown([batch])}")
     require(lengths is not None or not reverse, "a layer runs in reverse only with lengths")
     results = [((steps, 1, batch, size), x.element), *((state.dims, x.element) for state in states)]
     return Signature(results, {"reverse": True} if reverse else {})  # left out otherwise, as stored locks have it

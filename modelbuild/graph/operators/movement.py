@@ -43,7 +43,7 @@ def concat(*parts: Value, axis: int) -> Signature:
 def split(x: Value, *, axis: int, sizes: Sequence[int]) -> Signature:
     axis, sizes = normal_axis(axis, x.rank), integers(sizes)
     fits = sizes and min(sizes) >= 0 and sum(sizes) == fixed_size(x.dims, axis)
-    require(fits, f"axis {axis} of {shown(x.dims)} does not split into {list(sizes)}")
+    require(fits, lambda: f"axis {axis} of {shown(x.dims)} does not split into {list(sizes)}")
     return Signature([(with_size(x.dims, axis, size), x.element) for size in sizes], {"axis": axis, "sizes": sizes})
 
 
@@ -107,5 +107,6 @@ def pad(x: Value, *, pads: Sequence[int], mode: str = "constant", value: float =
 def tile(x: Value, *, repeats: Sequence[int]) -> Signature:
     """Repeats a tensor, and also stands for Expand."""
     repeats = integers(repeats)
-    require(len(repeats) == x.rank and min(repeats, default=0) >= 0, f"{list(repeats)} cannot tile {shown(x.dims)}")
+    fits = len(repeats) == x.rank and min(repeats, default=0) >= 0
+    require(fits, lambda: f"{list(repeats)} cannot tile {shown(x.dims)}")
     return gives(tuple(size * times for size, times in zip(x.dims, repeats, strict=True)), x.element, repeats=repeats)
