@@ -14,6 +14,8 @@ from modelbuild.cli import sconstruct
 from modelbuild.cli.building import work_folder
 from modelbuild.cli.cost_tables import print_operators
 from modelbuild.cli.reporting import print_json, print_table, printable
+from modelbuild.execution.digest_cache import DigestCache
+from modelbuild.execution.inputs import files_of_model
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.table import Readers
 from modelbuild.plan.catalog import TARGETS
@@ -65,7 +67,8 @@ def _examined(files: Sequence[Path], options: Values) -> Findings:
             custom = stack.enter_context(load_readers(options["readers"]))
         model, spec = open_source(files, custom, options.get("signature"), work)
         request = Request(**{name: value for name, value in options.items() if name in FRONTEND_OPTIONS})
-        return examine(model, spec, files, request)
+        stored = {file for given in files for file in files_of_model(given, DigestCache())}
+        return examine(model, spec, sorted(stored), request)
 
 
 def _model_line(files: Sequence[Path], given: Values, found: Findings) -> str | None:

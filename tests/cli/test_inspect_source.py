@@ -236,3 +236,10 @@ def test_a_copy_of_a_graph_shares_no_node_or_value():
 def test_a_batch_that_cannot_stay_dynamic_keeps_its_name(tmp_path):
     model = source(tmp_path / "m.onnx", "(float[rows,4] x) => (float[1,4] y) { y = Reshape(x, to) }", to=[1, 4])
     assert "float32[rows, 4]  [1, 4]" in inspected(model)[1]
+
+
+def test_the_size_includes_external_weights(tmp_path):
+    model = source(tmp_path / "m.onnx", "(float[1,64] x) => (float[1,32] y) { y = MatMul(x, w) }", w=weights(64, 32))
+    onnx.save(onnx.load(model), model, save_as_external_data=True, location="m.onnx.data")
+    found, _ = inspected(model)
+    assert found["bytes"] == model.stat().st_size + 64 * 32 * 4
