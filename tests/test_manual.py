@@ -1,10 +1,12 @@
 import re
+import shutil
 
 import pytest
 
 from modelbuild.cli import COMMANDS
 from modelbuild.execution.settings import VARIABLES
 from tests import manual
+from tests.support.project import Project
 
 every_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
 
@@ -42,9 +44,29 @@ def test_each_generated_table_stands_on_one_page():
     assert sorted(shown) == sorted(manual.tables())
 
 
-def test_the_manual_names_every_variable_and_command():
-    text = read(manual.ROOT / "docs/builders.md")
-    assert [name for name in (*VARIABLES, *COMMANDS) if f"`{name}" not in text] == []
+@pytest.mark.parametrize(("page", "names"), [("builders.md", VARIABLES), ("commands.md", COMMANDS)])
+def test_the_manual_names_every_variable_and_command(page, names):
+    text = read(manual.ROOT / "docs" / page)
+    assert [name for name in names if f"| `{name}" not in text] == []
+
+
+def test_the_readme_lists_every_page():
+    readme, *pages = manual.PAGES
+    _, table = read(readme).split("\n## Manual\n")
+    assert [page.name for page in pages if f"(docs/{page.name})" not in table] == []
+
+
+def test_the_readmes_first_example_prints_what_it_shows(tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    sconstruct, printed = re.findall(r"^```(?:python|text)\n(.*?)^```", read(manual.ROOT / "README.md"), re.S | re.M)
+    shutil.copytree(manual.ROOT / "models/shapes", tmp_path, dirs_exist_ok=True)
+    project = Project(tmp_path, sconstruct)
+
+    def wording(text):
+        """The figures and versions vary with the machine."""
+        return sorted(re.sub(r"\d[\d.e-]*", "N", line) for line in re.findall(r"^Built .*", text, re.M))
+
+    assert wording(project.build().log) == wording(printed) != []
 
 
 @every_page
