@@ -9,6 +9,7 @@ import numpy as np
 from modelbuild.base.arrays import Chunks
 from modelbuild.base.errors import ModelError
 from modelbuild.base.limits import MAX_FILE_BYTES
+from modelbuild.formats.row_major import flat_bytes
 from modelbuild.targets.barracuda.model import (
     METADATA_VERSION,
     TYPED_VERSION,
@@ -32,7 +33,7 @@ def write(model: BarracudaModel) -> Chunks:
     if model.version == TYPED_VERSION:
         head += struct.pack("<i", model.half)
         head += bytes(WEIGHT_ALIGNMENT - len(head) % WEIGHT_ALIGNMENT)  # a whole block where none is needed
-    return [head, *(np.ascontiguousarray(values, dtype).data.cast("B") for values in weights), _trailer(model)]
+    return [head, *(flat_bytes(values.astype(dtype, copy=False)).data for values in weights), _trailer(model)]
 
 
 def _head(model: BarracudaModel) -> bytes:

@@ -1,6 +1,5 @@
 """The list of layers that is being written."""
 
-import hashlib
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
@@ -57,6 +56,7 @@ class Network:
         self.layers: list[Layer] = []
         self._fresh_name = fresh_name
         self._made: Memo[LayerOutput] = Memo()
+        self._identities: EqualArrays[object] = EqualArrays()
         self._used, self._limit = _Usage(0, 0), _Usage(math.inf, math.inf)  # of the form that is being tried
 
     @cached_property
@@ -164,7 +164,7 @@ class Network:
     def load(self, values: Array) -> LayerOutput:
         """Returns a constant of four axes in the file's own precision. In half precision only MatMul can read it."""
         return self._made.once(
-            ("load", *_identity(values)), lambda: self.add(Type.Load, values.shape, weights=[values])
+            ("load", self._identity(values)), lambda: self.add(Type.Load, values.shape, weights=[values])
         )
 
     def rounds(self, values: Array) -> bool:
@@ -205,9 +205,13 @@ class Network:
 
         return self._made.once(("zeros", count), compute)
 
+    def _identity(self, values: Array) -> object:
+        """Returns a key that equal arrays share."""
+        return self._identities.get(values) or self._identities.add(values, object())
+
     def _constant(self, values: Array) -> LayerOutput:
         if self.half and self.inputs:
-            return self._made.once(("widened", *_identity(values)), lambda: self._widened(values))
+            return self._made.once(("widened", self._identity(values)), lambda: self._widened(values))
         return self.load(values)
 
     def _widened(self, values: Array) -> LayerOutput:
@@ -251,10 +255,6 @@ def _table_of(node: Node) -> Array | None:
     if not table.is_constant or table.rank != 2 or node.attrs.get("axis"):
         return None
     return table.array.T if node.op_type == "MatMul" else table.array
-
-
-def _identity(values: Array) -> tuple[object, ...]:
-    return values.shape, values.dtype, hashlib.sha256(np.ascontiguousarray(values).data).digest()
 
 
 def combine(net: Network, kind: Type, *given: LayerOutput | float) -> LayerOutput:

@@ -1,7 +1,7 @@
 """Tensors of any rank, held in Barracuda's four axes."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -37,7 +37,7 @@ class LayerOutput:
         return self.content.reshape(self.dims)
 
     def reshaped(self, *dims: int) -> Self:
-        return replace(self, dims=dims)
+        return type(self)(dims, self.layer, self.held, self.content)
 
 
 def folded(dims: Shape) -> Shape:

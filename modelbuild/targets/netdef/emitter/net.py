@@ -86,7 +86,9 @@ class NetBuilder:
         if layout is KernelLayout.IMAGE and self.options.quantized:
             return [self._channels_first_island(type, ready, shapes[0], arguments)]
         tag = self._tag(layout, ready)
-        if on_cpu or not (type in _ALWAYS_ON_GPU or fits_gpu_image(*shapes, *(x.dims for x in ready))):
+        if self.options.gpu and (
+            on_cpu or not (type in _ALWAYS_ON_GPU or fits_gpu_image(*shapes, *(x.dims for x in ready)))
+        ):
             ready = [self._off_gpu(x, tag) for x in ready]
         if layout is KernelLayout.EITHER and tag == DataFormat.AUTO:
             arguments["has_data_format"] = 1
@@ -218,11 +220,10 @@ class NetBuilder:
         gives: DataType | None = None,
         params: PerTensorParams | None = None,
     ) -> list[BufferView]:
-        if all(len(dims) != 4 for dims in [*shapes, *(x.dims for x in inputs)]):
+        if 4 not in map(len, shapes) and all(x.rank != 4 for x in inputs):
             tag = DataFormat.NONE
         operator = OperatorDef(type, kind, [x.buffer for x in inputs], {**arguments, "data_format": tag}, self.source)
-        drawn = any(x.buffer.maybe_on_gpu and (x.rank == 4 or type == "Softmax") for x in inputs)
-        on_gpu = self.options.gpu and (type in _ALWAYS_ON_GPU or (drawn and type not in _NEVER_ON_GPU))
+        on_gpu = self.options.gpu and _is_drawn_to_gpu(type, inputs)
         operator.outputs = [Buffer(dims, gives or kind, params, None, operator, tag, on_gpu) for dims in shapes]
         self.operators.append(operator)
         return [BufferView.of(buffer) for buffer in operator.outputs]
@@ -232,6 +233,11 @@ def fits_gpu_image(*shapes: Shape) -> bool:
     """Tells whether each shape of rank 2 or 4 makes a small enough image, at four channels to a pixel."""
     images = [(dims[0], 1, 1, dims[1]) if len(dims) == 2 else dims for dims in shapes if len(dims) in (2, 4)]
     return all(max(n * h, w * -(-c // 4)) <= _IMAGE_SIDE for n, h, w, c in images)
+
+
+def _is_drawn_to_gpu(type: str, inputs: Sequence[BufferView]) -> bool:
+    drawn = any(x.buffer.maybe_on_gpu and (x.rank == 4 or type == "Softmax") for x in inputs)
+    return type in _ALWAYS_ON_GPU or (drawn and type not in _NEVER_ON_GPU)
 
 
 def _owner(x: BufferView) -> object:

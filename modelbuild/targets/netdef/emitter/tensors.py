@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from modelbuild.base.arrays import Array, Shape
-from modelbuild.formats.mace.format import Argument, DataFormat, DataType
+from modelbuild.formats.mace.format import DTYPES, Argument, DataFormat, DataType
 from modelbuild.graph import Value
 from modelbuild.lowering.per_tensor import PerTensorParams
 
@@ -37,7 +37,7 @@ class OperatorDef:
     outputs: list[Buffer] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)  # never changed, but a frozen one is slow to make
 class BufferView:
     """A buffer's elements, seen in some shape. No Reshape is emitted until an operator needs that very shape."""
 
@@ -52,8 +52,7 @@ class BufferView:
     def constant(
         cls, content: ArrayLike, kind: DataType = DataType.FLOAT, params: PerTensorParams | None = None
     ) -> BufferView:
-        element = {DataType.FLOAT: np.float32, DataType.INT32: np.int32, DataType.UINT8: np.uint8}[kind]
-        array: Array = np.asarray(content, element)
+        array: Array = np.asarray(content, DTYPES[kind])
         return cls.of(Buffer(array.shape, kind, params, array))
 
     @property
@@ -85,7 +84,7 @@ class BufferView:
 
     def reshaped(self, *dims: int) -> BufferView:
         # A scalar has the shape [1], since MACE cannot reshape to rank 0.
-        return replace(self, dims=dims or (1,))
+        return BufferView(self.buffer, dims or (1,))
 
     def rearranged(self, perm: Shape) -> BufferView:
         """Returns a constant with its axes in another order."""
