@@ -6,6 +6,7 @@ blocks. None of these sizes needs a zero weight, so an infinity stays in the win
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -53,6 +54,7 @@ class ConvSizes(NamedTuple):
         return columns_reach_image(self.image[2], self.kernel[1], self.strides[1], *self.pads[1::2])
 
 
+@lru_cache
 def with_other_pixels(plain: ConvSizes) -> ConvSizes | None:
     """Cuts the rows of the image and of the kernel into pixels of the cheapest other depth, if one suits phones too."""
     (batch, height, width, own), (top, left, bottom, right) = plain.image, plain.pads
@@ -68,6 +70,7 @@ def with_other_pixels(plain: ConvSizes) -> ConvSizes | None:
     return min(fit, key=lambda sizes: sizes.cost, default=None)
 
 
+@lru_cache
 def with_pieces_as_filters(plain: ConvSizes) -> ConvSizes | None:
     """Cuts the kernel into equal pieces that are filters of their own, if that and summing their results is cheaper."""
 

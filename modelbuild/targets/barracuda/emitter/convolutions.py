@@ -1,8 +1,10 @@
 """Convolutions, in the form that is estimated to be fastest. Kernels are `[height, width, inputs, outputs]`."""
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 from itertools import product, starmap
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,6 +20,8 @@ from modelbuild.targets.barracuda.model import Type
 
 _MOST_ELEMENTS = 2**23  # in one item of a tensor that a form adds, which bounds its memory
 
+_Form: TypeAlias = Callable[[Network, LayerOutput, Array, Array, ConvSizes], LayerOutput | None]
+
 
 @emits("Conv")
 def conv(
@@ -32,8 +36,19 @@ def conv(
 
 
 def _conv(net: Network, x: LayerOutput, kernel: Array, bias: Array, strides: Shape, pads: Shape) -> LayerOutput:
-    operands = net, x, kernel, bias, ConvSizes(x.dims, kernel.shape, strides, pads)
-    return net.cheapest(*(partial(form, *operands) for form in (*_WHOLE_KERNEL, _by_pieces)))
+    return _cheapest_of(
+        (*_WHOLE_KERNEL, _by_pieces), net, x, kernel, bias, ConvSizes(x.dims, kernel.shape, strides, pads)
+    )
+
+
+def _cheapest_of(
+    forms: tuple[_Form, ...], net: Network, x: LayerOutput, kernel: Array, bias: Array, sizes: ConvSizes
+) -> LayerOutput:
+    blank = np.broadcast_to(np.float16(0), kernel.shape)  # which a form can rearrange without a copy
+    index = net.choice((forms, sizes, x.held), *(partial(form, net, x, blank, bias, sizes) for form in forms))
+    result = forms[index](net, x, kernel, bias, sizes)
+    assert result is not None, "whether a form applies depends only on the sizes"
+    return result
 
 
 def _by_layer(net: Network, x: LayerOutput, kernel: Array, bias: Array, sizes: ConvSizes) -> LayerOutput:
@@ -72,7 +87,7 @@ def _by_pieces(net: Network, x: LayerOutput, kernel: Array, bias: Array, sizes: 
     corners = list(product(range(0, height, rows), range(0, width, columns)))
     pieces = np.concatenate([kernel[top : top + rows, left : left + columns] for top, left in corners], axis=3)
     biases = np.pad(bias, (0, pieces.shape[3] - filters))
-    results = net.cheapest(*(partial(form, net, x, pieces, biases, inner) for form in _WHOLE_KERNEL))
+    results = _cheapest_of(_WHOLE_KERNEL, net, x, pieces, biases, inner)
 
     def share(index: int, corner: tuple[int, int]) -> LayerOutput:
         top, left = (cell // stride for cell, stride in zip(corner, sizes.strides, strict=True))

@@ -49,6 +49,8 @@ def _rows(x: LayerOutput, axis: int) -> LayerOutput:
 
 def picked(net: Network, x: LayerOutput, axis: int, indices: Sequence[int]) -> LayerOutput:
     """Gathers along an axis of fixed size, with a slice for each evenly spaced run of the indices."""
+    if isinstance(indices, range) and indices.step > 0:
+        return _run(net, x, axis, indices)
 
     def interleaved(period: int) -> LayerOutput:
         part = cache(partial(_run, net, x, axis))
@@ -65,9 +67,6 @@ def picked(net: Network, x: LayerOutput, axis: int, indices: Sequence[int]) -> L
 
 
 def _runs(indices: Sequence[int]) -> Iterator[range]:
-    if isinstance(indices, range) and indices.step > 0:
-        yield indices
-        return
     run = range(indices[0], indices[0] + 1)
     for index in indices[1:]:
         step = index - run[-1]

@@ -56,6 +56,7 @@ class Network:
         self.layers: list[Layer] = []
         self._fresh_name = fresh_name
         self._made: Memo[LayerOutput] = Memo()
+        self._choices: Memo[int] = Memo()
         self._identities: EqualArrays[object] = EqualArrays()
         self._used, self._limit = _Usage(0, 0), _Usage(math.inf, math.inf)  # of the form that is being tried
 
@@ -111,16 +112,25 @@ class Network:
 
     def cheapest(self, *forms: Form) -> LayerOutput:
         """Keeps the layers of the form with the least estimated cost. The first form must apply to every case."""
-        best: _Trial | None = None
-        for form in forms:
-            limit = _Usage(best.usage.cost * WORTHWHILE, _MOST_READS) if best else _Usage(math.inf, math.inf)
-            best = self._tried(form, limit) or best
-        if best is None:  # which happens only within another form
-            raise _GivenUpError
+        _, best = self._best(forms)
         self.layers += best.layers
         self._made.update(best.made)
         self._spend(best.usage)
         return best.result
+
+    def choice(self, key: Hashable, *forms: Form) -> int:
+        """Returns the index of the cheapest form, and keeps no layers. The forms are tried once for each key."""
+        return self._choices.once(key, lambda: self._best(forms)[0])
+
+    def _best(self, forms: Sequence[Form]) -> tuple[int, _Trial]:
+        best: tuple[int, _Trial] | None = None
+        for index, form in enumerate(forms):
+            limit = _Usage(best[1].usage.cost * WORTHWHILE, _MOST_READS) if best else _Usage(math.inf, math.inf)
+            if trial := self._tried(form, limit):
+                best = index, trial
+        if best is None:  # which happens only within another form
+            raise _GivenUpError
+        return best
 
     def _tried(self, form: Form, limit: _Usage) -> _Trial | None:
         """Builds a form and takes its layers out again. Returns None if it does not apply or is over the limit."""

@@ -62,7 +62,8 @@ for _activation in (Activation.Softmax, Activation.LogSoftmax):
 def dense(net: Network, result: Value, x: LayerOutput, weight: LayerOutput, bias: LayerOutput) -> LayerOutput:
     if result.producer in net.tied or (net.release > Release.V1 and result.producer in net.recurring):
         # Dense layers cannot share datasets, and an unrolled loop would store its weights once for each step.
-        return combine(net, Type.Add, matmul(net, result, x, LayerOutput.constant(weight.array.T)), bias)
+        product = _product(net, x, LayerOutput.constant(weight.array.T)).reshaped(*result.dims)
+        return combine(net, Type.Add, product, bias) if bias.array.any() else product
     rows = x if x.held[:1] == x.dims[:1] else net.view(x)  # Dense flattens H, W and C itself
     weights = [weight.array.T[:, None, None, :], bias.array.reshape(1, 1, 1, -1)]
     return net.add(Type.Dense, folded(result.dims), rows, weights=weights)

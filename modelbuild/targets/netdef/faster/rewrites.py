@@ -1,6 +1,7 @@
 """Operators that MACE lacks, in fewer and cheaper operators than their standard rewrites take."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def _product_cost(rows: int, depth: int, columns: int) -> int:
 
 
 def _lstm_by_kernel(
-    g: Builder, x: Value, weight: Value, recurrence: Value, bias: Value, *rest: Value, **attrs: bool
+    g: Builder, x: Value, weight: Value, recurrence: Value, bias: Value, *rest: Value, **attrs: Any
 ) -> list[Value]:
     """Gives the gates of each step to Kaldi's LSTMNonlinear, in its order."""
     size = recurrence.dims[2]
