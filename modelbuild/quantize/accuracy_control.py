@@ -23,6 +23,7 @@ Outputs: TypeAlias = Mapping[str, Sequence[Array]]  # on each sample
 
 _SWITCH = "quantize "  # starts the name of a switch, which ends in that of its layer
 _DOUBT = 32  # how far an estimate may understate the noise, which in a detector's scores is heavy-tailed
+_LAYERS_CUBED = 343  # for each factor of doubt: text detectors of 62 layers have had 300 times the estimated noise
 _RANKING_RUNS = 128  # shared among the layers, and made on the samples with the most noise
 
 
@@ -92,7 +93,7 @@ def may_miss(limits: Mapping[str, float], graph: Graph, expected_noise: float) -
     """Tells whether an estimate of the noise, relative to the outputs' power, comes near enough to the limits."""
     allowed = [2 * (1 - limits["min_cosine"]), 10 ** (-limits.get("min_sqnr", 0) / 10), limits.get("max_error", 1) ** 2]
     # The estimate takes all errors to be independent, and so falls further short with every layer.
-    doubt = max(_DOUBT, (sum(map(is_layer, graph)) / 2) ** 2)
+    doubt = max(_DOUBT, sum(map(is_layer, graph)) ** 3 / _LAYERS_CUBED)
     return "min_top1_agreement" in limits or expected_noise * doubt > min(allowed)
 
 
