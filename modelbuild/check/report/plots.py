@@ -54,7 +54,7 @@ class ByLayer(NamedTuple):
     y: Axis
     lines: Sequence[Line]
     labels: Sequence[Mark]
-    count: int  # of the source's layers that any line passes through
+    depth: int  # the number of the source's layers that any line passes through
 
 
 SQNR = Axis(_BEST_SQNR, 0, {sqnr: f"{sqnr} dB" for sqnr in range(0, _BEST_SQNR, 20)} | {_BEST_SQNR: f"≥ {_BEST_SQNR}"})

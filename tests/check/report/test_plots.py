@@ -63,7 +63,7 @@ def test_a_larger_error_lies_higher_and_inside_the_plot(errors):
 def test_a_deep_model_has_a_short_line_that_keeps_its_spike():
     plot = plots.by_layer([candidate(errors=[1e-2 if n == 1234 else 1e-6 for n in range(5000)])])
     (line,) = plot.lines
-    assert (plot.count, len(line.vertices) <= 121) == (5000, True)
+    assert (plot.depth, len(line.vertices) <= 121) == (5000, True)
     assert min(line.vertices, key=lambda vertex: vertex.y) == line.marks[0]
     assert line.marks[0].of["name"] == "t1234"
 
