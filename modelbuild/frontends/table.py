@@ -116,8 +116,8 @@ class Readers:
             raise ModelError(f"the node has {len(operands)} inputs, but takes at most {takes.most}")
         if len(operands) < takes.least or any(operand is None for operand in operands[: takes.least]):
             raise ModelError(f"the node needs {takes.least} input(s), and lacks one")
-        unasked = self._on_request - takes.named
-        keywords = {name: value for name, value in {**attributes, "op": op}.items() if name not in unasked}
+        given = {**attributes, "op": op}
+        keywords = {name: value for name, value in given.items() if name in takes.named or name not in self._on_request}
         try:
             results = reader.function(g, *operands, **keywords)
         except _MALFORMED as error:

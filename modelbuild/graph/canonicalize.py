@@ -38,10 +38,11 @@ def _reshape(g: Builder, x: Value, *, shape: Shape) -> Value | None:
 
 @CANONICALIZERS.register("Transpose")
 def _transpose(g: Builder, x: Value, *, perm: Shape) -> Value | None:
-    if perm == tuple(range(x.rank)):
+    if perm == (unmoved := tuple(range(x.rank))):
         return x
     if earlier := x.made_by("Transpose"):
-        return g.Transpose(earlier.operands[0], perm=permuted(earlier.attrs["perm"], perm))
+        (first,), both = earlier.operands, permuted(earlier.attrs["perm"], perm)
+        return first if both == unmoved else g.Transpose(first, perm=both)
     return None
 
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from modelbuild.base.arrays import Chunks, Shape
+from modelbuild.base.arrays import Chunks, Shape, dtype_name
 from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
@@ -111,10 +111,10 @@ def port_for(
     return Port(
         name=value.label,
         shape=_declared(value.origin.dims),
-        dtype=value.element.name,
+        dtype=dtype_name(value.element),
         artifact_name=artifact_name or value.label,
         artifact_shape=_declared(value.dims if artifact_shape is None else artifact_shape),
-        artifact_dtype=artifact_dtype or value.element.name,
+        artifact_dtype=artifact_dtype or dtype_name(value.element),
         perm=value.origin.perm,
     )
 

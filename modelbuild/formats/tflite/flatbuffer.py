@@ -207,7 +207,9 @@ class _Encoder:
         if unknown := table.keys() - self.schema.defaults[name].keys():
             raise KeyError(f"{name} has no field named {sorted(unknown)}")
         given = [(field, table[field.name]) for field in self.schema.fields[name] if table.get(field.name) is not None]
-        children = {field.name: self.child(field, value) for field, value in given}
+        children = {
+            field.name: self.child(field, value) for field, value in given if field.form not in ("scalar", "enum")
+        }
         builder = self.builder
         builder.StartObject(self.schema.slot_counts[name])
         for field, value in given:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -61,6 +61,10 @@ class FrozenGraph:
         return [node.name for node in self._top_level if node.operator in PLACEHOLDERS]
 
     def outputs(self) -> Sequence[str]:
+        return self._outputs
+
+    @cached_property
+    def _outputs(self) -> Sequence[str]:
         """Returns the unread tensors that depend on an input, but for the loose ends of control flow."""
         fed = reachable(self.inputs(), lambda name: self._consumers.get(name, ()))
         ends = [node for node in self._top_level if node.name not in self._consumers and not self._is_loose_end(node)]
@@ -117,11 +121,11 @@ class FrozenGraph:
         return node.operator in (*PLACEHOLDERS, "Const") or bool(_LEFT_UNREAD.fullmatch(node.operator))
 
 
-def _tensors_of(node: NodeDef) -> Iterator[str]:
+def _tensors_of(node: NodeDef) -> list[str]:
     if node.operator in _GIVES_NO_TENSOR:
         count = 0
     elif node.operator == "IdentityN":
         count = len(node.inputs)
     else:
         count = node.attribute("num_split") or node.attribute("num") or 1
-    return (str(TensorName(node.name, port)) for port in range(count))
+    return [node.name] if count == 1 else [str(TensorName(node.name, port)) for port in range(count)]

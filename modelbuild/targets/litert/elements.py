@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from modelbuild.base.arrays import Shape
+from modelbuild.base.arrays import Shape, dtype_name
 from modelbuild.graph import Builder, Node, Value
 from modelbuild.graph.intervals import is_narrow
 from modelbuild.graph.operators.elementwise import COMPARISONS
@@ -41,7 +41,7 @@ def integer_matmul(a: Value, b: Value) -> Action:
 def action_for(options: Options, node: Node) -> Action:
     """Rewrites a node whose kernel lacks its type. The GPU holds every integer as int32."""
     op, data = node.op_type, node.operands[-1 if node.op_type == "Where" else 0]
-    element = data.element.name
+    element = dtype_name(data.element)
     if op not in ("Identity", "Reshape") and any(v.element == "uint64" for v in (*node.operands, *node.results)):
         return "LiteRT has no kernels for uint64"
     if op == "Cast":

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.arrays import Array, Shape, dtype_name
 from modelbuild.base.op_table import OpTable
 from modelbuild.formats.tflite.model import Quantization
 from modelbuild.graph import Node, Value
@@ -87,7 +87,7 @@ class SubgraphBuilder:
         """Makes a tensor. With `params`, one of floats is quantized."""
         dims, dtype = self.held_dims(dims), np.dtype(element)
         if params is None or dtype.kind != "f":
-            return TensorDef(dims, self.held_type(dtype).name.upper())
+            return TensorDef(dims, dtype_name(self.held_type(dtype)).upper())
         zero_point = params.zero_point - 128 * (self.quantized_type == "INT8")
         quantization = Quantization(np.array([params.scale], np.float32), np.array([zero_point]))
         return TensorDef(dims, self.quantized_type, None, quantization, params)
@@ -104,7 +104,7 @@ class SubgraphBuilder:
         content: ArrayLike, element: DTypeLike | None = None, quantization: Quantization | None = None
     ) -> TensorDef:
         array = np.atleast_1d(np.asarray(content, element))
-        return TensorDef(array.shape, array.dtype.name.upper(), array, quantization)
+        return TensorDef(array.shape, dtype_name(array.dtype).upper(), array, quantization)
 
     @staticmethod
     def scalar(number: ArrayLike, element: DTypeLike) -> TensorDef:
