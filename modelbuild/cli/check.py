@@ -151,7 +151,7 @@ def _print_layers(found: Layers) -> None:
     rows = [([one.name, one.operator], one.figures, "BAD" * bool(one.problems)) for one in found.layers]
     print_metrics(["layer", "operator"], rows)
     costliest = [(layer.name, layer.operator, f"{layer.added_error:.1e}") for layer in found.costliest]
-    print_table(("costliest layers", "operator", ">added error"), costliest)
+    print_table(("noisiest layers", "operator", ">added error"), costliest)
     print("", *found.reference.notes, sep="\n")
     none_bad = "Every layer is within the limits." if found.layers else "No layer could be compared."
     print(found.first_bad.as_first_bad if found.first_bad else none_bad)

@@ -60,12 +60,12 @@ def test_a_layer_goes_by_the_operator_that_computes_it_and_not_by_a_quantizer_af
     assert (last["name"], last["operator"]) == ("y", "QuantizedMaxPool_8")
 
 
-def test_the_table_names_the_first_bad_layer_and_the_costliest(tmp_path):
+def test_the_table_names_the_first_bad_layer_and_the_noisiest(tmp_path):
     artifact = convert(cnn(tmp_path / "m.onnx", w2=weights(8, 4, 3, 3) / 5), to="netdef")
     done = command("check", artifact, cnn(tmp_path / "right.onnx"), "--layers")
     assert done.status == 1
     assert "The first bad layer is 'second' (Conv2D)" in done.out
-    assert done.out.split("costliest layers")[1].splitlines()[1].startswith("second")
+    assert done.out.split("noisiest layers")[1].splitlines()[1].startswith("second")
 
 
 @pytest.mark.parametrize("target", [("netdef",), *UINT8[::2]], ids=" ".join)
