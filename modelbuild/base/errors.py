@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import Language, mention, spoken
 
 _MOST_NAMES_LISTED = 40
@@ -25,7 +25,7 @@ class Interrupted(ModelError):
     """A step was stopped, or its files changed under it. That says nothing about the model."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Fault:
     """Describes what is wrong with one node, under the name and operator that its source file gave it."""
 

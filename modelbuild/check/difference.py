@@ -1,11 +1,12 @@
 """How two artifacts differ: in interface, operators, size and numbers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from modelbuild.base.arrays import Shape
+from modelbuild.base.frozen import frozen
 from modelbuild.check.interface import ArtifactInterface
 from modelbuild.check.metrics import Metrics, Tally
 from modelbuild.check.summary import Summary
@@ -23,14 +24,14 @@ class Change(NamedTuple, Generic[T]):
     new: T
 
 
-@dataclass(frozen=True)
+@frozen
 class _Comparison:
     samples: int = 0
     numbers: dict[str, Metrics] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Difference:
     """`interface` and `operators` hold only what differs."""
 

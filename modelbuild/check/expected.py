@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 from zipfile import ZipFile, ZipInfo
 
 from modelbuild.base.arrays import Arrays
+from modelbuild.base.frozen import frozen
 from modelbuild.check.parts import Parts
 from modelbuild.check.spool import read_tensors, write_tensors
 from modelbuild.spec.precision import PRECISIONS, Precision
@@ -15,7 +16,7 @@ from modelbuild.spec.precision import PRECISIONS, Precision
 _ABOUT, _PARTS = "about.json", "parts"
 
 
-@dataclass(frozen=True)
+@frozen
 class Basis:
     """What computed the right outputs."""
 
@@ -43,7 +44,7 @@ class Trial(NamedTuple):
     calls: Iterable[ReferenceCall]
 
 
-@dataclass(frozen=True)
+@frozen
 class Expected:
     """The description of a file of trials. The calls stay in the file, and are read anew on each pass."""
 

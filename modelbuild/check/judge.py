@@ -1,7 +1,7 @@
 """From an artifact's outputs and the right ones to a finding for each output, and the reasons why they show little."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 from modelbuild.base import progress
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import listing
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import mention
 from modelbuild.check.classes import has_no_classes
 from modelbuild.check.decisions import Decisions
@@ -33,7 +34,7 @@ _SPREAD_CALLS = 8
 _FEW_PASSES, _HOPELESS = 4, 10  # an error of so many times what those passes explain needs no further ones
 
 
-@dataclass(frozen=True)
+@frozen
 class Baseline:
     """What an artifact was made from. The graphs are read only if an output seems wrong, to see what explains it."""
 

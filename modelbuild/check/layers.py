@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.frozen import frozen
 from modelbuild.check.expected import Basis, Expected
 from modelbuild.check.metrics import EXACT_SQNR, Metrics, OutputLimits, Tolerances, measure, violations
 from modelbuild.check.near_ties import Doubt, NearTies
@@ -23,7 +24,7 @@ _MOST_CALLS = 4  # every tensor of each is held, twice
 _COSTLIEST = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class LayerComparison:
     name: str  # of the source's tensor
     operator: str  # that computes it in the artifact
@@ -37,7 +38,7 @@ class LayerComparison:
         return f"The first bad layer is {self.name!r} ({self.operator}): {'; '.join(self.problems)}."
 
 
-@dataclass(frozen=True)
+@frozen
 class Layers:
     reference: Basis
     layers: Sequence[LayerComparison]  # in running order

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Self, TypeAlias
 
 import numpy as np
 
 from modelbuild.base.arrays import Array
+from modelbuild.base.frozen import frozen
 from modelbuild.check.classes import class_axis
 from modelbuild.spec.precision import Precision
 
@@ -19,7 +19,7 @@ _LEAST_GAIN = 0.8
 EXACT_SQNR = 200.0  # decibels: far above float32's own 150, and finite, as JSON needs
 
 
-@dataclass(frozen=True)
+@frozen
 class Tolerances:
     """All that the check allows an artifact of one precision."""
 
@@ -55,7 +55,7 @@ def _relative_error(precision: Precision, limits: OutputLimits) -> float:
     return math.tan(math.acos(max(limits["min_cosine"], 0)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Metrics:
     """Over all samples together. Integers are labels, not amounts: their cosine is that of one-hot vectors."""
 

@@ -1,7 +1,6 @@
 """Seeded random inputs, with structure at every scale as pictures and sounds have."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import cycle
 from typing import Protocol, TypeAlias
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from modelbuild.base.arrays import Array, Arrays, Shape
+from modelbuild.base.frozen import frozen
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.shapes import at_batch
 
@@ -24,7 +24,7 @@ class Distribution(Protocol):
 Distributions: TypeAlias = Mapping[str, Distribution]  # for each input but the state
 
 
-@dataclass(frozen=True)
+@frozen
 class Around:
     """Floats with no bounds."""
 
@@ -35,7 +35,7 @@ class Around:
         return self.mean + self.deviation * contrast * _texture(random, dims)
 
 
-@dataclass(frozen=True)
+@frozen
 class Between:
     """Floats in a range. What would pass an end is reflected, since clipping would make ties."""
 
@@ -54,7 +54,7 @@ class Between:
         return np.asarray(self.low + width * np.abs((share + 1) % 2 - 1))
 
 
-@dataclass(frozen=True)
+@frozen
 class Integers:
     """Whole numbers from `low` to `high`, with both ends and any `landmarks` far more often than by chance."""
 

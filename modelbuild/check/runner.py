@@ -1,7 +1,6 @@
 """The user's own command, which runs an artifact on their phone or emulator in place of the simulator."""
 
 import os
-import subprocess
 import zipfile
 import zlib
 from collections import deque
@@ -44,6 +43,8 @@ class Runner:
                 raise ModelError(message.replace(folder + os.sep, "")) from None
 
     def _call(self, words: Command, log: Path) -> None:
+        import subprocess
+
         with log.open("wb") as file:  # not a pipe, which a daemon such as adb's would hold open
             try:
                 done = subprocess.run(

@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
+from modelbuild.base.frozen import frozen
 from modelbuild.check.memory import most_alive
 from modelbuild.runtime.program import Operation, Program, TensorInfo
 
 _DEAREST_SHOWN = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Costs:
     """The first three are what a budget may bound."""
 
@@ -22,7 +23,7 @@ class Costs:
     weight_bytes: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Estimate:
     """The work of one run, by the target's cost model."""
 
@@ -31,7 +32,7 @@ class Estimate:
     dearest: Sequence[Operation]
 
 
-@dataclass(frozen=True)
+@frozen
 class Summary:
     description: str
     inputs: Sequence[TensorInfo]

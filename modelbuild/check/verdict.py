@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from modelbuild.base.amounts import sample_count
 from modelbuild.base.errors import ModelError
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import Language, spoken_json
 from modelbuild.check.expected import Basis
 from modelbuild.check.metrics import Metrics, OutputLimits
@@ -17,7 +18,7 @@ T = TypeVar("T")
 FORMAT = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     """How one output fared."""
 
@@ -26,7 +27,7 @@ class Finding:
     near_ties: int = 0  # elements that differ only as far as `near_ties` allows, and so count as right
 
 
-@dataclass(frozen=True)
+@frozen
 class RanOn:
     """What ran the artifact."""
 
@@ -34,7 +35,7 @@ class RanOn:
     description: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     artifact: str  # its format
     reference: Basis

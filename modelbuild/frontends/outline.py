@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.frozen import frozen
 from modelbuild.frontends.dataflow import SourceNode
 from modelbuild.frontends.source import Declared, Feeds
 from modelbuild.graph import Builder, Value
@@ -26,7 +26,7 @@ def parameters_in(dims: Sequence[int], element: str) -> int:
     return math.prod(dims) if dims and element not in _INDEX_TYPES and min(dims) > 0 else 0
 
 
-@dataclass(frozen=True)
+@frozen
 class UnreadModel:
     """Represents a model that can be outlined, but that `obstacle` keeps from being translated."""
 

@@ -1,7 +1,6 @@
 """Telling PyTorch's files for what they are. None is ever unpickled, since that would run code that it holds."""
 
 import re
-import zipfile
 from pathlib import Path
 
 from modelbuild.formats.protobuf import wire
@@ -31,6 +30,8 @@ def description(path: Path) -> str | None:
     content = wire.mapped(path)
     if bytes(content[:4]) != b"PK\x03\x04":
         return next((text for start, text in _BY_START.items() if re.match(start, content)), None)
+    import zipfile
+
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.namelist()

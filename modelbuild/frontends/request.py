@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
+from dataclasses import field, replace
 from typing import Any, Self
 
 from modelbuild.base.errors import ModelError, UsageError, listing
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import mention
 from modelbuild.frontends.source import SourceModel
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """Holds names as the user wrote them. `profile` sets the last four, which apply if the model has such tensors."""
 
@@ -98,6 +98,8 @@ def _check_names(model: SourceModel, option: str, names: Iterable[str], usual: S
     message = f"{mention(option)} names {listing(unknown)}, but the model has no such tensor."
     if usual:
         message += f" It declares {listing(usual)}."
+    from difflib import get_close_matches
+
     tensors = model.tensors()
     if near := [match for name in unknown for match in get_close_matches(name, tensors, n=5) if match not in usual]:
         message += f" Tensors with similar names are {listing(dict.fromkeys(near))}."

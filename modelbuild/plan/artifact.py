@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from modelbuild.base.frozen import frozen
 from modelbuild.plan.artifact_paths import ArtifactPaths
 from modelbuild.plan.model import Model
 from modelbuild.plan.step import Step, extended
@@ -18,7 +19,7 @@ from modelbuild.spec.precision import Precision
 from modelbuild.spec.target import TargetSpec
 
 
-@dataclass(frozen=True)
+@frozen
 class Artifact:
     models: Mapping[str | None, Model]  # by the name of its signature, or one model under None
     target: TargetSpec[Any]
@@ -56,7 +57,7 @@ class Artifact:
         return None not in self.models
 
 
-@dataclass(frozen=True)
+@frozen
 class EntryPoint:
     """One model of an artifact. Each is quantized, checked and reported by itself."""
 

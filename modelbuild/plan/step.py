@@ -1,11 +1,12 @@
 """One call of a stage."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from modelbuild.base.errors import UsageError
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import Language
 from modelbuild.plan.markers import Marker
 
@@ -23,7 +24,7 @@ class Product(NamedTuple):
     report: Path | None  # the check file, if it is checked
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     """A call of `modelbuild.stages.<stage>.run`, whose keywords are the inputs, the outputs and the options.
 

@@ -4,13 +4,13 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import LOCKING
 from modelbuild.graph import Graph, Value
 from modelbuild.quantize.exact import along
@@ -88,7 +88,7 @@ class Trial(NamedTuple):
         raise ValueError(text)
 
 
-@dataclass(frozen=True)
+@frozen
 class Statistics:
     settings: Mapping[str, Any]  # what was measured, and for a lock, of which source
     tensors: Mapping[str, Measurement]  # by fingerprint

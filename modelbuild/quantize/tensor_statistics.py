@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.frozen import frozen
 from modelbuild.graph import Value
 from modelbuild.quantize.exact import average, surplus_axes
 
@@ -16,7 +17,7 @@ _LEAST_DEVIATION = 1 / 32  # of the range, so that a channel that the samples ne
 NO_RANGE = 2.0**127  # the end of a measured range that held infinity or NaN. A lock has only finite numbers
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorStatistics:
     """Four float64 arrays of one shape, which broadcasts to the tensor's. Most have an entry for each channel."""
 

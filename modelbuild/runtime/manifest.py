@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,12 +10,13 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import ModelError, listing
+from modelbuild.base.frozen import frozen
 from modelbuild.spec.target import TargetOptions, target_spec
 
 FORMAT = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Valid:
     """Says how much of a padded output is real, where its length depends on the data."""
 
@@ -23,7 +24,7 @@ class Valid:
     artifact_name: str  # of the integer output that counts the real entries along it
 
 
-@dataclass(frozen=True)
+@frozen
 class Port:
     """A source tensor and its form in the artifact: `source.transpose(perm).reshape(artifact_shape)`."""
 
@@ -58,7 +59,7 @@ class Port:
         return permuted.transpose(np.argsort(self.perm).tolist()).astype(self.dtype, copy=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Manifest:
     """Describes an artifact, or one of its signatures."""
 
@@ -162,7 +163,7 @@ def manifest_path(artifact: Path) -> Path:
     return artifact.with_name(f"{artifact.name}.json")
 
 
-@dataclass(frozen=True)
+@frozen
 class LayerTable:
     """Maps an artifact's inner tensors to the source's. The table stays among the intermediate files."""
 

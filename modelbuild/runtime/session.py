@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import ModelError, listing
+from modelbuild.base.frozen import frozen
 from modelbuild.runtime.program import TensorInfo
 
 _FATAL_ONLY = 4
@@ -34,7 +34,7 @@ def plain_message(error: str) -> str:
     return " ".join(_NOISE.sub("", error).split())
 
 
-@dataclass(frozen=True)
+@frozen
 class _BytesPath:
     """A path that need not be UTF-8. onnxruntime refuses such a `str`, and takes plain bytes for the model itself."""
 

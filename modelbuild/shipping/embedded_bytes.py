@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from modelbuild.base.frozen import frozen
 from modelbuild.formats.protobuf import wire
 from modelbuild.plan.artifact_paths import PARTS
 from modelbuild.shipping.source_text import C_ESCAPES
@@ -23,7 +23,7 @@ _NUMBERS_TO_A_LINE = 32
 _LINES_AT_ONCE = 2048
 
 
-@dataclass(frozen=True)
+@frozen
 class _Part:
     prefix: str
     name: str

@@ -2,17 +2,18 @@
 
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from modelbuild.base.errors import UsageError
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import flag, mention, phrase
 from modelbuild.spec.kinds import PATH, PATHS, Kind, Unfit, nearest
 
 
-@dataclass(frozen=True)
+@frozen
 class Option:
     """A builder's keyword, which is also a flag of `modelbuild convert`."""
 

@@ -9,7 +9,6 @@ from modelbuild.base.mentions import Blank, mention
 from modelbuild.check.comparison import compare, tolerances_of
 from modelbuild.check.expected import Expected
 from modelbuild.check.judge import Baseline
-from modelbuild.check.layers import trace_layers
 from modelbuild.check.metrics import OutputLimits
 from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.check.runner import Runner
@@ -54,6 +53,8 @@ def run(
     lines += [f"  {fault}" for fault in verdict.faults]
     if device:  # whose layers the simulator's would not show
         raise ModelError("\n".join([*lines, _CUTS, _LIMITS] if verdict.outputs else lines))
+    from modelbuild.check.layers import trace_layers
+
     hints = [_LAYERS, _LIMITS]
     with suppress(ModelError):  # an artifact that does not run has no layers to show
         reference = ReferenceModel((), read_graph(graph))

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from modelbuild.base.errors import Fault
+from modelbuild.base.frozen import frozen
 from modelbuild.check.inspection.reading import Reading
 from modelbuild.frontends.dataflow import SourceNode, reachable
 from modelbuild.frontends.outline import Outline
@@ -16,7 +17,7 @@ from modelbuild.graph import Graph, Value
 _MOST_CUTS = 8  # each is a translation, and finds the faults that lay behind the last
 
 
-@dataclass(frozen=True)
+@frozen
 class Part:
     """Holds what can be translated of a model that has faults."""
 

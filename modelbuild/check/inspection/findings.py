@@ -1,13 +1,14 @@
 """All that is found out about one source model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from pathlib import Path
 from typing import Any
 
 from modelbuild.base import limits
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import ModelError, hints_of, require
+from modelbuild.base.frozen import frozen
 from modelbuild.check.inspection.assumptions import Assumed
 from modelbuild.check.inspection.cutting import Cutter
 from modelbuild.check.inspection.reading import Reading, read
@@ -23,7 +24,7 @@ from modelbuild.runtime.program import Operation
 from modelbuild.spec.source import SourceSpec
 
 
-@dataclass(frozen=True)
+@frozen
 class Port:
     """Describes an input or an output."""
 
@@ -38,7 +39,7 @@ class Port:
         return {"name": self.name, "shape": shape, "dtype": self.dtype, "size_names": names}
 
 
-@dataclass(frozen=True)
+@frozen
 class Findings:
     summary: Summary  # of the nodes that could be translated
     uncounted: Sequence[Operation]  # the others, of which only the names are known

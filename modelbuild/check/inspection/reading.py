@@ -1,10 +1,11 @@
 """Translating a whole model, with assumptions if it leaves something open."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Self
 
 from modelbuild.base.errors import Fault, ModelError, faults_of
+from modelbuild.base.frozen import frozen
 from modelbuild.check.inspection.assumptions import Assumed, shapes, switches
 from modelbuild.frontends.request import Request
 from modelbuild.frontends.source import SourceModel
@@ -12,7 +13,7 @@ from modelbuild.frontends.translation import translate
 from modelbuild.graph import Graph
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     """Holds the outcome of one translation: a graph or an error."""
 

@@ -1,10 +1,10 @@
 """Which targets can take a model, and what stops the others."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from modelbuild.base.errors import Fault, ModelError, faults_of, grouped
+from modelbuild.base.frozen import frozen
 from modelbuild.graph import Graph
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.copying import copied
@@ -14,7 +14,7 @@ from modelbuild.spec.target import TargetSpec
 from modelbuild.targets.protocol import target_named
 
 
-@dataclass(frozen=True)
+@frozen
 class Obstacle:
     """Says why some nodes cannot be taken or, with no nodes, why the whole model cannot."""
 
@@ -23,7 +23,7 @@ class Obstacle:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Support:
     """Says whether one variant of a target takes the model."""
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +10,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Arrays
 from modelbuild.base.errors import BrokenInstallation, ModelError
+from modelbuild.base.frozen import frozen
 from modelbuild.check.expected import Basis
 from modelbuild.check.references.core import GraphReference
 from modelbuild.check.references.padding import Padding
@@ -25,7 +25,7 @@ Compute = Callable[[Arrays], Arrays]
 _OUT_OF_MEMORY = re.compile("bad.alloc|Failed to allocate|OOM when allocating|Insufficient memory")
 
 
-@dataclass(frozen=True)
+@frozen
 class ReferenceModel:
     """The user's files, and the graph that the frontend read from them. With no files, the graph is the reference."""
 

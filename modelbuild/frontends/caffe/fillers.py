@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import require
+from modelbuild.base.frozen import frozen
 from modelbuild.graph import check_folded_size
 from modelbuild.graph.shapes import shown
 
@@ -18,7 +18,7 @@ WRONG_FILE = "Give the one that belongs to this prototxt"
 WEIGHTED = ("Convolution", "ConvolutionDepthwise", "Deconvolution", "DepthwiseConvolution", "Embed", "InnerProduct")
 
 
-@dataclass(frozen=True)
+@frozen
 class Filler:
     """Stands for a blob until a reader knows its shape."""
 

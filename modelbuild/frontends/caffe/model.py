@@ -1,10 +1,10 @@
 """A prototxt and its caffemodel as a source model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.frozen import frozen
 from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.caffe.fillers import WEIGHTED, Filler
 from modelbuild.frontends.caffe.net import CaffeNet, attributes_of
@@ -57,7 +57,7 @@ class CaffeModel:
         return Walk(g, _Layers(g, self._readers, self._weights), feeds).run(self._net.producers, outputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Layers:
     """Reads layers for a `Walk`. A layer's operands are its bottoms, then its blobs."""
 

@@ -1,10 +1,11 @@
 """The part of a .tflite file that one signature runs, with a distinct name for each of its tensors."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from modelbuild.base.errors import no_signature, require
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import mention
 from modelbuild.formats.protobuf.wire import mapped
 from modelbuild.formats.tflite.model import Model, Signature, Subgraph
@@ -15,7 +16,7 @@ from modelbuild.frontends.tflite.variables import State, copy_of, explicit_state
 _DEFAULT_SIGNATURE = "serving_default"
 
 
-@dataclass(frozen=True)
+@frozen
 class Network:
     """Holds a model, and the ports of the subgraph to convert. The frontend and the reference share these names."""
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from itertools import count
 from typing import Any
 
 from modelbuild.base import limits
 from modelbuild.base.errors import ModelError, require
+from modelbuild.base.frozen import frozen
 from modelbuild.frontends.dataflow import Faulty, SourceNode, Walk
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tensorflow.readers.table import Complex
@@ -22,7 +23,7 @@ _MOVES = ("EXPAND_DIMS", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSP
 _TAKES_APART = ("COMPLEX_ABS", "IMAG", "REAL")
 
 
-@dataclass(frozen=True)
+@frozen
 class Scope:
     """Reads the nodes of one body for a `Walk`."""
 

@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import mention_builder
 from modelbuild.plan.deployment.section import Section, parse
 
@@ -68,7 +69,7 @@ class File(NamedTuple):
         return self.location.lower().startswith(("http://", "https://"))
 
 
-@dataclass(frozen=True)
+@frozen
 class DeclaredTensor:
     name: str
     shape: list[int]  # as the app sees it
@@ -77,7 +78,7 @@ class DeclaredTensor:
     alias: str
 
 
-@dataclass(frozen=True)
+@frozen
 class DeployedNet:
     """One subgraph."""
 
@@ -105,7 +106,7 @@ class DeployedNet:
         return [tensor.shape[axis] for axis in self.source_order(tensor)]
 
 
-@dataclass(frozen=True)
+@frozen
 class DeployedModel:
     name: str
     nets: Sequence[DeployedNet]  # in running order
@@ -113,7 +114,7 @@ class DeployedModel:
     outputs: Sequence[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Deployment:
     models: Sequence[DeployedModel]
     graph_as_code: bool

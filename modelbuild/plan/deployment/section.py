@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 import yaml
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.frozen import frozen
 from modelbuild.spec.kinds import nearest
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ def _unseen_cause(content: bytes) -> str:
     return f". Line {line} has a no-break space; replace it with a plain one." if found else ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Section:
     """A mapping in the file, with its keys in lower case."""
 

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from modelbuild.base.errors import ModelError, errors_in
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import Language
 from modelbuild.base.messages import redacted
 from modelbuild.plan.artifact import Artifact
@@ -50,7 +51,7 @@ class Plan:
     headers: list[Path] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Places:
     file: Path  # the deployment file
     top: Path  # where the build runs

@@ -1,8 +1,7 @@
 """LiteRT's .tflite file, for a phone's CPU or GPU."""
 
-from dataclasses import dataclass
-
 from modelbuild.base.errors import UsageError
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import mention
 from modelbuild.spec.kinds import choice
 from modelbuild.spec.options import option
@@ -10,7 +9,7 @@ from modelbuild.spec.precision import FP16, FP32, INT8, INT8_WEIGHTS, Precision
 from modelbuild.spec.target import TargetSpec
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     precision: Precision = option(
         FP32, choice(FP32, FP16, INT8, INT8_WEIGHTS), "the type of the weights; int8 quantizes activations too"

@@ -1,8 +1,8 @@
 """ONNX with one EPContext node, which holds a context binary for one chip."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from modelbuild.base.frozen import frozen
 from modelbuild.spec.kinds import Kind, Unfit, choice
 from modelbuild.spec.options import option
 from modelbuild.spec.precision import UINT8, UINT16, Precision
@@ -37,7 +37,7 @@ _KNOWN = ", ".join(f"{name} ({number})" for name, number in SOC_MODELS.items())
 _SOC = Kind(f"a chip's name or number: {_KNOWN}", _soc, metavar="CHIP")
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     precision: Precision = option(UINT8, choice(UINT8, UINT16), "the type of the activations; weights have 8 bits")
     soc: str = option("SM8650", _SOC, "the chip to compile for")

@@ -1,13 +1,13 @@
 """LSTM, GRU and RNN. Each direction becomes the core graph's layer or, with options that it lacks, its steps."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from modelbuild.base.errors import require, require_choice
+from modelbuild.base.frozen import frozen
 from modelbuild.frontends.onnx.readers.table import reads
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.decompositions import broadcast_to, cut, dense, flip, split_evenly, squeeze, unsqueeze
@@ -24,7 +24,7 @@ _PARAMETERS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class _Layer:
     """Represents one direction of a layer. The tensors keep ONNX's leading axis, of size 1."""
 

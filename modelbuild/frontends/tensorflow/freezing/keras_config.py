@@ -3,11 +3,11 @@
 import json
 import shutil
 import zipfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from modelbuild.base.errors import ModelError, unsupported
+from modelbuild.base.frozen import frozen
 from modelbuild.frontends.tensorflow.freezing.keras_vetting import faults_in, for_inference
 from modelbuild.frontends.tensorflow.freezing.stored import import_extra
 
@@ -15,7 +15,7 @@ UNZIPPED_FILES = ("config.json", "metadata.json", "model.weights.h5")  # what `m
 DAMAGE = (OSError, LookupError, ValueError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile)
 
 
-@dataclass(frozen=True)
+@frozen
 class KerasFile:
     """Holds a file that is safe to load."""
 

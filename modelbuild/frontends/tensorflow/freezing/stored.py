@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Container
-from dataclasses import dataclass
 from importlib import import_module
 from itertools import chain, count
 from typing import Any
 
 from modelbuild.base.arrays import Arrays
 from modelbuild.base.errors import import_failure
+from modelbuild.base.frozen import frozen
 from modelbuild.frontends.tensorflow.files import Message
 from modelbuild.frontends.tensorflow.nodes import TensorName, in_model_scope
 
@@ -17,7 +17,7 @@ from modelbuild.frontends.tensorflow.nodes import TensorName, in_model_scope
 REACHES_OUTSIDE = re.compile(r"File|PyFunc|Dataset|Checkpoint|Summary|Reader|Rpc|^Save|^Restore|^Debug[IN]|^PrintV2")
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredModel:
     """Holds a graph that still has variables, their values, and the signature to call it by."""
 

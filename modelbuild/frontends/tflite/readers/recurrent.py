@@ -1,13 +1,13 @@
 """The fused recurrent layers. Each gives its outputs, then the final value of each of its variable tensors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from modelbuild.base.errors import require, require_choice
+from modelbuild.base.frozen import frozen
 from modelbuild.formats.tflite.model import Tensor
 from modelbuild.frontends.tflite.readers.table import activated, reads
 from modelbuild.frontends.tflite.tensors import is_quantized, params
@@ -34,7 +34,7 @@ _LSTM_WEIGHTS = 17  # operands, for each direction
 _NORM_EPSILON = 1e-8
 
 
-@dataclass(frozen=True)
+@frozen
 class _Lstm:
     """Represents one direction of an LSTM. Its gates are input, forget, cell and output, in that order."""
 
