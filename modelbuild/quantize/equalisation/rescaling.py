@@ -22,6 +22,7 @@ from modelbuild.quantize.tensor_statistics import StatisticsByValue, TensorStati
 
 _ROUNDING = 12 * 255**2  # the square of a range, over the variance of rounding to 8 bits within it
 _MOST_DEVIATIONS = 7  # beyond which a channel's peak says nothing about its neighbours
+_FEW_CELLS = 16 * 16  # to a channel. One with more shows its peaks within a few samples
 _ROUNDS = 5
 _STEPS = 10  # to a round; four times as many lower the noise by under 0.1%
 _ALL_MUST_SAVE, _EACH_MUST_SAVE = 1.4, 1.003  # factors of noise. In a deep model, many small savings add up
@@ -131,7 +132,8 @@ def _with_reach(node: Node, value: Value, stats: StatisticsByValue) -> TensorSta
     it responds to would be clipped. The operand tells more: it is taken to reach as many deviations as its neighbours.
     """
     x, y = stats.get(node.operands[0]), stats[value]
-    if node.op_type not in ("Relu", "Clip") or x is None or x.dims != y.dims:
+    is_small = abs(value.size) <= _FEW_CELLS * y.low.size
+    if not (node.op_type in ("Relu", "Clip") and is_small and x and x.dims == y.dims):
         return y
     deviations = min(ratio(x.high - x.mean, x.deviation).max(), _MOST_DEVIATIONS)
     reach = np.minimum(x.mean + deviations * x.deviation, clamp_of(node)[1])

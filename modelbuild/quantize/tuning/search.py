@@ -1,17 +1,20 @@
 """Fitting each method of tuning to samples, and keeping those that lower the noise at the outputs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from modelbuild.base import progress
 from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.errors import ModelError
 from modelbuild.graph import Graph, Value
 from modelbuild.quantize.accuracy_control import Outputs, noise_of, outputs_of
 from modelbuild.quantize.calibration import searched_for_peaks
 from modelbuild.quantize.exact import average, ratio
 from modelbuild.quantize.pipeline import Lowered
+from modelbuild.quantize.qdq import Unbounded
 from modelbuild.quantize.running import Runner
 from modelbuild.quantize.tuning.biases import correct_biases, measure_biases
 from modelbuild.quantize.tuning.outcome import UNTUNED, Tuning
@@ -39,7 +42,8 @@ class Search:
         self._best, self._least = UNTUNED, self._noise(UNTUNED)
 
     def tuned(self) -> Tuning:
-        self._try(Tuning(extra_operators=True), _OPERATORS_MUST_SAVE)
+        with suppress(ModelError, Unbounded):  # the target may refuse them
+            self._try(Tuning(extra_operators=True), _OPERATORS_MUST_SAVE)
         lowered = self._lowered(self._best.extra_operators)
         correlations, histograms = self._observed(lowered)
         self._try(replace(self._best, feedback={key: each.feedback().text() for key, each in correlations.items()}))
