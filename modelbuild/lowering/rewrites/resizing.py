@@ -28,7 +28,8 @@ def resizes_alike(sizes: Shape, attrs: Mapping[str, Any], **other: Any) -> bool:
     """Returns whether a Resize of an input of this height and width gives the same numbers with `other` attributes."""
     pairs = zip(sizes, resize_taps(sizes, **attrs), resize_taps(sizes, size=attrs["size"], **other), strict=True)
     return all(
-        np.allclose(resampling.matrix(old, *ours), resampling.matrix(old, *theirs), rtol=0, atol=_SAME_WEIGHT)
+        all(map(np.array_equal, ours, theirs))
+        or np.allclose(resampling.matrix(old, *ours), resampling.matrix(old, *theirs), rtol=0, atol=_SAME_WEIGHT)
         for old, ours, theirs in pairs
     )
 
