@@ -81,7 +81,7 @@ class BuildSession:
             )
         result = runner.run(job, backend, self._signer(settings) if job.key else None, cache, stale)
         if self._in_process and _input_bytes(job) > _WORTH_COLLECTING:
-            gc.collect(1)  # graphs are cyclic, so the step's weights would stay in memory beside the next one's
+            gc.collect()  # graphs are cyclic, so the step's weights would stay in memory beside the next one's
         return result
 
     def retrieve(self, job: Job, settings: Settings) -> StepResult | None:

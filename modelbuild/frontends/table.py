@@ -7,11 +7,11 @@ a node with any other attribute is refused, so none is ever dropped.
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 from modelbuild.base.errors import ModelError, listing, require
+from modelbuild.base.frozen import frozen
 from modelbuild.base.op_table import F, OpTable
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.padding.tensors import DataDependent, Padded
@@ -21,7 +21,7 @@ from modelbuild.graph.shapes import shown
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Takes:
     """Describes what a reader's signature allows."""
 
@@ -32,7 +32,7 @@ class _Takes:
     anything: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class _Reader:
     function: Callable[..., Any]
 

@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from modelbuild.base.frozen import frozen
 from modelbuild.graph.structure import Node, Value
 from modelbuild.graph.table import COMMUTATIVE, OPERATORS
 
@@ -50,7 +51,7 @@ class Pattern(ABC):
         return _Either(self, other)
 
 
-@dataclass(frozen=True)
+@frozen
 class Wildcard(Pattern):
     """Matches any value, or any attribute, passed to the rule under this name."""
 
@@ -65,7 +66,7 @@ class _OfConstants(Pattern):
         return maker == "constant"
 
 
-@dataclass(frozen=True)
+@frozen
 class Constant(_OfConstants):
     """Matches any constant. Without a name, the rule does not get it."""
 
@@ -76,7 +77,7 @@ class Constant(_OfConstants):
             yield from match.binding(self.name, value) if self.name else [match]
 
 
-@dataclass(frozen=True)
+@frozen
 class Scalar(_OfConstants):
     """Matches a float constant filled with one number, which is what the rule gets."""
 
@@ -87,7 +88,7 @@ class Scalar(_OfConstants):
             yield from match.binding(self.name, number)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Number(_OfConstants):
     number: float
 
@@ -96,7 +97,7 @@ class _Number(_OfConstants):
             yield match
 
 
-@dataclass(frozen=True)
+@frozen
 class _Either(Pattern):
     first: Pattern
     second: Pattern
@@ -109,7 +110,7 @@ class _Either(Pattern):
         yield from self.second.matches(value, match)
 
 
-@dataclass(frozen=True)
+@frozen
 class Each:
     """Matches `branch` to all of a node's operands. The rule gets a list for each name first met in a branch."""
 
@@ -128,7 +129,7 @@ class Each:
         yield Match({**match.bound, **lists}, nodes, match.kept)
 
 
-@dataclass(frozen=True)
+@frozen
 class OpPattern(Pattern):
     """Matches a result of a node. Attributes that the pattern leaves out may be anything."""
 

@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache, reduce
 from operator import or_
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.frozen import frozen
 from modelbuild.graph.builder import Builder, as_values
 from modelbuild.graph.patterns import Match, Pattern, maker_of
 from modelbuild.graph.structure import Graph, Node, Value
@@ -16,7 +16,7 @@ Replacement = Callable[..., Value | Sequence[Value] | None]
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     pattern: Pattern
     replacement: Replacement

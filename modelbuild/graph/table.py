@@ -6,7 +6,6 @@ what is malformed, and returns the results' types with the attributes in canonic
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require
+from modelbuild.base.frozen import frozen
 from modelbuild.base.op_table import F, OpTable
 
 FLOAT = np.dtype(np.float32)
@@ -39,7 +39,7 @@ def gives(dims: Shape, element: np.dtype[Any], /, **attrs: Any) -> Signature:
     return Signature([(dims, element)], attrs)
 
 
-@dataclass(frozen=True)
+@frozen
 class Operator:
     signature: Callable[..., Signature]
     kind: OperatorKind = OperatorKind.OTHER

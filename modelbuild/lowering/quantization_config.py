@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from modelbuild.base.frozen import frozen
 from modelbuild.graph import Node
 from modelbuild.graph.operators.elementwise import STEPS
 
@@ -19,7 +20,7 @@ AVERAGING = frozenset({"AveragePool", "ReduceMean", "Resize"})
 WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 
 
-@dataclass(frozen=True)
+@frozen
 class WeightType:
     """Describes the integers that stand for weights."""
 
@@ -30,7 +31,7 @@ class WeightType:
     pair_limit: int | None = None  # on the sum of weights 0 and 1, 2 and 3, ... of a channels-last dot product
 
 
-@dataclass(frozen=True)
+@frozen
 class QuantizationConfig:
     """Describes a target's kernels. Activations have per-tensor parameters, and biases are int32."""
 

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from modelbuild.base.arrays import Chunks, Shape, dtype_name
 from modelbuild.base.errors import ModelError
+from modelbuild.base.frozen import frozen
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.examples import example
@@ -22,7 +23,7 @@ from modelbuild.spec.target import OptionsT, TargetSpec
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class EmittedModel:
     """An emitted model, not yet written."""
 
@@ -35,7 +36,7 @@ class EmittedModel:
     extras: Mapping[str, Any] = field(default_factory=dict)  # further entries for the manifest
 
 
-@dataclass(frozen=True)
+@frozen
 class Target(Generic[OptionsT]):
     """One runtime's emitter, which `targets/<name>/target.py` exposes as `TARGET`."""
 

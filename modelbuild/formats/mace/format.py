@@ -1,7 +1,6 @@
 """MACE's graph file: its messages, its enumerations, its arguments and its two containers."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,6 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.frozen import frozen
 from modelbuild.formats.protobuf import schema, wire
 from modelbuild.formats.protobuf.schema import Message as Message
 
@@ -114,7 +114,7 @@ DTYPES: Mapping[int, np.dtype[Any]] = {
 DATA_TYPES: Mapping[np.dtype[Any], DataType] = {dtype: DataType(code) for code, dtype in DTYPES.items()}
 
 
-@dataclass(frozen=True)
+@frozen
 class Container:
     """Holds the nets of a file, in running order, and the tensors that an app exchanges with them."""
 

@@ -7,13 +7,13 @@ are vectors that are read as tuples, and `<f32>` is a vector that stays mapped, 
 
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import flatbuffers
 import numpy as np
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.frozen import frozen
 
 Table: TypeAlias = dict[str, Any]
 
@@ -48,7 +48,7 @@ class Member(NamedTuple):
     fields: Table
 
 
-@dataclass(frozen=True)
+@frozen
 class Appended:
     """Stands for a vector that the caller writes `distance` bytes past the end of the flatbuffer."""
 

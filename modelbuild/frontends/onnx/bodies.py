@@ -1,9 +1,10 @@
 """ONNX's graphs and functions in one form: nodes, with the tensors that go in and come out."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Self
 
+from modelbuild.base.frozen import frozen
 from modelbuild.formats.onnx.messages import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 from modelbuild.formats.onnx.messages import SparseTensorProto as SparseTensor
 from modelbuild.formats.onnx.messages import TensorProto as Tensor
@@ -13,7 +14,7 @@ from modelbuild.frontends.dataflow import SourceNode, producers_of
 STANDARD_DOMAINS = ("", "ai.onnx")
 
 
-@dataclass(frozen=True)
+@frozen
 class GraphBody:
     producers: Mapping[str, SourceNode]
     inputs: tuple[str, ...]

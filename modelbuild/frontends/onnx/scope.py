@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import count
 from typing import Any
 
 from modelbuild.base import limits
 from modelbuild.base.errors import ModelError, listing, require
+from modelbuild.base.frozen import frozen
 from modelbuild.formats.onnx.messages import AttributeProto, FunctionProto, NodeProto
 from modelbuild.frontends.dataflow import Faulty, SourceNode, Walk
 from modelbuild.frontends.onnx.bodies import GraphBody, qualified, standard_opset
@@ -29,7 +30,7 @@ _PLAIN: dict[int, Callable[[AttributeProto], Any]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Dialect:
     """Describes what the operators of a model mean."""
 
@@ -37,7 +38,7 @@ class Dialect:
     key: Callable[[NodeProto], str] = qualified  # a node's name in `readers`
 
 
-@dataclass(frozen=True)
+@frozen
 class Scope:
     """Reads the nodes of one body for a `Walk`."""
 

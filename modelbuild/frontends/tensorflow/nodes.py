@@ -1,10 +1,10 @@
 """A GraphDef as nodes by name, with its function calls inlined."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from modelbuild.base.errors import ModelError
+from modelbuild.base.frozen import frozen
 from modelbuild.base.limits import MAX_NESTING, MAX_NODES
 from modelbuild.formats.protobuf.wire import require_text
 from modelbuild.frontends.dataflow import reachable
@@ -86,7 +86,7 @@ class NodeDef(NamedTuple):
         return decode_attribute(self.attributes[name]) if name in self.attributes else default
 
 
-@dataclass(frozen=True)
+@frozen
 class FunctionBody:
     """Holds a function's nodes, apart from any caller."""
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.frozen import frozen
 from modelbuild.base.op_table import F, OpTable
 from modelbuild.formats.onnx.elements import element_type
 from modelbuild.graph.operators.reductions import REDUCTIONS
@@ -15,7 +15,7 @@ from modelbuild.graph.shapes import with_size
 from modelbuild.graph.structure import Node, Value
 
 
-@dataclass(frozen=True)
+@frozen
 class Computed:
     """Represents an input that a node of its own computes."""
 

@@ -1,18 +1,19 @@
 """TensorArray and TensorList: the lists that loops read and write. Their indices are known, so they leave no trace."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import ModelError, require
+from modelbuild.base.frozen import frozen
 from modelbuild.base.limits import MAX_NODES
 from modelbuild.frontends.tensorflow.attributes import PartialShape
 from modelbuild.frontends.tensorflow.readers.table import integer, reads, vector
 from modelbuild.graph import Builder, Value, batches, core_type, decompositions
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorList:
     """Holds a list at one moment. For a TensorArray it is the `flow` tensor, which orders reads after writes."""
 

@@ -1,11 +1,11 @@
 """The table of TensorFlow's readers, and what several of them need: parameters, and moves between layouts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require, require_choice
+from modelbuild.base.frozen import frozen
 from modelbuild.frontends.table import Readers, number
 from modelbuild.graph import Builder, Value, decompositions
 from modelbuild.graph.shapes import integers, shown
@@ -25,7 +25,7 @@ reads = Readers(on_request=(*_OPERAND_FACTS, *_KERNEL_HINTS, *_RESULT_TYPES))
 reads_complex = Readers(on_request=_OPERAND_FACTS)  # these come first for a node with a complex operand
 
 
-@dataclass(frozen=True)
+@frozen
 class Complex:
     """Holds a complex tensor, which the core graph lacks, as two real ones."""
 
