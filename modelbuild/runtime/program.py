@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -10,9 +10,10 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import Fault, ModelError, listing
+from modelbuild.base.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorInfo:
     """A tensor as the artifact declares it. A dynamic batch is -1."""
 
@@ -33,7 +34,7 @@ class TensorInfo:
         return replace(self, shape=tuple(abs(real) if abs(real) > 1 else size for size, real in sizes))
 
 
-@dataclass(frozen=True)
+@frozen
 class Operation:
     """One operator of an artifact and its cost, with a dynamic batch counted as 1."""
 

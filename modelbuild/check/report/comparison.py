@@ -4,16 +4,17 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
+
+from modelbuild.base.frozen import frozen
 
 STATUSES = ("failed", "unchecked", "weak", "passed")  # the worst first
 _SHAPES = {"fp32": "full", "fp16": "half", "int8-weights": "weights"}  # any other quantizes activations too
 
 
-@dataclass(frozen=True)
+@frozen
 class Candidate:
     """One artifact of a model, or one signature of it."""
 
@@ -45,7 +46,7 @@ class Candidate:
         return sorted(self.layers, key=lambda layer: (layer["name"] != first_bad, -layer["added_error"]))[:most]
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     name: str  # of the model
     candidates: Sequence[Candidate]  # the largest first

@@ -6,12 +6,13 @@ import statistics
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, datetime
 from pathlib import Path
 
 from modelbuild.base.arrays import Arrays
 from modelbuild.base.errors import ModelError
+from modelbuild.base.frozen import frozen
 from modelbuild.check.expected import ReferenceCall
 from modelbuild.formats.protobuf import wire
 from modelbuild.runtime import running
@@ -22,7 +23,7 @@ _WARM_UPS, _FEWEST_RUNS, _SECONDS = 2, 5, 0.25
 _LEAST_SHARE = 0.9  # of a core that the runs must get, or the machine counts as busy
 
 
-@dataclass(frozen=True)
+@frozen
 class Timing:
     runtime: str | None  # with its version
     seconds: float  # the median
@@ -31,7 +32,7 @@ class Timing:
     was_busy: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Times:
     """Holds a timing, or the reason why there is none, for each source and artifact by its name."""
 

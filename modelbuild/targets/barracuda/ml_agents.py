@@ -1,10 +1,11 @@
 """What the ML-Agents package expects of a policy's file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import ModelError
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import mention
 from modelbuild.graph import Builder, Graph, decompositions
 from modelbuild.graph.shapes import TO_CHANNELS_LAST, with_size
@@ -15,7 +16,7 @@ _FIRST_PYTORCH_INTERFACE = 3  # of the policy's `version_number`
 _IMPORTER_PERMS = {3: (0, 2, 1), 4: TO_CHANNELS_LAST}  # by rank, as Unity's own ONNX importer lays inputs out
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentInterface:
     """How a file presents a model's inputs and state."""
 

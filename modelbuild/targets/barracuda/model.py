@@ -1,10 +1,11 @@
 """What a `.nn` file holds. The numbers are the file format's, and the names are those that Unity's tools show."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 
 from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.frozen import frozen
 
 CLASSIC_VERSION = 16  # every release loads it
 METADATA_VERSION = 18
@@ -139,7 +140,7 @@ IMAGE_AXES = (2, 5, 6, 7)
 FOUR_AXIS_TYPES = (*REDUCTIONS, Type.Concat, Type.Gather)
 
 
-@dataclass(frozen=True)
+@frozen
 class Dataset:
     """A named constant. The array's shape is the one stored."""
 
@@ -147,7 +148,7 @@ class Dataset:
     values: Array
 
 
-@dataclass(frozen=True)
+@frozen
 class Layer:
     """One operator and the tensor that it makes. The defaults are the values that mean "not set"."""
 
@@ -169,7 +170,7 @@ class Layer:
         return self.activation.name if self.type is Type.Activation else self.type.name
 
 
-@dataclass(frozen=True)
+@frozen
 class Memory:
     """An input that the application feeds with an output of the step before."""
 
@@ -178,7 +179,7 @@ class Memory:
     output: str
 
 
-@dataclass(frozen=True)
+@frozen
 class BarracudaModel:
     version: int
     inputs: Mapping[str, Shape]

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import Fault
+from modelbuild.base.frozen import frozen
 from modelbuild.base.op_table import OpTable
 from modelbuild.targets.barracuda.buffers import unsettled
 from modelbuild.targets.barracuda.geometry import columns_reach_image, explicit_pads
@@ -25,7 +25,7 @@ from modelbuild.targets.barracuda.simulator.movement import wrapped
 from modelbuild.targets.barracuda.simulator.worker import Worker
 
 
-@dataclass(frozen=True)
+@frozen
 class Site:
     """A layer in its model."""
 

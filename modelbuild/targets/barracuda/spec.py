@@ -1,8 +1,7 @@
 """Unity Barracuda's `.nn` file."""
 
-from dataclasses import dataclass
-
 from modelbuild.base.errors import UsageError
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import mention
 from modelbuild.spec.kinds import choice
 from modelbuild.spec.options import option
@@ -22,7 +21,7 @@ _ML_AGENTS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     version: str = option(
         None, choice(*_VERSIONS), "the oldest Barracuda to support; by default 3.0, or 1.0 for ML-Agents in fp32"

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Chunks, Shape
+from modelbuild.base.frozen import frozen
 from modelbuild.formats.mace import format as netdef
 from modelbuild.formats.mace.format import DataFormat, DataType, Message
 from modelbuild.formats.mace.weights import WeightFile
@@ -27,7 +28,7 @@ class Edge(NamedTuple):
         return cls(f"{op.name}:{port}" if port else op.name, op.node_id, port)
 
 
-@dataclass(frozen=True)
+@frozen
 class QuantizedTensor:
     data: Edge
     min: Edge
@@ -52,7 +53,7 @@ class QuantizedTensor:
         return self.data.node == self.min.node
 
 
-@dataclass(frozen=True)
+@frozen
 class Plain:
     """A tensor that is not quantized."""
 

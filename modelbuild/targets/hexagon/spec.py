@@ -1,15 +1,15 @@
 """A NetDef of nnlib's operators, for MACE's DSP runtime."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
+from modelbuild.base.frozen import frozen
 from modelbuild.spec.kinds import BOOLEAN, integer
 from modelbuild.spec.options import option
 from modelbuild.spec.precision import UINT8, Precision
 from modelbuild.spec.target import TargetSpec
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     precision: ClassVar[Precision] = UINT8
     dsp_mode: int = option(0, integer(0), "the net's dsp_mode argument, which deployment files call nnlib_graph_mode")

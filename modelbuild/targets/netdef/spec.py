@@ -1,8 +1,7 @@
 """MACE's NetDef, for a phone's CPU or GPU."""
 
-from dataclasses import dataclass
-
 from modelbuild.base.errors import UsageError
+from modelbuild.base.frozen import frozen
 from modelbuild.base.mentions import mention
 from modelbuild.spec.kinds import BOOLEAN, choice
 from modelbuild.spec.options import option
@@ -10,7 +9,7 @@ from modelbuild.spec.precision import FP16, FP32, UINT8, Precision
 from modelbuild.spec.target import TargetSpec
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     runtime: str = option("cpu", choice("cpu", "gpu"), "the processor that MACE runs the model on")
     precision: Precision = option(

@@ -1,19 +1,19 @@
 """Quantized tensors, and the ways in which nnlib settles on a range."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import ModelError, require
+from modelbuild.base.frozen import frozen
 from modelbuild.targets.hexagon.nnlib import Range
 
 _NEARLY_WHOLE = 2.0**-14  # a zero point this near to an integer is left alone
 _NARROWEST = 1e-18
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantized:
     """Holds uint8 values with a zero point, or int32 values without one."""
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import ModelError, require
+from modelbuild.base.frozen import frozen
 from modelbuild.formats.mace import format, weights
 from modelbuild.formats.mace.format import DataFormat, DataType, MemoryType, Message, Runtime
 from modelbuild.targets.netdef.simulator import detection, gpu, kaldi, quantized  # noqa: F401 (they fill KERNELS)
@@ -18,7 +19,7 @@ _TYPES_SINCE_1_1 = frozenset({"InstanceNorm", "DetectionOutput"})
 _ARGUMENTS_SINCE_1_1 = {"mode": "DCR", "nearest_mode": "floor"}  # with the one value that 1.0 acts as if it had
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorSlot:
     """A computed tensor or a net input, as the loader sees it."""
 

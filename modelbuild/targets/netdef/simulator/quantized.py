@@ -1,12 +1,13 @@
 """MACE's uint8 kernels, with the integer arithmetic of their arm64 forms."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import ModelError, require
+from modelbuild.base.frozen import frozen
 from modelbuild.formats.mace.format import DataType, Eltwise, Pooling, Reduce
 from modelbuild.runtime.kernels import activations, convolution, pooling
 from modelbuild.targets.netdef.simulator import movement, reductions, resampling, spatial
@@ -18,7 +19,7 @@ _PROBABILITY_SCALE = float(np.float32(1 / _TOP))
 _FEWEST_ROUNDED_CLASSES = 32  # below this, Softmax truncates
 
 
-@dataclass(frozen=True)
+@frozen
 class QuantizedArray:
     """Integers that stand for `scale * (values - zero_point)`."""
 
