@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.frozen import frozen
 from modelbuild.base.parallel import in_parallel
 from modelbuild.graph import Node, Value
 from modelbuild.lowering.quantization_config import WEIGHTED
@@ -18,7 +18,7 @@ from modelbuild.quantize.tensor_statistics import TensorStatistics
 _BLOCK = 1 << 17  # weights
 
 
-@dataclass(frozen=True)
+@frozen
 class WeightedLayer:
     """A node whose weights are seen as `[groups, outputs, inputs, taps]`, with outputs and inputs counted per group."""
 

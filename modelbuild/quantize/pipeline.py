@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelbuild.base.arrays import Array
+from modelbuild.base.frozen import frozen
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.graph.shapes import at_batch, inverse, permuted
 from modelbuild.lowering.quantization_config import QuantizationConfig
@@ -25,7 +26,7 @@ from modelbuild.quantize.tuning.ranges import with_shares
 from modelbuild.quantize.tuning.rounding import feedback_by_node
 
 
-@dataclass(frozen=True)
+@frozen
 class Lowered:
     """A float graph in the target's operators, which can be quantized any number of times."""
 

@@ -1,13 +1,15 @@
 """What tuning found, as a lock stores it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Self
+
+from modelbuild.base.frozen import frozen
 
 MOST_BIAS_STEPS = 2**28  # which the accumulator has room for
 
 
-@dataclass(frozen=True)
+@frozen
 class Tuning:
     """By default it changes nothing. Entries that do not fit the graph, as after an upgrade, are not applied."""
 

@@ -1,7 +1,6 @@
 """The Onnx target's options."""
 
-from dataclasses import dataclass
-
+from modelbuild.base.frozen import frozen
 from modelbuild.spec.kinds import BOOLEAN, choice, integer
 from modelbuild.spec.options import option
 from modelbuild.spec.precision import FP16, FP32, INT8_WEIGHTS, UINT8, Precision
@@ -11,7 +10,7 @@ USUAL_OPSET = 17
 SENTIS_OPSET = 15  # the newest that every release of Sentis documents
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     precision: Precision = option(
         FP32, choice(FP32, FP16, INT8_WEIGHTS, UINT8), "the type of the weights; uint8 quantizes activations too"
