@@ -1,6 +1,7 @@
 """`python -m modelbuild`, and the `modelbuild` script."""
 
 import gc
+import os
 import sys
 
 from modelbuild.base.collector import collect_rarely
@@ -8,8 +9,11 @@ from modelbuild.base.collector import collect_rarely
 
 def program() -> None:
     collect_rarely()  # before the imports, whose objects all live on
+    from modelbuild.base.parallel import ONE_BLAS_THREAD
     from modelbuild.cli import main
 
+    if sys.argv[1:2] in (["convert"], ["check"]):  # which run their samples in parallel, as a worker does
+        os.environ.update(ONE_BLAS_THREAD | dict(os.environ))
     status = main()
     gc.freeze()  # or Python would search them all for garbage as it exits
     sys.exit(status)

@@ -10,6 +10,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_THREADS = 16  # each holds a run's memory, and more would mostly wait for Python's lock
+# BLAS's own threads would compete with those of `in_parallel`, and they spin while they wait.
+ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
+
 _share: int | None = None
 
 

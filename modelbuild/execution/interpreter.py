@@ -38,6 +38,7 @@ class Interpreter:
         self.executable = executable
         # Without the project's own folder, where one called `tensorflow` or `keras` holds models and no library.
         self.search_path = [entry for entry in search_path if Path(entry).absolute() != Path.cwd()]
+        self._folders = list(map(stamp, self.search_path))
         self._installed = _installed(self.search_path)
 
     @classmethod
@@ -64,6 +65,8 @@ class Interpreter:
 
     def changed_library(self, imports: Iterable[str]) -> str | None:
         """One of those distributions that has since been installed, removed or installed again."""
+        if self._folders == list(map(stamp, self.search_path)):  # an installer adds or removes a metadata folder
+            return None
         then, now = _behind(imports, self._installed), _behind(imports, _installed(self.search_path))
         return next((name for name in (*then, *now) if then.get(name) != now.get(name)), None)
 

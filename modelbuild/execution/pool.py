@@ -10,12 +10,11 @@ from pathlib import Path
 
 from modelbuild.base import progress
 from modelbuild.base.errors import Interrupted
-from modelbuild.base.parallel import cores
+from modelbuild.base.parallel import ONE_BLAS_THREAD, cores
 from modelbuild.execution.call import Outcome, StageCall
 from modelbuild.execution.interpreter import Interpreter
 
 _LAUNCH = Path(__file__).with_name("launch.py")
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 class Pool:
@@ -93,7 +92,7 @@ class _Worker:
     """It shares the driver's standard error, so that a stage's log and warnings are seen."""
 
     def __init__(self, interpreter: Interpreter, module: str, threads: int) -> None:
-        defaults = dict.fromkeys(_THREAD_LIMITS, str(threads)) | {"TF_CPP_MIN_LOG_LEVEL": "3"}
+        defaults = ONE_BLAS_THREAD | {"OMP_NUM_THREADS": str(threads), "TF_CPP_MIN_LOG_LEVEL": "3"}
         self._process = subprocess.Popen(
             [interpreter.executable, "-P", _LAUNCH, json.dumps(interpreter.search_path), module],
             stdin=subprocess.PIPE,

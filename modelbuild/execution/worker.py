@@ -29,10 +29,12 @@ def serve(first_module: str) -> None:
         with progress.reporting_to(lambda report: _reply(replies, report)), hashing() as digests:
             outcome = perform(calls.get())
         outcome["digests"] = digests
-        gc.collect()  # graphs are cyclic and hold mapped files, which Windows will not let the driver replace
-        gc.freeze()
+        if os.name == "nt":
+            gc.collect()  # graphs hold mapped files, which Windows will not let the driver replace
         sys.stdout.flush()
         _reply(replies, outcome)
+        gc.collect()  # graphs are cyclic. The driver has work of its own meanwhile
+        gc.freeze()
 
 
 def _private_pipes() -> tuple[BinaryIO, BinaryIO]:
