@@ -26,8 +26,8 @@ from modelbuild.graph import Graph, Value
 from modelbuild.quantize.range_file import bare_name
 from modelbuild.quantize.samples.pixel_range import PixelRange
 
-# Roots, logarithms and quotients need the positive ones. The last two are for raw pixels and for features.
-_REALS = (Around(), Between(0.01, 1), Between(1, 2), Between(0, 255), Around(0, 16))
+_POSITIVE = (Between(0.01, 1), Between(1, 2))  # for roots, logarithms and quotients
+_REALS = (Around(), *_POSITIVE, Between(0, 255), Around(0, 16))  # the last two are for raw pixels and for features
 _NARROWER_INTEGERS = (Integers(0, 15), Integers(0, 1), Integers(1, 2))
 _ENOUGH_MOVEMENT = 0.05  # of an output's magnitude
 _BETTER = 2  # times the movement, for which a less usual distribution is preferred
@@ -79,9 +79,9 @@ def exciting_trials(
     """Runs the model on one distribution after another, until it is defined on one and some output moves."""
     best: tuple[Distributions, list[Trial]] | None = None
     fewest_undefined, most_movement, failure, tried = np.inf, 0.0, None, []
-    count = _sample_count(graph)
-    for distributions in _candidates(graph, declared):
-        if distributions in tried:
+    count, pending = _sample_count(graph), list(_candidates(graph, declared))
+    while pending:
+        if (distributions := pending.pop(0)) in tried:
             continue
         tried.append(distributions)
         try:
@@ -96,8 +96,11 @@ def exciting_trials(
         movement = max(_movement([each[name] for each in results], probabilities[name]) for name in results[0])
         if undefined < fewest_undefined or (undefined == fewest_undefined and movement > _BETTER * most_movement):
             best, fewest_undefined, most_movement = (distributions, trials), undefined, movement
-        if not fewest_undefined and most_movement >= _ENOUGH_MOVEMENT:
-            break
+        if not fewest_undefined:
+            if most_movement >= _ENOUGH_MOVEMENT:
+                break
+            # Only movement is lacking, which wider inputs are likelier to bring.
+            pending.sort(key=lambda candidate: any(each in _POSITIVE for each in candidate.values()))
     if not best:
         raise ModelError(f"{failure} The inputs were random; {mention('samples')} gives real ones.")
     distributions, trials = best

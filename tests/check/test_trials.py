@@ -5,9 +5,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 
+from modelbuild.check import excitation
 from modelbuild.check.excitation import declared_distributions
 from modelbuild.check.expected import Expected
-from modelbuild.check.random_inputs import Integers, random_samples
+from modelbuild.check.random_inputs import Between, Integers, random_samples
 from modelbuild.check.references.choice import ReferenceModel
 from modelbuild.check.trials import expect, random_values
 from modelbuild.graph import Builder
@@ -127,3 +128,19 @@ def test_a_classifier_gets_the_inputs_on_which_it_is_least_sure():
 def test_a_declared_range_of_indices_keeps_to_their_table():
     graph = with_integers(lambda g, x: g.Gather(weights(40, 2), x, axis=0))
     assert declared_distributions(graph, ranges={"x": [2.5, 1e30]}) == {"x": Integers(3, 39)}
+
+
+def test_pixels_are_tried_before_small_positive_inputs_where_the_model_is_defined(monkeypatch):
+    tried = []
+    monkeypatch.setattr(excitation, "random_samples", lambda g, d: tried.append(d["x"]) or random_samples(g, d))
+    calls(graph_of(lambda g, x: g.Relu(g.Sub(g.Abs(x), 50.0)), x=(1, 50)))
+    assert tried[-1] == Between(0, 255)
+    assert Between(0.01, 1) not in tried
+
+
+def test_small_positive_inputs_are_still_tried_if_no_others_move_an_output():
+    def within_0_and_1(g, x):
+        least, most = g.ReduceMin(x, axes=(1,)), g.ReduceMax(x, axes=(1,))
+        return g.Mul(g.Relu(least), g.Relu(g.Sub(1.0, most)))
+
+    assert all(call.results["y"].all() for call in calls(graph_of(within_0_and_1, x=(1, 50))))

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from modelbuild.base.arrays import Arrays
 from modelbuild.base.files import external_file
+from modelbuild.base.parallel import in_parallel
 from modelbuild.formats.onnx import container
 from modelbuild.formats.onnx.elements import element_type
 from modelbuild.formats.onnx.messages import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
@@ -89,10 +91,10 @@ def _mapped_weights(graph: GraphProto, payloads: Mapping[int, memoryview], read:
     for position, payload in payloads.items():
         tensor = graph.initializer[position]
         if tensor.name in fed and tensor.data_type == TensorProto.FLOAT:
-            weights[tensor.name] = np.require(np.frombuffer(payload, np.float32), requirements="A").reshape(tensor.dims)
+            weights[tensor.name] = np.frombuffer(payload, np.float32).reshape(tensor.dims)
         elif tensor.name in read:
             tensor.raw_data = bytes(payload)
-    return weights
+    return dict(zip(weights, in_parallel(partial(np.require, requirements="A"), weights.values()), strict=True))
 
 
 def _stand_ins(graph: GraphProto, read: set[str]) -> Arrays:
