@@ -5,22 +5,24 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-from numpy.lib import format as npy
+import numpy as np
 
 from modelbuild.base.arrays import Arrays
 
 
 def write_tensors(stream: IO[bytes], tensors: Arrays) -> None:
-    """Appends one record: a line of names, then each tensor as an .npy file holds it."""
-    stream.write(json.dumps(list(tensors)).encode() + b"\n")
-    for tensor in tensors.values():
-        npy.write_array(stream, tensor, allow_pickle=False)
+    """Appends one record: a line with each tensor's name, type and shape, then the bytes of each."""
+    stream.write(json.dumps([(name, each.dtype.str, each.shape) for name, each in tensors.items()]).encode() + b"\n")
+    stream.writelines(tensor.tobytes() for tensor in tensors.values())
 
 
 def read_tensors(stream: IO[bytes]) -> Iterator[Arrays]:
     """Yields each record that `write_tensors` appended."""
-    while names := stream.readline():
-        yield {name: npy.read_array(stream) for name in json.loads(names)}
+    while header := stream.readline():
+        tensors = {name: np.empty(shape, dtype) for name, dtype, shape in json.loads(header)}
+        for tensor in tensors.values():
+            tensor.reshape(-1)[:] = np.frombuffer(stream.read(tensor.nbytes), tensor.dtype)
+        yield tensors
 
 
 class Spool:

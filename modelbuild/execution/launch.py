@@ -13,6 +13,8 @@ from pathlib import Path
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, and silently
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # which the pool has held back until now
     search_path, first_module = sys.argv[1:]
     sys.path[:] = json.loads(search_path)
     spec = importlib.util.spec_from_file_location("modelbuild", Path(__file__).parent.parent / "__init__.py")

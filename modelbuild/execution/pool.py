@@ -5,7 +5,8 @@ import os
 import signal
 import subprocess
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from modelbuild.base import progress
@@ -93,12 +94,13 @@ class _Worker:
 
     def __init__(self, interpreter: Interpreter, module: str, threads: int) -> None:
         defaults = ONE_BLAS_THREAD | {"OMP_NUM_THREADS": str(threads), "TF_CPP_MIN_LOG_LEVEL": "3"}
-        self._process = subprocess.Popen(
-            [interpreter.executable, "-P", _LAUNCH, json.dumps(interpreter.search_path), module],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=defaults | dict(os.environ),
-        )
+        with _ctrl_c_held_back():
+            self._process = subprocess.Popen(
+                [interpreter.executable, "-P", _LAUNCH, json.dumps(interpreter.search_path), module],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=defaults | dict(os.environ),
+            )
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
@@ -136,3 +138,16 @@ class _Worker:
 
     def kill(self) -> None:
         self._process.kill()
+
+
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A child inherits the mask. Python would print a traceback if it were interrupted as it starts."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

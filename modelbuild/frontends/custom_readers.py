@@ -17,10 +17,10 @@ from modelbuild.base.errors import ModelError, listing, require
 from modelbuild.base.mentions import mention
 from modelbuild.base.scripts import is_script
 from modelbuild.custom import OPSET
-from modelbuild.frontends.dataflow import SourceNode
 from modelbuild.frontends.onnx.readers import reads as standard_readers
 from modelbuild.frontends.onnx.scope import Dialect, Scope
 from modelbuild.frontends.onnx.tensors import Storage
+from modelbuild.frontends.source import SourceNode
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.user_modules import isolated
 from modelbuild.graph import Builder, Value

@@ -1,29 +1,14 @@
 """Translating a model that is a list of nodes joined by tensor names, as ONNX's and Caffe's are."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from dataclasses import replace
+from typing import Protocol, TypeVar
 
 from modelbuild.base.errors import Fault, ModelError, listing
-from modelbuild.frontends.source import Feeds
+from modelbuild.frontends.source import Feeds, SourceNode
 from modelbuild.graph import Builder, Source, Value
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class SourceNode:
-    """Represents a node of the source. An input or output that it leaves out has the empty name."""
-
-    name: str
-    operator: str
-    inputs: Sequence[str]
-    outputs: Sequence[str]
-    definition: Any  # the format's own record of it
-    unread: frozenset[str] = frozenset()  # the outputs that nothing needs, which a walk fills in
-
-    def fault(self, reason: str) -> Fault:
-        return Fault(self.name, self.operator, reason)
 
 
 class NodeReader(Protocol):

@@ -1,24 +1,14 @@
 """What a model's file holds, as far as that can be told without translating it."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from modelbuild.base.errors import ModelError
 from modelbuild.base.frozen import frozen
-from modelbuild.frontends.dataflow import SourceNode
-from modelbuild.frontends.source import Declared, Feeds
+from modelbuild.frontends.source import Declared, Feeds, Outline, SourceNode
 from modelbuild.graph import Builder, Value
 
 _INDEX_TYPES = ("bool", "int32", "int64", "string", "uint32", "uint64")
-
-
-class Outline(NamedTuple):
-    """Describes a model for `modelbuild inspect`."""
-
-    nodes: Iterable[SourceNode]  # of the main graph, by the model's own names for tensors
-    parameters: int | None  # None where the file does not tell
-    recorded: Callable[[str], Declared] = lambda tensor: Declared()  # what the file says of a computed tensor
 
 
 def parameters_in(dims: Sequence[int], element: str) -> int:

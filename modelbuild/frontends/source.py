@@ -1,8 +1,9 @@
 """What each format tells the shared parts about a model, and what it gets from them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,9 +11,6 @@ from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import Fault, ModelError, unsupported
 from modelbuild.base.mentions import mention
 from modelbuild.graph import Builder, Value
-
-if TYPE_CHECKING:
-    from modelbuild.frontends.outline import Outline
 
 _FILLER = 3  # neither 0 nor 1, so that a sum or a product that was dropped by mistake shows
 
@@ -32,6 +30,29 @@ class Feeds(Protocol):
 
     def __getitem__(self, tensor: str) -> Value:
         """Raises ModelError with the reason if it cannot be bound. Only those asked for become the graph's inputs."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class SourceNode:
+    """Represents a node of the source. An input or output that it leaves out has the empty name."""
+
+    name: str
+    operator: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    definition: Any  # the format's own record of it
+    unread: frozenset[str] = frozenset()  # the outputs that nothing needs, which a walk fills in
+
+    def fault(self, reason: str) -> Fault:
+        return Fault(self.name, self.operator, reason)
+
+
+class Outline(NamedTuple):
+    """Describes a model for `modelbuild inspect`."""
+
+    nodes: Iterable[SourceNode]  # of the main graph, by the model's own names for tensors
+    parameters: int | None  # None where the file does not tell
+    recorded: Callable[[str], Declared] = lambda tensor: Declared()  # what the file says of a computed tensor
 
 
 class SourceModel(Protocol):
@@ -56,7 +77,7 @@ class SourceModel(Protocol):
     def loose_constants(self) -> Sequence[str]:
         """Returns the numeric constants that no node reads, in which ML-Agents keeps its settings."""
 
-    def outline(self) -> "Outline":
+    def outline(self) -> Outline:
         """Returns the nodes and the number of parameters, even of a model that cannot be translated."""
 
     def translate(self, g: Builder, feeds: Feeds, outputs: Sequence[str]) -> Sequence[Value]:

@@ -11,7 +11,7 @@ import SCons.Script
 from modelbuild.base.errors import UsageError
 from modelbuild.plan.step import Step
 from modelbuild.scons.action import StepAction
-from modelbuild.scons.nodes import SConsNode, action_of, tracked
+from modelbuild.scons.nodes import SConsNode, action_of, file_at, tracked
 
 
 def declare(env: Any, step: Step) -> StepAction:
@@ -45,7 +45,7 @@ def declare(env: Any, step: Step) -> StepAction:
 
 def _target(env: Any, path: Path) -> SConsNode:
     try:
-        return tracked(env.fs.File(str(path)))
+        return tracked(file_at(env, path))
     except TypeError:
         raise UsageError(f"{path} cannot be written, since it or a name above it is in use as another kind") from None
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,11 +13,18 @@ from modelbuild.scons.context import session
 SConsNode: TypeAlias = Any
 
 
-_parsed = cache(Path)  # parsing paths is much of a build with nothing to do
+_paths: dict[str, Path] = {}  # parsing them is much of a build with nothing to do
 
 
 def path_of(node: SConsNode) -> Path:
-    return _parsed(node.get_abspath())
+    name = node.get_abspath()
+    return _paths.get(name) or _paths.setdefault(name, Path(name))
+
+
+def file_at(env: Any, path: Path) -> SConsNode:
+    """The file node for an absolute path."""
+    _paths[str(path)] = path
+    return env.fs.File(str(path))
 
 
 def action_of(node: SConsNode) -> Any:

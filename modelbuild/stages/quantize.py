@@ -20,14 +20,15 @@ from modelbuild.graph.table import RANDOM
 from modelbuild.quantize.accuracy_control import AccuracyControl, SwitchedBuilder, may_miss, with_margin
 from modelbuild.quantize.fallback import Unresolvable
 from modelbuild.quantize.fallback.transformers import transformer_nodes
+from modelbuild.quantize.given_ranges import from_spans, with_input_ranges, without_range
 from modelbuild.quantize.pipeline import Lowered, Quantizer
 from modelbuild.quantize.placement import check_names, named_nodes
 from modelbuild.quantize.qdq import Unbounded
-from modelbuild.quantize.range_file import bare_name, read_ranges
+from modelbuild.quantize.range_file import read_ranges
 from modelbuild.quantize.samples import Samples
 from modelbuild.quantize.samples.pixel_range import PixelRange
 from modelbuild.quantize.statistics import RELOCK, Statistics, Trial
-from modelbuild.quantize.tensor_statistics import StatisticsByName, TensorStatistics
+from modelbuild.quantize.tensor_statistics import StatisticsByName
 from modelbuild.quantize.tuning.biases import correct_biases
 from modelbuild.quantize.tuning.outcome import UNTUNED, Tuning
 from modelbuild.quantize.tuning.search import FEWEST_SAMPLES, Search, samples_to_fit
@@ -205,12 +206,12 @@ class Quantization:
     def _known(self, graph: Graph, measured: Graph) -> StatisticsByName:
         """Gathers the ranges that are given. `measured` is the graph as calibration ran it, with a fixed batch."""
         trained = graph.metadata.trained_ranges
-        known = _spans(graph, {**trained, **(read_ranges(self.ranges) if self.ranges else {})})
+        known = from_spans(graph, {**trained, **(read_ranges(self.ranges) if self.ranges else {})})
         if self._statistics:
             known = self._statistics.by_name(measured, unclipped=self._config.fineness > 1)
-        known = _with_input_ranges(graph, known, self.input_ranges or {})
-        if (default := self.default_input_range) and (assumed := _without_range(graph, known)):
-            known = _with_input_ranges(graph, known, dict.fromkeys(assumed, default))
+        known = with_input_ranges(graph, known, self.input_ranges or {})
+        if (default := self.default_input_range) and (assumed := without_range(graph, known)):
+            known = with_input_ranges(graph, known, dict.fromkeys(assumed, default))
             hint = f"Set {mention('input_ranges')}."
             self._notes.append(f"{listing(assumed)} has no range, so {default} is assumed. {hint}")
         if (pixels := PixelRange.of(graph, self.preprocess)) and pixels.name in known:
@@ -219,34 +220,6 @@ class Quantization:
             needs = f"{self._configured.precision} needs the range of each tensor"
             raise ModelError(f"{needs}, and this model has none of its own. {_SAMPLES}")
         return known
-
-
-def _spans(graph: Graph, spans: Mapping[str, Sequence[float]]) -> StatisticsByName:
-    listed = ((value, spans.get(bare_name(value.label))) for value in graph.values())
-    return {value.label: TensorStatistics.between(span[0], span[1], value.rank) for value, span in listed if span}
-
-
-def _with_input_ranges(graph: Graph, known: StatisticsByName, spans: Mapping[str, Sequence[float]]) -> StatisticsByName:
-    inputs = {bare_name(value.label): value for value in graph.feeds}
-    if unknown := [name for name in spans if bare_name(name) not in inputs]:
-        raise ModelError(f"{mention('input_ranges')} names {listing(unknown)}, but its inputs are {listing(inputs)}")
-    known = dict(known)
-    for name, (low, high) in spans.items():
-        value = inputs[bare_name(name)]
-        seen = known.get(value.label) or TensorStatistics.unknown(value.rank)
-        known[value.label] = TensorStatistics.of(low, high, seen.mean, seen.deviation)
-    return known
-
-
-def _without_range(graph: Graph, known: StatisticsByName) -> list[str]:
-    """Lists the inputs that no range is given for, and that the model does not quantize itself."""
-    return [value.label for value in graph.feeds if value.label not in known and not _is_quantized_by_model(value)]
-
-
-def _is_quantized_by_model(value: Value) -> bool:
-    while (reader := value.sole_consumer) is not None and reader.op_type in ("Transpose", "Reshape"):
-        value = reader.result
-    return all(reader.op_type == "FakeQuantize" for reader in value.consumers)
 
 
 def _unmeasurable(values: Sequence[Value], refusal: str) -> ModelError:

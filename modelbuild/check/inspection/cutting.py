@@ -8,10 +8,9 @@ from typing import Any
 from modelbuild.base.errors import Fault
 from modelbuild.base.frozen import frozen
 from modelbuild.check.inspection.reading import Reading
-from modelbuild.frontends.dataflow import SourceNode, reachable
-from modelbuild.frontends.outline import Outline
+from modelbuild.frontends.dataflow import reachable
 from modelbuild.frontends.request import Request
-from modelbuild.frontends.source import SourceModel
+from modelbuild.frontends.source import Outline, SourceModel, SourceNode
 from modelbuild.graph import Graph, Value
 
 _MOST_CUTS = 8  # each is a translation, and finds the faults that lay behind the last

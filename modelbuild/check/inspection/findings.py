@@ -15,9 +15,8 @@ from modelbuild.check.inspection.reading import Reading, read
 from modelbuild.check.inspection.support import Obstacle, Support, obstacles_in, support_for
 from modelbuild.check.source_summary import summarize_source
 from modelbuild.check.summary import Summary
-from modelbuild.frontends.outline import Outline
 from modelbuild.frontends.request import Request
-from modelbuild.frontends.source import Declared, SourceModel
+from modelbuild.frontends.source import Declared, Outline, SourceModel
 from modelbuild.fusion.passes import fuse
 from modelbuild.graph import Graph, Value
 from modelbuild.runtime.program import Operation

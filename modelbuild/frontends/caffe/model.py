@@ -11,9 +11,8 @@ from modelbuild.frontends.caffe.net import CaffeNet, attributes_of
 from modelbuild.frontends.caffe.readers import reads
 from modelbuild.frontends.caffe.spec import is_prototxt
 from modelbuild.frontends.caffe.weights import Blob, layer_weights, read_weights
-from modelbuild.frontends.dataflow import SourceNode, Walk
-from modelbuild.frontends.outline import Outline
-from modelbuild.frontends.source import Declared, Feeds
+from modelbuild.frontends.dataflow import Walk
+from modelbuild.frontends.source import Declared, Feeds, Outline, SourceNode
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
 

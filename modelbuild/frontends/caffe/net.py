@@ -14,8 +14,8 @@ from modelbuild.base.errors import ModelError
 from modelbuild.frontends.caffe import prototxt
 from modelbuild.frontends.caffe.prototxt import TextMessage, Word, last
 from modelbuild.frontends.caffe.readers import reads
-from modelbuild.frontends.dataflow import SourceNode, producers_of
-from modelbuild.frontends.source import Declared
+from modelbuild.frontends.dataflow import producers_of
+from modelbuild.frontends.source import Declared, SourceNode
 from modelbuild.graph.structure import unique_name
 
 _FEEDERS = ("Input", "Data", "ImageData", "HDF5Data", "MemoryData", "WindowData", "AnnotatedData")

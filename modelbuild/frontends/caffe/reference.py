@@ -14,8 +14,8 @@ from modelbuild.frontends.caffe.fillers import Filler
 from modelbuild.frontends.caffe.model import parts_of
 from modelbuild.frontends.caffe.net import CaffeNet
 from modelbuild.frontends.caffe.weights import layer_weights, read_weights
-from modelbuild.frontends.dataflow import SourceNode, ordered
-from modelbuild.frontends.source import Subgraph
+from modelbuild.frontends.dataflow import ordered
+from modelbuild.frontends.source import SourceNode, Subgraph
 
 _STOCK_NAMES = {"Add": "Eltwise", "DepthwiseConvolution": "Convolution", "ConvolutionDepthwise": "Convolution"}
 

@@ -14,7 +14,7 @@ from modelbuild.formats.protobuf import schema, wire
 from modelbuild.frontends.caffe.fillers import Filler, fillers_of
 from modelbuild.frontends.caffe.net import attributes_of
 from modelbuild.frontends.caffe.prototxt import last
-from modelbuild.frontends.dataflow import SourceNode
+from modelbuild.frontends.source import SourceNode
 
 Blob: TypeAlias = Array | Filler
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from modelbuild.formats.onnx.messages import ModelProto
-from modelbuild.frontends.dataflow import SourceNode, ordered
+from modelbuild.frontends.dataflow import ordered
 from modelbuild.frontends.kaldi.readers import reads
 from modelbuild.frontends.onnx.model import OnnxModel, read_proto
 from modelbuild.frontends.onnx.scope import Dialect
-from modelbuild.frontends.source import Declared, Feeds, unreadable
+from modelbuild.frontends.source import Declared, Feeds, SourceNode, unreadable
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
 

@@ -9,7 +9,8 @@ from modelbuild.formats.onnx.messages import AttributeProto, FunctionProto, Grap
 from modelbuild.formats.onnx.messages import SparseTensorProto as SparseTensor
 from modelbuild.formats.onnx.messages import TensorProto as Tensor
 from modelbuild.formats.protobuf.wire import require_text
-from modelbuild.frontends.dataflow import SourceNode, producers_of
+from modelbuild.frontends.dataflow import producers_of
+from modelbuild.frontends.source import SourceNode
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 

@@ -15,8 +15,7 @@ from modelbuild.frontends.onnx.parameters import parameters
 from modelbuild.frontends.onnx.readers import reads
 from modelbuild.frontends.onnx.scope import Dialect, Scope
 from modelbuild.frontends.onnx.tensors import Storage, type_name
-from modelbuild.frontends.outline import Outline
-from modelbuild.frontends.source import Declared, Feeds
+from modelbuild.frontends.source import Declared, Feeds, Outline
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Value
 

@@ -11,11 +11,12 @@ from modelbuild.base import limits
 from modelbuild.base.errors import ModelError, listing, require
 from modelbuild.base.frozen import frozen
 from modelbuild.formats.onnx.messages import AttributeProto, FunctionProto, NodeProto
-from modelbuild.frontends.dataflow import Faulty, SourceNode, Walk
+from modelbuild.frontends.dataflow import Faulty, Walk
 from modelbuild.frontends.onnx.bodies import GraphBody, qualified, standard_opset
 from modelbuild.frontends.onnx.functions import standard_function, standard_schema
 from modelbuild.frontends.onnx.readers.sequences import check_sequences
 from modelbuild.frontends.onnx.tensors import Storage
+from modelbuild.frontends.source import SourceNode
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Builder, Source, Value
 

@@ -8,8 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from modelbuild.frontends.dataflow import reachable
-from modelbuild.frontends.outline import Outline
-from modelbuild.frontends.source import Declared, Feeds
+from modelbuild.frontends.source import Declared, Feeds, Outline
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tensorflow import nodes
 from modelbuild.frontends.tensorflow.attributes import decode_tensor

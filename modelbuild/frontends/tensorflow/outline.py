@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from modelbuild.frontends.dataflow import SourceNode
 from modelbuild.frontends.outline import parameters_in
+from modelbuild.frontends.source import SourceNode
 from modelbuild.frontends.tensorflow.nodes import PLACEHOLDERS, VARIABLES, NodeDef, TensorName, element_type
 
 

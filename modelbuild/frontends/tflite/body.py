@@ -8,7 +8,8 @@ import numpy as np
 from modelbuild.base import limits
 from modelbuild.base.errors import require
 from modelbuild.formats.tflite.model import ABSENT, Subgraph, Tensor
-from modelbuild.frontends.dataflow import SourceNode, producers_of
+from modelbuild.frontends.dataflow import producers_of
+from modelbuild.frontends.source import SourceNode
 from modelbuild.frontends.tflite import tensors
 from modelbuild.graph import Builder, Value, core_type
 from modelbuild.graph.shapes import shown

@@ -8,8 +8,8 @@ from modelbuild.base.errors import ModelError, listing
 from modelbuild.formats.tflite.model import Tensor
 from modelbuild.formats.tflite.reading import item
 from modelbuild.frontends.dataflow import Walk
-from modelbuild.frontends.outline import Outline, parameters_in
-from modelbuild.frontends.source import Declared, Feeds
+from modelbuild.frontends.outline import parameters_in
+from modelbuild.frontends.source import Declared, Feeds, Outline
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tflite.body import Body, Constants
 from modelbuild.frontends.tflite.network import Network, distinct_names, load

@@ -11,7 +11,8 @@ from typing import Any
 from modelbuild.base import limits
 from modelbuild.base.errors import ModelError, require
 from modelbuild.base.frozen import frozen
-from modelbuild.frontends.dataflow import Faulty, SourceNode, Walk
+from modelbuild.frontends.dataflow import Faulty, Walk
+from modelbuild.frontends.source import SourceNode
 from modelbuild.frontends.table import Readers
 from modelbuild.frontends.tensorflow.readers.table import Complex
 from modelbuild.frontends.tflite import tensors

@@ -1,6 +1,4 @@
-from modelbuild.frontends.dataflow import SourceNode
-from modelbuild.frontends.outline import Outline
-from modelbuild.frontends.source import Declared
+from modelbuild.frontends.source import Declared, Outline, SourceNode
 from modelbuild.frontends.table import Readers
 from modelbuild.graph import Source
 

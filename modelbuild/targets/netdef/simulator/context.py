@@ -109,14 +109,21 @@ class KernelContext:
                 require(isinstance(value, kind), f"the argument {name!r} is stored in the wrong field")
             else:
                 require(parameter.default is not parameter.empty, f"the argument {name!r} is missing")
-        try:
-            _signature(function).bind(self, *operands, **keywords)
-        except TypeError:
-            raise ModelError(f"the kernel cannot take {len(operands)} inputs") from None
+        if not _takes(function, len(operands)):
+            raise ModelError(f"the kernel cannot take {len(operands)} inputs")
         return function(self, *operands, **keywords)
 
 
 _signature = cache(inspect.signature)
+
+
+@cache
+def _takes(function: Kernel, inputs: int) -> bool:
+    try:
+        _signature(function).bind(None, *range(inputs), **_keywords(function))
+    except TypeError:
+        return False
+    return True
 
 
 @cache
