@@ -28,7 +28,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 def generate(env: Any) -> None:
     """Add modelbuild's builders to an SCons environment."""
-    from modelbuild.base.collector import collect_rarely
+    from modelbuild.base.cpython import collect_rarely
 
     collect_rarely()  # before the imports, whose objects all live on
     from modelbuild.scons import tool

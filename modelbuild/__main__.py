@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from modelbuild.base.collector import collect_rarely
+from modelbuild.base.cpython import collect_rarely, with_room_for_frames
 
 
 def program() -> None:
@@ -14,7 +14,7 @@ def program() -> None:
 
     if sys.argv[1:2] in (["convert"], ["check"]):  # which run their samples in parallel, as a worker does
         os.environ.update(ONE_BLAS_THREAD | dict(os.environ))
-    status = main()
+    status = with_room_for_frames(main)
     gc.freeze()  # or Python would search them all for garbage as it exits
     sys.exit(status)
 

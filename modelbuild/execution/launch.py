@@ -23,9 +23,10 @@ def main() -> None:
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
 
+    from modelbuild.base.cpython import with_room_for_frames
     from modelbuild.execution import worker
 
-    worker.serve(first_module)
+    with_room_for_frames(lambda: worker.serve(first_module))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from typing import BinaryIO
 
 from modelbuild.base import parallel, progress
-from modelbuild.base.collector import collect_rarely
+from modelbuild.base.cpython import collect_rarely
 from modelbuild.base.writing import hashing
 from modelbuild.execution.call import StageCall, perform
 
