@@ -1,5 +1,6 @@
-"""The script that starts a worker: `python -P launch.py SEARCH_PATH FIRST_MODULE`.
+"""The script that starts a worker: `python -P launch.py`.
 
+It waits for a line with the search path and the first stage, and so can start before the driver has signed any code.
 It loads the copy of modelbuild that it lies in, since that is the code that the driver signed. The folder around
 that copy stays off the search path, as it may hold another interpreter's libraries.
 """
@@ -15,8 +16,9 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, and silently
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # which the pool has held back until now
-    search_path, first_module = sys.argv[1:]
-    sys.path[:] = json.loads(search_path)
+    if not (order := sys.stdin.readline()):
+        return  # the build had no need of it
+    sys.path[:], first_module = json.loads(order)
     spec = importlib.util.spec_from_file_location("modelbuild", Path(__file__).parent.parent / "__init__.py")
     assert spec
     assert spec.loader

@@ -3,19 +3,15 @@
 import json
 import os
 import signal
-import subprocess
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 
 from modelbuild.base import progress
 from modelbuild.base.errors import Interrupted
-from modelbuild.base.parallel import ONE_BLAS_THREAD, cores
+from modelbuild.base.parallel import cores
+from modelbuild.execution import processes
 from modelbuild.execution.call import Outcome, StageCall
 from modelbuild.execution.interpreter import Interpreter
-
-_LAUNCH = Path(__file__).with_name("launch.py")
 
 
 class Pool:
@@ -76,7 +72,7 @@ class Pool:
             worker.give(max(1, cores() // len(self._busy)))
 
     def _start(self, module: str) -> None:
-        worker = _Worker(self._interpreter, module, threads=max(1, cores() // self._size))
+        worker = _Worker(self._interpreter, module, self._size)
         self._workers.append(worker)
         self._starting += 1
         threading.Thread(target=self._offer_when_ready, args=(worker,), daemon=True).start()
@@ -92,18 +88,12 @@ class Pool:
 class _Worker:
     """It shares the driver's standard error, so that a stage's log and warnings are seen."""
 
-    def __init__(self, interpreter: Interpreter, module: str, threads: int) -> None:
-        defaults = ONE_BLAS_THREAD | {"OMP_NUM_THREADS": str(threads), "TF_CPP_MIN_LOG_LEVEL": "3"}
-        with _ctrl_c_held_back():
-            self._process = subprocess.Popen(
-                [interpreter.executable, "-P", _LAUNCH, json.dumps(interpreter.search_path), module],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=defaults | dict(os.environ),
-            )
+    def __init__(self, interpreter: Interpreter, module: str, jobs: int) -> None:
+        self._process = processes.take(interpreter.executable, jobs)
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
+        self._tell([interpreter.search_path, module])
 
     def await_ready(self) -> None:
         for line in self._replies:  # a site-wide hook may print before the worker has taken the pipe
@@ -112,9 +102,8 @@ class _Worker:
 
     def perform(self, call: StageCall) -> Outcome | None:
         """None if the worker is dead."""
+        self._tell(call)
         try:
-            self._requests.write(json.dumps(call).encode() + b"\n")
-            self._requests.flush()
             while isinstance(reply := json.loads(self._replies.readline()), list):
                 progress.forward(progress.Report(*reply))
             outcome: Outcome = reply
@@ -123,9 +112,7 @@ class _Worker:
         return outcome
 
     def give(self, threads: int) -> None:
-        with suppress(OSError, ValueError):  # `perform` tells of a dead worker
-            self._requests.write(b"%d\n" % threads)
-            self._requests.flush()
+        self._tell(threads)
 
     def cause_of_death(self) -> Outcome:
         with suppress(OSError):
@@ -139,15 +126,8 @@ class _Worker:
     def kill(self) -> None:
         self._process.kill()
 
-
-@contextmanager
-def _ctrl_c_held_back() -> Iterator[None]:
-    """A child inherits the mask. Python would print a traceback if it were interrupted as it starts."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    def _tell(self, message: object) -> None:
+        line = json.dumps(message).encode() + b"\n"
+        with suppress(OSError, ValueError):  # it is dead, as the missing reply will show
+            self._requests.write(line)
+            self._requests.flush()

@@ -16,7 +16,7 @@ from modelbuild.base.mentions import Language, spoken
 from modelbuild.base.messages import displayable
 from modelbuild.plan.command import names_file
 from modelbuild.plan.step import Step, sources_of
-from modelbuild.scons import graph
+from modelbuild.scons import context, graph
 from modelbuild.scons.declaration import Declaration
 from modelbuild.scons.nodes import SConsNode, path_of
 from modelbuild.spec import options
@@ -74,6 +74,8 @@ class BuilderCall:
     def declare(self, steps: Sequence[Step]) -> None:
         """Add steps to SCons' graph. One that is there already is shared."""
         sources_of(steps)  # for its error, which is clearer than the cycle that SCons would find
+        if steps and not steps[0].output_paths[0].exists():
+            context.expect_work(self.env)
         for step in steps:
             graph.declare(self.env, step).declarations.add(self.declaration)
         self.declaration.steps += steps

@@ -1,7 +1,9 @@
 """The session of this SCons process, and the settings that an environment and SCons' flags amount to."""
 
 import atexit
+import sys
 import threading
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ import SCons.Node.FS
 import SCons.SConsign
 import SCons.Script
 
+from modelbuild.base.errors import ModelError
 from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.session import BuildSession
 from modelbuild.execution.settings import VARIABLES, Settings
@@ -30,6 +33,15 @@ def session() -> BuildSession:
 
 def is_building() -> bool:
     return not any(map(SCons.Script.GetOption, ("no_exec", "question", "clean")))
+
+
+def expect_work(env: Any) -> None:
+    """Lets a worker's Python start while the SConscripts are still being read, unless only some targets are wanted."""
+    from modelbuild.execution import processes
+
+    with suppress(ModelError, OSError):  # a step will meet this, and report it
+        if is_building() and not SCons.Script.COMMAND_LINE_TARGETS and not settings(env).python:
+            processes.start_ahead(sys.executable, settings(env).jobs, _top())
 
 
 def settings(env: Any) -> Settings:

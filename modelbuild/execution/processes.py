@@ -1,0 +1,59 @@
+"""Starting the process of a worker, which waits to be told what to load."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from modelbuild.base.parallel import ONE_BLAS_THREAD, cores
+
+_SCRIPT = Path(__file__).with_name("launch.py")
+
+
+class _Launch(NamedTuple):
+    executable: str
+    variables: frozenset[tuple[str, str]]
+    folder: Path
+
+
+_ahead: dict[_Launch, subprocess.Popen[bytes]] = {}
+
+
+def start_ahead(executable: str, jobs: int, folder: Path) -> None:
+    """Starts one process while the driver is still planning. It is used only if `take` would start just the same."""
+    if not _ahead:
+        launch = _launch(executable, jobs, folder)
+        _ahead[launch] = _started(launch)
+
+
+def take(executable: str, jobs: int) -> subprocess.Popen[bytes]:
+    """Returns a process for one of so many workers, in the current folder."""
+    launch = _launch(executable, jobs, Path.cwd())
+    return _ahead.pop(launch, None) or _started(launch)
+
+
+def _launch(executable: str, jobs: int, folder: Path) -> _Launch:
+    defaults = ONE_BLAS_THREAD | {"OMP_NUM_THREADS": str(max(1, cores() // jobs)), "TF_CPP_MIN_LOG_LEVEL": "3"}
+    return _Launch(executable, frozenset((defaults | dict(os.environ)).items()), folder)
+
+
+def _started(launch: _Launch) -> subprocess.Popen[bytes]:
+    command, pipe = [launch.executable, "-P", str(_SCRIPT)], subprocess.PIPE
+    with _ctrl_c_held_back():
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=dict(launch.variables), cwd=launch.folder)
+
+
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A child inherits the mask. Python would print a traceback if it were interrupted as it starts."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
