@@ -12,7 +12,6 @@ from modelbuild.base.arrays import Arrays
 from modelbuild.base.errors import ModelError, listing, unsupported
 from modelbuild.base.mentions import LOCKING, mention, mention_builder, phrase
 from modelbuild.check.metrics import Tolerances
-from modelbuild.check.quick import quick_check
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
 from modelbuild.graph.files import read_graph, write_graph
@@ -112,6 +111,8 @@ class Quantization:
         tolerances = Tolerances.of(precision, with_margin({**precision.limits, **self.limits}))
         if not (self._is_always_tried or self._is_doubtful(tolerances.limits)):
             return None
+        from modelbuild.check.quick import quick_check  # which few builds need
+
         graph = bind_batch(read_graph(self.fused))
         stream = iter(Samples(self.calibration, graph, self.preprocess))
         samples = list(islice(stream, _TRIAL_SAMPLES))

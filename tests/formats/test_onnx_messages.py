@@ -63,3 +63,8 @@ def test_an_ordinary_checked_conversion_imports_none_of_the_slow_modules(tmp_pat
     imported = python(code, "convert", tmp_path / "model.onnx", "--to", target, "-o", tmp_path / "m").split()
     assert "onnxruntime" in imported
     assert not {"onnx", "yaml", "numpy.ma"}.intersection(imported)
+
+
+def test_writing_an_onnx_artifact_does_not_import_onnx():
+    code = "import sys, modelbuild.stages.quantize, modelbuild.targets.onnx.target; print(*sys.modules)"
+    assert "onnx" not in python(code).split()

@@ -16,7 +16,7 @@ from modelbuild.lowering.legalization import Action, standard_rewrite
 from modelbuild.lowering.rewrites import convolutions, movement, pools, ranks, special_functions, volumes
 from modelbuild.lowering.rewrites.resizing import resize_by_gather, resizes_alike
 from modelbuild.targets.onnx import htp_rewrites
-from modelbuild.targets.onnx.htp_hazards import MAX_RANK, averages_rightly
+from modelbuild.targets.onnx.runtime_limits import HTP_MAX_RANK, averages_rightly
 
 # Their axes can be merged, though no attribute names them.
 _MERGEABLE = frozenset({"MatMul", "Pad", "Tile", "Transpose"})
@@ -40,7 +40,7 @@ def _lower_rank(node: Node) -> Action:
     rank = max(value.rank for value in (*node.operands, *node.results))
     if node.op_type == "Reshape":
         return _merged_reshape if rank > 4 and node.operands[0].made_by("Reshape") else None
-    if node.op_type == "FakeQuantize" and rank <= MAX_RANK:
+    if node.op_type == "FakeQuantize" and rank <= HTP_MAX_RANK:
         return None
     is_elementwise = OPERATORS[node.op_type].kind is OperatorKind.ELEMENTWISE
     can_merge_axes = is_elementwise or node.op_type in _MERGEABLE or not node.attrs.keys().isdisjoint(("axis", "axes"))

@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import Fault
 from modelbuild.runtime.onnx_contents import tensor_info
+from modelbuild.targets.onnx.runtime_limits import averages_rightly
 
-MAX_RANK = 5
 # The coordinate_transformation_mode and nearest_mode that the HTP follows.
 _NEAREST_FORMS = (("asymmetric", "floor"), ("half_pixel", "round_prefer_ceil"), ("align_corners", "round_prefer_ceil"))
 
@@ -26,14 +26,6 @@ def hazards(path: Path) -> list[Fault]:
             attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
             faults += [Fault(node.name, node.op_type, reason) for reason in find(node, tensors, **attributes)]
     return faults
-
-
-def averages_rightly(sizes: Shape, kernel: Shape, strides: Shape, pads: Shape) -> bool:
-    """Tells whether an AveragePool has no padding, or that of TensorFlow's SAME. The HTP misplaces any other."""
-    totals = [
-        max((-(-size // step) - 1) * step + k - size, 0) for size, k, step in zip(sizes, kernel, strides, strict=True)
-    ]
-    return not any(pads) or list(pads) == [*(total // 2 for total in totals), *(-(-total // 2) for total in totals)]
 
 
 class _Tensors:

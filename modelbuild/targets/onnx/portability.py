@@ -8,8 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from modelbuild.base.errors import Fault
-
-SENTIS_MAX_RANK = 8
+from modelbuild.targets.onnx.runtime_limits import SENTIS_MAX_RANK
 
 _ABSENT = frozenset({"DequantizeLinear", "GRU", "If", "Loop", "MaxUnpool", "QuantizeLinear", "RNN", "Scan"})
 _FLOAT_ONLY = frozenset({"DepthToSpace", "Gemm", "MatMul", "MaxPool", "ReduceMean", "Resize", "SpaceToDepth", "TopK"})

@@ -14,7 +14,7 @@ from modelbuild.graph.intervals import is_narrow
 from modelbuild.graph.selection import LOWEST
 from modelbuild.lowering.legalization import Action, standard_rewrite
 from modelbuild.lowering.rewrites import convolutions, patches, pools, products, ranking, resizing, volumes
-from modelbuild.targets.onnx.portability import SENTIS_MAX_RANK
+from modelbuild.targets.onnx.runtime_limits import SENTIS_MAX_RANK
 
 _OTHERS = f"Other runtimes take {mention('opset', 17)}"
 _MOST_SEPARATE_GROUPS = 4  # with more, one Conv over the spread input costs less than a layer for each group

@@ -16,7 +16,7 @@ from modelbuild.lowering.rewrites import special_functions
 from modelbuild.spec.precision import UINT16
 from modelbuild.targets.onnx import htp, htp_qdq
 from modelbuild.targets.onnx import legalize as onnx_legalize
-from modelbuild.targets.onnx.htp_hazards import MAX_RANK
+from modelbuild.targets.onnx.runtime_limits import HTP_MAX_RANK
 from modelbuild.targets.onnx.spec import Options as OnnxOptions
 from modelbuild.targets.qnn.norms import quantize_norms
 from modelbuild.targets.qnn.spec import WITHOUT_FLOAT16, Options
@@ -110,8 +110,8 @@ def _log_in_float(g: Builder, x: Value) -> Value:
 
 def _tensors(node: Node) -> Action:
     for value in (*node.operands, *node.results):
-        if value.rank > MAX_RANK and (value.is_graph_output() or not (value.producer or value.is_constant)):
-            return f"{value.label!r} has rank {value.rank}, expected at most {MAX_RANK} in an input or an output"
+        if value.rank > HTP_MAX_RANK and (value.is_graph_output() or not (value.producer or value.is_constant)):
+            return f"{value.label!r} has rank {value.rank}, expected at most {HTP_MAX_RANK} in an input or an output"
         if value.element.name not in _ELEMENTS and not value.is_constant:
             return f"a tensor has type {value.element}, expected one of {', '.join(_ELEMENTS)}"
         if value.is_constant and value.element == np.int64 and value.size:
