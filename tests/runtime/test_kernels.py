@@ -67,3 +67,10 @@ def test_activations_do_not_overflow():
     with np.errstate(over="raise"):
         assert activations.sigmoid(wide).tolist() == [0, 0.5, 1]
         assert activations.log_softmax(wide, 0).tolist() == [-1000, -500, 0]
+
+
+def test_a_convolution_is_the_same_whichever_operand_is_reordered():
+    random = np.random.default_rng(0)
+    x, filters = random.integers(-9, 9, (2, 3, 4, 5)), random.integers(-9, 9, (40, 5, 3, 2))
+    weights = filters.transpose(2, 3, 1, 0)  # more of them than of patches, in the order that MACE stores them
+    np.testing.assert_array_equal(convolution.conv2d(x, weights), convolution.conv2d(x, weights.copy()))
