@@ -1,4 +1,4 @@
-"""Remembering what an emitter has already added."""
+"""Making something once for each key."""
 
 from collections.abc import Callable, Hashable
 from typing import TypeVar

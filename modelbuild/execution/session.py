@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from modelbuild.base import logs
+from modelbuild.base.memo import Memo
 from modelbuild.execution.digest_cache import DigestCache, is_file
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.settings import Settings
@@ -41,7 +42,7 @@ class BuildSession:
         self.digest_cache = digest_cache
         self._in_process = in_process
         self._lock = threading.RLock()
-        self._made: dict[Hashable, Any] = {}
+        self._made: Memo[Any] = Memo()
         self._closing = ExitStack()
         self._closing.callback(digest_cache.save)
 
@@ -98,9 +99,7 @@ class BuildSession:
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         with self._lock:
-            if key not in self._made:
-                self._made[key] = make()
-            made: T = self._made[key]
+            made: T = self._made.once(key, make)
             return made
 
     def _interpreter(self, settings: Settings) -> Interpreter:

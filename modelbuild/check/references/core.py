@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from modelbuild.base.arrays import Arrays
+from modelbuild.frontends.dataflow import reachable
 from modelbuild.graph import Builder, Graph, Node, Value
 from modelbuild.graph.files import OPSET, serialized
 from modelbuild.lowering.onnx_rules import legalize_for_onnxruntime
@@ -51,10 +52,5 @@ def values_by_name(graph: Graph) -> dict[str, Value]:
 
 def ancestors(values: Sequence[Value]) -> set[Node]:
     """Returns the nodes that are needed to compute some values."""
-    found: set[Node] = set()
-    pending = list(values)
-    while pending:
-        if (node := pending.pop().producer) is not None and node not in found:
-            found.add(node)
-            pending += node.operands
-    return found
+    needed = reachable(values, lambda value: value.producer.operands if value.producer else ())
+    return {value.producer for value in needed if value.producer}

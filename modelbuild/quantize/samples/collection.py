@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,6 +43,7 @@ class Samples:
         self._images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
         self._preprocessor = Preprocessor(self._images[0], inputs, preprocess or {}) if self._images else None
         self._array_digests: list[bytes] = []
+        self._image_digest = cache(_file_digest)
         if not len(self):
             others = f", only {listing(file.name for file in self.skipped[:5])}" if self.skipped else ""
             raise ModelError(f"{', '.join(map(str, paths))}: there are no samples{others}. {_FORMS}")
@@ -55,21 +56,21 @@ class Samples:
         yield from (read() for _, read in self._image_batches())
 
     def deferred(self) -> Iterator[Deferred]:
-        """Yields the samples so that other threads can decode the images. `digest` then need not read the arrays."""
+        """Yields the samples so that other threads can decode the images. `digest` then need not read any again."""
         digests = []
         for feeds in chain(*self._arrays):
             digests.append(_digest(feeds))
             yield Deferred(int.from_bytes(digests[-1]), feeds.copy)
         self._array_digests = digests
         for images, read in self._image_batches():
-            yield Deferred(sum(int.from_bytes(_file_digest(image)) for image in images), read)
+            yield Deferred(sum(int.from_bytes(self._image_digest(image)) for image in images), read)
 
     def digest(self) -> str:
         """Digests the samples alone: not their names, their order, or how arrays are spread over files and compressed.
 
         An image counts by its bytes, since decoders differ in the last bit.
         """
-        parts = [*(self._array_digests or map(_digest, chain(*self._arrays))), *map(_file_digest, self._images)]
+        parts = [*(self._array_digests or map(_digest, chain(*self._arrays))), *map(self._image_digest, self._images)]
         return hashlib.sha256(b"".join(sorted(parts))).hexdigest()
 
     def _image_batches(self) -> Iterator[tuple[list[Path], Callable[[], Arrays]]]:
