@@ -1,7 +1,6 @@
 """What each format tells the shared parts about a model, and what it gets from them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from modelbuild.base.arrays import Array, Arrays
 from modelbuild.base.errors import Fault, ModelError, unsupported
+from modelbuild.base.frozen import frozen_by_identity
 from modelbuild.base.mentions import mention
 from modelbuild.graph import Builder, Value
 
@@ -32,7 +32,7 @@ class Feeds(Protocol):
         """Raises ModelError with the reason if it cannot be bound. Only those asked for become the graph's inputs."""
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@frozen_by_identity
 class SourceNode:
     """Represents a node of the source. An input or output that it leaves out has the empty name."""
 

@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.base.errors import require
+from modelbuild.base.frozen import frozen_by_identity
 from modelbuild.graph.quant_params import QuantParams
 from modelbuild.graph.shapes import permuted, shown, with_rank
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Encoding:
     """Defines `float = scale * (stored - zero_point)`. Make one with `Encoding.of`."""
 

@@ -1,14 +1,15 @@
 """The values that a quantized tensor can take."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.frozen import frozen_by_identity
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class QuantParams:
     """Defines `float = scale * (quantized - zero_point)`. Quantized values have the zero point's type."""
 

@@ -1,6 +1,8 @@
 from dataclasses import asdict, dataclass, field, replace
 
-from modelbuild.base.frozen import frozen
+import pytest
+
+from modelbuild.base.frozen import frozen, frozen_by_identity
 
 
 def made_by(decorator):
@@ -31,3 +33,32 @@ def test_a_class_keeps_the_methods_that_it_defines():
             return self.name
 
     assert repr(Named("own")) == "own"
+
+
+def test_the_first_call_is_like_any_later_one():
+    @frozen
+    class Bag:
+        name: str
+        items: list = field(default_factory=list)
+
+        def __post_init__(self):
+            self.items.append(self.name)
+
+    with pytest.raises(TypeError, match="name"):
+        Bag()
+    assert (Bag("a").items, Bag(name="b").items) == (["a"], ["b"])
+
+
+def test_a_subclass_may_be_made_before_its_base():
+    base = made_by(frozen)
+
+    @frozen
+    class Wider(base):
+        width: int = 2
+
+    assert asdict(Wider(1, width=3)) == asdict(base(1)) | {"width": 3}
+
+
+def test_instances_by_identity_differ_from_their_copies():
+    point = made_by(frozen_by_identity)(1)
+    assert len({point, point, replace(point)}) == 2

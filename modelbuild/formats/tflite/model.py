@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.frozen import frozen_by_identity
 from modelbuild.formats.tflite.flatbuffer import Member, Table
 
 ABSENT = -1  # the index of an optional input that is left out
@@ -29,7 +30,7 @@ NUMPY_TYPES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Quantization:
     """Says that a real number is `scale * (integer - zero_point)`, with one pair or one for each index along `axis`."""
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeAlias
 
 from modelbuild.base.arrays import Array
 from modelbuild.base.errors import Fault, ModelError
+from modelbuild.base.frozen import frozen_by_identity
 from modelbuild.base.limits import MAX_ITERATIONS, MAX_NESTING, MAX_NODES
 from modelbuild.base.mentions import mention
 from modelbuild.frontends.tensorflow.nodes import Library, NodeDef, TensorName
@@ -22,7 +23,7 @@ _RUNNING = object()  # stands for a node's results until it has them, so only a 
 Task: TypeAlias = Generator["Task", Any, Any]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Failed:
     """Stands for a tensor that could not be read. It is an error only if an output turns out to need it."""
 

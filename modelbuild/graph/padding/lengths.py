@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from modelbuild.base.errors import require
+from modelbuild.base.frozen import frozen_by_identity
 from modelbuild.graph import Builder, Value, folding
 from modelbuild.graph.table import RANDOM
 
 _MOST_COMPARED_NODES = 256
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Length:
     """Represents `count * scale + offset`, for an int64 scalar `count` that lies between `least` and `most`."""
 

@@ -1,19 +1,19 @@
 """Tensors of any rank, held in Barracuda's four axes."""
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.frozen import frozen_by_identity
 
 # Which of N, H, W and C the axes of each rank become.
 PLACES = {0: (), 1: (0,), 2: (0, 3), 3: (0, 2, 3), 4: (0, 1, 2, 3)}
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class LayerOutput:
     """A row-major array. Its layer may hold it in any four sizes, so reshaping costs nothing until one is needed."""
 
