@@ -1,5 +1,7 @@
 """Scales and shifts, folded into the layer before them."""
 
+from functools import partial
+
 import numpy as np
 
 from modelbuild.base.arrays import Array, Shape
@@ -101,7 +103,9 @@ def _folded(g: Builder, layer: Node, scale: Array, shift: Array) -> Value | None
     if (scale != 1).any():
         if weight.quant_params:
             return None  # weights that arrived quantized keep their parameters
-        weight = g.constant(scaled_outputs(layer, scale), encoding=_scaled_encoding(layer, scale))
+        groups = layer.attrs["group"] if layer.op_type == "ConvTranspose" else None
+        scaled = partial(_scaled_outputs, weight.array, scale.astype(np.float32), groups)
+        weight = g.deferred(weight.dims, scaled, encoding=_scaled_encoding(layer, scale))
     return g.repeat(layer, x, weight, bias.array * scale + shift)[0]
 
 
@@ -112,13 +116,11 @@ def _scaled_encoding(layer: Node, scale: Array) -> Encoding | None:
     return weight.encoding.scaled(scale.reshape(with_size((1,) * weight.rank, int(is_transposed), scale.size)))
 
 
-def scaled_outputs(layer: Node, scale: Array) -> Array:
-    """Returns a layer's weights, with those of each output channel multiplied by its entry of `scale`."""
-    weight, factors = layer.operands[1].array, scale.astype(np.float32)
-    if layer.op_type == "ConvTranspose":
-        group = layer.attrs["group"]
-        by_group = weight.reshape(group, len(weight) // group, weight.shape[1], -1)
-        return np.reshape(by_group * factors.reshape(group, 1, -1, 1), weight.shape)
+def _scaled_outputs(weight: Array, factors: Array, groups: int | None) -> Array:
+    """Multiplies the weights of each output channel by its factor. Only a transposed convolution has `groups`."""
+    if groups:
+        by_group = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+        return np.reshape(by_group * factors.reshape(groups, 1, -1, 1), weight.shape)
     factors = factors.reshape(factors.shape + (1,) * (weight.ndim - factors.ndim))
     if weight.flags.c_contiguous:
         return np.asarray(weight * factors)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from modelbuild.base import limits
-from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.arrays import Array, DeferredArray, Shape
 from modelbuild.base.errors import ModelError, require
 from modelbuild.graph import folding
 from modelbuild.graph.encoded_folding import encoding_after
@@ -107,6 +107,13 @@ class Builder:
                 array = array.astype(FLOAT)
         value = Value(array.shape, array.dtype)
         value.content, value.quant_params, value.encoding = array, quant_params, encoding
+        return value
+
+    @staticmethod
+    def deferred(dims: Shape, compute: Callable[[], Array], *, encoding: Encoding | None = None) -> Value:
+        """Makes a float constant that is computed only when a pass reads it, or else as its file is written."""
+        value = Value(dims, FLOAT)
+        value.content, value.encoding = DeferredArray(dims, FLOAT, compute), encoding
         return value
 
     @staticmethod

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelbuild.base.arrays import Array, Shape
+from modelbuild.base.arrays import Array, DeferredArray, Shape
 from modelbuild.base.errors import Fault, ModelError
 from modelbuild.graph.encoding import Encoding
 from modelbuild.graph.quant_params import QuantParams
@@ -70,7 +70,7 @@ class Value:
         self.name = name
         self.dims, self.rank = dims, len(dims)
         self.element = element
-        self.content: Array | None = None
+        self.content: Array | DeferredArray | None = None
         self.quant_params: QuantParams | None = None  # a constant's content lies on it
         self.encoding: Encoding | None = None  # in which a float constant came narrow
         self.by_batch: tuple[Array, ...] | None = None  # shape arithmetic on a dynamic batch: see `batches`
@@ -111,6 +111,8 @@ class Value:
     @property
     def array(self) -> Array:
         """Returns a constant's content, which may be a read-only view of a file."""
+        if isinstance(self.content, DeferredArray):
+            self.content = self.content.compute()
         if self.content is not None:
             return self.content
         if self.by_batch:
@@ -122,15 +124,15 @@ class Value:
         """Returns the one number that fills a constant, if one does."""
         if self.content is None or not self.content.size:
             return None
-        first = self.content.flat[0]
-        return float(first) if self.content.flat[-1] == first and (self.content == first).all() else None
+        first = (array := self.array).flat[0]
+        return float(first) if array.flat[-1] == first and (array == first).all() else None
 
     @property
     def identity(self) -> Hashable:
         """Returns a key that is equal for one and the same value, and for small constants with equal content."""
-        if self.content is None or self.quant_params or self.content.nbytes > _COMPARED_BYTES:
+        if self.content is None or self.quant_params or self.content.size * self.element.itemsize > _COMPARED_BYTES:
             return self
-        return self.dims, self.element, self.content.tobytes()
+        return self.dims, self.element, self.array.tobytes()
 
     def uses(self) -> Sequence[Use]:
         return tuple(map(Use._make, self._uses))

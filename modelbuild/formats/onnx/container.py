@@ -1,11 +1,12 @@
 """The ONNX container, taken apart and put together without copying its large tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from modelbuild.base import limits
-from modelbuild.base.arrays import Array, Chunks
+from modelbuild.base.arrays import Array, Chunks, DeferredArray
 from modelbuild.base.errors import ModelError
 from modelbuild.formats.onnx.elements import element_type
 from modelbuild.formats.onnx.messages import GraphProto, ModelProto, TensorProto
@@ -43,24 +44,34 @@ def split(content: memoryview) -> tuple[ModelProto, dict[int, memoryview]]:
         raise wire.WireError("the file is damaged, or not an ONNX model") from error
 
 
-def joined(model: ModelProto, graph: GraphProto, initializers: Mapping[str, Array]) -> Chunks:
-    """Returns the bytes of `model` holding `graph` holding `initializers`."""
-    members: Chunks = [graph.SerializeToString(deterministic=True)]
+def joined(
+    model: ModelProto, graph: GraphProto, initializers: Mapping[str, Array | DeferredArray]
+) -> Iterator[bytes | memoryview]:
+    """Yields the bytes of `model` holding `graph` holding `initializers`, each laid out only when it is reached."""
+    outer, inner = (message.SerializeToString(deterministic=True) for message in (model, graph))
+    heads, length = [], len(inner)
     for name, array in initializers.items():
         code = element_type(array.dtype)
-        if code in _PACKED_IN_PAIRS:
-            from onnx import numpy_helper
-
-            raw = memoryview(numpy_helper.from_array(array).raw_data)
-        else:
-            raw = flat_bytes(array).data
+        size = (array.size + 1) // 2 if code in _PACKED_IN_PAIRS else array.size * array.dtype.itemsize
         head = TensorProto(name=name, dims=array.shape, data_type=code).SerializeToString()
-        head += wire.header(_RAW_DATA, len(raw))
-        members += [wire.header(_INITIALIZER, len(head) + len(raw)) + head, raw]
-    chunks: Chunks = [model.SerializeToString(deterministic=True), *_nested(_GRAPH, members)]
-    if sum(map(len, chunks)) > limits.MAX_FILE_BYTES:
-        raise ModelError(f"the model takes {sum(map(len, chunks)):,} bytes, past the limit of 2 GiB")
-    return chunks
+        head += wire.header(_RAW_DATA, size)
+        heads.append(wire.header(_INITIALIZER, len(head) + size) + head)
+        length += len(heads[-1]) + size
+    outer += wire.header(_GRAPH, length)
+    if len(outer) + length > limits.MAX_FILE_BYTES:
+        raise ModelError(f"the model takes {len(outer) + length:,} bytes, past the limit of 2 GiB")
+    yield outer + inner
+    for head, array in zip(heads, initializers.values(), strict=True):
+        yield head
+        yield _raw_data(np.asarray(array))
+
+
+def _raw_data(array: Array) -> memoryview:
+    if element_type(array.dtype) not in _PACKED_IN_PAIRS:
+        return flat_bytes(array).data
+    from onnx import numpy_helper
+
+    return memoryview(numpy_helper.from_array(array).raw_data)
 
 
 def _nested(number: int, payload: Chunks) -> Chunks:

@@ -70,7 +70,7 @@ class _NodeReader:
         return _UNFROZEN if node.operator in VARIABLES else self._readers.objection(node.operator, node.attributes)
 
     def constant(self, operand: Any) -> Array | None:
-        return operand.content if isinstance(operand, Value) else None
+        return operand.array if isinstance(operand, Value) and operand.is_constant else None
 
     def _read_once(self, node: NodeDef, operands: Sequence[Any]) -> Sequence[Any]:
         """Reads a loop's node. Its iterations share what comes from constants, so that no weight is stored twice."""

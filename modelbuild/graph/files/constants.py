@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelbuild.base.arrays import Array, Arrays
+from modelbuild.base.arrays import Array, DeferredArray
 from modelbuild.formats.equal_arrays import EqualArrays
 from modelbuild.graph.encoding import Encoding
 from modelbuild.graph.quant_params import QuantParams
@@ -15,7 +15,7 @@ class Constants:
     """Stores each constant on first use, under a `wish` for its name, or the nearest name that is free."""
 
     def __init__(self, graph: Graph, *, ties_quantized: bool) -> None:
-        self.arrays: Arrays = {}
+        self.arrays: dict[str, Array | DeferredArray] = {}
         self.names: dict[Value, str] = {}
         self.quantized: dict[str, list[str]] = {}  # the stored operands of the DequantizeLinear that gives each
         self.taken = {value.label for value in graph.values()}
@@ -28,6 +28,8 @@ class Constants:
             name = unique_name(wish, self.taken)
             codes = self.stored(params.quantize(constant.array), f"{name}:codes")
             self.quantized[name] = [codes, *self.params(params, name)]
+        elif isinstance(constant.content, DeferredArray):
+            name = self._new(constant.content, wish)
         else:
             name = self.stored(constant.array, wish)
         self.names[constant] = name
@@ -45,7 +47,7 @@ class Constants:
             return self._matrices.get(array) or self._matrices.add(array, self._new(array, wish))
         return self._new(array, wish)
 
-    def _new(self, array: Array, wish: str) -> str:
+    def _new(self, array: Array | DeferredArray, wish: str) -> str:
         name = unique_name(wish, self.taken)
         self.arrays[name] = array
         return name

@@ -1,6 +1,6 @@
 """A core graph as a valid ONNX model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,7 @@ _IR_VERSIONS = {13: 7, 14: 7, 15: 8, 16: 8, 17: 8, 18: 8, 19: 9, 20: 9, 21: 10, 
 def write_graph(graph: Graph, path: Path, *, runnable: bool = True) -> None:
     """Writes a file for `read_graph`. Unless it is `runnable`, it has no ONNX nodes, which take most of the time."""
     if runnable:
-        chunks = serialized(graph)
+        chunks = _streamed(graph, OPSET, notes=True)
     else:
         constants = Constants(graph, ties_quantized=False)
         model = ModelProto(metadata_props=[{"key": KEY, "value": note_of(graph, constants)}])
@@ -52,6 +52,10 @@ def write_graph(graph: Graph, path: Path, *, runnable: bool = True) -> None:
 
 def serialized(graph: Graph, *, opset: int = OPSET, notes: bool = True) -> Chunks:
     """Returns the bytes of a channels-first graph. With `notes`, `read_graph` can read them."""
+    return list(_streamed(graph, opset, notes=notes))
+
+
+def _streamed(graph: Graph, opset: int, *, notes: bool) -> Iterator[bytes | memoryview]:
     functions: dict[bytes, FunctionProto] = {}
     proto, constants = GraphProto(name="model"), Constants(graph, ties_quantized=not notes)
     domains = _Scope(graph, opset, functions, constants, proto).domains
