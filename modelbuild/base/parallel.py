@@ -1,15 +1,21 @@
 """Work on several cores, with results in an order that does not depend on their number."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import chain
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_THREADS = 16  # each holds a run's memory, and more would mostly wait for Python's lock
+_POOL = "in_parallel"
 # BLAS's own threads would compete with those of `in_parallel`, and they spin while they wait.
 ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
 
@@ -38,17 +44,16 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 
     It pays where `function` spends its time in NumPy, onnxruntime or Pillow, which release Python's lock.
     """
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import Future, wait
 
     remaining, pending = iter(items), deque[Future[R]]()
     for first in remaining:
-        if (threads := thread_count()) == 1:
-            yield function(first)
+        if (threads := thread_count()) == 1 or threading.current_thread().name.startswith(_POOL):
+            yield function(first)  # a pool's thread that waited for the pool might wait for ever
             continue
-        pool = ThreadPoolExecutor(threads)
         try:
             for item in chain([first], remaining):
-                pending.append(pool.submit(function, item))
+                pending.append(_pool(threads).submit(function, item))
                 if len(pending) > 2 * threads:
                     yield pending.popleft().result()
                 if thread_count() != threads:  # finish these, and go on with the new share
@@ -56,4 +61,12 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             while pending:
                 yield pending.popleft().result()
         finally:
-            pool.shutdown(cancel_futures=True)
+            wait([future for future in pending if not future.cancel()])
+
+
+@cache
+def _pool(threads: int) -> "ThreadPoolExecutor":
+    """The threads stay, since a quantization asks for them several times for each layer."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(threads, _POOL)

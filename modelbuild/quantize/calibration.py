@@ -1,8 +1,10 @@
 """Running the float graph on the samples, and measuring its tensors."""
 
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import islice
 from typing import TypeAlias
@@ -30,6 +32,8 @@ _BATCH_INPUT_VALUES = 1 << 20  # a few batches are read ahead for each thread
 _LARGEST_BATCH = 32
 _FEWEST_BATCHES = 16  # to share among the cores
 _HELD_OF_EACH, _HELD_IN_ALL = 192 << 10, 16 << 20  # values of the tensors that a thread has yet to measure
+_MOSTLY_PYTHON = 1 << 18  # values in a tensor. Two threads that measure fewer mostly wait for Python's lock
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def calibrate(graph: Graph, samples: Samples, method: str | float) -> dict[Value, Measurement]:
@@ -68,28 +72,34 @@ def _measure(
     held: defaultdict[Observer, list[Array]] = defaultdict(list)
     latest: dict[Observer, Moments] = {}
     measured: dict[Observer, Moments] = {}
-    seeds = []
+    seeds: list[int] = []
+
+    def look_at(observer: Observer, tensor: Array) -> None:
+        held[observer].append(tensor)
+        if (len(held[observer]) + 1) * tensor.size > most_held or len(seeds) == len(batch):
+            tensors = held.pop(observer)
+            latest[observer] = new = observer.measure(tensors, seeds[-len(tensors) :], latest)
+            measured[observer] = measured[observer].merged(new) if observer in measured else new
+
     for index, sample in batch:
         seeds.append(sample.seed)
-        for value, tensor in _tensors(runner, index, sample.read()):
-            if observer := observers.get(value):
-                held[observer].append(tensor)
-                if (len(held[observer]) + 1) * value.size > most_held or len(seeds) == len(batch):
-                    tensors = held.pop(observer)
-                    latest[observer] = new = observer.measure(tensors, seeds[-len(tensors) :], latest)
-                    measured[observer] = measured[observer].merged(new) if observer in measured else new
+        for stretch in _stretches(runner, index, sample.read()):
+            is_small = sum(value.size for value in stretch) < _MOSTLY_PYTHON * len(stretch)
+            with _ONE_AT_A_TIME if is_small else nullcontext():
+                for value in filter(observers.__contains__, list(stretch)):
+                    look_at(observers[value], stretch.pop(value))
         advance(1)
     return measured
 
 
-def _tensors(runner: Runner, index: int, sample: Arrays) -> Iterator[tuple[Value, Array]]:
+def _stretches(runner: Runner, index: int, sample: Arrays) -> Iterator[dict[Value, Array]]:
     """Runs a sample. A NaN is no fault where the model drops it, as a Where that guards a division does."""
     feeds = runner.state | sample
     try:
-        for value, tensor in runner.run(feeds):
-            if value.is_graph_output() and np.isnan(tensor).any():
+        for stretch in runner.by_stretch(feeds):
+            if value := next((v for v in stretch if v.is_graph_output() and np.isnan(stretch[v]).any()), None):
                 break
-            yield value, tensor
+            yield stretch
         else:
             return
     except ModelError as error:

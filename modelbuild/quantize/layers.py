@@ -16,6 +16,7 @@ from modelbuild.quantize.exact import along
 from modelbuild.quantize.tensor_statistics import TensorStatistics
 
 _BLOCK = 1 << 17  # weights
+_FEWEST_SHARED = 8  # blocks. With fewer, handing them to other threads takes longer than it saves
 
 
 @frozen
@@ -88,12 +89,14 @@ class WeightedLayer:
         if self.matrix.size <= _BLOCK:
             return list(function(self.matrix, *arrays))
         outputs = self.matrix.shape[1]
-        step = max(1, _BLOCK * outputs // self.matrix.size)
+        step = math.ceil(outputs / math.ceil(self.matrix.size / _BLOCK))
 
         def block(start: int) -> Sequence[Array]:
             return function(*(x[:, start : start + step] if x.shape[1] > 1 else x for x in (self.matrix, *arrays)))
 
-        return [np.concatenate(parts, 1) for parts in zip(*in_parallel(block, range(0, outputs, step)), strict=True)]
+        starts = range(0, outputs, step)
+        results = in_parallel(block, starts) if len(starts) >= _FEWEST_SHARED else map(block, starts)
+        return [np.concatenate(parts, 1) for parts in zip(*results, strict=True)]
 
     def stored(self, matrix: Array) -> Array:
         """Returns a matrix in the layout of the node's weight."""

@@ -133,7 +133,8 @@ class Observer:
         room = possible.high - possible.low if possible.is_bounded else np.ones(self._dims)
         filled = ratio(np.hypot(seen.mean, seen.deviation), room)
         filled = filled[(filled > 0) & (filled < 0.5)]  # the others are dead: all zeros, or all bias
-        typical = room * np.quantile(filled, 0.75) if filled.size else 0
+        ranks = np.linspace(0, 1, filled.size)  # np.quantile would import numpy.ma, which is slow
+        typical = room * np.interp(0.75, ranks, np.sort(filled)) if filled.size else 0
         doubt = _PRIOR_DEVIATIONS * typical / math.sqrt(independent * self._samples)
         below, above = (share * np.abs(end - seen.mean) + doubt for end in (seen.low, seen.high))
         return TensorStatistics(seen.low - below, seen.high + above, seen.mean, seen.deviation)

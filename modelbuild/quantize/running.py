@@ -54,19 +54,27 @@ class Runner:
 
     def run(self, sample: Arrays) -> Iterator[tuple[Value, Array]]:
         """Yields each tensor as soon as it is computed."""
-        for value, tensor in self._computed(self.state | sample):
-            for read, written in self._graph.state.items():
-                if written == value.label:
-                    self.state[read] = tensor.reshape(self.state[read].shape)
-            if value in self._shown:
-                yield value, tensor
+        for tensors in self.by_stretch(sample):
+            yield from tensors.items()
+            del tensors
 
-    def _computed(self, feeds: Arrays) -> Iterator[tuple[Value, Array]]:
+    def by_stretch(self, sample: Arrays) -> Iterator[dict[Value, Array]]:
+        """Yields the tensors of each stretch. The inputs come with the first."""
+        for made in self._computed(self.state | sample):
+            for read, written in self._graph.state.items():
+                for value in made:
+                    if written == value.label:
+                        self.state[read] = made[value].reshape(self.state[read].shape)
+            yield {value: tensor for value, tensor in made.items() if value in self._shown}
+            del made
+
+    def _computed(self, feeds: Arrays) -> Iterator[dict[Value, Array]]:
         live = {value: feeds[value.label] for value in self._graph.feeds}
-        yield from live.items()
+        if not self._sessions:
+            yield live
         for index, (session, read, returned) in enumerate(self._sessions):
             made = dict(zip(returned, session.run({v.label: live[v] for v in read}).values(), strict=True))
-            yield from made.items()
+            yield made if index else live | made
             live = {value: tensor for value, tensor in (live | made).items() if self._last_reader.get(value, 0) > index}
             del made
 

@@ -52,3 +52,9 @@ def test_the_work_follows_a_share_that_changes(monkeypatch):
 
     results = list(in_parallel(lambda item: (item, threading.current_thread() is threading.main_thread()), items()))
     assert results == [(item, not 3 <= item <= 6) for item in range(10)]
+
+
+def test_a_nested_call_does_not_wait_for_the_threads_that_it_runs_on(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    sums = in_parallel(lambda count: sum(in_parallel(abs, range(count))), range(8))
+    assert list(sums) == [sum(range(count)) for count in range(8)]
