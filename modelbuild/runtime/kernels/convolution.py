@@ -21,7 +21,7 @@ def conv2d(x: Array, weights: Array, strides: Pair = ONES, dilations: Pair = ONE
     view = windows(_for_blas(x), weights.shape[:2], strides, dilations, pads)
     result = np.empty((*view.shape[:3], weights.shape[3]), _sum_type(x, weights))
     if weights.size > view.size and weights.transpose(3, 2, 0, 1).flags.c_contiguous:  # reorder the smaller operand
-        view, weights = np.moveaxis(view, 5, 3), np.moveaxis(weights, 2, 0)
+        view, weights = np.stack(list(taps(view)), -1), np.moveaxis(weights, 2, 0)
     matrix = _for_blas(weights).reshape(-1, weights.shape[3])
     rows = max(1, _PATCH_ELEMENTS // view[:, 0].size)
     for top in range(0, view.shape[1], rows):
