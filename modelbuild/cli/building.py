@@ -17,7 +17,7 @@ from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.runner import note_lines
 from modelbuild.execution.session import BuildSession
 from modelbuild.execution.settings import Settings
-from modelbuild.plan.step import Step, published_after, sources_of
+from modelbuild.plan.step import Step, dependents, published_by, sources_of
 
 
 @contextmanager
@@ -41,7 +41,8 @@ def carry_out(steps: Iterable[Step], cache_dir: Path | None = None, *, announce:
         for step in distinct:
             with showing(step.title):
                 job = session.job(step, settings, {})
-                result = session.retrieve(job, settings) or session.run(job, settings, published_after(step, distinct))
+                stale = published_by(dependents(step, distinct))
+                result = session.retrieve(job, settings) or session.run(job, settings, stale)
             lines = note_lines(step, result.notes, Language.FLAGS)
             notes += lines.splitlines()
             sys.stderr.write(lines + (announcement(step, digest_cache) if announce else ""))

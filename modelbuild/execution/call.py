@@ -1,11 +1,12 @@
 """A stage's call and its outcome, in a form that can cross to another process."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from traceback import format_exception
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, Self, TypedDict
 
 from modelbuild.base import logs
 from modelbuild.base.errors import Interrupted, ModelError, UsageError
@@ -21,6 +22,17 @@ class StageCall(TypedDict):
     options: dict[str, Any]
     traceback: bool
     verbose: bool
+
+
+class Preload(NamedTuple):
+    """A stage whose code is to be imported before it is called."""
+
+    module: str
+    target: str | None = None  # that it will be told
+
+    @classmethod
+    def of(cls, module: str, options: Mapping[str, Any]) -> Self:
+        return cls(module, options.get("target"))
 
 
 class Outcome(TypedDict, total=False):
@@ -57,6 +69,14 @@ def perform(call: StageCall) -> Outcome:
         return Outcome(notes=list(run(**mapped(call["files"], Path), **call["options"]) or ()))
     except (Exception, SystemExit) as error:  # users' readers run here too
         return Outcome(error=explain(error, traceback=call["traceback"]), kind=type(error).__name__)
+
+
+def preload(stages: Iterable[Preload]) -> None:
+    """Imports each stage, and through its own `preload` what its `run` would import later."""
+    for stage in stages:
+        with suppress(Exception):  # the call itself will meet the same failure, and report it
+            if hook := getattr(import_module(stage.module), "preload", None):
+                hook(stage.target)
 
 
 def notes_of(outcome: Outcome) -> list[str]:

@@ -88,7 +88,7 @@ class DigestCache:
     def save(self) -> None:
         if not (self._store and self._changed):
             return
-        files = {name: facts for name, facts in self._files.copy().items() if Path(name).exists()}
+        files = {name: facts for name, facts in self._files.copy().items() if is_file(name) or is_dir(name)}
         with suppress(OSError):  # a torn file is not JSON, so the next build starts an empty one
             self._store.write_text(json.dumps({"format": _FORMAT, "files": files}), encoding="ascii")
 

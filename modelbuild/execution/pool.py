@@ -4,18 +4,21 @@ import json
 import os
 import signal
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 
 from modelbuild.base import progress
 from modelbuild.base.errors import Interrupted
 from modelbuild.base.parallel import cores
 from modelbuild.execution import processes
-from modelbuild.execution.call import Outcome, StageCall
+from modelbuild.execution.call import Outcome, Preload, StageCall
 from modelbuild.execution.interpreter import Interpreter
+
+_STAGES_AHEAD = 2  # a second worker would seldom be ready in time for more
 
 
 class Pool:
-    """Up to `size` workers, for callers on any thread."""
+    """Workers for up to `size` callers at once, on any threads."""
 
     def __init__(self, interpreter: Interpreter, size: int) -> None:
         self._interpreter = interpreter
@@ -27,14 +30,17 @@ class Pool:
         self._starting = 0
         self._waiting = 0
 
-    def warm_up(self, module: str) -> None:
-        """Have a worker import a stage while the caller is still hashing its inputs."""
+    def warm_up(self, stages: Sequence[Preload]) -> None:
+        """Has one worker import the first stage, and a second the last ones on another core, even for one caller."""
         with self._changed:
             if not self._workers:
-                self._start(module)
+                self._start(stages[:1])
+            later = [stage for stage in stages[1:] if stage not in self._workers[0].loaded]
+            if later and len(self._workers) == 1 and cores() > 1:
+                self._start(later[-_STAGES_AHEAD:])
 
     def perform(self, call: StageCall) -> Outcome:
-        worker = self._acquire(call["module"])
+        worker = self._acquire(Preload.of(call["module"], call["options"]))
         outcome = worker.perform(call)
         with self._changed:
             self._busy.remove(worker)
@@ -51,18 +57,21 @@ class Pool:
         for worker in self._workers:
             worker.kill()
 
-    def _acquire(self, module: str) -> "_Worker":
+    def _acquire(self, stage: Preload) -> "_Worker":
         """Whichever worker is free first. A busy one often finishes long before a new one has imported NumPy."""
         with self._changed:
             self._waiting += 1
             try:
                 while not self._idle:
                     if self._starting < self._waiting and len(self._workers) < self._size:
-                        self._start(module)
+                        self._start([stage])
                     self._changed.wait()
-                self._busy.append(self._idle.pop())
+                worker = max(reversed(self._idle), key=lambda worker: stage in worker.loaded)
+                worker.loaded.add(stage)
+                self._idle.remove(worker)
+                self._busy.append(worker)
                 self._share_cores()
-                return self._busy[-1]
+                return worker
             finally:
                 self._waiting -= 1
 
@@ -71,8 +80,8 @@ class Pool:
         for worker in () if "OMP_NUM_THREADS" in os.environ else self._busy:
             worker.give(max(1, cores() // len(self._busy)))
 
-    def _start(self, module: str) -> None:
-        worker = _Worker(self._interpreter, module, self._size)
+    def _start(self, stages: Sequence[Preload]) -> None:
+        worker = _Worker(self._interpreter, stages, self._size)
         self._workers.append(worker)
         self._starting += 1
         threading.Thread(target=self._offer_when_ready, args=(worker,), daemon=True).start()
@@ -88,12 +97,13 @@ class Pool:
 class _Worker:
     """It shares the driver's standard error, so that a stage's log and warnings are seen."""
 
-    def __init__(self, interpreter: Interpreter, module: str, jobs: int) -> None:
+    def __init__(self, interpreter: Interpreter, stages: Sequence[Preload], jobs: int) -> None:
+        self.loaded = set(stages)
         self._process = processes.take(interpreter.executable, jobs)
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
-        self._tell([interpreter.search_path, module])
+        self._tell([interpreter.search_path, stages])
 
     def await_ready(self) -> None:
         for line in self._replies:  # a site-wide hook may print before the worker has taken the pipe

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from modelbuild.base.parallel import ONE_BLAS_THREAD, cores
 
 _SCRIPT = Path(__file__).with_name("launch.py")
+_MOST_AHEAD = 2  # as the tool loads, and again if an SConscript has changed the settings by the first declaration
 
 
 class _Launch(NamedTuple):
@@ -23,9 +24,8 @@ _ahead: dict[_Launch, subprocess.Popen[bytes]] = {}
 
 
 def start_ahead(executable: str, jobs: int, folder: Path) -> None:
-    """Starts one process while the driver is still planning. It is used only if `take` would start just the same."""
-    if not _ahead:
-        launch = _launch(executable, jobs, folder)
+    """Starts a process while the driver is still planning. It is used only if `take` would start just the same."""
+    if (launch := _launch(executable, jobs, folder)) not in _ahead and len(_ahead) < _MOST_AHEAD:
         _ahead[launch] = _started(launch)
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from modelbuild.base import logs
 from modelbuild.base.memo import Memo
+from modelbuild.execution.call import Preload, StepResult
 from modelbuild.execution.digest_cache import DigestCache, is_file
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.settings import Settings
@@ -20,7 +21,6 @@ from modelbuild.plan.step import PUBLISH, Step
 
 if TYPE_CHECKING:
     from modelbuild.execution.cache import Cache
-    from modelbuild.execution.call import StepResult
     from modelbuild.execution.pool import Pool
     from modelbuild.execution.runner import Backend
 
@@ -58,13 +58,13 @@ class BuildSession:
             return unsigned_job(step, self.digest_cache, self.digest_cache.digest)
         return self._signer(settings).job(step, seen)
 
-    def expect(self, step: Step, settings: Settings) -> None:
-        """Say that a step will probably run. Its imports take longer than all else before it."""
+    def expect(self, steps: Iterable[Step], settings: Settings) -> None:
+        """Says that these steps will probably run, in this order. Their imports take longer than most steps do."""
         from modelbuild.execution import cluster
 
-        if step.stage != PUBLISH:
+        if stages := [Preload.of(step.module, step.options) for step in steps if step.stage != PUBLISH]:
             self._signer(settings)  # it must see the code before a worker does
-            self._pool(settings).warm_up(cluster.RELAY if settings.cluster else step.module)
+            self._pool(settings).warm_up([Preload(cluster.RELAY)] if settings.cluster else stages)
 
     def run(self, job: Job, settings: Settings, stale: Iterable[Path] = (), why: Iterable[str] = ()) -> StepResult:
         """Run a step and cache its result. If it fails, the files in `stale` are removed.

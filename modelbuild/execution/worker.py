@@ -5,25 +5,25 @@ import json
 import os
 import sys
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
-from importlib import import_module
 from queue import SimpleQueue
 from typing import BinaryIO
 
 from modelbuild.base import parallel, progress
 from modelbuild.base.cpython import collect_rarely
 from modelbuild.base.writing import hashing
-from modelbuild.execution.call import StageCall, perform
+from modelbuild.execution.call import Preload, StageCall, perform, preload
 
 
-def serve(first_module: str) -> None:
+def serve(stages: Iterable[tuple[str, str | None]]) -> None:
     requests, replies = _private_pipes()
     calls: SimpleQueue[StageCall] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests, calls), daemon=True).start()
     collect_rarely()
-    with suppress(Exception):  # the call itself will meet the same failure, and report it
-        import_module(first_module)
+    preload(map(Preload._make, stages))
     gc.freeze()
+    gc.enable()
     _reply(replies, "ready")
     while True:
         with progress.reporting_to(lambda report: _reply(replies, report)), hashing() as digests:

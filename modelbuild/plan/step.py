@@ -1,6 +1,6 @@
 """One call of a stage."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -91,16 +91,19 @@ def publish(
     return Step("Publish", PUBLISH, files, outputs, obsoletes=obsoletes, markers=markers, product=product)
 
 
-def published_after(failed: Step, steps: Sequence[Step]) -> list[Path]:
-    """The published files that depend on a step, and so are stale if it fails. `steps` are in running order."""
-    affected = set(failed.output_paths)
-    stale: list[Path] = []
+def dependents(first: Step, steps: Sequence[Step]) -> Iterator[Step]:
+    """Yields those of `steps`, which are in running order, that read what `first` writes, directly or not."""
+    affected = set(first.output_paths)
     for step in steps:
         if not affected.isdisjoint(step.input_paths):
             affected.update(step.output_paths)
-            if step.stage == PUBLISH and not step.precious:
-                stale += [*step.output_paths, *step.obsoletes]
-    return stale
+            yield step
+
+
+def published_by(steps: Iterable[Step]) -> list[Path]:
+    """Lists the published files that are stale if these steps cannot run."""
+    publishing = (step for step in steps if step.stage == PUBLISH and not step.precious)
+    return [path for step in publishing for path in (*step.output_paths, *step.obsoletes)]
 
 
 def sources_of(steps: Sequence[Step]) -> set[Path]:

@@ -22,7 +22,7 @@ from modelbuild.execution.call import StepResult, explain
 from modelbuild.execution.digest_cache import is_file
 from modelbuild.execution.settings import Settings
 from modelbuild.execution.signature import Job
-from modelbuild.plan.step import PUBLISH, Step, published_after
+from modelbuild.plan.step import PUBLISH, Step, dependents, published_by
 from modelbuild.scons import context
 from modelbuild.scons.context import session
 from modelbuild.scons.declaration import Declaration
@@ -65,7 +65,8 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         self, target: list[SConsNode], source: list[SConsNode], env: Any, executor: Any = None
     ) -> list[SConsNode]:
         """The files in folders and beside models. SCons asks again once a generated source has been built."""
-        if not target[0].exists() or any(map(session().digest_cache.must_read, self.step.models)):
+        is_next = not target[0].exists() and all(node.exists() for node in source)
+        if is_next or any(map(session().digest_cache.must_read, self.step.models)):
             self._expect(env)
         given = {path_of(node): tracked(node.disambiguate()) for node in source if isinstance(node, SCons.Node.FS.Base)}
         external = [path for path in self.step.input_paths if not (path in given and action_of(given[path]))]
@@ -104,7 +105,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         """Start a worker while the inputs are hashed. If a cache then spares it, it has delayed nothing."""
         if context.is_building():
             with suppress(ModelError, OSError):  # the step itself will meet this, and report it
-                session().expect(self.step, context.settings(env))
+                session().expect([self.step], context.settings(env))
 
     def _files_of(self, given: Path) -> list[Path]:
         try:
@@ -153,10 +154,11 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         self._handled = True
         try:
             settings = self._settings(target[0])
-            stale = (path for call in self.declarations for path in published_after(self.step, call.steps))
+            later = [step for call in self.declarations for step in dependents(self.step, call.steps)]
+            session().expect([self.step, *later], settings)
             why = _reasons(target[0]) if settings.verbose else ()
             with self._showing_progress():
-                result = session().run(self._guarded_job(target[0], settings), settings, stale, why)
+                result = session().run(self._guarded_job(target[0], settings), settings, published_by(later), why)
             self._finish(result)
         except (ModelError, OSError) as error:
             return _failure(target[0], error)

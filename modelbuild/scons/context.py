@@ -1,12 +1,13 @@
 """The session of this SCons process, and the settings that an environment and SCons' flags amount to."""
 
 import atexit
+import os
 import sys
 import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import SCons.CacheDir
 import SCons.Node.FS
@@ -14,25 +15,39 @@ import SCons.SConsign
 import SCons.Script
 
 from modelbuild.base.errors import ModelError
-from modelbuild.execution.digest_cache import DigestCache
-from modelbuild.execution.session import BuildSession
 from modelbuild.execution.settings import VARIABLES, Settings
+
+if TYPE_CHECKING:
+    from modelbuild.execution.session import BuildSession
 
 _DIGEST_CACHE_NAME = ".modelbuild.digests"
 _ONE_JOB = threading.Lock()
 
 
 @cache
-def session() -> BuildSession:
+def session() -> "BuildSession":
     """First called once the SConscripts are read, when the place of SCons' signature file is final."""
-    signatures = _top() / (SCons.SConsign.DB_Name or ".sconsign")
-    opened = BuildSession(DigestCache(signatures.with_name(_DIGEST_CACHE_NAME), read_only=not is_building()))
+    from modelbuild.execution.digest_cache import DigestCache
+    from modelbuild.execution.session import BuildSession
+
+    opened = BuildSession(DigestCache(_digest_store(), read_only=not is_building()))
     atexit.register(opened.close)
     return opened
 
 
 def is_building() -> bool:
     return not any(map(SCons.Script.GetOption, ("no_exec", "question", "clean")))
+
+
+def is_clean_build(env: Any) -> bool:
+    """Guesses, before any model is declared, whether nothing has been built.
+
+    A project that has digests but no such folder is taken to set `$MODELBUILD_DIR` later.
+    """
+    folder = _top() / _text(env, "MODELBUILD_DIR").removeprefix("#/").removeprefix("#")
+    if not os.path.isdir(folder):  # noqa: PTH112 - which does not raise for a bad name
+        return not _digest_store().exists()
+    return not any(files for _, _, files in os.walk(folder))
 
 
 def expect_work(env: Any) -> None:
@@ -64,6 +79,10 @@ def settings_with_caches(env: Any, *, cached: bool) -> Settings:
     with _ONE_JOB:  # this may make SCons' default environment, which two jobs cannot do at once
         folder = env.get_CacheDir().path
     return settings(env)._replace(cache_dir=folder and _top() / folder, cache_read_only=SCons.CacheDir.cache_readonly)
+
+
+def _digest_store() -> Path:
+    return (_top() / (SCons.SConsign.DB_Name or ".sconsign")).with_name(_DIGEST_CACHE_NAME)
 
 
 def _top() -> Path:

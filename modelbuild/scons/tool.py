@@ -7,9 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from modelbuild.execution.settings import VARIABLES
-from modelbuild.plan.catalog import TARGETS
-from modelbuild.scons import artifacts, models
-from modelbuild.scons.builder_call import BuilderCall, as_method
+from modelbuild.scons import context
 from modelbuild.scons.exiting import skip_last_collection
 
 atexit.register(skip_last_collection)
@@ -30,6 +28,17 @@ def generate(env: Any) -> None:
     env.SetDefault(MODELBUILD_DIR="#build/.modelbuild", MODELBUILD_COMSTR="$MODELBUILD_STEP $TARGET")
     # The environment's text is taken as it is, while SCons would expand a dollar sign.
     env.SetDefault(**{name: os.environ.get(name, "").replace("$", "$$") for name in VARIABLES})
+    if context.is_clean_build(env):
+        context.expect_work(env)
+    _add_builders(env)
+
+
+def _add_builders(env: Any) -> None:
+    """Imports the rest of the tool, while a worker may be starting on another core."""
+    from modelbuild.plan.catalog import TARGETS
+    from modelbuild.scons import artifacts, models
+    from modelbuild.scons.builder_call import as_method
+
     for target in TARGETS.values():
         env.AddMethod(as_method(target.builder, partial(artifacts.build, target)), target.builder)
     for name, module in BUILDERS.items():
@@ -37,5 +46,5 @@ def generate(env: Any) -> None:
     env.Alias([artifacts.ALIAS, models.LOCK_ALIAS])
 
 
-def _build(module: str, call: BuilderCall) -> Any:
+def _build(module: str, call: object) -> Any:
     return import_module(f"modelbuild.scons.{module}").build(call)

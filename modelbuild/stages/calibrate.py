@@ -1,6 +1,7 @@
 """The Calibrate step: the fused graph, measured on the user's samples."""
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,10 @@ from modelbuild.quantize.range_file import ranges_text
 from modelbuild.quantize.range_propagation import propagate_ranges
 from modelbuild.quantize.samples import Samples
 from modelbuild.quantize.statistics import Statistics
+
+
+def preload(target: None) -> None:
+    import_module("onnxruntime")
 
 
 def run(

@@ -15,11 +15,16 @@ from modelbuild.check.runner import Runner
 from modelbuild.graph.files import read_graph
 from modelbuild.plan.command import join_files
 from modelbuild.runtime.manifest import LayerTable, Manifest, subject
+from modelbuild.runtime.running import loader_of
 
 _UNCHECKED = f"build it with {mention('check', False)}"
 _LAYERS = f"To see every layer, {_UNCHECKED} and run: modelbuild check --layers ARTIFACT SOURCE"
 _CUTS = f"To find the first wrong layer, {_UNCHECKED} and run: modelbuild check ARTIFACT --cuts FOLDER"
 _LIMITS = f"If you can accept the difference, set its limit with {mention('check', {'NAME': Blank('limit')})}."
+
+
+def preload(target: str) -> None:
+    loader_of(target)
 
 
 def run(

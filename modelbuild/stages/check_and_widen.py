@@ -12,6 +12,8 @@ from modelbuild.base.errors import ModelError
 from modelbuild.base.mentions import mention
 from modelbuild.stages import check, emit, quantize
 
+preload = check.preload
+
 
 def run(
     *,

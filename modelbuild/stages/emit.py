@@ -14,6 +14,10 @@ from modelbuild.runtime.manifest import LayerTable, Manifest, manifest_text
 from modelbuild.targets.protocol import target_named
 
 
+def preload(target: str) -> None:
+    target_named(target)
+
+
 def run(
     *,
     graphs: Sequence[Path],

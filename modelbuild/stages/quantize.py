@@ -48,6 +48,10 @@ _TOO_FEW = (
 )
 
 
+def preload(target: str) -> None:
+    target_named(target)
+
+
 def run(*, qdq: Path, **quantizing: Any) -> list[str]:
     """`quantizing` are the fields of `Quantization`."""
     quantized, notes = Quantization(**quantizing).outcome()

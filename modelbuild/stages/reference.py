@@ -1,6 +1,7 @@
 """Reference: the outputs that the source model gives, for an artifact to be checked against."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,10 @@ from modelbuild.check.trials import expect
 from modelbuild.graph.files import read_graph
 
 _FROM_CALIBRATION = 8
+
+
+def preload(target: None) -> None:
+    import_module("onnxruntime")
 
 
 def run(

@@ -174,11 +174,30 @@ def test_notes_are_shown_and_stray_prints_do_no_harm(toy):
     assert "a.onnx: note: two layers were left unfused\n" in log
 
 
-def test_one_warm_worker_runs_successive_steps(toy):
-    log = toy(NETDEF, a="frontend: pid\nemit: pid\ncheck: pid").build().log
+def test_warm_workers_run_successive_steps(toy):
+    log = toy(NETDEF, a="frontend: pid\nfuse: pid\nemit: pid\nreference: pid\ncheck: pid").build().log
     pids = [line.split()[-1] for line in log.splitlines() if "note: pid" in line]
-    assert len(pids) == 3
-    assert len(set(pids)) == 1
+    assert len(pids) == 5
+    assert len(set(pids[:3])) == 1
+    assert len(set(pids)) <= 2
+
+
+COUNTING_WORKERS = """
+import atexit, psutil
+atexit.register(lambda: print("started", len(psutil.Process().children())))
+print("early", len(psutil.Process().children()))
+"""
+
+
+@pytest.mark.parametrize("setting", ["", "env['MODELBUILD_DIR'] = '#elsewhere'\n"])
+def test_a_worker_starts_early_for_a_clean_build_and_not_at_all_for_nothing(toy, setting):
+    project = toy(COUNTING_WORKERS + setting + NETDEF, a="weights")
+    assert "early 1\n" in project.build().log
+    log = project.build().log
+    assert "early 0\n" in log
+    assert "started 0\n" in log
+    assert "started 0\n" in project.build("-c").log
+    assert f"early {int(not setting)}\n" in project.build().log
 
 
 def test_a_stage_can_draw_on_the_terminal(toy, toy_package):
