@@ -1,13 +1,17 @@
 """Immutable dataclasses that are quick to define.
 
 `dataclass(frozen=True)` compiles six methods for each class at every start, which came to a tenth of a small build.
-These compile only `__init__`, and only when it is first called.
+These share their methods instead.
 """
 
-from dataclasses import dataclass, field, fields, make_dataclass
+from collections.abc import Callable
+from dataclasses import MISSING, Field, dataclass, field, fields
+from functools import cache
 from typing import Any, TypeVar, dataclass_transform
 
 T = TypeVar("T")
+
+_fields: Callable[[Any], tuple[Field[Any], ...]] = cache(fields)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
@@ -23,16 +27,27 @@ def frozen_by_identity(cls: type[T]) -> type[T]:
 
 
 def _dataclass(cls: type[Any], **methods: object) -> type[Any]:
-    def compile_init(self: object, /, *args: Any, **keywords: Any) -> None:
-        twin = make_dataclass(cls.__name__, (), bases=(cls,), namespace={"__doc__": cls.__doc__}, eq=False, repr=False)
-        cls.__init__ = vars(twin)["__init__"]
-        cls.__init__(self, *args, **keywords)
-
-    for name, method in {"__init__": compile_init, "__repr__": _repr, **methods}.items():
+    for name, method in {"__init__": _init, "__repr__": _repr, **methods}.items():
         if name not in vars(cls):
             setattr(cls, name, method)
     cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would spend longer on making one than on all else
     return dataclass(init=False, eq=False, repr=False)(cls)
+
+
+def _init(self: Any, /, *values: object, **keywords: object) -> None:
+    declared = _fields(type(self))
+    for each, value in zip(declared, values, strict=False):
+        setattr(self, each.name, value)
+    for each in declared[len(values) :]:
+        if (value := keywords.pop(each.name, each.default)) is MISSING:
+            if each.default_factory is MISSING:
+                raise TypeError(f"{type(self).__name__}() lacks the argument {each.name!r}")
+            value = each.default_factory()
+        setattr(self, each.name, value)
+    if surplus := [*values[len(declared) :], *keywords]:
+        raise TypeError(f"{type(self).__name__}() got the extra argument {surplus[0]!r}")
+    if hasattr(self, "__post_init__"):
+        self.__post_init__()
 
 
 def _equals(self: Any, other: object) -> bool:
@@ -44,9 +59,9 @@ def _hash(self: Any) -> int:
 
 
 def _repr(self: Any) -> str:
-    shown = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self) if each.repr)
+    shown = (f"{each.name}={getattr(self, each.name)!r}" for each in _fields(type(self)) if each.repr)
     return f"{type(self).__qualname__}({', '.join(shown)})"
 
 
 def _compared(instance: Any) -> tuple[object, ...]:
-    return tuple(getattr(instance, each.name) for each in fields(instance) if each.compare)
+    return tuple(getattr(instance, each.name) for each in _fields(type(instance)) if each.compare)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from modelbuild.base import logs
 from modelbuild.base.memo import Memo
-from modelbuild.execution.call import Preload, StepResult
 from modelbuild.execution.digest_cache import DigestCache, is_file
 from modelbuild.execution.interpreter import Interpreter
 from modelbuild.execution.settings import Settings
@@ -21,6 +20,7 @@ from modelbuild.plan.step import PUBLISH, Step
 
 if TYPE_CHECKING:
     from modelbuild.execution.cache import Cache
+    from modelbuild.execution.call import StepResult
     from modelbuild.execution.pool import Pool
     from modelbuild.execution.runner import Backend
 
@@ -61,6 +61,7 @@ class BuildSession:
     def expect(self, steps: Iterable[Step], settings: Settings) -> None:
         """Says that these steps will probably run, in this order. Their imports take longer than most steps do."""
         from modelbuild.execution import cluster
+        from modelbuild.execution.call import Preload
 
         if stages := [Preload.of(step.module, step.options) for step in steps if step.stage != PUBLISH]:
             self._signer(settings)  # it must see the code before a worker does

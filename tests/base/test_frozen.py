@@ -35,7 +35,7 @@ def test_a_class_keeps_the_methods_that_it_defines():
     assert repr(Named("own")) == "own"
 
 
-def test_the_first_call_is_like_any_later_one():
+def test_defaults_are_made_anew_and_post_init_runs():
     @frozen
     class Bag:
         name: str
@@ -44,12 +44,17 @@ def test_the_first_call_is_like_any_later_one():
         def __post_init__(self):
             self.items.append(self.name)
 
-    with pytest.raises(TypeError, match="name"):
-        Bag()
     assert (Bag("a").items, Bag(name="b").items) == (["a"], ["b"])
 
 
-def test_a_subclass_may_be_made_before_its_base():
+@pytest.mark.parametrize("decorator", [frozen, dataclass(frozen=True)])
+@pytest.mark.parametrize(("values", "keywords"), [((), {}), ((1, "a", "b", 4), {}), ((1,), {"x": 1}), ((1,), {"y": 1})])
+def test_a_missing_repeated_or_extra_argument_is_refused(decorator, values, keywords):
+    with pytest.raises(TypeError):
+        made_by(decorator)(*values, **keywords)
+
+
+def test_a_subclass_adds_its_fields_to_those_of_its_base():
     base = made_by(frozen)
 
     @frozen
