@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakSet
 
 from modelbuild.base.parallel import ONE_BLAS_THREAD, cores
 
@@ -21,6 +22,7 @@ class _Launch(NamedTuple):
 
 
 _ahead: dict[_Launch, subprocess.Popen[bytes]] = {}
+_alive: WeakSet[subprocess.Popen[bytes]] = WeakSet()
 
 
 def start_ahead(executable: str, jobs: int, folder: Path) -> None:
@@ -35,6 +37,11 @@ def take(executable: str, jobs: int) -> subprocess.Popen[bytes]:
     return _ahead.pop(launch, None) or _started(launch)
 
 
+def descriptors() -> set[int]:
+    """Returns this process's open ends of the pipes to its workers."""
+    return {pipe.fileno() for process in _alive for pipe in (process.stdin, process.stdout) if pipe and not pipe.closed}
+
+
 def _launch(executable: str, jobs: int, folder: Path) -> _Launch:
     defaults = ONE_BLAS_THREAD | {"OMP_NUM_THREADS": str(max(1, cores() // jobs)), "TF_CPP_MIN_LOG_LEVEL": "3"}
     return _Launch(executable, frozenset((defaults | dict(os.environ)).items()), folder)
@@ -43,7 +50,9 @@ def _launch(executable: str, jobs: int, folder: Path) -> _Launch:
 def _started(launch: _Launch) -> subprocess.Popen[bytes]:
     command, pipe = [launch.executable, "-P", str(_SCRIPT)], subprocess.PIPE
     with _ctrl_c_held_back():
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=dict(launch.variables), cwd=launch.folder)
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=dict(launch.variables), cwd=launch.folder)
+    _alive.add(process)
+    return process
 
 
 @contextmanager

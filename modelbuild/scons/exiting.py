@@ -1,13 +1,55 @@
 """Ending the SCons process without taking its graph apart, which takes longer than checking that it is up to date."""
 
 import gc
+import os
+import sys
 from types import FunctionType
 
-_FINISHED = ("SCons.dblite", "subprocess")  # whose finalizers would find the signatures saved, and the workers ended
+# Their finalizers would find the signatures saved and the workers ended, or only close a file.
+# From Python 3.12 on, a temporary file's may also have a closed file to remove.
+_FINISHED = ("SCons.dblite", "subprocess", "zipfile", *["tempfile"] * (sys.version_info < (3, 12)))
+_DESCRIPTORS = "/dev/fd"
+_STANDARD_STREAMS = {0, 1, 2}
 
 
 def skip_last_collection() -> None:
-    """Leaves cyclic garbage to the operating system, unless a finalizer has work to do, as a temporary file's has."""
-    kinds = set(map(type, gc.get_objects()))
-    if all(kind.__module__ in _FINISHED for kind in kinds if isinstance(getattr(kind, "__del__", None), FunctionType)):
+    """Leaves cyclic garbage to the operating system, unless some of it may have a file to flush or other work to do."""
+    if _may_have_open_files():
+        # Python flushes a file in a cycle only if a collection has met it before, and `collect_rarely` has held
+        # those back: https://github.com/python/cpython/issues/62052
+        gc.collect(0)
+    elif not _has_finalizers():
         gc.freeze()
+
+
+def _may_have_open_files() -> bool:
+    try:
+        listed = set(map(int, os.listdir(_DESCRIPTORS)))  # noqa: PTH208 - these are numbers
+    except OSError:  # as on Windows
+        return True
+    if not (others := set(filter(_is_open, listed - _STANDARD_STREAMS))):
+        return len(listed) <= len(_STANDARD_STREAMS)  # a true list has the listing's own descriptor
+    from modelbuild.execution import processes
+
+    return not others <= processes.descriptors()
+
+
+def _is_open(descriptor: int) -> bool:
+    try:
+        os.fstat(descriptor)
+    except OSError:
+        return False
+    return True
+
+
+def _has_finalizers() -> bool:
+    """Looks at the classes first, since there are far fewer of those than of objects."""
+    kinds: set[type] = set()
+    pending: list[type] = [object]
+    while pending:
+        found: set[type] = set(type.__subclasses__(pending.pop())) - kinds
+        kinds |= found
+        pending += found
+    own = (kind for kind in kinds if isinstance(vars(kind).get("__del__"), FunctionType))
+    suspects = tuple(kind for kind in own if kind.__module__ not in _FINISHED)
+    return bool(suspects) and any(issubclass(kind, suspects) for kind in set(map(type, gc.get_objects())))

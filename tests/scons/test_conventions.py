@@ -245,6 +245,23 @@ def test_the_last_collection_is_skipped_unless_a_finalizer_waits_for_it(toy, has
     assert (project / "finalized").exists() == has_finalizer
 
 
+@pytest.mark.parametrize(
+    "left_open",
+    [
+        "log = open('kept', 'wb')\nlog.write(b'text')\ndef in_a_cycle(): pass",
+        "env['LOG'] = open('kept', 'w')\nenv['LOG'].write('text')",
+        "import zipfile\nenv['Z'] = zipfile.ZipFile('kept', 'w')\nenv['Z'].writestr('a', 'text')",
+        "import os\nenv['PIPE'] = os.popen('cat > kept', 'w')\nenv['PIPE'].write('text')",
+    ],
+)
+def test_a_file_that_an_sconscript_leaves_open_is_flushed(toy, left_open):
+    project = toy(f"{NETDEF}\n{left_open}\n", a="weights")
+    for _ in ("with workers", "with nothing to do"):
+        project.build()
+        assert b"text" in (project / "kept").read_bytes()
+        (project / "kept").unlink()
+
+
 def test_parallel_jobs_make_the_default_environment_once(toy):
     slow = """
 import time, SCons.Environment
