@@ -35,19 +35,26 @@ def _dataclass(cls: type[Any], **methods: object) -> type[Any]:
 
 
 def _init(self: Any, /, *values: object, **keywords: object) -> None:
-    declared = _fields(type(self))
-    for each, value in zip(declared, values, strict=False):
-        setattr(self, each.name, value)
-    for each in declared[len(values) :]:
-        if (value := keywords.pop(each.name, each.default)) is MISSING:
+    defaults, undefaulted = _defaults(self.__class__)
+    given = dict(zip(defaults, values, strict=False), **keywords) if values else keywords
+    state = defaults | given  # in the order of the fields
+    if len(state) > len(defaults) or len(given) < len(values) + len(keywords):
+        raise TypeError(f"{type(self).__name__}() got an extra argument, expected only {', '.join(defaults)}")
+    for each in undefaulted:
+        if each.name not in given:
             if each.default_factory is MISSING:
                 raise TypeError(f"{type(self).__name__}() lacks the argument {each.name!r}")
-            value = each.default_factory()
-        setattr(self, each.name, value)
-    if surplus := [*values[len(declared) :], *keywords]:
-        raise TypeError(f"{type(self).__name__}() got the extra argument {surplus[0]!r}")
+            state[each.name] = each.default_factory()
+    self.__dict__ = state
     if hasattr(self, "__post_init__"):
         self.__post_init__()
+
+
+@cache
+def _defaults(cls: Any) -> tuple[dict[str, object], list[Field[Any]]]:
+    """Returns every field's default, and the fields for which that is `MISSING`."""
+    declared = _fields(cls)
+    return {each.name: each.default for each in declared}, [each for each in declared if each.default is MISSING]
 
 
 def _equals(self: Any, other: object) -> bool:

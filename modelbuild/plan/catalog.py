@@ -17,8 +17,8 @@ Spec = TypeVar("Spec", SourceSpec, TargetSpec[Any])
 
 def _listed(package: str, spec_named: Callable[[str], Spec]) -> dict[str, Spec]:
     folder = Path(__file__).parent.parent / package
-    names = sorted(entry.name for entry in os.scandir(folder) if Path(entry.path, "spec.py").exists())
-    return {name: spec_named(name) for name in names}
+    inner = sorted(entry.name for entry in os.scandir(folder) if entry.is_dir())
+    return {name: spec_named(name) for name in inner if (folder / name / "spec.py").exists()}
 
 
 SOURCES: Mapping[str, SourceSpec] = _listed("frontends", source_spec)

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from itertools import chain
 from types import FunctionType
 
 # Their finalizers would find the signatures saved and the workers ended, or only close a file.
@@ -16,7 +17,7 @@ def skip_last_collection() -> None:
     """Leaves cyclic garbage to the operating system, unless some of it may have a file to flush or other work to do."""
     if _may_have_open_files():
         # Python flushes a file in a cycle only if a collection has met it before, and `collect_rarely` has held
-        # those back: https://github.com/python/cpython/issues/62052
+        # those back.
         gc.collect(0)
     elif not _has_finalizers():
         gc.freeze()
@@ -45,11 +46,9 @@ def _is_open(descriptor: int) -> bool:
 def _has_finalizers() -> bool:
     """Looks at the classes first, since there are far fewer of those than of objects."""
     kinds: set[type] = set()
-    pending: list[type] = [object]
-    while pending:
-        found: set[type] = set(type.__subclasses__(pending.pop())) - kinds
+    found: set[type] = {object}
+    while found := set(chain.from_iterable(map(type.__subclasses__, found))) - kinds:
         kinds |= found
-        pending += found
-    own = (kind for kind in kinds if isinstance(vars(kind).get("__del__"), FunctionType))
+    own = [kind for kind in kinds if "__del__" in kind.__dict__ and type(kind.__dict__["__del__"]) is FunctionType]
     suspects = tuple(kind for kind in own if kind.__module__ not in _FINISHED)
     return bool(suspects) and any(issubclass(kind, suspects) for kind in set(map(type, gc.get_objects())))

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
-from modelbuild.base.frozen import frozen
+from modelbuild.base.frozen import frozen_by_identity
 
 
 class Unfit(Exception):
     """A value is not of its kind. A message, if there is one, says more than the kind's own description."""
 
 
-@frozen
+@frozen_by_identity
 class Kind:
     """A set of values. `accept` gives each one form, as JSON, so that equal meanings have equal signatures."""
 

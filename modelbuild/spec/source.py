@@ -1,14 +1,17 @@
 """What a source format states about itself, in `frontends/<name>/spec.py`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import field
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+
+from modelbuild.base.frozen import frozen_by_identity
 
 TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*)*+"  # what may come before the first field of a text protobuf
 
 
-class Preparation(NamedTuple):
+@frozen_by_identity
+class Preparation:
     """A step before the frontend, which calls `prepare` in the folder's `preparation.py` to write one file.
 
     If that fails, `modelbuild inspect` calls `open_unprepared` there.
@@ -19,7 +22,8 @@ class Preparation(NamedTuple):
     is_needed: Callable[[Path], bool]  # for a file or a folder, which another builder may have yet to generate
 
 
-class SourceSpec(NamedTuple):
+@frozen_by_identity
+class SourceSpec:
     """How a source format's files are found and told apart."""
 
     name: str  # of its folder
@@ -37,7 +41,8 @@ class SourceSpec(NamedTuple):
     dequantizes_weights: bool = False  # whether its reference runs dynamic-range products in float, and so is exact
     why_no_reference: str | None = None  # for a format whose folder has no `reference.py`
     preparation: Preparation | None = None
-    distributions: Mapping[str, str] = {}  # for an import that pip names otherwise, a pattern of those names
+    # For an import that pip names otherwise, a pattern of those names.
+    distributions: Mapping[str, str] = field(default_factory=dict)
 
 
 def source_spec(name: str) -> SourceSpec:

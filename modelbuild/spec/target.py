@@ -1,9 +1,11 @@
 """What a target states about itself, in `targets/<name>/spec.py`."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import field
 from importlib import import_module
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
+from modelbuild.base.frozen import frozen_by_identity
 from modelbuild.spec.options import Table, Values, table_of
 from modelbuild.spec.precision import Precision
 
@@ -18,7 +20,8 @@ class TargetOptions(Protocol):
 OptionsT = TypeVar("OptionsT", bound=TargetOptions)
 
 
-class TargetSpec(NamedTuple, Generic[OptionsT]):
+@frozen_by_identity
+class TargetSpec(Generic[OptionsT]):
     """A target's builder, flags, option table, column of `modelbuild ops` and step names all follow from this."""
 
     name: str  # of its folder, and for `--to`
@@ -36,7 +39,8 @@ class TargetSpec(NamedTuple, Generic[OptionsT]):
     narrows: str | None = None  # the target whose loader recognizes this one's files too
     # The options that only its `compiler.py` reads. Artifacts that differ in no others share every earlier step.
     compiler_options: tuple[str, ...] = ()
-    wider: Mapping[Precision, Precision] = {}  # for a precision, the one that a failed check tries, to advise it
+    # For a precision, the one that a failed check tries, to advise it.
+    wider: Mapping[Precision, Precision] = field(default_factory=dict)
 
     @property
     def table(self) -> Table:

@@ -246,7 +246,7 @@ def test_a_dynamic_batch_stays_where_the_target_has_one(tmp_path, monkeypatch):
         rows = g.Reshape(by_channel, shape=(-1, 16))
         return g.Gemm(g.Add(rows, g.RepeatBatch(weights(1, 16), x, axis=0)), weights(5, 16), weights(5))
 
-    dynamic = replace(TARGET, spec=TARGET.spec._replace(dynamic_batch=lambda _: True))
+    dynamic = replace(TARGET, spec=replace(TARGET.spec, dynamic_batch=lambda _: True))
     monkeypatch.setattr("modelbuild.targets.onnx.target.TARGET", dynamic)
     bench = Bench(tmp_path, graph_of(body, x=(-1, 3, 2, 2))).calibrate(32)
     qdq = bench.quantize("onnx")

@@ -50,7 +50,7 @@ def _is_keras_archive(source: Path) -> bool:
 
 
 def _start(source: Path) -> bytes:
-    with suppress(OSError), source.open("rb") as file:
+    with suppress(OSError), source.open("rb", buffering=0) as file:
         return file.read(32)
     return b""
 
