@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -35,7 +36,7 @@ def carry_out(steps: Iterable[Step], cache_dir: Path | None = None, *, announce:
         if not path.exists():
             raise UsageError(f"{shown(path)}: there is no such file")
     guard.refuse(guard.conflicts_of_plan(distinct, digest_cache))
-    settings = Settings.from_variables(lambda name: os.environ.get(name, ""))._replace(cache_dir=cache_dir)
+    settings = replace(Settings.from_variables(lambda name: os.environ.get(name, "")), cache_dir=cache_dir)
     notes: list[str] = []
     with _stdout_to_stderr(), closing(BuildSession(digest_cache, in_process=True)) as session:
         for step in distinct:

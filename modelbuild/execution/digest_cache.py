@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 T = TypeVar("T")
 Stamp: TypeAlias = list[int] | None
 
-_FORMAT = 2  # raise it when any fact comes to be computed differently
+_FORMAT = 3  # raise it when any fact comes to be computed differently
 _SECOND = 10**9
 # A file can change twice within one tick of its file system's clock and keep its stamp.
 _FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
@@ -56,23 +56,28 @@ class DigestCache:
             status = path.stat()
         except (OSError, ValueError):
             return None
-        return self.fact_as_of(path, _stamp(status), "sha256", sha256) if S_ISREG(status.st_mode) else None
+        return self.digest_as_of(path, status)
+
+    def digest_as_of(self, path: Path, status: os.stat_result | None) -> str | None:
+        """As `digest`, for a caller that has looked at the file already."""
+        return self._fact_as_of(path, _stamp(status), "sha256", sha256) if status and S_ISREG(status.st_mode) else None
 
     def fact(self, path: Path, name: str, compute: Callable[[Path], T]) -> T:
         """`compute(path)`, which must be JSON and depend on the file's content alone."""
-        return self.fact_as_of(path, _stamp(path.stat()), name, compute)
+        return self._fact_as_of(path, _stamp(path.stat()), name, compute)
 
-    def fact_as_of(self, path: Path, current: list[int], name: str, compute: Callable[[Path], T]) -> T:
-        """As `fact`, for a caller that has the stamp already. For a folder, that is the `joint_stamp` of its files."""
-        facts = self._files.get(str(path), {})
-        if facts.get("stamp") != current:
-            facts = {"stamp": current}
-        if name not in facts:
-            settled = _is_settled(current)
-            facts[name] = compute(path)
-            if settled:
-                self._keep(path, facts)
-        value: T = facts[name]
+    def fact_of_folder(
+        self, folder: Path, name: str, compute: Callable[[], T], stamp_behind: Callable[[T], list[int]]
+    ) -> T:
+        """A fact that itself shows which of a folder's files it rests on. `stamp_behind` gives their `joint_stamp`."""
+        value: T
+        with suppress(LookupError, ValueError, TypeError):
+            then, value = self._files[str(folder)][name]
+            if then == stamp_behind(value):
+                return value
+        value = compute()
+        if _is_settled(current := stamp_behind(value)):
+            self._keep(folder, self._files.get(str(folder), {}) | {name: [current, value]})
         return value
 
     def must_read(self, path: Path) -> bool:
@@ -91,6 +96,18 @@ class DigestCache:
         files = {name: facts for name, facts in self._files.copy().items() if is_file(name) or is_dir(name)}
         with suppress(OSError):  # a torn file is not JSON, so the next build starts an empty one
             self._store.write_text(json.dumps({"format": _FORMAT, "files": files}), encoding="ascii")
+
+    def _fact_as_of(self, path: Path, current: list[int], name: str, compute: Callable[[Path], T]) -> T:
+        facts = self._files.get(str(path), {})
+        if facts.get("stamp") != current:
+            facts = {"stamp": current}
+        if name not in facts:
+            settled = _is_settled(current)
+            facts[name] = compute(path)
+            if settled:
+                self._keep(path, facts)
+        value: T = facts[name]
+        return value
 
     def _keep(self, path: Path, facts: dict[str, Any]) -> None:
         self._files[str(path)] = facts

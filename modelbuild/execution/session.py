@@ -49,14 +49,14 @@ class BuildSession:
     def close(self) -> None:
         self._closing.close()
 
-    def recipe(self, step: Step, settings: Settings) -> bytes:
+    def recipe(self, step: Step, python: str) -> bytes:
         """All that decides a step's outputs, but for its inputs' contents."""
-        return self._signer(settings).recipe(step)
+        return self._signer(python).recipe(step)
 
     def job(self, step: Step, settings: Settings, seen: Mapping[Path, str]) -> Job:
         if self._in_process and not (settings.python or settings.cache_dir or settings.remote or settings.cluster):
             return unsigned_job(step, self.digest_cache, self.digest_cache.digest)
-        return self._signer(settings).job(step, seen)
+        return self._signer(settings.python).job(step, seen)
 
     def expect(self, steps: Iterable[Step], settings: Settings) -> None:
         """Says that these steps will probably run, in this order. Their imports take longer than most steps do."""
@@ -64,7 +64,6 @@ class BuildSession:
         from modelbuild.execution.call import Preload
 
         if stages := [Preload.of(step.module, step.options) for step in steps if step.stage != PUBLISH]:
-            self._signer(settings)  # it must see the code before a worker does
             self._pool(settings).warm_up([Preload(cluster.RELAY)] if settings.cluster else stages)
 
     def run(self, job: Job, settings: Settings, stale: Iterable[Path] = (), why: Iterable[str] = ()) -> StepResult:
@@ -81,7 +80,7 @@ class BuildSession:
             _log.debug(
                 "%s %s runs, since %s", job.step.name, job.step.output_paths[0].name, " and ".join([*why, cached])
             )
-        result = runner.run(job, backend, self._signer(settings) if job.key else None, cache, stale)
+        result = runner.run(job, backend, self._signer(settings.python) if job.key else None, cache, stale)
         if self._in_process and _input_bytes(job) > _WORTH_COLLECTING:
             gc.collect()  # graphs are cyclic, so the step's weights would stay in memory beside the next one's
         return result
@@ -93,28 +92,30 @@ class BuildSession:
         cache = self._cache(job.step, settings)
         return runner.retrieve(job, cache, self.digest_cache) if cache else None
 
-    def store(self, job: Job, settings: Settings, result: StepResult) -> None:
+    def store(self, job: Job, settings: Settings, digests: list[str]) -> None:
         """Cache the outputs of a step that ran in an earlier build."""
+        from modelbuild.execution import call
+
         if cache := self._cache(job.step, settings):
-            cache.store(job.key, job.step.output_paths, result)
+            cache.store(job.key, job.step.output_paths, call.StepResult(digests, []))
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         with self._lock:
             made: T = self._made.once(key, make)
             return made
 
-    def _interpreter(self, settings: Settings) -> Interpreter:
-        python = settings.python
+    def _interpreter(self, python: str) -> Interpreter:
         return self._once(("python", python), lambda: Interpreter.at(python) if python else Interpreter.current())
 
-    def _signer(self, settings: Settings) -> Signer:
-        return self._once(("signer", settings.python), lambda: Signer(self.digest_cache, self._interpreter(settings)))
+    def _signer(self, python: str) -> Signer:
+        return self._once(("signer", python), lambda: Signer(self.digest_cache, self._interpreter(python)))
 
     def _pool(self, settings: Settings) -> Pool:
         from modelbuild.execution.pool import Pool
 
         def start() -> Pool:
-            pool = Pool(self._interpreter(settings), settings.jobs)
+            self._signer(settings.python).code.pin()
+            pool = Pool(self._interpreter(settings.python), settings.jobs)
             self._closing.callback(pool.close)
             return pool
 

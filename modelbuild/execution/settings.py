@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from modelbuild.base.errors import UsageError
+from modelbuild.base.frozen import frozen
 
 # Each is a construction variable that defaults to the environment variable of its name.
 VARIABLES = (
@@ -19,13 +20,15 @@ VARIABLES = (
 _DEFAULT_TIMEOUT = 10.0
 
 
-class Remote(NamedTuple):
+@frozen
+class Remote:
     url: str
     token: str
     read_only: bool
 
 
-class Settings(NamedTuple):
+@frozen
+class Settings:
     python: str = ""  # empty for the driver's own
     cluster: str = ""
     remote: Remote | None = None

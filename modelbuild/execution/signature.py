@@ -42,9 +42,9 @@ def unsigned_job(step: Step, digest_cache: DigestCache, digest: Digest) -> Job:
 class Signer:
     def __init__(self, digest_cache: DigestCache, interpreter: Interpreter) -> None:
         self.digest_cache = digest_cache
-        self._code = Code(digest_cache)
+        self.code = Code(digest_cache)
         self._interpreter = interpreter
-        self._reach = cache(self._code.reach)
+        self._reach = cache(self.code.reach)
         self.toolchain = cache(self._toolchain)
 
     def recipe(self, step: Step) -> bytes:
@@ -76,7 +76,7 @@ class Signer:
     def changed_code(self, module: str, folders: tuple[str, ...]) -> str | None:
         """The name of modelbuild or of a library, if a stage's toolchain no longer describes it."""
         reach = self._reach(module, folders)
-        return "modelbuild" if self._code.has_changed(reach) else self._interpreter.changed_library(reach.foreign)
+        return "modelbuild" if self.code.has_changed(reach) else self._interpreter.changed_library(reach.foreign)
 
     def _toolchain(self, module: str, folders: tuple[str, ...]) -> dict[str, str]:
         """The digest of the stage's own code, and the version of each library that it can import."""

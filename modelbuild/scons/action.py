@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import SCons.Action
 import SCons.CacheDir
@@ -18,7 +18,6 @@ from modelbuild.base.files import files_under, is_visible
 from modelbuild.base.mentions import Language, spoken
 from modelbuild.base.messages import encodable
 from modelbuild.execution import inputs
-from modelbuild.execution.call import StepResult, explain
 from modelbuild.execution.digest_cache import is_file
 from modelbuild.execution.settings import Settings
 from modelbuild.execution.signature import Job
@@ -28,6 +27,9 @@ from modelbuild.scons.context import session
 from modelbuild.scons.declaration import Declaration
 from modelbuild.scons.nodes import SConsNode, TrackedFile, action_of, path_of, tracked
 
+if TYPE_CHECKING:
+    from modelbuild.execution.call import StepResult
+
 
 class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
     def __init__(self, step: Step) -> None:
@@ -36,7 +38,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         self.step = step
         self.execfunction = self._execute
         self.declarations: set[Declaration] = set()  # the calls that need this step
-        self.written: dict[Path, str] = {}  # the digests of the outputs, until SCons has recorded them
+        self.written: dict[SConsNode, str] = {}  # the digests of the outputs, until SCons has recorded them
         self._generated_folders: list[Path] = []
         self._retrieved = False
         self._handled = False
@@ -57,9 +59,9 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         scanned = [node.get_internal_path() for node in target[0].implicit or ()]
         try:
             generated = [_listing(folder) for folder in self._generated_folders]
-            return session().recipe(self.step, context.settings(env)) + ascii([scanned, generated]).encode()
+            return session().recipe(self.step, context.python(env)) + ascii([scanned, generated]).encode()
         except (ModelError, OSError) as error:
-            raise SCons.Errors.StopError(spoken(explain(error), Language.KEYWORDS)) from None
+            raise SCons.Errors.StopError(_explained(error)) from None
 
     def get_implicit_deps(
         self, target: list[SConsNode], source: list[SConsNode], env: Any, executor: Any = None
@@ -97,9 +99,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
         if not self._handled and SCons.Action.execute_actions:
             self._handled = True
             settings, outputs = self._settings(target), target.get_executor().get_all_targets()
-            session().store(
-                self._job(target, settings), settings, StepResult([file.get_csig() for file in outputs], [])
-            )
+            session().store(self._job(target, settings), settings, [file.get_csig() for file in outputs])
 
     def _expect(self, env: Any) -> None:
         """Start a worker while the inputs are hashed. If a cache then spares it, it has delayed nothing."""
@@ -147,7 +147,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
             show = env.get("PRINT_CMD_LINE_FUNC") or self.print_cmd_line
             line = encodable(f"Retrieved `{target.get_internal_path()}' from cache", sys.stdout)
             show(line, [target], target.sources, env)
-        self._finish(result)
+        self._finish(target.get_executor().get_all_targets(), result)
         return True
 
     def _execute(self, target: list[SConsNode], source: list[SConsNode], env: Any) -> Any:
@@ -159,7 +159,7 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
             why = _reasons(target[0]) if settings.verbose else ()
             with self._showing_progress():
                 result = session().run(self._guarded_job(target[0], settings), settings, published_by(later), why)
-            self._finish(result)
+            self._finish(target, result)
         except (ModelError, OSError) as error:
             return _failure(target[0], error)
         return None
@@ -169,11 +169,11 @@ class StepAction(SCons.Action.FunctionAction):  # type: ignore[misc]
 
         return showing(self.step.title) if SCons.Action.print_actions else nullcontext()
 
-    def _finish(self, result: StepResult) -> None:
+    def _finish(self, outputs: list[SConsNode], result: "StepResult") -> None:
         from modelbuild.console.announcement import announcement
         from modelbuild.execution.runner import note_lines
 
-        self.written = dict(zip(self.step.output_paths, result.digests, strict=True))
+        self.written = dict(zip(outputs, result.digests, strict=True))
         sys.stderr.write(note_lines(self.step, result.notes))
         if SCons.Action.print_actions:
             sys.stdout.write(encodable(announcement(self.step, session().digest_cache), sys.stdout))
@@ -186,7 +186,13 @@ def _reasons(target: SConsNode) -> list[str]:
 
 
 def _failure(target: SConsNode, error: Exception) -> Any:
-    return SCons.Errors.BuildError(target, spoken(explain(error), Language.KEYWORDS), status=2)
+    return SCons.Errors.BuildError(target, _explained(error), status=2)
+
+
+def _explained(error: Exception) -> str:
+    from modelbuild.execution.call import explain
+
+    return spoken(explain(error), Language.KEYWORDS)
 
 
 def _listing(folder: Path) -> list[tuple[str, str | None]]:

@@ -8,6 +8,7 @@ from modelbuild.plan.model import Model
 from modelbuild.plan.pipeline import MODEL_OPTIONS, ModelOrFiles, plan_artifact, steps_of, target_options
 from modelbuild.scons.builder_call import BuilderCall
 from modelbuild.scons.models import add_to_lock, declare_lock, model_of
+from modelbuild.scons.nodes import path_of
 from modelbuild.spec.target import TargetSpec
 
 ALIAS = "all-models"
@@ -15,7 +16,7 @@ ALIAS = "all-models"
 
 def build(target: TargetSpec[Any], call: BuilderCall) -> Any:
     sources: dict[Any, ModelOrFiles] = {
-        name: (len(nodes) == 1 and model_of(nodes[0])) or call.locate(nodes)
+        name: (len(nodes) == 1 and model_of(nodes[0])) or list(map(path_of, nodes))
         for name, nodes in call.sources_by_name.items()
     }
     has_model = any(isinstance(source, Model) for source in sources.values())

@@ -4,6 +4,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from modelbuild.plan.command import names_file
 from modelbuild.plan.step import Step, sources_of
 from modelbuild.scons import context, graph
 from modelbuild.scons.declaration import Declaration
-from modelbuild.scons.nodes import SConsNode, path_of
+from modelbuild.scons.nodes import SConsNode, path_at, path_of
 from modelbuild.spec import options
 from modelbuild.spec.kinds import Unfit
 
@@ -64,12 +65,7 @@ class BuilderCall:
 
     def work_folder(self) -> Path:
         """The folder under `$MODELBUILD_DIR` that stands for the target's own."""
-        top, folder = path_of(self.env.fs.Top), self.target.parent
-        if folder.is_relative_to(top):
-            apart = folder.relative_to(top)
-        else:
-            apart = Path(".outside", hashlib.sha256(os.fsencode(folder)).hexdigest()[:12])
-        return self._paths(self.env["MODELBUILD_DIR"])[0] / apart
+        return _mirrored(self.target.parent, path_of(self.env.fs.Top), self._paths(self.env["MODELBUILD_DIR"])[0])
 
     def declare(self, steps: Sequence[Step]) -> None:
         """Add steps to SCons' graph. One that is there already is shared."""
@@ -123,7 +119,7 @@ class BuilderCall:
             raise UsageError(f"{name} is a URL, and a path was expected. Download the file first.")
         base = self.env.fs.Top if name.startswith("#") else self.env.fs.getcwd()
         relative = name[1:].lstrip("/" + os.sep) if name.startswith("#") else name
-        return Path(os.path.normpath(path_of(base) / relative))
+        return path_at(os.path.normpath(os.path.join(base.get_abspath(), relative)))  # noqa: PTH118
 
 
 def as_method(name: str, builder: Callable[[BuilderCall], Any]) -> Callable[..., Any]:
@@ -142,6 +138,13 @@ def as_method(name: str, builder: Callable[[BuilderCall], Any]) -> Callable[...,
     return method
 
 
+@cache
+def _mirrored(folder: Path, top: Path, work: Path) -> Path:
+    if folder.is_relative_to(top):
+        return work / folder.relative_to(top)
+    return work / ".outside" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]
+
+
 def _original(folder: SConsNode, name: str) -> SConsNode:
     """A source where it really is. A node under a VariantDir would get a hard link, which ONNX readers refuse."""
     originals = folder.srcdir_list()
@@ -149,7 +152,7 @@ def _original(folder: SConsNode, name: str) -> SConsNode:
         if (generated := place.entries.get(os.path.normcase(name))) and generated.has_explicit_builder():
             return generated
     places = [place for original in originals or [folder] for place in original.get_all_rdirs()]
-    return next((place for place in places if (path_of(place) / name).exists()), folder).Entry(f"./{name}")
+    return next((place for place in places if os.path.exists(place.entry_abspath(name))), folder).Entry(f"./{name}")  # noqa: PTH110
 
 
 def _caller() -> str:

@@ -3,9 +3,9 @@
 import atexit
 import os
 import sys
-import threading
 from contextlib import suppress
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +15,12 @@ import SCons.SConsign
 import SCons.Script
 
 from modelbuild.base.errors import ModelError
-from modelbuild.execution.settings import VARIABLES, Settings
+from modelbuild.execution.settings import Settings
 
 if TYPE_CHECKING:
     from modelbuild.execution.session import BuildSession
 
 _DIGEST_CACHE_NAME = ".modelbuild.digests"
-_ONE_JOB = threading.Lock()
 
 
 @cache
@@ -55,30 +54,27 @@ def expect_work(env: Any) -> None:
     from modelbuild.execution import processes
 
     with suppress(ModelError, OSError):  # a step will meet this, and report it
-        if is_building() and not SCons.Script.COMMAND_LINE_TARGETS and not settings(env).python:
+        if is_building() and not SCons.Script.COMMAND_LINE_TARGETS and not python(env):
             processes.start_ahead(sys.executable, settings(env).jobs, _top())
 
 
+def python(env: Any) -> str:
+    """The interpreter that runs the steps, or nothing for this one. No other setting is needed to sign them."""
+    given = _text(env, "MODELBUILD_PYTHON").strip()
+    return str(_top() / given.lstrip("#/")) if given.startswith("#") else given
+
+
 def settings(env: Any) -> Settings:
-    """Where steps run. Every build needs this much, to sign them."""
-    return _settings(tuple(_text(env, name) for name in VARIABLES), SCons.Script.GetOption("num_jobs") or 1)
-
-
-@cache
-def _settings(texts: tuple[str, ...], jobs: int) -> Settings:
-    given = Settings.from_variables(dict(zip(VARIABLES, texts, strict=True)).__getitem__)
-    python = given.python
-    if python.startswith("#"):
-        python = str(_top() / python.lstrip("#/"))
-    return given._replace(python=python, jobs=jobs)
+    """Where steps run."""
+    given = Settings.from_variables(partial(_text, env))
+    return replace(given, python=python(env), jobs=SCons.Script.GetOption("num_jobs") or 1)
 
 
 def settings_with_caches(env: Any, *, cached: bool) -> Settings:
     if not (cached and SCons.CacheDir.cache_enabled):
-        return settings(env)._replace(remote=None)
-    with _ONE_JOB:  # this may make SCons' default environment, which two jobs cannot do at once
-        folder = env.get_CacheDir().path
-    return settings(env)._replace(cache_dir=folder and _top() / folder, cache_read_only=SCons.CacheDir.cache_readonly)
+        return replace(settings(env), remote=None)
+    folder = env.get_CacheDir().path
+    return replace(settings(env), cache_dir=folder and _top() / folder, cache_read_only=SCons.CacheDir.cache_readonly)
 
 
 def _digest_store() -> Path:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import SCons.Builder
 import SCons.Node.FS
 import SCons.Node.Python
 import SCons.Script
@@ -11,6 +10,7 @@ import SCons.Script
 from modelbuild.base.errors import UsageError
 from modelbuild.plan.step import Step
 from modelbuild.scons.action import StepAction
+from modelbuild.scons.executors import connect
 from modelbuild.scons.nodes import SConsNode, action_of, file_at, tracked
 
 
@@ -21,15 +21,14 @@ def declare(env: Any, step: Step) -> StepAction:
     if known and known.step == step:
         return known
     for target in targets:
-        if target.has_builder():
+        if target.has_builder() or target.side_effect:
             raise UsageError(f"{target} is already a target of another call. Give each call a name of its own.")
 
     sources = [_source(env, path) for path in step.input_paths if path not in step.may_lack]
     action = StepAction(step)
-    SCons.Builder.Builder(action=action)(env, targets, sources)
+    connect(env, action, targets, sources)
     for target in targets:
         target.attributes.modelbuild_action = action
-        target.attributes.keep_targetinfo = True  # to free a little memory, SCons would judge it a second time
         target.set_precious()  # the old file stays until the new one is whole
         target.set_local()  # a stage cannot look in a Repository
     if step.volatile:
@@ -53,7 +52,9 @@ def _target(env: Any, path: Path) -> SConsNode:
 def _source(env: Any, path: Path) -> SConsNode:
     """A folder stands as its name, or each hidden file in it would count. The action lists the others when scanned."""
     node = env.fs.Entry(str(path))
-    if isinstance(node, SCons.Node.FS.File) or path.is_file():
+    if isinstance(node, SCons.Node.FS.File):
+        return tracked(node)
+    if path.is_file():
         return tracked(env.fs.File(node))
     is_folder = isinstance(node, SCons.Node.FS.Dir) or (path.is_dir() and not node.has_explicit_builder())
     return SCons.Node.Python.Value(path.name) if is_folder else node

@@ -16,9 +16,12 @@ SConsNode: TypeAlias = Any
 _paths: dict[str, Path] = {}  # parsing them is much of a build with nothing to do
 
 
-def path_of(node: SConsNode) -> Path:
-    name = node.get_abspath()
+def path_at(name: str) -> Path:
     return _paths.get(name) or _paths.setdefault(name, Path(name))
+
+
+def path_of(node: SConsNode) -> Path:
+    return path_at(node.get_abspath())
 
 
 def file_at(env: Any, path: Path) -> SConsNode:
@@ -38,6 +41,7 @@ def tracked(node: SConsNode) -> SConsNode:
         node.__class__ = TrackedFile
         node.ninfo = node.new_ninfo()  # which may hold a digest of SCons' own kind, if another builder came first
         node.Decider(_content_differs)
+        node.attributes.keep_targetinfo = True  # to free a little memory, SCons would judge it a second time
     return node
 
 
@@ -52,17 +56,17 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
 
     def get_max_drift_csig(self) -> str | None:
         """SCons asks this before it hashes a file, and would otherwise trust an old date alone."""
-        if (action := action_of(self)) and (written := action.written.get(path_of(self))):
+        if (action := action_of(self)) and (written := action.written.get(self)):
             return str(written)  # and not what a second scons may have put there since
         try:
-            return session().digest_cache.digest(path_of(self.rfile()))
+            return session().digest_cache.digest_as_of(path_of(file := self.rfile()), file.stat())
         except OSError:
             return None  # SCons then reads the file itself, and reports the failure
 
     def built(self) -> None:
         super().built()
         if action := action_of(self):
-            action.written.pop(path_of(self), None)
+            action.written.pop(self, None)
 
     def remove(self) -> bool | None:
         """`scons -c` leaves a file of the user's that has a target's name."""
@@ -80,6 +84,16 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
     def get_stored_implicit(self) -> list[SConsNode] | None:
         """`--implicit-cache` would miss a new sample, and save no time over the digest cache."""
         return None if action_of(self) else super().get_stored_implicit()
+
+    # SCons would draw up a record of how each file is built, though only a file that it then builds needs one.
+
+    def make_ready(self) -> None:
+        pass
+
+    def prepare(self) -> None:
+        if self.get_state() != SCons.Node.up_to_date:
+            self.get_build_env().get_CacheDir()  # which may make the default environment, as two jobs cannot at once
+            super().prepare()
 
     def is_up_to_date(self) -> bool:
         """An output that was edited or damaged since it was written is stale too."""
@@ -99,14 +113,15 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
             super().push_to_cache()
 
     def visited(self) -> None:
-        action = action_of(self)
-        if not action:
+        if not self.has_builder():
+            self.get_csig()  # for the records of what is built from it. Its own would never be read
+        elif not (action := action_of(self)):
             super().visited()
-            return
-        if SCons.CacheDir.cache_force:
-            action.store_up_to_date(self)
-        if self.get_state() == SCons.Node.executed:  # else SCons would only record again what it has
-            asked = self.nocache
-            self.set_nocache()  # or `--cache-force` would store an entry of SCons' own too
-            super().visited()
-            self.set_nocache(asked)
+        else:
+            if SCons.CacheDir.cache_force:
+                action.store_up_to_date(self)
+            if self.get_state() == SCons.Node.executed:  # else SCons would only record again what it has
+                asked = self.nocache
+                self.set_nocache()  # or `--cache-force` would store an entry of SCons' own too
+                super().visited()
+                self.set_nocache(asked)

@@ -4,10 +4,13 @@ import ast
 import json
 import subprocess
 import sys
+import time
 from graphlib import TopologicalSorter
+from pathlib import Path
 
 import pytest
 
+from modelbuild.execution import code
 from modelbuild.execution.code import PACKAGE, Code
 from modelbuild.execution.digest_cache import DigestCache
 from modelbuild.execution.import_graph import imported_names
@@ -90,6 +93,37 @@ def test_code_that_is_picked_by_name_is_signed(stage, folder, module):
 def test_only_stages_that_may_import_tensorflow_depend_on_it():
     assert "tensorflow" in CODE.reach("modelbuild.stages.prepare", ["frontends.tensorflow"]).foreign
     assert "tensorflow" not in CODE.reach("modelbuild.stages.frontend", ["frontends.tensorflow"]).foreign
+
+
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    """A package whose stage imports `used`, and names a module of another folder that is not there."""
+    for name in ("__init__", "used", "unused", "inner/__init__", "stage"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.py").write_text("")
+    (tmp_path / "stage.py").write_text("import modelbuild.used\nimport modelbuild.inner.later\n")
+    monkeypatch.setattr(code, "PACKAGE", tmp_path)
+    monkeypatch.setattr(code, "_PREFIX", f"{tmp_path}/")
+    time.sleep(0.05)  # or the files would be too new for anything to be remembered
+    return tmp_path
+
+
+@pytest.mark.parametrize(("written", "counts"), [("used.py", True), ("inner/later.py", True), ("unused.py", False)])
+def test_a_stages_code_is_read_again_only_if_it_may_have_changed(package, monkeypatch, written, counts):
+    digest_cache, read = DigestCache(), []
+    before = Code(digest_cache).reach("modelbuild.stage", [])
+    (package / written).write_text("changed = True")
+    read_bytes = Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda file: read.append(file) or read_bytes(file))
+    after = Code(digest_cache).reach("modelbuild.stage", [])
+    assert (after.digest != before.digest, bool(read)) == (counts, counts)
+
+
+def test_an_edit_is_noticed_that_came_before_the_stage_was_looked_up(package):
+    pinned = Code(DigestCache())
+    pinned.pin()
+    (package / "used.py").write_text("changed = True")
+    assert pinned.has_changed(pinned.reach("modelbuild.stage", []))
 
 
 def test_versions_are_those_that_python_would_import(tmp_path):

@@ -262,8 +262,7 @@ def test_a_file_that_an_sconscript_leaves_open_is_flushed(toy, left_open):
         (project / "kept").unlink()
 
 
-def test_parallel_jobs_make_the_default_environment_once(toy):
-    slow = """
+SLOW_ENVIRONMENTS = """
 import time, SCons.Environment
 make = SCons.Environment.Base.__init__
 def slowly(*arguments, **keywords):
@@ -272,7 +271,28 @@ def slowly(*arguments, **keywords):
     make(*arguments, **keywords)
 SCons.Environment.Base.__init__ = slowly
 """
-    project = toy(f"{NETDEF}\nenv.NetDef('out/b', 'b.onnx'){slow}", a="one", b="two")
-    project.build()  # for the folders, which SCons would make that environment for before any job starts
-    project.build("-c")
-    assert project.build("-j2", "all-models").log.count("making an environment") == 1
+COMMANDS = """
+for name in 'cd':
+    env.Command(f'{folder}/{name}', [], Touch('$TARGET'))
+"""
+
+
+@pytest.mark.parametrize(
+    ("others", "targets"),
+    [("", ()), ("", ("all-models",)), (f"folder = 'out'{COMMANDS}", ()), (f"folder = 'zone'{COMMANDS}", ())],
+)
+def test_parallel_jobs_make_the_default_environment_once(toy, others, targets):
+    project = toy(f"{NETDEF}\nenv.NetDef('out/b', 'b.onnx')\n{others}{SLOW_ENVIRONMENTS}", a="one", b="two")
+    assert project.build("-j4", *targets).log.count("making an environment") == 1
+
+
+def test_models_that_are_up_to_date_need_no_default_environment(toy):
+    project = toy(NETDEF + SLOW_ENVIRONMENTS, a="weights")
+    project.build()
+    assert "making an environment" not in project.build().log
+
+
+def test_an_action_on_a_folder_of_artifacts_runs_in_the_default_environment(toy):
+    announce = "AddPostAction(Dir('out'), lambda target, source, env: print('run in', env['WHICH']))"
+    project = toy(f"{NETDEF}\nenv['WHICH'] = 'mine'\nDefaultEnvironment(WHICH='default')\n{announce}", a="weights")
+    assert "run in default" in project.build().log

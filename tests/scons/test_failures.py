@@ -126,6 +126,7 @@ def test_workers_do_not_outlive_a_killed_scons(toy, tmp_path):
         ),
         ("env.NetDef('o', env.Model('m', 'a.onnx'), outputs=['y'])", "Give it to the env.Model call"),
         ("env.NetDef('o', 'a.onnx'); env.Hexagon('o', 'a.onnx')", "already a target of another call"),
+        ("env.SideEffect('o.data', 'x'); env.NetDef('o', 'a.onnx')", "already a target of another call"),
         ("env.Onnx('a', 'a.onnx')", "a.onnx would be written over its own source"),
         ("env.NetDef('a.onnx')", "expected a target and a source"),
         ("env.NetDef('o', 3)", "each source a path or a node"),

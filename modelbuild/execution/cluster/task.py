@@ -29,6 +29,7 @@ class _Installation:
     def __init__(self) -> None:
         self._interpreter = Interpreter.current()
         self.signer = Signer(DigestCache(), self._interpreter)
+        self.signer.code.pin()
         self._pool: Pool | None = None
 
     @classmethod
