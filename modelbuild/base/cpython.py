@@ -8,11 +8,20 @@ T = TypeVar("T")
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000  # in place of 700
 _SLOTS_OF_A_HUGE_FRAME = 1 << 15
+_LARGEST_REUSED_BYTES = 16 << 20
 
 
 def collect_rarely() -> None:
     threshold = gc.get_threshold()[0]
     gc.set_threshold(threshold and max(threshold, _OBJECTS_BETWEEN_COLLECTIONS))  # zero turns it off
+
+
+def reuse_freed_memory() -> None:
+    """Has glibc keep the memory of freed tensors for the next ones, and not have the kernel clear new pages each time.
+
+    It does so for blocks up to the size of the largest that it has freed. This one is never touched.
+    """
+    bytes(_LARGEST_REUSED_BYTES)
 
 
 def with_room_for_frames(work: Callable[[], T]) -> T:

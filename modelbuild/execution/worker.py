@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from typing import BinaryIO
 
 from modelbuild.base import parallel, progress
-from modelbuild.base.cpython import collect_rarely
+from modelbuild.base.cpython import collect_rarely, reuse_freed_memory
 from modelbuild.base.writing import hashing
 from modelbuild.execution.call import Preload, StageCall, perform, preload
 
@@ -21,6 +21,7 @@ def serve(stages: Iterable[tuple[str, str | None]]) -> None:
     calls: SimpleQueue[StageCall] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests, calls), daemon=True).start()
     collect_rarely()
+    reuse_freed_memory()
     preload(map(Preload._make, stages))
     gc.freeze()
     gc.enable()

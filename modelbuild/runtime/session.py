@@ -72,9 +72,9 @@ class Session:
         self.inputs = [_tensor(port) for port in self._session.get_inputs()]
         self.outputs = [_tensor(port) for port in self._session.get_outputs()]
 
-    def run(self, feeds: Mapping[str, Array]) -> Arrays:
-        """Returns every output, for inputs that are cast to the types that the model declares."""
-        cast = cast_feeds(feeds, self.inputs)
+    def run(self, feeds: Mapping[str, Array], weights: Mapping[str, Array] = {}) -> Arrays:
+        """Returns every output. `feeds` are cast to the declared types, and `weights` are inputs passed as they are."""
+        cast = cast_feeds(feeds, [port for port in self.inputs if port.name not in weights]) | dict(weights)
         with _explained("run"):
             results = self._session.run(None, cast)
         return {port.name: np.asarray(result) for port, result in zip(self.outputs, results, strict=True)}

@@ -14,7 +14,7 @@ def keep_nodes(graph: GraphProto, inputs: Collection[str], outputs: Collection[s
         name = pending.pop()
         if name not in read and name not in inputs:
             read.add(name)
-            pending += _reads(graph.node[producers[name]]) if name in producers else ()
+            pending += names_read(graph.node[producers[name]]) if name in producers else ()
     for position in reversed(range(len(graph.node))):
         results = graph.node[position].output
         if not any(name and name in read for name in results):
@@ -30,10 +30,10 @@ def keep_initializers(graph: GraphProto, names: Collection[str]) -> None:
             del graph.initializer[position]
 
 
-def _reads(node: NodeProto) -> Iterator[str]:
+def names_read(node: NodeProto) -> Iterator[str]:
     """Yields a node's operands, and whatever its subgraphs read or return, which may come from outside them."""
     yield from node.input
     for attribute in node.attribute:
         for body in (attribute.g, *attribute.graphs):
             yield from (port.name for port in body.output)
-            yield from (name for inner in body.node for name in _reads(inner))
+            yield from (name for inner in body.node for name in names_read(inner))

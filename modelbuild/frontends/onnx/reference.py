@@ -2,23 +2,22 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from modelbuild.base.arrays import Arrays
 from modelbuild.base.files import external_file
-from modelbuild.base.parallel import in_parallel
 from modelbuild.formats.onnx import container
 from modelbuild.formats.onnx.elements import element_type
 from modelbuild.formats.onnx.messages import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
-from modelbuild.formats.onnx.subgraphs import keep_initializers, keep_nodes
+from modelbuild.formats.onnx.subgraphs import keep_initializers, keep_nodes, names_read
 from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.source import Subgraph, stand_in
 from modelbuild.runtime.session import Session
 
 _IR_VERSION = 10  # later versions add only element types, and onnxruntime lags behind them
+_PRODUCTS = ("Conv", "Gemm", "MatMul")  # whose kernels read a weight at any address, as it lies in the file
 
 
 class Reference:
@@ -30,11 +29,11 @@ class Reference:
         graph = model.graph
         types = {name: element_type(element) for name, element in elements.items()} | _declared(model)
         read = keep_nodes(graph, inputs, outputs)
-        self._fixed = _mapped_weights(graph, payloads, read) | _stand_ins(graph, read)
-        keep_initializers(graph, read.difference(self._fixed))
+        self._weights, self._stand_ins = _mapped_weights(graph, payloads, read), _stand_ins(graph, read)
+        keep_initializers(graph, read.difference(self._weights))
         for field in ("input", "output", "value_info"):
             graph.ClearField(field)
-        for name in (*inputs, *self._fixed):
+        for name in (*inputs, *self._weights, *self._stand_ins):
             graph.input.add(name=name).type.tensor_type.elem_type = types.get(name, TensorProto.FLOAT)
         graph.output.extend(ValueInfoProto(name=name) for name in outputs)
         model.ir_version = _IR_VERSION
@@ -43,7 +42,7 @@ class Reference:
         self.description = self._session.description
 
     def run(self, feeds: Arrays) -> Arrays:
-        return self._session.run(self._fixed | feeds)
+        return self._session.run(self._stand_ins | feeds, self._weights)
 
 
 def _resolve_links(model: ModelProto, source: Path) -> Path:
@@ -94,7 +93,8 @@ def _mapped_weights(graph: GraphProto, payloads: Mapping[int, memoryview], read:
             weights[tensor.name] = np.frombuffer(payload, np.float32).reshape(tensor.dims)
         elif tensor.name in read:
             tensor.raw_data = bytes(payload)
-    return dict(zip(weights, in_parallel(partial(np.require, requirements="A"), weights.values()), strict=True))
+    to_align = {name for node in graph.node if node.op_type not in _PRODUCTS for name in names_read(node)}
+    return {name: np.require(array, requirements="A") if name in to_align else array for name, array in weights.items()}
 
 
 def _stand_ins(graph: GraphProto, read: set[str]) -> Arrays:
