@@ -16,6 +16,14 @@ def collect_rarely() -> None:
     gc.set_threshold(threshold and max(threshold, _OBJECTS_BETWEEN_COLLECTIONS))  # zero turns it off
 
 
+def meet_open_files() -> None:
+    """Runs a collection that `collect_rarely` has held back. Call it while users' code may still hold an open file.
+
+    Python flushes a file that ends up in cyclic garbage only if an earlier collection has met it.
+    """
+    gc.collect(0)
+
+
 def reuse_freed_memory() -> None:
     """Has glibc keep the memory of freed tensors for the next ones, and not have the kernel clear new pages each time.
 

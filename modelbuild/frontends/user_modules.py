@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from modelbuild.base.cpython import meet_open_files
 from modelbuild.base.errors import ModelError
 from modelbuild.base.files import files_under
 from modelbuild.base.mentions import mention
@@ -30,6 +31,7 @@ def isolated(readers: Sequence[Path]) -> Iterator[None]:
     try:
         yield
     finally:
+        meet_open_files()
         own = [name for name in sys.modules.keys() - before if _is_users(name)]
         imported = [Path(file) for name in own if (file := getattr(sys.modules.pop(name), "__file__", None))]
         sys.path[:], (sys.pycache_prefix, sys.dont_write_bytecode) = search_path, bytecode

@@ -1,46 +1,32 @@
 """Ending the SCons process without taking its graph apart, which takes longer than checking that it is up to date."""
 
 import gc
-import os
 import sys
 from itertools import chain
 from types import FunctionType
 
+from modelbuild.base.cpython import meet_open_files
+from modelbuild.base.open_files import open_for_writing
+
 # Their finalizers would find the signatures saved and the workers ended, or only close a file.
 # From Python 3.12 on, a temporary file's may also have a closed file to remove.
 _FINISHED = ("SCons.dblite", "subprocess", "zipfile", *["tempfile"] * (sys.version_info < (3, 12)))
-_DESCRIPTORS = "/dev/fd"
-_STANDARD_STREAMS = {0, 1, 2}
 
 
 def skip_last_collection() -> None:
     """Leaves cyclic garbage to the operating system, unless some of it may have a file to flush or other work to do."""
     if _may_have_open_files():
-        # Python flushes a file in a cycle only if a collection has met it before, and `collect_rarely` has held
-        # those back.
-        gc.collect(0)
+        meet_open_files()
     elif not _has_finalizers():
         gc.freeze()
 
 
 def _may_have_open_files() -> bool:
-    try:
-        listed = set(map(int, os.listdir(_DESCRIPTORS)))  # noqa: PTH208 - these are numbers
-    except OSError:  # as on Windows
-        return True
-    if not (others := set(filter(_is_open, listed - _STANDARD_STREAMS))):
-        return len(listed) <= len(_STANDARD_STREAMS)  # a true list has the listing's own descriptor
+    if not (descriptors := open_for_writing()):
+        return descriptors is None
     from modelbuild.execution import processes
 
-    return not others <= processes.descriptors()
-
-
-def _is_open(descriptor: int) -> bool:
-    try:
-        os.fstat(descriptor)
-    except OSError:
-        return False
-    return True
+    return not descriptors <= processes.descriptors()
 
 
 def _has_finalizers() -> bool:
