@@ -29,6 +29,7 @@ from modelbuild.graph import Builder, Value
 @contextmanager
 def load_readers(paths: Sequence[Path]) -> Iterator[Readers]:
     """Yields the readers that these files define. Nothing of them stays in the process for later models."""
+    standard_readers.whole()  # while imports may still use bytecode
     with isolated(paths):
         readers, scripts = Readers(), list(filter(is_script, paths))
         marked = [(reader, path) for path in scripts for reader in _marked(path)]

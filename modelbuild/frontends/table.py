@@ -7,11 +7,13 @@ a node with any other attribute is refused, so none is ever dropped.
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import repeat
+from types import NoneType
 from typing import Any, Self
 
 from modelbuild.base.errors import ModelError, listing, require
-from modelbuild.base.frozen import frozen
+from modelbuild.base.frozen import frozen, frozen_by_identity
 from modelbuild.base.op_table import F, OpTable
 from modelbuild.graph import Builder, Value
 from modelbuild.graph.padding.tensors import DataDependent, Padded
@@ -32,7 +34,7 @@ class _Takes:
     anything: bool
 
 
-@frozen
+@frozen_by_identity
 class _Reader:
     function: Callable[..., Any]
 
@@ -62,6 +64,17 @@ class Readers:
         self._readers: OpTable[str, _Reader] = OpTable()
         self._if_padded: OpTable[str, _Reader | None] = OpTable()  # None is the ordinary reader
         self._on_request = frozenset({"op", "outputs_needed", *on_request})
+        self._complete: Callable[[], object] = lambda: None
+        self._objection = cache(self._find_objection)
+
+    def complete_with(self, register_the_rest: Callable[[], object]) -> None:
+        """Leaves the less usual readers to a function, which is called if one of them may be needed."""
+        self._complete = cache(register_the_rest)
+
+    def whole(self) -> Self:
+        """Returns this table, once those readers are in it too."""
+        self._complete()
+        return self
 
     def __call__(self, *ops: str, override: bool = False) -> Callable[[F], F]:
         return self._readers.register(*ops, entry=_Reader, override=override)
@@ -75,54 +88,69 @@ class Readers:
         self._if_padded.add(ops, None)
 
     def check_padding(self, op: str, operands: Sequence[Any]) -> None:
-        if op not in self._if_padded and any(isinstance(operand, Padded) for operand in operands):
+        if any(isinstance(operand, Padded) for operand in operands) and op not in self.whole()._if_padded:
             raise ModelError("the data decides the length of an input, and padding that input could change the result")
 
     def __contains__(self, op: str) -> bool:
-        return op in self._readers
+        return op in self._readers or op in self.whole()._readers
 
     @property
     def operators(self) -> list[str]:
-        return sorted(self._readers)
+        return sorted(self.whole()._readers)
 
     def extended(self, custom: Self) -> Self:
         """Returns this table with a user's readers, which take the place of its own."""
+        if not custom.operators:
+            return self
         both = type(self)(on_request=self._on_request)
-        both._readers = OpTable(self._readers | custom._readers)
+        both._readers = OpTable(self.whole()._readers | custom._readers)
         both._if_padded = OpTable({op: reader for op, reader in self._if_padded.items() if op not in custom})
         return both
 
     def objection(self, op: str, attributes: Collection[str]) -> str | None:
         """Returns why a node with these attributes cannot be read, whatever its operands."""
-        if op not in self._readers:
-            return "the operator is not supported"
-        takes = self._readers[op].takes
+        return self._objection(self._readers[op], *attributes) if op in self else "the operator is not supported"
+
+    def read(
+        self,
+        g: Builder,
+        op: str,
+        operands: Sequence[Any],
+        attributes: Mapping[str, Any],
+        decode: Callable[[Any], Any] = lambda value: value,
+    ) -> Sequence[Any]:
+        """Returns a node's results, or raises ModelError with the reason alone. An omitted operand is None.
+
+        `decode` is applied to each attribute that reaches the reader.
+        """
+        if objection := self.objection(op, attributes):
+            raise ModelError(objection)
+        reader = self._readers[op]
+        if any(map(isinstance, operands, repeat(DataDependent))):
+            self.check_padding(op, operands)
+            reader = self.whole()._if_padded.get(op) or reader
+        takes = reader.takes
+        if len(operands) > takes.most:
+            raise ModelError(f"the node has {len(operands)} inputs, but takes at most {takes.most}")
+        if len(operands) < takes.least or NoneType in map(type, operands[: takes.least]):
+            raise ModelError(f"the node needs {takes.least} input(s), and lacks one")
+        keywords = {"op": op} if "op" in takes.named else {}
+        for name, value in attributes.items():
+            if name != "op" and (name in takes.named or name not in self._on_request):
+                keywords[name] = decode(value)
+        try:
+            results = reader.function(g, *operands, **keywords)
+        except _MALFORMED as error:
+            raise ModelError(f"the inputs or attributes are malformed ({error})") from error
+        return [results] if isinstance(results, Value) or not isinstance(results, Sequence) else list(results)
+
+    def _find_objection(self, reader: _Reader, *attributes: str) -> str | None:
+        takes = reader.takes
         unknown = [name for name in attributes if name not in takes.named and name not in self._on_request]
         if unknown and not takes.anything:
             return f"the attribute {listing(sorted(unknown))} is not supported"
         missing = [name for name in takes.required if name not in attributes and name not in self._on_request]
         return f"the node lacks the attribute {listing(missing)}" if missing else None
-
-    def read(self, g: Builder, op: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
-        """Returns a node's results, or raises ModelError with the reason alone. An omitted operand is None."""
-        if objection := self.objection(op, attributes):
-            raise ModelError(objection)
-        reader = self._readers[op]
-        if any(isinstance(operand, DataDependent) for operand in operands):
-            self.check_padding(op, operands)
-            reader = self._if_padded.get(op) or reader
-        takes = reader.takes
-        if len(operands) > takes.most:
-            raise ModelError(f"the node has {len(operands)} inputs, but takes at most {takes.most}")
-        if len(operands) < takes.least or any(operand is None for operand in operands[: takes.least]):
-            raise ModelError(f"the node needs {takes.least} input(s), and lacks one")
-        given = {**attributes, "op": op}
-        keywords = {name: value for name, value in given.items() if name in takes.named or name not in self._on_request}
-        try:
-            results = reader.function(g, *operands, **keywords)
-        except _MALFORMED as error:
-            raise ModelError(f"the inputs or attributes are malformed ({error})") from error
-        return list(results) if isinstance(results, Sequence) else [results]
 
 
 def number(operand: Value) -> Any:

@@ -54,27 +54,33 @@ def decode_shape(shape: Message) -> PartialShape:
 
 def decode_tensor(tensor: Message) -> Array:
     """Decodes a TensorProto's numbers."""
-    name = type_name(tensor.dtype)
-    name = "uint8" if name == "quint8" else name  # its range is in other tensors
-    if name not in _ELEMENT_FIELDS:
-        raise ModelError(f"tensors of type {name} are not supported")
+    name, field, stored = _storage(tensor.dtype)
     shape = [dim.size for dim in tensor.tensor_shape.dim[:]]
     if shape and min(shape) < 0:
         raise ModelError(f"the shape {shape} has a negative size")
-    field = _ELEMENT_FIELDS[name]
-    stored = np.dtype("uint16" if field == "half_val" else name)  # 16-bit floats are stored as their bits
     count = math.prod(shape)
     if content := tensor.tensor_content:
         if len(content) != count * stored.itemsize:
             raise ModelError(f"the tensor holds {len(content)} bytes, which is not {name} of shape {shape}")
-        elements = np.frombuffer(content, stored)
+        elements: Array = np.ndarray(shape, stored, content)
     elif name == "complex64":
-        elements = _repeat_last(np.array(tensor.scomplex_val, np.float32).view(stored), count)
+        elements = _repeat_last(np.array(tensor.scomplex_val, np.float32).view(stored), count).reshape(shape)
     else:
-        elements = _repeat_last(np.array(getattr(tensor, field)).astype(stored), count)
-    if name == "bfloat16":
-        return (elements.astype(np.uint32) << 16).view(np.float32).reshape(shape)
-    return elements.view(name).reshape(shape)
+        elements = _repeat_last(np.array(getattr(tensor, field)[:]).astype(stored), count).reshape(shape)
+    if field != "half_val":
+        return elements
+    return np.asarray(elements.astype(np.uint32) << 16).view(np.float32) if name == "bfloat16" else elements.view(name)
+
+
+@cache
+def _storage(code: int) -> tuple[str, str, np.dtype[Any]]:
+    """Returns a DataType's name, the field that lists its elements, and their type as they are stored."""
+    name = type_name(code)
+    name = "uint8" if name == "quint8" else name  # its range is in other tensors
+    if name not in _ELEMENT_FIELDS:
+        raise ModelError(f"tensors of type {name} are not supported")
+    field = _ELEMENT_FIELDS[name]
+    return name, field, np.dtype("uint16" if field == "half_val" else name)  # 16-bit floats are stored as their bits
 
 
 def _repeat_last(listed: Array, count: int) -> Array:

@@ -7,6 +7,7 @@ is a generator that yields the evaluations it waits for, since graphs are deeper
 import re
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Protocol, TypeAlias
 
 from modelbuild.base.arrays import Array
@@ -17,6 +18,7 @@ from modelbuild.base.mentions import mention
 from modelbuild.frontends.tensorflow.nodes import Library, NodeDef, TensorName
 
 _WRITES_VARIABLE = re.compile(r"Assign.*|(Resource)?(Apply.*|Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update))|CountUpTo")
+_writes_variable = cache(_WRITES_VARIABLE.fullmatch)
 _DEAD = object()  # what a branch that is not taken gives
 _RUNNING = object()  # stands for a node's results until it has them, so only a cycle finds it
 
@@ -54,7 +56,7 @@ class Reader(Protocol):
         """Returns an operand's value, if it is known at build time."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Frame:
     """Represents the graph, one run of a function, or one iteration of a TensorFlow 1 loop."""
 
@@ -108,8 +110,9 @@ class Flow:
             self._steps += 1
             if self._steps > MAX_NODES:
                 raise ModelError(f"with its loops unrolled, the graph has more than the limit of {MAX_NODES} nodes.")
-            scope.results[name] = _RUNNING
-            scope.results[name] = yield self._run(scope, scope.nodes[name])
+            scope.results[name], node = _RUNNING, scope.nodes[name]
+            is_at_hand = node.operator == "Const" and not (node.inputs or node.controls)  # as a third of all nodes are
+            scope.results[name] = self._read(scope, node, []) if is_at_hand else (yield self._run(scope, node))
         elif scope.results[name] is _RUNNING:
             scope.results[name] = _fail(scope.nodes[name], "the node depends on its own result")
         return scope.results[name]
@@ -145,14 +148,15 @@ class Flow:
 
     def _ordinary(self, scope: _Frame, node: NodeDef) -> Task:
         operands = yield from self._operands(scope, node.inputs)
-        if operands is _DEAD:
-            return _DEAD
-        failures = [operand for operand in operands if isinstance(operand, Failed)]
-        if _WRITES_VARIABLE.fullmatch(node.operator):
+        return _DEAD if operands is _DEAD else self._read(scope, node, operands)
+
+    def _read(self, scope: _Frame, node: NodeDef, operands: Sequence[Any]) -> Sequence[Any] | Failed:
+        if _writes_variable(node.operator):
             hint = f"make that state an input and an output, and give {mention('state')}"
             reason = f"the node changes a variable on each run; {hint}"
             return Failed(Fault(node.name, node.operator, reason), is_effect=True)
-        if failures:
+        if Failed in map(type, operands):
+            failures = [operand for operand in operands if isinstance(operand, Failed)]
             objection = self._reader.objection(node)
             return _after(failures, Fault(node.name, node.operator, objection) if objection else None)
         try:

@@ -83,9 +83,9 @@ class _NodeReader:
         return results
 
     def _read(self, node: NodeDef, operands: Sequence[Any]) -> Sequence[Any]:
-        if objection := self.objection(node):
-            raise ModelError(objection)
+        if node.operator in VARIABLES:
+            raise ModelError(_UNFROZEN)
         self._g.sources = (Source(node.name, node.operator),)
-        attributes = {name: decode_attribute(value) for name, value in node.attributes.items()}
-        is_complex = node.operator in reads_complex and any(isinstance(operand, Complex) for operand in operands)
-        return (reads_complex if is_complex else self._readers).read(self._g, node.operator, operands, attributes)
+        is_complex = Complex in map(type, operands) and node.operator in reads_complex
+        readers = reads_complex if is_complex else self._readers
+        return readers.read(self._g, node.operator, operands, node.attributes, decode_attribute)
