@@ -32,6 +32,15 @@ def test_external_data_is_found_at_any_depth(tmp_path):
     assert weights_of(tmp_path, [choice], [external("top.bin")], [function]) == ["in/branch.bin", "top.bin", "é" * 100]
 
 
+def test_weights_are_not_searched_but_all_around_them_is(tmp_path):
+    lookalike = external("in/weights.bin").SerializeToString().ljust(1 << 16)
+    large = numpy_helper.from_array(np.frombuffer(lookalike, np.uint8), "large")
+    constant = helper.make_node("Constant", [], ["c"], value=external("after.bin"))
+    function = helper.make_function("acme", "F", [], ["c"], [constant], [])
+    initializers = [external("before.bin"), large, external("between.bin"), large]
+    assert weights_of(tmp_path, [], initializers, [function]) == ["after.bin", "before.bin", "between.bin"]
+
+
 @pytest.mark.parametrize("location", ["../w.bin", "a/../../w.bin", "..\\w.bin", "/w.bin", "C:w.bin", "", ".", "w\0"])
 def test_nothing_outside_the_models_folder_is_read(tmp_path, location):
     assert weights_of(tmp_path, initializers=[external(location)]) == []
