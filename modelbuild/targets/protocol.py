@@ -1,19 +1,18 @@
 """What every target provides, and what it hands back."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from modelbuild.base.arrays import Chunks, Shape, dtype_name
+from modelbuild.base.arrays import Shape, dtype_name
 from modelbuild.base.errors import ModelError
 from modelbuild.base.frozen import frozen
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
-from modelbuild.graph.examples import example
 from modelbuild.graph.table import OPERATORS
 from modelbuild.lowering.passthrough import copy_returned_inputs
 from modelbuild.lowering.quantization_config import QuantizationConfig
@@ -27,7 +26,7 @@ T = TypeVar("T")
 class EmittedModel:
     """An emitted model, not yet written."""
 
-    files: Sequence[Chunks]  # in the order of the target's suffixes
+    files: Sequence[Iterable[bytes | memoryview]]  # in the order of the target's suffixes; each can be read once
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     layers: Sequence[Port] = ()  # the inner tensors that stand for a tensor of the fused graph, in running order
@@ -68,6 +67,8 @@ class Target(Generic[OptionsT]):
 
     def operators(self, options: OptionsT) -> dict[str, str]:
         """Says how each core operator is taken in its typical use: "native", "rewritten" or "float"."""
+        from modelbuild.graph.examples import example
+
         table = {}
         for op in sorted(OPERATORS):
             with suppress(ModelError):

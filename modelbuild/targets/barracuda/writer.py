@@ -1,12 +1,12 @@
 """Writing `.nn` files."""
 
 import struct
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
 
-from modelbuild.base.arrays import Chunks
 from modelbuild.base.errors import ModelError
 from modelbuild.base.limits import MAX_FILE_BYTES
 from modelbuild.formats.row_major import flat_bytes
@@ -24,7 +24,8 @@ Item = TypeVar("Item")
 _ITEM_SIZE = 4  # no release reads it, and Unity writes 4 for half precision too
 
 
-def write(model: BarracudaModel) -> Chunks:
+def write(model: BarracudaModel) -> Iterator[bytes | memoryview]:
+    """Returns the file in pieces. Each weight is laid out only when it is reached."""
     dtype = np.dtype("<f2" if model.half else "<f4")
     weights = [dataset.values for layer in model.layers for dataset in layer.datasets]
     if (size := sum(values.size for values in weights) * dtype.itemsize) > MAX_FILE_BYTES:
@@ -33,7 +34,7 @@ def write(model: BarracudaModel) -> Chunks:
     if model.version == TYPED_VERSION:
         head += struct.pack("<i", model.half)
         head += bytes(WEIGHT_ALIGNMENT - len(head) % WEIGHT_ALIGNMENT)  # a whole block where none is needed
-    return [head, *(flat_bytes(values.astype(dtype, copy=False)).data for values in weights), _trailer(model)]
+    return chain([head], (flat_bytes(values.astype(dtype, copy=False)).data for values in weights), [_trailer(model)])
 
 
 def _head(model: BarracudaModel) -> bytes:
