@@ -1,14 +1,14 @@
 """Writing a step's large outputs, and hashing them on another core meanwhile."""
 
 import hashlib
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from queue import Queue
+from threading import Thread
 
-_BATCH_BYTES, _BATCHES_AHEAD = 1 << 20, 16
+_BATCH_BYTES, _BATCHES_AHEAD = 1 << 18, 2
 _digests: ContextVar[dict[str, str] | None] = ContextVar("digests", default=None)
 
 
@@ -18,15 +18,16 @@ def write_chunks(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
         if (digests := _digests.get()) is None:
             file.writelines(chunks)
             return
-        digest, pending = hashlib.sha256(), deque[Future[None]]()
-        with ThreadPoolExecutor(1) as other_core:
+        digest, pending = hashlib.sha256(), Queue[memoryview | None](_BATCHES_AHEAD)
+        other_core = Thread(target=_update, args=(digest, iter(pending.get, None)))
+        other_core.start()
+        try:
             for batch in _batches(chunks):
-                pending.append(other_core.submit(_update, digest, batch))
-                file.writelines(batch)
-                if len(pending) > _BATCHES_AHEAD:
-                    pending.popleft().result()
-        for future in pending:
-            future.result()
+                pending.put(batch)
+                file.write(batch)
+        finally:
+            pending.put(None)
+            other_core.join()
     digests[str(path)] = digest.hexdigest()
 
 
@@ -41,17 +42,21 @@ def hashing() -> Iterator[dict[str, str]]:
         _digests.reset(token)
 
 
-def _batches(chunks: Iterable[bytes | memoryview]) -> Iterator[list[bytes | memoryview]]:
-    batch, size = [], 0
+def _batches(chunks: Iterable[bytes | memoryview]) -> Iterator[memoryview]:
+    """Joins small chunks, for each of which the two threads would otherwise pass Python's lock back and forth."""
+    small = bytearray()
     for chunk in chunks:
-        batch.append(chunk)
-        size += len(chunk)
-        if size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    yield batch
+        is_large = len(chunk) >= _BATCH_BYTES
+        if not is_large:
+            small += chunk
+        if small and (is_large or len(small) >= _BATCH_BYTES):
+            yield memoryview(small)
+            small = bytearray()
+        if is_large:
+            yield memoryview(chunk).cast("B")  # as the other thread, which cannot report an error, needs it
+    yield memoryview(small)
 
 
-def _update(digest: "hashlib._Hash", chunks: Iterable[bytes | memoryview]) -> None:
-    for chunk in chunks:
-        digest.update(chunk)
+def _update(digest: "hashlib._Hash", batches: Iterable[memoryview]) -> None:
+    for batch in batches:
+        digest.update(batch)

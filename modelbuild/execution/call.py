@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from traceback import format_exception
 from typing import Any, NamedTuple, Self, TypedDict
 
 from modelbuild.base import logs
@@ -101,6 +100,8 @@ def wants_traceback() -> bool:
 
 def explain(error: BaseException, *, traceback: bool = False) -> str:
     """Any exception as a message for users."""
+    from traceback import format_exception
+
     where = f"\n{''.join(format_exception(error)).rstrip()}" if traceback else ""
     return displayable(_message(error) + where)
 

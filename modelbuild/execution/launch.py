@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 # Every worker needs these, and no signature covers the standard library, so they need not wait for the driver.
-_STANDARD_MODULES = ("concurrent.futures.thread", "dataclasses", "hashlib", "typing")
+_STANDARD_MODULES = ("dataclasses", "hashlib", "queue", "typing")
 
 
 def main() -> None:
