@@ -25,7 +25,9 @@ def pad(x: Array, pads: Pads, fill: float = 0) -> Array:
     """Adds a border of `fill`. A negative amount crops."""
     top, left, bottom, right = (max(amount, 0) for amount in pads)
     if top or left or bottom or right:
-        x = np.pad(x, [(0, 0), (top, bottom), (left, right), (0, 0)], constant_values=fill)
+        batch, height, width, channels = x.shape  # np.pad takes longer to read its arguments than to pad a small image
+        inner, x = x, np.full((batch, top + height + bottom, left + width + right, channels), fill, x.dtype)
+        x[:, top : top + height, left : left + width] = inner
     top, left, bottom, right = (max(-amount, 0) for amount in pads)
     return x[:, top : x.shape[1] - bottom, left : x.shape[2] - right]
 

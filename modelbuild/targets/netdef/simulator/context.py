@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from modelbuild.base.arrays import Array, Shape
@@ -32,7 +32,7 @@ def permuted(items: Sequence[_Item], order: Sequence[int]) -> tuple[_Item, ...]:
     return tuple(items[axis] for axis in order)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class KernelContext:
     definition: Message
     arguments: Mapping[str, Argument]
@@ -40,21 +40,21 @@ class KernelContext:
     on_gpu: bool = False
     tag: int = DataFormat.NONE  # the layout of rank-4 inputs and outputs, once AUTO is resolved
 
-    @property
+    @cached_property
     def type(self) -> str:
         return str(self.definition.type)
 
-    @property
+    @cached_property
     def data_type(self) -> int:
         """What picks the kernel. HALF is a way to store floats, not a kernel of its own."""
         declared = self.integer("T", DataType.FLOAT)
         return DataType.FLOAT if declared == DataType.HALF else declared
 
-    @property
+    @cached_property
     def output_types(self) -> list[int]:
         return list(self.definition.output_type) or [self.integer("T", DataType.FLOAT)] * len(self.definition.output)
 
-    @property
+    @cached_property
     def declared_shapes(self) -> list[Shape]:
         return [tuple(shape.dims) for shape in self.definition.output_shape]
 
@@ -105,10 +105,10 @@ class KernelContext:
         for name, parameter in _keywords(function).items():
             if name in self.arguments:
                 value = keywords[name] = self.arguments[name]
-                kind = getattr(parameter.annotation, "__origin__", parameter.annotation)
-                require(isinstance(value, kind), f"the argument {name!r} is stored in the wrong field")
-            else:
-                require(parameter.default is not parameter.empty, f"the argument {name!r} is missing")
+                if not isinstance(value, getattr(parameter.annotation, "__origin__", parameter.annotation)):
+                    raise ModelError(f"the argument {name!r} is stored in the wrong field")
+            elif parameter.default is parameter.empty:
+                raise ModelError(f"the argument {name!r} is missing")
         if not _takes(function, len(operands)):
             raise ModelError(f"the kernel cannot take {len(operands)} inputs")
         return function(self, *operands, **keywords)

@@ -45,7 +45,7 @@ def blaming(operator: Message) -> Iterator[None]:
         raise ModelError(f"MACE would fail on {operator.type} {operator.name!r}: {error}") from error
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class LoadedNet:
     definition: Message
     version: str
