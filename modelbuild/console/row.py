@@ -8,7 +8,7 @@ from modelbuild.base.amounts import file_size
 from modelbuild.base.messages import displayable
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Row:
     title: str
     started: float = field(default_factory=time.monotonic)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,11 +42,12 @@ class Builder:
         if op not in OPERATORS:
             raise AttributeError(f"{op} is not a core operator")
 
-        def make(*operands: Operand, **attrs: Any) -> Value:
-            (result,) = self.apply(op, *operands, **attrs)
+        def make(g: Builder, /, *operands: Operand, **attrs: Any) -> Value:
+            (result,) = g.apply(op, *operands, **attrs)
             return result
 
-        return make
+        setattr(Builder, op, make)  # an ordinary method from now on, which is found several times as fast
+        return partial(make, self)
 
     def apply(self, op: str, /, *operands: Operand, **attrs: Any) -> Sequence[Value]:
         values = self._values(op, operands)

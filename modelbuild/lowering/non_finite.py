@@ -7,7 +7,7 @@ every model, so a node is guarded only where the graph shows that such a value c
 import math
 from collections.abc import Collection, Mapping
 from enum import Flag, auto
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import or_
 from typing import Any
 
@@ -52,7 +52,7 @@ class Risks(dict[Value, Risk]):
     def __init__(self, graph: Graph, domains: Mapping[str, Interval] | None = None) -> None:
         """Analyses a graph. `domains` has the functions that a runtime makes NaN of sooner than the source does."""
         super().__init__({value: Risk.FROM_INPUT if value.is_float else Risk.NONE for value in graph.feeds})
-        self.intervals = Intervals(graph)
+        self._graph = graph
         self._domains = {**_DOMAINS, **(domains or {})}
         tested = _tested(graph)
         for value in tested.intersection(graph.feeds):
@@ -61,6 +61,11 @@ class Risks(dict[Value, Risk]):
             for value in node.results:
                 risk = self._of(node) if value.is_float and node.op_type != "FakeQuantize" else Risk.NONE
                 self[value] = risk | _NEAR if value in tested else risk
+
+    @cached_property
+    def intervals(self) -> Intervals:
+        """Most graphs never need these. Ask before changing the graph."""
+        return Intervals(self._graph)
 
     def __missing__(self, constant: Value) -> Risk:
         self[constant] = _of_numbers(constant.array) if constant.is_float else Risk.NONE
@@ -71,9 +76,12 @@ class Risks(dict[Value, Risk]):
         if op in _LAYERS:  # a NaN spreads over all that follows a layer, so no model gives it a meaning there
             risk = reduce(or_, (self[value] for value in node.operands if not value.is_constant), Risk.NONE)
             return Risk.FROM_AFAR if risk & (_NEAR | Risk.FROM_AFAR) else Risk.NONE
-        infinite = [value for value in node.operands if Risk.INFINITY in self[value]]
-        risk = reduce(or_, (self[value] for value in node.operands)) | self._made_by(node)
-        if infinite and (op in _NAN_OF_ONE_INFINITY or (op in ("Add", "Sub") and len(infinite) == 2)):
+        risks = [self[value] for value in node.operands]
+        risk = reduce(or_, {*risks, self._made_by(node)})
+        if Risk.INFINITY not in risk:
+            return risk
+        infinite = sum(Risk.INFINITY in each for each in risks)
+        if infinite and (op in _NAN_OF_ONE_INFINITY or (op in ("Add", "Sub") and infinite == 2)):
             risk |= Risk.NAN
         return risk & ~Risk.INFINITY if self.intervals[node.result].magnitude < math.inf else risk
 

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
+from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require, require_choice
 from modelbuild.graph.shapes import fixed_size, integers, normal_axis, permuted, shown, with_size
 from modelbuild.graph.structure import Value
@@ -22,9 +24,15 @@ def reshape(x: Value, *, shape: Sequence[int]) -> Signature:
 
 @defines("Transpose")
 def transpose(x: Value, *, perm: Sequence[int]) -> Signature:
-    axes = tuple([normal_axis(axis, x.rank) for axis in perm])
-    require(sorted(axes) == list(range(x.rank)), lambda: f"perm={list(axes)} is not a permutation for {shown(x.dims)}")
-    return gives(permuted(x.dims, axes), x.element, perm=axes)
+    dims, axes = _transposed(x.dims, *perm)
+    return gives(dims, x.element, perm=axes)
+
+
+@lru_cache(maxsize=1024)  # a source with its channels last has two Transposes for each layer
+def _transposed(dims: Shape, *perm: int) -> tuple[Shape, Shape]:
+    axes = tuple([normal_axis(axis, len(dims)) for axis in perm])
+    require(sorted(axes) == list(range(len(dims))), f"perm={list(axes)} is not a permutation for {shown(dims)}")
+    return permuted(dims, axes), axes
 
 
 @defines("Concat")

@@ -1,6 +1,7 @@
 """MACE's ways to say a window's padding and a resize's sampling, where it has one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ SAMPLINGS: Mapping[str, dict[str, Any]] = {
 }
 
 
-def slid(sizes: Sequence[int], kernel: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Shape:
+@lru_cache(maxsize=256)  # layers repeat, and each is tried in several forms
+def slid(sizes: Shape, kernel: Shape, strides: Shape, pads: Shape, dilations: Shape) -> Shape:
     """Returns the height and width of a window's result."""
     return tuple(
         (size + pads[axis] + pads[axis + 2] - extent(kernel[axis], dilations[axis])) // strides[axis] + 1
@@ -26,8 +28,9 @@ def slid(sizes: Sequence[int], kernel: Shape, strides: Shape, pads: Shape, dilat
     )
 
 
+@lru_cache(maxsize=256)
 def padding_totals(
-    sizes: Sequence[int], kernel: Shape, strides: Shape, pads: Shape, dilations: Shape, *, ceil: bool = False
+    sizes: Shape, kernel: Shape, strides: Shape, pads: Shape, dilations: Shape, *, ceil: bool = False
 ) -> Shape | None:
     """Returns each axis's total padding, if MACE can say it. MACE puts half of the total, rounded down, first."""
     wanted, totals = slid(sizes, kernel, strides, pads, dilations), []
@@ -40,7 +43,7 @@ def padding_totals(
 
 
 def pool_padding(
-    sizes: Sequence[int], kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape
+    sizes: Shape, kernel_shape: Shape, strides: Shape, pads: Shape, dilations: Shape
 ) -> dict[str, Any] | None:
     for ceil in (False, True):
         if totals := padding_totals(sizes, kernel_shape, strides, pads, dilations, ceil=ceil):

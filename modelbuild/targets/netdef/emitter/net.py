@@ -34,7 +34,7 @@ class KernelLayout(Enum):
     PLAIN = auto()  # the order that the shape says
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class NetBuilder:
     options: Options
     operators: list[OperatorDef] = field(default_factory=list)

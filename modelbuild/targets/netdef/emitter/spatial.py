@@ -16,7 +16,7 @@ from modelbuild.targets.netdef.emitter.tensors import BufferView
 
 
 def with_bias(bias: BufferView, *inputs: BufferView) -> list[BufferView]:
-    return [*inputs, bias] if bias.array.any() else [*inputs]
+    return [*inputs, bias] if np.count_nonzero(bias.array) else [*inputs]
 
 
 @emits("Conv")

@@ -13,7 +13,7 @@ from modelbuild.graph import Value
 from modelbuild.lowering.per_tensor import PerTensorParams
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Buffer:
     """A tensor of the file: a net input, a constant, or an operator's result. A rank-4 shape is NHWC."""
 
@@ -27,7 +27,7 @@ class Buffer:
     value: Value | None = None  # the source tensor that it holds, if any
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class OperatorDef:
     type: str
     kind: DataType
