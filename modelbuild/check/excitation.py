@@ -23,8 +23,8 @@ from modelbuild.check.random_inputs import (
     sampled_inputs,
 )
 from modelbuild.graph import Graph, Value
+from modelbuild.quantize.pixel_range import PixelRange
 from modelbuild.quantize.range_file import bare_name
-from modelbuild.quantize.samples.pixel_range import PixelRange
 
 _POSITIVE = (Between(0.01, 1), Between(1, 2))  # for roots, logarithms and quotients
 _REALS = (Around(), *_POSITIVE, Between(0, 255), Around(0, 16))  # the last two are for raw pixels and for features

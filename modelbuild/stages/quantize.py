@@ -21,11 +21,11 @@ from modelbuild.quantize.fallback import Unresolvable
 from modelbuild.quantize.fallback.transformers import transformer_nodes
 from modelbuild.quantize.given_ranges import from_spans, with_input_ranges, without_range
 from modelbuild.quantize.pipeline import Lowered, Quantizer
+from modelbuild.quantize.pixel_range import PixelRange
 from modelbuild.quantize.placement import check_names, named_nodes
 from modelbuild.quantize.qdq import Unbounded
 from modelbuild.quantize.range_file import read_ranges
 from modelbuild.quantize.samples import Samples
-from modelbuild.quantize.samples.pixel_range import PixelRange
 from modelbuild.quantize.statistics import RELOCK, Statistics, Trial
 from modelbuild.quantize.tensor_statistics import StatisticsByName
 from modelbuild.quantize.tuning.biases import correct_biases

@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 
 from modelbuild.base.arrays import Array, Arrays, Shape
 from modelbuild.base.errors import ModelError, listing
-from modelbuild.quantize.samples.pixel_range import PixelRange
+from modelbuild.quantize.pixel_range import PixelRange
 
 ARRAY_SUFFIXES = (".npz", ".npy")
 

@@ -14,9 +14,9 @@ from modelbuild.base.errors import ModelError, listing, require
 from modelbuild.base.files import files_under
 from modelbuild.graph import Graph
 from modelbuild.graph.shapes import at_batch
+from modelbuild.quantize.pixel_range import PixelRange
 from modelbuild.quantize.samples.arrays import ARRAY_SUFFIXES, ArrayFile, SampleInput
 from modelbuild.quantize.samples.images import IMAGE_SUFFIXES, Preprocessor
-from modelbuild.quantize.samples.pixel_range import PixelRange
 
 _FORMS = "Samples are .npz or .npy files, or images, or a folder of those."
 
