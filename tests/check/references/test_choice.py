@@ -11,6 +11,7 @@ import pytest
 from modelbuild.base.errors import ModelError
 from modelbuild.frontends.onnx.reference import Reference as OnnxReference
 from modelbuild.frontends.source import Subgraph
+from modelbuild.runtime.session import Session
 from tests.support.checking import check_file, cnn, command, convert, source
 from tests.support.graphs import weights
 
@@ -68,6 +69,20 @@ def test_large_weights_of_any_type_and_external_data(tmp_path):
     assert_checked_against_the_source(model)
     onnx.save(onnx.load(model), tmp_path / "external.onnx", save_as_external_data=True, location="external.data")
     assert_checked_against_the_source(tmp_path / "external.onnx")
+
+
+@pytest.mark.parametrize("shift", range(4))
+def test_weights_at_any_address_give_the_same_numbers(tmp_path, shift):
+    text = """(float[1,16,4,4] x) => (float[1,64] y) {
+        c = Conv<pads=[1,1,1,1]>(x, filters) f = Flatten(c) g = Gemm<transB=1>(f, dense) m = MatMul(g, square)
+        y = Add(m, table) }"""
+    constants = {"filters": weights(16, 16, 3, 3), "dense": weights(64, 256), "square": weights(64, 64)}
+    path = source(tmp_path / "m.onnx", text, table=weights(16, 64), **constants)
+    model, feeds = onnx.load(path), {"x": weights(1, 16, 4, 4)}
+    model.doc_string = "." * shift  # which comes before the weights in the file
+    onnx.save(model, path)
+    got = OnnxReference(Subgraph([path], ["x"], ["y"], {})).run(feeds)["y"]
+    np.testing.assert_allclose(got, Session(path).run(feeds)["y"], rtol=1e-5, atol=1e-3)
 
 
 def test_an_old_opset(tmp_path):
