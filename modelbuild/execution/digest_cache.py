@@ -95,7 +95,8 @@ class DigestCache:
             return
         files = {name: facts for name, facts in self._files.copy().items() if is_file(name) or is_dir(name)}
         with suppress(OSError):  # a torn file is not JSON, so the next build starts an empty one
-            self._store.write_text(json.dumps({"format": _FORMAT, "files": files}), encoding="ascii")
+            self._store.unlink(missing_ok=True)  # ext4 goes to the disk at once for a file that is overwritten
+            self._store.write_bytes(json.dumps({"format": _FORMAT, "files": files}).encode())
 
     def _fact_as_of(self, path: Path, current: list[int], name: str, compute: Callable[[Path], T]) -> T:
         facts = self._files.get(str(path), {})

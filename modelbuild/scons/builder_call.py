@@ -119,7 +119,7 @@ class BuilderCall:
             raise UsageError(f"{name} is a URL, and a path was expected. Download the file first.")
         base = self.env.fs.Top if name.startswith("#") else self.env.fs.getcwd()
         relative = name[1:].lstrip("/" + os.sep) if name.startswith("#") else name
-        return path_at(os.path.normpath(os.path.join(base.get_abspath(), relative)))  # noqa: PTH118
+        return path_at(os.path.normpath(os.path.join(base.get_abspath(), relative)))  # noqa: PTH118 - it is quicker
 
 
 def as_method(name: str, builder: Callable[[BuilderCall], Any]) -> Callable[..., Any]:
@@ -152,7 +152,7 @@ def _original(folder: SConsNode, name: str) -> SConsNode:
         if (generated := place.entries.get(os.path.normcase(name))) and generated.has_explicit_builder():
             return generated
     places = [place for original in originals or [folder] for place in original.get_all_rdirs()]
-    return next((place for place in places if os.path.exists(place.entry_abspath(name))), folder).Entry(f"./{name}")  # noqa: PTH110
+    return next((place for place in places if path_at(place.entry_abspath(name)).exists()), folder).Entry(f"./{name}")
 
 
 def _caller() -> str:

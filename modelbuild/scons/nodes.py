@@ -114,7 +114,8 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
 
     def visited(self) -> None:
         if not self.has_builder():
-            self.get_csig()  # for the records of what is built from it. Its own would never be read
+            if digest := self.get_max_drift_csig():
+                self.get_ninfo().csig = digest  # for the records of what is built from it. Its own is never read
         elif not (action := action_of(self)):
             super().visited()
         else:
