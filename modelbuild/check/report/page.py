@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from modelbuild.base.amounts import file_size, sample_count
+from modelbuild.base.amounts import file_size, quantity, sample_count
 from modelbuild.base.messages import escaped
 from modelbuild.check.metrics import EXACT_SQNR
 from modelbuild.check.report import plots
@@ -36,11 +36,6 @@ def render(title: str, models: Sequence[Comparison], times: Times | None = None)
     page = environment.get_template("page.html")
     text = page.render(title=title, models=models, candidates=candidates, version=__version__)
     return (re.sub(r"\n\s+", "\n", text) + "\n").encode(errors="xmlcharrefreplace")
-
-
-def quantity(amount: int) -> str:
-    power = min((len(str(amount)) - 1) // 3, 4)
-    return f"{amount / 1000**power:.{min(power, 1)}f} {' kMGT'[power]}".rstrip()
 
 
 def decibels(sqnr: float) -> str:

@@ -3,9 +3,10 @@ from itertools import combinations, pairwise
 
 import pytest
 
+from modelbuild.base.amounts import quantity
 from modelbuild.check.report import plots
 from modelbuild.check.report.comparison import Candidate
-from modelbuild.check.report.page import duration, percent, quantity
+from modelbuild.check.report.page import duration, percent
 
 
 def candidate(letter="A", size=1.0, sqnr=None, agreement=None, errors=()):
@@ -70,5 +71,5 @@ def test_a_deep_model_has_a_short_line_that_keeps_its_spike():
 
 def test_figures_are_rounded_without_misleading():
     assert list(map(percent, [0, 0.001, 0.5, 0.999, 1])) == ["0%", "<1%", "50%", ">99%", "100%"]
-    assert list(map(quantity, [0, 999, 1500, 2 * 10**9])) == ["0", "999", "1.5 k", "2.0 G"]
+    assert list(map(quantity, [0, 999, 1500, 999_999, 2 * 10**9])) == ["0", "999", "1.5 k", "1.0 M", "2.0 G"]
     assert list(map(duration, [4.2e-6, 0.0123, 2.5])) == ["4.2 µs", "12 ms", "2.5 s"]
