@@ -1,5 +1,7 @@
 """uint8 nets, from graphs that already carry their grids."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -77,6 +79,26 @@ def test_it_runs_in_uint8_where_mace_can_and_stays_within_a_step(tmp_path, name,
     assert emitted.types == ["Quantize", *BODIES[name][1], "Dequantize"]
     step = graph_for(name).fetches[0].producer.attrs.get("scale", STEP)
     np.testing.assert_allclose(emitted.run(feeds)["y"], run_graph(graph_for(name), feeds)["y"], atol=1.01 * step)
+
+
+@pytest.mark.parametrize(("height", "width", "columns"), [(6, 8, 4), (5, 8, 4), (6, 7, 4), (2, 2, 4), (5, 7, 3)])
+def test_a_strided_depthwise_window_that_ends_unpadded_is_kept_from_the_3x3_kernel(tmp_path, height, width, columns):
+    def body(g, x):
+        window = {"strides": (2, 2), "pads": (1, 1, 1, 1), "group": 8}
+        return coded(g, g.Conv(coded(g, x), on_grid(g, 8, 1, 3, 3), weights(8), **window))
+
+    graph = partial(graph_of, body, x=(1, 8, height, width))
+    feeds, emitted = feeds_for(graph()), emit(graph(), tmp_path, fused=False, precision="uint8")
+    assert tuple(emitted.net.tensors[0].dims) == (3, columns, 8, 1)
+    np.testing.assert_allclose(emitted.run(feeds)["y"], run_graph(graph(), feeds)["y"], atol=1.01 * STEP)
+
+
+@pytest.mark.parametrize(("channels", "in_float"), [(2048, False), (2049, True)])
+def test_a_depthwise_layer_too_wide_for_the_uint8_kernel_runs_in_float(tmp_path, channels, in_float):
+    graph = partial(graph_of, lambda g, x: coded(g, layer(g, coded(g, x), channels, channels)), x=(1, channels, 3, 3))
+    feeds, emitted = feeds_for(graph()), emit(graph(), tmp_path, fused=False, precision="uint8")
+    assert (emitted.types.count("Dequantize") == 2) == in_float
+    np.testing.assert_allclose(emitted.run(feeds)["y"], run_graph(graph(), feeds)["y"], atol=1.01 * STEP)
 
 
 @pytest.mark.parametrize("precision", ["uint8", "fp32"])

@@ -20,6 +20,7 @@ _LAYERS = {"Conv": spatial.conv, "Gemm": reductions.dense}
 _SUMS = {"Add": Eltwise.SUM, "Sub": Eltwise.SUB}
 _CLAMPS = frozenset({"Relu", "Clip"})
 _KEEPS_PARAMS = (REARRANGING - {"Tile"}) | SELECTING | AVERAGING | _CLAMPS
+_MOST_DEPTHWISE_CHANNELS = 2048  # whose sums fit the buffer of the uint8 kernel
 
 OPERATORS = frozenset({*_LAYERS, *_SUMS, *_KEEPS_PARAMS, "Concat", "FakeQuantize"})  # those that can run in uint8
 
@@ -52,6 +53,8 @@ def with_own_params(net: NetBuilder, node: Node, operands: Sequence[BufferView])
     """Returns the node as a uint8 operator that rescales its result, if it can be one."""
     params = _next_params(node.result)
     if not params or not all(x.is_uint8 or x.is_constant for x in operands):
+        return None
+    if node.attrs.get("group", 1) > 1 and node.operands[1].dims[0] > _MOST_DEPTHWISE_CHANNELS:
         return None
     if node.op_type in _LAYERS:
         weights = _quantized_weights(operands[0], params, *node.operands[1:])

@@ -33,6 +33,8 @@ def conv(
     group: int = 1,
 ) -> BufferView:
     """Adds a convolution. With `params` it runs in uint8, whose kernels take their filters in other orders."""
+    if params and group > 1 and _ends_unpadded(weight.dims[2:], strides, pads, dilations):
+        weight, pads = _with_zero_column(weight), (*pads[:3], pads[3] + 1)
     outputs, kernel = weight.dims[0], weight.dims[2:]
     window = (x.dims[1:3], kernel, strides, pads, dilations)
     totals = geometry.padding_totals(*window)
@@ -47,6 +49,20 @@ def conv(
     dims = (x.dims[0], *geometry.slid(*window), outputs)
     type = "Conv2D" if group == 1 else "DepthwiseConv2d"
     return net.add(type, with_bias(bias, x, weight), dims, KernelLayout.IMAGE, params=params, **arguments)
+
+
+def _ends_unpadded(kernel: Shape, strides: Shape, pads: Shape, dilations: Shape) -> bool:
+    """Tells whether this is a 3x3 window that has padding before the image, and none after it along some axis.
+
+    MACE's uint8 depthwise kernel is TensorFlow Lite's. On arm64, its 3x3 code takes the last window for a padded one.
+    """
+    return (kernel, strides, dilations, pads[:2]) == ((3, 3), (2, 2), (1, 1), (1, 1)) and 0 in pads[2:]
+
+
+def _with_zero_column(weight: BufferView) -> BufferView:
+    assert weight.buffer.params
+    wider = np.pad(weight.array, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=weight.buffer.params.zero_point)
+    return BufferView.constant(wider, weight.buffer.kind, weight.buffer.params)
 
 
 @emits("ConvTranspose")
