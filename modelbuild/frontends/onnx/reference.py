@@ -13,6 +13,7 @@ from modelbuild.formats.onnx.elements import element_type
 from modelbuild.formats.onnx.messages import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from modelbuild.formats.onnx.subgraphs import keep_initializers, keep_nodes, names_read
 from modelbuild.formats.protobuf import wire
+from modelbuild.frontends.onnx.unsigned_weights import make_unsigned
 from modelbuild.frontends.source import Subgraph, stand_in
 from modelbuild.runtime.session import Session
 
@@ -27,6 +28,7 @@ class Reference:
         (source,), inputs, outputs, elements, _ = subgraph
         model, payloads = container.split(wire.mapped(source))
         graph = model.graph
+        make_unsigned(graph, payloads, source, inputs)
         types = {name: element_type(element) for name, element in elements.items()} | _declared(model)
         read = keep_nodes(graph, inputs, outputs)
         self._weights, self._stand_ins = _mapped_weights(graph, payloads, read), _stand_ins(graph, read)
