@@ -54,7 +54,7 @@ def with_own_params(net: NetBuilder, node: Node, operands: Sequence[BufferView])
     params = _next_params(node.result)
     if not params or not all(x.is_uint8 or x.is_constant for x in operands):
         return None
-    if node.attrs.get("group", 1) > 1 and node.operands[1].dims[0] > _MOST_DEPTHWISE_CHANNELS:
+    if node.op_type == "Conv" and node.attrs["group"] > 1 and node.operands[1].dims[0] > _MOST_DEPTHWISE_CHANNELS:
         return None
     if node.op_type in _LAYERS:
         weights = _quantized_weights(operands[0], params, *node.operands[1:])
