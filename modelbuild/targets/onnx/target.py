@@ -9,6 +9,7 @@ from modelbuild.targets.onnx.kernels import use_kernels
 from modelbuild.targets.onnx.legalize import IN_FLOAT, keep_infinities, legalize, legalize_qdq, quantization_config
 from modelbuild.targets.onnx.opset import opset_for
 from modelbuild.targets.onnx.spec import SPEC, Options
+from modelbuild.targets.onnx.unsigned import use_unsigned_weights
 from modelbuild.targets.onnx.weights import store_weights
 from modelbuild.targets.protocol import EmittedModel, Target, port_for
 
@@ -19,6 +20,7 @@ def emit(graph: Graph, options: Options) -> EmittedModel:
         graph = legalize_qdq(graph, opset)
     else:
         graph = legalize(spell_for_fusion(keep_infinities(graph), opset), options)
+        use_unsigned_weights(graph)  # not for a calibrated precision, since Qualcomm needs int8
     narrow_weights(graph, options.precision, shares_transposes=True)
     store_weights(graph, options, opset)
     use_kernels(graph, options, opset)
