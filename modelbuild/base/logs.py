@@ -1,4 +1,4 @@
-"""The debug log, which says why steps run and why patterns do not fuse. Most steps never import `logging`."""
+"""The debug log, which says why steps run and why patterns do not fuse. It imports `logging` only on use."""
 
 from modelbuild.base.messages import displayable
 

@@ -14,7 +14,7 @@ from modelbuild.plan.model import FUSED_SUFFIX, Model
 from modelbuild.plan.pipeline import MODEL_OPTIONS
 from modelbuild.plan.step import stem_of
 from modelbuild.scons.builder_call import BuilderCall
-from modelbuild.scons.nodes import SConsNode, action_of
+from modelbuild.scons.nodes import SConsNode, action_of, path_of
 
 LOCK_ALIAS = "lock-models"
 _BY_ITSELF = f"run `scons {LOCK_ALIAS}` by itself, from the shell, and then build"
@@ -22,7 +22,7 @@ _BY_ITSELF = f"run `scons {LOCK_ALIAS}` by itself, from the shell, and then buil
 
 def build(call: BuilderCall) -> Any:
     options = call.options(MODEL_OPTIONS)
-    model = Model(stem_of(call.target, FUSED_SUFFIX), call.locate(call.sources), options, call.work_folder())
+    model = Model(stem_of(call.target, FUSED_SUFFIX), list(map(path_of, call.sources)), options, call.work_folder())
     call.declare(model.steps())
     declare_lock(call, model)
     fused = call.nodes([model.fused])
