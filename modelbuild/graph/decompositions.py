@@ -24,6 +24,7 @@ from modelbuild.graph.shapes import (
     with_size,
 )
 from modelbuild.graph.structure import Value
+from modelbuild.graph.table import FLOAT
 
 
 def squeeze(g: Builder, x: Value, axes: Ints = None) -> Value:
@@ -151,7 +152,7 @@ def _check_weight(x: Value, weight: Value) -> None:
 def conv(g: Builder, x: Value, weight: Value, bias: Value | None = None, **attrs: Any) -> Value:
     """Applies Conv in one to three dimensions, with or without a bias."""
     _check_weight(x, weight)
-    return _windowed(g, g.Conv, [x, weight], np.zeros(weight.dims[0]) if bias is None else bias, **attrs)
+    return _windowed(g, g.Conv, [x, weight], np.zeros(weight.dims[0], FLOAT) if bias is None else bias, **attrs)
 
 
 def conv_transpose(

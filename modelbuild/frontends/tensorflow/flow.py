@@ -123,9 +123,12 @@ class Flow:
             waits_in = scope.outer if operator == "Enter" and scope.outer else scope
             if obstacle := (yield from self._wait(waits_in, node.controls)):
                 return obstacle
-        if operator in _CONTROL and not node.inputs:
+        if operator not in _CONTROL:
+            operands = yield from self._operands(scope, node.inputs)
+            return _DEAD if operands is _DEAD else self._read(scope, node, operands)
+        if not node.inputs:
             return _fail(node, "the node has no input, expected at least one")
-        return (yield from _CONTROL.get(operator, Flow._ordinary)(self, scope, node))
+        return (yield from _CONTROL[operator](self, scope, node))
 
     def _wait(self, scope: _Frame, controls: Sequence[str]) -> Task:
         """Evaluates control inputs. Returns _DEAD or a Failed if one of them stops the node, else None."""
@@ -145,10 +148,6 @@ class Flow:
             if operands[-1] is _DEAD:
                 return _DEAD
         return operands
-
-    def _ordinary(self, scope: _Frame, node: NodeDef) -> Task:
-        operands = yield from self._operands(scope, node.inputs)
-        return _DEAD if operands is _DEAD else self._read(scope, node, operands)
 
     def _read(self, scope: _Frame, node: NodeDef, operands: Sequence[Any]) -> Sequence[Any] | Failed:
         if _writes_variable(node.operator):

@@ -36,9 +36,9 @@ class FrozenGraph:
     lists_outputs = False
 
     def __init__(self, graph: Message, readers: Readers) -> None:
-        self._library = Library(graph)
-        self._nodes = self._library.inline(graph.node)
-        self._top_level = [self._nodes[definition.name] for definition in graph.node]
+        self._library, definitions = Library(graph), graph.node[:]
+        self._nodes = self._library.inline(definitions)
+        self._top_level = [self._nodes[definition.name] for definition in definitions]
         self._producer = graph.versions.producer
         self._readers = readers
 
@@ -110,7 +110,9 @@ class FrozenGraph:
     def _consumers(self) -> dict[str, list[str]]:
         consumers = defaultdict(list)
         for node in self._nodes.values():
-            for name in (*(tensor.node for tensor in node.inputs), *node.controls):
+            for name, _ in node.inputs:
+                consumers[name].append(node.name)
+            for name in node.controls:
                 consumers[name].append(node.name)
         return dict(consumers)
 
@@ -126,5 +128,5 @@ def _tensors_of(node: NodeDef) -> list[str]:
     elif node.operator == "IdentityN":
         count = len(node.inputs)
     else:
-        count = node.attribute("num_split") or node.attribute("num") or 1
+        count = node.attribute("num_split" if "num_split" in node.attributes else "num") or 1
     return [node.name] if count == 1 else [str(TensorName(node.name, port)) for port in range(count)]

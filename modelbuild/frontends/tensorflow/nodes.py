@@ -173,16 +173,16 @@ class Library:
 def _node(definition: Message, tensor: Callable[[str], TensorName]) -> NodeDef:
     # A slice copies a repeated field in one call, several times faster than iterating over it.
     name, operator, references = definition.name, definition.op, definition.input[:]
-    attributes = {entry.key: entry.value for entry in definition.attr[:]}
+    # An attribute with a leading underscore is an annotation, which TensorFlow's kernels never see.
+    attributes = {key: entry.value for entry in definition.attr[:] if (key := entry.key)[:1] != "_"}
     require_text(name, operator, *references, *attributes)
-    return NodeDef(
-        name,
-        operator,
-        tuple([tensor(reference) for reference in references if reference[:1] != "^"]),
-        tuple([reference[1:] for reference in references if reference[:1] == "^"]),
-        # An attribute with a leading underscore is an annotation, which TensorFlow's kernels never see.
-        {key: value for key, value in attributes.items() if key[:1] != "_"},
-    )
+    inputs, controls = [], []
+    for reference in references:
+        if reference[:1] == "^":
+            controls.append(reference[1:])
+        else:
+            inputs.append(tensor(reference))
+    return NodeDef(name, operator, tuple(inputs), tuple(controls), attributes)
 
 
 def _instantiate(body: FunctionBody, call: NodeDef) -> Iterator[NodeDef]:

@@ -2,24 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require, require_choice
-from modelbuild.frontends.tensorflow.readers.table import (
-    from_core,
-    is_channels_last,
-    reads,
-    to_core,
-    transposed,
-    vector,
-)
+from modelbuild.frontends.tensorflow.readers.table import from_core, is_channels_last, reads, to_core, vector
 from modelbuild.graph import Builder, Value, check_folded_size, core_type, decompositions, sampling
-from modelbuild.graph.shapes import extent, same_pads, shown
+from modelbuild.graph.shapes import extent, integers, same_pads, shown
 
 
+@lru_cache(maxsize=256)  # most layers have the same few
 def _spatial(entries: Sequence[int], data_format: str, name: str, neutral: int = 1) -> Shape:
     """Returns the spatial entries of an attribute that has one for every axis."""
     if not entries:
@@ -29,7 +24,7 @@ def _spatial(entries: Sequence[int], data_format: str, name: str, neutral: int =
     require(
         entries[0] == channels == neutral, lambda: f"{name}={list(entries)} reaches across the batch or the channels"
     )
-    spatial = tuple(size for size, axis in zip(entries, data_format, strict=True) if axis not in "NC")
+    spatial = integers(size for size, axis in zip(entries, data_format, strict=True) if axis not in "NC")
     require(min(spatial) >= neutral, lambda: f"{name}={list(entries)} has an entry below {neutral}")
     return spatial
 
@@ -58,7 +53,7 @@ def _core_weight(g: Builder, weight: Value, op: str) -> Value:
     require(weight.rank in ranks and weight.size, lambda: f"{shown(weight.dims)} is not the shape of a {op} filter")
     if "Depthwise" in op:
         weight = g.Reshape(weight, shape=(*weight.dims[:2], 1, weight.dims[2] * weight.dims[3]))
-    return transposed(g, weight, [weight.rank - 1, weight.rank - 2, *range(weight.rank - 2)])
+    return g.Transpose(weight, perm=[weight.rank - 1, weight.rank - 2, *range(weight.rank - 2)])
 
 
 @reads("Conv2D", "Conv3D", "DepthwiseConv2dNative")

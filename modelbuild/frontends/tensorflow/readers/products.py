@@ -3,7 +3,7 @@
 import numpy as np
 
 from modelbuild.frontends.einsum import einsum
-from modelbuild.frontends.tensorflow.readers.table import reads, transposed
+from modelbuild.frontends.tensorflow.readers.table import reads
 from modelbuild.graph import Builder, Value, core_type, decompositions
 
 
@@ -28,7 +28,7 @@ def mixed_matmul(g: Builder, a: Value, b: Value, *, Tout: str, adj_x: bool = Fal
 
 
 def _swapped(g: Builder, matrices: Value) -> Value:
-    return transposed(g, matrices, [*range(matrices.rank - 2), matrices.rank - 1, matrices.rank - 2])
+    return g.Transpose(matrices, perm=[*range(matrices.rank - 2), matrices.rank - 1, matrices.rank - 2])
 
 
 reads("Einsum")(einsum)

@@ -1,8 +1,5 @@
 """The table of TensorFlow's readers, and what several of them need: parameters, and moves between layouts."""
 
-from collections.abc import Sequence
-from weakref import WeakKeyDictionary
-
 from modelbuild.base.arrays import Shape
 from modelbuild.base.errors import require, require_choice
 from modelbuild.base.frozen import frozen
@@ -33,9 +30,6 @@ class Complex:
     imaginary: Value
 
 
-_transposed_weights: WeakKeyDictionary[Value, dict[Shape, Value]] = WeakKeyDictionary()
-
-
 def integer(operand: Value) -> int:
     return int(number(operand))
 
@@ -56,16 +50,6 @@ def onnx_pads(pairs: Value) -> Shape:
     """Returns TensorFlow's `[[before, after], ...]` in ONNX's order."""
     require(pairs.dims[1:] == (2,), f"paddings have shape {shown(pairs.dims)}, expected [axes, 2]")
     return integers(pairs.array.T.ravel())
-
-
-def transposed(g: Builder, weight: Value, perm: Sequence[int]) -> Value:
-    """Returns a weight in another order. The steps of an unrolled loop all get the same one, so it is stored once."""
-    if not weight.is_constant or list(perm) == sorted(perm):
-        return g.Transpose(weight, perm=perm)
-    known = _transposed_weights.setdefault(weight, {})
-    if tuple(perm) not in known:
-        known[tuple(perm)] = g.Transpose(weight, perm=perm)
-    return known[tuple(perm)]
 
 
 def filled_like(g: Builder, number: float, like: Value) -> Value:
