@@ -20,8 +20,9 @@ from modelbuild.targets.netdef.spec import Options
 Form: TypeAlias = Callable[..., BufferView | Sequence[BufferView] | None]
 
 _ARITHMETIC = {"Add": Eltwise.SUM, "Sub": Eltwise.SUB, "Mul": Eltwise.PROD, "Div": Eltwise.DIV}
+# The likelier winner comes first, so that the trials of the others end sooner.
 FORMS: Mapping[str, Sequence[Form]] = {
-    "Conv": (convolutions.by_patches, convolutions.by_columns, depthwise.by_taps, depthwise.by_tiles),
+    "Conv": (convolutions.by_patches, convolutions.by_columns, depthwise.by_tiles, depthwise.by_taps),
     "MaxPool": (movement.max_pool_by_axes,),
     "Resize": (movement.nearest_by_gather,),
     "Slice": (movement.slice_by_axes,),
@@ -67,18 +68,39 @@ class Chooser:
         return Risks(self._graph)
 
     def _ranked(self, node: Node, operands: Sequence[BufferView]) -> list[Form]:
-        """Returns the forms that beat the plain one, the cheapest first."""
+        """Returns the forms that beat the plain one and those before them, the cheapest first."""
         room = max(_SMALL_TENSOR, *(_MOST_GROWTH * math.prod(value.dims) for value in (*node.operands, *node.results)))
 
-        def cost_of(form: Form) -> float:
-            trial = NetBuilder(self._options)
-            fits = form(trial, *operands, **node.attrs)
-            sizes = [math.prod(buffer.dims) for operator in trial.operators for buffer in operator.outputs]
-            return sum(map(_cost, trial.operators)) if fits and max(sizes, default=0) <= room else math.inf
+        def cost_of(form: Form, budget: float) -> float:
+            trial = _Trial(budget, room)
+            try:
+                return trial.cost if form(NetBuilder(self._options, trial), *operands, **node.attrs) else math.inf
+            except _OverBudget:
+                return math.inf
 
-        plain = cost_of(EMITTERS[node.op_type])
-        costs = {form: cost_of(form) for form in FORMS[node.op_type] if plain >= _LEAST_COST}
-        return sorted((form for form in costs if costs[form] < _MARGIN * plain), key=costs.__getitem__)
+        plain, ranked = cost_of(EMITTERS[node.op_type], math.inf), list[Form]()
+        budget = _MARGIN * plain
+        for form in FORMS[node.op_type] if plain >= _LEAST_COST else ():
+            if (estimate := cost_of(form, budget)) < budget:
+                budget, ranked = estimate, [form, *ranked]
+        return ranked
+
+
+class _OverBudget(Exception):
+    """Ends the trial of a form that can no longer win."""
+
+
+class _Trial(list[OperatorDef]):
+    """Takes a form's operators, and adds up their costs. No result may have more elements than `room`."""
+
+    def __init__(self, budget: float, room: int) -> None:
+        self.cost, self._budget, self._room = 0, budget, room
+
+    def append(self, operator: OperatorDef) -> None:
+        self.cost += _cost(operator)
+        if self.cost >= self._budget or any(math.prod(buffer.dims) > self._room for buffer in operator.outputs):
+            raise _OverBudget
+        super().append(operator)
 
 
 def _cost(operator: OperatorDef) -> int:
@@ -90,7 +112,7 @@ def _cost(operator: OperatorDef) -> int:
         is_planar = tag == DataFormat.AUTO and len(buffer.dims) == 4 and not is_filter
         return permuted(buffer.dims, TO_CHANNELS_FIRST) if is_planar else buffer.dims
 
-    inputs, outputs = ([held(buffer) for buffer in buffers] for buffers in (operator.inputs, operator.outputs))
+    inputs, outputs = list(map(held, operator.inputs)), list(map(held, operator.outputs))
     moved = [x.dims for x in operator.inputs if len(x.dims) == 4 and {x.tag, tag} == {DataFormat.AUTO, DataFormat.NHWC}]
     calls = [cost.Call("Transpose", [dims], [dims], {}) for dims in moved]
     return sum(map(cost.instructions, [*calls, cost.Call(operator.type, inputs, outputs, operator.arguments)]))
