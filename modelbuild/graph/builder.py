@@ -43,13 +43,16 @@ class Builder:
             raise AttributeError(f"{op} is not a core operator")
 
         def make(g: Builder, /, *operands: Operand, **attrs: Any) -> Value:
-            (result,) = g.apply(op, *operands, **attrs)
+            (result,) = g._applied(op, operands, attrs)
             return result
 
         setattr(Builder, op, make)  # an ordinary method from now on, which is found several times as fast
         return partial(make, self)
 
     def apply(self, op: str, /, *operands: Operand, **attrs: Any) -> Sequence[Value]:
+        return self._applied(op, operands, attrs)
+
+    def _applied(self, op: str, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> Sequence[Value]:
         values = self._values(op, operands)
         signature = self._signature(op, values, attrs)
         if all(map(_is_known, values)):
@@ -72,7 +75,7 @@ class Builder:
 
     def repeat(self, node: Node, *operands: Operand, **changes: Any) -> Sequence[Value]:
         """Applies a node's operator again, to other operands or with other attributes."""
-        return self.apply(node.op_type, *operands, **{**node.attrs, **changes})
+        return self._applied(node.op_type, operands, {**node.attrs, **changes})
 
     @property
     def replacing(self) -> Node:

@@ -15,15 +15,15 @@ from modelbuild.graph.structure import unique_name
 class PaddingBuilder(Builder):
     """Also takes padded tensors and their shapes as operands."""
 
-    def apply(self, op: str, /, *operands: Operand, **attrs: Any) -> Sequence[Value]:
+    def _applied(self, op: str, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> Sequence[Value]:
         if {Padded, Sizes}.isdisjoint(map(type, operands)):
-            return super().apply(op, *operands, **attrs)
+            return super()._applied(op, operands, attrs)
         values = self._values(op, operands)
         if any(isinstance(value, Padded) for value in values):
             values = [plain(self, value) if isinstance(value, Sizes) else value for value in values]
             return propagation.applied(self, op, values, attrs)
         results = shape_arithmetic.applied(self, op, values, attrs)
-        return results or super().apply(op, *(plain(self, value) for value in values), **attrs)
+        return results or super()._applied(op, [plain(self, value) for value in values], attrs)
 
 
 def add_outputs(g: Builder, outputs: Mapping[str, Value], taken: set[str]) -> None:
