@@ -109,7 +109,8 @@ class Readers:
 
     def objection(self, op: str, attributes: Collection[str]) -> str | None:
         """Returns why a node with these attributes cannot be read, whatever its operands."""
-        return self._objection(self._readers[op], *attributes) if op in self else "the operator is not supported"
+        reader = self._readers.get(op) or self.whole()._readers.get(op)
+        return self._objection(reader, *attributes) if reader else "the operator is not supported"
 
     def read(
         self,

@@ -13,6 +13,7 @@ from modelbuild.base.errors import ModelError
 from modelbuild.base.frozen import frozen
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
+from modelbuild.graph.shapes import is_dynamic
 from modelbuild.graph.table import OPERATORS
 from modelbuild.lowering.passthrough import copy_returned_inputs
 from modelbuild.lowering.quantization_config import QuantizationConfig
@@ -110,16 +111,17 @@ def port_for(
     artifact_dtype: str | None = None,
 ) -> Port:
     """Returns the port of a lowered value. What is left out is the value's own."""
+    origin = value.origin
     return Port(
         name=value.label,
-        shape=_declared(value.origin.dims),
+        shape=_declared(origin.dims),
         dtype=dtype_name(value.element),
         artifact_name=artifact_name or value.label,
         artifact_shape=_declared(value.dims if artifact_shape is None else artifact_shape),
         artifact_dtype=artifact_dtype or dtype_name(value.element),
-        perm=value.origin.perm,
+        perm=origin.perm,
     )
 
 
 def _declared(dims: Shape) -> Shape:
-    return tuple(max(size, -1) for size in dims)
+    return tuple(max(size, -1) for size in dims) if is_dynamic(dims) else tuple(dims)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
+from itertools import repeat
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -160,7 +161,7 @@ def add_arguments(owner: Message, arguments: Mapping[str, Argument]) -> None:
             add(name=name, f=value)
         elif isinstance(value, str):
             add(name=name, s=value.encode())
-        elif any(isinstance(item, _FLOATS) for item in value):
+        elif any(map(isinstance, value, repeat(_FLOATS))):
             add(name=name, floats=value)
         else:
             add(name=name, ints=value)

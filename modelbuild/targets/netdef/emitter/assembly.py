@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from modelbuild.base.arrays import dtype_name
 from modelbuild.formats.mace.format import DTYPES, DataType
 from modelbuild.graph import Graph, Node, Value
 from modelbuild.runtime.manifest import Port
@@ -35,7 +36,7 @@ def assemble(graph: Graph, options: Options) -> EmittedModel:
 
     def port(value: Value, buffer: Buffer) -> Port:
         kind = DataType.FLOAT if buffer.params else buffer.kind
-        return port_for(value, writer.names[buffer], buffer.dims, DTYPES[kind].name)
+        return port_for(value, writer.names[buffer], buffer.dims, dtype_name(DTYPES[kind]))
 
     results = [buffer for operator in operators for buffer in operator.outputs]
     return EmittedModel(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -49,16 +49,17 @@ def by_tiles(net: NetBuilder, x: BufferView, weight: BufferView, bias: BufferVie
     image = planes.padded(net, x, down, across)
 
     (tops, row_shares), (lefts, column_shares) = _tiles(down.kernel), _tiles(across.kernel)
-    shared = weight.array * np.outer(row_shares, column_shares)
+    shared = weight.array * (row_shares[:, None] * column_shares)
     height, width = (window._replace(kernel=3).span for window in (down, across))
 
     def parts() -> Iterator[BufferView]:
+        no_shift = BufferView.constant(np.zeros(bias.dims))
         for left in lefts:
             strip = planes.taken(net, image, COLUMNS, range(left, left + width)) if len(lefts) > 1 else image
             for top in tops:
                 cells = planes.taken(net, strip, ROWS, range(top, top + height))
                 tile = BufferView.constant(shared[:, :, top : top + 3, left : left + 3])
-                shift = BufferView.constant(np.zeros(bias.dims)) if top or left else bias
+                shift = no_shift if top or left else bias
                 yield spatial.conv(net, cells, tile, shift, strides=(stride, stride), group=attrs["group"])
 
     total = reduce(partial(arithmetic.add, net), parts())
@@ -78,6 +79,7 @@ def _in_blocks(window: Window, stride: int, block: int) -> Window:
     return window._replace(stride=stride, results=results + -results % block)
 
 
+@cache
 def _tiles(kernel: int) -> tuple[list[int], Array]:
     """Returns the first tap of each tile along an axis, and the share of each tap that a tile takes."""
     firsts = [min(first, kernel - 3) for first in range(0, kernel, 3)]
