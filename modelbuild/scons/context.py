@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import SCons.CacheDir
+import SCons.Defaults
 import SCons.Node.FS
 import SCons.SConsign
 import SCons.Script
@@ -73,8 +74,15 @@ def settings(env: Any) -> Settings:
 def settings_with_caches(env: Any, *, cached: bool) -> Settings:
     if not (cached and SCons.CacheDir.cache_enabled):
         return replace(settings(env), remote=None)
+    return replace(settings(env), cache_dir=_cache_folder(env), cache_read_only=SCons.CacheDir.cache_readonly)
+
+
+def _cache_folder(env: Any) -> Path | None:
+    """The folder of `CacheDir`. To learn that there is none, SCons would make its default environment."""
+    if not any(getattr(each, "_CacheDir_path", None) for each in (env, SCons.Defaults._default_env)):
+        return None
     folder = env.get_CacheDir().path
-    return replace(settings(env), cache_dir=folder and _top() / folder, cache_read_only=SCons.CacheDir.cache_readonly)
+    return _top() / folder if folder else None
 
 
 def _digest_store() -> Path:

@@ -5,6 +5,7 @@ from typing import Any
 import SCons.Builder
 import SCons.Defaults
 import SCons.Executor
+import SCons.Node.FS
 
 from modelbuild.scons.nodes import SConsNode, action_of
 
@@ -19,7 +20,7 @@ def connect(env: Any, action: Any, targets: list[SConsNode], sources: list[SCons
         target.add_source(sources)
         target.set_executor(executor)
         target.set_explicit(True)
-    for folder in {node.dir for node in targets}:
+    for folder in {node.dir for node in (*targets, *sources) if isinstance(node, SCons.Node.FS.Base)}:
         _lend(env, folder)
 
 

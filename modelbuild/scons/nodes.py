@@ -92,7 +92,8 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
 
     def prepare(self) -> None:
         if self.get_state() != SCons.Node.up_to_date:
-            self.get_build_env().get_CacheDir()  # which may make the default environment, as two jobs cannot at once
+            if not action_of(self):
+                self.get_build_env().get_CacheDir()  # which may make the default environment, as two jobs cannot at once
             super().prepare()
 
     def is_up_to_date(self) -> bool:
@@ -122,7 +123,12 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
             if SCons.CacheDir.cache_force:
                 action.store_up_to_date(self)
             if self.get_state() == SCons.Node.executed:  # else SCons would only record again what it has
-                asked = self.nocache
-                self.set_nocache()  # or `--cache-force` would store an entry of SCons' own too
-                super().visited()
-                self.set_nocache(asked)
+                self._record()
+
+    def _record(self) -> None:
+        """Enters a step's output in the signature file, with no entry of SCons' own for `--cache-force`."""
+        ninfo = self.get_ninfo()
+        if digest := self.get_max_drift_csig():
+            ninfo.csig = digest
+        ninfo.timestamp, ninfo.size = self.get_timestamp(), self.get_size()
+        SCons.Node.store_info_map[self.store_info](self)

@@ -277,19 +277,19 @@ for name in 'cd':
 """
 
 
-@pytest.mark.parametrize(
-    ("others", "targets"),
-    [("", ()), ("", ("all-models",)), (f"folder = 'out'{COMMANDS}", ()), (f"folder = 'zone'{COMMANDS}", ())],
-)
-def test_parallel_jobs_make_the_default_environment_once(toy, others, targets):
-    project = toy(f"{NETDEF}\nenv.NetDef('out/b', 'b.onnx')\n{others}{SLOW_ENVIRONMENTS}", a="one", b="two")
-    assert project.build("-j4", *targets).log.count("making an environment") == 1
+@pytest.mark.parametrize("folder", ["out", "models", "zone"])
+def test_parallel_jobs_of_other_builders_make_the_default_environment_once(toy, folder):
+    models = f"{NETDEF}\nenv.NetDef('out/b', 'models/b.onnx')\nfolder = {folder!r}"
+    project = toy(models + COMMANDS + SLOW_ENVIRONMENTS, a="one", **{"models/b": "two"})
+    assert project.build("-j4").log.count("making an environment") == 1
 
 
-def test_models_that_are_up_to_date_need_no_default_environment(toy):
-    project = toy(NETDEF + SLOW_ENVIRONMENTS, a="weights")
-    project.build()
-    assert "making an environment" not in project.build().log
+@pytest.mark.parametrize("targets", [(), ("out",)])
+def test_models_need_no_default_environment(toy, targets):
+    project = toy(f"{NETDEF}\nenv.NetDef('out/b', 'models/b.onnx'){SLOW_ENVIRONMENTS}", a="one", **{"models/b": "two"})
+    first, second = (project.build("-j4", *targets).log for _ in range(2))
+    assert "Built out/b" in first.replace("\\", "/")
+    assert "making an environment" not in first + second
 
 
 def test_an_action_on_a_folder_of_artifacts_runs_in_the_default_environment(toy):
