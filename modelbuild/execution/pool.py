@@ -14,7 +14,7 @@ from modelbuild.execution import processes
 from modelbuild.execution.call import Outcome, Preload, StageCall
 from modelbuild.execution.interpreter import Interpreter
 
-_STAGES_AHEAD = 2  # a second worker would seldom be ready in time for more
+_STAGES_AHEAD = 3  # a second worker would seldom be ready in time for more
 
 
 class Pool:
