@@ -12,6 +12,7 @@ from tests.support.hexagon import build
 from tests.support.hexagon_graphs import conv
 
 CONV, RESHAPE, SLICE = "Supernode_8x8p32to8", "QuantizedReshape", "QuantizedSlice_8"
+THROUGH_THE_BATCH = ["QuantizedSplit_8", "QuantizedConcat_8", "BatchToSpaceND_8"]
 DEALT = [RESHAPE, "Transpose_8", SLICE, RESHAPE]
 
 
@@ -19,8 +20,8 @@ def cut(*bounds):
     return lambda g, x: [decompositions.cut(g, x, *bounds)]
 
 
-def to_space(g, x):
-    return [g.DepthToSpace(x, blocksize=2, mode="DCR")]
+def to_space(block):
+    return lambda g, x: [g.DepthToSpace(x, blocksize=block, mode="DCR")]
 
 
 # The channels of an image between convolutions, what is done with it, and the operators that do it.
@@ -35,8 +36,11 @@ FORMS = {
     "few_of_many_channels": (512, lambda g, x: [g.Gather(x, [500, 3, 7, 9, 1], axis=1)], ["Gather_8"]),
     "even_rows": (32, cut(2, 0, 24, 2), ["QuantizedMaxPool_8"]),
     "odd_rows": (32, cut(2, 1, 24, 2), ["QuantizedStridedSlice_8"]),
-    "deep_pixels": (128, to_space, ["DepthToSpace_8"]),
-    "shallow_pixels": (12, to_space, [RESHAPE, "Transpose_8", RESHAPE]),
+    "deep_pixels": (128, to_space(2), ["DepthToSpace_8"]),
+    "shallow_pixels": (16, to_space(2), [RESHAPE, "Transpose_8", RESHAPE]),
+    "pixels_of_24": (96, to_space(2), THROUGH_THE_BATCH),
+    "pixels_of_20_in_blocks_of_3": (180, to_space(3), THROUGH_THE_BATCH),
+    "blocks_of_5": (600, to_space(5), [RESHAPE, "Transpose_8", RESHAPE]),
 }
 
 
@@ -67,6 +71,15 @@ def test_the_cheapest_form_gives_the_bytes_of_the_general_kernel(name, tmp_path_
     assert chosen.sqnr() > 27
 
 
+def test_images_of_a_batch_stay_apart_on_the_way_through_the_batch(tmp_path):
+    def network(g, x):
+        return conv(g, *to_space(2)(g, conv(g, x, 96, (1, 1))), 8)
+
+    built = build(graph_of(network, x=(2, 8, 24, 20)), tmp_path)
+    assert "BatchToSpaceND_8" in built.operators
+    assert built.sqnr() > 27
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_networks_give_the_same_bytes_in_either_form(seed, tmp_path_factory, monkeypatch):
     chosen = build(layout_graphs.random_graph(seed), tmp_path_factory.mktemp("chosen"))
@@ -75,7 +88,7 @@ def test_random_networks_give_the_same_bytes_in_either_form(seed, tmp_path_facto
     np.testing.assert_equal(chosen.run(), general.run())
 
 
-@pytest.mark.parametrize(("name", "shape"), [("shallow_pixels", (1, 48, 48, 3)), ("odd_channels", (1, 24, 24, 48))])
+@pytest.mark.parametrize(("name", "shape"), [("shallow_pixels", (1, 48, 48, 4)), ("odd_channels", (1, 24, 24, 48))])
 def test_an_output_keeps_the_shape_of_an_image(name, shape, tmp_path):
     channels, body, _ = FORMS[name]
     built = build(graph_of(lambda g, x: body(g, conv(g, x, channels, (1, 1))), x=(1, 8, 24, 24)), tmp_path)

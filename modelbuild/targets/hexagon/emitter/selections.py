@@ -13,11 +13,11 @@ import numpy as np
 from modelbuild.base.arrays import Array, Shape
 from modelbuild.graph import Value
 from modelbuild.graph.shapes import permuted, with_size
-from modelbuild.targets.hexagon import costs
+from modelbuild.targets.hexagon import costs, nnlib
 from modelbuild.targets.hexagon.costs import Step
 from modelbuild.targets.hexagon.emitter import ranges
 from modelbuild.targets.hexagon.emitter.emission import Emission, emits
-from modelbuild.targets.hexagon.emitter.movement import gathered, kept_indices, sliced
+from modelbuild.targets.hexagon.emitter.movement import gathered, joined, kept_indices, sliced
 from modelbuild.targets.hexagon.legalize import takes_pointwise_conv
 from modelbuild.targets.hexagon.net import Extent, QuantizedTensor
 from modelbuild.targets.hexagon.nnlib import NnlibPadding, Range
@@ -28,6 +28,7 @@ _READ_D32 = frozenset(
     | {"Add", "Sub", "Mul", "PRelu", "LeakyRelu", "HardSwish"}
 )
 _UNDECIDED = frozenset({"FakeQuantize", "Identity"})
+_LARGEST_BATCH_BLOCK = 4  # at 5, BatchToSpace falls back to a scalar kernel
 _ONE = 128  # as a quantized weight; a power of two keeps its scale exact
 
 
@@ -59,8 +60,24 @@ def depth_to_space(e: Emission, x: Value, *, blocksize: int, mode: str) -> Quant
     forms = [
         _Form([Step("DepthToSpace_8", image.shape, e.dims)], general),
         _Form(_transposing(image, rows, (0, 2, 1, 3), e.dims), partial(_transposed, e, image, rows, (0, 2, 1, 3))),
+        *_through_the_batch(e, image, blocksize),
     ]
     return _cheapest(e, x, forms)
+
+
+def _through_the_batch(e: Emission, x: QuantizedTensor, block: int) -> Iterator[_Form]:
+    """Yields a DepthToSpace that stays in d32 at any depth: each place in a block becomes an image of a batch."""
+    part = with_size(x.shape, 3, e.dims[3])
+    stack = with_size(part, 0, part[0] * block**2)
+
+    def emit() -> QuantizedTensor:
+        parts = e.net.add_split(f"{e.name}/places", x, block**2)
+        images, crops = joined(e, parts, 0, x.known_range), np.zeros((1, 1, 2, 2), np.int32)
+        return e.op("BatchToSpaceND_8", e.dims, x=images, block=(block, block), crops=crops)
+
+    if x.range and block <= _LARGEST_BATCH_BLOCK and 1 not in x.shape[1:3]:
+        steps = [Step("QuantizedSplit_8", x.shape, part), Step(nnlib.CONCAT, part, stack)]
+        yield _Form([*steps, Step("BatchToSpaceND_8", stack, e.dims)], emit)
 
 
 def _cheapest(e: Emission, x: Value, forms: Iterable[_Form]) -> QuantizedTensor:
