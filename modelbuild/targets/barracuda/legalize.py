@@ -68,6 +68,7 @@ def _before_layout(release: Release) -> LegalizationRules:
     rules.of("Resize")(_resize)
     rules.of("CumSum")(_cumulative_sum)
     rules.of("LeakyRelu")(lambda x, *, alpha: activations.leaky_relu_by_max if alpha > 1 else None)
+    rules.of("PRelu")(_prelu)
     # These layers lose the digits of a small result, and Asinh every digit for a large negative x.
     rules.rewrite("Asinh", special_functions.asinh_by_log, override=True)
     rules.rewrite("Atanh", special_functions.atanh_by_log, override=True)
@@ -116,6 +117,12 @@ def _later(op: str) -> str:
 
 def _extreme_index(x: Value, *, axis: int, select_last_index: bool) -> Action:
     return rewrites.index_by_comparing if select_last_index else None
+
+
+def _prelu(x: Value, slope: Value) -> Action:
+    # A slope of 0 would make NaN of infinity.
+    is_convex = slope.is_constant and ((slope.array <= 1) & (slope.array != 0)).all()
+    return rewrites.prelu_by_max if is_convex else standard_rewrite("PRelu")
 
 
 def _cumulative_sum(x: Value, *, axis: int, **_: bool) -> Action:

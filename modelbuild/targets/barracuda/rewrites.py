@@ -50,6 +50,11 @@ def max_pads_to_edge(g: Builder, x: Value, *, pads: Shape, **_: Any) -> Value:
     return g.again(widened, pads=(shared, shared, *pads[2:]))
 
 
+def prelu_by_max(g: Builder, x: Value, slope: Value) -> Value:
+    """Takes two passes in place of four, where no slope is above 1."""
+    return g.Max(x, g.Mul(x, slope))
+
+
 def cumulative_sum_by_shifts(g: Builder, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value:
     """Adds copies shifted by 1, 2, 4 and so on. The usual triangular matrix is quadratic, and loses infinities."""
     size = fixed_size(x.dims, axis)

@@ -77,6 +77,18 @@ def test_examples(name, options):
 
 
 @newest_and_oldest
+@pytest.mark.parametrize(
+    ("slopes", "by_max"), [([-2, -0.5, 0.25, 1], True), ([-2, -0.5, 0.25, 1.5], False), ([-2, 0, 0.25, 1], False)]
+)
+def test_prelu_is_one_product_and_a_max_where_its_slopes_allow(slopes, by_max, version):
+    x, slope = np.tile(SPECIAL[:, None], 4), np.float32(slopes)
+    converted = Converted(graph_of(lambda g, x: g.PRelu(x, slope), x=x.shape), version=version)
+    assert ("Add" not in converted.kinds) == by_max
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_equal(converted.run({"x": x})["y"] + 0, np.where(x < 0, x * slope, x) + 0)
+
+
+@newest_and_oldest
 @pytest.mark.parametrize(("generate", "oracle"), [(masked_graph, run_graph), (random_non_finite_graph, in_numpy)])
 def test_random_graphs_with_infinities_and_nan(generate, oracle, version):
     for seed in range(60):
