@@ -47,18 +47,11 @@ class _BytesPath:
 class Session:
     """Runs a model's file, or its bytes, whose external data then lies in `folder`.
 
-    With an `arena`, the session keeps the memory of one run for the next. With `exact_products`, which implies
-    `optimized`, products of uint8 and int8 do not saturate on an x86 CPU without VNNI.
+    With an `arena`, the session keeps the memory of one run for the next.
     """
 
     def __init__(
-        self,
-        model: Path | bytes,
-        *,
-        optimized: bool = False,
-        folder: Path | None = None,
-        arena: bool = True,
-        exact_products: bool = False,
+        self, model: Path | bytes, *, optimized: bool = False, folder: Path | None = None, arena: bool = True
     ) -> None:
         import onnxruntime
 
@@ -67,9 +60,7 @@ class Session:
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = 1  # the build is parallel already, and sums must not vary with the cores
         options.enable_cpu_mem_arena = arena
-        if exact_products:
-            options.add_session_config_entry("session.x64quantprecision", "1")
-        elif not optimized:
+        if not optimized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if folder:
             options.add_session_config_entry(_DATA_FOLDER, os.fsencode(folder))

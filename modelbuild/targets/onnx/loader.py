@@ -37,14 +37,6 @@ def hazards(path: Path, options: Options) -> list[Fault]:
     return portability.hazards(path) if options.for_sentis else htp_hazards.hazards(path)
 
 
-def _has_sources_products(path: Path) -> bool:
-    """Tells whether a file keeps a source's integer products. If those saturate, the conversion is not at fault."""
-    from modelbuild.formats.onnx import container
-
-    model, _ = container.split(wire.mapped(path))
-    return any(node.op_type in ("MatMulInteger", "DynamicQuantizeLSTM") for node in model.graph.node)
-
-
 class _OnnxProgram:
     """A file in a session with onnxruntime's default optimisations, as an application would open it."""
 
@@ -52,8 +44,7 @@ class _OnnxProgram:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._exact = _has_sources_products(path)
-        self._session = Session(path, optimized=True, exact_products=self._exact)
+        self._session = Session(path, optimized=True)
         self.inputs, self.outputs = self._session.inputs, self._session.outputs
 
     @property
@@ -77,7 +68,7 @@ class _OnnxProgram:
 
     @cached_property
     def _tracing_session(self) -> Session:
-        return Session(self._contents.with_every_output(), folder=self._path.parent, exact_products=self._exact)
+        return Session(self._contents.with_every_output(), folder=self._path.parent)
 
 
 LOADER = Loader(recognizes, _OnnxProgram, description, hazards, is_native=True)

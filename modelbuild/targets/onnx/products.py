@@ -16,7 +16,8 @@ from modelbuild.targets.onnx.spec import Options
 
 Product = Callable[[Builder, Value, Array, Encoding], Value]  # of an input and stored weights of [outputs, inputs]
 
-_ON_INTEGERS = ("MatMulInteger", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention")
+# The source's operators whose products stay on integers.
+ON_INTEGERS = ("MatMulInteger", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention", "DynamicQuantizeLSTM")
 _SMALLEST_BLOCK = 16
 _BYTE: np.dtype[Any] = np.dtype(np.uint8)
 
@@ -65,7 +66,7 @@ class Products:
             return None
         if is_blocked or encoding.bits < 8:
             return self._dequantized if self._opset >= OPSET_WITH_BLOCKS else None
-        return self._on_integers if node.came_from(*_ON_INTEGERS) else self._dequantized
+        return self._on_integers if node.came_from(*ON_INTEGERS) else self._dequantized
 
     def _on_integers(self, g: Builder, x: Value, weights: Array, encoding: Encoding) -> Value:
         """Writes the source's own form, which quantizes the whole input with one scale."""

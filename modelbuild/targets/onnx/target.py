@@ -20,7 +20,7 @@ def emit(graph: Graph, options: Options) -> EmittedModel:
         graph = legalize_qdq(graph, opset)
     else:
         graph = legalize(spell_for_fusion(keep_infinities(graph), opset), options)
-        use_unsigned_weights(graph)  # not for a calibrated precision, since Qualcomm needs int8
+        use_unsigned_weights(graph)  # a calibrated precision limits its int8 weights instead
     narrow_weights(graph, options.precision, shares_transposes=True)
     store_weights(graph, options, opset)
     use_kernels(graph, options, opset)

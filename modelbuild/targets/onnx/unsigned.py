@@ -1,6 +1,6 @@
-"""The int8 weights of a quantized source, as the same numbers in uint8.
+"""The int8 weights of a quantized source, as the same numbers in uint8 where they could saturate.
 
-On an x86 CPU without VNNI, onnxruntime adds up products of uint8 and int8 in 16 bits, which saturate.
+On an x86 CPU without VNNI, onnxruntime adds each two products of uint8 and int8 in 16 bits.
 """
 
 from dataclasses import replace
@@ -8,29 +8,61 @@ from functools import cache
 
 import numpy as np
 
+from modelbuild.base.arrays import Array
+from modelbuild.formats.equal_arrays import EqualArrays
 from modelbuild.graph import Builder, Graph, Node, Value
+from modelbuild.lowering.legalization import lower_nodes
+from modelbuild.lowering.narrow_weights import encoding_of, weights_of
+from modelbuild.targets.onnx.products import ON_INTEGERS
 
+_LARGEST_SAFE = 64  # two of them times 255 fit, as in a source that was quantized with `reduce_range`
 _SHIFT = 128
 
 
 def use_unsigned_weights(graph: Graph) -> None:
-    """Leaves an ONNX source as it is, which has the speed and the faults that it had in onnxruntime before."""
-    if graph.metadata.frontend == "onnx":
-        return
-    unsigned = cache(_unsigned)  # so that shared weights stay shared
-    for node in filter(_may_saturate, graph):
-        node.replace_input_with(1, unsigned(node.operands[1]))
+    """Leaves the weights that cannot saturate in int8, for which onnxruntime has faster kernels."""
+    unsigned, shifted = cache(_unsigned), EqualArrays[bool]()  # so that shared weights stay shared
+    for node in filter(_multiplies_integers, graph):
+        for position, _ in weights_of(node):
+            codes = _signed_codes(weight := node.operands[position])
+            if codes is not None and (codes.min() < -_LARGEST_SAFE or codes.max() > _LARGEST_SAFE):
+                node.replace_input_with(position, unsigned(weight))
+                shifted.add(codes, True)
+
+    def tied_lookup(g: Builder, table: Value, indices: Value, **_: int) -> Value:
+        if table.is_float:
+            return g.again(unsigned(table), indices)
+        rows = g.Cast(g.again(_moved(table.array), indices), to=np.int32)
+        return g.Cast(g.Sub(rows, _SHIFT), to=np.int8)
+
+    tables = {node: _signed_codes(node.operands[0]) for node in graph if node.op_type == "Gather"}
+    tied = [node for node, codes in tables.items() if codes is not None and shifted.get(codes)]
+    lower_nodes(graph, dict.fromkeys(tied, tied_lookup), runtime="ONNX")
 
 
-def _may_saturate(node: Node) -> bool:
-    if node.op_type not in ("Conv", "Gemm", "MatMul") or not node.operands[0].made_by("FakeQuantize"):
+def _multiplies_integers(node: Node) -> bool:
+    if node.op_type not in ("Conv", "Gemm", "MatMul", "LSTM"):
         return False
-    weight = node.operands[1]
-    is_depthwise = node.op_type == "Conv" and weight.dims[:2] == (node.attrs["group"], 1)  # whose kernel is exact
-    return not is_depthwise and weight.quant_params is not None and weight.quant_params.zero_point.dtype == np.int8
+    if node.op_type == "Conv" and node.operands[1].dims[:2] == (node.attrs["group"], 1):
+        return False  # the depthwise kernel is exact
+    return bool(node.operands[0].made_by("FakeQuantize")) or node.came_from(*ON_INTEGERS)
+
+
+def _signed_codes(weight: Value) -> Array | None:
+    """Returns the int8 numbers that a constant is stored as, if it is."""
+    if encoding := encoding_of(weight):
+        return encoding.encode(weight.array) if encoding.element == "int8" else None
+    return weight.array if weight.is_constant and weight.element == np.int8 else None
 
 
 def _unsigned(weight: Value) -> Value:
-    assert weight.quant_params
-    zero_point = np.asarray(weight.quant_params.zero_point.astype(np.int16) + _SHIFT, np.uint8)
-    return Builder.constant(weight.array, quant_params=replace(weight.quant_params, zero_point=zero_point))
+    params, encoding = weight.quant_params, weight.encoding
+    return Builder.constant(
+        weight.array,
+        quant_params=params and replace(params, zero_point=_moved(params.zero_point)),
+        encoding=encoding and replace(encoding, element="uint8", zero_point=_moved(encoding.zero_point)),
+    )
+
+
+def _moved(codes: Array) -> Array:
+    return np.asarray(codes.astype(np.int16) + _SHIFT, np.uint8)
