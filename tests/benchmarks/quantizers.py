@@ -26,7 +26,7 @@ from tests.support.quantizing import sqnr
 
 CALIBRATORS = (peer.CalibrationMethod.MinMax, peer.CalibrationMethod.Percentile)
 SAMPLES = 200  # to calibrate with, and as many again to score on
-LARGE_SAMPLES = 16  # for inputs of over 64 x 64 x 3, to bound the run time and onnxruntime's memory
+LARGE_SAMPLES = 16  # to calibrate with for inputs of over 64 x 64 x 3, to bound onnxruntime's memory
 
 
 def views(picture, count):
@@ -53,8 +53,8 @@ def samples_for(case, example):
         stored = np.load(data / "speech_commands_mfcc.npz")
         samples = (stored["features_int8"][: 2 * SAMPLES].astype(int) - stored["zero_point"]) * stored["scale"]
     else:
-        samples = np.stack(list(views(example, 2 * (LARGE_SAMPLES if example.size > 64 * 64 * 3 else SAMPLES))))
-    return np.split(samples.astype(np.float32).reshape(-1, *example.shape), 2)
+        samples = np.stack(list(views(example, SAMPLES + (LARGE_SAMPLES if example.size > 64 * 64 * 3 else SAMPLES))))
+    return np.split(samples.astype(np.float32).reshape(-1, *example.shape), [-SAMPLES])
 
 
 class Contest:
