@@ -1,6 +1,6 @@
 """Cutting an ONNX model, ours or anyone's, at any of its tensors."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from modelbuild.formats.onnx.messages import GraphProto, NodeProto
 
@@ -28,6 +28,14 @@ def keep_initializers(graph: GraphProto, names: Collection[str]) -> None:
     for position in reversed(range(len(graph.initializer))):
         if graph.initializer[position].name not in names:
             del graph.initializer[position]
+
+
+def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """Yields each node, and then those of its subgraphs."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from nested_nodes(attribute.g.node)
 
 
 def names_read(node: NodeProto) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Expected outputs from onnxruntime, running the user's own ONNX file with no optimisation."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,8 @@ from modelbuild.base.arrays import Arrays
 from modelbuild.base.files import external_file
 from modelbuild.formats.onnx import container
 from modelbuild.formats.onnx.elements import element_type
-from modelbuild.formats.onnx.messages import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
-from modelbuild.formats.onnx.subgraphs import keep_initializers, keep_nodes, names_read
+from modelbuild.formats.onnx.messages import GraphProto, ModelProto, TensorProto, ValueInfoProto
+from modelbuild.formats.onnx.subgraphs import keep_initializers, keep_nodes, names_read, nested_nodes
 from modelbuild.formats.protobuf import wire
 from modelbuild.frontends.onnx.unsigned_weights import make_unsigned
 from modelbuild.frontends.source import Subgraph, stand_in
@@ -52,8 +52,7 @@ def _resolve_links(model: ModelProto, source: Path) -> Path:
 
     onnxruntime refuses a link that leaves the model's folder, as each file in a download cache does.
     """
-    tensors = [*_tensors(model.graph), *(t for function in model.functions for t in _attribute_tensors(function.node))]
-    entries = [entry for tensor in tensors for entry in tensor.external_data if entry.key == "location"]
+    entries = [entry for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location"]
     files = {place: external_file(source, place) for place in {entry.value for entry in entries}}
     real = {place: file.resolve() for place, file in files.items() if file}
     if not files or len(real) < len(files):
@@ -64,17 +63,11 @@ def _resolve_links(model: ModelProto, source: Path) -> Path:
     return folder
 
 
-def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
-    yield from graph.initializer
-    yield from _attribute_tensors(graph.node)
-
-
-def _attribute_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
-    for attribute in (attribute for node in nodes for attribute in node.attribute):
-        if attribute.HasField("t"):
-            yield attribute.t
-        elif attribute.HasField("g"):
-            yield from _tensors(attribute.g)
+def _tensors(model: ModelProto) -> Iterator[TensorProto]:
+    yield from model.graph.initializer
+    for node in nested_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]):
+        for attribute in node.attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.g.initializer
 
 
 def _declared(model: ModelProto) -> dict[str, int]:

@@ -3,12 +3,13 @@
 On an x86 CPU without VNNI, onnxruntime adds up the former in 16 bits, which saturate. The latter are exact everywhere.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from modelbuild.formats.onnx.messages import GraphProto, NodeProto, TensorProto
+from modelbuild.formats.onnx.messages import GraphProto, TensorProto
+from modelbuild.formats.onnx.subgraphs import nested_nodes
 from modelbuild.frontends.onnx.tensors import Storage
 
 # Where the input's zero point is, unless the operator quantizes its input itself. Then each weight and its zero point.
@@ -27,7 +28,7 @@ def make_unsigned(graph: GraphProto, payloads: Mapping[int, memoryview], source:
     """Has each such product read new initializers. `payloads` are those that `container.split` left in the file."""
     stored = {tensor.name: (tensor, payloads.get(at)) for at, tensor in enumerate(graph.initializer)}
     signed = {name for name, (tensor, _) in stored.items() if tensor.data_type == TensorProto.INT8} - set(fed)
-    nodes, storage = list(_nodes(graph)) if signed else [], Storage(source)
+    nodes, storage = list(nested_nodes(graph.node)) if signed else [], Storage(source)
     unsigned = {tensor.name for tensor in graph.initializer if tensor.data_type == TensorProto.UINT8}
     unsigned.update(name for node in nodes if node.op_type == "DynamicQuantizeLinear" for name in node.output[2:])
 
@@ -47,10 +48,3 @@ def make_unsigned(graph: GraphProto, payloads: Mapping[int, memoryview], source:
         if is_signed and (origin is None or names.get(origin) in unsigned):
             names |= {at: shifted(names.get(at, "")) for at in places}
             node.input[:] = [names.get(at, "") for at in range(max(names) + 1)]
-
-
-def _nodes(graph: GraphProto) -> Iterator[NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _nodes(attribute.g)
