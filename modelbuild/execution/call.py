@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict
 
 from modelbuild.base import logs
 from modelbuild.base.errors import Interrupted, ModelError, UsageError
 from modelbuild.base.messages import displayable
-from modelbuild.plan.step import Step
+
+if TYPE_CHECKING:  # a worker has no use for it
+    from modelbuild.plan.step import Step
 
 TRACEBACK_SWITCH = "MODELBUILD_TRACEBACK"
 
@@ -48,7 +50,7 @@ class StepResult(NamedTuple):
     notes: list[str]
 
 
-def describe(step: Step, outputs: Callable[[Path], str], inputs: Callable[[Path], str] = str) -> StageCall:
+def describe(step: "Step", outputs: Callable[[Path], str], inputs: Callable[[Path], str] = str) -> StageCall:
     """The call for a step, with each path put through `inputs` or `outputs`."""
     files = mapped(step.inputs, inputs) | mapped(step.outputs, outputs)
     return StageCall(

@@ -92,8 +92,8 @@ class TrackedFile(SCons.Node.FS.File):  # type: ignore[misc]
 
     def prepare(self) -> None:
         if self.get_state() != SCons.Node.up_to_date:
-            if not action_of(self):
-                self.get_build_env().get_CacheDir()  # which may make the default environment, as two jobs cannot at once
+            if not action_of(self):  # its builder may need the default environment, which two jobs cannot make at once
+                self.get_build_env().get_CacheDir()
             super().prepare()
 
     def is_up_to_date(self) -> bool:

@@ -17,7 +17,7 @@ def run(target=None):
 
 @pytest.fixture
 def pool(tmp_path, monkeypatch):
-    for name in ("first", "second", "third", "fourth"):
+    for name in ("first", "second", "third", "fourth", "fifth"):
         (tmp_path / f"{name}.py").write_text(STAGE)
     (tmp_path / "broken.py").write_text("raise ValueError('at import')")
     monkeypatch.syspath_prepend(tmp_path)
@@ -37,7 +37,7 @@ def warmed(pool, *stages):
 
 
 def test_a_step_goes_to_the_worker_that_has_imported_its_stage(pool):
-    warmed(pool, Preload("first"), Preload("second"), Preload("third", "netdef"), Preload("fourth"))
+    warmed(pool, Preload("first"), Preload("second"), Preload("third", "netdef"), Preload("fourth"), Preload("fifth"))
     one, told_first = outcome_of(pool, "first")["notes"]
     assert told_first == [None]
     assert outcome_of(pool, "second")["notes"] == [one, []]
