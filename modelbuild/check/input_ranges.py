@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from modelbuild.base.parallel import in_parallel
 from modelbuild.check.near_ties import MOVERS
 from modelbuild.check.random_inputs import Around, Between, Distribution, Integers
 from modelbuild.check.references.core import GraphReference
@@ -67,8 +66,7 @@ def from_first_layers(graph: Graph, value: Value) -> Around | None:
     layers, dims = GraphReference(graph, [end.label]), at_batch(value.dims, 1)
     zeros = {other.label: np.zeros(at_batch(other.dims, 1), other.element) for other in graph.feeds}
     probes = np.zeros(dims), np.ones(dims), np.random.default_rng(0).standard_normal(dims)
-    responses = in_parallel(layers.run, (zeros | {value.label: probe} for probe in probes))
-    bias, ones, noise = (response[end.label].astype(np.float64) for response in responses)
+    bias, ones, noise = (layers.run(zeros | {value.label: probe})[end.label].astype(np.float64) for probe in probes)
     with np.errstate(all="ignore"):
         slope, deviation = ones - bias, 1 / np.sqrt(np.square(noise - bias).mean())
         mean = -(slope * bias).sum() / np.square(slope).sum()
