@@ -284,7 +284,7 @@ def test_parallel_jobs_of_other_builders_make_the_default_environment_once(toy, 
     assert project.build("-j4").log.count("making an environment") == 1
 
 
-@pytest.mark.parametrize("targets", [(), ("out",)])
+@pytest.mark.parametrize("targets", [(), ("out",), ("all-models",)])
 def test_models_need_no_default_environment(toy, targets):
     project = toy(f"{NETDEF}\nenv.NetDef('out/b', 'models/b.onnx'){SLOW_ENVIRONMENTS}", a="one", **{"models/b": "two"})
     first, second = (project.build("-j4", *targets).log for _ in range(2))

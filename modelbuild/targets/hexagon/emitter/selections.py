@@ -28,7 +28,7 @@ _READ_D32 = frozenset(
     | {"Add", "Sub", "Mul", "PRelu", "LeakyRelu", "HardSwish"}
 )
 _UNDECIDED = frozenset({"FakeQuantize", "Identity"})
-_LARGEST_BATCH_BLOCK = 4  # at 5, BatchToSpace falls back to a scalar kernel
+_LARGEST_BATCH_BLOCK = 4  # with a block of 5, most networks took about twice the packets
 _ONE = 128  # as a quantized weight; a power of two keeps its scale exact
 
 
