@@ -16,8 +16,8 @@ from modelbuild.targets.onnx.spec import Options
 
 Product = Callable[[Builder, Value, Array, Encoding], Value]  # of an input and stored weights of [outputs, inputs]
 
-# The source's operators whose products stay on integers.
-ON_INTEGERS = ("MatMulInteger", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention", "DynamicQuantizeLSTM")
+# The source's operators whose dense layers are written as MatMulInteger.
+ON_INTEGERS = ("MatMulInteger", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention")
 _SMALLEST_BLOCK = 16
 _BYTE: np.dtype[Any] = np.dtype(np.uint8)
 

@@ -41,7 +41,9 @@ def use_unsigned_weights(graph: Graph) -> None:
 
 
 def _multiplies_integers(node: Node) -> bool:
-    if node.op_type not in ("Conv", "Gemm", "MatMul", "LSTM"):
+    if node.op_type == "LSTM":
+        return node.came_from("DynamicQuantizeLSTM")
+    if node.op_type not in ("Conv", "Gemm", "MatMul"):
         return False
     if node.op_type == "Conv" and node.operands[1].dims[:2] == (node.attrs["group"], 1):
         return False  # the depthwise kernel is exact
