@@ -21,23 +21,31 @@ _SHIFT = 128
 
 def use_unsigned_weights(graph: Graph) -> None:
     """Leaves the weights that cannot saturate in int8, for which onnxruntime has faster kernels."""
-    unsigned, shifted = cache(_unsigned), EqualArrays[bool]()  # so that shared weights stay shared
-    for node in filter(_multiplies_integers, graph):
-        for position, _ in weights_of(node):
-            codes = _signed_codes(weight := node.operands[position])
-            if codes is not None and (codes.min() < -_LARGEST_SAFE or codes.max() > _LARGEST_SAFE):
-                node.replace_input_with(position, unsigned(weight))
-                shifted.add(codes, True)
+    shifted: EqualArrays[Value] = EqualArrays()
+
+    @cache  # so that a shared weight is read once, and stays shared
+    def safe(weight: Value) -> Value:
+        codes = _signed_codes(weight)
+        if codes is None or (codes.min() >= -_LARGEST_SAFE and codes.max() <= _LARGEST_SAFE):
+            return weight
+        return shifted.add(codes, _unsigned(weight))
+
+    def is_tied(node: Node) -> bool:
+        codes = _signed_codes(node.operands[0]) if node.op_type == "Gather" else None
+        return codes is not None and shifted.get(codes) is not None
 
     def tied_lookup(g: Builder, table: Value, indices: Value, **_: int) -> Value:
         if table.is_float:
-            return g.again(unsigned(table), indices)
+            return g.again(safe(table), indices)
         rows = g.Cast(g.again(_moved(table.array), indices), to=np.int32)
         return g.Cast(g.Sub(rows, _SHIFT), to=np.int8)
 
-    tables = {node: _signed_codes(node.operands[0]) for node in graph if node.op_type == "Gather"}
-    tied = [node for node, codes in tables.items() if codes is not None and shifted.get(codes)]
-    lower_nodes(graph, dict.fromkeys(tied, tied_lookup), runtime="ONNX")
+    places = [(node, position) for node in filter(_multiplies_integers, graph) for position, _ in weights_of(node)]
+    unsafe = [(node, at) for node, at in places if safe(node.operands[at]) is not node.operands[at]]
+    for node, position in unsafe:
+        node.replace_input_with(position, safe(node.operands[position]))
+    if unsafe:  # else no embedding table need be read
+        lower_nodes(graph, dict.fromkeys(filter(is_tied, graph), tied_lookup), runtime="ONNX")
 
 
 def _multiplies_integers(node: Node) -> bool:
