@@ -141,7 +141,7 @@ def dense(g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Val
     if not weight.is_constant or (bias is not None and not bias.is_constant):
         product = matmul(g, x, g.Transpose(weight, perm=(1, 0)))
         return product if bias is None else g.Add(product, bias)
-    rows = g.Gemm(flatten(g, x, -1), weight, np.zeros(weight.dims[0]) if bias is None else bias)
+    rows = g.Gemm(flatten(g, x, -1), weight, np.zeros(weight.dims[0], FLOAT) if bias is None else bias)
     return g.Reshape(rows, shape=(*x.dims[:-1], weight.dims[0]))
 
 
@@ -164,7 +164,7 @@ def conv_transpose(
     pads, extra = list(attrs.get("pads") or [0] * 2 * count), attrs.get("output_padding") or [0] * count
     attrs["output_padding"] = [more - min(end, 0) for more, end in zip(extra, pads[count:], strict=False)]
     attrs["pads"] = pads[:count] + [max(end, 0) for end in pads[count:]]
-    zeros = np.zeros(weight.dims[1] * max(group, 0))
+    zeros = np.zeros(weight.dims[1] * max(group, 0), FLOAT)
     return _windowed(g, g.ConvTranspose, [x, weight], zeros if bias is None else bias, group=group, **attrs)
 
 

@@ -13,7 +13,6 @@ from modelbuild.base.errors import ModelError
 from modelbuild.base.frozen import frozen
 from modelbuild.graph import Graph, Value
 from modelbuild.graph.batches import bind_batch
-from modelbuild.graph.shapes import is_dynamic
 from modelbuild.graph.table import OPERATORS
 from modelbuild.lowering.passthrough import copy_returned_inputs
 from modelbuild.lowering.quantization_config import QuantizationConfig
@@ -124,4 +123,4 @@ def port_for(
 
 
 def _declared(dims: Shape) -> Shape:
-    return tuple(max(size, -1) for size in dims) if is_dynamic(dims) else tuple(dims)
+    return tuple(max(size, -1) for size in dims)

@@ -49,7 +49,7 @@ def by_tiles(net: NetBuilder, x: BufferView, weight: BufferView, bias: BufferVie
     image = planes.padded(net, x, down, across)
 
     (tops, row_shares), (lefts, column_shares) = _tiles(down.kernel), _tiles(across.kernel)
-    shared = weight.array * (row_shares[:, None] * column_shares)
+    shared = weight.array * np.outer(row_shares, column_shares)
     height, width = (window._replace(kernel=3).span for window in (down, across))
 
     def parts() -> Iterator[BufferView]:
